@@ -1,0 +1,1 @@
+//! Bitcoin header validation, fork choice and storage for light clients.

@@ -1,0 +1,1 @@
+//! A Bitcoin SPV light client and wallet.

@@ -1,0 +1,1 @@
+//! An embeddable Bitcoin SPV node with an exact wallet ledger.

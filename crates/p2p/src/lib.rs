@@ -1,0 +1,1 @@
+//! One Bitcoin peer connection for light clients, over any async stream.

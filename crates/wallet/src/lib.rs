@@ -1,0 +1,1 @@
+//! Watches, Merkle proofs, ledger and spending for a Bitcoin light client.

@@ -1,0 +1,1 @@
+//! Real-node harness, scripted peers and end-to-end tests.
