@@ -1,0 +1,162 @@
+//! Each network's constants and checkpoints. The figures are those of Core's `chainparams.cpp`.
+
+use std::sync::Arc;
+
+use bitcoin::block::Header;
+use bitcoin::constants::genesis_block;
+use bitcoin::p2p::Magic;
+use bitcoin::{Amount, CompactTarget, Network};
+
+use crate::BlockId;
+
+/// What sets one network apart from the others.
+#[derive(Clone, Debug)]
+pub struct Params {
+    network: Network,
+    genesis_header: Header,
+    period: u32,
+    /// Ascending, and starting with genesis.
+    checkpoints: Arc<[BlockId]>,
+}
+
+impl Params {
+    /// The rules and built-in checkpoints of `network`.
+    pub fn new(network: Network) -> Self {
+        let checkpoints = match network {
+            Network::Bitcoin => include_str!("../checkpoints/mainnet.txt"),
+            Network::Testnet => include_str!("../checkpoints/testnet3.txt"),
+            Network::Testnet4 => include_str!("../checkpoints/testnet4.txt"),
+            Network::Signet => include_str!("../checkpoints/signet.txt"),
+            Network::Regtest => "",
+        };
+        let checkpoints = checkpoints
+            .lines()
+            .filter(|line| !line.starts_with('#'))
+            .map(|line| parse_checkpoint(line).expect("built-in checkpoints are well formed"))
+            .collect();
+        let genesis_header = genesis_block(network).header;
+        Self { network, genesis_header, period: 2016, checkpoints: Arc::default() }
+            .with_checkpoints(checkpoints)
+    }
+
+    /// Replaces the checkpoints. They may come in any order; genesis is implied.
+    #[must_use]
+    pub fn with_checkpoints(mut self, mut checkpoints: Vec<BlockId>) -> Self {
+        checkpoints.insert(0, BlockId { height: 0, hash: self.genesis_header.block_hash() });
+        checkpoints.sort_by_key(|checkpoint| checkpoint.height);
+        checkpoints.dedup_by_key(|checkpoint| checkpoint.height);
+        self.checkpoints = checkpoints.into();
+        self
+    }
+
+    /// For tests: the same rules with another lowest difficulty, so that headers can be mined.
+    ///
+    /// Genesis takes these bits and so gets a new hash, and the checkpoints are dropped.
+    #[must_use]
+    pub fn with_pow_limit(mut self, bits: CompactTarget) -> Self {
+        self.genesis_header.bits = bits;
+        self.with_checkpoints(Vec::new())
+    }
+
+    /// For tests: the same rules with a difficulty period of `blocks` instead of 2016.
+    ///
+    /// # Panics
+    /// If `blocks` is not between 2 and 2016.
+    #[must_use]
+    pub fn with_period(mut self, blocks: u32) -> Self {
+        assert!((2..=2016).contains(&blocks), "a difficulty period has 2 to 2016 blocks");
+        self.period = blocks;
+        self
+    }
+
+    /// The network that these rules belong to.
+    pub fn network(&self) -> Network {
+        self.network
+    }
+
+    /// The four bytes that open each of the network's messages.
+    pub fn magic(&self) -> Magic {
+        self.network.magic()
+    }
+
+    /// The port on which nodes listen for peers by default.
+    pub fn port(&self) -> u16 {
+        match self.network {
+            Network::Bitcoin => 8333,
+            Network::Testnet => 18333,
+            Network::Testnet4 => 48333,
+            Network::Signet => 38333,
+            Network::Regtest => 18444,
+        }
+    }
+
+    /// Host names that resolve to nodes of the network.
+    pub fn dns_seeds(&self) -> &'static [&'static str] {
+        match self.network {
+            Network::Bitcoin => &[
+                "dnsseed.bluematt.me",
+                "seed.bitcoin.jonasschnelli.ch",
+                "seed.btc.petertodd.net",
+                "seed.bitcoin.sprovoost.nl",
+                "dnsseed.emzy.de",
+                "seed.bitcoin.wiz.biz",
+                "seed.mainnet.achownodes.xyz",
+            ],
+            Network::Testnet => &[
+                "testnet-seed.bitcoin.jonasschnelli.ch",
+                "seed.tbtc.petertodd.net",
+                "seed.testnet.bitcoin.sprovoost.nl",
+                "testnet-seed.bluematt.me",
+                "seed.testnet.achownodes.xyz",
+            ],
+            Network::Testnet4 => &["seed.testnet4.bitcoin.sprovoost.nl", "seed.testnet4.wiz.biz"],
+            Network::Signet => &["seed.signet.bitcoin.sprovoost.nl", "seed.signet.achownodes.xyz"],
+            Network::Regtest => &[],
+        }
+    }
+
+    /// The first block.
+    pub fn genesis(&self) -> BlockId {
+        self.checkpoints[0]
+    }
+
+    /// The first block's header.
+    pub fn genesis_header(&self) -> Header {
+        self.genesis_header
+    }
+
+    /// Every checkpoint in ascending order, starting with genesis.
+    pub fn checkpoints(&self) -> &[BlockId] {
+        &self.checkpoints
+    }
+
+    /// The newest checkpoint, or genesis if there is none.
+    ///
+    /// Each built-in one lies above the block at which its network reaches Core's minimum chain
+    /// work, so a chain that passes it has that work.
+    pub fn last_checkpoint(&self) -> BlockId {
+        self.checkpoints[self.checkpoints.len() - 1]
+    }
+
+    /// The new coins that the block at `height` may create.
+    pub fn block_subsidy(&self, height: u32) -> Amount {
+        let halving_interval = if self.network == Network::Regtest { 150 } else { 210_000 };
+        let first = Amount::from_int_btc(50).to_sat();
+        Amount::from_sat(first.checked_shr(height / halving_interval).unwrap_or(0))
+    }
+
+    /// The number of blocks between changes of difficulty.
+    pub fn period(&self) -> u32 {
+        self.period
+    }
+
+    /// The lowest difficulty, which on every network is that of genesis.
+    pub fn pow_limit(&self) -> CompactTarget {
+        self.genesis_header.bits
+    }
+}
+
+fn parse_checkpoint(line: &str) -> Option<BlockId> {
+    let (height, hash) = line.split_once(' ')?;
+    Some(BlockId { height: height.parse().ok()?, hash: hash.parse().ok()? })
+}
