@@ -1,1 +1,3 @@
 //! Watches, Merkle proofs, ledger and spending for a Bitcoin light client.
+
+pub mod input;

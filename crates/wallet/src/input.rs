@@ -1,0 +1,28 @@
+//! What users type or save, turned into checked values.
+//!
+//! Nothing here does I/O. No error repeats the text it refuses, since that may be a private key.
+
+mod address;
+mod amount;
+mod birthday;
+mod branch;
+mod descriptor;
+mod list;
+mod secret;
+mod target;
+mod uri;
+
+pub use address::{AddressError, parse_address};
+pub use amount::{AmountError, FeeRateError, parse_amount, parse_fee_rate};
+pub use birthday::{Birthday, BirthdayError};
+pub use branch::{Branch, DeriveError};
+pub use list::{LineError, ListError, NewWatch, parse_list};
+pub use target::{Target, TargetError, filter_element};
+pub use uri::{PaymentUri, UriError};
+
+/// Strips white space and the invisible characters that editors and web pages leave around text.
+fn trim(text: &str) -> &str {
+    text.trim_matches(|c: char| {
+        c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}'..='\u{200f}' | '\u{2060}')
+    })
+}

@@ -1,0 +1,50 @@
+//! Addresses, checked against the network in use.
+
+use bitcoin::address::NetworkUnchecked;
+use bitcoin::{Address, Network};
+
+/// Why an address was refused.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum AddressError {
+    /// The encoding or the checksum is wrong.
+    #[error("not a valid address: a character is wrong, missing or in mixed case; copy it again")]
+    Invalid,
+    /// The address is valid elsewhere.
+    #[error("this is a {found} address, but the network is {expected}; use a {expected} address")]
+    WrongNetwork {
+        /// The networks that the address could belong to.
+        found: &'static str,
+        /// The network in use.
+        expected: &'static str,
+    },
+}
+
+/// Parses an address of `network`.
+pub fn parse_address(text: &str, network: Network) -> Result<Address, AddressError> {
+    let address: Address<NetworkUnchecked> =
+        super::trim(text).parse().map_err(|_| AddressError::Invalid)?;
+    let valid_on = |network| address.is_valid_for_network(network);
+    if valid_on(network) {
+        return Ok(address.assume_checked());
+    }
+    let found = match (valid_on(Network::Testnet), valid_on(Network::Regtest)) {
+        (true, true) => ANY_TEST_NETWORK,
+        (true, false) => "testnet or signet",
+        (false, true) => network_name(Network::Regtest),
+        (false, false) => network_name(Network::Bitcoin),
+    };
+    Err(AddressError::WrongNetwork { found, expected: network_name(network) })
+}
+
+/// The test networks share their Base58 prefixes.
+pub(super) const ANY_TEST_NETWORK: &str = "testnet, signet or regtest";
+
+pub(super) fn network_name(network: Network) -> &'static str {
+    match network {
+        Network::Bitcoin => "mainnet",
+        Network::Testnet => "testnet3",
+        Network::Testnet4 => "testnet4",
+        Network::Signet => "signet",
+        Network::Regtest => "regtest",
+    }
+}

@@ -1,0 +1,149 @@
+//! One sequence of scripts: a descriptor with a single derivation path.
+
+use std::fmt;
+use std::ops::Range;
+use std::str::FromStr;
+use std::sync::LazyLock;
+
+use bitcoin::bip32::{self, ChildNumber, DerivationPath};
+use bitcoin::secp256k1::{Secp256k1, VerifyOnly};
+use bitcoin::{PublicKey, ScriptBuf};
+use miniscript::descriptor::{DescriptorXKey, SinglePubKey, Wildcard};
+use miniscript::{
+    Descriptor, DescriptorPublicKey, ToPublicKey, TranslateErr, Translator, translate_hash_clone,
+};
+
+use super::TargetError;
+
+static SECP: LazyLock<Secp256k1<VerifyOnly>> = LazyLock::new(Secp256k1::verification_only);
+
+/// A single-path descriptor whose scripts follow from public keys alone.
+#[derive(Debug, Clone)]
+pub struct Branch {
+    descriptor: Descriptor<DescriptorPublicKey>,
+    change: bool,
+}
+
+/// A branch has no script at the index asked for.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot derive a script from the descriptor: {0}")]
+pub struct DeriveError(String);
+
+impl Branch {
+    /// `second_of_pair` says that the descriptor came second in a two-path expression.
+    pub(super) fn new(
+        descriptor: Descriptor<DescriptorPublicKey>,
+        second_of_pair: Option<bool>,
+    ) -> Result<Self, TargetError> {
+        let mut last_steps = Vec::new();
+        for key in descriptor.iter_pk() {
+            if key.is_multipath() {
+                return Err(TargetError::Descriptor("a branch has only one path".to_owned()));
+            }
+            if key.has_hardened_step() || key.wildcard() == Some(Wildcard::Hardened) {
+                return Err(TargetError::HardenedStep);
+            }
+            if key.has_wildcard() {
+                last_steps
+                    .push(key.full_derivation_path().and_then(|p| p.as_ref().last().copied()));
+            }
+        }
+        let is_one = |step: &Option<ChildNumber>| *step == Some(ChildNumber::Normal { index: 1 });
+        let change = second_of_pair
+            .unwrap_or_else(|| !last_steps.is_empty() && last_steps.iter().all(is_one));
+        Ok(Self { descriptor, change })
+    }
+
+    /// The descriptor, with its key origins.
+    pub fn descriptor(&self) -> &Descriptor<DescriptorPublicKey> {
+        &self.descriptor
+    }
+
+    /// Whether there is a script for every index, and not only for index 0.
+    pub fn is_ranged(&self) -> bool {
+        self.descriptor.has_wildcard()
+    }
+
+    /// Whether wallets use this branch for change: it is the second of a pair, or ends in `/1/*`.
+    pub fn is_change(&self) -> bool {
+        self.change
+    }
+
+    /// The scripts at `indexes`. An unranged branch gives nothing beyond index 0.
+    pub fn scripts(&self, indexes: Range<u32>) -> Result<Vec<ScriptBuf>, DeriveError> {
+        let end = if self.is_ranged() { indexes.end } else { indexes.end.min(1) };
+        let parents = self.descriptor.translate_pk(&mut ToParent)?;
+        (indexes.start..end)
+            .map(|index| Ok(parents.translate_pk(&mut ToChild(index))?.script_pubkey()))
+            .collect()
+    }
+}
+
+/// Walks each key's fixed path, so that a script costs one derivation step per key.
+struct ToParent;
+
+impl Translator<DescriptorPublicKey> for ToParent {
+    type TargetPk = DescriptorPublicKey;
+    type Error = bip32::Error;
+
+    fn pk(&mut self, key: &DescriptorPublicKey) -> Result<Self::TargetPk, Self::Error> {
+        let DescriptorPublicKey::XPub(key) = key else { return Ok(key.clone()) };
+        Ok(DescriptorPublicKey::XPub(DescriptorXKey {
+            origin: None,
+            xkey: key.xkey.derive_pub(&SECP, &key.derivation_path)?,
+            derivation_path: DerivationPath::master(),
+            wildcard: key.wildcard,
+        }))
+    }
+
+    translate_hash_clone!(DescriptorPublicKey);
+}
+
+/// Takes the wildcard step that [`ToParent`] left.
+struct ToChild(u32);
+
+impl Translator<DescriptorPublicKey> for ToChild {
+    type TargetPk = PublicKey;
+    type Error = bip32::Error;
+
+    fn pk(&mut self, key: &DescriptorPublicKey) -> Result<Self::TargetPk, Self::Error> {
+        Ok(match key {
+            DescriptorPublicKey::Single(single) => match single.key {
+                SinglePubKey::FullKey(key) => key,
+                SinglePubKey::XOnly(key) => key.to_public_key(),
+            },
+            DescriptorPublicKey::XPub(key) if key.wildcard == Wildcard::None => {
+                key.xkey.public_key.into()
+            }
+            DescriptorPublicKey::XPub(key) => {
+                key.xkey.ckd_pub(&SECP, ChildNumber::from_normal_idx(self.0)?)?.public_key.into()
+            }
+            DescriptorPublicKey::MultiXPub(_) => unreachable!("`Branch::new` refuses multipath"),
+        })
+    }
+
+    translate_hash_clone!(DescriptorPublicKey);
+}
+
+impl From<TranslateErr<bip32::Error>> for DeriveError {
+    fn from(error: TranslateErr<bip32::Error>) -> Self {
+        Self(match error {
+            TranslateErr::TranslatorErr(error) => error.to_string(),
+            TranslateErr::OuterError(error) => error.to_string(),
+        })
+    }
+}
+
+impl FromStr for Branch {
+    type Err = TargetError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Self::new(text.parse().map_err(TargetError::descriptor)?, None)
+    }
+}
+
+impl fmt::Display for Branch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.descriptor.fmt(f)
+    }
+}

@@ -1,0 +1,148 @@
+//! Descriptors and extended public keys, expanded into branches.
+
+use bitcoin::{Network, NetworkKind, base58};
+use miniscript::{Descriptor, DescriptorPublicKey};
+
+use super::address::{ANY_TEST_NETWORK, network_name};
+use super::secret::rewrite_tokens;
+use super::{Branch, TargetError};
+
+/// What is watched below a key that comes without a path.
+const RECEIVE_AND_CHANGE: &str = "/<0;1>/*";
+/// The most paths in one `<a;b;...>` step. Wallets use two.
+const MAX_PATHS: usize = 16;
+
+/// A single-key descriptor, with `KEY` where the key goes.
+type Template = &'static str;
+const PK: Template = "pk(KEY)";
+const PKH: Template = "pkh(KEY)";
+const SH_WPKH: Template = "sh(wpkh(KEY))";
+const WPKH: Template = "wpkh(KEY)";
+const TR: Template = "tr(KEY)";
+
+/// The branches of a target, and the canonical text that yields them.
+#[derive(Debug, Clone)]
+pub(super) struct Expansion {
+    pub(super) text: String,
+    pub(super) branches: Vec<Branch>,
+    pub(super) ambiguous: bool,
+}
+
+/// Expands a descriptor whose checksum has been removed.
+pub(super) fn from_descriptor(text: &str, network: Network) -> Result<Expansion, TargetError> {
+    let text = standardise(text);
+    if text.contains("sortedmulti_a(") {
+        return Err(TargetError::Unsupported("sortedmulti_a()"));
+    }
+    if text.starts_with("sortedmulti(") {
+        return Err(TargetError::Unsupported("sortedmulti() outside sh() or wsh()"));
+    }
+    let descriptor: Descriptor<_> = text.parse().map_err(TargetError::descriptor)?;
+    let text = descriptor.to_string();
+    Ok(Expansion { text, branches: split(descriptor, network)?, ambiguous: false })
+}
+
+/// Expands the argument of BIP384's `combo()`.
+pub(super) fn from_combo(key: &str, network: Network) -> Result<Expansion, TargetError> {
+    let key = parse_key(key)?;
+    let uncompressed = miniscript::MiniscriptKey::is_uncompressed(&key);
+    let templates: &[_] = if uncompressed { &[PK, PKH] } else { &[PK, PKH, WPKH, SH_WPKH] };
+    let branches = fill(templates, &key, network)?;
+    Ok(Expansion { text: format!("combo({key})"), branches, ambiguous: false })
+}
+
+/// Expands an extended public key with an optional origin and path; `None` if `text` is not one.
+pub(super) fn from_extended_key(
+    text: &str,
+    network: Network,
+) -> Option<Result<Expansion, TargetError>> {
+    let key = text.rsplit(']').next()?;
+    let template = match key.get(..4)? {
+        "xpub" | "tpub" => None,
+        "ypub" | "upub" => Some(SH_WPKH),
+        "zpub" | "vpub" => Some(WPKH),
+        "Ypub" | "Upub" | "Zpub" | "Vpub" => return Some(Err(TargetError::CosignerKey)),
+        _ => return None,
+    };
+    let path = if key.contains('/') { "" } else { RECEIVE_AND_CHANGE };
+    Some(parse_key(&format!("{text}{path}")).and_then(|key| match template {
+        Some(template) => from_descriptor(&template.replace("KEY", &key.to_string()), network),
+        None => every_script_type(&key, network),
+    }))
+}
+
+/// Even an origin such as `84h` only suggests a script type, and a wrong guess hides payments.
+fn every_script_type(
+    key: &DescriptorPublicKey,
+    network: Network,
+) -> Result<Expansion, TargetError> {
+    let branches = fill(&[WPKH, TR, SH_WPKH, PKH], key, network)?;
+    let mut text = key.to_string();
+    if let Some(bare) = text.strip_suffix(RECEIVE_AND_CHANGE)
+        && key.derivation_paths().iter().all(|path| path.len() == 1)
+    {
+        text.truncate(bare.len());
+    }
+    Ok(Expansion { text, branches, ambiguous: true })
+}
+
+fn parse_key(text: &str) -> Result<DescriptorPublicKey, TargetError> {
+    standardise(text).parse().map_err(|error| TargetError::Key(TargetError::explain(&error)))
+}
+
+fn fill(
+    templates: &[Template],
+    key: &DescriptorPublicKey,
+    network: Network,
+) -> Result<Vec<Branch>, TargetError> {
+    let mut branches = Vec::new();
+    for template in templates {
+        let descriptor = template.replace("KEY", &key.to_string());
+        branches.extend(from_descriptor(&descriptor, network)?.branches);
+    }
+    Ok(branches)
+}
+
+fn split(
+    descriptor: Descriptor<DescriptorPublicKey>,
+    network: Network,
+) -> Result<Vec<Branch>, TargetError> {
+    let mut paths = None;
+    for key in descriptor.iter_pk() {
+        if let Some(kind) = key.xkey_network().filter(|kind| *kind != NetworkKind::from(network)) {
+            let found = if kind.is_mainnet() { "mainnet" } else { ANY_TEST_NETWORK };
+            return Err(TargetError::KeyNetwork { found, expected: network_name(network) });
+        }
+        let count = key.derivation_paths().len();
+        if key.is_multipath() && (count > MAX_PATHS || *paths.get_or_insert(count) != count) {
+            return Err(TargetError::Descriptor(format!(
+                "each <a;b> step must list the same number of paths, at most {MAX_PATHS}"
+            )));
+        }
+    }
+    let singles = descriptor.into_single_descriptors().map_err(TargetError::descriptor)?;
+    let is_pair = singles.len() == 2;
+    (0..).zip(singles).map(|(i, single)| Branch::new(single, is_pair.then_some(i == 1))).collect()
+}
+
+/// Rewrites SLIP-132 keys and BIP388's `/**` into the forms of BIP380.
+fn standardise(text: &str) -> String {
+    rewrite_tokens(text, slip132_to_bip32).replace("/**", RECEIVE_AND_CHANGE)
+}
+
+fn slip132_to_bip32(key: &str) -> Option<String> {
+    const ENCODED_LENGTH: usize = 111;
+    if key.len() != ENCODED_LENGTH {
+        return None;
+    }
+    let mut bytes = base58::decode_check(key).ok()?;
+    let version = bytes.first_chunk_mut::<4>()?;
+    *version = match u32::from_be_bytes(*version) {
+        // ypub, zpub, Ypub and Zpub become xpub.
+        0x049d_7cb2 | 0x04b2_4746 | 0x0295_b43f | 0x02aa_7ed3 => 0x0488_b21e_u32.to_be_bytes(),
+        // upub, vpub, Upub and Vpub become tpub.
+        0x044a_5262 | 0x045f_1cf6 | 0x0242_89ef | 0x0257_5483 => 0x0435_87cf_u32.to_be_bytes(),
+        _ => return None,
+    };
+    Some(base58::encode_check(&bytes))
+}

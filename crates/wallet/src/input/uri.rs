@@ -1,0 +1,139 @@
+//! BIP21 payment requests.
+
+use std::fmt;
+
+use bitcoin::{Address, Amount, Denomination, Network};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+
+use super::amount::parse_btc;
+use super::{AddressError, parse_address};
+
+const SCHEME: &str = "bitcoin:";
+/// Everything but RFC 3986's unreserved characters.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+/// A `bitcoin:` URI.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PaymentUri {
+    /// Where to pay.
+    pub address: Address,
+    /// How much is asked for.
+    pub amount: Option<Amount>,
+    /// A name for the address.
+    pub label: Option<String>,
+    /// What the payment is for.
+    pub message: Option<String>,
+}
+
+/// Why a payment URI was refused.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum UriError {
+    /// The address is invalid or of another network.
+    #[error(transparent)]
+    Address(#[from] AddressError),
+    /// The URI offers only other ways to pay, such as Lightning.
+    #[error("the URI holds no on-chain address; ask for one that does")]
+    NoAddress,
+    /// The amount is not a decimal number of bitcoins.
+    #[error("the URI's amount must be in bitcoins with a point and no unit, as in amount=0.01")]
+    Amount,
+    /// A parameter has two values.
+    #[error("the URI gives its {0} twice; ask for a correct one")]
+    Repeated(&'static str),
+    /// BIP21 forbids ignoring a `req-` parameter.
+    #[error("the URI requires an unsupported feature (a req- parameter); ask for a plain address")]
+    Required,
+}
+
+impl PaymentUri {
+    /// Parses a URI, or a bare address as a request that names nothing else.
+    pub fn parse(text: &str, network: Network) -> Result<Self, UriError> {
+        let text = super::trim(text);
+        let Some(body) = strip_scheme(text) else {
+            return Ok(parse_address(text, network)?.into());
+        };
+        let (address, query) = body.split_once('?').unwrap_or((body, ""));
+        let address = address.trim_matches('/');
+        if address.is_empty() {
+            return Err(UriError::NoAddress);
+        }
+        let address = parse_address(address, network)?;
+
+        let (mut amount, mut label, mut message) = (None, None, None);
+        for parameter in query.split('&') {
+            let (key, value) = parameter.split_once('=').unwrap_or((parameter, ""));
+            let (name, slot) = match decode(key).to_ascii_lowercase().as_str() {
+                "amount" => ("amount", &mut amount),
+                "label" => ("label", &mut label),
+                "message" => ("message", &mut message),
+                key if key.starts_with("req-") => return Err(UriError::Required),
+                _ => continue,
+            };
+            if !value.is_empty() && slot.replace(decode(value)).is_some() {
+                return Err(UriError::Repeated(name));
+            }
+        }
+        let amount = amount.as_deref().map(parse_btc).transpose().map_err(|_| UriError::Amount)?;
+        Ok(Self { address, amount, label, message })
+    }
+}
+
+pub(super) fn strip_scheme(text: &str) -> Option<&str> {
+    let (scheme, body) = text.split_at_checked(SCHEME.len())?;
+    scheme.eq_ignore_ascii_case(SCHEME).then_some(body)
+}
+
+fn decode(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into_owned()
+}
+
+impl From<Address> for PaymentUri {
+    fn from(address: Address) -> Self {
+        Self { address, amount: None, label: None, message: None }
+    }
+}
+
+impl fmt::Display for PaymentUri {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{SCHEME}{}", self.address)?;
+        let amount = self.amount.map(|amount| amount.display_in(Denomination::Bitcoin).to_string());
+        let parameters = [("amount", &amount), ("label", &self.label), ("message", &self.message)];
+        let mut separator = '?';
+        for (key, value) in parameters {
+            if let Some(value) = value {
+                write!(f, "{separator}{key}={}", utf8_percent_encode(value, ESCAPED))?;
+                separator = '&';
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ADDRESS: &str = "bc1qw508d6qejxtdg4y5r3zarvary0c5xw7kv8f3t4";
+
+    fn parse(query: &str) -> Result<PaymentUri, UriError> {
+        PaymentUri::parse(&format!("bitcoin:{ADDRESS}?{query}"), Network::Bitcoin)
+    }
+
+    #[test]
+    fn a_label_cannot_add_parameters() {
+        let mut uri = parse("amount=20.3&unknown=1").unwrap();
+        assert_eq!(uri.amount, Some(Amount::from_sat(2_030_000_000)));
+        uri.label = Some("é &amount=9".to_owned());
+        let text = uri.to_string();
+        assert_eq!(text, format!("bitcoin:{ADDRESS}?amount=20.3&label=%C3%A9%20%26amount%3D9"));
+        assert_eq!(PaymentUri::parse(&text, Network::Bitcoin), Ok(uri));
+    }
+
+    #[test]
+    fn requests_that_cannot_be_honoured_are_refused() {
+        assert_eq!(parse("REQ-expires=1"), Err(UriError::Required));
+        assert_eq!(parse("amount=1&amount=2"), Err(UriError::Repeated("amount")));
+        assert_eq!(parse("amount=1,5"), Err(UriError::Amount));
+        assert_eq!(PaymentUri::parse("bitcoin:?lno=x", Network::Bitcoin), Err(UriError::NoAddress));
+    }
+}

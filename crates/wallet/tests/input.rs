@@ -1,0 +1,177 @@
+//! Targets and watch lists, as users give them.
+
+use bitcoin::{Address, Network};
+use bloomlight_wallet::input::{
+    Branch, LineError, ListError, Target, TargetError, filter_element, parse_list,
+};
+
+/// BIP84's account key, first receiving addresses and first private key.
+const ZPUB: &str = "zpub6rFR7y4Q2AijBEqTUquhVz398htDFrtymD9xYYfG1m4wAcvPhXNfE3EfH1r1ADqtfSdVCToUG868RvUUkgDKf31mGDtKsAYz2oz2AGutZYs";
+const XPUB: &str = "xpub6CatWdiZiodmUeTDp8LT5or8nmbKNcuyvz7WyksVFkKB4RHwCD3XyuvPEbvqAQY3rAPshWcMLoP2fMFMKHPJ4ZeZXYVUhLv1VMrjPC7PW6V";
+const FIRST: &str = "bc1qcr8te4kr609gcawutmrza0j4xv80jy8z306fyu";
+const SECOND: &str = "bc1qnjg0jd8228aq7egyzacy8cys3knf9xvrerkf9g";
+const WIF: &str = "KyZpNDKnfs94vbrwhJneDi77V6jF64PWPF8x5cdJb8ifgg2DUc9d";
+const ZPRV: &str = "zprvAdG4iTXWBoARxkkzNpNh8r6Qag3irQB8PzEMkAFeTRXxHpbF9z4QgEvBRmfvqWvGp42t42nvgGpNgYSJA9iefm1yYNZKEm7z6qUWCroSQnE";
+
+fn parse(text: &str) -> Result<Target, TargetError> {
+    Target::parse(text, Network::Bitcoin)
+}
+
+fn canonical(text: &str) -> String {
+    let canonical = parse(text).unwrap().to_string();
+    assert_eq!(parse(&canonical).unwrap().to_string(), canonical);
+    canonical
+}
+
+fn list(text: &str) -> Vec<(String, Option<String>)> {
+    let watches = parse_list(text, Network::Bitcoin).unwrap();
+    watches.into_iter().map(|watch| (watch.target.to_string(), watch.label)).collect()
+}
+
+fn labelled(target: &str, label: &str) -> (String, Option<String>) {
+    (canonical(target), Some(label.to_owned()).filter(|label| !label.is_empty()))
+}
+
+#[test]
+fn equivalent_spellings_are_one_target() {
+    let script = parse(FIRST).unwrap().script().unwrap().to_hex_string();
+    for text in [
+        FIRST.to_uppercase(),
+        format!("\u{feff} {FIRST}\u{200b}\r\n"),
+        format!("BITCOIN:{FIRST}?amount=1"),
+        format!("addr({FIRST})"),
+        format!("raw({script})"),
+    ] {
+        assert_eq!(canonical(&text), FIRST);
+    }
+    for text in [format!("wpkh({XPUB}/<0;1>/*)"), format!("wpkh(\n  {ZPUB}/**\n)")] {
+        assert_eq!(canonical(&text), canonical(ZPUB));
+    }
+    assert_eq!(
+        canonical(&format!("[73C5DA0A/84h/0h/0h]{ZPUB}")),
+        canonical(&format!("wpkh([73c5da0a/84'/0'/0']{XPUB}/<0;1>/*)")),
+    );
+    assert_eq!(canonical(&format!("{XPUB}/<0;1>/*")), XPUB);
+    assert_eq!(canonical(&format!("{XPUB}/7/<0;1>/*")), format!("{XPUB}/7/<0;1>/*"));
+}
+
+#[test]
+fn a_zpub_has_a_receiving_and_a_change_branch() {
+    let branches = parse(ZPUB).unwrap().branches();
+    assert_eq!(branches.iter().map(Branch::is_change).collect::<Vec<_>>(), [false, true]);
+    let stored: Branch = branches[0].to_string().parse().unwrap();
+    let scripts = stored.scripts(0..2).unwrap();
+    let address = |i: usize| Address::from_script(&scripts[i], Network::Bitcoin).unwrap();
+    assert_eq!([address(0).to_string(), address(1).to_string()], [FIRST, SECOND]);
+    assert_eq!(filter_element(&scripts[0]), Some(&scripts[0].as_bytes()[2..]));
+    assert!(stored.scripts(1 << 31..u32::MAX).is_err());
+}
+
+#[test]
+fn a_bare_xpub_is_never_one_guessed_type() {
+    for text in [XPUB.to_owned(), format!("[73c5da0a/84h/0h/0h]{XPUB}")] {
+        let target = parse(&text).unwrap();
+        assert!(target.is_ambiguous());
+        let lengths: Vec<_> =
+            target.branches().iter().map(|b| b.scripts(0..1).unwrap()[0].len()).collect();
+        assert_eq!(lengths, [22, 22, 34, 34, 23, 23, 25, 25]);
+    }
+    assert!(!parse(ZPUB).unwrap().is_ambiguous());
+}
+
+#[test]
+fn an_unranged_branch_has_one_script() {
+    let branch = parse(&format!("wpkh({XPUB}/0/1)")).unwrap().branches().remove(0);
+    assert!(!branch.is_ranged() && !branch.is_change());
+    assert_eq!(
+        branch.scripts(0..5).unwrap(),
+        [parse(SECOND).unwrap().script().unwrap().to_owned()]
+    );
+    assert!(branch.scripts(1..5).unwrap().is_empty());
+}
+
+#[test]
+fn refusals_name_their_cause() {
+    for (text, error) in [
+        (format!("wpkh({XPUB}/0h/*)"), TargetError::HardenedStep),
+        (format!("wpkh({XPUB}/0/*')"), TargetError::HardenedStep),
+        (format!("wpkh({XPUB}/0/*)#qqqqqqqq"), TargetError::Checksum),
+        ("raw(6a0401020304)".to_owned(), TargetError::Unmatchable),
+        ("raw(51)".to_owned(), TargetError::Unmatchable),
+        (FIRST.replace("cr8", "cr9"), TargetError::Unrecognised),
+    ] {
+        assert_eq!(parse(&text).unwrap_err(), error, "{text}");
+    }
+    for text in [FIRST, ZPUB, XPUB] {
+        let message = Target::parse(text, Network::Regtest).unwrap_err().to_string();
+        assert!(message.contains("mainnet") && message.contains("regtest"), "{message}");
+    }
+}
+
+#[test]
+fn secrets_are_refused_and_never_repeated() {
+    for text in [WIF, &WIF[..50], ZPRV, &ZPRV[..90], &format!("wpkh([00000000/1h]{ZPRV}/0/*)")] {
+        assert_eq!(parse(text).unwrap_err(), TargetError::PrivateKey);
+    }
+    let words = format!("{}abuot", "Abandon ".repeat(11));
+    assert_eq!(parse(&words).unwrap_err(), TargetError::SeedWords);
+
+    let disguised = &ZPRV[4..];
+    for template in ["KEY", "sh(KEY)", "wpkh(KEY)", "KEY(0)", "raw(KEY)", "wsh(multi(KEY,KEY))"] {
+        let error = parse(&template.replace("KEY", disguised)).unwrap_err();
+        assert!(!format!("{error} {error:?}").contains(&disguised[20..30]), "{error}");
+    }
+}
+
+#[test]
+fn an_untidy_list_equals_a_clean_one() {
+    let multisig = canonical(&format!("wsh(multi(1,{XPUB}/<0;1>/*,{XPUB}/<2;3>/*))"));
+    let upper = FIRST.to_uppercase();
+    let text = format!(
+        "\u{feff}Address,Label\r\n\r\n# shop\r\n  {upper}  # no label\r\n,,\r\n\
+         \"{SECOND}\";\"Smith, \"\"J\"\"\"\r{multisig},Vault #2 # cold\n{FIRST}\tTill 1,\n"
+    );
+    let expected = [
+        labelled(FIRST, "Till 1"),
+        labelled(SECOND, "Smith, \"J\""),
+        labelled(&multisig, "Vault #2"),
+    ];
+    assert_eq!(list(&text), expected);
+}
+
+#[test]
+fn a_header_says_which_column_is_which() {
+    let text = format!("\"Label\",\"Address\",Paid\n\"a, (b\",{FIRST},1\n,{SECOND},0\n");
+    assert_eq!(list(&text), [labelled(FIRST, "a, (b"), labelled(SECOND, "")]);
+    assert_eq!(list(&format!("{FIRST},address")), [labelled(FIRST, "address")]);
+}
+
+#[test]
+fn a_bad_line_is_named_by_number() {
+    for (line, cause) in [
+        ("nonsense".to_owned(), TargetError::Unrecognised.into()),
+        (format!("{FIRST},p2wpkh:{WIF}"), TargetError::PrivateKey.into()),
+        (format!("{FIRST}, {SECOND}"), LineError::SeveralTargets),
+        (format!("{FIRST},\"a\",\"{SECOND}\""), LineError::SeveralTargets),
+        (format!("{FIRST},\"open"), LineError::UnclosedQuote),
+    ] {
+        let error =
+            parse_list(&format!("{FIRST}\r\n\r\n{line}\r\n"), Network::Bitcoin).unwrap_err();
+        assert_eq!(error, ListError::Line { number: 3, cause });
+    }
+    assert_eq!(parse_list("# none\n", Network::Bitcoin).unwrap_err(), ListError::Empty);
+}
+
+#[test]
+fn core_json_gives_the_next_index_but_no_birthday() {
+    let entries = format!(
+        r#"[{{"desc": "wpkh({XPUB}/1/*)", "timestamp": 1700000000, "next": 7, "next_index": 7}}]"#
+    );
+    for text in [format!("\u{feff}{{\"wallet_name\": \"\", \"descriptors\": {entries}}}"), entries]
+    {
+        let watches = parse_list(&text, Network::Bitcoin).unwrap();
+        assert_eq!((watches.len(), watches[0].min_index, watches[0].birthday), (1, 7, None));
+        assert!(watches[0].target.branches()[0].is_change());
+    }
+    assert_eq!(list(&format!("[73c5da0a/84h/0h/0h]{ZPUB} savings")).len(), 1);
+}
