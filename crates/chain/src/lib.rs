@@ -1,11 +1,32 @@
-//! Bitcoin header validation, fork choice and storage for light clients.
+#![doc = include_str!("../README.md")]
 
 mod block_id;
+mod branch;
+mod chain;
+mod error;
+mod file;
+mod follower;
+mod fork_choice;
+mod locator;
+mod losses;
 mod network;
 mod params;
+mod pow;
+mod rules;
+mod search;
+mod stretch;
 
 pub use bitcoin;
 
 pub use block_id::BlockId;
+pub use chain::Chain;
+pub use error::{Error, StoreError};
+pub use follower::{Follower, Reach, Standing};
+pub use fork_choice::{Accepted, Change};
+pub use locator::HeaderRequest;
 pub use network::{UnknownNetwork, network_name, parse_network};
 pub use params::Params;
+pub use stretch::{Stretch, StretchDownload, StretchProgress};
+
+/// The most headers that a node sends in one message (Core's `MAX_HEADERS_RESULTS`).
+pub const FULL_BATCH: usize = 2000;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use bitcoin::block::Header;
 use bitcoin::constants::genesis_block;
 use bitcoin::p2p::Magic;
-use bitcoin::{Amount, CompactTarget, Network};
+use bitcoin::{Amount, BlockHash, CompactTarget, Network};
 
-use crate::BlockId;
+use crate::{BlockId, Stretch};
 
 /// What sets one network apart from the others.
 #[derive(Clone, Debug)]
@@ -153,6 +153,24 @@ impl Params {
     /// The lowest difficulty, which on every network is that of genesis.
     pub fn pow_limit(&self) -> CompactTarget {
         self.genesis_header.bits
+    }
+
+    pub(crate) fn stretches(&self) -> impl Iterator<Item = Stretch> {
+        self.checkpoints.array_windows().map(|&[after, end]| Stretch { after, end })
+    }
+
+    /// The index of the first checkpoint at or above `height`, or their number if there is none.
+    pub(crate) fn stretch_index(&self, height: u32) -> usize {
+        self.checkpoints.partition_point(|checkpoint| checkpoint.height < height)
+    }
+
+    pub(crate) fn checkpoint_at_or_below(&self, height: u32) -> BlockId {
+        self.checkpoints[self.stretch_index(height.saturating_add(1)) - 1]
+    }
+
+    pub(crate) fn checkpoint_at(&self, height: u32) -> Option<BlockHash> {
+        let checkpoint = self.checkpoint_at_or_below(height);
+        (checkpoint.height == height).then_some(checkpoint.hash)
     }
 }
 

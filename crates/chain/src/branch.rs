@@ -1,0 +1,132 @@
+//! A peer's headers past the point where they leave our chain, until they outweigh it.
+//!
+//! A short branch is kept whole. A long one is walked twice: first keeping only the state of the
+//! rules and a hash per batch, and then, if that showed more work than ours, keeping every header
+//! for as long as those hashes recur. So a peer can only fill memory with work that beats our chain.
+
+use bitcoin::BlockHash;
+
+use crate::pow::WorkSum;
+use crate::rules::{Context, Hashed};
+use crate::{BlockId, Chain, Error, FULL_BATCH, Params, StoreError};
+
+/// The most headers that are kept of a branch which has not shown more work than ours.
+const MAX_KEPT: usize = 2 * FULL_BATCH;
+
+#[derive(Debug)]
+pub(crate) struct Branch {
+    /// The last block that the branch shares with our chain.
+    fork: BlockId,
+    context: Context,
+    work: WorkSum,
+    /// Every header above the fork, or `None` once there were too many.
+    headers: Option<Vec<Hashed>>,
+    /// The hash at the end of each full batch above the fork.
+    marks: Vec<BlockHash>,
+    /// On the second pass, the marks of the first.
+    proved_marks: Option<Vec<BlockHash>>,
+    /// The work of our own chain above the fork, added up only as far as it takes to keep ahead.
+    our_work: WorkSum,
+    our_height: u32,
+}
+
+impl Branch {
+    /// An empty branch on the block of our chain that `context` has reached.
+    pub(crate) fn new(context: Context) -> Self {
+        let fork = context.tip();
+        Self {
+            fork,
+            context,
+            work: WorkSum::default(),
+            headers: Some(Vec::new()),
+            marks: Vec::new(),
+            proved_marks: None,
+            our_work: WorkSum::default(),
+            our_height: fork.height,
+        }
+    }
+
+    /// Starts again from `at_fork`, this time to keep the headers.
+    pub(crate) fn second_pass(self, at_fork: Context) -> Self {
+        Self { proved_marks: Some(self.marks), ..Self::new(at_fork) }
+    }
+
+    /// Carries on the second pass of `earlier`, if that left our chain at the same block.
+    pub(crate) fn take_over_from(&mut self, earlier: Self) {
+        if earlier.fork == self.fork {
+            self.proved_marks = earlier.proved_marks;
+        }
+    }
+
+    pub(crate) fn is_second_pass(&self) -> bool {
+        self.proved_marks.is_some()
+    }
+
+    pub(crate) fn fork(&self) -> BlockId {
+        self.fork
+    }
+
+    pub(crate) fn tip(&self) -> BlockId {
+        self.context.tip()
+    }
+
+    pub(crate) fn context(&self) -> &Context {
+        &self.context
+    }
+
+    pub(crate) fn headers(&self) -> Option<&[Hashed]> {
+        self.headers.as_deref()
+    }
+
+    /// The greatest height of our chain that the comparison so far relies on.
+    pub(crate) fn compared_until(&self) -> u32 {
+        self.our_height.max(self.fork.height + 1)
+    }
+
+    /// Adds `next` if it passes every rule.
+    pub(crate) fn push(&mut self, next: &Hashed, now: u64, params: &Params) -> Result<(), Error> {
+        self.context.extend(next, now, params)?;
+        self.work.add(next.header.bits);
+        if let Some(headers) = &mut self.headers {
+            headers.push(*next);
+        }
+        if (self.tip().height - self.fork.height).is_multiple_of(FULL_BATCH as u32) {
+            let index = self.marks.len();
+            self.proved_marks.take_if(|proved| proved.get(index) != Some(&next.hash));
+            self.marks.push(next.hash);
+        }
+        Ok(())
+    }
+
+    /// Whether the branch has more work than our chain has above the fork.
+    ///
+    /// Our headers are read once and only until they match it, so a weak branch on an old block
+    /// costs little.
+    pub(crate) fn outweighs(&mut self, chain: &mut Chain) -> Result<bool, StoreError> {
+        while self.our_work.total() < self.work.total() {
+            let start = self.our_height + 1;
+            let ours = chain.read(start..start + FULL_BATCH as u32)?;
+            if ours.is_empty() {
+                return Ok(true);
+            }
+            for held in ours {
+                self.our_work.add(held.header.bits);
+                self.our_height += 1;
+                if self.our_work.total() >= self.work.total() {
+                    break;
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    /// Gives up the headers of a long weaker branch, unless a second pass is to continue.
+    pub(crate) fn shed(&mut self, continues: bool) {
+        if !continues {
+            self.proved_marks = None;
+        }
+        if !self.is_second_pass() {
+            self.headers.take_if(|headers| headers.len() > MAX_KEPT);
+        }
+    }
+}
