@@ -1,0 +1,98 @@
+//! The append-only log of what happened to our transactions.
+
+use bitcoin::{BlockHash, Txid};
+use serde::{Deserialize, Serialize};
+
+use crate::store::sql::Columns;
+use crate::{Store, StoreError};
+
+/// What happened to a transaction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum EventKind {
+    /// It is unconfirmed: a peer relayed it, or it was made here.
+    Seen,
+    /// It was proved into a block.
+    Confirmed,
+    /// It reached the configured number of confirmations.
+    Settled,
+    /// Its block left the best chain.
+    Reorged,
+    /// A rival spends one of its inputs, or one of an ancestor's.
+    Replaced,
+    /// The network has forgotten it.
+    Dropped,
+}
+
+/// One real change to one transaction.
+///
+/// When a watch added later turns out to have a part in a known transaction, the event for its
+/// present state is emitted again with that part alone in `net_sat` and `outputs`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Event {
+    /// Grows with every event of a store.
+    pub id: u64,
+    /// What happened.
+    #[serde(rename = "type")]
+    pub kind: EventKind,
+    /// The transaction.
+    pub txid: Txid,
+    /// What it pays us less what it spends of ours.
+    pub net_sat: i64,
+    /// The height of its block; for `Reorged`, of the block that it lost.
+    pub height: Option<u32>,
+    /// The hash of that block.
+    pub block_hash: Option<BlockHash>,
+    /// Its confirmations at the time.
+    pub confirmations: u32,
+    /// Whether it was mined before its watch was added.
+    pub historical: bool,
+    /// Its outputs that pay us.
+    pub outputs: Vec<EventOutput>,
+    /// For `Replaced`, the rival.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replaced_by: Option<Txid>,
+    /// For `Replaced`, what the rival pays to the same addresses of ours; zero is a cancellation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub still_paid_sat: Option<u64>,
+    /// Our transactions that this one displaced.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replaces: Vec<Txid>,
+}
+
+/// An output that pays us.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EventOutput {
+    /// Its index in the transaction.
+    pub vout: u32,
+    /// Its address, if its script has one.
+    pub address: Option<String>,
+    /// Its value.
+    pub value_sat: u64,
+    /// The label of its address or watch.
+    pub label: Option<String>,
+    /// Whether it is on a change branch.
+    pub change: bool,
+}
+
+impl Store {
+    /// Up to `limit` events with ids above `after`, oldest first.
+    pub fn events(&self, after: u64, limit: u32) -> Result<Vec<Event>, StoreError> {
+        let after = i64::try_from(after).unwrap_or(i64::MAX);
+        self.all(
+            "SELECT body FROM events WHERE id > ? ORDER BY id LIMIT ?",
+            (after, limit),
+            |row| {
+                serde_json::from_str(row.get_ref(0)?.as_str()?)
+                    .map_err(|error| rusqlite::types::FromSqlError::other(error).into())
+            },
+        )
+    }
+
+    /// The id of the newest event, or zero.
+    pub fn last_event_id(&self) -> Result<u64, StoreError> {
+        Ok(self
+            .first("SELECT id FROM events ORDER BY id DESC LIMIT 1", [], |row| row.unsigned(0))?
+            .unwrap_or(0))
+    }
+}

@@ -1,0 +1,91 @@
+//! Changes to the wallet, all inside one SQLite transaction.
+//!
+//! A change touches only the transaction at hand, the rival spenders of its inputs and their
+//! descendants. Among rivals a proof beats everything, our own transaction beats a peer's, and
+//! otherwise the newcomer wins.
+
+mod announce;
+mod blocks;
+mod conflicts;
+mod record;
+mod unconfirmed;
+
+use serde::Serialize;
+
+pub(crate) use self::record::{OwnedOutput, PENDING_PLACE, Record};
+pub use self::unconfirmed::{Pending, Relayed, SourceLoad};
+use crate::{Store, StoreError};
+
+/// Where a transaction stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TxStatus {
+    /// Unconfirmed, with no known rival ahead of it.
+    Pending,
+    /// Proved into the best chain.
+    Confirmed,
+    /// Displaced by a rival.
+    Replaced,
+    /// Forgotten by the network, or abandoned.
+    Dropped,
+}
+
+impl TxStatus {
+    /// The status as it is written in JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pending => "pending",
+            Self::Confirmed => "confirmed",
+            Self::Replaced => "replaced",
+            Self::Dropped => "dropped",
+        }
+    }
+}
+
+impl rusqlite::ToSql for TxStatus {
+    fn to_sql(&self, target: rusqlite::types::Assign) -> rusqlite::Result<()> {
+        self.name().to_sql(target)
+    }
+}
+
+impl rusqlite::types::FromSql for TxStatus {
+    fn column_result(value: rusqlite::types::ValueRef<'_>) -> rusqlite::types::FromSqlResult<Self> {
+        let name = value.as_str()?;
+        [Self::Confirmed, Self::Pending, Self::Replaced, Self::Dropped]
+            .into_iter()
+            .find(|status| status.name() == name)
+            .ok_or(rusqlite::types::FromSqlError::InvalidType)
+    }
+}
+
+/// Write access to a [`Store`], lent by [`Store::write`].
+#[derive(Debug)]
+pub struct Ledger<'a> {
+    pub(crate) store: &'a Store,
+    pub(crate) now: i64,
+    tip_height: u32,
+    last_event_id: u64,
+    pending_changed: bool,
+}
+
+impl<'a> Ledger<'a> {
+    pub(crate) fn new(store: &'a Store, now: u64) -> Result<Self, StoreError> {
+        Ok(Self {
+            store,
+            now: now.cast_signed(),
+            tip_height: store.tip_height()?,
+            last_event_id: store.last_event_id()?,
+            pending_changed: false,
+        })
+    }
+
+    /// Whether [`Store::pending`] has changed in this transaction.
+    pub fn pending_changed(&self) -> bool {
+        self.pending_changed
+    }
+}
+
+/// The confirmations of a block at `height`.
+pub(crate) fn confirmations(height: u32, tip_height: u32) -> u32 {
+    tip_height.saturating_sub(height) + 1
+}

@@ -1,0 +1,213 @@
+//! The wallet's SQLite file: creating it, opening it and writing to it atomically.
+//!
+//! Reads are methods of [`Store`]. Every change goes through [`Store::write`], which lends a
+//! [`Ledger`] and commits durably or not at all. Reads made inside that closure see its changes and
+//! hold its lock, so several processes can share one store.
+
+mod settings;
+pub(crate) mod sql;
+
+use std::fs::{DirBuilder, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use bitcoin::Network;
+use bloomlight_chain::{network_name, parse_network};
+use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction, TransactionBehavior};
+
+use crate::Ledger;
+
+const FILE_NAME: &str = "wallet.sqlite";
+/// "Blom", which tells our files from other SQLite files and from emptied ones.
+const APPLICATION_ID: u32 = 0x426c_6f6d;
+const SCHEMA_VERSION: u32 = 1;
+/// How long to wait for another process's commit.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// A failure to open, read or write the wallet's file.
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    /// The directory holds no wallet yet.
+    #[error("{} holds no wallet yet", .0.display())]
+    Missing(PathBuf),
+    /// The file is not what this library wrote.
+    #[error(
+        "{FILE_NAME} is damaged ({0}) and was left as it is; restore it from a backup, or use a new data directory"
+    )]
+    Damaged(String),
+    /// A later release wrote the file.
+    #[error(
+        "{FILE_NAME} has format version {0}, but this release reads only version {SCHEMA_VERSION}; upgrade Bloomlight"
+    )]
+    Newer(u32),
+    /// The wallet belongs to another network.
+    #[error("this data directory is for {}, not {}; use another data directory", network_name(*stored), network_name(*wanted))]
+    WrongNetwork {
+        /// The network that the store was created for.
+        stored: Network,
+        /// The network that was asked for.
+        wanted: Network,
+    },
+    /// The disk refused a read or a write.
+    #[error(
+        "cannot use {FILE_NAME} ({0}); nothing was lost: check the disk's free space and permissions"
+    )]
+    Disk(rusqlite::Error),
+    /// The directory or the file could not be made.
+    #[error("cannot create a wallet in {}: {cause}", path.display())]
+    Create {
+        /// The data directory.
+        path: PathBuf,
+        /// What the system reported.
+        cause: io::Error,
+    },
+    /// Any other database failure.
+    #[error("{FILE_NAME}: {0}")]
+    Database(rusqlite::Error),
+}
+
+impl From<rusqlite::Error> for StoreError {
+    fn from(error: rusqlite::Error) -> Self {
+        use ErrorCode::*;
+        match (error.sqlite_error_code(), &error) {
+            (Some(DatabaseCorrupt | NotADatabase), _)
+            | (_, rusqlite::Error::FromSqlConversionFailure(..)) => {
+                Self::Damaged(error.to_string())
+            }
+            (Some(DiskFull | SystemIoFailure | ReadOnly | CannotOpen), _) => Self::Disk(error),
+            _ => Self::Database(error),
+        }
+    }
+}
+
+/// One connection to a wallet's watches, ledger and event log.
+#[derive(Debug)]
+pub struct Store {
+    pub(crate) db: Connection,
+    network: Network,
+}
+
+impl Store {
+    /// Opens the wallet in `directory`.
+    pub fn open(directory: &Path) -> Result<Self, StoreError> {
+        let path = directory.join(FILE_NAME);
+        if matches!(path.try_exists(), Ok(false)) {
+            return Err(StoreError::Missing(directory.to_owned()));
+        }
+        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        Self::adopt(Connection::open_with_flags(path, flags)?)
+    }
+
+    /// Opens the wallet in `directory`, first creating one for `network` if there is none.
+    pub fn open_or_create(directory: &Path, network: Network) -> Result<Self, StoreError> {
+        let store = match Self::open(directory) {
+            Err(StoreError::Missing(_)) => {
+                create(directory, network)?;
+                Self::open(directory)?
+            }
+            other => other?,
+        };
+        if store.network != network {
+            return Err(StoreError::WrongNetwork { stored: store.network, wanted: network });
+        }
+        Ok(store)
+    }
+
+    /// Makes a wallet that lasts only as long as the value, with the given filter tweak.
+    pub fn in_memory(network: Network, filter_tweak: u32) -> Result<Self, StoreError> {
+        let db = Connection::open_in_memory()?;
+        initialise(&db, network, filter_tweak)?;
+        Self::adopt(db)
+    }
+
+    fn adopt(db: Connection) -> Result<Self, StoreError> {
+        db.busy_timeout(BUSY_TIMEOUT)?;
+        let pragma = |name| db.pragma_query_value(None, name, |row| row.get::<_, u32>(0));
+        if pragma("application_id")? != APPLICATION_ID {
+            return Err(StoreError::Damaged("it is empty or not a Bloomlight wallet".into()));
+        }
+        let version = pragma("user_version")?;
+        if version > SCHEMA_VERSION {
+            return Err(StoreError::Newer(version));
+        }
+        db.execute_batch(
+            "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON;
+             PRAGMA temp_store = MEMORY; PRAGMA cache_size = -12000;",
+        )?;
+        db.set_prepared_statement_cache_capacity(96);
+        let name: String = db.query_row("SELECT network FROM wallet", [], |row| row.get(0))?;
+        let network =
+            parse_network(&name).map_err(|error| StoreError::Damaged(error.to_string()))?;
+        Ok(Self { db, network })
+    }
+
+    /// The network that this wallet belongs to.
+    pub fn network(&self) -> Network {
+        self.network
+    }
+
+    /// Runs `change` in one transaction, which is on disk when this returns `Ok`.
+    ///
+    /// `now` is the time to record, in Unix seconds.
+    pub fn write<T, E: From<StoreError>>(
+        &self,
+        now: u64,
+        change: impl FnOnce(&mut Ledger<'_>) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let transaction = Transaction::new_unchecked(&self.db, TransactionBehavior::Immediate)
+            .map_err(StoreError::from)?;
+        let result = change(&mut Ledger::new(self, now)?)?;
+        transaction.commit().map_err(StoreError::from)?;
+        Ok(result)
+    }
+
+    /// Runs `read` against one state of the store, whatever other processes commit meanwhile.
+    pub fn snapshot<T, E: From<StoreError>>(
+        &self,
+        read: impl FnOnce() -> Result<T, E>,
+    ) -> Result<T, E> {
+        let begin = || self.db.unchecked_transaction().map_err(StoreError::from);
+        let _held = self.db.is_autocommit().then(begin).transpose()?;
+        read()
+    }
+
+    /// A number that changes whenever another connection commits.
+    pub fn outside_version(&self) -> Result<i64, StoreError> {
+        self.value("PRAGMA data_version", [])
+    }
+}
+
+/// Builds the file aside and links it into place, so that a file under the real name is always whole.
+fn create(directory: &Path, network: Network) -> Result<(), StoreError> {
+    let failed = |cause| StoreError::Create { path: directory.to_owned(), cause };
+    let mut builder = DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(directory).map_err(failed)?;
+
+    let draft = tempfile::NamedTempFile::new_in(directory).map_err(failed)?;
+    let db = Connection::open(draft.path())?;
+    db.execute_batch("PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF")?;
+    initialise(&db, network, rand::random())?;
+    db.execute_batch("PRAGMA journal_mode = WAL")?;
+    drop(db);
+    draft.as_file().sync_all().map_err(failed)?;
+    match draft.persist_noclobber(directory.join(FILE_NAME)) {
+        Err(lost) if lost.error.kind() != io::ErrorKind::AlreadyExists => Err(failed(lost.error)),
+        _ if cfg!(unix) => File::open(directory).and_then(|entry| entry.sync_all()).map_err(failed),
+        _ => Ok(()),
+    }
+}
+
+fn initialise(db: &Connection, network: Network, filter_tweak: u32) -> rusqlite::Result<()> {
+    let transaction = db.unchecked_transaction()?;
+    db.execute_batch(include_str!("store/schema.sql"))?;
+    db.execute(
+        "INSERT INTO wallet (id, network, instance, filter_tweak) VALUES (1, ?, lower(hex(randomblob(8))), ?)",
+        (network_name(network), filter_tweak),
+    )?;
+    db.pragma_update(None, "application_id", APPLICATION_ID)?;
+    db.pragma_update(None, "user_version", SCHEMA_VERSION)?;
+    transaction.commit()
+}

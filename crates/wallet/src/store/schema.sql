@@ -1,0 +1,140 @@
+-- Version 1. Hashes are in wire order, amounts in satoshis, times in Unix seconds.
+
+CREATE TABLE wallet (
+    id            INTEGER PRIMARY KEY CHECK (id = 1),
+    network       TEXT NOT NULL,
+    -- Tells this store's event ids from those of a rebuilt one.
+    instance      TEXT NOT NULL,
+    filter_tweak  INTEGER NOT NULL,
+    filter_bytes  INTEGER NOT NULL DEFAULT 0,
+    -- The header tip that confirmations are counted from.
+    tip_height    INTEGER NOT NULL DEFAULT 0,
+    -- A locator for the highest block that anything here rests on. It finds
+    -- the fork even when the headers were lost together with the branch.
+    trail         BLOB NOT NULL DEFAULT x'',
+    -- The sum of confirmed outputs without a confirmed spend, kept by triggers.
+    unspent_sat   INTEGER NOT NULL DEFAULT 0,
+    -- Counts removals and rescans, after which a running node reloads its watches.
+    reshuffles    INTEGER NOT NULL DEFAULT 0
+) STRICT;
+
+CREATE TABLE settings (
+    name  TEXT PRIMARY KEY,
+    value TEXT NOT NULL
+) STRICT, WITHOUT ROWID;
+
+-- A scan position, shared by the watches that have reached it.
+CREATE TABLE scans (
+    id           INTEGER PRIMARY KEY AUTOINCREMENT,
+    -- Where to start, whichever is earlier; cleared once headers give a position.
+    since_height INTEGER,
+    since_time   INTEGER,
+    height       INTEGER,
+    hash         BLOB,
+    -- A later scan that also reports for these watches while no peer has their history.
+    lookout      INTEGER REFERENCES scans ON DELETE SET NULL
+) STRICT;
+
+CREATE TABLE watches (
+    id              INTEGER PRIMARY KEY AUTOINCREMENT,
+    target          TEXT NOT NULL UNIQUE,
+    label           TEXT,
+    gap             INTEGER NOT NULL,
+    birthday_height INTEGER,
+    birthday_time   INTEGER,
+    added_at        INTEGER NOT NULL,
+    -- The network's height at that moment, if a running node saw it.
+    added_height    INTEGER,
+    scan            INTEGER NOT NULL REFERENCES scans
+) STRICT;
+CREATE INDEX watches_by_scan ON watches (scan);
+CREATE INDEX watches_by_label ON watches (label) WHERE label IS NOT NULL;
+
+CREATE TABLE branches (
+    id         INTEGER PRIMARY KEY AUTOINCREMENT,
+    watch      INTEGER NOT NULL REFERENCES watches ON DELETE CASCADE,
+    descriptor TEXT NOT NULL,
+    is_change  INTEGER NOT NULL,
+    -- One past the highest index that was paid or handed out.
+    used       INTEGER NOT NULL DEFAULT 0,
+    derived    INTEGER NOT NULL DEFAULT 0
+) STRICT;
+CREATE INDEX branches_by_watch ON branches (watch);
+
+CREATE TABLE scripts (
+    id     INTEGER PRIMARY KEY AUTOINCREMENT,
+    script BLOB NOT NULL,
+    watch  INTEGER NOT NULL REFERENCES watches ON DELETE CASCADE,
+    branch INTEGER,
+    child  INTEGER
+) STRICT;
+CREATE INDEX scripts_by_script ON scripts (script);
+CREATE INDEX scripts_by_watch ON scripts (watch, branch, child);
+
+-- Our transactions, and the foreign rivals that displaced one of them.
+CREATE TABLE transactions (
+    id          INTEGER PRIMARY KEY,
+    txid        BLOB NOT NULL UNIQUE,
+    status      TEXT NOT NULL,
+    -- The place in history: the height if confirmed, 4294967295 if pending,
+    -- and otherwise the tip at which it was replaced or dropped.
+    place       INTEGER NOT NULL,
+    position    INTEGER NOT NULL DEFAULT 0,
+    is_ours     INTEGER NOT NULL,
+    is_coinbase INTEGER NOT NULL,
+    is_settled  INTEGER NOT NULL DEFAULT 0,
+    -- Made here: it reserves its inputs, and is broadcast until it confirms.
+    is_own      INTEGER NOT NULL DEFAULT 0,
+    is_accepted INTEGER NOT NULL DEFAULT 0,
+    net_sat     INTEGER NOT NULL,
+    replaced_by BLOB,
+    -- When it was last seen to be unconfirmed, and by whose word.
+    seen_at     INTEGER,
+    source      TEXT,
+    raw         BLOB NOT NULL,
+    proof       BLOB
+) STRICT;
+CREATE INDEX transactions_by_place ON transactions (place, position);
+CREATE INDEX transactions_to_settle ON transactions (place) WHERE status = 'confirmed' AND NOT is_settled;
+CREATE INDEX transactions_by_source ON transactions (source) WHERE source IS NOT NULL;
+
+-- Every input of every stored transaction; rivals share an outpoint.
+CREATE TABLE inputs (
+    txid    BLOB NOT NULL,
+    vout    INTEGER NOT NULL,
+    spender INTEGER NOT NULL,
+    PRIMARY KEY (txid, vout, spender)
+) STRICT, WITHOUT ROWID;
+
+-- Outputs that pay a watched script. The heights are set by proofs alone.
+CREATE TABLE outputs (
+    tx           INTEGER NOT NULL,
+    vout         INTEGER NOT NULL,
+    value_sat    INTEGER NOT NULL,
+    script       BLOB NOT NULL,
+    height       INTEGER,
+    spent_height INTEGER,
+    PRIMARY KEY (tx, vout)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX outputs_by_script ON outputs (script);
+CREATE INDEX outputs_by_spend ON outputs (spent_height);
+
+CREATE TRIGGER output_added AFTER INSERT ON outputs
+WHEN new.height IS NOT NULL AND new.spent_height IS NULL BEGIN
+    UPDATE wallet SET unspent_sat = unspent_sat + new.value_sat WHERE id = 1;
+END;
+CREATE TRIGGER output_changed AFTER UPDATE ON outputs BEGIN
+    UPDATE wallet SET unspent_sat = unspent_sat + new.value_sat * (
+        (new.height IS NOT NULL AND new.spent_height IS NULL) - (old.height IS NOT NULL AND old.spent_height IS NULL)
+    ) WHERE id = 1;
+END;
+CREATE TRIGGER output_removed AFTER DELETE ON outputs
+WHEN old.height IS NOT NULL AND old.spent_height IS NULL BEGIN
+    UPDATE wallet SET unspent_sat = unspent_sat - old.value_sat WHERE id = 1;
+END;
+
+-- Append-only. The body is the event as JSON, as it stood at the time.
+CREATE TABLE events (
+    id   INTEGER PRIMARY KEY,
+    body TEXT NOT NULL
+) STRICT;
