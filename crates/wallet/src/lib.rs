@@ -1,3 +1,32 @@
 //! Watches, Merkle proofs, ledger and spending for a Bitcoin light client.
+//!
+//! A block reaches the ledger in three steps: [`ProvenBlock`] verifies a peer's answer, the
+//! [`WatchSet`] picks out each [`Match`], and [`Ledger::confirm`] records it together with its
+//! events. The [`Store`] answers queries. Nothing here opens a socket or reads a clock.
 
+mod events;
 pub mod input;
+mod ledger;
+mod lookahead;
+mod proof;
+mod query;
+mod scans;
+mod store;
+mod watch_set;
+mod watches;
+
+pub use bitcoin;
+
+pub use self::events::{Event, EventKind, EventOutput};
+pub use self::ledger::{Ledger, Pending, Relayed, SourceLoad, TxStatus};
+pub use self::lookahead::{BranchId, DEFAULT_GAP};
+pub use self::proof::{ProofError, ProvenBlock, proven_txids};
+pub use self::query::{Balance, COINBASE_CONFIRMATIONS, Coin, HistoryEntry, Page, Receipt, Scope};
+pub use self::scans::{Position, Scan, ScanId, Since};
+pub use self::store::{Store, StoreError};
+pub use self::watch_set::{
+    Evidence, Generation, Match, NewCoin, Refresh, SetChange, Sighting, WatchSet,
+};
+pub use self::watches::{
+    AddOptions, Added, MAX_GAP, MAX_LABEL_BYTES, MAX_SCRIPTS, Watch, WatchError, WatchId,
+};

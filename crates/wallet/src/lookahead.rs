@@ -1,0 +1,98 @@
+//! How far ahead of its last used address a descriptor's branch is watched.
+
+use bitcoin::ScriptBuf;
+
+use crate::input::Branch;
+use crate::store::sql::row_id;
+use crate::{Ledger, Store, StoreError};
+
+/// The look-ahead that Bitcoin Core's wallet uses.
+pub const DEFAULT_GAP: u32 = 1_000;
+/// The most scripts derived beyond the look-ahead.
+const MAX_SLACK: u32 = 2_000;
+
+row_id! {
+    /// Names a branch of a watched descriptor.
+    BranchId
+}
+
+/// A branch and how much of it is in use.
+///
+/// Some slack is derived beyond the gap, so that a new payment does not outdate every request in flight.
+#[derive(Debug)]
+pub(crate) struct Lookahead {
+    pub(crate) id: BranchId,
+    pub(crate) branch: Branch,
+    pub(crate) gap: u32,
+    /// One past the highest index that was paid or handed out.
+    pub(crate) used: u32,
+    pub(crate) derived: u32,
+}
+
+impl Lookahead {
+    /// How many scripts must be watched.
+    pub(crate) fn due(&self) -> u32 {
+        if self.branch.is_ranged() { self.used.saturating_add(self.gap) } else { 1 }
+    }
+
+    /// How many scripts there will be after [`Self::top_up`].
+    pub(crate) fn wanted(&self) -> u32 {
+        let busy_slack = self.used.saturating_mul(4).max(self.gap / 10);
+        let slack = if self.branch.is_ranged() { busy_slack.min(MAX_SLACK) } else { 0 };
+        let is_low = self.derived < self.due().saturating_add(slack / 2);
+        if is_low { self.due().saturating_add(slack) } else { self.derived }
+    }
+
+    /// Derives the scripts that are lacking, and returns them with their indexes.
+    pub(crate) fn top_up(&mut self) -> Result<Vec<(u32, ScriptBuf)>, StoreError> {
+        let lacking = self.derived..self.wanted();
+        if lacking.is_empty() {
+            return Ok(Vec::new());
+        }
+        let scripts = self.branch.scripts(lacking.clone()).map_err(|error| unusable(&error))?;
+        self.derived = lacking.end;
+        Ok(lacking.zip(scripts).collect())
+    }
+}
+
+/// A descriptor is checked before it is stored, so a failure later means that the text was damaged.
+fn unusable(error: &dyn std::error::Error) -> StoreError {
+    StoreError::Damaged(format!("a stored descriptor is unusable: {error}"))
+}
+
+impl Store {
+    pub(crate) fn lookahead(&self, id: BranchId) -> Result<Lookahead, StoreError> {
+        let sql = "SELECT descriptor, gap, used, derived FROM branches b JOIN watches w ON w.id = watch WHERE b.id = ?";
+        let row: Option<(String, _, _, _)> = self.first(sql, [id], |row| row.try_into())?;
+        let (descriptor, gap, used, derived) = row.ok_or(rusqlite::Error::QueryReturnedNoRows)?;
+        let branch = descriptor.parse::<Branch>().map_err(|error| unusable(&error))?;
+        Ok(Lookahead { id, branch, gap, used, derived })
+    }
+}
+
+impl Ledger<'_> {
+    /// Counts the first `used` addresses of a branch as used, and watches far enough beyond them.
+    pub(crate) fn use_branch(&mut self, id: BranchId, used: u32) -> Result<(), StoreError> {
+        let mut lookahead = self.store.lookahead(id)?;
+        lookahead.used = lookahead.used.max(used);
+        let scripts = lookahead.top_up()?;
+        self.save_lookahead(&lookahead, &scripts)
+    }
+
+    /// Stores a branch's growth, less what another process has stored meanwhile.
+    pub(crate) fn save_lookahead(
+        &self,
+        lookahead: &Lookahead,
+        scripts: &[(u32, ScriptBuf)],
+    ) -> Result<(), StoreError> {
+        for (child, script) in scripts {
+            self.store.run(
+                "INSERT INTO scripts (script, watch, branch, child)
+                 SELECT ?1, watch, id, ?3 FROM branches WHERE id = ?2 AND derived <= ?3",
+                (script.as_bytes(), lookahead.id, child),
+            )?;
+        }
+        let sql = "UPDATE branches SET used = max(used, ?), derived = max(derived, ?) WHERE id = ?";
+        self.store.run(sql, (lookahead.used, lookahead.derived, lookahead.id)).map(drop)
+    }
+}

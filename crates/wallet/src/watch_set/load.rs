@@ -1,0 +1,154 @@
+//! Filling the watch set from the store, and following what other processes change there.
+
+use std::collections::btree_map::Entry;
+
+use bitcoin::{OutPoint, ScriptBuf};
+
+use super::{Growing, SetChange, WatchSet};
+use crate::lookahead::BranchId;
+use crate::store::sql::Columns;
+use crate::{ScanId, Store, StoreError};
+
+/// How much of the store is in memory.
+#[derive(Debug, Default)]
+pub(super) struct Progress {
+    reshuffles: Option<i64>,
+    last_script: i64,
+}
+
+/// What [`WatchSet::refresh`] found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refresh {
+    /// Nothing was removed or moved; scripts may have been added.
+    Extended,
+    /// The set was built anew, and its changes now list all of it.
+    Rebuilt,
+}
+
+struct StoredCoin {
+    outpoint: OutPoint,
+    script: ScriptBuf,
+    height: u32,
+}
+
+macro_rules! select_coins {
+    ($rest:literal) => {
+        concat!(
+            "SELECT txid, vout, script, height FROM outputs JOIN transactions ON id = tx WHERE height IS NOT NULL AND ",
+            $rest
+        )
+    };
+}
+
+impl StoredCoin {
+    fn read(row: &rusqlite::Row<'_>) -> rusqlite::Result<Self> {
+        let outpoint = OutPoint { txid: row.wire(0)?, vout: row.get(1)? };
+        Ok(Self { outpoint, script: row.script(2)?, height: row.get(3)? })
+    }
+}
+
+impl WatchSet {
+    /// Whether watches were removed or moved since the last refresh, so that findings may not be committed.
+    pub fn is_outdated(&self, store: &Store) -> Result<bool, StoreError> {
+        Ok(self.loaded.reshuffles != Some(reshuffles(store)?))
+    }
+
+    /// Forgets everything, so that the next refresh builds the set anew.
+    pub fn discard(&mut self) {
+        *self = Self { generation: self.generation, ..Self::default() };
+    }
+
+    /// Catches up with the store. Call it inside [`Store::snapshot`], with the reads that must agree with it.
+    pub fn refresh(&mut self, store: &Store) -> Result<Refresh, StoreError> {
+        if !self.is_outdated(store)? {
+            self.load_scripts(store)?;
+            return Ok(Refresh::Extended);
+        }
+        self.discard();
+        self.loaded.reshuffles = Some(reshuffles(store)?);
+        self.load_scripts(store)?;
+        for coin in store.all(select_coins!("spent_height IS NULL"), [], StoredCoin::read)? {
+            for group in
+                self.groups.values_mut().filter(|group| group.scripts.contains_key(&coin.script))
+            {
+                group.coins.insert(coin.outpoint, coin.height);
+            }
+            self.changes.push(SetChange::Outpoint(coin.outpoint));
+        }
+        for scan in store.scans()? {
+            if let Some(height) = scan.position.height() {
+                self.go_back(store, scan.id, height)?;
+            }
+        }
+        Ok(Refresh::Rebuilt)
+    }
+
+    /// Watches again the coins that `scan` held at `height`, but that the ledger has as spent later.
+    pub fn go_back(&mut self, store: &Store, scan: ScanId, height: u32) -> Result<(), StoreError> {
+        let Some(group) = self.groups.get_mut(&scan).filter(|_| height > 0) else { return Ok(()) };
+        for coin in store.all(
+            select_coins!("spent_height > ?1 AND height <= ?1"),
+            [height],
+            StoredCoin::read,
+        )? {
+            if group.scripts.contains_key(&coin.script) {
+                group.coins.insert(coin.outpoint, coin.height);
+                self.changes.push(SetChange::Outpoint(coin.outpoint));
+            }
+        }
+        Ok(())
+    }
+
+    fn load_scripts(&mut self, store: &Store) -> Result<(), StoreError> {
+        let mut statement = store.db.prepare_cached(
+            "SELECT s.id, script, branch, child, scan, lookout
+             FROM scripts s JOIN watches w ON w.id = watch JOIN scans ON scans.id = scan WHERE s.id > ? ORDER BY s.id",
+        )?;
+        let mut rows = statement.query([self.loaded.last_script])?;
+        let generation = super::Generation(self.generation.0 + 1);
+        while let Some(row) = rows.next()? {
+            self.loaded.last_script = row.get(0)?;
+            self.generation = generation;
+            let script = row.script(1)?;
+            let child =
+                Option::zip(row.get::<_, Option<BranchId>>(2)?, row.get::<_, Option<u32>>(3)?);
+            if let Some((branch, index)) = child {
+                self.load_branch(store, branch, index)?;
+            }
+            for scan in [row.get::<_, Option<ScanId>>(4)?, row.get(5)?].into_iter().flatten() {
+                let group = self.groups.entry(scan).or_default();
+                group.watch(script.clone(), generation, child.as_slice());
+                group.branches.extend(child.map(|(branch, _)| branch));
+            }
+            self.changes.push(SetChange::Script(script));
+        }
+        Ok(())
+    }
+
+    /// Makes sure that `branch` is known as far as `index`, which another process may have derived.
+    fn load_branch(
+        &mut self,
+        store: &Store,
+        branch: BranchId,
+        index: u32,
+    ) -> Result<(), StoreError> {
+        let growing = match self.branches.entry(branch) {
+            Entry::Occupied(known) if index < known.get().lookahead.derived => return Ok(()),
+            Entry::Occupied(known) => {
+                let (growing, stored) = (known.into_mut(), store.lookahead(branch)?);
+                growing.lookahead.used = growing.lookahead.used.max(stored.used);
+                growing.lookahead.derived = stored.derived;
+                growing
+            }
+            Entry::Vacant(slot) => {
+                slot.insert(Growing { lookahead: store.lookahead(branch)?, extents: Vec::new() })
+            }
+        };
+        growing.extents.push((growing.lookahead.derived, self.generation));
+        Ok(())
+    }
+}
+
+fn reshuffles(store: &Store) -> Result<i64, StoreError> {
+    store.value("SELECT reshuffles FROM wallet", [])
+}
