@@ -70,6 +70,11 @@ impl Branch {
         self.context.tip()
     }
 
+    /// The hash before the tip's, if that block is in the branch too.
+    pub(crate) fn tip_parent(&self) -> Option<BlockHash> {
+        (self.tip().height > self.fork.height + 1).then(|| self.context.tip_header().prev_blockhash)
+    }
+
     pub(crate) fn context(&self) -> &Context {
         &self.context
     }

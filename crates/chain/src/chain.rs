@@ -91,7 +91,7 @@ impl Chain {
 
     /// The newest block's timestamp.
     pub fn tip_time(&self) -> Option<u32> {
-        self.context.as_ref().map(Context::tip_time)
+        self.context.as_ref().map(|context| context.tip_header().time)
     }
 
     /// The hash at `height`, if that header is held.
@@ -135,18 +135,23 @@ impl Chain {
     /// The headers at `heights`, up to the first that is not held.
     pub(crate) fn read(&mut self, heights: Range<u32>) -> Result<Vec<Hashed>, StoreError> {
         let (start, end) = (heights.start, heights.end.min(self.held_until(heights.start)));
-        let mut run = self.file.read(start..end, &self.params)?;
-        // Under a reader, the writer may have put another branch in the file.
-        let replaced = (start..end).zip(&run).position(|(height, found)| {
-            self.recent_hash(height).is_some_and(|hash| hash != found.hash)
-        });
-        run.truncate(replaced.unwrap_or(run.len()));
-
+        let mut run = self.read_intact(start..end)?;
         let intact_until = start + run.len() as u32;
         if intact_until < end {
             self.forget(intact_until)?;
             run.truncate((self.held_until(start) - start) as usize);
         }
+        Ok(run)
+    }
+
+    /// The headers at `heights`, up to the first that is damaged or is not the one we remember.
+    fn read_intact(&mut self, heights: Range<u32>) -> Result<Vec<Hashed>, StoreError> {
+        let mut run = self.file.read(heights.clone(), &self.params)?;
+        // Under a reader, the writer may have put another branch in the file.
+        let replaced = heights.zip(&run).position(|(height, found)| {
+            self.recent_hash(height).is_some_and(|hash| hash != found.hash)
+        });
+        run.truncate(replaced.unwrap_or(run.len()));
         Ok(run)
     }
 
@@ -189,7 +194,8 @@ impl Chain {
     pub(crate) fn append(&mut self, run: &[Hashed], context: Context) -> Result<(), StoreError> {
         self.file.write(self.recent_heights().end, run)?;
         self.context = Some(context);
-        self.remember(run);
+        self.recent.extend(run[run.len().saturating_sub(RECENT)..].iter().map(|next| next.hash));
+        self.recent.drain(..self.recent.len().saturating_sub(RECENT));
         Ok(())
     }
 
@@ -244,31 +250,28 @@ impl Chain {
     /// Makes `top` the tip or, where the headers that lead to it are damaged, a lower height.
     fn settle(&mut self, mut top: u32) -> Result<(), StoreError> {
         let floor = self.params.last_checkpoint().height;
-        self.context = None;
-        self.recent.clear();
-        while self.can_judge_tail() {
+        let (start, run) = loop {
+            if !self.can_judge_tail() {
+                top = floor;
+                break (floor, Vec::new());
+            }
             // No period is longer than this window, so it holds all that the rules need.
             let start = (top + 1).saturating_sub(RECENT as u32).max(self.first_needed());
-            let run = self.file.read(start..top + 1, &self.params)?;
+            let run = self.read_intact(start..top + 1)?;
             let intact_until = start + run.len() as u32;
             if intact_until > top {
-                self.file.cut(top + 1)?;
-                self.context = Context::after(start, &run, &self.params);
-                self.remember(&run);
-                return Ok(());
+                break (start, run);
             }
             top = floor.max(intact_until - 1);
             self.losses.record(top, Cause::Forgotten);
             if intact_until <= floor {
                 self.forget_stretch(intact_until)?;
             }
-        }
-        self.file.cut(floor + 1)
-    }
-
-    fn remember(&mut self, run: &[Hashed]) {
-        self.recent.extend(run[run.len().saturating_sub(RECENT)..].iter().map(|next| next.hash));
-        self.recent.drain(..self.recent.len().saturating_sub(RECENT));
+        };
+        self.file.cut(top + 1)?;
+        self.context = Context::after(start, &run, &self.params);
+        self.recent = run.iter().map(|held| held.hash).collect();
+        Ok(())
     }
 }
 

@@ -21,7 +21,7 @@ pub struct Follower {
     pub(crate) resume: Option<BlockId>,
     /// Whether the peer's tip is some block of the last locator, and we want to know which.
     pub(crate) look_lower: bool,
-    /// The last locator sent.
+    /// The last locator sent, less the parent of a weaker branch's tip.
     pub(crate) locator: Vec<BlockId>,
     /// The last request, until it is answered.
     pub(crate) asked: Option<Asked>,
@@ -84,9 +84,10 @@ pub enum Standing {
 impl Chain {
     /// The `getheaders` to send to the follower's peer.
     ///
-    /// A peer in the middle of a run, or on a weaker branch, is asked to go on from its own last
-    /// header. Any other is asked from our tip's parent, so that even a level peer answers with a
-    /// header and so shows what it has.
+    /// A peer in the middle of a run is asked to go on from its last header. Any other is asked
+    /// from our tip's parent, so that even a level peer answers with a header and so shows what it
+    /// has. A peer on a weaker branch is first offered the parent of that branch's tip, so that it
+    /// does not send the whole branch again.
     pub fn request(
         &mut self,
         follower: &mut Follower,
@@ -95,10 +96,11 @@ impl Chain {
         self.refresh(follower);
         let tip = self.tip().unwrap_or(self.params.last_checkpoint());
         let stop = (reach == Reach::OurTip).then_some(tip);
-        let own_last = follower.resume.filter(|_| reach == Reach::All);
-        let own_last = own_last.or(follower.branch.as_ref().map(Branch::tip));
+        let resume = follower.resume.filter(|_| reach == Reach::All || follower.branch.is_some());
+        let on_branch = follower.branch.as_ref().filter(|_| resume.is_none());
+        let own_parent = on_branch.and_then(Branch::tip_parent);
 
-        let (asked, locator) = if let Some(last) = own_last {
+        let (asked, locator) = if let Some(last) = resume {
             (Asked::Continuation, self.locator(last)?)
         } else if follower.look_lower {
             (Asked::Lower, self.locator_below(&follower.locator)?)
@@ -109,10 +111,8 @@ impl Chain {
         follower.asked = Some(asked);
         follower.look_lower = false;
         follower.locator = locator;
-        Ok(HeaderRequest {
-            locator: follower.locator.iter().map(|block| block.hash).collect(),
-            stop: stop.map(|block| block.hash),
-        })
+        let locator = own_parent.into_iter().chain(follower.locator.iter().map(|block| block.hash));
+        Ok(HeaderRequest { locator: locator.collect(), stop: stop.map(|block| block.hash) })
     }
 
     /// The greatest height of our present chain that the peer has shown it has. No I/O.
@@ -120,11 +120,11 @@ impl Chain {
     /// It is never too high. Where our chain has since come back to blocks that the peer showed
     /// long ago, it can be too low until the peer is asked again.
     pub fn shared_height(&self, follower: &Follower) -> u32 {
-        if let Some(best) = follower.best.filter(|&best| self.is_recent(best)) {
-            return best.height;
-        }
         let kept = follower.shared.min(self.losses.kept_since(follower.epoch));
-        let adopted = follower.branch.as_ref().and_then(|branch| self.adopted_until(branch));
+        let adopted = match follower.best {
+            Some(best) if self.is_recent(best) => Some(best.height),
+            _ => follower.branch.as_ref().and_then(|branch| self.adopted_until(branch)),
+        };
         kept.max(adopted.unwrap_or(0))
     }
 
@@ -159,7 +159,8 @@ impl Chain {
             follower.branch = None;
             follower.refused = false;
         }
-        follower.branch.take_if(|branch| kept < branch.compared_until());
+        follower.refused = self.is_refused(follower);
+        follower.branch.take_if(|branch| follower.refused || kept < branch.compared_until());
         if follower.branch.is_none() {
             follower.resume = follower.resume.filter(is_ours);
         }
@@ -170,7 +171,12 @@ impl Chain {
     /// Whether headers of the peer's that we turned down might now be taken.
     fn verdict_lapsed(&self, follower: &Follower) -> bool {
         self.losses.forgotten_since(follower.epoch)
-            || (follower.branch.is_some() && self.losses.set_aside_since(follower.epoch))
+            || (self.losses.set_aside_since(follower.epoch) && !self.is_refused(follower))
+    }
+
+    /// Whether the peer is known to follow a block that was set aside.
+    fn is_refused(&self, follower: &Follower) -> bool {
+        follower.refused || follower.best.is_some_and(|best| self.refused.contains(&best))
     }
 
     /// The height up to which `branch` has become our chain by way of another peer.

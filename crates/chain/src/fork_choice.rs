@@ -59,15 +59,26 @@ impl Chain {
         let Some(first) = headers.first() else {
             return Ok(Accepted { change: Change::None, more: self.accept_empty(follower) });
         };
+        let full = headers.len() >= FULL_BATCH;
+        let branch = follower.branch.as_ref();
+        let at_branch_tip = branch.and_then(Branch::tip_parent) == Some(first.prev_blockhash);
+        let in_locator = follower.locator.iter().any(|block| block.hash == first.prev_blockhash);
+        let asked = follower.asked.take_if(|_| in_locator || at_branch_tip);
+
+        // A peer that is still on its weaker branch starts by repeating that branch's tip.
+        let repeats_tip = branch.is_some_and(|branch| branch.context().tip_header() == first);
+        let headers = &headers[usize::from(repeats_tip)..];
+        let Some(first) = headers.first() else {
+            return Ok(Accepted { change: Change::None, more: false });
+        };
+
         let mut run = Vec::new();
         let Some(parent) = self.find_parent(follower, first.prev_blockhash, &mut run)? else {
+            // The peer has replaced the tip of a branch too long to keep, so it must start over.
+            follower.branch.take_if(|_| at_branch_tip);
             return Ok(UNCONNECTED);
         };
         run.extend(headers.iter().copied().map(Hashed::new));
-
-        let is_reply = follower.locator.iter().any(|block| block.hash == first.prev_blockhash);
-        let asked = follower.asked.take_if(|_| is_reply);
-        let full = headers.len() >= FULL_BATCH;
         follower.resume = None;
         follower.look_lower = false;
 
@@ -87,19 +98,22 @@ impl Chain {
 
     /// Drops `block` and its descendants from the chain, and refuses them from now on.
     ///
-    /// Ask every peer again afterwards: a branch that was weaker may now be the best. Blocks up to
-    /// the last checkpoint cannot be set aside, and are left alone.
+    /// A branch that was weaker may now be the best, so peers on one stand as unknown until they
+    /// are asked again. Blocks up to the last checkpoint cannot be set aside, and are left alone.
     pub fn set_aside(&mut self, block: BlockId) -> Result<(), StoreError> {
         self.check_writable()?;
         if block.height <= self.params.last_checkpoint().height || self.refused.contains(&block) {
             return Ok(());
         }
-        if self.refused.len() == MAX_REFUSED {
-            self.refused.pop_front();
+        let is_ours = self.contains(block)?;
+        self.refused.push_back(block);
+        // Refusing the tip too shows, without asking them, that level peers follow the block.
+        self.refused.extend(self.tip().filter(|&tip| is_ours && tip != block));
+        if self.refused.len() > MAX_REFUSED {
+            self.refused.drain(..self.refused.len() - MAX_REFUSED);
             self.losses.record(u32::MAX, Cause::Forgotten);
         }
-        self.refused.push_back(block);
-        if self.contains(block)? {
+        if is_ours {
             return self.truncate(block.height - 1, Cause::SetAside);
         }
         self.losses.record(u32::MAX, Cause::SetAside);
@@ -125,15 +139,13 @@ impl Chain {
             }
             Some(Asked::NearTip { .. }) => {
                 let highest = follower.locator[0].height;
-                let known = follower.shared == highest
-                    && follower.best.is_some_and(|best| best.height == highest);
-                follower.look_lower = !known && highest > 0;
-                if !known {
-                    follower.shared = follower.shared.min(highest);
-                    follower.move_to(self.params.genesis());
-                }
+                follower.look_lower = highest > 0;
+                follower.shared = follower.shared.min(highest);
+                follower.move_to(self.params.genesis());
             }
-            Some(Asked::Lower) | None => {}
+            // The peer is at genesis, or serves no headers at all.
+            Some(Asked::Lower) => follower.shared = 0,
+            None => {}
         }
         follower.look_lower
     }

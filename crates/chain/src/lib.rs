@@ -15,6 +15,8 @@ mod pow;
 mod rules;
 mod search;
 mod stretch;
+#[cfg(test)]
+mod tests;
 
 pub use bitcoin;
 

@@ -79,8 +79,8 @@ impl Context {
         self.tip
     }
 
-    pub(crate) fn tip_time(&self) -> u32 {
-        self.tip_header.time
+    pub(crate) fn tip_header(&self) -> &Header {
+        &self.tip_header
     }
 
     /// Moves on to `next` if it passes every rule.
