@@ -43,6 +43,11 @@ impl Lookahead {
         if is_low { self.due().saturating_add(slack) } else { self.derived }
     }
 
+    /// How many scripts [`Self::top_up`] will derive.
+    pub(crate) fn lacking(&self) -> u32 {
+        self.wanted() - self.derived
+    }
+
     /// Derives the scripts that are lacking, and returns them with their indexes.
     pub(crate) fn top_up(&mut self) -> Result<Vec<(u32, ScriptBuf)>, StoreError> {
         let lacking = self.derived..self.wanted();

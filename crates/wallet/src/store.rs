@@ -95,6 +95,10 @@ impl Store {
         if matches!(path.try_exists(), Ok(false)) {
             return Err(StoreError::Missing(directory.to_owned()));
         }
+        // SQLite would take an emptied file for a new one, and delete the log beside it.
+        if path.metadata().is_ok_and(|file| file.len() == 0) {
+            return Err(StoreError::Damaged("it is empty".into()));
+        }
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         Self::adopt(Connection::open_with_flags(path, flags)?)
     }
@@ -125,7 +129,7 @@ impl Store {
         db.busy_timeout(BUSY_TIMEOUT)?;
         let pragma = |name| db.pragma_query_value(None, name, |row| row.get::<_, u32>(0));
         if pragma("application_id")? != APPLICATION_ID {
-            return Err(StoreError::Damaged("it is empty or not a Bloomlight wallet".into()));
+            return Err(StoreError::Damaged("it is not a Bloomlight wallet".into()));
         }
         let version = pragma("user_version")?;
         if version > SCHEMA_VERSION {
@@ -210,4 +214,30 @@ fn initialise(db: &Connection, network: Network, filter_tweak: u32) -> rusqlite:
     db.pragma_update(None, "application_id", APPLICATION_ID)?;
     db.pragma_update(None, "user_version", SCHEMA_VERSION)?;
     transaction.commit()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_disk_leaves_the_old_state_and_a_usable_store() {
+        let directory = tempfile::tempdir().unwrap();
+        let store = Store::open_or_create(directory.path(), Network::Regtest).unwrap();
+        let grow = |ledger: &mut Ledger<'_>| {
+            ledger.set_tip(8, 6)?;
+            ledger.set_setting("large", &"x".repeat(100_000))
+        };
+        store.write(0, |ledger| ledger.set_tip(7, 6)).unwrap();
+
+        // SQLite raises a limit below the file's size to that size.
+        store.db.pragma_update(None, "max_page_count", 1).unwrap();
+        assert!(matches!(store.write(0, grow), Err(StoreError::Disk(_))));
+        assert_eq!(store.tip_height().unwrap(), 7);
+        assert_eq!(Store::open(directory.path()).unwrap().tip_height().unwrap(), 7);
+
+        store.db.pragma_update(None, "max_page_count", 1_000_000).unwrap();
+        store.write(0, grow).unwrap();
+        assert_eq!(store.tip_height().unwrap(), 8);
+    }
 }

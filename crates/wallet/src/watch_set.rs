@@ -169,6 +169,23 @@ impl WatchSet {
     /// Picks out what concerns `scan` in `block`, learning its coins and growing the look-ahead.
     pub fn sight(&mut self, scan: ScanId, block: &ProvenBlock) -> Result<Sighting, StoreError> {
         let mut sighting = Sighting::default();
+        // Growth in mid-block may bring in scripts that earlier outputs pay.
+        loop {
+            let generation = self.generation;
+            self.sight_once(scan, block, &mut sighting)?;
+            if self.generation == generation {
+                return Ok(sighting);
+            }
+            sighting.matches.clear();
+        }
+    }
+
+    fn sight_once(
+        &mut self,
+        scan: ScanId,
+        block: &ProvenBlock,
+        sighting: &mut Sighting,
+    ) -> Result<(), StoreError> {
         let height = block.id().height;
         for leaf in block.leaves() {
             let Some((vouts, cause)) = self.relevance(scan, &leaf.transaction) else { continue };
@@ -191,7 +208,7 @@ impl WatchSet {
             }
             sighting.matches.push(Match { proven: block.prove(leaf), vouts, cause });
         }
-        Ok(sighting)
+        Ok(())
     }
 
     /// Lets go of the coins that `found` spends. Blocks must come here in order.

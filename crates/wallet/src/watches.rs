@@ -27,7 +27,7 @@ pub enum WatchError {
     Ambiguous(usize),
     /// The store would pass [`MAX_SCRIPTS`].
     #[error(
-        "that would make {0} watched scripts, and the limit is {MAX_SCRIPTS}; split them over several data directories"
+        "that would make at least {0} watched scripts, and the limit is {MAX_SCRIPTS}; split them over several data directories"
     )]
     TooManyScripts(u64),
     /// The look-ahead is zero or passes [`MAX_GAP`].
@@ -158,15 +158,6 @@ impl Ledger<'_> {
         self.store.run("DELETE FROM watches WHERE id = ?", [id])?;
         self.note_reshuffle()?;
         Ok(watch)
-    }
-
-    /// Moves watches that inherit coins from a lagging watch back to its scan, which has yet to see their spends.
-    fn hand_over_scan(&self, id: WatchId) -> Result<(), StoreError> {
-        let sql = "WITH leaving AS (SELECT scan, height FROM watches w JOIN scans s ON s.id = scan WHERE w.id = ?1)
-             UPDATE watches SET scan = (SELECT scan FROM leaving)
-             WHERE id IN (SELECT heir.watch FROM scripts s JOIN scripts heir USING (script) WHERE s.watch = ?1)
-               AND (SELECT height FROM scans WHERE id = watches.scan) > (SELECT height FROM leaving)";
-        self.store.run(sql, [id]).map(drop)
     }
 
     /// Records the network's height for the watches newer than `after`, to tell history from news.

@@ -21,7 +21,7 @@ struct Owner {
 }
 
 impl Ledger<'_> {
-    /// Drafts an event about `record`, for the whole of `share`.
+    /// Drafts an event about `record` as it is stored, listing the outputs of `share`.
     pub(super) fn event(
         &self,
         kind: EventKind,
@@ -50,7 +50,7 @@ impl Ledger<'_> {
             id: 0,
             kind,
             txid: record.txid,
-            net_sat: share.net_sat(),
+            net_sat: record.net_sat,
             height: block.map(|block| block.height),
             block_hash: block.map(|block| block.hash),
             confirmations: block.map_or(0, |block| confirmations(block.height, self.tip_height)),
@@ -76,7 +76,18 @@ impl Ledger<'_> {
         }
         let event =
             self.event(kind, record, &Share { outputs: added.to_vec(), coins: Vec::new() })?;
-        Ok(Some(Event { net_sat, ..event }))
+        // Only the watches that are new to the transaction count, whatever the others saw of it.
+        let predates =
+            |script| self.owner(script).map(|owner| self.predates(record.inclusion, &owner));
+        let historical = if added.is_empty() {
+            let mut coins = share.coins.iter();
+            coins.try_fold(false, |any, coin| predates(&coin.output.script).map(|it| any || it))?
+        } else {
+            added
+                .iter()
+                .try_fold(true, |all, output| predates(&output.script).map(|it| all && it))?
+        };
+        Ok(Some(Event { net_sat, historical, ..event }))
     }
 
     /// Gives `event` the next id and appends it to the log.

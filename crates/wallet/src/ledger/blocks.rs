@@ -66,7 +66,12 @@ impl Ledger<'_> {
         if known.is_none() && share.is_empty() && rivals.is_empty() {
             return Ok(());
         }
-        let replaces = self.displace(&rivals, txid, &share)?;
+        let mut replaces = self.displace(&rivals, &proven.transaction)?;
+        if known.as_ref().is_some_and(|record| !record.is_ours) {
+            // It displaced these before it was known to be ours, so no event of its own names them.
+            let earlier = rivals.iter().filter(|rival| rival.replaced_by == Some(txid));
+            replaces.extend(earlier.map(|rival| rival.txid));
+        }
         let is_deep = confirmations(height, self.tip_height) >= depth;
 
         let (record, event) = match known {
@@ -109,6 +114,7 @@ impl Ledger<'_> {
                     is_settled: is_deep,
                     was_seen: known.as_ref().is_some_and(|record| record.was_seen),
                     net_sat,
+                    replaced_by: None,
                     transaction: proven.transaction,
                 };
                 let event = is_ours
@@ -155,6 +161,10 @@ impl Ledger<'_> {
                 let mut event = self.event(EventKind::Reorged, record, &share)?;
                 (event.confirmations, event.historical) = (0, false);
                 self.announce(&mut event)?;
+            }
+            // It may spend a coin of a late watch, whose scan will now never reach it.
+            if share.net_sat() != record.net_sat {
+                self.debit_spenders(Vec::from_iter(self.store.record(record.txid)?))?;
             }
         }
         let mut coinbases = records.iter().filter(|record| record.transaction.is_coinbase());

@@ -1,5 +1,7 @@
 //! Rival spenders, and the fall of a transaction together with its descendants.
 
+use std::collections::BTreeSet;
+
 use bitcoin::{Transaction, Txid};
 
 use super::record::{Share, select_records, spent_by};
@@ -10,7 +12,7 @@ use crate::{EventKind, StoreError};
 /// What ends a transaction.
 #[derive(Clone, Copy)]
 enum Fate<'a> {
-    Replaced { rival: Txid, share: &'a Share },
+    Replaced { rival: Txid, transaction: &'a Transaction },
     Dropped,
 }
 
@@ -32,17 +34,36 @@ impl Ledger<'_> {
         Ok(rivals)
     }
 
-    /// Replaces `losers` and their descendants by `rival`, and returns those that were ours.
+    /// `ancestors` and their pending descendants: what would fall with them.
+    pub(super) fn with_descendants(&self, ancestors: &[Record]) -> Result<Vec<Record>, StoreError> {
+        let mut family = Vec::new();
+        let mut met = BTreeSet::new();
+        let mut next = ancestors.to_vec();
+        while let Some(record) = next.pop() {
+            if record.status == TxStatus::Pending && met.insert(record.id) {
+                next.extend(self.children(record.txid)?);
+                family.push(record);
+            }
+        }
+        Ok(family)
+    }
+
+    fn children(&self, parent: Txid) -> Result<Vec<Record>, StoreError> {
+        let sql = select_records!("WHERE id IN (SELECT spender FROM inputs WHERE txid = ?)");
+        self.store.all(sql, [Wire(parent)], Record::read)
+    }
+
+    /// Replaces `losers` and their descendants by `transaction`, and returns those that were ours.
     pub(super) fn displace(
         &mut self,
         losers: &[Record],
-        rival: Txid,
-        share: &Share,
+        transaction: &Transaction,
     ) -> Result<Vec<Txid>, StoreError> {
-        self.topple(
-            losers.iter().map(|loser| loser.txid).collect(),
-            Fate::Replaced { rival, share },
-        )
+        if losers.is_empty() {
+            return Ok(Vec::new());
+        }
+        let fate = Fate::Replaced { rival: transaction.compute_txid(), transaction };
+        self.topple(losers.iter().map(|loser| loser.txid).collect(), fate)
     }
 
     /// Drops a pending transaction and its descendants. One that comes back is revived.
@@ -62,14 +83,7 @@ impl Ledger<'_> {
                 }
                 _ => continue,
             };
-            let children =
-                select_records!("WHERE id IN (SELECT spender FROM inputs WHERE txid = ?)");
-            falling.extend(
-                self.store
-                    .all(children, [Wire(txid)], Record::read)?
-                    .iter()
-                    .map(|child| child.txid),
-            );
+            falling.extend(self.children(txid)?.iter().map(|child| child.txid));
             if !record.is_ours {
                 self.delete(&record)?;
                 continue;
@@ -81,9 +95,9 @@ impl Ledger<'_> {
             self.pending_changed = true;
             let lost = self.stored_share(&record)?;
             let mut event = self.event(kind, &record, &lost)?;
-            if let Fate::Replaced { share, .. } = fate {
+            if let Fate::Replaced { transaction, .. } = fate {
                 event.replaced_by = rival;
-                event.still_paid_sat = Some(paid_to_same_scripts(&lost, share));
+                event.still_paid_sat = Some(paid_to_same_scripts(&lost, transaction));
             }
             self.announce(&mut event)?;
             fallen.push(txid);
@@ -92,9 +106,9 @@ impl Ledger<'_> {
     }
 }
 
-fn paid_to_same_scripts(lost: &Share, rival: &Share) -> u64 {
-    let scripts: std::collections::BTreeSet<_> =
-        lost.outputs.iter().map(|output| &output.script).collect();
-    let kept = rival.outputs.iter().filter(|output| scripts.contains(&output.script));
-    kept.map(|output| output.value_sat.cast_unsigned()).sum()
+/// Reads the rival itself, because the scan that met it may not be the one that follows these scripts.
+fn paid_to_same_scripts(lost: &Share, rival: &Transaction) -> u64 {
+    let scripts: BTreeSet<_> = lost.outputs.iter().map(|output| &output.script).collect();
+    let kept = rival.output.iter().filter(|output| scripts.contains(&output.script_pubkey));
+    kept.map(|output| output.value.to_sat()).sum()
 }

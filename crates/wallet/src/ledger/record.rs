@@ -11,7 +11,7 @@ use crate::{Store, StoreError};
 /// The `place` of pending transactions, which sorts them above every block.
 pub(crate) const PENDING_PLACE: u32 = u32::MAX;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Record {
     pub(crate) id: i64,
     pub(crate) txid: Txid,
@@ -24,6 +24,7 @@ pub(crate) struct Record {
     pub(crate) is_settled: bool,
     pub(crate) was_seen: bool,
     pub(crate) net_sat: i64,
+    pub(crate) replaced_by: Option<Txid>,
     pub(crate) transaction: Transaction,
 }
 
@@ -54,7 +55,7 @@ macro_rules! select_records {
     ($rest:literal) => {
         concat!(
             "SELECT t.id, t.txid, t.status, t.place, t.is_ours, t.is_own, t.is_settled, t.seen_at IS NOT NULL,
-                    t.net_sat, t.raw, t.proof
+                    t.net_sat, t.raw, t.proof, t.replaced_by
              FROM transactions t ",
             $rest
         )
@@ -73,6 +74,7 @@ impl Record {
             is_settled: row.get(6)?,
             was_seen: row.get(7)?,
             net_sat: row.get(8)?,
+            replaced_by: row.optional_wire(11)?,
             transaction: row.wire(9)?,
             inclusion: Inclusion::read(row, 3, 10)?,
         })

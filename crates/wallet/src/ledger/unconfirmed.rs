@@ -73,8 +73,11 @@ impl Store {
     pub fn source_loads(&self, now: u64) -> Result<Vec<(String, SourceLoad)>, StoreError> {
         self.all(
             "SELECT source, sum(length(raw) * (status = 'pending')), sum(length(raw)) FROM transactions
-             WHERE source IS NOT NULL AND (status = 'pending' OR seen_at > ?) GROUP BY source",
-            [now.cast_signed() - LOAD_MEMORY_SECONDS],
+             WHERE source IS NOT NULL AND id IN (
+                 SELECT id FROM transactions WHERE place = ?
+                 UNION SELECT id FROM transactions WHERE source IS NOT NULL AND seen_at > ?)
+             GROUP BY source",
+            (PENDING_PLACE, now.cast_signed() - LOAD_MEMORY_SECONDS),
             |row| Ok((row.get(0)?, SourceLoad { pending: row.unsigned(1)?, recent: row.unsigned(2)? })),
         )
     }
@@ -102,13 +105,7 @@ impl Ledger<'_> {
     /// Returns false, changing nothing, if it cannot confirm: a confirmed transaction spends one of its
     /// inputs, or a parent was replaced or dropped.
     pub fn record_own(&mut self, transaction: &Transaction) -> Result<bool, StoreError> {
-        let mut vouts = Vec::new();
-        for (vout, output) in (0..).zip(&transaction.output) {
-            if self.store.is_watched(&output.script_pubkey)? {
-                vouts.push(vout);
-            }
-        }
-        self.record_unconfirmed(transaction, &vouts, None)?;
+        self.record_unconfirmed(transaction, &[], None)?;
         let claim = "UPDATE transactions SET is_own = 1, source = NULL, raw = ?
                      WHERE txid = ? AND status IN ('pending', 'confirmed')";
         self.pending_changed = true;
@@ -121,6 +118,23 @@ impl Ledger<'_> {
         self.store
             .run("UPDATE transactions SET is_accepted = 1 WHERE txid = ?", [Wire(txid)])
             .map(drop)
+    }
+
+    /// `matched`, and the outputs that pay the watches of any other scan.
+    fn paying_vouts(
+        &self,
+        transaction: &Transaction,
+        matched: &[u32],
+    ) -> Result<Vec<u32>, StoreError> {
+        let mut vouts = Vec::new();
+        for (vout, output) in (0..).zip(&transaction.output) {
+            if matched.binary_search(&vout).is_ok()
+                || self.store.is_watched(&output.script_pubkey)?
+            {
+                vouts.push(vout);
+            }
+        }
+        Ok(vouts)
     }
 
     /// `source` is the relaying peer, or `None` for our own transaction.
@@ -136,7 +150,8 @@ impl Ledger<'_> {
         if status == Some(TxStatus::Confirmed) || transaction.is_coinbase() {
             return Ok(false);
         }
-        let (share, added) = self.share(transaction, known.as_ref(), vouts)?;
+        let vouts = self.paying_vouts(transaction, vouts)?;
+        let (share, added) = self.share(transaction, known.as_ref(), &vouts)?;
         if let Some(mut record) = known.filter(|record| record.status == TxStatus::Pending) {
             if let Some(mut event) =
                 self.event_for_new_part(EventKind::Seen, &record, &share, &added)?
@@ -152,20 +167,20 @@ impl Ledger<'_> {
 
         let mut rivals = self.rivals(txid, transaction)?;
         rivals.retain(|rival| matches!(rival.status, TxStatus::Pending | TxStatus::Confirmed));
-        // A replaced transaction waits for its rival to go, or two peers would take turns for ever.
-        let yields_to = |rival: &Record| {
-            rival.status == TxStatus::Confirmed
-                || source.is_some() && (rival.is_own || status == Some(TxStatus::Replaced))
-        };
         let is_unrelated = share.is_empty() && rivals.is_empty() && source.is_some();
-        if is_unrelated
-            || rivals.iter().any(yields_to)
-            || self.has_lost_parent(transaction, &rivals)?
+        if is_unrelated || rivals.iter().any(|rival| rival.status == TxStatus::Confirmed) {
+            return Ok(false);
+        }
+        let falling = self.with_descendants(&rivals)?;
+        // A replaced transaction waits for its rival to go, or two peers would take turns for ever.
+        let outranks_peer = |loser: &Record| loser.is_own || status == Some(TxStatus::Replaced);
+        if source.is_some() && falling.iter().any(outranks_peer)
+            || self.has_lost_parent(transaction, &falling)?
         {
             return Ok(false);
         }
 
-        let replaces = self.displace(&rivals, txid, &share)?;
+        let replaces = self.displace(&rivals, transaction)?;
         let id = self.store.value(
             "INSERT INTO transactions (txid, status, place, is_ours, is_coinbase, net_sat, seen_at, source, raw)
              VALUES (?1, 'pending', ?2, ?3, 0, ?4, ?5, ?6, ?7)
@@ -188,18 +203,18 @@ impl Ledger<'_> {
         Ok(true)
     }
 
-    /// Whether a parent is replaced or dropped, or is among the `rivals` that this would replace.
+    /// Whether a parent is replaced or dropped, or is among those `falling` to this very transaction.
     fn has_lost_parent(
         &self,
         transaction: &Transaction,
-        rivals: &[Record],
+        falling: &[Record],
     ) -> Result<bool, StoreError> {
         for parent in spent_by(transaction).map(|outpoint| outpoint.txid) {
             let is_lost = matches!(
                 self.store.acceptance(parent)?,
                 Some((TxStatus::Replaced | TxStatus::Dropped, _))
             );
-            if is_lost || rivals.iter().any(|rival| rival.txid == parent) {
+            if is_lost || falling.iter().any(|loser| loser.txid == parent) {
                 return Ok(true);
             }
         }

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{COINBASE_CONFIRMATIONS, Scope, json_array, with_my_outputs};
 use crate::ledger::PENDING_PLACE;
-use crate::{Store, StoreError, TxStatus};
+use crate::{Store, StoreError};
 
 /// What the watches hold.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -39,9 +39,13 @@ impl Store {
                     );
                     let (unspent, immature) =
                         self.first(sums, (json_array(watches), last_mature), |row| row.try_into())?.unwrap_or((0, 0));
-                    let history = self.history(scope, Default::default())?;
-                    let pending = history.iter().filter(|entry| entry.status == TxStatus::Pending);
-                    (unspent, immature, pending.map(|entry| entry.net_sat).collect())
+                    let flows = with_my_outputs!(
+                        "SELECT value_sat * ((t.status = 'pending') - EXISTS (
+                             SELECT 1 FROM inputs i CROSS JOIN transactions s ON s.id = i.spender
+                             WHERE i.txid = t.txid AND i.vout = o.vout AND s.status = 'pending')) AS flow
+                         FROM mine o CROSS JOIN transactions t ON t.id = o.tx WHERE spent_height IS NULL AND flow != 0"
+                    );
+                    (unspent, immature, self.all(flows, [json_array(watches)], |row| row.get(0))?)
                 }
             };
             Ok(Balance {

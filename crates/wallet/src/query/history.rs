@@ -64,6 +64,7 @@ impl Store {
     pub fn history(&self, scope: &Scope, page: Page) -> Result<Vec<HistoryEntry>, StoreError> {
         let (sql, watches) = match scope {
             Scope::All => (select_history!("net_sat", "transactions t WHERE is_ours", "?1 IS NULL"), None),
+            // `total` is exact for real amounts and, unlike `sum`, does not fail on invented ones.
             Scope::Watches(watches) => (
                 with_my_outputs!(concat!(
                     ", flows AS (
@@ -71,7 +72,7 @@ impl Store {
                          UNION ALL
                          SELECT i.spender, -o.value_sat FROM mine o JOIN transactions t ON t.id = o.tx
                          JOIN inputs i ON i.txid = t.txid AND i.vout = o.vout),
-                     nets AS (SELECT tx, sum(value_sat) AS net FROM flows GROUP BY tx) ",
+                     nets AS (SELECT tx, CAST(total(value_sat) AS INTEGER) AS net FROM flows GROUP BY tx) ",
                     select_history!(
                         "net",
                         "nets CROSS JOIN transactions t WHERE t.id = nets.tx",

@@ -96,7 +96,7 @@ CREATE TABLE transactions (
 ) STRICT;
 CREATE INDEX transactions_by_place ON transactions (place, position);
 CREATE INDEX transactions_to_settle ON transactions (place) WHERE status = 'confirmed' AND NOT is_settled;
-CREATE INDEX transactions_by_source ON transactions (source) WHERE source IS NOT NULL;
+CREATE INDEX transactions_relayed ON transactions (seen_at) WHERE source IS NOT NULL;
 
 -- Every input of every stored transaction; rivals share an outpoint.
 CREATE TABLE inputs (
@@ -116,7 +116,7 @@ CREATE TABLE outputs (
     spent_height INTEGER,
     PRIMARY KEY (tx, vout)
 ) STRICT, WITHOUT ROWID;
-CREATE INDEX outputs_by_script ON outputs (script);
+CREATE INDEX outputs_by_script ON outputs (script, spent_height);
 CREATE INDEX outputs_by_spend ON outputs (spent_height);
 
 CREATE TRIGGER output_added AFTER INSERT ON outputs

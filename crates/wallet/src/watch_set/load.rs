@@ -84,6 +84,8 @@ impl WatchSet {
     }
 
     /// Watches again the coins that `scan` held at `height`, but that the ledger has as spent later.
+    ///
+    /// Call it before a reorg is recorded, and when a scan gets its first position.
     pub fn go_back(&mut self, store: &Store, scan: ScanId, height: u32) -> Result<(), StoreError> {
         let Some(group) = self.groups.get_mut(&scan).filter(|_| height > 0) else { return Ok(()) };
         for coin in store.all(

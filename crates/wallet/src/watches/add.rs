@@ -89,12 +89,10 @@ impl Ledger<'_> {
             return Err(WatchError::Gap);
         }
         let mut scans = NewScans::default();
-        let mut scripts =
-            self.store.value::<i64>("SELECT count(*) FROM scripts", [])?.cast_unsigned();
+        let mut new_scripts = 0;
         let mut growing = BTreeMap::new();
         let mut added = Vec::with_capacity(watches.len());
         let mut is_reshuffled = false;
-        let stored_scripts = scripts;
 
         for watch in watches {
             let label = watch
@@ -121,7 +119,7 @@ impl Ledger<'_> {
             } else {
                 let since = birthday.unwrap_or(Birthday::default().into());
                 let scan = scans.starting(since, self)?;
-                scripts += u64::from(watch.target.script().is_some());
+                new_scripts += u64::from(watch.target.script().is_some());
                 self.insert_watch(
                     watch,
                     &target,
@@ -142,9 +140,11 @@ impl Ledger<'_> {
                     self.store
                         .all("SELECT id FROM branches WHERE watch = ?", [id], |row| row.get(0))?
                 {
+                    let counted = growing.get(&branch).map_or(0, Lookahead::lacking);
                     let lookahead = self.lookahead_in(&mut growing, branch)?;
                     is_wider |= watch.min_index > lookahead.used;
                     lookahead.used = lookahead.used.max(watch.min_index);
+                    new_scripts += u64::from(lookahead.lacking().saturating_sub(counted));
                 }
                 is_wider |=
                     existing.as_ref().is_some_and(|existing| options.gap > Some(existing.gap));
@@ -158,15 +158,14 @@ impl Ledger<'_> {
                 }
             }
             added.push(Added { id, is_new: existing.is_none() });
+            if new_scripts > MAX_SCRIPTS {
+                return Err(WatchError::TooManyScripts(new_scripts));
+            }
         }
 
         // Counted before deriving, so that a refusal is quick.
-        scripts += growing
-            .values()
-            .map(|lookahead| u64::from(lookahead.wanted() - lookahead.derived))
-            .sum::<u64>();
-        if scripts > MAX_SCRIPTS.max(stored_scripts) {
-            return Err(WatchError::TooManyScripts(scripts));
+        if new_scripts > 0 {
+            self.check_room(growing.values().map(|branch| u64::from(branch.lacking())).sum())?;
         }
         for lookahead in growing.values_mut() {
             let scripts = lookahead.top_up()?;
@@ -185,6 +184,42 @@ impl Ledger<'_> {
             self.send_back(&watch, since.map_or(watch.birthday, Since::from), &mut scans)?;
         }
         self.note_reshuffle()
+    }
+
+    /// Sends the watches that share coins with `leaving` back to its position, since only it looked for their spends.
+    pub(super) fn hand_over_scan(&self, leaving: WatchId) -> Result<(), StoreError> {
+        let heirs = select_existing!(
+            "WHERE w.id IN (
+                 SELECT heir.watch FROM scripts mine JOIN scripts heir USING (script)
+                 WHERE mine.watch = ? AND EXISTS (SELECT 1 FROM outputs o WHERE o.script = mine.script AND height IS NOT NULL))"
+        );
+        let sharing = self.store.all(heirs, [leaving], Existing::read)?;
+        let Some(from) = sharing.iter().find(|watch| watch.id == leaving) else { return Ok(()) };
+        let oldest_coin: u32 = self.store.value(
+            "SELECT min(height) FROM scripts JOIN outputs USING (script) WHERE watch = ?",
+            [leaving],
+        )?;
+        let unscanned = from.position.height().map_or(0, |height| height + 1);
+        let since = Since::from(Birthday::Height(unscanned.max(oldest_coin)));
+        let is_ahead = |heir: &&Existing| {
+            heir.id != leaving && since.earliest(heir.position.next()) != heir.position.next()
+        };
+        let mut scans = NewScans::default();
+        sharing.iter().filter(is_ahead).try_for_each(|heir| self.send_back(heir, since, &mut scans))
+    }
+
+    /// Refuses if the stored scripts and `more` pass the limit.
+    fn check_room(&self, more: u64) -> Result<(), WatchError> {
+        let total =
+            |sql| self.store.value::<i64>(sql, []).map(|stored| stored.cast_unsigned() + more);
+        // The highest id bounds the count, and takes no pass over the table.
+        if total("SELECT coalesce(max(id), 0) FROM scripts")? <= MAX_SCRIPTS {
+            return Ok(());
+        }
+        match total("SELECT count(*) FROM scripts")? {
+            ..=MAX_SCRIPTS => Ok(()),
+            scripts => Err(WatchError::TooManyScripts(scripts)),
+        }
     }
 
     /// Gives a watch a new scan. An existing scan is never moved back, since a node may be advancing it.
