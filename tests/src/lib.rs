@@ -1,1 +1,40 @@
-//! Real-node harness, scripted peers and end-to-end tests.
+//! Everything needed to test Bloomlight from the outside, on loopback.
+//!
+//! - [`Bitcoind`] runs a real node.
+//! - [`Key`], [`Account`], [`Spend`] and [`Chain`] make transactions and blocks without a wallet.
+//! - [`Bloomlight`] runs the real binary, and compares its [`Ledger`] with the one a node implies.
+//!
+//! A test typically starts a node, has [`Bloomlight::add`] watch a key, pays it with
+//! [`Bitcoind::pay`], mines, syncs and ends with [`Bloomlight::assert_matches`].
+//!
+//! The harness panics when something fails, so that tests read as plain sequences of steps. Every
+//! process and listener stops when its handle is dropped.
+
+mod bitcoind;
+mod chain;
+mod keys;
+mod oracle;
+mod port;
+mod product;
+mod spend;
+mod wait;
+
+use std::net::SocketAddr;
+
+pub use bitcoind::{Bitcoind, BitcoindBuilder, RpcError};
+pub use chain::Chain;
+pub use keys::{Account, Key, Kind, Payee};
+pub use oracle::{Ledger, Oracle};
+pub use port::Port;
+pub use product::{
+    Balance, Bloomlight, CoinRow, Event, EventOutput, EventType, HistoryRow, Output, Process,
+    Status, TxStatus,
+};
+pub use spend::{Coin, Faucet, Spend};
+pub use wait::{wait_for, wait_until};
+
+/// Anything that Bloomlight can be pointed at with `--peer`.
+pub trait Peer {
+    /// Where it listens.
+    fn address(&self) -> SocketAddr;
+}

@@ -1,0 +1,223 @@
+//! Valid regtest chains, made in memory.
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::time::UNIX_EPOCH;
+
+use bitcoin::absolute::LockTime;
+use bitcoin::block::{self, Header};
+use bitcoin::consensus::serialize;
+use bitcoin::constants::{COINBASE_MATURITY, genesis_block};
+use bitcoin::hashes::Hash;
+use bitcoin::script::Builder;
+use bitcoin::{
+    Amount, Block, BlockHash, Network, ScriptBuf, Transaction, TxIn, TxMerkleNode, TxOut, Witness,
+    transaction,
+};
+
+use crate::{Coin, Faucet, Key, Payee, Spend};
+
+const HALVING_INTERVAL: u32 = 150;
+/// What precedes the witness commitment in its output (BIP141).
+const COMMITMENT_PREFIX: [u8; 6] = [0x6a, 0x24, 0xaa, 0x21, 0xa9, 0xed];
+
+/// A regtest chain from genesis. Headers and coinbases are valid; other transactions are mined as
+/// given. Clones share their blocks.
+#[derive(Clone, Debug)]
+pub struct Chain {
+    best: Vec<BlockHash>,
+    /// Every block with its height, including those that a reorg left behind.
+    known: HashMap<BlockHash, (u32, Arc<Block>)>,
+    next_time: u32,
+    miner: ScriptBuf,
+    faucet: Faucet,
+}
+
+impl Default for Chain {
+    /// Only genesis, with the clock an hour ago, which leaves room for 10,000 blocks.
+    fn default() -> Self {
+        let now = UNIX_EPOCH.elapsed().expect("a clock past 1970").as_secs();
+        Self::starting_at(now as u32 - 3600)
+    }
+}
+
+impl Chain {
+    /// Only genesis. The next block is stamped `time`, and each later one a second more.
+    pub fn starting_at(time: u32) -> Self {
+        let mut chain = Self {
+            best: Vec::new(),
+            known: HashMap::new(),
+            next_time: time,
+            miner: Key::stranger().script(),
+            faucet: Faucet::default(),
+        };
+        chain.push(genesis_block(Network::Regtest));
+        chain
+    }
+
+    /// A recent chain of 102 blocks with a full faucet.
+    pub fn funded() -> Self {
+        let mut chain = Self::default();
+        chain.fund();
+        chain
+    }
+
+    /// Mines 102 blocks, which fill the faucet.
+    pub fn fund(&mut self) {
+        let coinbase = self.mine_to(&Faucet::key(), []).txdata[0].clone();
+        self.mine(COINBASE_MATURITY);
+        let (faucet, split) = Faucet::fill(&coinbase);
+        self.mine_only([split]);
+        self.faucet = faucet;
+    }
+
+    /// A confirmed coin that nothing else spends.
+    #[track_caller]
+    pub fn faucet(&mut self) -> Coin {
+        self.faucet.take()
+    }
+
+    /// Mines a block with a payment to `key`.
+    #[track_caller]
+    pub fn pay(&mut self, key: &Key, sat: u64) -> Coin {
+        let payment = Spend::of(&self.faucet()).pay(key, sat).sign();
+        key.coin(&self.mine_only([payment]).txdata[1])
+    }
+
+    /// Mines `count` empty blocks.
+    pub fn mine(&mut self, count: u32) {
+        for _ in 0..count {
+            self.mine_only([]);
+        }
+    }
+
+    /// Mines a block of `txs`.
+    pub fn mine_only(&mut self, txs: impl IntoIterator<Item = Transaction>) -> &Block {
+        self.mine_to(&self.miner.clone(), txs)
+    }
+
+    /// Mines a block of `txs` whose coinbase pays `miner`.
+    pub fn mine_to(
+        &mut self,
+        miner: &impl Payee,
+        txs: impl IntoIterator<Item = Transaction>,
+    ) -> &Block {
+        let height = self.height() + 1;
+        let coinbase = coinbase(height, self.known.len() as u64, miner.script());
+        let txdata = [coinbase].into_iter().chain(txs).collect();
+        self.push(solve(self.tip(), self.next_time, txdata));
+        self.next_time += 1;
+        self.block(height)
+    }
+
+    /// Stamps the next block with `time`.
+    pub fn set_time(&mut self, time: u32) {
+        self.next_time = time;
+    }
+
+    /// Takes the last `depth` blocks off the best chain. They can still be looked up by hash.
+    pub fn rewind(&mut self, depth: u32) {
+        self.best.truncate(self.best.len() - depth as usize);
+    }
+
+    /// Appends a block that was made elsewhere.
+    pub fn push(&mut self, block: impl Into<Arc<Block>>) {
+        let block = block.into();
+        let hash = block.block_hash();
+        self.next_time = self.next_time.max(block.header.time);
+        self.known.insert(hash, (self.best.len() as u32, block));
+        self.best.push(hash);
+    }
+
+    /// The height of the tip.
+    pub fn height(&self) -> u32 {
+        self.best.len() as u32 - 1
+    }
+
+    /// The hash of the tip.
+    pub fn tip(&self) -> BlockHash {
+        self.hash(self.height())
+    }
+
+    /// The hash of the best chain's block at `height`.
+    pub fn hash(&self, height: u32) -> BlockHash {
+        self.best[height as usize]
+    }
+
+    /// The best chain's block at `height`.
+    pub fn block(&self, height: u32) -> &Block {
+        &self.known[&self.hash(height)].1
+    }
+
+    /// The best chain after genesis, with heights.
+    pub fn blocks(&self) -> impl Iterator<Item = (u32, &Block)> {
+        (1..=self.height()).map(|height| (height, self.block(height)))
+    }
+
+    /// A block of any branch.
+    pub fn find(&self, hash: BlockHash) -> Option<&Block> {
+        self.known.get(&hash).map(|(_, block)| &**block)
+    }
+
+    /// The height of a block, if it is on the best chain.
+    pub fn height_of(&self, hash: BlockHash) -> Option<u32> {
+        let &(height, _) = self.known.get(&hash)?;
+        (self.best.get(height as usize) == Some(&hash)).then_some(height)
+    }
+
+    /// Writes the best chain in the format of bitcoind's `-loadblock`.
+    pub fn write_blocks(&self, mut file: impl Write) -> io::Result<()> {
+        for (_, block) in self.blocks() {
+            let bytes = serialize(block);
+            file.write_all(&Network::Regtest.magic().to_bytes())?;
+            file.write_all(&(bytes.len() as u32).to_le_bytes())?;
+            file.write_all(&bytes)?;
+        }
+        file.flush()
+    }
+}
+
+/// A coinbase that claims the subsidy. `salt` tells rival blocks of one height apart.
+fn coinbase(height: u32, salt: u64, script_pubkey: ScriptBuf) -> Transaction {
+    let script_sig = Builder::new().push_int(height.into()).push_slice(salt.to_le_bytes());
+    let subsidy = Amount::from_int_btc(50).to_sat().unbounded_shr(height / HALVING_INTERVAL);
+    Transaction {
+        version: transaction::Version::TWO,
+        lock_time: LockTime::ZERO,
+        input: vec![TxIn { script_sig: script_sig.into_script(), ..TxIn::default() }],
+        output: vec![TxOut { value: Amount::from_sat(subsidy), script_pubkey }],
+    }
+}
+
+/// Commits to `txdata` and finds the proof of work.
+fn solve(parent: BlockHash, time: u32, txdata: Vec<Transaction>) -> Block {
+    let target = Network::Regtest.params().max_attainable_target;
+    let header = Header {
+        version: block::Version::NO_SOFT_FORK_SIGNALLING,
+        prev_blockhash: parent,
+        merkle_root: TxMerkleNode::all_zeros(),
+        time,
+        bits: target.to_compact_lossy(),
+        nonce: 0,
+    };
+    let mut block = Block { header, txdata };
+    if block.txdata.len() > 1 {
+        commit_to_witnesses(&mut block);
+    }
+    block.header.merkle_root = block.compute_merkle_root().expect("a block has a coinbase");
+    while !target.is_met_by(block.block_hash()) {
+        block.header.nonce += 1;
+    }
+    block
+}
+
+fn commit_to_witnesses(block: &mut Block) {
+    let reserved = [0; 32];
+    let root = block.witness_root().expect("a block has a coinbase");
+    let commitment = Block::compute_witness_commitment(&root, &reserved);
+    let script = [&COMMITMENT_PREFIX[..], commitment.as_ref()].concat();
+    let coinbase = &mut block.txdata[0];
+    coinbase.input[0].witness = Witness::from_slice(&[reserved]);
+    coinbase.output.push(TxOut { value: Amount::ZERO, script_pubkey: script.into() });
+}
