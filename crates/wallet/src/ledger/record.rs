@@ -237,10 +237,7 @@ impl Ledger<'_> {
     }
 
     pub(super) fn delete(&mut self, record: &Record) -> Result<(), StoreError> {
-        for outpoint in spent_by(&record.transaction) {
-            let sql = "DELETE FROM inputs WHERE txid = ? AND vout = ? AND spender = ?";
-            self.store.run(sql, (Wire(outpoint.txid), outpoint.vout, record.id))?;
-        }
+        self.store.run("DELETE FROM inputs WHERE spender = ?", [record.id])?;
         self.pending_changed |= record.status == TxStatus::Pending;
         self.store.run("DELETE FROM outputs WHERE tx = ?", [record.id])?;
         self.store.run("DELETE FROM transactions WHERE id = ?", [record.id]).map(drop)

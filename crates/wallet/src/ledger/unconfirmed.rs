@@ -75,7 +75,7 @@ impl Store {
             "SELECT source, sum(length(raw) * (status = 'pending')), sum(length(raw)) FROM transactions
              WHERE source IS NOT NULL AND id IN (
                  SELECT id FROM transactions WHERE place = ?
-                 UNION SELECT id FROM transactions WHERE source IS NOT NULL AND seen_at > ?)
+                 UNION ALL SELECT id FROM transactions WHERE source IS NOT NULL AND seen_at > ?)
              GROUP BY source",
             (PENDING_PLACE, now.cast_signed() - LOAD_MEMORY_SECONDS),
             |row| Ok((row.get(0)?, SourceLoad { pending: row.unsigned(1)?, recent: row.unsigned(2)? })),

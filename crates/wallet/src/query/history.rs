@@ -59,29 +59,69 @@ macro_rules! select_history {
     };
 }
 
+/// Continues a `WITH` that has `flows`, the amounts that transactions move for the watches in `?1`.
+/// `total` is exact for real amounts and, unlike `sum`, does not fail on invented ones.
+macro_rules! select_history_of_flows {
+    () => {
+        concat!(
+            ", nets AS (SELECT tx, CAST(total(value_sat) AS INTEGER) AS net FROM flows GROUP BY tx) ",
+            select_history!(
+                "net",
+                "nets CROSS JOIN transactions t WHERE t.id = nets.tx",
+                "+w.id IN (SELECT value FROM json_each(?1))"
+            )
+        )
+    };
+}
+
+const OF_ALL: &str = select_history!("net_sat", "transactions t WHERE is_ours", "?1 IS NULL");
+
+/// Starts from the watches' outputs, so it costs as much as their whole history.
+const OF_WATCHES: &str = with_my_outputs!(concat!(
+    ", flows AS (
+         SELECT tx, value_sat FROM mine
+         UNION ALL
+         SELECT i.spender, -o.value_sat FROM mine o JOIN transactions t ON t.id = o.tx
+         JOIN inputs i ON i.txid = t.txid AND i.vout = o.vout)",
+    select_history_of_flows!()
+));
+
+/// Looks only at the next twenty pages of everybody's history, which fill a page for a busy watch.
+const OF_WATCHES_NEARBY: &str = concat!(
+    "WITH nearby AS (
+         SELECT id FROM transactions WHERE (place, position, id) < (?2, ?3, ?4)
+         ORDER BY place DESC, position DESC, id DESC LIMIT 20 * ?5),
+     moved AS (
+         SELECT tx, value_sat, script FROM nearby CROSS JOIN outputs ON tx = id
+         UNION ALL
+         SELECT spender, -value_sat, script FROM nearby n CROSS JOIN inputs i ON spender = n.id
+         CROSS JOIN transactions t ON t.txid = i.txid CROSS JOIN outputs o ON tx = t.id AND o.vout = i.vout),
+     flows AS (
+         SELECT tx, value_sat FROM moved WHERE EXISTS (
+             SELECT 1 FROM scripts WHERE script = moved.script AND +watch IN (SELECT value FROM json_each(?1))))",
+    select_history_of_flows!()
+);
+
 impl Store {
     /// The transactions of `scope`, newest first, with the pending ones on top.
     pub fn history(&self, scope: &Scope, page: Page) -> Result<Vec<HistoryEntry>, StoreError> {
-        let (sql, watches) = match scope {
-            Scope::All => (select_history!("net_sat", "transactions t WHERE is_ours", "?1 IS NULL"), None),
-            // `total` is exact for real amounts and, unlike `sum`, does not fail on invented ones.
-            Scope::Watches(watches) => (
-                with_my_outputs!(concat!(
-                    ", flows AS (
-                         SELECT tx, value_sat FROM mine
-                         UNION ALL
-                         SELECT i.spender, -o.value_sat FROM mine o JOIN transactions t ON t.id = o.tx
-                         JOIN inputs i ON i.txid = t.txid AND i.vout = o.vout),
-                     nets AS (SELECT tx, CAST(total(value_sat) AS INTEGER) AS net FROM flows GROUP BY tx) ",
-                    select_history!(
-                        "net",
-                        "nets CROSS JOIN transactions t WHERE t.id = nets.tx",
-                        "+w.id IN (SELECT value FROM json_each(?1))"
-                    )
-                )),
-                Some(json_array(watches)),
-            ),
-        };
+        let Scope::Watches(watches) = scope else { return self.read_history(OF_ALL, None, page) };
+        let watches = json_array(watches);
+        if let Some(limit) = page.limit {
+            let nearby = self.read_history(OF_WATCHES_NEARBY, Some(&watches), page)?;
+            if nearby.len() == limit as usize {
+                return Ok(nearby);
+            }
+        }
+        self.read_history(OF_WATCHES, Some(&watches), page)
+    }
+
+    fn read_history(
+        &self,
+        sql: &str,
+        watches: Option<&str>,
+        page: Page,
+    ) -> Result<Vec<HistoryEntry>, StoreError> {
         self.snapshot(|| {
             let start = match page.after {
                 None => Some((i64::MAX, 0, 0)),

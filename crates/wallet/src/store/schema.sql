@@ -96,6 +96,7 @@ CREATE TABLE transactions (
 ) STRICT;
 CREATE INDEX transactions_by_place ON transactions (place, position);
 CREATE INDEX transactions_to_settle ON transactions (place) WHERE status = 'confirmed' AND NOT is_settled;
+CREATE INDEX coinbases_by_place ON transactions (place) WHERE is_coinbase;
 CREATE INDEX transactions_relayed ON transactions (seen_at) WHERE source IS NOT NULL;
 
 -- Every input of every stored transaction; rivals share an outpoint.
@@ -105,6 +106,7 @@ CREATE TABLE inputs (
     spender INTEGER NOT NULL,
     PRIMARY KEY (txid, vout, spender)
 ) STRICT, WITHOUT ROWID;
+CREATE INDEX inputs_by_spender ON inputs (spender);
 
 -- Outputs that pay a watched script. The heights are set by proofs alone.
 CREATE TABLE outputs (
