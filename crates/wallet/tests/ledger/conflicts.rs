@@ -1,0 +1,137 @@
+//! Rivals, drops and orphaned coinbases.
+
+use bitcoin::Amount;
+use bloomlight_wallet::EventKind::{Confirmed, Replaced, Seen};
+use bloomlight_wallet::{AddOptions, Scope, TxStatus};
+
+use crate::rig::{Rig, STRANGER, address, coinbase, foreign, outline, output, pay, script};
+
+#[test]
+fn fee_bumps_keep_one_amount_pending_and_the_original_can_still_win() {
+    let mut rig = Rig::watching(&[1]);
+    let versions = [9, 8, 7].map(|change| pay(&[foreign(0)], &[(1, 500), (STRANGER, change)]));
+    rig.relay(&versions[0]);
+    rig.news();
+    for [old, new] in versions.array_windows() {
+        assert!(rig.relay(new));
+        assert!(!rig.relay(old));
+        let (old, new, events) = (old.compute_txid(), new.compute_txid(), rig.news());
+        assert_eq!(outline(&events), [(Replaced, old, 500), (Seen, new, 500)]);
+        assert_eq!((events[0].replaced_by, events[0].still_paid_sat), (Some(new), Some(500)));
+        assert_eq!(events[1].replaces, [old]);
+        assert_eq!(rig.balance(), (0, 500, 0));
+    }
+    rig.mine(&[&versions[0]]);
+    assert_eq!(rig.news()[1].replaces, [versions[2].compute_txid()]);
+    assert_eq!(rig.balance(), (500, 0, 0));
+}
+
+#[test]
+fn a_payment_cancelled_in_a_reorg_names_its_rival_and_pays_nothing() {
+    let mut rig = Rig::watching(&[1]);
+    let rival = pay(&[foreign(0)], &[(STRANGER, 500)]);
+    rig.mine(&[&pay(&[foreign(0)], &[(1, 500)])]);
+    rig.reorg(0);
+    rig.restart();
+    rig.mine(&[&rival]);
+    let event = rig.news().pop().unwrap();
+    assert_eq!((event.replaced_by, event.still_paid_sat), (Some(rival.compute_txid()), Some(0)));
+    assert_eq!(rig.balance(), (0, 0, 0));
+}
+
+#[test]
+fn a_fee_bump_met_by_another_watchs_scan_is_no_cancellation() {
+    let mut rig = Rig::watching(&[1]);
+    rig.mine_empty(1);
+    rig.add_one(&address(&script(2)), &AddOptions::default());
+    let versions = [9, 8, 7].map(|change| pay(&[foreign(0)], &[(2, 500), (STRANGER, change)]));
+    rig.relay(&versions[0]);
+    rig.relay(&versions[1]);
+    rig.mine(&[&versions[2]]);
+    rig.catch_up();
+
+    let (events, [a, b, c]) = (rig.news(), versions.map(|version| version.compute_txid()));
+    assert_eq!(
+        outline(&events),
+        [
+            (Seen, a, 500),
+            (Replaced, a, 500),
+            (Seen, b, 500),
+            (Replaced, b, 500),
+            (Confirmed, c, 500)
+        ]
+    );
+    assert_eq!([events[1].still_paid_sat, events[3].still_paid_sat], [Some(500); 2]);
+    assert_eq!([&events[2].replaces, &events[4].replaces], [&[a], &[b]]);
+}
+
+#[test]
+fn a_peer_neither_locks_a_coin_nor_displaces_our_spend_or_its_parent() {
+    let mut rig = Rig::watching(&[1]);
+    let payment = pay(&[foreign(0)], &[(1, 500)]);
+    let [ours, unsigned] = [490, 1].map(|sat| pay(&[output(&payment, 0)], &[(STRANGER, sat)]));
+    rig.mine(&[&payment]);
+    rig.relay(&unsigned);
+    assert_eq!((rig.balance().0, rig.store.coins(&Scope::All).unwrap().len()), (500, 1));
+
+    assert!(rig.send(&ours));
+    assert!(!rig.relay(&pay(&[output(&payment, 0)], &[(STRANGER, 2)])));
+    rig.reorg(0);
+    let cancellation = pay(&[foreign(0)], &[(STRANGER, 500)]);
+    assert!(!rig.relay(&cancellation));
+    assert_eq!(rig.status(&ours), Some(TxStatus::Pending));
+
+    rig.mine(&[&cancellation]);
+    assert_eq!(rig.status(&ours), Some(TxStatus::Replaced));
+}
+
+#[test]
+fn an_orphaned_coinbase_kills_its_spend_and_frees_the_other_coin() {
+    let mut rig = Rig::watching(&[1]);
+    let (ordinary, reward) = (pay(&[foreign(0)], &[(1, 500)]), coinbase(0, 1, 50));
+    let spend = pay(&[output(&ordinary, 0), output(&reward, 0)], &[(STRANGER, 540)]);
+    rig.mine(&[&ordinary]);
+    rig.mine(&[&reward]);
+    rig.mine_empty(99);
+    assert_eq!(rig.balance(), (500, 0, 50));
+    rig.mine_empty(1);
+    assert_eq!(rig.balance(), (550, 0, 0));
+    rig.mine(&[&spend]);
+    rig.reorg(1);
+    assert_eq!(rig.status(&spend), Some(TxStatus::Dropped));
+    assert_eq!(rig.balance(), (500, 0, 0));
+}
+
+#[test]
+fn invented_amounts_break_no_query() {
+    let mut rig = Rig::watching(&[1]);
+    let all_money = Amount::MAX_MONEY.to_sat();
+    assert!(!rig.relay(&pay(&[foreign(0)], &[(1, all_money), (1, 1)])));
+
+    let fakes: Vec<_> = (0..4_400).map(|n| pay(&[foreign(n)], &[(1, all_money)])).collect();
+    let sweep = pay(&Vec::from_iter(fakes.iter().map(|fake| output(fake, 0))), &[(1, 1)]);
+    let scan = rig.store.scans().unwrap()[0].id;
+    let examined =
+        fakes.into_iter().chain([sweep]).map(|fake| rig.set.examine(scan, fake).unwrap());
+    let mut relayed = Vec::from_iter(examined).into_iter();
+    rig.write(|ledger| relayed.try_for_each(|fake| ledger.record_relayed(fake, "peer").map(drop)));
+
+    for scope in [Scope::All, Scope::Watches(vec![rig.store.newest_watch().unwrap()])] {
+        assert_eq!(rig.store.balance(&scope).unwrap().confirmed_sat, 0);
+        assert_eq!(rig.amounts(&scope).len(), 4_401);
+    }
+    assert_eq!(rig.store.receipts(&script(1)).unwrap().len(), 4_400);
+}
+
+#[test]
+fn a_dropped_transaction_counts_against_its_source_for_a_day() {
+    let mut rig = Rig::watching(&[1]);
+    let [kept, dropped] = [0, 1].map(|number| pay(&[foreign(number)], &[(1, 500)]));
+    rig.relay(&kept);
+    rig.relay(&dropped);
+    rig.write(|ledger| ledger.drop_transaction(dropped.compute_txid()));
+    let load =
+        |now| rig.store.source_loads(now).map(|all| (all[0].1.pending, all[0].1.recent)).unwrap();
+    let size = kept.base_size() as u64;
+    assert_eq!([load(rig.now + 86_399), load(rig.now + 86_400)], [(size, 2 * size), (size, size)]);
+}

@@ -1,0 +1,10 @@
+//! The ledger, driven through the crate's public interface as a node drives it.
+
+mod conflicts;
+mod model;
+mod proofs;
+mod random_histories;
+mod reports;
+mod rig;
+mod store_file;
+mod watches;

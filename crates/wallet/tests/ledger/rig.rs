@@ -1,0 +1,309 @@
+//! A wallet with a chain of its own, and the transactions to put in it.
+
+use std::slice;
+
+use bitcoin::block::{self, Header};
+use bitcoin::hashes::Hash;
+use bitcoin::transaction::Version;
+use bitcoin::{
+    Address, Amount, Block, BlockHash, CompactTarget, MerkleBlock, Network, OutPoint, ScriptBuf,
+    Transaction, TxIn, TxMerkleNode, TxOut, Txid, WPubkeyHash, absolute,
+};
+use bloomlight_chain::BlockId;
+use bloomlight_wallet::input::{Birthday, NewWatch, Target};
+use bloomlight_wallet::{
+    AddOptions, Added, Balance, Event, EventKind, Ledger, Page, Position, ProvenBlock, ScanId,
+    Scope, Store, StoreError, TxStatus, WatchError, WatchId, WatchSet,
+};
+use tempfile::TempDir;
+
+/// The confirmations at which a transaction settles.
+pub(crate) const DEPTH: u32 = 6;
+/// The timestamp of block zero; blocks follow every ten minutes.
+pub(crate) const START: u32 = 1_700_000_000;
+/// A [`script`] that no test watches.
+pub(crate) const STRANGER: u8 = 200;
+
+pub(crate) fn script(owner: u8) -> ScriptBuf {
+    ScriptBuf::new_p2wpkh(&WPubkeyHash::from_byte_array([owner; 20]))
+}
+
+pub(crate) fn target(text: &str) -> NewWatch {
+    Target::parse(text, Network::Regtest).unwrap().into()
+}
+
+pub(crate) fn address(script: &ScriptBuf) -> NewWatch {
+    target(&Address::from_script(script, Network::Regtest).unwrap().to_string())
+}
+
+pub(crate) fn since(height: u32) -> AddOptions {
+    AddOptions { since: Some(Birthday::Height(height)), ..AddOptions::default() }
+}
+
+/// Somebody else's coin.
+pub(crate) fn foreign(number: u32) -> OutPoint {
+    OutPoint { txid: Txid::hash(&number.to_le_bytes()), vout: 0 }
+}
+
+pub(crate) fn output(transaction: &Transaction, vout: u32) -> OutPoint {
+    OutPoint { txid: transaction.compute_txid(), vout }
+}
+
+pub(crate) fn pay_scripts(
+    inputs: &[OutPoint],
+    outputs: impl IntoIterator<Item = (ScriptBuf, u64)>,
+) -> Transaction {
+    let input = |&previous_output| TxIn { previous_output, ..TxIn::default() };
+    let output = |(script_pubkey, sat)| TxOut { script_pubkey, value: Amount::from_sat(sat) };
+    Transaction {
+        version: Version::TWO,
+        lock_time: absolute::LockTime::ZERO,
+        input: inputs.iter().map(input).collect(),
+        output: outputs.into_iter().map(output).collect(),
+    }
+}
+
+/// A transaction that pays each owner's [`script`] so many satoshis.
+pub(crate) fn pay(inputs: &[OutPoint], outputs: &[(u8, u64)]) -> Transaction {
+    pay_scripts(inputs, outputs.iter().map(|&(owner, sat)| (script(owner), sat)))
+}
+
+pub(crate) fn coinbase(tag: u32, owner: u8, sat: u64) -> Transaction {
+    let mut coinbase = pay(&[OutPoint::null()], &[(owner, sat)]);
+    coinbase.input[0].script_sig = ScriptBuf::from_bytes(tag.to_le_bytes().into());
+    coinbase
+}
+
+pub(crate) fn block(height: u32, parent: BlockHash, txdata: Vec<Transaction>) -> Block {
+    let header = Header {
+        version: block::Version::TWO,
+        prev_blockhash: parent,
+        merkle_root: TxMerkleNode::all_zeros(),
+        time: START + 600 * height,
+        bits: CompactTarget::from_consensus(0x207f_ffff),
+        nonce: 0,
+    };
+    let mut block = Block { header, txdata };
+    block.header.merkle_root = block.compute_merkle_root().unwrap();
+    block
+}
+
+/// Each event's kind, transaction and amount.
+pub(crate) fn outline(events: &[Event]) -> Vec<(EventKind, Txid, i64)> {
+    events.iter().map(|event| (event.kind, event.txid, event.net_sat)).collect()
+}
+
+pub(crate) struct Rig {
+    pub(crate) store: Store,
+    pub(crate) set: WatchSet,
+    /// The best chain, indexed by height.
+    pub(crate) chain: Vec<Block>,
+    pub(crate) now: u64,
+    directory: Option<TempDir>,
+    blocks_made: u32,
+    last_event: u64,
+}
+
+impl Rig {
+    pub(crate) fn new() -> Self {
+        Self::around(Store::in_memory(Network::Regtest, 0).unwrap(), None)
+    }
+
+    pub(crate) fn on_disk() -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        let store = Store::open_or_create(directory.path(), Network::Regtest).unwrap();
+        Self::around(store, Some(directory))
+    }
+
+    /// A wallet that watches these owners' scripts from the start.
+    pub(crate) fn watching(owners: &[u8]) -> Self {
+        let mut rig = Self::new();
+        let watches: Vec<_> = owners.iter().map(|&owner| address(&script(owner))).collect();
+        rig.add(&watches, &AddOptions::default()).unwrap();
+        rig.catch_up();
+        rig
+    }
+
+    fn around(store: Store, directory: Option<TempDir>) -> Self {
+        let chain = vec![block(0, BlockHash::all_zeros(), vec![coinbase(0, STRANGER, 1)])];
+        let (set, now) = (WatchSet::default(), START.into());
+        Self { store, set, chain, now, directory, blocks_made: 0, last_event: 0 }
+    }
+
+    pub(crate) fn restart(&mut self) {
+        if let Some(directory) = &self.directory {
+            self.store = Store::open(directory.path()).unwrap();
+        }
+        self.set = WatchSet::default();
+        self.follow_store();
+    }
+
+    fn follow_store(&mut self) {
+        self.store.snapshot(|| self.set.refresh(&self.store)).unwrap();
+        self.set.set_pending(&self.store.pending().unwrap());
+    }
+
+    pub(crate) fn try_write<T, E: From<StoreError>>(
+        &mut self,
+        change: impl FnOnce(&mut Ledger<'_>) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let result = self.store.write(self.now, |ledger| {
+            self.set.save(ledger)?;
+            change(ledger)
+        });
+        self.follow_store();
+        result
+    }
+
+    pub(crate) fn write<T>(
+        &mut self,
+        change: impl FnOnce(&mut Ledger<'_>) -> Result<T, StoreError>,
+    ) -> T {
+        self.try_write(change).unwrap()
+    }
+
+    /// Stores watches, without starting their scan.
+    pub(crate) fn add(
+        &mut self,
+        watches: &[NewWatch],
+        options: &AddOptions,
+    ) -> Result<Vec<Added>, WatchError> {
+        self.try_write(|ledger| ledger.add_watches(watches, options))
+    }
+
+    pub(crate) fn add_one(&mut self, watch: &NewWatch, options: &AddOptions) -> WatchId {
+        self.add(slice::from_ref(watch), options).unwrap()[0].id
+    }
+
+    pub(crate) fn remove(&mut self, watch: WatchId) {
+        self.try_write(|ledger| ledger.remove_watch(watch)).unwrap();
+    }
+
+    pub(crate) fn tip(&self) -> u32 {
+        self.chain.len() as u32 - 1
+    }
+
+    fn id(&self, height: u32) -> BlockId {
+        BlockId { height, hash: self.chain[height as usize].block_hash() }
+    }
+
+    /// Extends the chain, and scans the block for the watches that had reached its parent.
+    pub(crate) fn mine(&mut self, transactions: &[&Transaction]) {
+        self.blocks_made += 1;
+        let mut txdata: Vec<_> = transactions.iter().copied().cloned().collect();
+        if !txdata.first().is_some_and(Transaction::is_coinbase) {
+            txdata.insert(0, coinbase(self.blocks_made, STRANGER, 1));
+        }
+        let (parent, height) = (self.id(self.tip()), self.tip() + 1);
+        self.chain.push(block(height, parent.hash, txdata));
+        self.write(|ledger| ledger.set_tip(height, DEPTH));
+        for scan in self.store.scans().unwrap() {
+            if scan.position == Position::At(parent) {
+                self.scan_block(scan.id, height);
+            }
+        }
+    }
+
+    pub(crate) fn mine_empty(&mut self, blocks: u32) {
+        (0..blocks).for_each(|_| self.mine(&[]));
+    }
+
+    /// Takes both ways into the ledger, by turns.
+    fn scan_block(&mut self, scan: ScanId, height: u32) {
+        let (id, block) = (self.id(height), self.chain[height as usize].clone());
+        let proven = if height.is_multiple_of(2) {
+            ProvenBlock::from_whole(id, block)
+        } else {
+            let proof = MerkleBlock::from_block_with_predicate(&block, |_| true);
+            ProvenBlock::from_filtered(id, &proof, block.txdata)
+        };
+        let matches = self.set.sight(scan, &proven.unwrap()).unwrap().matches;
+        matches.iter().for_each(|found| self.set.apply(scan, found));
+        self.write(|ledger| {
+            matches.into_iter().try_for_each(|found| ledger.confirm(found, DEPTH))?;
+            ledger.move_scan(scan, id)
+        });
+    }
+
+    /// Brings every scan that is behind `height` up to it.
+    pub(crate) fn scan_to(&mut self, height: u32) {
+        for scan in self.store.scans().unwrap() {
+            let scanned = match scan.position {
+                Position::At(block) => block.height,
+                Position::Before(since) => {
+                    let before = self.id(since.height.unwrap().saturating_sub(1));
+                    self.set.go_back(&self.store, scan.id, before.height).unwrap();
+                    self.write(|ledger| ledger.move_scan(scan.id, before));
+                    before.height
+                }
+            };
+            (scanned + 1..=height).for_each(|next| self.scan_block(scan.id, next));
+        }
+    }
+
+    /// Brings every scan to the tip, where they join.
+    pub(crate) fn catch_up(&mut self) {
+        self.scan_to(self.tip());
+        let scans = self.store.scans().unwrap();
+        for scan in scans.iter().skip(1) {
+            self.set.merge(scan.id, scans[0].id);
+            self.write(|ledger| ledger.merge_scans(scan.id, scans[0].id));
+        }
+    }
+
+    /// Takes the blocks above `fork` off the chain.
+    pub(crate) fn reorg(&mut self, fork: u32) {
+        self.chain.truncate(fork as usize + 1);
+        let block = self.id(fork);
+        let mut ahead = self.store.scans().unwrap();
+        ahead.retain(|scan| scan.position.height() > Some(fork));
+        ahead.iter().for_each(|scan| self.set.go_back(&self.store, scan.id, fork).unwrap());
+        self.write(|ledger| {
+            ledger.disconnect_above(fork)?;
+            ahead.iter().try_for_each(|scan| ledger.move_scan(scan.id, block))?;
+            ledger.set_tip(fork, DEPTH)
+        });
+    }
+
+    /// Has a peer relay `transaction`, and returns whether it became pending.
+    pub(crate) fn relay(&mut self, transaction: &Transaction) -> bool {
+        let mut is_pending = false;
+        for scan in self.store.scans().unwrap() {
+            if let Some(relayed) = self.set.examine(scan.id, transaction.clone()) {
+                is_pending |= self.write(|ledger| ledger.record_relayed(relayed, "peer"));
+            }
+        }
+        is_pending
+    }
+
+    pub(crate) fn send(&mut self, transaction: &Transaction) -> bool {
+        self.write(|ledger| ledger.record_own(transaction))
+    }
+
+    /// The events since the last call.
+    pub(crate) fn news(&mut self) -> Vec<Event> {
+        let events = self.store.events(self.last_event, u32::MAX).unwrap();
+        for event in &events {
+            assert!(event.id > self.last_event);
+            self.last_event = event.id;
+        }
+        events
+    }
+
+    /// The confirmed, pending and immature balance of all watches.
+    pub(crate) fn balance(&self) -> (u64, i64, u64) {
+        let Balance { confirmed_sat, pending_sat, immature_sat } =
+            self.store.balance(&Scope::All).unwrap();
+        (confirmed_sat, pending_sat, immature_sat)
+    }
+
+    /// The amounts in the history, newest first.
+    pub(crate) fn amounts(&self, scope: &Scope) -> Vec<i64> {
+        let history = self.store.history(scope, Page::default()).unwrap();
+        history.iter().map(|entry| entry.net_sat).collect()
+    }
+
+    pub(crate) fn status(&self, transaction: &Transaction) -> Option<TxStatus> {
+        self.store.acceptance(transaction.compute_txid()).unwrap().map(|(status, _)| status)
+    }
+}
