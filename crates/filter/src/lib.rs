@@ -1,1 +1,15 @@
-//! BIP37 Bloom filters and BIP158 filter matching for Bitcoin.
+#![doc = include_str!("../README.md")]
+
+mod bloom;
+pub mod compact;
+mod matching;
+mod rate;
+mod shape;
+
+pub use bitcoin;
+
+pub use bloom::{
+    BloomFilter, ElementTooLarge, InvalidShape, MAX_ELEMENT_BYTES, Update, outpoint_element,
+};
+pub use rate::{FalsePositiveRate, InvalidRate};
+pub use shape::{MAX_FILTER_BYTES, MAX_HASH_FUNCTIONS, Shape};
