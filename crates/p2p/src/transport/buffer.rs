@@ -1,0 +1,84 @@
+//! The buffer in which frames are received, decrypted and decoded.
+
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+use crate::Error;
+
+/// The usual size: one read brings in a thousand small messages.
+const CAPACITY: usize = 256 * 1024;
+
+/// Bytes received and not yet consumed. It outgrows [`CAPACITY`] only while a frame needs that.
+#[derive(Default)]
+pub(crate) struct ReadBuffer {
+    bytes: Vec<u8>,
+    start: usize,
+    end: usize,
+    consumed: usize,
+}
+
+impl ReadBuffer {
+    pub(crate) fn unread(&self) -> &[u8] {
+        &self.bytes[self.start..self.end]
+    }
+
+    /// Consumes and returns the next `length` bytes, if that many have arrived.
+    pub(crate) fn take(&mut self, length: usize) -> Option<&mut [u8]> {
+        let taken = self.bytes[self.start..self.end].get_mut(..length)?;
+        self.start += length;
+        self.consumed += length;
+        Some(taken)
+    }
+
+    /// How many bytes have been consumed since the last call.
+    pub(crate) fn take_consumed(&mut self) -> usize {
+        std::mem::take(&mut self.consumed)
+    }
+
+    /// Reads until `needed` bytes are unread, a length that the caller has checked. Cancel-safe.
+    pub(crate) async fn fill(
+        &mut self,
+        stream: &mut (impl AsyncRead + Unpin),
+        needed: usize,
+    ) -> Result<(), Error> {
+        self.make_room(needed);
+        while self.end < needed {
+            match stream.read(&mut self.bytes[self.end..]).await? {
+                0 => return Err(Error::Closed),
+                read => self.end += read,
+            }
+        }
+        Ok(())
+    }
+
+    fn make_room(&mut self, needed: usize) {
+        self.bytes.copy_within(self.start..self.end, 0);
+        (self.start, self.end) = (0, self.end - self.start);
+
+        // Room past a large frame shows whether another follows, before the buffer is shrunk.
+        let size = if needed > CAPACITY { needed + CAPACITY / 4 } else { CAPACITY.max(self.end) };
+        if self.bytes.len() < size || size == CAPACITY && self.bytes.len() > size {
+            let mut resized = vec![0; size];
+            resized[..self.end].copy_from_slice(self.unread());
+            self.bytes = resized;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn shrinks_back_after_a_large_frame() {
+        let large = 3_000_000;
+        let bytes: Vec<u8> = (0..large + 2 * CAPACITY).map(|index| (index % 251) as u8).collect();
+        let (mut stream, mut buffer) = (&bytes[..], ReadBuffer::default());
+
+        buffer.fill(&mut stream, large).await.unwrap();
+        assert!(buffer.take(large).unwrap() == &bytes[..large]);
+        buffer.fill(&mut stream, CAPACITY).await.unwrap();
+
+        assert_eq!(buffer.bytes.capacity(), CAPACITY);
+        assert!(buffer.unread() == &bytes[large..][..CAPACITY]);
+    }
+}

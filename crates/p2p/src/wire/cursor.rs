@@ -1,0 +1,101 @@
+//! Reading a payload in place, never past its end and never trusting a count.
+
+use bitcoin::consensus::{Decodable, deserialize_partial};
+use bitcoin::hashes::Hash;
+
+use super::Command;
+use crate::Error;
+
+/// The unread part of one message's payload.
+#[derive(Clone)]
+pub(crate) struct Cursor<'a> {
+    command: Command,
+    rest: &'a [u8],
+}
+
+impl<'a> Cursor<'a> {
+    pub(crate) fn new(command: Command, payload: &'a [u8]) -> Self {
+        Self { command, rest: payload }
+    }
+
+    pub(crate) fn rest(&self) -> &'a [u8] {
+        self.rest
+    }
+
+    pub(crate) fn malformed(&self, reason: &'static str) -> Error {
+        Error::Malformed { what: self.command.name(), reason }
+    }
+
+    fn truncated(&self) -> Error {
+        self.malformed("it ends too soon")
+    }
+
+    pub(crate) fn bytes(&mut self, length: usize) -> Result<&'a [u8], Error> {
+        self.rest.split_off(..length).ok_or_else(|| self.truncated())
+    }
+
+    pub(crate) fn array<const N: usize>(&mut self) -> Result<[u8; N], Error> {
+        let (array, rest) = self.rest.split_first_chunk().ok_or_else(|| self.truncated())?;
+        self.rest = rest;
+        Ok(*array)
+    }
+
+    pub(crate) fn u8(&mut self) -> Result<u8, Error> {
+        self.array().map(u8::from_le_bytes)
+    }
+
+    pub(crate) fn u32(&mut self) -> Result<u32, Error> {
+        self.array().map(u32::from_le_bytes)
+    }
+
+    pub(crate) fn u64(&mut self) -> Result<u64, Error> {
+        self.array().map(u64::from_le_bytes)
+    }
+
+    pub(crate) fn hash<H: Hash<Bytes = [u8; 32]>>(&mut self) -> Result<H, Error> {
+        self.array().map(H::from_byte_array)
+    }
+
+    /// Uses the `bitcoin` crate's decoder, which allocates for whatever counts it reads: check
+    /// those first.
+    pub(crate) fn decode<T: Decodable>(&mut self) -> Result<T, Error> {
+        let (value, length) = deserialize_partial(self.rest)
+            .map_err(|_| self.malformed("a field is cut short or wrongly encoded"))?;
+        self.bytes(length)?;
+        Ok(value)
+    }
+
+    pub(crate) fn compact_size(&mut self) -> Result<u64, Error> {
+        self.decode().map(|bitcoin::VarInt(value)| value)
+    }
+
+    /// Reads a count of at most `limit` items, which must fit the rest at `item_bytes` each.
+    pub(crate) fn count(&mut self, limit: usize, item_bytes: usize) -> Result<usize, Error> {
+        let count = Error::check_size(self.command.name(), self.compact_size()?, limit)?;
+        if count > self.rest.len() / item_bytes {
+            return Err(self.truncated());
+        }
+        Ok(count)
+    }
+
+    /// Reads a length of at most `limit`, and that many bytes.
+    pub(crate) fn prefixed_bytes(&mut self, limit: usize) -> Result<&'a [u8], Error> {
+        let length = self.count(limit, 1)?;
+        self.bytes(length)
+    }
+
+    /// Reads a [count](Self::count), and that many items.
+    pub(crate) fn list<T>(
+        &mut self,
+        limit: usize,
+        item_bytes: usize,
+        mut item: impl FnMut(&mut Self) -> Result<T, Error>,
+    ) -> Result<Vec<T>, Error> {
+        let count = self.count(limit, item_bytes)?;
+        let mut items = Vec::with_capacity(count);
+        for _ in 0..count {
+            items.push(item(self)?);
+        }
+        Ok(items)
+    }
+}

@@ -1,0 +1,84 @@
+//! From a command and its payload to an [`Incoming`] message.
+
+use bitcoin::block::Header;
+use bitcoin::p2p::message_filter::{CFHeaders, CFilter};
+use bitcoin::{BlockHash, MerkleBlock, Txid};
+
+use super::{
+    Command, Cursor, MAX_BLOCK_TRANSACTIONS, MAX_FLAG_BYTES, MAX_HEADERS, MAX_INVENTORY,
+    MAX_PAYLOAD_BYTES, gossip, item, transaction,
+};
+use crate::{Error, FilteredBlock, Incoming};
+
+/// Decodes one message. A `merkleblock` comes out without its transactions.
+pub(crate) fn decode(command: Command, payload: &[u8]) -> Result<Incoming, Error> {
+    let cursor = &mut Cursor::new(command, payload);
+    let message = match command {
+        Command::Ping => Incoming::Ping(cursor.u64()?),
+        Command::Pong => Incoming::Pong(cursor.u64()?),
+        Command::FeeFilter => Incoming::FeeFilter(cursor.u64()?),
+        Command::Headers => {
+            Incoming::Headers(cursor.list(MAX_HEADERS, Header::SIZE + 1, header)?)
+        }
+        Command::Inv => {
+            let (blocks, transactions) = inventory(cursor)?;
+            Incoming::Inventory { blocks, transactions }
+        }
+        Command::NotFound => Incoming::NotFound(inventory(cursor)?.1),
+        Command::GetData => Incoming::GetTransactions(inventory(cursor)?.1),
+        Command::MerkleBlock => Incoming::FilteredBlock(FilteredBlock {
+            proof: merkle_block(cursor)?,
+            transactions: Vec::new(),
+        }),
+        Command::Block => Incoming::Block(transaction::block(cursor)?),
+        Command::Tx => Incoming::Transaction(transaction::single(cursor)?),
+        Command::Addr => Incoming::Addresses(gossip::addr(cursor)?),
+        Command::AddrV2 => Incoming::Addresses(gossip::addr_v2(cursor)?),
+        Command::CFHeaders => Incoming::FilterHeaders(CFHeaders {
+            filter_type: cursor.u8()?,
+            stop_hash: cursor.hash()?,
+            previous_filter_header: cursor.hash()?,
+            filter_hashes: cursor.list(MAX_HEADERS, 32, Cursor::hash)?,
+        }),
+        Command::CFilter => Incoming::Filter(CFilter {
+            filter_type: cursor.u8()?,
+            block_hash: cursor.hash()?,
+            filter: cursor.prefixed_bytes(MAX_PAYLOAD_BYTES)?.to_vec(),
+        }),
+        _ => return Ok(Incoming::Ignored),
+    };
+    if !cursor.rest().is_empty() {
+        return Err(cursor.malformed("bytes follow its end"));
+    }
+    Ok(message)
+}
+
+fn header(cursor: &mut Cursor<'_>) -> Result<Header, Error> {
+    let header = cursor.decode()?;
+    match cursor.u8()? {
+        0 => Ok(header),
+        _ => Err(cursor.malformed("a header claims transactions")),
+    }
+}
+
+/// The blocks and transactions of an inventory; items of other types are skipped.
+fn inventory(cursor: &mut Cursor<'_>) -> Result<(Vec<BlockHash>, Vec<Txid>), Error> {
+    let (mut blocks, mut transactions) = (Vec::new(), Vec::new());
+    for _ in 0..cursor.count(MAX_INVENTORY, 36)? {
+        match cursor.u32()? & !item::WITNESS_FLAG {
+            item::BLOCK => blocks.push(cursor.hash()?),
+            item::TRANSACTION => transactions.push(cursor.hash()?),
+            _ => _ = cursor.bytes(32)?,
+        }
+    }
+    Ok((blocks, transactions))
+}
+
+fn merkle_block(cursor: &mut Cursor<'_>) -> Result<MerkleBlock, Error> {
+    let mut ahead = cursor.clone();
+    ahead.bytes(Header::SIZE + size_of::<u32>())?;
+    let hashes = ahead.count(MAX_BLOCK_TRANSACTIONS, 32)?;
+    ahead.bytes(hashes * 32)?;
+    ahead.prefixed_bytes(MAX_FLAG_BYTES)?;
+    cursor.decode()
+}
