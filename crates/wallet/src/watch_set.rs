@@ -161,6 +161,11 @@ impl WatchSet {
             .flat_map(|group| group.scripts.keys().map(ScriptBuf::as_script))
     }
 
+    /// How many scripts one scan has.
+    pub fn script_count(&self, scan: ScanId) -> usize {
+        self.groups.get(&scan).map_or(0, |group| group.scripts.len())
+    }
+
     /// Whether a pending transaction could meet a rival that pays none of our scripts.
     pub fn has_unconfirmed(&self) -> bool {
         !self.unconfirmed.is_empty()
@@ -217,6 +222,22 @@ impl WatchSet {
             if self.groups.get_mut(&scan).and_then(|group| group.coins.remove(&outpoint)).is_some()
             {
                 self.release_if_unwanted(outpoint);
+            }
+        }
+    }
+
+    /// Whether an unconfirmed transaction pays `scan`, spends from it, or is kin to a pending one.
+    pub fn concerns(&self, scan: ScanId, transaction: &Transaction) -> bool {
+        self.relevance(scan, transaction).is_some()
+    }
+
+    /// Looks out for the rivals and children of `relayed` at once, until the next [`Self::set_pending`].
+    pub fn expect_kin(&mut self, relayed: &Relayed) {
+        let txid = relayed.transaction.compute_txid();
+        let inputs = relayed.transaction.input.iter().map(|input| input.previous_output);
+        for outpoint in inputs.chain(relayed.vouts.iter().map(|&vout| OutPoint { txid, vout })) {
+            if self.unconfirmed.insert(outpoint) {
+                self.changes.push(SetChange::Outpoint(outpoint));
             }
         }
     }

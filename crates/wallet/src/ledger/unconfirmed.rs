@@ -69,15 +69,20 @@ impl Store {
         rows.into_iter().map(with_outputs).collect()
     }
 
-    /// The load of each source that has any.
-    pub fn source_loads(&self, now: u64) -> Result<Vec<(String, SourceLoad)>, StoreError> {
+    /// The load of each source that has any, with each transaction counted as at least `least_bytes`.
+    pub fn source_loads(
+        &self,
+        now: u64,
+        least_bytes: u32,
+    ) -> Result<Vec<(String, SourceLoad)>, StoreError> {
         self.all(
-            "SELECT source, sum(length(raw) * (status = 'pending')), sum(length(raw)) FROM transactions
+            "SELECT source, sum(max(length(raw), ?3) * (status = 'pending')), sum(max(length(raw), ?3))
+             FROM transactions
              WHERE source IS NOT NULL AND id IN (
-                 SELECT id FROM transactions WHERE place = ?
-                 UNION ALL SELECT id FROM transactions WHERE source IS NOT NULL AND seen_at > ?)
+                 SELECT id FROM transactions WHERE place = ?1
+                 UNION ALL SELECT id FROM transactions WHERE source IS NOT NULL AND seen_at > ?2)
              GROUP BY source",
-            (PENDING_PLACE, now.cast_signed() - LOAD_MEMORY_SECONDS),
+            (PENDING_PLACE, now.cast_signed() - LOAD_MEMORY_SECONDS, least_bytes),
             |row| Ok((row.get(0)?, SourceLoad { pending: row.unsigned(1)?, recent: row.unsigned(2)? })),
         )
     }

@@ -130,8 +130,9 @@ fn a_dropped_transaction_counts_against_its_source_for_a_day() {
     rig.relay(&kept);
     rig.relay(&dropped);
     rig.write(|ledger| ledger.drop_transaction(dropped.compute_txid()));
-    let load =
-        |now| rig.store.source_loads(now).map(|all| (all[0].1.pending, all[0].1.recent)).unwrap();
+    let load = |now| {
+        rig.store.source_loads(now, 0).map(|all| (all[0].1.pending, all[0].1.recent)).unwrap()
+    };
     let size = kept.base_size() as u64;
     assert_eq!([load(rig.now + 86_399), load(rig.now + 86_400)], [(size, 2 * size), (size, size)]);
 }
