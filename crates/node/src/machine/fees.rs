@@ -1,0 +1,171 @@
+//! Estimating a fee rate from what recent blocks provably paid.
+//!
+//! A coinbase claims its block's fees, and the whole block gives their weight. Proof of work backs
+//! both, so no peer can raise the result; a floor counts only as far as most peers agree on it.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use bitcoin::p2p::ServiceFlags;
+use bitcoin::{Amount, Block, Transaction};
+use bloomlight_chain::{BlockId, Chain, Params};
+use bloomlight_p2p::Outgoing;
+use bloomlight_wallet::{ProofError, ProvenBlock};
+
+use super::peer::{Expect, Peer, Peers, Witness};
+use super::{Fault, Now};
+use crate::{Error, FeeEstimate};
+
+/// The newest blocks looked at, and how many of them must hold payments.
+const BLOCKS: u32 = 6;
+const MIN_SAMPLES: usize = 2;
+/// The requests made before making do with the blocks that came.
+const ATTEMPTS: u32 = 3;
+
+pub(super) struct Fees {
+    params: Params,
+    pub(super) estimate: Option<FeeEstimate>,
+    /// Each block's mean rate in sat/kvB, or none if it holds only its coinbase.
+    rates: BTreeMap<bitcoin::BlockHash, Option<u64>>,
+    /// Set while an estimate is wanted.
+    attempts_left: Option<u32>,
+}
+
+impl Fees {
+    pub(super) fn new(params: &Params) -> Self {
+        Self { params: params.clone(), estimate: None, rates: BTreeMap::new(), attempts_left: None }
+    }
+
+    pub(super) fn start(&mut self) {
+        self.attempts_left = Some(ATTEMPTS);
+    }
+
+    pub(super) fn is_busy(&self) -> bool {
+        self.attempts_left.is_some()
+    }
+
+    pub(super) fn plan(
+        &mut self,
+        peers: &mut Peers,
+        chain: &mut Chain,
+        now: Now,
+    ) -> Result<(), Error> {
+        let (Some(attempts_left), Some(tip)) = (self.attempts_left, chain.tip()) else {
+            return Ok(());
+        };
+        if peers
+            .iter()
+            .flat_map(Peer::awaited)
+            .any(|expected| matches!(expected, Expect::FeeBlocks(_)))
+        {
+            return Ok(());
+        }
+        let heights = (tip.height + 1).saturating_sub(BLOCKS).max(1)..tip.height + 1;
+        let recent: Vec<_> = heights
+            .clone()
+            .zip(chain.hashes(heights)?)
+            .map(|(height, hash)| BlockId { height, hash })
+            .collect();
+        self.rates.retain(|hash, _| recent.iter().any(|block| block.hash == *hash));
+        let missing: VecDeque<_> =
+            recent.into_iter().filter(|block| !self.rates.contains_key(&block.hash)).collect();
+
+        let is_able = |peer: &&mut Peer| {
+            peer.offers(ServiceFlags::WITNESS) && peer.holds(chain).contains(&tip.height)
+        };
+        let mut able: Vec<_> = peers.iter_mut().filter(is_able).collect();
+        if missing.is_empty() || attempts_left == 0 || able.is_empty() {
+            (self.estimate, self.attempts_left) = (self.conclude(peers), None);
+            return Ok(());
+        }
+        self.attempts_left = Some(attempts_left - 1);
+        let turn = attempts_left as usize % able.len();
+        let request = Outgoing::GetBlocks {
+            hashes: missing.iter().map(|block| block.hash).collect(),
+            witness: true,
+        };
+        able[turn].request([request], Expect::FeeBlocks(missing), now.uptime);
+        Ok(())
+    }
+
+    pub(super) fn block(&mut self, peer: &mut Peer, block: Block, now: Now) {
+        let hash = block.block_hash();
+        let Some(Expect::FeeBlocks(missing)) = peer.answering() else { return };
+        let Some(id) =
+            missing.iter().position(|id| id.hash == hash).and_then(|index| missing.remove(index))
+        else {
+            return peer.note_unsolicited();
+        };
+        peer.note_progress(now);
+        // Leaving out witnesses would shrink the weight and so inflate the rate.
+        let has_witnesses = block
+            .txdata
+            .first()
+            .is_some_and(|coinbase| !commits_to_witnesses(coinbase) || has_witness(coinbase));
+        if !has_witnesses || !block.check_witness_commitment() {
+            return peer.dismiss(Fault::Proof(ProofError::WrongRoot));
+        }
+        match ProvenBlock::from_whole(id, block) {
+            Ok(block) => drop(
+                self.rates.insert(hash, mean_rate(&block, self.params.block_subsidy(id.height))),
+            ),
+            Err(error) => peer.dismiss(Fault::Proof(error)),
+        }
+    }
+
+    fn conclude(&self, peers: &Peers) -> Option<FeeEstimate> {
+        let rates: Vec<_> = self.rates.values().flatten().copied().collect();
+        let samples = rates.len();
+        let paid = lower_median(rates).filter(|_| samples >= MIN_SAMPLES)?;
+        let with_floor = || peers.iter().filter_map(|peer| Some((peer.fee_floor()?, peer.witness)));
+        let floor = lower_median(with_floor().map(|peer| peer.0).collect());
+        Some(
+            match floor
+                .filter(|&floor| floor > paid && Witness::suffice(with_floor().map(|peer| peer.1)))
+            {
+                Some(floor) => FeeEstimate {
+                    sat_per_kvb: floor,
+                    source: "the least that the peers relay, which is more than recent blocks paid"
+                        .into(),
+                },
+                None => FeeEstimate {
+                    sat_per_kvb: paid,
+                    source: format!(
+                        "the median of the mean rates that {samples} of the last {BLOCKS} blocks paid"
+                    ),
+                },
+            },
+        )
+    }
+}
+
+/// Of two, the lower, so that no one value can raise it.
+fn lower_median(mut values: Vec<u64>) -> Option<u64> {
+    values.sort_unstable();
+    values.get(values.len().checked_sub(1)? / 2).copied()
+}
+
+fn mean_rate(block: &ProvenBlock, subsidy: Amount) -> Option<u64> {
+    let mut transactions = block.transactions();
+    let claimed = transactions
+        .next()?
+        .output
+        .iter()
+        .try_fold(Amount::ZERO, |sum, output| sum.checked_add(output.value))?;
+    let vsize: u64 = transactions.map(|transaction| transaction.vsize() as u64).sum();
+    claimed
+        .checked_sub(subsidy)?
+        .to_sat()
+        .checked_mul(1_000)?
+        .checked_div(vsize)
+        .filter(|&rate| rate > 0)
+}
+
+fn commits_to_witnesses(coinbase: &Transaction) -> bool {
+    /// `OP_RETURN`, a 36-byte push, and BIP141's tag.
+    const COMMITMENT: [u8; 6] = [0x6a, 0x24, 0xaa, 0x21, 0xa9, 0xed];
+    coinbase.output.iter().any(|output| output.script_pubkey.as_bytes().starts_with(&COMMITMENT))
+}
+
+fn has_witness(transaction: &Transaction) -> bool {
+    transaction.input.iter().any(|input| !input.witness.is_empty())
+}

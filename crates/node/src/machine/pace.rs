@@ -1,0 +1,103 @@
+//! How fast a peer answers, and so how much to ask of it at once.
+
+use std::time::Duration;
+
+/// What earlier measurements still weigh after each new one.
+const MEMORY: f64 = 0.85;
+/// No node answers faster than this, in seconds a block, whatever a burst of arrivals suggests.
+const FASTEST: f64 = 2e-6;
+/// The most blocks asked of a peer that has answered none, and how that grows with each answer.
+const FIRST_WINDOW: u32 = 8;
+const MAX_WINDOW: u32 = 16_384;
+
+/// The speed of one kind of request.
+#[derive(Debug, Default)]
+pub(super) struct Speed {
+    seconds: f64,
+    blocks: f64,
+    total_blocks: u32,
+}
+
+impl Speed {
+    /// The seconds that each block takes once requests are queued, if known.
+    pub(super) fn per_block(&self) -> Option<f64> {
+        (self.blocks > 0.0).then(|| (self.seconds / self.blocks).max(FASTEST))
+    }
+
+    /// The blocks to keep in flight so that the peer has `seconds` of work.
+    pub(super) fn window(&self, seconds: f64) -> u32 {
+        let limit =
+            self.total_blocks.saturating_add(1).saturating_mul(FIRST_WINDOW).min(MAX_WINDOW);
+        self.per_block()
+            .map_or(limit, |per_block| ((seconds / per_block).ceil() as u32).clamp(2, limit))
+    }
+}
+
+/// The two kinds of request that go by the block.
+#[derive(Clone, Copy)]
+pub(super) enum Work {
+    Blocks,
+    CompactFilters,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Pace {
+    pub(super) blocks: Speed,
+    pub(super) compact_filters: Speed,
+    round_trip: Option<Duration>,
+    /// When the last request for blocks or filters was completed, and how long it took.
+    pub(super) last_completion: Duration,
+    pub(super) last_duration: Duration,
+}
+
+impl Pace {
+    /// The shortest round trip seen, in seconds.
+    pub(super) fn round_trip(&self) -> f64 {
+        self.round_trip.unwrap_or_default().as_secs_f64()
+    }
+
+    pub(super) fn observe_round_trip(&mut self, sample: Duration) {
+        self.round_trip = Some(self.round_trip.map_or(sample, |known| known.min(sample)));
+    }
+
+    /// Notes that a request for `blocks` was sent and completed at these times.
+    pub(super) fn observe(&mut self, work: Work, blocks: u32, sent: Duration, completed: Duration) {
+        self.last_duration = completed.saturating_sub(sent);
+        self.observe_round_trip(self.last_duration);
+        // The peer could not start before the request reached it, nor before it was done with the last.
+        let started = self.last_completion.max(sent + self.round_trip.unwrap_or_default());
+        self.last_completion = completed;
+        let speed = match work {
+            Work::Blocks => &mut self.blocks,
+            Work::CompactFilters => &mut self.compact_filters,
+        };
+        speed.seconds = speed.seconds * MEMORY + completed.saturating_sub(started).as_secs_f64();
+        speed.blocks = speed.blocks * MEMORY + f64::from(blocks);
+        speed.total_blocks = speed.total_blocks.saturating_add(blocks);
+    }
+}
+
+/// How often something happens, per block, with recent blocks counting most.
+#[derive(Debug, Default)]
+pub(super) struct Frequency {
+    events: f64,
+    blocks: f64,
+}
+
+impl Frequency {
+    /// Blocks assumed to have passed without an event, so that the first one is not taken for a trend.
+    const PRIOR_BLOCKS: f64 = 16.0;
+    const MEMORY: f64 = 0.93;
+
+    pub(super) fn observe(&mut self, events: usize) {
+        if events > 0 {
+            self.events = self.events * Self::MEMORY + events as f64;
+            self.blocks *= Self::MEMORY;
+        }
+        self.blocks += 1.0;
+    }
+
+    pub(super) fn per_block(&self) -> f64 {
+        self.events / (self.blocks + Self::PRIOR_BLOCKS)
+    }
+}

@@ -1,0 +1,276 @@
+//! Scanning blocks over all usable peers.
+//!
+//! A block is covered once enough answers have come whose filters held everything due at it. The
+//! scanner keeps that true from the other end: whenever an answer reveals a coin or widens the
+//! look-ahead, every request that could have missed it is struck out, to be asked again.
+
+mod answers;
+mod coverage;
+mod cursor;
+mod schedule;
+mod screen;
+mod screening;
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use bitcoin::p2p::ServiceFlags;
+use bloomlight_chain::{BlockId, Chain};
+use bloomlight_filter::compact::Matcher;
+use bloomlight_p2p::Outgoing;
+use bloomlight_wallet::{Scan, WatchSet};
+
+use self::coverage::RunId;
+use self::cursor::Cursor;
+pub(super) use self::screening::ScreenAsk;
+use self::screening::{Dispute, ScreenRecord};
+use super::books::{Progress, lowest_held};
+use super::filters::{Filters, Loaded, Session};
+use super::pace::Frequency;
+use super::peer::{Peer, Peers};
+use super::{Now, PeerId};
+use crate::{Config, ScanMode};
+
+/// How long scanned blocks may go uncommitted: briefly if they hold something to tell.
+const NEWS_DELAY: Duration = Duration::from_millis(100);
+const QUIET_DELAY: Duration = Duration::from_secs(1);
+/// The matches at which a commit is due anyway.
+const COMMIT_MATCHES: usize = 2_000;
+
+/// One request for blocks.
+pub(super) struct BlockAsk {
+    run: RunId,
+    is_filtered: bool,
+    count: u32,
+    unanswered: VecDeque<BlockId>,
+    has_skipped: bool,
+}
+
+/// What the scanner has learned about a peer.
+#[derive(Default)]
+pub(super) struct ScanRecord {
+    pub(super) blocks_served: u64,
+    pub(super) padded_reloads: u32,
+    /// Whether it is too slow or too pruned to help, so that another stranger might do better.
+    pub(super) is_poor: bool,
+    /// Requests in a row that it has left unanswered.
+    skips: u32,
+    /// Its answers that proved nothing.
+    doubts: u64,
+    resume_at: Duration,
+    screening: ScreenRecord,
+}
+
+/// How many of other people's transactions were tested, and how many matched.
+#[derive(Default)]
+struct FalseMatches {
+    tested: u64,
+    matched: u64,
+}
+
+pub(super) struct Scanner {
+    pub(super) filters: Filters,
+    /// The blocks covered in this run.
+    pub(super) progress: u64,
+    mode: ScanMode,
+    /// The scans under way, most urgent first: the one nearest the tip, and the one furthest behind.
+    cursors: Vec<Cursor>,
+    /// The fewest peers that can cover a block, and the fastest such.
+    leads: Vec<PeerId>,
+    /// Blocks that bring a new coin, which outdates what other peers were asked.
+    coins: Frequency,
+    /// Blocks that outgrow the look-ahead, which outdates what anybody was asked.
+    growth: Frequency,
+    /// Outputs that peers may add to their filters.
+    outputs: Frequency,
+    false_matches: FalseMatches,
+    dispute: Option<Dispute>,
+    matcher: Matcher,
+    last_request: u64,
+    last_commit: Duration,
+}
+
+impl Scanner {
+    pub(super) fn new(config: &Config, filters: Filters) -> Self {
+        Self {
+            filters,
+            progress: 0,
+            mode: config.scan,
+            cursors: Vec::new(),
+            leads: Vec::new(),
+            coins: Frequency::default(),
+            growth: Frequency::default(),
+            outputs: Frequency::default(),
+            false_matches: FalseMatches::default(),
+            dispute: None,
+            matcher: Matcher::default(),
+            last_request: 0,
+            last_commit: Duration::ZERO,
+        }
+    }
+
+    /// Goes back to the committed positions. Answers still in flight will be ignored.
+    pub(super) fn forget_progress(&mut self) {
+        self.cursors.clear();
+        self.dispute = None;
+    }
+
+    /// The watch set was built anew.
+    pub(super) fn start_over(&mut self, peers: &mut Peers) {
+        self.forget_progress();
+        self.filters.clear();
+        peers.iter_mut().filter_map(Peer::session).for_each(Session::void);
+    }
+
+    pub(super) fn follow_watch_set(&mut self, watch_set: &mut WatchSet, peers: &mut Peers) {
+        for (shard, element) in
+            watch_set.take_changes().into_iter().filter_map(|change| self.filters.follow(change))
+        {
+            let sessions = peers.iter_mut().filter_map(Peer::session);
+            sessions
+                .filter(|session| session.shard == shard)
+                .for_each(|session| session.add(element.clone()));
+        }
+    }
+
+    /// Decides which scans run, and how far each may go.
+    pub(super) fn choose_cursors(&mut self, scans: &[Scan], peers: &Peers, chain: &Chain) {
+        let floor = lowest_held(peers, chain).unwrap_or(0);
+        let first_servable = scans
+            .partition_point(|scan| scan.position.height().is_none_or(|height| height + 1 < floor));
+        let next_of = |scan: &Scan| scan.position.height().map_or(0, |height| height + 1);
+        let mut chosen = Vec::new();
+        if let Some((front, behind)) = scans[first_servable..].split_last() {
+            let to_tip =
+                chain.tip().map_or(u32::MAX, |tip| (tip.height + 1).saturating_sub(next_of(front)));
+            // Whatever the front scans alone, a late scan must scan again. So it waits for one that is close.
+            if behind.first().is_none_or(|back| next_of(front) - next_of(back) > to_tip) {
+                chosen.push((front, None));
+            }
+            chosen.extend(
+                behind.first().map(|back| (back, Some(next_of(&scans[first_servable + 1])))),
+            );
+        }
+
+        let mut former = std::mem::take(&mut self.cursors);
+        for (scan, meeting) in chosen {
+            let known = former.iter().position(|cursor| cursor.scan == scan.id);
+            let mut cursor = known.map_or_else(
+                || Cursor::new(scan.id, next_of(scan)),
+                |index| former.swap_remove(index),
+            );
+            cursor.limit =
+                chain.held_until(cursor.next).min(meeting.unwrap_or(u32::MAX)).max(cursor.next);
+            cursor.meeting = meeting;
+            self.cursors.push(cursor);
+        }
+    }
+
+    /// Moves each scan past the blocks that are covered.
+    pub(super) fn collect(&mut self, peers: &mut Peers) {
+        self.judge_dispute(peers);
+        for cursor in &mut self.cursors {
+            let before = cursor.next;
+            for liar in cursor.advance(&self.filters) {
+                peers.dismiss(liar, super::Fault::Omitted);
+            }
+            self.progress += u64::from(cursor.next - before);
+        }
+    }
+
+    /// Has idle peers relay what may concern us: by our filter, or everything if one filter is too small.
+    pub(super) fn listen(&mut self, peers: &mut Peers) {
+        let Some(shard) = self.filters.shards().next() else { return };
+        let is_busy = self.is_busy();
+        let mut cleared =
+            peers.iter().filter(|peer| matches!(peer.loaded, Loaded::Cleared)).count();
+        for peer in peers
+            .iter_mut()
+            .filter(|peer| self.mode != ScanMode::Compact && peer.offers(ServiceFlags::BLOOM))
+        {
+            if !peer.version.relays {
+                continue;
+            }
+            if !self.filters.is_split() {
+                let was_listening =
+                    matches!(&peer.loaded, Loaded::Filter(session) if session.shard == shard);
+                let former = peer.session().map(|session| session.id);
+                peer.relay.is_listening =
+                    self.filters.equip(peer, shard).is_some() || was_listening;
+                // A new filter is not shown what arrived while the old one lacked something.
+                peer.relay.must_list |= former != peer.session().map(|session| session.id);
+            } else if !matches!(peer.loaded, Loaded::Cleared) {
+                // Each such peer sends every transaction there is, so two are enough.
+                peer.relay.is_listening = !is_busy && cleared < 2;
+                if peer.relay.is_listening {
+                    peer.send(Outgoing::FilterClear);
+                    (peer.loaded, peer.relay.must_list) = (Loaded::Cleared, true);
+                    cleared += 1;
+                }
+            }
+        }
+    }
+
+    pub(super) fn peer_left(&mut self, peer: &Peer, is_discredited: bool) {
+        self.leads.retain(|&lead| lead != peer.id);
+        for cursor in &mut self.cursors {
+            cursor.coverage.release(peer.id, is_discredited);
+            cursor.screen.release(peer.id, is_discredited, cursor.next, &mut cursor.coverage);
+        }
+        self.dispute.take_if(|dispute| dispute.involves(peer.id));
+    }
+
+    /// Whether any scan has blocks to do, or to commit.
+    pub(super) fn is_busy(&self) -> bool {
+        self.cursors.iter().any(|cursor| cursor.committed < cursor.limit)
+    }
+
+    pub(super) fn has_progress(&self) -> bool {
+        self.cursors.iter().any(|cursor| cursor.committed < cursor.next)
+    }
+
+    /// The lowest block that the most urgent scan with work left is waiting for.
+    pub(super) fn frontier(&self) -> Option<u32> {
+        self.cursors.iter().find(|cursor| cursor.next < cursor.limit).map(|cursor| cursor.next)
+    }
+
+    /// The height that `scan` has covered, committed or not.
+    pub(super) fn covered_by(&self, scan: &Scan) -> Option<u32> {
+        let cursor = self.cursors.iter().find(|cursor| cursor.scan == scan.id);
+        cursor.map(|cursor| cursor.next - 1).or(scan.position.height())
+    }
+
+    pub(super) fn is_commit_due(&self, have_headers_ended: bool, now: Now) -> bool {
+        let waited = now.uptime.saturating_sub(self.last_commit);
+        self.cursors.iter().filter(|cursor| cursor.committed < cursor.next).any(|cursor| {
+            let is_done = cursor.next == cursor.limit && have_headers_ended
+                || Some(cursor.next) == cursor.meeting;
+            let delay = if cursor.ready.is_empty() { QUIET_DELAY } else { NEWS_DELAY };
+            is_done || waited >= delay || cursor.ready.len() >= COMMIT_MATCHES
+        })
+    }
+
+    pub(super) fn take_progress(&mut self, now: Now) -> Vec<Progress> {
+        self.last_commit = now.uptime;
+        let moved = self.cursors.iter_mut().filter(|cursor| cursor.committed < cursor.next);
+        moved
+            .map(|cursor| {
+                cursor.committed = cursor.next;
+                Progress {
+                    scan: cursor.scan,
+                    height: cursor.next - 1,
+                    matches: std::mem::take(&mut cursor.ready),
+                }
+            })
+            .collect()
+    }
+
+    pub(super) fn observed_false_positive_rate(&self) -> Option<f64> {
+        let FalseMatches { tested, matched } = self.false_matches;
+        (tested > 0).then(|| matched as f64 / tested as f64)
+    }
+
+    fn uses_bloom(&self, peer: &Peer) -> bool {
+        self.mode != ScanMode::Compact && peer.offers(ServiceFlags::BLOOM)
+    }
+}
