@@ -1,1 +1,29 @@
-//! An embeddable Bitcoin SPV node with an exact wallet ledger.
+#![doc = include_str!("../README.md")]
+
+mod address_book;
+mod builder;
+mod config;
+mod driver;
+mod error;
+mod files;
+mod handle;
+mod inspect;
+pub mod machine;
+mod requests;
+mod resolver;
+mod status;
+
+pub use bitcoin;
+pub use bloomlight_chain as chain;
+pub use bloomlight_filter as filter;
+pub use bloomlight_p2p as p2p;
+pub use bloomlight_wallet as wallet;
+
+pub use self::builder::{Builder, Node};
+pub use self::config::{Config, ScanMode, UnknownScanMode};
+pub use self::error::Error;
+pub use self::handle::{EventStream, Handle};
+pub use self::inspect::{FilterInfo, VerifiedProof, verify_proof};
+pub use self::requests::{Request, Ticket};
+pub use self::resolver::Resolver;
+pub use self::status::{FeeEstimate, PeerStatus, Status};

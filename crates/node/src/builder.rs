@@ -1,0 +1,105 @@
+//! Setting up a node.
+
+use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
+
+use bitcoin::Network;
+use bloomlight_chain::{Chain, Params};
+use bloomlight_p2p::Dialer;
+use bloomlight_wallet::Store;
+
+use crate::driver::{Clock, Driver, Input, Publisher};
+use crate::files::{self, Lock};
+use crate::machine::Machine;
+use crate::{Config, Error, Handle, Resolver, resolver};
+
+/// Long enough for a Tor circuit.
+const PROXY_DIAL_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(30);
+const DIAL_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(8);
+
+/// Makes a [`Node`] and its [`Handle`].
+pub struct Builder {
+    directory: PathBuf,
+    params: Params,
+    config: Config,
+    resolver: Arc<dyn Resolver>,
+}
+
+impl Builder {
+    /// Starts on a node that keeps its data in `directory`, which is created if need be.
+    pub fn new(directory: impl Into<PathBuf>, network: Network) -> Self {
+        Self {
+            directory: directory.into(),
+            params: Params::new(network),
+            config: Config::default(),
+            resolver: Arc::new(resolver::system),
+        }
+    }
+
+    /// Sets the peers and everything else that a user chooses.
+    pub fn config(self, config: Config) -> Self {
+        Self { config, ..self }
+    }
+
+    /// Replaces the network's rules, as for checkpoints of one's own.
+    pub fn params(self, params: Params) -> Self {
+        Self { params, ..self }
+    }
+
+    /// Looks up DNS seeds with `resolver` instead of the operating system.
+    pub fn resolver(self, resolver: impl Resolver) -> Self {
+        Self { resolver: Arc::new(resolver), ..self }
+    }
+
+    /// Opens the data directory and takes its lock. Nothing is dialled before [`Node::run`].
+    pub fn build(self) -> Result<(Node, Handle), Error> {
+        let Self { directory, params, config, resolver } = self;
+        let store = Store::open_or_create(&directory, params.network())?;
+        let lock = Lock::take(&directory)?;
+        let dialer = Dialer {
+            config: bloomlight_p2p::Config::new(params.magic()),
+            timeout: if config.proxy.is_some() { PROXY_DIAL_TIMEOUT } else { DIAL_TIMEOUT },
+            proxy: config.proxy.clone(),
+        };
+        let chain = Chain::open(directory.join(files::HEADERS), params)?;
+        let book = config.discover.then(|| files::read_json(&directory, files::PEERS)).flatten();
+        let clock = Clock::start();
+        let mut machine = Machine::new(config, store, chain, rand::random(), clock.now())?;
+        machine.restore_address_book(book.unwrap_or_default());
+
+        let (sender, inputs) = mpsc::channel();
+        let (publisher, status, last_event) =
+            Publisher::new(directory.clone(), &machine, clock.now())?;
+        let handle = Handle::new(directory, sender.clone(), status, last_event);
+        let driver =
+            Driver { machine, clock, dialer, resolver, inputs, sender, publisher, _lock: lock };
+        Ok((Node { driver }, handle))
+    }
+}
+
+/// A node that is ready to run. It holds the data directory's lock until it stops.
+pub struct Node {
+    driver: Driver,
+}
+
+impl Node {
+    /// Talks to peers until [`Handle::shutdown`] is called, this future is dropped, or storage fails.
+    ///
+    /// Sockets run on the caller's runtime; decisions and storage get a thread of their own.
+    pub async fn run(self) -> Result<(), Error> {
+        let runtime = tokio::runtime::Handle::current();
+        let _stop = StopOnDrop(self.driver.sender.clone());
+        let (done, result) = tokio::sync::oneshot::channel();
+        let thread = std::thread::Builder::new().name("bloomlight".into());
+        thread.spawn(move || done.send(self.driver.run(&runtime))).map_err(|_| Error::Stopped)?;
+        result.await.map_err(|_| Error::Stopped)?
+    }
+}
+
+struct StopOnDrop(mpsc::Sender<Input>);
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        self.0.send(Input::Shutdown).ok();
+    }
+}

@@ -1,0 +1,96 @@
+//! The task that owns one peer's socket.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::mpsc::Sender;
+use std::time::Instant;
+
+use bloomlight_p2p::{Dialer, Error, Outgoing, PeerAddress};
+use tokio::runtime;
+use tokio::sync::{Semaphore, mpsc};
+use tokio::task::AbortHandle;
+
+use super::Input;
+use crate::machine::PeerId;
+
+/// The batches of one peer that may await the machine. Beyond that its socket is not read.
+const QUEUED_READS: usize = 2;
+/// The batches that may await one peer's socket. Beyond that it has stopped reading.
+const QUEUED_WRITES: usize = 256;
+
+/// Dropping it closes the socket.
+pub(super) struct Connection {
+    outbox: mpsc::Sender<Vec<Outgoing>>,
+    task: AbortHandle,
+}
+
+impl Connection {
+    pub(super) fn open(
+        runtime: &runtime::Handle,
+        dialer: Dialer,
+        peer: PeerId,
+        address: PeerAddress,
+        inputs: Sender<Input>,
+    ) -> Self {
+        let (outbox, queued) = mpsc::channel(QUEUED_WRITES);
+        let task = runtime.spawn(async move {
+            let Err(error) = converse(&dialer, peer, &address, &inputs, queued).await;
+            inputs.send(Input::Closed(peer, error)).ok();
+        });
+        Self { outbox, task: task.abort_handle() }
+    }
+
+    /// Returns false if the peer is too far behind with reading.
+    pub(super) fn send(&self, messages: Vec<Outgoing>) -> bool {
+        !matches!(self.outbox.try_send(messages), Err(mpsc::error::TrySendError::Full(_)))
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+async fn converse(
+    dialer: &Dialer,
+    peer: PeerId,
+    address: &PeerAddress,
+    inputs: &Sender<Input>,
+    mut queued: mpsc::Receiver<Vec<Outgoing>>,
+) -> Result<Infallible, Error> {
+    let connection = dialer.dial(address).await?;
+    inputs.send(Input::Connected(peer, connection.version().clone())).ok();
+    let (mut reader, mut writer) = connection.into_split();
+
+    // A node stops reading while its replies pile up, so we read while we write.
+    let reading = async {
+        let permits = Arc::new(Semaphore::new(QUEUED_READS));
+        loop {
+            let permit =
+                permits.clone().acquire_owned().await.expect("the semaphore is never closed");
+            let mut messages = Vec::new();
+            let bytes = reader.recv_batch(&mut messages).await?;
+            inputs
+                .send(Input::Received {
+                    peer,
+                    messages,
+                    bytes,
+                    at: Instant::now(),
+                    _permit: permit,
+                })
+                .ok();
+        }
+    };
+    let writing = async {
+        while let Some(messages) = queued.recv().await {
+            writer.send_all(&messages).await?;
+        }
+        std::future::pending().await
+    };
+    tokio::select! {
+        biased;
+        ended = writing => ended,
+        ended = reading => ended,
+    }
+}

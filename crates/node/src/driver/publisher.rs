@@ -1,0 +1,91 @@
+//! Tells handles and other processes what the machine has come to.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use tokio::sync::watch;
+
+use crate::machine::{Machine, Now};
+use crate::{Error, Status, files};
+
+const STATUS_INTERVAL: Duration = Duration::from_millis(100);
+const STATUS_FILE_INTERVAL: Duration = Duration::from_millis(400);
+/// An unchanged status is still written now and then, so that its time tells how current it is.
+const HEARTBEAT_SECONDS: u64 = 60;
+const BOOK_INTERVAL: Duration = Duration::from_secs(10);
+
+pub(crate) struct Publisher {
+    pub(super) bytes_received: u64,
+    directory: PathBuf,
+    status: watch::Sender<Status>,
+    last_event: watch::Sender<u64>,
+    is_file_current: bool,
+    status_due: Duration,
+    file_due: Duration,
+    book_due: Duration,
+}
+
+impl Publisher {
+    /// Writes the first status at once, so that nobody takes the last run's for ours.
+    pub(crate) fn new(
+        directory: PathBuf,
+        machine: &Machine,
+        now: Now,
+    ) -> Result<(Self, watch::Receiver<Status>, watch::Receiver<u64>), Error> {
+        let first = machine.status(now);
+        files::write_json(&directory, files::STATUS, &first)?;
+        let (status, statuses) = watch::channel(first);
+        let (last_event, last_events) = watch::channel(machine.last_event_id());
+        let publisher = Self {
+            bytes_received: 0,
+            directory,
+            status,
+            last_event,
+            is_file_current: true,
+            status_due: now.uptime,
+            file_due: now.uptime + STATUS_FILE_INTERVAL,
+            book_due: now.uptime,
+        };
+        Ok((publisher, statuses, last_events))
+    }
+
+    pub(super) fn update(&mut self, machine: &mut Machine, now: Now) -> Result<(), Error> {
+        let newest = machine.last_event_id();
+        self.last_event.send_if_modified(|known| std::mem::replace(known, newest) != newest);
+
+        let is_milestone = {
+            let known = self.status.borrow();
+            (known.synced, known.served) != (machine.is_synced(), machine.served())
+        };
+        if is_milestone || now.uptime >= self.status_due {
+            self.status_due = now.uptime + STATUS_INTERVAL;
+            let status = Status { bytes_received: self.bytes_received, ..machine.status(now) };
+            let is_news = {
+                let known = self.status.borrow();
+                status.updated_at >= known.updated_at + HEARTBEAT_SECONDS
+                    || *known != Status { updated_at: known.updated_at, ..status.clone() }
+            };
+            self.is_file_current &= !is_news;
+            // The file comes first: whoever hears of a milestone may start a process that reads it.
+            if !self.is_file_current && (is_milestone || now.uptime >= self.file_due) {
+                files::write_json(&self.directory, files::STATUS, &status)?;
+                (self.is_file_current, self.file_due) = (true, now.uptime + STATUS_FILE_INTERVAL);
+            }
+            if is_news {
+                self.status.send_replace(status);
+            }
+        }
+        if now.uptime >= self.book_due {
+            self.book_due = now.uptime + BOOK_INTERVAL;
+            if let Some(book) = machine.changed_address_book() {
+                files::write_json(&self.directory, files::PEERS, book)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn finish(&mut self, machine: &mut Machine, now: Now) -> Result<(), Error> {
+        (self.status_due, self.file_due, self.book_due) = (now.uptime, now.uptime, now.uptime);
+        self.update(machine, now)
+    }
+}

@@ -1,0 +1,45 @@
+//! Failures of our own. A peer's fault is never one: it ends that connection and shows in the status.
+
+use std::io;
+use std::path::PathBuf;
+
+use bloomlight_wallet::{ProofError, StoreError, WatchError};
+
+/// Why a node could not start or go on, or a call on it failed.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// Another process talks to peers for this data directory.
+    #[error("this data directory is in use by process {}", pid.map_or("(unknown)".into(), |pid| pid.to_string()))]
+    Busy {
+        /// Its process id, if it has written it yet.
+        pid: Option<u32>,
+    },
+    /// The wallet's file failed.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// Watches could not be added.
+    #[error(transparent)]
+    Watch(#[from] WatchError),
+    /// The header file failed.
+    #[error(transparent)]
+    Headers(#[from] bloomlight_chain::StoreError),
+    /// Another file of the data directory failed.
+    #[error("cannot use {}", path.display())]
+    File {
+        /// The file.
+        path: PathBuf,
+        /// What went wrong with it.
+        source: io::Error,
+    },
+    /// A proof does not hold.
+    #[error(transparent)]
+    Proof(#[from] ProofError),
+    /// A proof holds, but for a block that we do not have.
+    #[error(
+        "the proof's block is not in the stored best chain; sync first, from a birthday before that block"
+    )]
+    UnknownBlock,
+    /// The node's thread could not be started, or a task ended without an answer.
+    #[error("the node stopped unexpectedly")]
+    Stopped,
+}

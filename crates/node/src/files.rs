@@ -1,0 +1,72 @@
+//! The data directory's files beside the wallet: the lock, and those that can be made again.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::path::Path;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::Error;
+
+pub(crate) const HEADERS: &str = "headers.dat";
+pub(crate) const PEERS: &str = "peers.json";
+pub(crate) const STATUS: &str = "status.json";
+const LOCK: &str = "lock";
+
+/// The right to talk to peers for a data directory. The system releases it when the process ends.
+#[derive(Debug)]
+pub(crate) struct Lock(#[expect(dead_code, reason = "held for its lock")] File);
+
+impl Lock {
+    pub(crate) fn take(directory: &Path) -> Result<Self, Error> {
+        let path = directory.join(LOCK);
+        let failed = |source| Error::File { path: path.clone(), source };
+        let mut file =
+            File::options().create(true).truncate(false).write(true).open(&path).map_err(failed)?;
+        loop {
+            match file.try_lock() {
+                Ok(()) => break,
+                // Only a passing look by `is_held` was in the way.
+                Err(TryLockError::WouldBlock) if !Self::is_held(directory) => {
+                    std::thread::yield_now()
+                }
+                Err(TryLockError::WouldBlock) => {
+                    let pid =
+                        fs::read_to_string(&path).ok().and_then(|text| text.trim().parse().ok());
+                    return Err(Error::Busy { pid });
+                }
+                Err(TryLockError::Error(source)) => return Err(failed(source)),
+            }
+        }
+        file.set_len(0)
+            .and_then(|()| file.write_all(format!("{}\n", std::process::id()).as_bytes()))
+            .map_err(failed)?;
+        Ok(Self(file))
+    }
+
+    pub(crate) fn is_held(directory: &Path) -> bool {
+        File::open(directory.join(LOCK))
+            .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+}
+
+/// Reads a file whose loss does no harm, so a missing or damaged one is `None`.
+pub(crate) fn read_json<T: DeserializeOwned>(directory: &Path, name: &str) -> Option<T> {
+    serde_json::from_slice(&fs::read(directory.join(name)).ok()?).ok()
+}
+
+/// Replaces a file at a stroke, so that readers never see half of it. The caller holds the lock.
+pub(crate) fn write_json(
+    directory: &Path,
+    name: &str,
+    value: &impl Serialize,
+) -> Result<(), Error> {
+    let path = directory.join(name);
+    let draft = path.with_extension("new");
+    let write = || -> io::Result<()> {
+        fs::write(&draft, serde_json::to_vec(value)?)?;
+        fs::rename(&draft, &path)
+    };
+    write().map_err(|source| Error::File { path: path.clone(), source })
+}

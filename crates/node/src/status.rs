@@ -1,0 +1,107 @@
+//! What a node tells of itself, to its own process and through a file to others.
+
+use std::path::Path;
+
+use bitcoin::BlockHash;
+use bloomlight_chain::network_name;
+use bloomlight_wallet::Store;
+use serde::{Deserialize, Serialize};
+
+use crate::files::{self, Lock};
+use crate::{Error, Ticket};
+
+/// The state of a node, or the last state of one that has stopped.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Status {
+    /// The network's name.
+    pub network: String,
+    /// The height of the best header.
+    pub height: u32,
+    /// Its hash, once there is one.
+    pub best_block: Option<BlockHash>,
+    /// The height up to which every watch is scanned.
+    pub scanned_height: u32,
+    /// Whether the ledger is complete up to the peers' tip.
+    pub synced: bool,
+    /// The number of connected peers.
+    pub peers: usize,
+    /// Those peers, and the named ones that are not connected.
+    pub peer_details: Vec<PeerStatus>,
+    /// Why it is not synced, with the remedy if there is one.
+    pub waiting: Option<String>,
+    /// Whether every peer has been tried and none can take it further.
+    pub stuck: bool,
+    /// Grows for as long as headers or scanned blocks come in.
+    pub progress: u64,
+    /// The height that the peers claim.
+    pub target_height: u32,
+    /// Whether a node is running.
+    pub running: bool,
+    /// When this was last true, in Unix seconds.
+    pub updated_at: u64,
+    /// The bytes received from peers in this run.
+    pub bytes_received: u64,
+    /// The share of other people's transactions that Bloom filters matched.
+    pub observed_fp_rate: Option<f64>,
+    /// The lowest fee rate that any peer says it takes.
+    pub fee_floor_sat_per_kvb: Option<u64>,
+    /// The answer to the last [`Request::Fees`](crate::Request::Fees), if there was a basis for one.
+    pub fee_estimate: Option<FeeEstimate>,
+    /// The newest request that has been dealt with.
+    pub served: Ticket,
+}
+
+/// One peer.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PeerStatus {
+    /// Its host and port.
+    pub address: String,
+    /// What it is doing, or why it is not connected.
+    pub state: String,
+    /// What it calls itself; empty while not connected.
+    pub user_agent: String,
+    /// The height of our chain that it has shown.
+    pub height: u32,
+    /// Whether the connection uses BIP324.
+    pub encrypted: bool,
+    /// Whether the user named it.
+    pub named: bool,
+}
+
+/// A fee rate, and what it rests on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FeeEstimate {
+    /// Satoshis per 1,000 virtual bytes.
+    pub sat_per_kvb: u64,
+    /// Its basis, in words.
+    pub source: String,
+}
+
+impl Status {
+    /// The status of the data directory that `store` belongs to, whether or not a node is running.
+    pub fn read(directory: &Path, store: &Store) -> Result<Self, Error> {
+        let mut status = match files::read_json(directory, files::STATUS) {
+            Some(status) => status,
+            None => Self { height: store.tip_height()?, ..Self::default() },
+        };
+        status.network = network_name(store.network()).into();
+        status.running = Lock::is_held(directory);
+        if !status.running {
+            (status.peers, status.stuck) = (0, false);
+            status.peer_details.clear();
+        }
+        // Watches may have been added since the file was written.
+        let scanned_height = store.scanned_height()?;
+        status.scanned_height = scanned_height.unwrap_or(0);
+        status.synced &= scanned_height.is_some_and(|height| height >= status.height);
+        if !status.synced && status.waiting.is_none() {
+            status.waiting = Some("the chain has not been scanned for every watch yet".into());
+        }
+        Ok(status)
+    }
+
+    /// Whether the request behind `ticket` has been dealt with, after it was made.
+    pub fn has_served(&self, ticket: Ticket) -> bool {
+        self.served >= ticket
+    }
+}
