@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::fs::File;
 
 use bitcoin::{Network, Transaction};
-use bloomlight_tests::{Account, Balance, Bitcoind, Chain, Key, Kind, Oracle, Payee, Spend};
+use bloomlight_tests::{
+    Account, Balance, Bitcoind, Chain, Key, Kind, Oracle, Payee, ScriptedPeer, Spend, wait_until,
+};
 use serde_json::json;
 
 #[test]
@@ -63,7 +65,7 @@ fn a_reorg_reaches_a_follower_and_survives_a_restart() {
 }
 
 #[test]
-fn a_node_accepts_a_generated_chain_by_file_and_rpc() {
+fn a_node_accepts_a_generated_chain_by_file_rpc_and_scripted_peer() {
     let mut chain = Chain::funded();
     let coin = chain.pay(&Key::segwit(1), 50_000);
     chain.mine(60);
@@ -77,6 +79,12 @@ fn a_node_accepts_a_generated_chain_by_file_and_rpc() {
     chain.rewind(1);
     chain.mine(2);
     node.submit(&chain);
+
+    // The node opens with BIP324, so this also shows that the peer makes a client fall back.
+    chain.pay(&Key::segwit(1), 60_000);
+    let peer = ScriptedPeer::serve(&chain);
+    node.connect(&peer);
+    wait_until("the node to fetch the last block", || node.tip() == chain.tip());
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Everything needed to test Bloomlight from the outside, on loopback.
 //!
-//! - [`Bitcoind`] runs a real node.
+//! - [`Bitcoind`] runs a real node, and [`ScriptedPeer`] plays one that can be told to misbehave.
 //! - [`Key`], [`Account`], [`Spend`] and [`Chain`] make transactions and blocks without a wallet.
 //! - [`Bloomlight`] runs the real binary, and compares its [`Ledger`] with the one a node implies.
 //!
@@ -16,6 +16,7 @@ mod keys;
 mod oracle;
 mod port;
 mod product;
+mod scripted;
 mod spend;
 mod wait;
 
@@ -30,6 +31,7 @@ pub use product::{
     Balance, Bloomlight, CoinRow, Event, EventOutput, EventType, HistoryRow, Output, Process,
     Status, TxStatus,
 };
+pub use scripted::{Exchange, Gate, ScriptedPeer, merkle_block};
 pub use spend::{Coin, Faucet, Spend};
 pub use wait::{wait_for, wait_until};
 

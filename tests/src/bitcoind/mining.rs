@@ -105,7 +105,7 @@ impl Bitcoind {
         self.decode("getblock", json!([hash, 0]))
     }
 
-    /// A copy of the node's best chain.
+    /// A copy of the node's best chain, which a [`ScriptedPeer`](crate::ScriptedPeer) can serve.
     pub fn chain(&self) -> Chain {
         let mut mirror = self.mirror.lock().unwrap();
         let mut missing = Vec::new();

@@ -1,0 +1,43 @@
+//! Helpers that several topics share.
+
+use bitcoin::absolute::LockTime;
+use bitcoin::hashes::Hash;
+use bitcoin::transaction::Version;
+use bitcoin::{Amount, OutPoint, ScriptBuf, Transaction, TxIn, TxOut, Txid, WPubkeyHash};
+use bloomlight_tests::{Bloomlight, Key, Peer};
+use serde_json::Value;
+
+/// A new Bloomlight that talks to `peer`, and the one key that it watches.
+pub(crate) fn watching_one_key(peer: &impl Peer) -> (Bloomlight, Key) {
+    let light = Bloomlight::new(peer);
+    light.add(&our_key());
+    (light, our_key())
+}
+
+/// The key of [`watching_one_key`], for paying it beforehand.
+pub(crate) fn our_key() -> Key {
+    Key::segwit(1)
+}
+
+/// The output of `list`.
+pub(crate) fn watches(light: &Bloomlight) -> Vec<Value> {
+    light.json(&["list"])
+}
+
+/// The `n`th of an endless supply of scripts whose keys nobody has.
+pub(crate) fn keyless_script(n: u32) -> ScriptBuf {
+    ScriptBuf::new_p2wpkh(&WPubkeyHash::hash(&n.to_le_bytes()))
+}
+
+/// The `n`th unsigned transaction, which pays `scripts` from a coin that does not exist. Only a
+/// scripted peer will pass it on.
+pub(crate) fn invented(n: u32, scripts: impl IntoIterator<Item = ScriptBuf>) -> Transaction {
+    let previous_output = OutPoint::new(Txid::hash(&n.to_le_bytes()), 0);
+    let output = |script_pubkey| TxOut { value: Amount::from_sat(1_000), script_pubkey };
+    Transaction {
+        version: Version::TWO,
+        lock_time: LockTime::ZERO,
+        input: vec![TxIn { previous_output, ..TxIn::default() }],
+        output: scripts.into_iter().map(output).collect(),
+    }
+}
