@@ -1,0 +1,61 @@
+//! Server-sent events. Each client reads the log at its own pace, so a stalled one costs nothing.
+
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::sse::{self, KeepAlive, Sse};
+use axum::response::IntoResponse;
+use bloomlight_node::wallet::Store;
+use bloomlight_node::{EventStream, Handle};
+use futures_util::{StreamExt as _, stream};
+use serde::Deserialize;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use super::error::ApiError;
+use super::routes::{Answer, Parameters};
+use crate::failure::bad_input;
+
+/// Leaves connections for the other routes.
+static STREAMS: Semaphore = Semaphore::const_new(super::MAX_CONNECTIONS * 3 / 4);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Start {
+    after: Option<u64>,
+}
+
+pub(super) async fn stream(
+    State(handle): State<Handle>,
+    Parameters(start): Parameters<Start>,
+    headers: HeaderMap,
+) -> Answer {
+    let after = match headers.get("last-event-id") {
+        Some(id) => id
+            .to_str()
+            .ok()
+            .and_then(|id| id.parse().ok())
+            .ok_or_else(|| bad_input("Last-Event-ID must be the id of an event"))?,
+        None => start.after.unwrap_or(0),
+    };
+    let newest = handle.with_store(Store::last_event_id).await??;
+    if after > newest {
+        let message = format!(
+            "the newest event is {newest}, so that id is from another data directory; start from 0"
+        );
+        return Err(ApiError::new(StatusCode::CONFLICT, message));
+    }
+    let slot = STREAMS.try_acquire().map_err(|_| {
+        ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "too many event streams are open")
+    })?;
+    // Some clients show no response until its body begins.
+    let greeting = stream::iter([Ok(sse::Event::default().comment("connected"))]);
+    let events = stream::try_unfold((handle.events(after)?, slot), next);
+    Ok(Sse::new(greeting.chain(events)).keep_alive(KeepAlive::default()).into_response())
+}
+
+type Client = (EventStream, SemaphorePermit<'static>);
+
+async fn next(mut client: Client) -> anyhow::Result<Option<(sse::Event, Client)>> {
+    let Some(event) = client.0.next().await? else { return Ok(None) };
+    let message = sse::Event::default().id(event.id.to_string()).data(serde_json::to_string(&event)?);
+    Ok(Some((message, client)))
+}

@@ -1,0 +1,53 @@
+//! What a monitor asks: health, and metrics in Prometheus's text format.
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use bloomlight_node::Handle;
+use bloomlight_node::wallet::{Scope, Store};
+use serde_json::json;
+
+use super::routes::Answer;
+use crate::operations::{self, StatusReport};
+
+pub(super) async fn health(State(handle): State<Handle>) -> Response {
+    let status = handle.status().borrow().clone();
+    let healthy = status.synced && status.peers > 0;
+    let code = if healthy { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+    let body = json!({
+        "healthy": healthy,
+        "synced": status.synced,
+        "peers": status.peers,
+        "waiting": status.waiting,
+    });
+    (code, Json(body)).into_response()
+}
+
+pub(super) async fn metrics(State(handle): State<Handle>) -> Answer {
+    let status = handle.status().borrow().clone();
+    let text = handle.with_store(|store| render(store, operations::status(store, status)?)).await??;
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], text).into_response())
+}
+
+fn render(store: &Store, StatusReport { node, webhook }: StatusReport) -> anyhow::Result<String> {
+    let balance = store.balance(&Scope::All)?;
+    let backlog = webhook.map_or(0, |backlog| backlog.events);
+    let metrics: [(&str, &str, &dyn std::fmt::Display); _] = [
+        ("height", "Height of the best header.", &node.height),
+        ("scanned_height", "Height that every watch has reached.", &node.scanned_height.unwrap_or(0)),
+        ("synced", "1 if caught up with the peers.", &u8::from(node.synced)),
+        ("peers", "Connected peers.", &node.peers),
+        ("confirmed_sat", "Confirmed balance.", &balance.confirmed_sat),
+        ("pending_sat", "Net effect of pending transactions.", &balance.pending_sat),
+        ("webhook_backlog", "Events that the webhook has yet to take.", &backlog),
+        ("events_total", "Events recorded.", &store.last_event_id()?),
+        ("received_bytes_total", "Bytes received from peers.", &node.bytes_received),
+    ];
+    let lines = metrics.map(|(name, help, value)| {
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        let name = format!("bloomlight_{name}");
+        format!("# HELP {name} {help}\n# TYPE {name} {kind}\n{name} {value}\n")
+    });
+    Ok(lines.concat())
+}

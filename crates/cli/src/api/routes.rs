@@ -1,0 +1,179 @@
+//! The API's routes. None of them can spend.
+
+use std::time::Duration;
+
+use axum::body::Bytes;
+use axum::extract::{DefaultBodyLimit, FromRequest, FromRequestParts, Path, Query, Request, State};
+use axum::http::request::Parts;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{delete, get};
+use axum::Router;
+use bloomlight_node::Handle;
+use bloomlight_node::bitcoin::Txid;
+use bloomlight_node::wallet::{AddOptions, Page, Store};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::error::ApiError;
+use super::{events, health};
+use crate::args::values;
+use crate::failure::{OrBadInput, bad_input};
+use crate::operations::{self, NewWatches};
+
+const MAX_BODY_BYTES: usize = 1 << 20;
+const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+const DEFAULT_PAGE: u32 = 100;
+const MAX_PAGE: u32 = 1000;
+
+pub(super) type Answer = Result<Response, ApiError>;
+
+pub(super) fn router(handle: Handle) -> Router {
+    let refuse = |status, message: &'static str| async move || ApiError::new(status, message);
+    Router::new()
+        .route("/status", get(status))
+        .route("/balance", get(balance))
+        .route("/history", get(history))
+        .route("/coins", get(coins))
+        .route("/proof/{txid}", get(proof))
+        .route("/watches", get(list).post(add))
+        .route("/watches/{watch}", delete(remove))
+        .route("/events", get(events::stream))
+        .route("/health", get(health::health))
+        .route("/metrics", get(health::metrics))
+        .fallback(refuse(StatusCode::NOT_FOUND, "there is no such route"))
+        .method_not_allowed_fallback(refuse(StatusCode::METHOD_NOT_ALLOWED, "wrong method"))
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .with_state(handle)
+}
+
+/// Runs `operation` and encodes its result, both off the server's thread.
+async fn answer<T: Serialize>(
+    handle: &Handle,
+    operation: impl FnOnce(&Store) -> anyhow::Result<T> + Send + 'static,
+) -> Answer {
+    let encode = |store: &Store| anyhow::Ok(serde_json::to_vec(&operation(store)?)?);
+    let body = handle.with_store(encode).await??;
+    Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
+}
+
+/// A query string, refused in the API's own error format.
+pub(super) struct Parameters<T>(pub(super) T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Parameters<T> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        Ok(Self(Query::try_from_uri(&parts.uri)?.0))
+    }
+}
+
+/// A JSON body that arrived in time and within the limit. An empty one is `{}`.
+struct Body<T>(T);
+
+impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, ApiError> {
+        let bytes = tokio::time::timeout(BODY_TIMEOUT, Bytes::from_request(request, state))
+            .await
+            .map_err(|_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body took too long"))??;
+        let json = if bytes.is_empty() { b"{}" } else { &bytes[..] };
+        Ok(Self(serde_json::from_slice(json).or_bad_input()?))
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Selection {
+    watch: Option<String>,
+}
+
+async fn status(State(handle): State<Handle>) -> Answer {
+    let status = handle.status().borrow().clone();
+    answer(&handle, |store| operations::status(store, status)).await
+}
+
+async fn balance(State(handle): State<Handle>, Parameters(only): Parameters<Selection>) -> Answer {
+    let status = handle.status().borrow().clone();
+    answer(&handle, move |store| {
+        operations::balance(store, &operations::scope(store, only.watch.as_slice())?, &status)
+    })
+    .await
+}
+
+async fn coins(State(handle): State<Handle>, Parameters(only): Parameters<Selection>) -> Answer {
+    answer(&handle, move |store| {
+        Ok(store.coins(&operations::scope(store, only.watch.as_slice())?)?)
+    })
+    .await
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct HistoryPage {
+    watch: Option<String>,
+    after: Option<Txid>,
+    limit: Option<u32>,
+}
+
+async fn history(State(handle): State<Handle>, Parameters(page): Parameters<HistoryPage>) -> Answer {
+    let limit = page.limit.unwrap_or(DEFAULT_PAGE);
+    if !(1..=MAX_PAGE).contains(&limit) {
+        return Err(bad_input(format!("`limit` must be between 1 and {MAX_PAGE}")).into());
+    }
+    answer(&handle, move |store| {
+        let scope = operations::scope(store, page.watch.as_slice())?;
+        Ok(store.history(&scope, Page { after: page.after, limit: Some(limit) })?)
+    })
+    .await
+}
+
+async fn proof(State(handle): State<Handle>, Path(txid): Path<String>) -> Answer {
+    let txid = values::txid(&txid).or_bad_input()?;
+    answer(&handle, move |store| operations::proof(store, txid)).await
+}
+
+async fn list(State(handle): State<Handle>) -> Answer {
+    answer(&handle, |store| Ok(store.watches()?)).await
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct AddRequest {
+    target: Option<String>,
+    #[serde(default)]
+    targets: Vec<String>,
+    label: Option<String>,
+    since: Option<When>,
+    gap: Option<u32>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "`since` is a height, a date or \"now\"")]
+enum When {
+    Height(u64),
+    Text(String),
+}
+
+async fn add(State(handle): State<Handle>, Body(request): Body<AddRequest>) -> Answer {
+    let AddRequest { target, mut targets, label, since, gap } = request;
+    targets.extend(target);
+    if targets.is_empty() {
+        return Err(bad_input("there is nothing to add; give `target` or `targets`").into());
+    }
+    let since = since.map(|since| match since {
+        When::Height(height) => height.to_string().parse(),
+        When::Text(text) => text.parse(),
+    });
+    let options = AddOptions { since: since.transpose().or_bad_input()?, gap, label };
+    answer(&handle, move |store| {
+        let watches = operations::parse_targets(&targets, store.network(), &options)?;
+        NewWatches::new(watches, options)?.add(store)
+    })
+    .await
+}
+
+async fn remove(State(handle): State<Handle>, Path(watch): Path<String>) -> Answer {
+    answer(&handle, move |store| Ok([operations::remove(store, &watch)?])).await
+}

@@ -1,0 +1,141 @@
+//! The command line's grammar.
+
+pub(crate) mod values;
+
+use std::ffi::OsString;
+
+use bloomlight_node::bitcoin::Txid;
+use clap::{Arg, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::commands::{events, query, sync, wait, watch, watches};
+use crate::config::Options;
+
+/// A Bitcoin light client: the coins and history of a full node's wallet, without running one
+#[derive(Debug, Parser)]
+#[command(name = "bloomlight", version, after_help = AFTER_HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const AFTER_HELP: &str = "\
+Each global option is also a variable (--fp-rate is BLOOMLIGHT_FP_RATE) and a key of the
+configuration file. A flag overrides a variable, which overrides the file.
+
+To start:  bloomlight --network testnet4 watch ADDRESS";
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Command {
+    /// Store watches, all or none
+    Add(watches::Add),
+    /// List the watches
+    List,
+    /// Stop watching, keeping events and keys
+    Remove {
+        /// An id, a label or a target
+        watch: String,
+    },
+    /// Catch up with the peers' blocks, then exit
+    Sync(sync::CatchUp),
+    /// Add watches, catch up, then follow blocks and the mempool until stopped
+    Watch(watch::Watch),
+    /// Scan the chain again
+    Rescan(sync::Rescan),
+    /// Show the chain, the scan and the peers
+    Status,
+    /// Show the balance
+    Balance(query::Selection),
+    /// List transactions, newest first
+    History(query::History),
+    /// List unspent outputs
+    Coins(query::Selection),
+    /// Replay the event log
+    Events(events::Events),
+    /// Describe the Bloom filter
+    Filter,
+    /// Print a transaction's Merkle proof, as gettxoutproof does
+    Proof {
+        /// A confirmed transaction of this wallet
+        #[arg(value_parser = values::txid)]
+        txid: Txid,
+    },
+    /// Check a Merkle proof against the best chain
+    VerifyProof {
+        /// The proof, or - for standard input
+        hex: String,
+    },
+    /// Wait until an address has been paid
+    Wait(wait::Wait),
+    /// Print a completion script for a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+/// The whole grammar, with the global options at every level.
+pub(crate) fn grammar() -> clap::Command {
+    let options = Options::augment_args(clap::Command::new(""));
+    let globals: Vec<Arg> = options
+        .get_arguments()
+        .map(|arg| arg.clone().env(None).help_heading("Global options").display_order(usize::MAX))
+        .collect();
+    with_globals(Cli::command(), &globals)
+}
+
+/// Clap's own global arguments would lose a `--peer` before the subcommand to one after it, and
+/// would not let `wait` give `--confirmations` a meaning of its own.
+fn with_globals(mut command: clap::Command, globals: &[Arg]) -> clap::Command {
+    for global in globals {
+        let is_taken = command.get_arguments().any(|own| own.get_long() == global.get_long());
+        let global = global.clone();
+        command = command.arg(if is_taken { global.long("settled-at").hide(true) } else { global });
+    }
+    command.mut_subcommands(|subcommand| with_globals(subcommand, globals))
+}
+
+/// Splits `arguments` into the command and the global flags.
+pub(crate) fn parse(
+    arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>,
+) -> Result<(Command, Options), clap::Error> {
+    let matches = grammar().try_get_matches_from(arguments)?;
+    let mut flags = Options::default();
+    for level in std::iter::successors(Some(&matches), |level| Some(level.subcommand()?.1)) {
+        let mut later = Options::from_arg_matches(level)?;
+        later.peer.splice(..0, flags.peer.drain(..));
+        flags = later.or(flags);
+    }
+    let mut command = Cli::from_arg_matches(&matches)?.command;
+    if let Command::Wait(wait) = &mut command {
+        wait.depth = wait.depth.or(flags.confirmations);
+    }
+    Ok((command, flags))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse_line(line: &str) -> (Command, Options) {
+        parse(line.split(' ')).unwrap()
+    }
+
+    #[test]
+    fn the_grammar_is_consistent() {
+        grammar().debug_assert();
+    }
+
+    #[test]
+    fn peers_on_both_sides_of_the_subcommand_add_up() {
+        let (_, flags) = parse_line("bloomlight --peer a --json sync --peer b,c");
+        assert_eq!(flags.peer, ["a", "b", "c"]);
+        assert_eq!(flags.json, Some(true));
+    }
+
+    #[test]
+    fn the_confirmations_of_wait_do_not_settle_events() {
+        let (command, flags) = parse_line("bloomlight wait ADDRESS --confirmations 0");
+        assert!(matches!(command, Command::Wait(wait) if wait.depth == Some(0)));
+        assert_eq!(flags.confirmations, None);
+    }
+}

@@ -1,0 +1,79 @@
+//! `sync` and `rescan`.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use bloomlight_node::wallet::input::Birthday;
+use bloomlight_node::{Request, ScanMode};
+use clap::Args;
+
+use crate::args::values;
+use crate::context::{Context, now};
+use crate::failure::bad_input;
+use crate::operations;
+use crate::session::{Follow, Session};
+
+/// A node answers a mempool request on a timer with a mean of 5 s; 98% of replies come by then.
+const MEMPOOL_WAIT: Duration = Duration::from_secs(20);
+
+#[derive(Debug, Args)]
+pub(crate) struct CatchUp {
+    /// Also look for unconfirmed transactions
+    #[arg(long)]
+    mempool: bool,
+    /// How long to listen for them, since the reply has no end; implies --mempool [default: 20s]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    mempool_wait: Option<Duration>,
+    /// Give up after this long without progress
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = values::duration)]
+    timeout: Duration,
+}
+
+impl CatchUp {
+    pub(crate) fn run(self, context: &Context) -> Result<()> {
+        let listen = self.mempool_wait.or(self.mempool.then_some(MEMPOOL_WAIT));
+        if listen.is_some() && context.options.scan == Some(ScanMode::Compact) {
+            return Err(bad_input("--scan compact cannot see the mempool; use --scan auto"));
+        }
+        let follow = if listen.is_some() { Follow::BlocksAndMempool } else { Follow::Blocks };
+        let store = Session::open_store(context)?;
+        let status = Session::run(context, &store, follow, async |session| {
+            if let Some(listen) = listen {
+                session.serve(Request::Mempool, self.timeout).await?;
+                let length = humantime::format_duration(listen);
+                tracing::info!("listening {length} for unconfirmed transactions");
+                let start = Instant::now();
+                while start.elapsed() < listen {
+                    session.next_status().await?;
+                }
+            }
+            session.serve(Request::Sync, self.timeout).await
+        })?;
+        context.print(&operations::status(&store, status)?)
+    }
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Rescan {
+    /// Scan from this height or date, lowering later birthdays [default: each watch's birthday]
+    #[arg(long, value_name = "WHEN")]
+    since: Option<Birthday>,
+    /// First forget the chain, keeping watches and keys
+    #[arg(long)]
+    reset: bool,
+    /// Give up after this long without progress
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = values::duration)]
+    timeout: Duration,
+}
+
+impl Rescan {
+    pub(crate) fn run(self, context: &Context) -> Result<()> {
+        let store = Session::open_store(context)?;
+        store.write(now(), |ledger| ledger.rescan(self.since))?;
+        let request = if self.reset { Request::Reset } else { Request::Sync };
+        let status = Session::run(context, &store, Follow::Blocks, async |session| {
+            session.serve(request, self.timeout).await
+        })?;
+        context.print(&operations::status(&store, status)?)
+    }
+}

@@ -1,0 +1,82 @@
+//! `add`, `list` and `remove`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context as _, Result};
+use bloomlight_node::wallet::AddOptions;
+use bloomlight_node::wallet::input::{Birthday, parse_list};
+use clap::Args;
+
+use crate::context::Context;
+use crate::failure::{OrBadInput, bad_input};
+use crate::files;
+use crate::operations::{self, NewWatches};
+
+#[derive(Debug, Args)]
+pub(crate) struct Add {
+    /// An address, bitcoin: URI, descriptor or extended public key; - reads a list from standard input
+    #[arg(value_name = "TARGET")]
+    targets: Vec<String>,
+    /// A list of targets, one a line with an optional label, or the JSON of listdescriptors
+    #[arg(long)]
+    file: Vec<PathBuf>,
+    /// Where history starts: a height, a date (YYYY-MM-DD) or now [default: the start of the chain]
+    #[arg(long, value_name = "WHEN")]
+    since: Option<Birthday>,
+    /// How many unused addresses of each branch to look ahead [default: 1000]
+    #[arg(long, value_name = "N")]
+    gap: Option<u32>,
+    /// A name for the targets that bring none
+    #[arg(long, allow_hyphen_values = true)]
+    label: Option<String>,
+}
+
+impl Add {
+    /// Reads and checks every target, storing nothing.
+    pub(crate) fn prepare(mut self, context: &Context) -> Result<NewWatches> {
+        let network = context.network()?;
+        self.file.extend(self.targets.extract_if(.., |target| target == "-").map(PathBuf::from));
+        let has_options = self.since.is_some() || self.gap.is_some() || self.label.is_some();
+        let options = AddOptions { since: self.since, gap: self.gap, label: self.label };
+        let mut watches = operations::parse_targets(&self.targets, network, &options)?;
+        for file in &self.file {
+            let list = parse_list(&files::read_text(file)?, network);
+            watches.extend(list.with_context(|| file.display().to_string()).or_bad_input()?);
+        }
+        if watches.is_empty() && has_options
+        {
+            return Err(bad_input("--since, --gap and --label need a TARGET or --file"));
+        }
+        let watches = NewWatches::new(watches, options)?;
+        if watches.has_bare_key() {
+            tracing::info!(
+                "a bare extended key does not say its script type, so all four are watched (P2PKH, \
+                 P2SH-P2WPKH, P2WPKH and P2TR); give a descriptor to watch one"
+            );
+        }
+        Ok(watches)
+    }
+
+    pub(crate) fn run(self, context: &Context) -> Result<()> {
+        let watches = self.prepare(context)?;
+        if watches.is_empty() {
+            return Err(bad_input("there is nothing to add; give a TARGET or --file"));
+        }
+        let added = watches.add(&context.write_store()?)?;
+        match added.iter().filter(|added| !added.is_new).count() {
+            0 => {}
+            repeats => tracing::info!("{repeats} of {} already watched", added.len()),
+        }
+        context.print(added.as_slice())
+    }
+}
+
+pub(crate) fn list(context: &Context) -> Result<()> {
+    context.print(context.read_store()?.watches()?.as_slice())
+}
+
+pub(crate) fn remove(context: &Context, name: &str) -> Result<()> {
+    let removed = operations::remove(&context.read_store()?, name)?;
+    tracing::info!("removed watch {}", removed.id);
+    context.print([removed].as_slice())
+}

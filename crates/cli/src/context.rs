@@ -1,0 +1,87 @@
+//! What every command starts from: the options, and the data directory that they name.
+
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use anyhow::Result;
+use bloomlight_node::bitcoin::Network;
+use bloomlight_node::wallet::{Store, StoreError};
+use serde::Serialize;
+
+use crate::config::Options;
+use crate::failure::bad_input;
+use crate::output::{self, Render};
+use crate::peers;
+
+#[derive(Debug)]
+pub(crate) struct Context {
+    pub(crate) options: Options,
+    pub(crate) datadir: PathBuf,
+}
+
+impl Context {
+    pub(crate) fn new(options: Options) -> Result<Self> {
+        Ok(Self { datadir: options.datadir()?, options })
+    }
+
+    pub(crate) fn is_json(&self) -> bool {
+        self.options.json.unwrap_or(false)
+    }
+
+    /// Prints a command's result in the chosen format.
+    pub(crate) fn print(&self, result: &(impl Serialize + Render + ?Sized)) -> Result<()> {
+        output::to_stdout(|out| output::write(out, result, self.is_json()))
+    }
+
+    /// The store, if the data directory has one.
+    pub(crate) fn existing_store(&self) -> Result<Option<Store>> {
+        let store = match Store::open(&self.datadir) {
+            Err(StoreError::Missing(_)) => return Ok(None),
+            opened => opened?,
+        };
+        match self.options.network {
+            Some(wanted) if wanted != store.network() => {
+                Err(StoreError::WrongNetwork { stored: store.network(), wanted }.into())
+            }
+            _ => Ok(Some(store)),
+        }
+    }
+
+    /// The network that the data directory holds, or else the one named for it.
+    pub(crate) fn network(&self) -> Result<Network> {
+        let stored = self.existing_store()?.map(|store| store.network());
+        stored.or(self.options.network).ok_or_else(|| self.unnamed_network())
+    }
+
+    /// The store to answer a query from. A query creates nothing, so this may be an empty stand-in.
+    pub(crate) fn read_store(&self) -> Result<Store> {
+        if let Some(store) = self.existing_store()? {
+            return Ok(store);
+        }
+        let network = self.options.network.ok_or_else(|| self.unnamed_network())?;
+        tracing::warn!("{} holds no wallet yet", self.datadir.display());
+        Ok(Store::in_memory(network, 0)?)
+    }
+
+    /// The store to change, created if need be. Call this only once all input has been checked.
+    pub(crate) fn write_store(&self) -> Result<Store> {
+        let network = self.network()?;
+        let given = peers::Given::new(&self.options, network)?;
+        let store = Store::open_or_create(&self.datadir, network)?;
+        given.remember(&store)?;
+        Ok(store)
+    }
+
+    fn unnamed_network(&self) -> anyhow::Error {
+        bad_input(format!(
+            "{} holds no wallet yet; start one with --network mainnet, testnet3, testnet4, signet \
+             or regtest, or give another --datadir",
+            self.datadir.display()
+        ))
+    }
+}
+
+/// The time in Unix seconds.
+pub(crate) fn now() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_secs())
+}

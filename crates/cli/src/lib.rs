@@ -1,1 +1,0 @@
-//! A Bitcoin SPV light client and wallet.

@@ -1,0 +1,62 @@
+//! The history as CSV, in which a label stays text in a spreadsheet.
+
+use std::io::{self, Write};
+
+use bloomlight_node::wallet::HistoryEntry;
+
+use super::{Btc, Escaped, timestamp};
+
+const HEADINGS: [&str; 8] =
+    ["txid", "status", "height", "confirmations", "net_sat", "net_btc", "time", "label"];
+
+pub(crate) fn write_history_csv(out: &mut dyn Write, history: &[HistoryEntry]) -> io::Result<()> {
+    let mut csv = csv::Writer::from_writer(out);
+    let mut write_rows = || {
+        csv.write_record(HEADINGS)?;
+        history.iter().try_for_each(|entry| {
+            csv.serialize((
+                entry.txid.to_string(),
+                entry.status.name(),
+                entry.height,
+                entry.confirmations,
+                entry.net_sat,
+                Btc(entry.net_sat).to_string(),
+                entry.time.map(timestamp),
+                entry.label.as_deref().map(as_text),
+            ))
+        })
+    };
+    write_rows().map_err(|error| match error.into_kind() {
+        csv::ErrorKind::Io(error) => error,
+        other => io::Error::other(format!("{other:?}")),
+    })?;
+    csv.flush()
+}
+
+/// Puts an apostrophe wherever a formula could start, also for a reader that splits at semicolons.
+fn as_text(label: &str) -> String {
+    let defuse = |cell: &str| {
+        let start = cell.trim_start_matches(|c: char| c.is_whitespace() || c == '"');
+        let mark = if start.starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+        format!("{mark}{}", Escaped(cell))
+    };
+    label.split_inclusive(';').map(defuse).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_label_becomes_a_formula() {
+        for (label, cell) in [
+            ("order 12, paid", "order 12, paid"),
+            ("=1+1", "'=1+1"),
+            (" @SUM(A1)", "' @SUM(A1)"),
+            ("a;-1+2", "a;'-1+2"),
+            ("a\n=1", r"a\n=1"),
+        ] {
+            assert_eq!(as_text(label), cell);
+        }
+    }
+}

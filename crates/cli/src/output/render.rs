@@ -1,0 +1,182 @@
+//! The readable form of each query's result.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use bloomlight_node::wallet::{Coin, Event, EventKind, HistoryEntry, Watch};
+use bloomlight_node::{FilterInfo, VerifiedProof};
+use indicatif::HumanBytes;
+
+use super::{Btc, Escaped, Render, timestamp};
+use crate::operations::{AddedWatch, BalanceReport, Proof, StatusReport};
+
+fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or_else(|| "-".to_owned(), |value| value.to_string())
+}
+
+/// A label in quotes after two spaces, or nothing.
+fn suffix(label: Option<&str>) -> String {
+    label.map(|label| format!("  \"{}\"", Escaped(label))).unwrap_or_default()
+}
+
+fn field(out: &mut dyn Write, name: &str, value: impl Display) -> io::Result<()> {
+    writeln!(out, "{name:<12}{value}")
+}
+
+impl Render for Watch {
+    fn render(&self, out: &mut dyn Write) -> io::Result<()> {
+        writeln!(out, "{:>4}  {}{}", self.id, self.target, suffix(self.label.as_deref()))
+    }
+}
+
+impl Render for [Watch] {
+    fn render(&self, out: &mut dyn Write) -> io::Result<()> {
+        self.iter().try_for_each(|watch| watch.render(out))
+    }
+}
+
+impl Render for [AddedWatch] {
+    fn render(&self, out: &mut dyn Write) -> io::Result<()> {
+        self.iter().try_for_each(|added| {
+            added.watch.render(out)?;
+            added.first_addresses.iter().try_for_each(|address| writeln!(out, "        {address}"))
+        })
+    }
+}
+
+impl Render for StatusReport {
+    fn render(&self, out: &mut dyn Write) -> io::Result<()> {
+        let node = &self.node;
+        field(out, "network", &node.network)?;
+        field(out, "height", node.height)?;
+        field(out, "best block", node.best_block)?;
+        field(out, "scanned to", or_dash(node.scanned_height))?;
+        field(out, "synced", if node.synced { "yes" } else { "no" })?;
+        if let Some(cause) = &node.waiting {
+            field(out, "waiting", Escaped(cause))?;
+        }
+        if !node.running && node.updated_at > 0 {
+            field(out, "as of", timestamp(node.updated_at))?;
+        }
+        field(out, "peers", node.peers)?;
+        for peer in &node.peer_details {
+            writeln!(
+                out,
+                "  {}  {}, {}, height {}, {}  {}",
+                peer.address,
+                if peer.named { "named" } else { "discovered" },
+                if peer.encrypted { "encrypted" } else { "not encrypted" },
+                or_dash(peer.height),
+                Escaped(peer.user_agent.as_deref().unwrap_or("-")),
+                Escaped(&peer.state),
+            )?;
+        }
+        if let Some(webhook) = &self.webhook {
+            field(out, "webhook", format_args!("{} events to deliver", webhook.events))?;
+            if let Some(error) = &webhook.error {
+                field(out, "", Escaped(error))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Render for BalanceReport {
+    fn render(&self, out: &mut dyn Write) -> io::Result<()> {
+        let balance = self.balance;
+        field(out, "confirmed", format_args!("{:>16} BTC", Btc(balance.confirmed_sat)))?;
+        field(out, "pending", format_args!("{:>16} BTC", Btc(balance.pending_sat)))?;
+        field(out, "immature", format_args!("{:>16} BTC", Btc(balance.immature_sat)))
+    }
+}
+
+impl Render for [HistoryEntry] {
+    fn render(&self, out: &mut dyn Write) -> io::Result<()> {
+        if !self.is_empty() {
+            writeln!(out, "{:20}  {:9}  {:>7}  {:>16}  TXID", "TIME", "STATUS", "HEIGHT", "BTC")?;
+        }
+        self.iter().try_for_each(|entry| {
+            writeln!(
+                out,
+                "{:20}  {:9}  {:>7}  {:>+16}  {}{}",
+                or_dash(entry.time.map(timestamp)),
+                entry.status.name(),
+                or_dash(entry.height),
+                Btc(entry.net_sat),
+                entry.txid,
+                suffix(entry.label.as_deref()),
+            )
+        })
+    }
+}
+
+impl Render for [Coin] {
+    fn render(&self, out: &mut dyn Write) -> io::Result<()> {
+        if !self.is_empty() {
+            writeln!(out, "{:>7}  {:>16}  {:68}  ADDRESS", "HEIGHT", "BTC", "COIN")?;
+        }
+        self.iter().try_for_each(|coin| {
+            writeln!(
+                out,
+                "{:>7}  {:>16}  {}:{:<3}  {}{}",
+                coin.height.map_or_else(|| "pending".to_owned(), |height| height.to_string()),
+                Btc(coin.value_sat),
+                coin.txid,
+                coin.vout,
+                or_dash(coin.address.as_ref()),
+                if coin.immature { "  immature" } else { "" },
+            )
+        })
+    }
+}
+
+impl Render for Event {
+    fn render(&self, out: &mut dyn Write) -> io::Result<()> {
+        let kind = match self.kind {
+            EventKind::Seen => "seen",
+            EventKind::Confirmed => "confirmed",
+            EventKind::Settled => "settled",
+            EventKind::Reorged => "reorged",
+            EventKind::Replaced => "replaced",
+            EventKind::Dropped => "dropped",
+        };
+        write!(out, "{:>4}  {kind:9}  {:>+14} BTC  {}", self.id, Btc(self.net_sat), self.txid)?;
+        if let Some(height) = self.height {
+            write!(out, "  block {height}")?;
+        }
+        if let Some(rival) = self.replaced_by {
+            let still_paid = Btc(self.still_paid_sat.unwrap_or(0));
+            write!(out, "  by {rival}, which pays {still_paid} BTC")?;
+        }
+        if let Some(output) = self.outputs.iter().find(|output| !output.change) {
+            let address = or_dash(output.address.as_ref());
+            write!(out, "  to {address}{}", suffix(output.label.as_deref()))?;
+        }
+        writeln!(out, "{}", if self.historical { "  (historical)" } else { "" })
+    }
+}
+
+impl Render for FilterInfo {
+    fn render(&self, out: &mut dyn Write) -> io::Result<()> {
+        let rate = |rate: f64| format!("{rate:.2e}");
+        let observed = or_dash(self.observed_fp_rate.map(rate));
+        writeln!(out, "filters                       {}", self.filters)?;
+        writeln!(out, "size                          {}", HumanBytes(self.bytes as u64))?;
+        writeln!(out, "hash functions                {}", self.hash_functions)?;
+        writeln!(out, "elements                      {}", self.elements)?;
+        writeln!(out, "expected false-positive rate  {}", rate(self.expected_fp_rate))?;
+        writeln!(out, "observed false-positive rate  {observed}")
+    }
+}
+
+impl Render for Proof {
+    fn render(&self, out: &mut dyn Write) -> io::Result<()> {
+        writeln!(out, "{}", self.proof)
+    }
+}
+
+impl Render for VerifiedProof {
+    fn render(&self, out: &mut dyn Write) -> io::Result<()> {
+        self.txids.iter().try_for_each(|txid| writeln!(out, "{txid} is in block {}", self.height))
+    }
+}

@@ -1,0 +1,217 @@
+//! Having a node at work: this process's own, or else that of the process which got there first.
+//!
+//! A session becomes the node when nobody else is, follows the other process's status while there
+//! is one, takes over when it exits, and steps aside for a `watch`.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, bail};
+use bloomlight_node::wallet::Store;
+use bloomlight_node::{Builder, Config, Error, Handle, Node, Request, Status, Ticket};
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+
+use crate::context::Context;
+use crate::peers::{self, Given};
+use crate::progress::Progress;
+use crate::runtime::{self, Stop};
+use crate::watch_lock::WatchLock;
+
+/// How often to look at what another process has written.
+pub(crate) const POLL: Duration = Duration::from_millis(50);
+
+/// A node that runs in this process.
+pub(crate) struct OwnNode {
+    pub(crate) handle: Handle,
+    status: watch::Receiver<Status>,
+    task: Option<JoinHandle<Result<(), Error>>>,
+    /// The named peers and the scan's first position, until those peers have served.
+    on_trial: Option<(Config, Option<u32>)>,
+}
+
+impl OwnNode {
+    /// Takes the data directory's lock, unless another process has it.
+    pub(crate) fn build(
+        context: &Context,
+        store: &Store,
+        config: &Config,
+    ) -> Result<Option<(Node, Handle)>> {
+        match Builder::new(&context.datadir, store.network()).config(config.clone()).build() {
+            Err(Error::Busy { .. }) => Ok(None),
+            built => Ok(Some(built?)),
+        }
+    }
+
+    pub(crate) fn start(built: (Node, Handle), store: &Store, config: &Config) -> Result<Self> {
+        let (node, handle) = built;
+        peers::note_tried(store)?;
+        let on_trial = Some((config.clone(), store.scanned_height()?));
+        Ok(Self { status: handle.status(), handle, task: Some(tokio::spawn(node.run())), on_trial })
+    }
+
+    /// The status once it changes, or after a short while. Fails if the node has.
+    pub(crate) async fn next_status(&mut self, store: &Store) -> Result<Status> {
+        let Some(task) = &mut self.task else { bail!("the node has stopped") };
+        tokio::select! {
+            ended = task => {
+                self.task = None;
+                ended??;
+                bail!("the node has stopped");
+            }
+            Ok(()) = self.status.changed() => {}
+            () = tokio::time::sleep(4 * POLL) => {}
+        }
+        let status = self.status.borrow_and_update().clone();
+        let has_served = |(_, start): &mut (Config, Option<u32>)| {
+            let has_advanced = start.is_some() && status.scanned_height > *start;
+            (status.synced || has_advanced)
+                && status.peers > 0
+                && status.peer_details.iter().any(|peer| peer.named)
+        };
+        if let Some((config, _)) = self.on_trial.take_if(has_served) {
+            peers::note_working(store, &config.peers)?;
+        }
+        Ok(status)
+    }
+
+    /// Waits until everything is stored and the lock is free.
+    pub(crate) async fn shut_down(self) -> Result<()> {
+        self.handle.shutdown();
+        if let Some(task) = self.task {
+            task.await??;
+        }
+        Ok(())
+    }
+}
+
+/// Checks the options about connections, before anything is created.
+pub(crate) fn node_config(context: &Context) -> Result<Option<Config>> {
+    Given::new(&context.options, context.network()?)?
+        .node_config(context.existing_store()?.as_ref())
+}
+
+/// Whether a session's own node asks for unconfirmed transactions.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Follow {
+    Blocks,
+    BlocksAndMempool,
+}
+
+pub(crate) struct Session<'a> {
+    context: &'a Context,
+    pub(crate) store: &'a Store,
+    config: Option<Config>,
+    own: Option<OwnNode>,
+    pub(crate) progress: Progress,
+    is_beside: bool,
+}
+
+impl<'a> Session<'a> {
+    /// Opens the store for a command that needs peers, unless it would have none to ask.
+    pub(crate) fn open_store(context: &Context) -> Result<Store> {
+        if node_config(context)?.is_none() {
+            let running = |store| Status::read(&context.datadir, &store).map(|now| now.running);
+            if context.existing_store()?.map(running).transpose()? != Some(true) {
+                return Err(peers::nobody_to_dial());
+            }
+        }
+        context.write_store()
+    }
+
+    /// Runs `work` until it ends or a signal comes, and then stops any node of its own.
+    pub(crate) fn run<T>(
+        context: &'a Context,
+        store: &'a Store,
+        follow: Follow,
+        work: impl AsyncFnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let mempool = follow == Follow::BlocksAndMempool;
+        let config = node_config(context)?.map(|config| Config { mempool, ..config });
+        let progress = Progress::default();
+        let mut session = Self { context, store, config, own: None, progress, is_beside: false };
+        runtime::block_on(async move |mut stop: Stop| {
+            let result = tokio::select! {
+                result = work(&mut session) => result,
+                () = stop.requested() => Err(anyhow!("interrupted; what was done so far is kept")),
+            };
+            let closed = session.step_aside().await;
+            result.and_then(|value| closed.map(|()| value))
+        })
+    }
+
+    /// The status of whichever node runs, soon after the last call.
+    pub(crate) async fn next_status(&mut self) -> Result<Status> {
+        if WatchLock::is_held(&self.context.datadir) {
+            self.step_aside().await?;
+        } else if self.own.is_none()
+            && let Some(config) = &self.config
+            && let Some(built) = OwnNode::build(self.context, self.store, config)?
+        {
+            self.own = Some(OwnNode::start(built, self.store, config)?);
+        }
+        let status = match &mut self.own {
+            Some(own) => own.next_status(self.store).await?,
+            None => self.status_of_other().await?,
+        };
+        self.progress.show(&status);
+        Ok(status)
+    }
+
+    async fn status_of_other(&mut self) -> Result<Status> {
+        tokio::time::sleep(POLL).await;
+        let mut status = Status::read(&self.context.datadir, self.store)?;
+        if !status.running {
+            if self.config.is_none() && !WatchLock::is_held(&self.context.datadir) {
+                return Err(peers::nobody_to_dial());
+            }
+            // That verdict was about the peers of a process that has gone.
+            status.stuck = false;
+        } else if !std::mem::replace(&mut self.is_beside, true) {
+            tracing::info!("another process is talking to the peers; following its progress");
+        }
+        Ok(status)
+    }
+
+    async fn step_aside(&mut self) -> Result<()> {
+        match self.own.take() {
+            Some(own) => own.shut_down().await,
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn submit(&self, request: Request) -> Result<Ticket> {
+        let ticket = request.submit(self.store)?;
+        if let Some(own) = &self.own {
+            own.handle.wake();
+        }
+        Ok(ticket)
+    }
+
+    /// Has `request` served. Fails if no peer can, or if nothing moves for as long as `patience`.
+    pub(crate) async fn serve(&mut self, request: Request, patience: Duration) -> Result<Status> {
+        let ticket = self.submit(request)?;
+        let (mut progress, mut moved_at) = (None, Instant::now());
+        loop {
+            let status = self.next_status().await?;
+            if status.has_served(ticket) {
+                return Ok(status);
+            }
+            if progress.replace(status.progress) != Some(status.progress) {
+                moved_at = Instant::now();
+            }
+            let cause = status.waiting.as_deref().unwrap_or("the peers do not answer");
+            if status.stuck {
+                bail!("cannot sync: {cause}");
+            }
+            if moved_at.elapsed() >= patience {
+                bail!("no progress for {}: {cause}", humantime::format_duration(patience));
+            }
+            if moved_at.elapsed() >= EXPLAIN_AFTER {
+                self.progress.explain(&status);
+            }
+        }
+    }
+}
+
+/// A pause shorter than this needs no explanation.
+pub(crate) const EXPLAIN_AFTER: Duration = Duration::from_secs(2);

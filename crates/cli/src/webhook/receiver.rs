@@ -1,0 +1,82 @@
+//! One HTTP request to the webhook's URL, and to nowhere else.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use bloomlight_node::p2p::PeerAddress;
+use ureq::http::Uri;
+use ureq::tls::{PemItem, RootCerts, TlsConfig};
+use ureq::{Agent, Proxy};
+
+use super::signature::Headers;
+use crate::failure::bad_input;
+use crate::files;
+
+const TIMEOUT: Duration = Duration::from_secs(15);
+/// A longer answer is not read, at the price of its connection.
+const MAX_ANSWER_BYTES: u64 = 64 << 10;
+
+pub(super) struct Receiver {
+    agent: Agent,
+    url: Uri,
+}
+
+impl Receiver {
+    pub(super) fn new(url: &str, proxy: Option<&PeerAddress>, ca: Option<&Path>) -> Result<Self> {
+        // The URL may hold a password, so no message repeats it.
+        let is_web = |url: &Uri| {
+            matches!(url.scheme_str(), Some("http" | "https"))
+                && url.host().is_some_and(|host| !host.is_empty())
+        };
+        let url = url.trim().parse().ok().filter(is_web).ok_or_else(|| {
+            bad_input("--webhook needs a whole URL, such as https://shop.example/bitcoin")
+        })?;
+        let tls = TlsConfig::builder()
+            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
+            .root_certs(ca.map(read_roots).transpose()?.unwrap_or(RootCerts::WebPki))
+            .build();
+        // With socks5h the proxy looks the name up. Even `None` must be set, over HTTP_PROXY.
+        let proxy = proxy.map(|proxy| Proxy::new(&format!("socks5h://{proxy}"))).transpose()?;
+        let config = Agent::config_builder()
+            .tls_config(tls)
+            .proxy(proxy)
+            .max_redirects(0)
+            .http_status_as_error(false)
+            .timeout_global(Some(TIMEOUT))
+            .user_agent(concat!("bloomlight/", env!("CARGO_PKG_VERSION")))
+            .build();
+        Ok(Self { agent: config.into(), url })
+    }
+
+    /// Blocks until the receiver answers with a 2xx status, or else says what went wrong.
+    pub(super) fn post(&self, headers: Headers, body: &str) -> Result<(), String> {
+        let request = self.agent.post(&self.url).content_type("application/json");
+        let request = headers.into_iter().fold(request, |request, (name, value)| request.header(name, value));
+        let mut answer = request.send(body).map_err(|error| error.to_string())?;
+        // Read only so that the connection can be used again.
+        let _ = answer.body_mut().with_config().limit(MAX_ANSWER_BYTES).read_to_vec();
+        match answer.status() {
+            status if status.is_success() => Ok(()),
+            status if status.is_redirection() => {
+                Err(format!("it answered {status}, and redirects are not followed"))
+            }
+            status => Err(format!("it answered {status}")),
+        }
+    }
+}
+
+fn read_roots(path: &Path) -> Result<RootCerts> {
+    let pem = files::read_bytes(path)?;
+    let certificates: Vec<_> = ureq::tls::parse_pem(&pem)
+        .filter_map(|item| match item {
+            Ok(PemItem::Certificate(certificate)) => Some(certificate),
+            _ => None,
+        })
+        .collect();
+    if certificates.is_empty() {
+        return Err(bad_input(format!("{} holds no PEM certificate", path.display())));
+    }
+    Ok(RootCerts::new_with_certs(&certificates))
+}
