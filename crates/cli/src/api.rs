@@ -42,8 +42,9 @@ pub(crate) struct Server(TcpListener);
 
 impl Server {
     pub(crate) fn bind(address: SocketAddr) -> Result<Self> {
-        let listener = TcpListener::bind(address)
-            .with_context(|| format!("cannot listen on {address}; give --listen another address"))?;
+        let listener = TcpListener::bind(address).with_context(|| {
+            format!("cannot listen on {address}; give --listen another address")
+        })?;
         listener.set_nonblocking(true)?;
         Ok(Self(listener))
     }
@@ -112,7 +113,8 @@ async fn authorize(State(token): State<sha256::Hash>, request: Request, next: Ne
             next.run(request).await
         }
         _ => {
-            let message = format!("send `Authorization: Bearer TOKEN`, with the token in {TOKEN_FILE}");
+            let message =
+                format!("send `Authorization: Bearer TOKEN`, with the token in {TOKEN_FILE}");
             let headers = [(header::WWW_AUTHENTICATE, "Bearer"), (header::CONNECTION, "close")];
             (headers, ApiError::new(StatusCode::UNAUTHORIZED, message)).into_response()
         }

@@ -73,7 +73,11 @@ pub(crate) fn remove(store: &Store, name: &str) -> Result<Watch> {
 /// Parses targets, naming a bad one by its place, since its text may be a secret.
 ///
 /// A label in `options` outranks the one inside a URI.
-pub(crate) fn parse_targets(texts: &[String], network: Network, options: &AddOptions) -> Result<Vec<NewWatch>> {
+pub(crate) fn parse_targets(
+    texts: &[String],
+    network: Network,
+    options: &AddOptions,
+) -> Result<Vec<NewWatch>> {
     let parse = |(place, text): (usize, &String)| match Target::parse(text, network) {
         Ok(target) if options.label.is_some() => Ok(NewWatch { label: None, ..target.into() }),
         Ok(target) => Ok(target.into()),

@@ -21,8 +21,12 @@ impl WatchLock {
     pub(crate) fn acquire(datadir: &Path) -> Result<Self> {
         let path = datadir.join(FILE_NAME);
         let failed = || format!("cannot lock {}", path.display());
-        let mut file =
-            File::options().create(true).read(true).append(true).open(&path).with_context(failed)?;
+        let mut file = File::options()
+            .create(true)
+            .read(true)
+            .append(true)
+            .open(&path)
+            .with_context(failed)?;
         for _ in 0..ATTEMPTS {
             match file.try_lock() {
                 Ok(()) => {

@@ -2,8 +2,8 @@
 
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
-use axum::response::sse::{self, KeepAlive, Sse};
 use axum::response::IntoResponse;
+use axum::response::sse::{self, KeepAlive, Sse};
 use bloomlight_node::wallet::Store;
 use bloomlight_node::{EventStream, Handle};
 use futures_util::{StreamExt as _, stream};
@@ -56,6 +56,7 @@ type Client = (EventStream, SemaphorePermit<'static>);
 
 async fn next(mut client: Client) -> anyhow::Result<Option<(sse::Event, Client)>> {
     let Some(event) = client.0.next().await? else { return Ok(None) };
-    let message = sse::Event::default().id(event.id.to_string()).data(serde_json::to_string(&event)?);
+    let message =
+        sse::Event::default().id(event.id.to_string()).data(serde_json::to_string(&event)?);
     Ok(Some((message, client)))
 }

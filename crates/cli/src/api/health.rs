@@ -26,7 +26,8 @@ pub(super) async fn health(State(handle): State<Handle>) -> Response {
 
 pub(super) async fn metrics(State(handle): State<Handle>) -> Answer {
     let status = handle.status().borrow().clone();
-    let text = handle.with_store(|store| render(store, operations::status(store, status)?)).await??;
+    let text =
+        handle.with_store(|store| render(store, operations::status(store, status)?)).await??;
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], text).into_response())
 }
 
@@ -35,7 +36,11 @@ fn render(store: &Store, StatusReport { node, webhook }: StatusReport) -> anyhow
     let backlog = webhook.map_or(0, |backlog| backlog.events);
     let metrics: [(&str, &str, &dyn std::fmt::Display); _] = [
         ("height", "Height of the best header.", &node.height),
-        ("scanned_height", "Height that every watch has reached.", &node.scanned_height.unwrap_or(0)),
+        (
+            "scanned_height",
+            "Height that every watch has reached.",
+            &node.scanned_height.unwrap_or(0),
+        ),
         ("synced", "1 if caught up with the peers.", &u8::from(node.synced)),
         ("peers", "Connected peers.", &node.peers),
         ("confirmed_sat", "Confirmed balance.", &balance.confirmed_sat),

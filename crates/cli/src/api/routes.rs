@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
+use axum::Router;
 use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, FromRequest, FromRequestParts, Path, Query, Request, State};
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{delete, get};
-use axum::Router;
 use bloomlight_node::Handle;
 use bloomlight_node::bitcoin::Txid;
 use bloomlight_node::wallet::{AddOptions, Page, Store};
@@ -103,9 +103,10 @@ async fn balance(State(handle): State<Handle>, Parameters(only): Parameters<Sele
 }
 
 async fn coins(State(handle): State<Handle>, Parameters(only): Parameters<Selection>) -> Answer {
-    answer(&handle, move |store| {
-        Ok(store.coins(&operations::scope(store, only.watch.as_slice())?)?)
-    })
+    answer(
+        &handle,
+        move |store| Ok(store.coins(&operations::scope(store, only.watch.as_slice())?)?),
+    )
     .await
 }
 
@@ -117,7 +118,10 @@ struct HistoryPage {
     limit: Option<u32>,
 }
 
-async fn history(State(handle): State<Handle>, Parameters(page): Parameters<HistoryPage>) -> Answer {
+async fn history(
+    State(handle): State<Handle>,
+    Parameters(page): Parameters<HistoryPage>,
+) -> Answer {
     let limit = page.limit.unwrap_or(DEFAULT_PAGE);
     if !(1..=MAX_PAGE).contains(&limit) {
         return Err(bad_input(format!("`limit` must be between 1 and {MAX_PAGE}")).into());

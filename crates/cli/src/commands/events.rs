@@ -6,9 +6,9 @@ use clap::Args;
 
 use super::query::warn_if_behind;
 use crate::context::Context;
+use crate::output;
 use crate::runtime::{self, Stop};
 use crate::session::POLL;
-use crate::output;
 
 const PAGE: u32 = 1000;
 

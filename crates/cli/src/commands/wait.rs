@@ -128,7 +128,11 @@ struct Order {
 }
 
 impl Order {
-    async fn await_payment(&mut self, session: &mut Session<'_>, uri: &PaymentUri) -> Result<Payment> {
+    async fn await_payment(
+        &mut self,
+        session: &mut Session<'_>,
+        uri: &PaymentUri,
+    ) -> Result<Payment> {
         let ticket = session.submit(Request::Sync)?;
         let script = uri.address.script_pubkey();
         let (mut start_height, mut synced_at) = (None, Instant::now());
@@ -141,7 +145,11 @@ impl Order {
                 session.progress.explain(&status);
             }
             if start_height.is_none() && status.has_served(ticket) {
-                tracing::info!("waiting for a payment to {} after block {}", uri.address, status.height);
+                tracing::info!(
+                    "waiting for a payment to {} after block {}",
+                    uri.address,
+                    status.height
+                );
                 start_height = Some(status.height);
             }
             let Some(start_height) = start_height else { continue };
@@ -190,7 +198,9 @@ impl Order {
             Some(Birthday::Height(since)) => height >= since,
             Some(Birthday::Time(since)) => time >= since,
             // The start height is learnt late if the peers were out of reach at first.
-            None => height > start_height || u64::from(time) > self.started_at + MAX_FUTURE_BLOCK_TIME,
+            None => {
+                height > start_height || u64::from(time) > self.started_at + MAX_FUTURE_BLOCK_TIME
+            }
         }
     }
 }

@@ -58,7 +58,8 @@ impl Watch {
             };
             let handle = built.1.clone();
             add(watches, &store)?;
-            let deliveries = webhook.map(|hook| hook.start(context, &store, &handle)).transpose()?;
+            let deliveries =
+                webhook.map(|hook| hook.start(context, &store, &handle)).transpose()?;
             if let Some(server) = server {
                 server.start(&context.datadir, handle.clone())?;
             }

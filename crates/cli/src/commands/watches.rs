@@ -43,8 +43,7 @@ impl Add {
             let list = parse_list(&files::read_text(file)?, network);
             watches.extend(list.with_context(|| file.display().to_string()).or_bad_input()?);
         }
-        if watches.is_empty() && has_options
-        {
+        if watches.is_empty() && has_options {
             return Err(bad_input("--since, --gap and --label need a TARGET or --file"));
         }
         let watches = NewWatches::new(watches, options)?;

@@ -33,6 +33,7 @@ impl Receiver {
         let url = url.trim().parse().ok().filter(is_web).ok_or_else(|| {
             bad_input("--webhook needs a whole URL, such as https://shop.example/bitcoin")
         })?;
+        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds in seconds")]
         let tls = TlsConfig::builder()
             .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
             .root_certs(ca.map(read_roots).transpose()?.unwrap_or(RootCerts::WebPki))
@@ -53,7 +54,8 @@ impl Receiver {
     /// Blocks until the receiver answers with a 2xx status, or else says what went wrong.
     pub(super) fn post(&self, headers: Headers, body: &str) -> Result<(), String> {
         let request = self.agent.post(&self.url).content_type("application/json");
-        let request = headers.into_iter().fold(request, |request, (name, value)| request.header(name, value));
+        let request =
+            headers.into_iter().fold(request, |request, (name, value)| request.header(name, value));
         let mut answer = request.send(body).map_err(|error| error.to_string())?;
         // Read only so that the connection can be used again.
         let _ = answer.body_mut().with_config().limit(MAX_ANSWER_BYTES).read_to_vec();
