@@ -47,6 +47,7 @@ pub(crate) fn is_not_found(error: &anyhow::Error) -> bool {
 /// Whether other input would have avoided `error`.
 pub(crate) fn is_bad_input(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(Failure::BadInput(_)))
+        || matches!(error.downcast_ref(), Some(bloomlight_node::Error::Proof(_)))
         || matches!(error.downcast_ref(), Some(StoreError::WrongNetwork { .. }))
         || error.downcast_ref().is_some_and(|error| !matches!(error, WatchError::Store(_)))
 }

@@ -35,7 +35,7 @@ pub(crate) struct Progress {
 
 impl Progress {
     pub(crate) fn show(&mut self, status: &Status) {
-        let scanned = status.scanned_height.unwrap_or(0);
+        let scanned = status.scanned_height;
         let (phase, done) =
             if scanned == 0 { ("headers", status.height) } else { ("scanning", scanned) };
         let (done, target) = (u64::from(done), u64::from(status.target_height.max(status.height)));

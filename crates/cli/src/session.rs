@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
 use bloomlight_node::wallet::Store;
-use bloomlight_node::{Builder, Config, Error, Handle, Node, Request, Status, Ticket};
+use bloomlight_node::{Builder, Config, Error, Handle, Node, PeerStatus, Request, Status, Ticket};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
@@ -19,6 +19,8 @@ use crate::watch_lock::WatchLock;
 
 /// How often to look at what another process has written.
 pub(crate) const POLL: Duration = Duration::from_millis(50);
+/// A pause shorter than this needs no explanation.
+pub(crate) const EXPLAIN_AFTER: Duration = Duration::from_secs(2);
 
 /// A node that runs in this process.
 pub(crate) struct OwnNode {
@@ -26,7 +28,7 @@ pub(crate) struct OwnNode {
     status: watch::Receiver<Status>,
     task: Option<JoinHandle<Result<(), Error>>>,
     /// The named peers and the scan's first position, until those peers have served.
-    on_trial: Option<(Config, Option<u32>)>,
+    on_trial: Option<(Config, u32)>,
 }
 
 impl OwnNode {
@@ -45,7 +47,7 @@ impl OwnNode {
     pub(crate) fn start(built: (Node, Handle), store: &Store, config: &Config) -> Result<Self> {
         let (node, handle) = built;
         peers::note_tried(store)?;
-        let on_trial = Some((config.clone(), store.scanned_height()?));
+        let on_trial = Some((config.clone(), handle.status().borrow().scanned_height));
         Ok(Self { status: handle.status(), handle, task: Some(tokio::spawn(node.run())), on_trial })
     }
 
@@ -62,11 +64,10 @@ impl OwnNode {
             () = tokio::time::sleep(4 * POLL) => {}
         }
         let status = self.status.borrow_and_update().clone();
-        let has_served = |(_, start): &mut (Config, Option<u32>)| {
-            let has_advanced = start.is_some() && status.scanned_height > *start;
-            (status.synced || has_advanced)
-                && status.peers > 0
-                && status.peer_details.iter().any(|peer| peer.named)
+        let is_connected = |peer: &PeerStatus| peer.named && !peer.user_agent.is_empty();
+        let has_served = |(_, start): &mut (Config, u32)| {
+            (status.synced || status.scanned_height > *start)
+                && status.peer_details.iter().any(is_connected)
         };
         if let Some((config, _)) = self.on_trial.take_if(has_served) {
             peers::note_working(store, &config.peers)?;
@@ -159,13 +160,11 @@ impl<'a> Session<'a> {
 
     async fn status_of_other(&mut self) -> Result<Status> {
         tokio::time::sleep(POLL).await;
-        let mut status = Status::read(&self.context.datadir, self.store)?;
+        let status = Status::read(&self.context.datadir, self.store)?;
         if !status.running {
             if self.config.is_none() && !WatchLock::is_held(&self.context.datadir) {
                 return Err(peers::nobody_to_dial());
             }
-            // That verdict was about the peers of a process that has gone.
-            status.stuck = false;
         } else if !std::mem::replace(&mut self.is_beside, true) {
             tracing::info!("another process is talking to the peers; following its progress");
         }
@@ -190,17 +189,19 @@ impl<'a> Session<'a> {
     /// Has `request` served. Fails if no peer can, or if nothing moves for as long as `patience`.
     pub(crate) async fn serve(&mut self, request: Request, patience: Duration) -> Result<Status> {
         let ticket = self.submit(request)?;
-        let (mut progress, mut moved_at) = (None, Instant::now());
+        let asked_at = Instant::now();
+        let (mut progress, mut moved_at) = (None, asked_at);
         loop {
             let status = self.next_status().await?;
-            if status.has_served(ticket) {
+            if status.has_served(ticket) && status.synced {
                 return Ok(status);
             }
             if progress.replace(status.progress) != Some(status.progress) {
                 moved_at = Instant::now();
             }
             let cause = status.waiting.as_deref().unwrap_or("the peers do not answer");
-            if status.stuck {
+            // Another process's verdict may be from before it saw the request.
+            if status.stuck && (self.own.is_some() || asked_at.elapsed() >= EXPLAIN_AFTER) {
                 bail!("cannot sync: {cause}");
             }
             if moved_at.elapsed() >= patience {
@@ -212,6 +213,3 @@ impl<'a> Session<'a> {
         }
     }
 }
-
-/// A pause shorter than this needs no explanation.
-pub(crate) const EXPLAIN_AFTER: Duration = Duration::from_secs(2);

@@ -133,7 +133,7 @@ struct Courier {
 
 impl Courier {
     async fn deliver_after(self, done: u64, sends_historical: bool) -> Result<()> {
-        let mut events = self.handle.events(done)?;
+        let mut events = self.handle.events(done);
         let mut newest = done;
         while let Some(event) = events.next().await? {
             let is_wanted = sends_historical || !event.historical;

@@ -48,7 +48,7 @@ pub(super) async fn stream(
     })?;
     // Some clients show no response until its body begins.
     let greeting = stream::iter([Ok(sse::Event::default().comment("connected"))]);
-    let events = stream::try_unfold((handle.events(after)?, slot), next);
+    let events = stream::try_unfold((handle.events(after), slot), next);
     Ok(Sse::new(greeting.chain(events)).keep_alive(KeepAlive::default()).into_response())
 }
 

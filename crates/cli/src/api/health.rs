@@ -36,11 +36,7 @@ fn render(store: &Store, StatusReport { node, webhook }: StatusReport) -> anyhow
     let backlog = webhook.map_or(0, |backlog| backlog.events);
     let metrics: [(&str, &str, &dyn std::fmt::Display); _] = [
         ("height", "Height of the best header.", &node.height),
-        (
-            "scanned_height",
-            "Height that every watch has reached.",
-            &node.scanned_height.unwrap_or(0),
-        ),
+        ("scanned_height", "Height that every watch has reached.", &node.scanned_height),
         ("synced", "1 if caught up with the peers.", &u8::from(node.synced)),
         ("peers", "Connected peers.", &node.peers),
         ("confirmed_sat", "Confirmed balance.", &balance.confirmed_sat),

@@ -65,7 +65,7 @@ impl Watch {
             }
             let mut node = OwnNode::start(built, &store, &config)?;
 
-            let mut printing = pin!(print_events(handle.events(last_event)?, context).fuse());
+            let mut printing = pin!(print_events(handle.events(last_event), context).fuse());
             let result = tokio::select! {
                 result = narrate(&mut node, &store) => result,
                 Err(error) = &mut printing => Err(error),

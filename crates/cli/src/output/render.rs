@@ -49,8 +49,8 @@ impl Render for StatusReport {
         let node = &self.node;
         field(out, "network", &node.network)?;
         field(out, "height", node.height)?;
-        field(out, "best block", node.best_block)?;
-        field(out, "scanned to", or_dash(node.scanned_height))?;
+        field(out, "best block", or_dash(node.best_block))?;
+        field(out, "scanned to", node.scanned_height)?;
         field(out, "synced", if node.synced { "yes" } else { "no" })?;
         if let Some(cause) = &node.waiting {
             field(out, "waiting", Escaped(cause))?;
@@ -60,16 +60,13 @@ impl Render for StatusReport {
         }
         field(out, "peers", node.peers)?;
         for peer in &node.peer_details {
-            writeln!(
-                out,
-                "  {}  {}, {}, height {}, {}  {}",
-                peer.address,
-                if peer.named { "named" } else { "discovered" },
-                if peer.encrypted { "encrypted" } else { "not encrypted" },
-                or_dash(peer.height),
-                Escaped(peer.user_agent.as_deref().unwrap_or("-")),
-                Escaped(&peer.state),
-            )?;
+            let origin = if peer.named { "named" } else { "discovered" };
+            write!(out, "  {} ({origin}): {}", peer.address, Escaped(&peer.state))?;
+            if !peer.user_agent.is_empty() {
+                let link = if peer.encrypted { "encrypted" } else { "not encrypted" };
+                write!(out, "; {link}, height {}, {}", peer.height, Escaped(&peer.user_agent))?;
+            }
+            writeln!(out)?;
         }
         if let Some(webhook) = &self.webhook {
             field(out, "webhook", format_args!("{} events to deliver", webhook.events))?;
