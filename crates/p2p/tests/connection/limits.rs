@@ -1,0 +1,165 @@
+//! Messages at, and beyond, what the protocol allows.
+
+use bitcoin::consensus::{deserialize, serialize};
+use bitcoin::p2p::message::NetworkMessage as Wire;
+use bitcoin::p2p::message_blockdata::Inventory;
+use bitcoin::{Block, MerkleBlock, VarInt, Witness};
+use bloomlight_p2p::{Error, Incoming, fuzz};
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+
+use crate::joining::proof;
+use crate::messages::incoming_samples;
+use crate::node::{MAGIC, TRANSPORTS, Transport, block_of, connect, transaction, v1_frame};
+
+fn decode(command: &str, payload: &[u8]) -> Result<Incoming, Error> {
+    let (mut messages, end) = fuzz::v1_stream(MAGIC, &v1_frame(MAGIC, command, payload));
+    messages.pop().ok_or(end)
+}
+
+fn count(count: u64) -> Vec<u8> {
+    serialize(&VarInt(count))
+}
+
+#[tokio::test]
+async fn an_oversized_length_is_refused_before_the_payload_arrives() {
+    let cases = [(Transport::V1, "headers", 162_004, 24), (Transport::V2, "block", 4_000_013, 3)];
+    for (transport, command, length, sent) in cases {
+        let (mut reader, _writer, mut node) = connect(transport).await;
+        let frame = node.frame(command, &vec![0; length]);
+        node.write(&frame[..sent]).await;
+        assert!(matches!(reader.recv().await, Err(Error::Oversized { .. })));
+    }
+}
+
+#[tokio::test]
+async fn what_precedes_a_violation_is_delivered_and_nothing_after_it() {
+    for transport in TRANSPORTS {
+        let (mut reader, _writer, mut node) = connect(transport).await;
+        let frames = [8, 9, 8].map(|length| node.frame("ping", &vec![0; length]));
+        node.write(&frames.concat()).await;
+        assert_eq!(reader.recv().await, Ok(Incoming::Ping(0)));
+        for _ in 0..2 {
+            assert_eq!(
+                reader.recv().await,
+                Err(Error::Oversized { what: "ping", size: 9, limit: 8 })
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn damage_in_transit_is_not_blamed_on_the_peer() {
+    for transport in TRANSPORTS {
+        let (mut reader, _writer, mut node) = connect(transport).await;
+        let mut frame = node.encode(&Wire::Ping(1));
+        *frame.last_mut().unwrap() ^= 1;
+        node.write(&frame).await;
+        let error = reader.recv().await.unwrap_err();
+        assert_eq!((error.is_violation(), error), (false, Error::Corrupted));
+    }
+}
+
+#[test]
+fn declared_counts_are_limited() {
+    let cases = [
+        ("headers", vec![], 2_000),
+        ("inv", vec![], 50_000),
+        ("addr", vec![], 1_000),
+        ("addrv2", vec![], 1_000),
+        ("cfheaders", vec![0; 65], 2_000),
+        ("merkleblock", vec![0; 84], 16_666),
+        ("merkleblock", vec![0; 85], 4_169),
+        ("block", vec![0; 80], 16_666),
+        ("tx", vec![0; 4], 24_390),
+    ];
+    for (what, prefix, limit) in cases {
+        let claim = |size| decode(what, &[&prefix[..], &count(size)].concat()).unwrap_err();
+        assert!(matches!(claim(limit), Error::Malformed { .. }), "{what}");
+        for size in [limit + 1, u64::MAX] {
+            assert_eq!(claim(size), Error::Oversized { what, size, limit });
+        }
+    }
+}
+
+#[test]
+fn a_payload_that_is_cut_short_or_runs_on_is_a_violation() {
+    let samples =
+        incoming_samples().into_iter().filter(|(_, decoded)| *decoded != Incoming::Ignored);
+    for message in samples.map(|(message, _)| message).chain([Wire::MerkleBlock(proof(&[1]))]) {
+        let payload = [serialize(&message), vec![0]].concat();
+        for length in (0..=payload.len()).filter(|&length| length != payload.len() - 1) {
+            assert!(decode(message.cmd(), &payload[..length]).unwrap_err().is_violation());
+        }
+    }
+}
+
+#[test]
+fn an_altered_payload_decodes_only_to_what_it_says() {
+    let mut random = StdRng::seed_from_u64(1);
+    let original = incoming_samples().into_iter().find(|(message, _)| message.cmd() == "block");
+    let original = serialize(&original.unwrap().0);
+    let mut accepted = 0;
+    for _ in 0..5_000 {
+        let mut payload = original.clone();
+        payload[random.random_range(80..original.len())] = random.random();
+        match decode("block", &payload) {
+            Ok(message) => {
+                assert_eq!(message, Incoming::Block(deserialize(&payload).unwrap()));
+                accepted += 1;
+            }
+            Err(error) => assert!(error.is_violation()),
+        }
+    }
+    assert!((1..5_000).contains(&accepted));
+}
+
+#[test]
+fn the_largest_valid_messages_pass() {
+    let block = block_of(vec![transaction(0)]);
+    let txids: Vec<_> = (0..16_666).map(|index| transaction(index).compute_txid()).collect();
+    let messages = [
+        Wire::Headers(vec![block.header; 2_000]),
+        Wire::Inv(vec![Inventory::Transaction(txids[0]); 50_000]),
+        Wire::MerkleBlock(MerkleBlock::from_header_txids_with_predicate(
+            &block.header,
+            &txids,
+            |_| true,
+        )),
+    ];
+    for message in messages {
+        assert_eq!(decode(message.cmd(), &serialize(&message)).err(), None);
+    }
+}
+
+#[test]
+fn a_block_with_more_outputs_than_could_be_valid_is_refused() {
+    let mut wide = transaction(0);
+    wide.output = vec![bitcoin::TxOut::NULL; 60_000];
+    assert!(decode("block", &serialize(&block_of(vec![wide.clone()]))).is_ok());
+    let outcome = decode("block", &serialize(&block_of(vec![wide; 2])));
+    assert!(matches!(outcome, Err(Error::Oversized { .. })));
+}
+
+#[test]
+fn a_witness_of_countless_empty_items_is_left_out() {
+    let mut bloated = transaction(0);
+    bloated.input[0].witness = Witness::from_slice(&[[]; 500_001]);
+    assert_eq!(decode("tx", &serialize(&bloated)), Ok(Incoming::Transaction(transaction(0))));
+}
+
+#[tokio::test]
+#[ignore = "needs BLOOMLIGHT_TEST_DATA"]
+async fn real_blocks_arrive_intact() {
+    let data = std::env::var("BLOOMLIGHT_TEST_DATA").expect("BLOOMLIGHT_TEST_DATA is set");
+    for transport in TRANSPORTS {
+        let (mut reader, _writer, mut node) = connect(transport).await;
+        for height in [481_829, 169_482, 702_861, 831_332] {
+            let bytes = std::fs::read(format!("{data}/blocks/mainnet-{height}.bin")).unwrap();
+            let frame = node.frame("block", &bytes);
+            node.write(&frame).await;
+            let expected: Block = deserialize(&bytes).unwrap();
+            assert!(reader.recv().await == Ok(Incoming::Block(expected)), "block {height}");
+        }
+    }
+}
