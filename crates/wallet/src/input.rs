@@ -21,7 +21,7 @@ pub use target::{Target, TargetError, filter_element};
 pub use uri::{PaymentUri, UriError};
 
 /// Strips white space and the invisible characters that editors and web pages leave around text.
-fn trim(text: &str) -> &str {
+pub(crate) fn trim(text: &str) -> &str {
     text.trim_matches(|c: char| {
         c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}'..='\u{200f}' | '\u{2060}')
     })

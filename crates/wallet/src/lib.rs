@@ -6,11 +6,13 @@
 
 mod events;
 pub mod input;
+pub mod keys;
 mod ledger;
 mod lookahead;
 mod proof;
 mod query;
 mod scans;
+pub mod spend;
 mod store;
 mod watch_set;
 mod watches;

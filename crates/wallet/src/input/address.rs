@@ -2,6 +2,7 @@
 
 use bitcoin::address::NetworkUnchecked;
 use bitcoin::{Address, Network};
+use bloomlight_chain::network_name;
 
 /// Why an address was refused.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -38,13 +39,3 @@ pub fn parse_address(text: &str, network: Network) -> Result<Address, AddressErr
 
 /// The test networks share their Base58 prefixes.
 pub(super) const ANY_TEST_NETWORK: &str = "testnet, signet or regtest";
-
-pub(super) fn network_name(network: Network) -> &'static str {
-    match network {
-        Network::Bitcoin => "mainnet",
-        Network::Testnet => "testnet3",
-        Network::Testnet4 => "testnet4",
-        Network::Signet => "signet",
-        Network::Regtest => "regtest",
-    }
-}

@@ -10,7 +10,8 @@ use bitcoin::secp256k1::{Secp256k1, VerifyOnly};
 use bitcoin::{PublicKey, ScriptBuf};
 use miniscript::descriptor::{DescriptorXKey, SinglePubKey, Wildcard};
 use miniscript::{
-    Descriptor, DescriptorPublicKey, ToPublicKey, TranslateErr, Translator, translate_hash_clone,
+    DefiniteDescriptorKey, Descriptor, DescriptorPublicKey, ToPublicKey, TranslateErr, Translator,
+    translate_hash_clone,
 };
 
 use super::TargetError;
@@ -76,6 +77,11 @@ impl Branch {
         (indexes.start..end)
             .map(|index| Ok(parents.translate_pk(&mut ToChild(index))?.script_pubkey()))
             .collect()
+    }
+
+    /// The descriptor of the one script at `index`, with its key origins.
+    pub fn at(&self, index: u32) -> Result<Descriptor<DefiniteDescriptorKey>, DeriveError> {
+        self.descriptor.at_derivation_index(index).map_err(|error| DeriveError(error.to_string()))
     }
 }
 

@@ -1,9 +1,10 @@
 //! Descriptors and extended public keys, expanded into branches.
 
 use bitcoin::{Network, NetworkKind, base58};
-use miniscript::{Descriptor, DescriptorPublicKey};
+use bloomlight_chain::network_name;
+use miniscript::{Descriptor, DescriptorPublicKey, MiniscriptKey};
 
-use super::address::{ANY_TEST_NETWORK, network_name};
+use super::address::ANY_TEST_NETWORK;
 use super::secret::rewrite_tokens;
 use super::{Branch, TargetError};
 
@@ -45,8 +46,8 @@ pub(super) fn from_descriptor(text: &str, network: Network) -> Result<Expansion,
 /// Expands the argument of BIP384's `combo()`.
 pub(super) fn from_combo(key: &str, network: Network) -> Result<Expansion, TargetError> {
     let key = parse_key(key)?;
-    let uncompressed = miniscript::MiniscriptKey::is_uncompressed(&key);
-    let templates: &[_] = if uncompressed { &[PK, PKH] } else { &[PK, PKH, WPKH, SH_WPKH] };
+    let templates: &[_] =
+        if key.is_uncompressed() { &[PK, PKH] } else { &[PK, PKH, WPKH, SH_WPKH] };
     let branches = fill(templates, &key, network)?;
     Ok(Expansion { text: format!("combo({key})"), branches, ambiguous: false })
 }

@@ -1,0 +1,22 @@
+//! The wallet's own keys: BIP39 words, the seed they give, and the file that keeps it.
+//!
+//! Secrets are wiped when dropped, and appear in no `Debug` output or error.
+
+mod file;
+mod seed;
+mod words;
+
+pub use file::{SeedFile, SeedFileError};
+pub use seed::{AccountKind, KeyError, Seed};
+pub use words::{SeedWords, WordsError};
+
+use std::borrow::Cow;
+
+use zeroize::Zeroizing;
+
+/// Unicode NFKD, as BIP39 asks, so that a phrase typed on another keyboard is the same phrase.
+fn normalise(secret: &str) -> Zeroizing<String> {
+    let mut secret = Cow::Borrowed(secret);
+    bip39::Mnemonic::normalize_utf8_cow(&mut secret);
+    Zeroizing::new(secret.into_owned())
+}

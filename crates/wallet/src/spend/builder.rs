@@ -1,0 +1,242 @@
+//! Builds unsigned payments and replacements from coins. Nothing here does I/O.
+
+use bitcoin::absolute::LockTime;
+use bitcoin::transaction::Version;
+use bitcoin::{Amount, FeeRate, ScriptBuf, Sequence, Transaction, TxIn, TxOut};
+use rand::seq::SliceRandom;
+use rand::{Rng, RngExt};
+
+use super::select::{self, Goal, INCREMENTAL_FEE_RATE, Selection};
+use super::{Coin, Derivation, SpendError};
+
+/// Core's `-maxtxfee`.
+pub(super) const MAX_FEE: Amount = Amount::from_sat(10_000_000);
+/// Above all but a few blocks ever, and low enough to catch a rate given per kilobyte.
+pub(super) const MAX_FEE_RATE: FeeRate = FeeRate::from_sat_per_kwu(1_000 * 250);
+
+/// One output of a payment.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Recipient {
+    /// Where to pay.
+    pub script: ScriptBuf,
+    /// How much to pay.
+    pub amount: SendAmount,
+}
+
+/// How much a recipient gets.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SendAmount {
+    /// This much, with the fee on top.
+    Exactly(Amount),
+    /// All that the other recipients and the fee leave.
+    All,
+}
+
+/// What a payment is built from.
+#[derive(Debug, Clone, Copy)]
+pub struct Builder<'a> {
+    /// Coins that must be spent.
+    pub required: &'a [Coin],
+    /// Further coins, spent as needed.
+    pub optional: &'a [Coin],
+    /// Where change goes.
+    pub change: &'a Derivation,
+    /// The least rate to pay.
+    pub fee_rate: FeeRate,
+    /// The height of the chain, if it is known to be current.
+    pub tip_height: Option<u32>,
+}
+
+/// An unsigned payment.
+#[derive(Debug, Clone)]
+pub struct Draft {
+    /// The transaction, without signatures.
+    pub transaction: Transaction,
+    /// The coin behind each input, in order.
+    pub coins: Vec<Coin>,
+    /// The position of the change output, and where its script comes from.
+    pub change: Option<(usize, Derivation)>,
+    /// The position of the output that takes [`SendAmount::All`].
+    pub sweep: Option<usize>,
+    /// What the miner gets.
+    pub fee: Amount,
+    /// The size once signed, at most.
+    pub vsize: u64,
+}
+
+impl Builder<'_> {
+    /// Builds a payment to `recipients`.
+    pub fn pay(&self, recipients: &[Recipient], rng: &mut impl Rng) -> Result<Draft, SpendError> {
+        let confirmed: Vec<&Coin> = self.optional.iter().filter(|coin| coin.confirmed).collect();
+        let sweeps = recipients.iter().any(|recipient| recipient.amount == SendAmount::All);
+        if !sweeps && confirmed.len() < self.optional.len() {
+            match self.build(recipients, confirmed, None, rng) {
+                Err(SpendError::InsufficientFunds { .. } | SpendError::TooLarge) => {}
+                result => return result,
+            }
+        }
+        self.build(recipients, self.optional.iter().collect(), None, rng)
+    }
+
+    /// Builds a replacement for `original`, whose coins are the required ones.
+    ///
+    /// `recipients` are the outputs to keep. The higher fee comes out of a recipient of `all`, or
+    /// else out of the change and further coins, which BIP125 wants confirmed.
+    pub fn replace(
+        &self,
+        original: &Transaction,
+        recipients: &[Recipient],
+        rng: &mut impl Rng,
+    ) -> Result<Draft, SpendError> {
+        let minimum = minimum_bump_rate(original, self.required)?;
+        if self.fee_rate < minimum {
+            return Err(SpendError::BumpTooLow { minimum });
+        }
+        let sweeps = recipients.iter().any(|recipient| recipient.amount == SendAmount::All);
+        let optional = self.optional.iter().filter(|coin| coin.confirmed && !sweeps).collect();
+        self.build(recipients, optional, Some(fee_of(original, self.required)?), rng)
+    }
+
+    fn build(
+        &self,
+        recipients: &[Recipient],
+        optional: Vec<&Coin>,
+        replaced_fee: Option<Amount>,
+        rng: &mut impl Rng,
+    ) -> Result<Draft, SpendError> {
+        if self.fee_rate > MAX_FEE_RATE {
+            return Err(SpendError::AbsurdFee);
+        }
+        let (mut outputs, sweep) = fixed_outputs(recipients)?;
+        let script_pubkey = match sweep {
+            Some(position) => recipients[position].script.clone(),
+            None => self.change.script()?,
+        };
+        let remainder = TxOut { value: Amount::ZERO, script_pubkey };
+
+        let coins: Vec<&Coin> = self.required.iter().chain(optional).collect();
+        let candidates =
+            coins.iter().map(|coin| coin.candidate()).collect::<Result<Vec<_>, _>>()?;
+        let goal = Goal::new(&outputs, &remainder, self.fee_rate, replaced_fee);
+        let Selection { coins: chosen, remainder: left, fee, vsize } = match sweep {
+            Some(_) => goal.sweep(&candidates, self.required.len())?,
+            None => goal.select(&candidates, self.required.len())?,
+        };
+        if fee > MAX_FEE {
+            return Err(SpendError::AbsurdFee);
+        }
+
+        // Random positions keep an observer from telling which output is change.
+        let mut change = None;
+        if let Some(value) = left {
+            let position = sweep.unwrap_or_else(|| rng.random_range(0..=outputs.len()));
+            outputs.insert(position, TxOut { value, ..remainder });
+            change = sweep.is_none().then(|| (position, self.change.clone()));
+        }
+        let mut coins: Vec<Coin> = chosen.into_iter().map(|coin| coins[coin].clone()).collect();
+        coins.shuffle(rng);
+        let transaction = Transaction {
+            version: Version::TWO,
+            lock_time: self.lock_time(rng),
+            input: coins.iter().map(replaceable_input).collect(),
+            output: outputs,
+        };
+        Ok(Draft { transaction, coins, change, sweep, fee, vsize })
+    }
+
+    /// Core's `DiscourageFeeSniping`: the tip, and now and then earlier to cover slow signers.
+    fn lock_time(&self, rng: &mut impl Rng) -> LockTime {
+        let earlier = if rng.random_ratio(1, 10) { rng.random_range(0..100) } else { 0 };
+        let height = self.tip_height.unwrap_or(0).saturating_sub(earlier);
+        LockTime::from_height(height).unwrap_or(LockTime::ZERO)
+    }
+}
+
+/// The outputs of fixed value, and the position of the recipient of `all`.
+fn fixed_outputs(recipients: &[Recipient]) -> Result<(Vec<TxOut>, Option<usize>), SpendError> {
+    if recipients.is_empty() {
+        return Err(SpendError::NoRecipient);
+    }
+    let (mut outputs, mut sweep) = (Vec::new(), None);
+    for (position, Recipient { script, amount }) in recipients.iter().enumerate() {
+        let minimum = script.minimal_non_dust();
+        match *amount {
+            SendAmount::All if sweep.is_some() => return Err(SpendError::SeveralSweeps),
+            SendAmount::All => sweep = Some(position),
+            SendAmount::Exactly(amount) if amount < minimum => {
+                return Err(SpendError::Dust { amount, minimum });
+            }
+            SendAmount::Exactly(value) => {
+                outputs.push(TxOut { value, script_pubkey: script.clone() })
+            }
+        }
+    }
+    total(&outputs)?;
+    Ok((outputs, sweep))
+}
+
+fn replaceable_input(coin: &Coin) -> TxIn {
+    let sequence = Sequence::ENABLE_RBF_NO_LOCKTIME;
+    TxIn { previous_output: coin.outpoint, sequence, ..TxIn::default() }
+}
+
+/// The lowest rate at which `original`, which spends `coins`, can be replaced.
+pub(super) fn minimum_bump_rate(
+    original: &Transaction,
+    coins: &[Coin],
+) -> Result<FeeRate, SpendError> {
+    let inputs = coins.iter().map(Coin::candidate).collect::<Result<Vec<_>, _>>()?;
+    // The fee was rounded up, so this is the lowest rate that could have given it.
+    let fee = fee_of(original, coins)?.to_sat();
+    let paid = fee.saturating_sub(1) * 250 / select::vsize(&inputs, &original.output) + 1;
+    // To a tenth of a sat/vB, which is how people give rates.
+    let minimum = paid.next_multiple_of(25) + INCREMENTAL_FEE_RATE.to_sat_per_kwu();
+    Ok(FeeRate::from_sat_per_kwu(minimum))
+}
+
+fn fee_of(transaction: &Transaction, coins: &[Coin]) -> Result<Amount, SpendError> {
+    fee_from(transaction, coins.iter().map(|coin| &coin.output))
+}
+
+/// The fee of `transaction`, given the outputs that it spends.
+pub(super) fn fee_from<'a>(
+    transaction: &Transaction,
+    spent: impl IntoIterator<Item = &'a TxOut>,
+) -> Result<Amount, SpendError> {
+    let fee = total(spent)?.checked_sub(total(&transaction.output)?);
+    fee.ok_or(SpendError::Malformed("it pays out more than it spends"))
+}
+
+pub(super) fn total<'a>(
+    outputs: impl IntoIterator<Item = &'a TxOut>,
+) -> Result<Amount, SpendError> {
+    outputs
+        .into_iter()
+        .try_fold(Amount::ZERO, |sum, output| sum.checked_add(output.value))
+        .filter(|sum| *sum <= Amount::MAX_MONEY)
+        .ok_or(SpendError::Malformed("its amounts exceed 21 million bitcoins"))
+}
+
+impl Draft {
+    /// The outputs other than change.
+    pub fn payments(&self) -> impl Iterator<Item = &TxOut> {
+        let change = self.change.as_ref().map(|(position, _)| *position);
+        let outputs = self.transaction.output.iter().enumerate();
+        outputs.filter(move |(position, _)| Some(*position) != change).map(|(_, output)| output)
+    }
+
+    /// What the recipients get together.
+    pub fn amount(&self) -> Amount {
+        self.payments().map(|output| output.value).sum()
+    }
+
+    /// The output that comes back to us.
+    pub fn change_output(&self) -> Option<&TxOut> {
+        self.transaction.output.get(self.change.as_ref()?.0)
+    }
+
+    /// The rate paid. Signatures shorter than their maximum raise it slightly.
+    pub fn fee_rate(&self) -> FeeRate {
+        FeeRate::from_sat_per_kwu(self.fee.to_sat() * 250 / self.vsize)
+    }
+}

@@ -1,0 +1,253 @@
+//! Chooses the coins of a payment.
+//!
+//! `bdk_coin_select` does the search and the weights. Fees are computed here in integers, because
+//! its `f32` arithmetic can fall short of the rate asked for.
+
+use bdk_coin_select::float::Ordf32;
+use bdk_coin_select::{BnbMetric, Candidate, CoinSelector, DrainWeights, TargetOutputs};
+use bitcoin::policy::MAX_STANDARD_TX_WEIGHT;
+use bitcoin::{Amount, FeeRate, TxOut};
+
+use super::SpendError;
+
+/// What a replacement pays for its own relay (BIP125 rule 4), at the strictest default in use.
+pub(super) const INCREMENTAL_FEE_RATE: FeeRate = FeeRate::from_sat_per_kwu(250);
+/// To avoid change, the fee may be raised by one part in this many.
+const OVERPAYMENT_PARTS: u64 = 100;
+/// The search for a payment without change looks at this many coins, for this many steps.
+const SEARCH_COINS: usize = 128;
+const SEARCH_ROUNDS: usize = 1000;
+
+/// What the inputs must pay for.
+pub(super) struct Goal {
+    /// The outputs of fixed value.
+    outputs: TargetOutputs,
+    /// The output that takes what is left: change, or the recipient of `all`.
+    remainder: DrainWeights,
+    dust_limit: u64,
+    fee_rate: FeeRate,
+    replaced_fee: Option<Amount>,
+}
+
+/// The coins chosen, by their position among the candidates, and where their value goes.
+pub(super) struct Selection {
+    pub(super) coins: Vec<usize>,
+    pub(super) remainder: Option<Amount>,
+    pub(super) fee: Amount,
+    pub(super) vsize: u64,
+}
+
+impl Goal {
+    /// The total of `outputs` must not exceed the money supply.
+    pub(super) fn new(
+        outputs: &[TxOut],
+        remainder: &TxOut,
+        fee_rate: FeeRate,
+        replaced_fee: Option<Amount>,
+    ) -> Self {
+        let output_weight = remainder.weight().to_wu();
+        Self {
+            outputs: target_outputs(outputs),
+            remainder: DrainWeights { output_weight, spend_weight: 0, n_outputs: 1 },
+            dust_limit: remainder.script_pubkey.minimal_non_dust().to_sat(),
+            fee_rate,
+            replaced_fee,
+        }
+    }
+
+    /// Spends the first `required` candidates, and as few others as it can.
+    pub(super) fn select(
+        &self,
+        candidates: &[Candidate],
+        required: usize,
+    ) -> Result<Selection, SpendError> {
+        let everything = self.everything(candidates, required);
+        if self.surplus(&everything, DrainWeights::NONE).is_none() {
+            return Err(self.shortfall(&everything, DrainWeights::NONE, 0));
+        }
+        let mut useful: Vec<usize> =
+            everything.selected_indices().range(required..).copied().collect();
+        useful.sort_by_key(|&coin| candidates[coin].value);
+
+        let mut selector = CoinSelector::new(candidates);
+        for coin in 0..required {
+            selector.select(coin);
+        }
+        // Largest first, until one more coin can finish the job; then the smallest that does.
+        while !self.is_paid(&selector)
+            && !self.is_too_large(&selector)
+            && let Some(&largest) = useful.last()
+        {
+            let mut finishes = |coin| {
+                selector.select(coin);
+                let paid = self.is_paid(&selector);
+                selector.deselect(coin);
+                paid
+            };
+            let smallest = finishes(largest).then(|| useful.partition_point(|&c| !finishes(c)));
+            let coin = smallest.and_then(|i| useful.get(i).copied()).filter(|&c| finishes(c));
+            selector.select(coin.unwrap_or(largest));
+            useful.pop();
+        }
+        let selection = self.settle(&selector)?;
+        if required == 0 && selection.remainder.is_some() {
+            return Ok(self.search_without_change(candidates, &selection).unwrap_or(selection));
+        }
+        Ok(selection)
+    }
+
+    /// Spends the first `required` candidates and every other that pays for its own input.
+    pub(super) fn sweep(
+        &self,
+        candidates: &[Candidate],
+        required: usize,
+    ) -> Result<Selection, SpendError> {
+        let everything = self.everything(candidates, required);
+        match self.remainder(&everything) {
+            Some(_) => self.settle(&everything),
+            None => Err(self.shortfall(&everything, self.remainder, self.dust_limit)),
+        }
+    }
+
+    fn everything<'a>(&self, candidates: &'a [Candidate], required: usize) -> CoinSelector<'a> {
+        let mut selector = CoinSelector::new(candidates);
+        for (index, candidate) in candidates.iter().enumerate() {
+            if index < required || self.is_worth_spending(candidate) {
+                selector.select(index);
+            }
+        }
+        selector
+    }
+
+    fn is_worth_spending(&self, coin: &Candidate) -> bool {
+        coin.value > fee_at(self.fee_rate, coin.weight.div_ceil(4))
+    }
+
+    /// Looks for coins that match the amount, at no more than `rival` and its change would cost.
+    fn search_without_change(
+        &self,
+        candidates: &[Candidate],
+        rival: &Selection,
+    ) -> Option<Selection> {
+        let spending_change = candidates[*rival.coins.first()?].weight.div_ceil(4);
+        let max_fee = rival.fee.to_sat() + fee_at(self.fee_rate, spending_change);
+        let mut pool: Vec<usize> = (0..candidates.len())
+            .filter(|&coin| self.is_worth_spending(&candidates[coin]))
+            .filter(|&coin| candidates[coin].value <= self.outputs.value_sum + max_fee)
+            .collect();
+        pool.sort_by_key(|&coin| std::cmp::Reverse(candidates[coin].value));
+        pool.truncate(SEARCH_COINS);
+
+        let pooled: Vec<Candidate> = pool.iter().map(|&coin| candidates[coin]).collect();
+        let mut selector = CoinSelector::new(&pooled);
+        selector.run_bnb(WithoutChange { goal: self, max_fee }, SEARCH_ROUNDS).ok()?;
+        let mut selection = self.settle(&selector).ok()?;
+        selection.coins.iter_mut().for_each(|coin| *coin = pool[*coin]);
+        Some(selection)
+    }
+
+    fn settle(&self, selector: &CoinSelector) -> Result<Selection, SpendError> {
+        if self.is_too_large(selector) {
+            return Err(SpendError::TooLarge);
+        }
+        // As in Core, what is too small to be change goes to the miner.
+        let remainder = self.remainder(selector);
+        let weights = if remainder.is_some() { self.remainder } else { DrainWeights::NONE };
+        let fee = selector.selected_value() - self.outputs.value_sum - remainder.unwrap_or(0);
+        Ok(Selection {
+            coins: selector.selected_indices().iter().copied().collect(),
+            remainder: remainder.map(Amount::from_sat),
+            fee: Amount::from_sat(fee),
+            vsize: selector.weight(self.outputs, weights).div_ceil(4),
+        })
+    }
+
+    /// Whether the goal is met without raising the fee noticeably.
+    fn is_paid(&self, selector: &CoinSelector) -> bool {
+        // Most selections fall short, which needs no weighing to see.
+        selector.selected_value() > self.outputs.value_sum
+            && (self.remainder(selector).is_some() || self.matches_closely(selector))
+    }
+
+    fn matches_closely(&self, selector: &CoinSelector) -> bool {
+        self.surplus(selector, DrainWeights::NONE).is_some_and(|surplus| {
+            surplus <= self.fee(selector, DrainWeights::NONE) / OVERPAYMENT_PARTS
+        })
+    }
+
+    fn is_too_large(&self, selector: &CoinSelector) -> bool {
+        selector.weight(self.outputs, self.remainder) > u64::from(MAX_STANDARD_TX_WEIGHT)
+    }
+
+    fn remainder(&self, selector: &CoinSelector) -> Option<u64> {
+        self.surplus(selector, self.remainder).filter(|value| *value >= self.dust_limit)
+    }
+
+    fn surplus(&self, selector: &CoinSelector, remainder: DrainWeights) -> Option<u64> {
+        selector.selected_value().checked_sub(self.cost(selector, remainder))
+    }
+
+    fn cost(&self, selector: &CoinSelector, remainder: DrainWeights) -> u64 {
+        self.outputs.value_sum + self.fee(selector, remainder)
+    }
+
+    fn fee(&self, selector: &CoinSelector, remainder: DrainWeights) -> u64 {
+        let vsize = selector.weight(self.outputs, remainder).div_ceil(4);
+        let to_replace =
+            self.replaced_fee.map_or(0, |fee| fee.to_sat() + fee_at(INCREMENTAL_FEE_RATE, vsize));
+        fee_at(self.fee_rate, vsize).max(to_replace)
+    }
+
+    fn shortfall(
+        &self,
+        selector: &CoinSelector,
+        remainder: DrainWeights,
+        extra: u64,
+    ) -> SpendError {
+        SpendError::InsufficientFunds {
+            needed: Amount::from_sat(self.cost(selector, remainder) + extra),
+            available: Amount::from_sat(selector.selected_value()),
+        }
+    }
+}
+
+/// Steers branch and bound towards the first selection that needs no change.
+struct WithoutChange<'a> {
+    goal: &'a Goal,
+    max_fee: u64,
+}
+
+impl BnbMetric for WithoutChange<'_> {
+    fn score(&mut self, selector: &CoinSelector) -> Option<Ordf32> {
+        self.goal.matches_closely(selector).then_some(Ordf32(0.0))
+    }
+
+    /// What is still missing, so that the nearest selection is extended first.
+    fn bound(&mut self, selector: &CoinSelector) -> Option<Ordf32> {
+        let fee = self.goal.fee(selector, DrainWeights::NONE);
+        if fee > self.max_fee {
+            return None;
+        }
+        match (self.goal.outputs.value_sum + fee).saturating_sub(selector.selected_value()) {
+            0 => self.score(selector),
+            missing => Some(Ordf32(missing as f32)),
+        }
+    }
+}
+
+fn target_outputs(outputs: &[TxOut]) -> TargetOutputs {
+    TargetOutputs::fund_outputs(outputs.iter().map(|o| (o.weight().to_wu(), o.value.to_sat())))
+}
+
+/// The size that a transaction is charged for.
+pub(super) fn vsize(inputs: &[Candidate], outputs: &[TxOut]) -> u64 {
+    let mut selector = CoinSelector::new(inputs);
+    for input in 0..inputs.len() {
+        selector.select(input);
+    }
+    selector.weight(target_outputs(outputs), DrainWeights::NONE).div_ceil(4)
+}
+
+fn fee_at(rate: FeeRate, vsize: u64) -> u64 {
+    rate.fee_vb(vsize).unwrap_or(Amount::MAX_MONEY).to_sat()
+}

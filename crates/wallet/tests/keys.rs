@@ -1,0 +1,101 @@
+//! Seed words, accounts and the seed file.
+
+use std::fs;
+
+use bitcoin::{Address, Network};
+use bloomlight_wallet::keys::{AccountKind, Seed, SeedFile, SeedFileError, SeedWords, WordsError};
+
+fn words() -> String {
+    format!("{}about", "abandon ".repeat(11))
+}
+
+fn seed(bip39_passphrase: &str) -> Seed {
+    SeedWords::parse(&words()).unwrap().to_seed(bip39_passphrase)
+}
+
+#[test]
+fn accounts_give_the_published_addresses() {
+    use AccountKind::{Bip44, Bip49, Bip84, Bip86};
+    use Network::{Bitcoin, Testnet};
+    for (kind, network, branch, index, expected) in [
+        (Bip84, Bitcoin, 0, 0, "bc1qcr8te4kr609gcawutmrza0j4xv80jy8z306fyu"),
+        (Bip84, Bitcoin, 0, 1, "bc1qnjg0jd8228aq7egyzacy8cys3knf9xvrerkf9g"),
+        (Bip84, Bitcoin, 1, 0, "bc1q8c6fshw2dlwun7ekn9qwf37cu2rn755upcp6el"),
+        (Bip86, Bitcoin, 0, 0, "bc1p5cyxnuxmeuwuvkwfem96lqzszd02n6xdcjrs20cac6yqjjwudpxqkedrcr"),
+        (Bip86, Bitcoin, 0, 1, "bc1p4qhjn9zdvkux4e44uhx8tc55attvtyu358kutcqkudyccelu0was9fqzwh"),
+        (Bip86, Bitcoin, 1, 0, "bc1p3qkhfews2uk44qtvauqyr2ttdsw7svhkl9nkm9s9c3x4ax5h60wqwruhk7"),
+        (Bip49, Testnet, 0, 0, "2Mww8dCYPUpKHofjgcXcBCEGmniw9CoaiD2"),
+        (Bip44, Bitcoin, 0, 0, "1LqBGSKuX5yYUonjxT5qGfpUsXKYYWeabA"),
+    ] {
+        let branches = seed("").account(kind, network).unwrap().branches();
+        let scripts = branches[branch].scripts(index..index + 1).unwrap();
+        assert_eq!(Address::from_script(&scripts[0], network).unwrap().to_string(), expected);
+    }
+}
+
+#[test]
+fn the_bip39_passphrase_gives_the_published_master_key() {
+    let master: bitcoin::bip32::Xpriv = "xprv9s21ZrQH143K3h3fDYiay8mocZ3afhfULfb5GX8kCBdno77K4HiA15Tg23wpbeF1pLfs1c5SPmYHrEpTuuRhxMwvKDwqdKiGJS9XFKzUsAF".parse().unwrap();
+    let fingerprint = master.fingerprint(&bitcoin::secp256k1::Secp256k1::new());
+    let account = seed("TREZOR").account(AccountKind::Bip84, Network::Bitcoin).unwrap();
+    assert!(account.to_string().starts_with(&format!("wpkh([{fingerprint}/84'/0'/0']")));
+    assert_eq!(seed("caf\u{e9}"), seed("cafe\u{301}"));
+}
+
+#[test]
+fn words_are_read_as_people_write_them_down() {
+    let fresh = SeedWords::generate().unwrap();
+    let lines: Vec<_> = (1..)
+        .zip(fresh.reveal())
+        .map(|(n, word)| format!("{n}. {}", word.to_uppercase()))
+        .collect();
+    let read = SeedWords::parse(&format!("\u{feff}{}", lines.join(",\r\n"))).unwrap();
+    assert_eq!(read.to_seed(""), fresh.to_seed(""));
+    assert_ne!(SeedWords::generate().unwrap().to_seed(""), fresh.to_seed(""));
+    assert_eq!(format!("{read:?} {:?}", read.to_seed("")), "SeedWords { .. } Seed { .. }");
+
+    for (text, error) in [
+        ("abandon ".repeat(11), WordsError::Count(11)),
+        (words().replace("about", "abuot"), WordsError::UnknownWord(12)),
+        ("abandon ".repeat(12), WordsError::Checksum),
+    ] {
+        assert_eq!(SeedWords::parse(&text).unwrap_err(), error);
+    }
+}
+
+#[test]
+fn the_seed_file_is_private_and_never_overwritten() {
+    let directory = tempfile::tempdir().unwrap();
+    let file = SeedFile::in_directory(directory.path());
+    assert!(matches!(file.unlock("secret"), Err(SeedFileError::Missing(_))));
+    assert!(matches!(file.create(&seed(""), ""), Err(SeedFileError::EmptyPassphrase)));
+    file.create(&seed(""), "secret").unwrap();
+
+    assert!(matches!(file.create(&seed("other"), "secret"), Err(SeedFileError::Exists(_))));
+    assert!(matches!(file.unlock("Secret"), Err(SeedFileError::WrongPassphrase)));
+    assert_eq!(file.unlock("secret").unwrap(), seed(""));
+    assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 1);
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::PermissionsExt;
+        assert_eq!(fs::metadata(file.path()).unwrap().permissions().mode() & 0o777, 0o600);
+    }
+}
+
+#[test]
+fn a_changed_seed_file_is_refused() {
+    let directory = tempfile::tempdir().unwrap();
+    let file = SeedFile::in_directory(directory.path());
+    file.create(&seed(""), "secret").unwrap();
+    let sound = fs::read(file.path()).unwrap();
+    let unlock_after = |change: fn(&mut Vec<u8>)| {
+        let mut bytes = sound.clone();
+        change(&mut bytes);
+        fs::write(file.path(), bytes).unwrap();
+        file.unlock("secret").unwrap_err()
+    };
+    assert!(matches!(unlock_after(|b| b[15] = 2), SeedFileError::Version(2)));
+    assert!(matches!(unlock_after(|b| b[19] = 0xff), SeedFileError::Damaged(_)), "terabytes");
+    assert!(matches!(unlock_after(|b| b.truncate(100)), SeedFileError::Damaged(_)));
+    assert!(matches!(unlock_after(|b| b[100] ^= 1), SeedFileError::WrongPassphrase));
+}
