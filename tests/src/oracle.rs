@@ -7,6 +7,7 @@ use std::fmt::Debug;
 
 use bitcoin::constants::COINBASE_MATURITY;
 use bitcoin::{Address, Network, OutPoint, ScriptBuf, Transaction};
+use serde::{Deserialize, Serialize};
 
 use crate::{Balance, Chain, CoinRow, HistoryRow, TxStatus};
 
@@ -23,7 +24,7 @@ impl Oracle for Chain {
 }
 
 /// A wallet's coins, history and balance, in a form that can be compared.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Ledger {
     /// The unspent outputs. An unconfirmed spend does not take a confirmed coin off the list.
     pub coins: BTreeSet<CoinRow>,

@@ -50,6 +50,7 @@ pub struct BitcoindBuilder {
     network: Network,
     funded: bool,
     noban: bool,
+    datadir: Option<PathBuf>,
     args: Vec<String>,
 }
 
@@ -90,6 +91,12 @@ impl BitcoindBuilder {
     /// Advertises recent blocks only, and lets `pruneblockchain` delete small block files.
     pub fn pruned(self) -> Self {
         self.arg("-prune=1").arg("-fastprune")
+    }
+
+    /// Keeps the node's data in `datadir`, which outlives it.
+    pub fn datadir(mut self, datadir: impl Into<PathBuf>) -> Self {
+        self.datadir = Some(datadir.into());
+        self
     }
 
     /// Adds an argument, which overrides earlier ones.
@@ -140,7 +147,13 @@ impl Bitcoind {
     /// The options of [`Bitcoind::start`], to be changed.
     pub fn builder() -> BitcoindBuilder {
         let args = vec!["-peerbloomfilters=1".to_owned()];
-        BitcoindBuilder { network: Network::Regtest, funded: true, noban: true, args }
+        BitcoindBuilder {
+            network: Network::Regtest,
+            funded: true,
+            noban: true,
+            datadir: None,
+            args,
+        }
     }
 
     /// A second node that has this one's blocks and keeps following it.
@@ -259,7 +272,7 @@ impl Bitcoind {
     }
 
     fn datadir(&self) -> PathBuf {
-        self.dir.path().join("data")
+        self.options.datadir.clone().unwrap_or_else(|| self.dir.path().join("data"))
     }
 
     fn cookie(&self) -> PathBuf {

@@ -1,7 +1,7 @@
 //! The JSON that scripts rely on, declared apart from the product so that a renamed field fails.
 
 use bitcoin::{BlockHash, Txid};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 /// The output of `status`, `sync` and `rescan`.
@@ -24,7 +24,7 @@ pub struct Status {
 }
 
 /// The amounts of `balance`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Balance {
     /// Confirmed and mature coins.
     pub confirmed_sat: i64,
@@ -35,7 +35,7 @@ pub struct Balance {
 }
 
 /// Where a transaction stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum TxStatus {
     /// Not in a block.
@@ -49,7 +49,7 @@ pub enum TxStatus {
 }
 
 /// An entry of `history`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 pub struct HistoryRow {
     /// The transaction.
     pub txid: Txid,
@@ -64,7 +64,7 @@ pub struct HistoryRow {
 }
 
 /// An entry of `coins`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 pub struct CoinRow {
     /// The transaction that made it.
     pub txid: Txid,

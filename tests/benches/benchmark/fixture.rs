@@ -1,0 +1,143 @@
+//! Generated chains in the cache: the nodes' data directories, the watch list and the right answer.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use bitcoin::BlockHash;
+use bitcoin::p2p::message::NetworkMessage;
+use bloomlight_tests::{
+    Account, Bitcoind, BitcoindBuilder, Bloomlight, Chain, Kind, Ledger, Oracle, Payee, Peer,
+    wait_until,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::generate::generate;
+use crate::shape::Shape;
+use crate::wire::Wire;
+
+/// Raised whenever a shape comes to mean another chain, so that old ones are not used.
+const GENERATION: u32 = 1;
+const ADDRESSES: &str = "addresses.txt";
+const TRUTH: &str = "truth.json";
+const NODES: [&str; 2] = ["node-0", "node-1"];
+
+/// Where the benchmark keeps what is slow to make.
+pub(crate) fn cache() -> PathBuf {
+    let home = || env::home_dir().expect("a home directory").join(".cache");
+    env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from).join("bloomlight/bench")
+}
+
+/// What a node offers to light clients.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Service {
+    Bloom,
+    BloomAndCompact,
+}
+
+/// What a correct client ends with.
+#[derive(Deserialize, Serialize)]
+pub(crate) struct Truth {
+    pub(crate) tip: BlockHash,
+    pub(crate) ledger: Ledger,
+}
+
+pub(crate) struct Fixture {
+    pub(crate) shape: Shape,
+    pub(crate) truth: Truth,
+    dir: PathBuf,
+}
+
+impl Fixture {
+    /// Opens the cached chain, making it first if need be.
+    pub(crate) fn open(shape: Shape) -> Self {
+        let dir = cache().join(format!("v{GENERATION}-{shape}"));
+        if !dir.exists() {
+            eprintln!("generating {}", dir.display());
+            let draft = TempDir::new().expect("a temporary directory");
+            build(shape, draft.path());
+            fs::rename(draft.keep(), &dir).expect("a writable cache");
+        }
+        let truth = fs::read(dir.join(TRUTH)).expect("a complete cache entry");
+        Self { shape, truth: serde_json::from_slice(&truth).expect("the cache's own JSON"), dir }
+    }
+
+    /// The file that lists the wallet's addresses.
+    pub(crate) fn list(&self) -> String {
+        self.dir.join(ADDRESSES).display().to_string()
+    }
+
+    pub(crate) fn account(&self) -> Account {
+        Account::new(self.shape.seed)
+    }
+
+    pub(crate) fn descriptor(&self) -> String {
+        self.account().descriptor(Kind::P2wpkh)
+    }
+
+    /// Starts `count` nodes on the cached directories, so nothing may be mined on them.
+    pub(crate) fn nodes(&self, count: usize, service: Service) -> Vec<Bitcoind> {
+        NODES[..count].iter().map(|name| self.start(&self.dir.join(name), service)).collect()
+    }
+
+    /// Requires `client` to have exactly the right coins, history and balance.
+    pub(crate) fn check(&self, client: &Bloomlight) {
+        assert_eq!(client.status().best_block, self.truth.tip, "the wrong tip");
+        client.ledger().assert_is(&self.truth.ledger);
+    }
+
+    fn start(&self, datadir: &Path, service: Service) -> Bitcoind {
+        let node = node(datadir, service).without_noban().arg("-checkblocks=1").start();
+        assert_eq!(node.tip(), self.truth.tip, "delete {}, which has changed", self.dir.display());
+        if service == Service::BloomAndCompact {
+            wait_for_filters(&node);
+        }
+        node
+    }
+}
+
+fn node(datadir: &Path, service: Service) -> BitcoindBuilder {
+    let node = Bitcoind::builder().empty().datadir(datadir).arg("-nodebuglogfile");
+    if service == Service::BloomAndCompact { node.compact_filters() } else { node }
+}
+
+fn build(shape: Shape, dir: &Path) {
+    let (chain, scripts) = generate(shape);
+    let list: String = scripts.iter().map(|script| script.address() + "\n").collect();
+    let truth = Truth { tip: chain.tip(), ledger: chain.ledger(&scripts.into_iter().collect()) };
+    assert_eq!(truth.ledger.history.len() as u32, shape.payments + shape.spends);
+    fs::write(dir.join(ADDRESSES), list).expect("a writable cache");
+    fs::write(dir.join(TRUTH), json!(truth).to_string()).expect("a writable cache");
+
+    let [first, second] = NODES.map(|name| dir.join(name));
+    // A node that takes its tip for old announces nothing, which we would have to read.
+    let mut node = node(&first, Service::BloomAndCompact).arg("-maxtipage=1").start();
+    load(&node, &chain).expect("the node takes the blocks");
+    assert_eq!(node.tip(), chain.tip(), "the node refused a generated block");
+    wait_for_filters(&node);
+    node.stop();
+    copy(&first, &second);
+}
+
+fn load(node: &Bitcoind, chain: &Chain) -> std::io::Result<()> {
+    let mut wire = Wire::connect(node.address())?;
+    for (_, block) in chain.blocks() {
+        wire.send(NetworkMessage::Block(block.clone()))?;
+    }
+    wire.send(NetworkMessage::Ping(0))?;
+    wire.receive("pong").map(drop)
+}
+
+fn wait_for_filters(node: &Bitcoind) {
+    wait_until("the filter index", || {
+        let index = &node.rpc::<Value>("getindexinfo", json!([]))["basic block filter index"];
+        index["synced"] == true && index["best_block_height"] == node.height()
+    });
+}
+
+fn copy(from: &Path, to: &Path) {
+    let copied = Command::new("cp").arg("-R").args([from, to]).status();
+    assert!(copied.is_ok_and(|status| status.success()), "cannot copy {}", from.display());
+}

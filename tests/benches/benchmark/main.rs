@@ -1,0 +1,57 @@
+//! Bloomlight's benchmark: `cargo benchmark --help`.
+//!
+//! It times the release binary against real nodes on loopback, and prints Markdown tables. Every
+//! result is checked, and a wrong one ends the run with a panic, as in the harness.
+
+mod chart;
+mod fixture;
+mod generate;
+mod kyoto;
+mod link;
+mod measure;
+mod options;
+mod report;
+mod shape;
+mod suites;
+mod wire;
+mod wire_limit;
+
+use std::path::Path;
+use std::{env, fs};
+
+use anyhow::Result;
+use bloomlight_tests::Bloomlight;
+use clap::Parser;
+
+use crate::options::{Options, Suite};
+
+fn main() -> Result<()> {
+    if env::args().nth(1).as_deref() == Some(measure::STOPWATCH) {
+        return measure::stopwatch(env::args_os().skip(2));
+    }
+    let options = Options::parse();
+    // The system's temporary directory may be in memory, where a durable commit costs nothing.
+    let scratch = fixture::cache().join("scratch");
+    fs::create_dir_all(&scratch)?;
+    tempfile::env::override_temp_dir(&scratch).expect("the only override");
+
+    if options.prepare {
+        suites::scan::prepare(&options);
+        return Ok(());
+    }
+    eprintln!("building the release binary");
+    eprintln!("timing {}", Bloomlight::binary().display());
+    let mut bars = Vec::new();
+    for suite in &options.suites {
+        match suite {
+            Suite::Bloom => bars.push(suites::scan::bloom(&options)),
+            Suite::Compact => bars.push(suites::scan::compact(&options)),
+            Suite::Shapes => suites::scan::shapes(&options),
+        }
+    }
+    if let Some(file) = &options.chart {
+        let project = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+        fs::write(project.join(file), chart::svg(&bars))?;
+    }
+    Ok(())
+}
