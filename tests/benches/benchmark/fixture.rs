@@ -82,6 +82,14 @@ impl Fixture {
         NODES[..count].iter().map(|name| self.start(&self.dir.join(name), service)).collect()
     }
 
+    /// Starts a node on a copy of the chain, which lasts as long as the returned directory.
+    pub(crate) fn disposable_node(&self) -> (TempDir, Bitcoind) {
+        let dir = TempDir::new().expect("a temporary directory");
+        let datadir = dir.path().join("node");
+        copy(&self.dir.join(NODES[0]), &datadir);
+        (dir, self.start(&datadir, Service::Bloom))
+    }
+
     /// Requires `client` to have exactly the right coins, history and balance.
     pub(crate) fn check(&self, client: &Bloomlight) {
         assert_eq!(client.status().best_block, self.truth.tip, "the wrong tip");

@@ -11,6 +11,7 @@ mod link;
 mod measure;
 mod options;
 mod report;
+mod running;
 mod shape;
 mod suites;
 mod wire;
@@ -47,6 +48,10 @@ fn main() -> Result<()> {
             Suite::Bloom => bars.push(suites::scan::bloom(&options)),
             Suite::Compact => bars.push(suites::scan::compact(&options)),
             Suite::Shapes => suites::scan::shapes(&options),
+            Suite::Wallet => suites::wallet::run(&options),
+            Suite::Payment => suites::payment::run(&options),
+            Suite::Headers => suites::headers::run(&options),
+            Suite::Http => suites::http::run(&options),
         }
     }
     if let Some(file) = &options.chart {

@@ -78,7 +78,7 @@ pub(crate) fn stopwatch(mut args: impl Iterator<Item = OsString>) -> Result<()> 
     let limit = Duration::from_secs(limit.to_string_lossy().parse()?);
 
     let start = Instant::now();
-    let mut child = Command::new(program).args(args).spawn()?;
+    let child = Command::new(program).args(args).spawn()?;
     let pid = Pid::from_child(&child);
     thread::spawn(move || {
         thread::sleep(limit);

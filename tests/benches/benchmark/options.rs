@@ -6,6 +6,7 @@ use std::time::Duration;
 use bloomlight_tests::{Bloomlight, Peer};
 use clap::{Parser, ValueEnum};
 
+use crate::measure::Cost;
 use crate::shape::Standard;
 
 /// Times the release binary against real nodes. Without arguments it runs everything.
@@ -64,6 +65,14 @@ pub(crate) enum Suite {
     Compact,
     /// BIP37 alone, on variations of the standard chains
     Shapes,
+    /// Every command, on a small wallet and a large one
+    Wallet,
+    /// Building a payment from 10,000 coins
+    Payment,
+    /// 200,000 headers against 2 million
+    Headers,
+    /// Event streams and `balance` over HTTP
+    Http,
 }
 
 /// The peers that a client is given.
@@ -109,6 +118,11 @@ impl Options {
 
     pub(crate) fn limit(&self) -> Duration {
         Duration::from_secs(self.limit)
+    }
+
+    /// Repeats `run` as often as asked.
+    pub(crate) fn typical(&self, mut run: impl FnMut() -> Cost) -> Cost {
+        Cost::typical(&Vec::from_iter((0..self.repeats).map(|_| run())))
     }
 
     /// Bloomlight with an empty data directory.

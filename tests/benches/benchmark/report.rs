@@ -48,3 +48,7 @@ pub(crate) fn megabytes(bytes: u64) -> String {
 pub(crate) fn verdict(target: impl std::fmt::Display, is_met: bool) -> String {
     format!("{target} {}", if is_met { "met" } else { "MISSED" })
 }
+
+pub(crate) fn within(target: Duration, time: Duration) -> String {
+    verdict(format!("{} ms", target.as_millis()), time <= target)
+}

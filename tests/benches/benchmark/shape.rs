@@ -41,6 +41,18 @@ pub(crate) struct Shape {
 }
 
 impl Shape {
+    pub(crate) fn small_wallet(seed: u64) -> Self {
+        Self { blocks: 2_000, others: 0, addresses: 100, payments: 55, spends: 45, seed }
+    }
+
+    pub(crate) fn large_wallet(seed: u64) -> Self {
+        Self { addresses: 100_000, payments: 55_000, spends: 45_000, ..Self::small_wallet(seed) }
+    }
+
+    pub(crate) fn many_coins(seed: u64) -> Self {
+        Self { addresses: 10_000, payments: 10_000, spends: 0, ..Self::small_wallet(seed) }
+    }
+
     pub(crate) fn quarter(self) -> Self {
         Self {
             blocks: self.blocks / 4,

@@ -1,3 +1,7 @@
-//! What is measured, one table or two for each suite.
+//! What is measured, one table for each suite.
 
+pub(crate) mod headers;
+pub(crate) mod http;
+pub(crate) mod payment;
 pub(crate) mod scan;
+pub(crate) mod wallet;
