@@ -12,7 +12,7 @@ mod unconfirmed;
 
 use serde::Serialize;
 
-pub(crate) use self::record::{OwnedOutput, PENDING_PLACE, Record};
+pub(crate) use self::record::{OwnedOutput, PENDING_PLACE, Record, spent_by};
 pub use self::unconfirmed::{Pending, Relayed, SourceLoad};
 use crate::{Store, StoreError};
 

@@ -43,8 +43,8 @@ pub struct Builder<'a> {
     pub change: &'a Derivation,
     /// The least rate to pay.
     pub fee_rate: FeeRate,
-    /// The height of the chain, if it is known to be current.
-    pub tip_height: Option<u32>,
+    /// The height of the chain.
+    pub tip_height: u32,
 }
 
 /// An unsigned payment.
@@ -67,10 +67,10 @@ pub struct Draft {
 impl Builder<'_> {
     /// Builds a payment to `recipients`.
     pub fn pay(&self, recipients: &[Recipient], rng: &mut impl Rng) -> Result<Draft, SpendError> {
-        let confirmed: Vec<&Coin> = self.optional.iter().filter(|coin| coin.confirmed).collect();
+        let safe: Vec<&Coin> = self.optional.iter().filter(|coin| coin.is_safe).collect();
         let sweeps = recipients.iter().any(|recipient| recipient.amount == SendAmount::All);
-        if !sweeps && confirmed.len() < self.optional.len() {
-            match self.build(recipients, confirmed, None, rng) {
+        if !sweeps && safe.len() < self.optional.len() {
+            match self.build(recipients, safe, None, rng) {
                 Err(SpendError::InsufficientFunds { .. } | SpendError::TooLarge) => {}
                 result => return result,
             }
@@ -93,7 +93,7 @@ impl Builder<'_> {
             return Err(SpendError::BumpTooLow { minimum });
         }
         let sweeps = recipients.iter().any(|recipient| recipient.amount == SendAmount::All);
-        let optional = self.optional.iter().filter(|coin| coin.confirmed && !sweeps).collect();
+        let optional = self.optional.iter().filter(|coin| coin.is_safe && !sweeps).collect();
         self.build(recipients, optional, Some(fee_of(original, self.required)?), rng)
     }
 
@@ -147,7 +147,7 @@ impl Builder<'_> {
     /// Core's `DiscourageFeeSniping`: the tip, and now and then earlier to cover slow signers.
     fn lock_time(&self, rng: &mut impl Rng) -> LockTime {
         let earlier = if rng.random_ratio(1, 10) { rng.random_range(0..100) } else { 0 };
-        let height = self.tip_height.unwrap_or(0).saturating_sub(earlier);
+        let height = self.tip_height.saturating_sub(earlier);
         LockTime::from_height(height).unwrap_or(LockTime::ZERO)
     }
 }
@@ -167,7 +167,7 @@ fn fixed_outputs(recipients: &[Recipient]) -> Result<(Vec<TxOut>, Option<usize>)
                 return Err(SpendError::Dust { amount, minimum });
             }
             SendAmount::Exactly(value) => {
-                outputs.push(TxOut { value, script_pubkey: script.clone() })
+                outputs.push(TxOut { value, script_pubkey: script.clone() });
             }
         }
     }

@@ -32,8 +32,8 @@ pub struct Coin {
     pub output: TxOut,
     /// Where its script comes from.
     pub derivation: Derivation,
-    /// Unconfirmed coins are used only when the confirmed ones fall short.
-    pub confirmed: bool,
+    /// Whether it is confirmed and uncontested. Other coins are used only when these fall short.
+    pub is_safe: bool,
 }
 
 impl Coin {

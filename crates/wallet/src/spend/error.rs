@@ -1,12 +1,13 @@
-//! Why a payment could not be made.
+//! Why an address or a payment could not be made.
 
 use bitcoin::{Amount, FeeRate, OutPoint, Txid};
 
 use super::builder::{MAX_FEE, MAX_FEE_RATE};
 use crate::input::DeriveError;
-use crate::keys::KeyError;
+use crate::keys::{KeyError, SeedFileError};
+use crate::{StoreError, WatchError, WatchId};
 
-/// Why a payment could not be built, signed or stored.
+/// Why a wallet, an address or a payment could not be made. Nothing was stored.
 #[derive(Debug, thiserror::Error)]
 pub enum SpendError {
     /// There is nobody to pay.
@@ -71,6 +72,66 @@ pub enum SpendError {
     /// An input lacks signatures, or has wrong ones.
     #[error("the input spending {0} is not fully and validly signed; have each signer sign it")]
     Unsigned(OutPoint),
+    /// There is neither a wallet nor a descriptor.
+    #[error("there is no wallet or descriptor here; run `wallet create`, or `add` a descriptor")]
+    NoWallet,
+    /// Watches of different owners could be meant.
+    #[error("several descriptors are watched; name one with --watch")]
+    ChooseWatch,
+    /// The watch is a fixed script, so nothing says how to sign for it.
+    #[error("watch {0} is an address, which names no keys; add the wallet's descriptor instead")]
+    NotADescriptor(WatchId),
+    /// The watch has no sequence of receiving addresses.
+    #[error("watch {0} has no range of receiving addresses; use a descriptor that ends in /0/*")]
+    NotRanged(WatchId),
+    /// An address of the wrong type would be invisible to the key's wallet.
+    #[error("the script type of watch {0} is unknown; add it as a descriptor, such as wpkh(...)")]
+    UnknownScriptType(WatchId),
+    /// The watch's coins and used addresses are not all known yet.
+    #[error("watch {0} is not fully scanned; run `sync` first")]
+    Unscanned(WatchId),
+    /// A chosen coin is not among the spendable ones.
+    #[error(
+        "coin {0} is unknown, spent, reserved by a PSBT, immature or unconfirmed; `coins` lists \
+         the unspent ones"
+    )]
+    Unspendable(OutPoint),
+    /// The chosen coins would let both a resend and the abandoned payment confirm.
+    #[error("an abandoned payment to this recipient could still confirm; also choose coin {0}")]
+    MustReuse(OutPoint),
+    /// The seed does not hold the keys of the coins.
+    #[error("these coins are watch-only; write a PSBT for their signer with --psbt FILE")]
+    WatchOnly,
+    /// The payment that was agreed to can no longer be made on the same terms.
+    #[error("the wallet's coins changed meanwhile, and nothing was sent; try again")]
+    Changed,
+    /// No such transaction was made here.
+    #[error("transaction {0} is not a payment made here from our own coins; see `history`")]
+    NotOurs(Txid),
+    /// Only a pending transaction can be bumped or abandoned.
+    #[error("the transaction is {}, not pending; see `history`", .0.name())]
+    NotPending(crate::TxStatus),
+    /// Replacing the transaction would cancel a later payment.
+    #[error("payment {0} spends this one's change; bump or abandon that one instead")]
+    HasChild(Txid),
+    /// The network holds the transaction, so it may confirm whatever we do.
+    #[error("the network has taken this transaction, so it cannot be abandoned; `bump` it instead")]
+    Accepted,
+    /// The transaction can never confirm.
+    #[error("another transaction has replaced this one or spent its coins; see `history`")]
+    Conflict,
+    /// The PSBT could not be delivered.
+    #[error("cannot write the PSBT: {0}")]
+    Export(std::io::Error),
+    /// The seed file could not be written or read.
+    #[error(transparent)]
+    SeedFile(#[from] SeedFileError),
+    /// A watch could not be added or found.
+    #[error(transparent)]
+    Watch(#[from] WatchError),
+    /// The store failed.
+    #[error(transparent)]
+    Store(#[from] StoreError),
     /// A script could not be derived.
     #[error(transparent)]
     Derive(#[from] DeriveError),

@@ -135,6 +135,34 @@ WHEN old.height IS NOT NULL AND old.spent_height IS NULL BEGIN
     UPDATE wallet SET unspent_sat = unspent_sat - old.value_sat WHERE id = 1;
 END;
 
+-- The watches whose keys are in the seed file.
+CREATE TABLE accounts (
+    watch   INTEGER PRIMARY KEY REFERENCES watches ON DELETE CASCADE,
+    -- It gives the wallet's addresses and takes its change.
+    is_main INTEGER NOT NULL,
+    -- Its keys were made here, so it has no history to wait for.
+    is_new  INTEGER NOT NULL
+) STRICT;
+
+-- Scripts given out as addresses or as change. They outlive their watch.
+CREATE TABLE handed_out (
+    script BLOB PRIMARY KEY,
+    label  TEXT
+) STRICT, WITHOUT ROWID;
+
+-- Payments built here, under the id that they have before signing.
+CREATE TABLE payments (
+    txid        BLOB PRIMARY KEY,
+    change_vout INTEGER,
+    sweep_vout  INTEGER,
+    -- The unsigned transaction of a PSBT that could still be signed and confirm.
+    exported    BLOB,
+    -- The export no longer reserves its inputs.
+    is_released INTEGER NOT NULL DEFAULT 0
+) STRICT;
+CREATE INDEX payments_exported ON payments (is_released) WHERE exported IS NOT NULL;
+CREATE INDEX own_transactions_lost ON transactions (id) WHERE is_own AND status IN ('dropped', 'replaced');
+
 -- Append-only. The body is the event as JSON, as it stood at the time.
 CREATE TABLE events (
     id   INTEGER PRIMARY KEY,

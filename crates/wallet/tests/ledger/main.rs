@@ -6,5 +6,6 @@ mod proofs;
 mod random_histories;
 mod reports;
 mod rig;
+mod spending;
 mod store_file;
 mod watches;

@@ -1,0 +1,98 @@
+//! Creating and restoring the wallet whose keys are kept here.
+//!
+//! The seed file is on disk before the watches commit, so no address is ever handed out without its
+//! key. A crash between the two leaves a seed file that a restore from the same words takes up.
+
+use bloomlight_chain::Params;
+
+use super::SpendError;
+use crate::input::{Birthday, NewWatch};
+use crate::keys::{AccountKind, Seed, SeedFile, SeedFileError};
+use crate::{AddOptions, Ledger, Store, StoreError, WatchId};
+
+/// The label of the wallet's watches.
+const LABEL: &str = "wallet";
+/// How far below the stored tip a reorg could still put a new wallet's first payment.
+const REORG_MARGIN: u32 = 144;
+
+impl Store {
+    /// Keeps a newly generated `seed` in `file` and watches its account of `kind`.
+    ///
+    /// Show the user the words first: they are the only way back after a crash.
+    pub fn create_wallet(
+        &self,
+        file: &SeedFile,
+        seed: &Seed,
+        passphrase: &str,
+        kind: AccountKind,
+        now: u64,
+    ) -> Result<WatchId, SpendError> {
+        self.write(now, |ledger| {
+            // The clock may be wrong, but no payment can be in a block that already exists.
+            let height = self.tip_height()?.saturating_sub(REORG_MARGIN).max(self.least_tip());
+            let main = ledger.watch_accounts(seed, &[kind], Birthday::Height(height), true)?;
+            file.create(seed, passphrase)?;
+            Ok(main)
+        })
+    }
+
+    /// Keeps a used `seed` in `file` and watches its accounts of every kind from `since`.
+    ///
+    /// Returns the watch of `kind`, which gives the addresses. A `file` that already holds this
+    /// seed under this passphrase is kept.
+    pub fn restore_wallet(
+        &self,
+        file: &SeedFile,
+        seed: &Seed,
+        passphrase: &str,
+        kind: AccountKind,
+        since: Birthday,
+        now: u64,
+    ) -> Result<WatchId, SpendError> {
+        let mut kinds = AccountKind::ALL;
+        kinds.sort_by_key(|other| *other != kind);
+        self.write(now, |ledger| {
+            let main = ledger.watch_accounts(seed, &kinds, since, false)?;
+            match file.create(seed, passphrase) {
+                Err(SeedFileError::Exists(_))
+                    if file.unlock(passphrase).is_ok_and(|kept| kept == *seed) => {}
+                result => result?,
+            }
+            Ok(main)
+        })
+    }
+
+    /// The watches whose keys are in the seed file, the main one first.
+    pub fn accounts(&self) -> Result<Vec<WatchId>, StoreError> {
+        self.all("SELECT watch FROM accounts ORDER BY is_main DESC, watch", [], |row| row.get(0))
+    }
+
+    /// A height that the chain is known to have reached.
+    pub(super) fn least_tip(&self) -> u32 {
+        Params::new(self.network()).last_checkpoint().height
+    }
+}
+
+impl Ledger<'_> {
+    /// Makes the accounts of `kinds` the wallet's, and returns the first as the main one.
+    fn watch_accounts(
+        &mut self,
+        seed: &Seed,
+        kinds: &[AccountKind],
+        since: Birthday,
+        is_new: bool,
+    ) -> Result<WatchId, SpendError> {
+        let network = self.store.network();
+        let watches = kinds.iter().map(|kind| seed.account(*kind, network).map(NewWatch::from));
+        let options = AddOptions { since: Some(since), gap: None, label: Some(LABEL.to_owned()) };
+        let added = self.add_watches(&watches.collect::<Result<Vec<_>, _>>()?, &options)?;
+        let main = added[0].id;
+        // The accounts of a seed file that was taken away stay on as watch-only.
+        self.store.run("DELETE FROM accounts", [])?;
+        for account in added {
+            let row = (account.id, account.id == main, is_new);
+            self.store.run("INSERT INTO accounts VALUES (?, ?, ?)", row)?;
+        }
+        Ok(main)
+    }
+}

@@ -1,0 +1,383 @@
+//! Accounts, fresh addresses and payments, against the store.
+
+use std::collections::HashSet;
+use std::io;
+
+use bitcoin::consensus::encode::{serialize, serialize_hex};
+use bitcoin::{Amount, FeeRate, Network, Psbt, ScriptBuf, Transaction, Txid};
+use bloomlight_wallet::input::Birthday;
+use bloomlight_wallet::keys::{AccountKind, Seed, SeedFile, SeedFileError, SeedWords};
+use bloomlight_wallet::spend::{Payment, Recipient, SendAmount, SpendError, decode_signed};
+use bloomlight_wallet::{AddOptions, Position, Store, TxStatus, WatchId};
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+
+use crate::rig::{Rig, STRANGER, foreign, output, pay, pay_scripts, script, target};
+
+macro_rules! assert_refused {
+    ($result:expr, $error:pat) => {
+        let result = $result;
+        assert!(matches!(result, Err($error)), "{result:?}");
+    };
+}
+
+fn seed(name: &str) -> Seed {
+    SeedWords::parse(&format!("{}about", "abandon ".repeat(11))).unwrap().to_seed(name)
+}
+
+fn account(name: &str, kind: AccountKind) -> String {
+    seed(name).account(kind, Network::Regtest).unwrap().to_string()
+}
+
+/// The key expression of an account, with its origin and paths.
+fn key(name: &str) -> String {
+    account(name, AccountKind::Bip84).split(['(', ')']).nth(1).unwrap().to_owned()
+}
+
+fn rate(sat_per_vb: u64) -> FeeRate {
+    FeeRate::from_sat_per_kwu(250 * sat_per_vb)
+}
+
+fn payment(sat: u64, sat_per_vb: u64) -> Payment {
+    let amount = SendAmount::Exactly(Amount::from_sat(sat));
+    let recipients = vec![Recipient { script: script(STRANGER), amount }];
+    Payment { recipients, fee_rate: rate(sat_per_vb), from: Vec::new(), coins: Vec::new() }
+}
+
+fn sweep(sat_per_vb: u64) -> Payment {
+    let mut payment = payment(0, sat_per_vb);
+    payment.recipients[0].amount = SendAmount::All;
+    payment
+}
+
+fn wallet(kind: AccountKind, coins: &[u64]) -> Rig {
+    let mut rig = Rig::new();
+    let directory = tempfile::tempdir().unwrap();
+    let file = SeedFile::in_directory(directory.path());
+    let main = rig.store.create_wallet(&file, &seed(""), "secret", kind, 0).unwrap();
+    rig.restart();
+    rig.catch_up();
+    fund(&mut rig, main, coins);
+    rig
+}
+
+fn watch(rig: &mut Rig, descriptor: &str) -> WatchId {
+    let id = rig.add_one(&target(descriptor), &AddOptions { gap: Some(30), ..Default::default() });
+    rig.catch_up();
+    id
+}
+
+fn fresh(rig: &Rig, watch: WatchId) -> ScriptBuf {
+    rig.store.receive(Some(watch), None, 0).unwrap().address.script_pubkey()
+}
+
+fn fund(rig: &mut Rig, watch: WatchId, coins: &[u64]) -> Transaction {
+    let script = fresh(rig, watch);
+    let funding =
+        pay_scripts(&[foreign(rig.tip())], coins.iter().map(|&sat| (script.clone(), sat)));
+    rig.mine(&[&funding]);
+    funding
+}
+
+fn stored(rig: &mut Rig, txid: Txid) -> Transaction {
+    rig.write(|_| Ok(()));
+    rig.store.pending().unwrap().into_iter().find(|p| p.txid == txid).unwrap().own.unwrap()
+}
+
+fn send(rig: &mut Rig, payment: Payment) -> Transaction {
+    let prepared = rig.store.prepare_payment(payment).unwrap();
+    let txid = rig.store.commit_signed(&prepared, &seed(""), 0).unwrap().txid;
+    stored(rig, txid)
+}
+
+fn bump(rig: &mut Rig, original: &Transaction, sat_per_vb: u64) -> Transaction {
+    let prepared = rig.store.prepare_bump(original.compute_txid(), Some(rate(sat_per_vb))).unwrap();
+    let txid = rig.store.commit_signed(&prepared, &seed(""), 0).unwrap().txid;
+    stored(rig, txid)
+}
+
+fn export(rig: &Rig, payment: Payment) -> Psbt {
+    let (prepared, mut bytes) = (rig.store.prepare_payment(payment).unwrap(), Vec::new());
+    rig.store
+        .commit_psbt(&prepared, 0, |psbt| {
+            psbt.serialize_to_writer(&mut bytes).map(drop).map_err(io::Error::from)
+        })
+        .unwrap();
+    Psbt::deserialize(&bytes).unwrap()
+}
+
+fn share_a_coin(a: &Transaction, b: &Transaction) -> bool {
+    a.input.iter().any(|x| b.input.iter().any(|y| x.previous_output == y.previous_output))
+}
+
+#[track_caller]
+fn assert_rate(transaction: &Transaction, fee: u64, sat_per_vb: u64) {
+    let least = transaction.vsize() as u64 * sat_per_vb;
+    assert!(least <= fee && fee * 100 <= least * 102, "{fee} sat where {least} were due");
+}
+
+fn paid_out(transaction: &Transaction) -> u64 {
+    transaction.output.iter().map(|output| output.value.to_sat()).sum()
+}
+
+#[test]
+fn every_kind_of_account_pays_the_rate_asked_for() {
+    for kind in AccountKind::ALL {
+        let mut rig = wallet(kind, &[60_000, 50_000]);
+        let sent = send(&mut rig, payment(80_000, 7));
+        assert_rate(&sent, 110_000 - paid_out(&sent), 7);
+        assert!(sent.is_explicitly_rbf() && sent.lock_time.to_consensus_u32() <= rig.tip());
+        assert_eq!(rig.balance().1, paid_out(&sent) as i64 - 190_000);
+
+        let bumped = bump(&mut rig, &sent, 8);
+        assert_rate(&bumped, 110_000 - paid_out(&bumped), 8);
+        assert_eq!(rig.status(&sent), Some(TxStatus::Replaced));
+        assert_refused!(rig.store.import_signed(&sent, 0), SpendError::Conflict);
+        rig.mine(&[&bumped]);
+        assert_eq!(rig.balance(), (paid_out(&bumped) - 80_000, 0, 0));
+    }
+}
+
+#[test]
+fn random_payments_stay_within_the_rate_and_make_no_dust() {
+    let mut rng = StdRng::seed_from_u64(1);
+    let coins: Vec<u64> = (0..60).map(|_| rng.random_range(300..200_000)).collect();
+    let rig = wallet(AccountKind::Bip84, &coins);
+    let mut without_change = 0;
+    for _ in 0..200 {
+        let (sat, sat_per_vb) = (rng.random_range(294..600_000), rng.random_range(1..200));
+        let prepared = rig.store.prepare_payment(payment(sat, sat_per_vb)).unwrap();
+        let draft = prepared.draft();
+        let spent: u64 = draft.coins.iter().map(|coin| coin.output.value.to_sat()).sum();
+        let (fee, least) = (spent - paid_out(&draft.transaction), draft.vsize * sat_per_vb);
+        assert_eq!((draft.amount().to_sat(), draft.fee.to_sat()), (sat, fee));
+        assert!(least <= fee && fee * 100 <= least * 101);
+        assert!(draft.transaction.output.iter().all(|output| output.value.to_sat() >= 294));
+        without_change += u32::from(draft.change.is_none());
+    }
+    assert!(without_change > 0);
+}
+
+#[test]
+fn impossible_payments_are_refused_with_their_cause() {
+    let mut rig = wallet(AccountKind::Bip84, &[10_000; 2_000]);
+    let prepare = |payment| rig.store.prepare_payment(payment).map(drop);
+    assert_refused!(prepare(payment(293, 1)), SpendError::Dust { .. });
+    assert_refused!(prepare(payment(20_000_000, 1)), SpendError::InsufficientFunds { .. });
+    assert_refused!(prepare(payment(1_000, 1_001)), SpendError::AbsurdFee);
+    assert_refused!(prepare(payment(19_000_000, 1)), SpendError::TooLarge);
+    assert_refused!(prepare(sweep(1)), SpendError::TooLarge);
+    let chosen = Payment { coins: vec![foreign(9)], ..payment(1_000, 1) };
+    assert_refused!(prepare(chosen), SpendError::Unspendable(_));
+
+    let prepared = rig.store.prepare_payment(payment(1_000, 1)).unwrap();
+    assert_refused!(rig.store.commit_signed(&prepared, &seed("other"), 0), SpendError::Key(_));
+    assert!(rig.store.pending().unwrap().is_empty());
+    rig.write(|ledger| ledger.rescan(None));
+    assert_refused!(rig.store.prepare_payment(payment(1_000, 1)), SpendError::Unscanned(_));
+}
+
+#[test]
+fn only_confirmed_mature_coins_and_our_own_change_are_spent() {
+    let mut rig = wallet(AccountKind::Bip84, &[100_000]);
+    let ours = fresh(&rig, rig.store.accounts().unwrap()[0]);
+    rig.mine(&[&pay_scripts(&[bitcoin::OutPoint::null()], [(ours.clone(), 5_000_000)])]);
+    assert!(rig.relay(&pay_scripts(&[foreign(77)], [(ours, 900_000)])));
+    let first = send(&mut rig, payment(30_000, 2));
+    let second = send(&mut rig, sweep(2));
+    assert_eq!(second.input.len(), 1);
+    assert_eq!(second.input[0].previous_output.txid, first.compute_txid());
+    assert_refused!(rig.store.prepare_bump(first.compute_txid(), None), SpendError::HasChild(_));
+}
+
+#[test]
+fn a_bump_takes_its_fee_from_a_sweep_or_adds_a_coin() {
+    let mut rig = wallet(AccountKind::Bip84, &[50_000]);
+    let swept = send(&mut rig, sweep(2));
+    let too_low = rig.store.prepare_bump(swept.compute_txid(), Some(rate(2)));
+    assert!(matches!(too_low, Err(SpendError::BumpTooLow { minimum }) if minimum == rate(3)));
+    let bumped = bump(&mut rig, &swept, 10);
+    assert_rate(&bumped, 50_000 - paid_out(&bumped), 10);
+
+    let mut rig = wallet(AccountKind::Bip84, &[10_110, 50_000]);
+    let exact = send(&mut rig, payment(10_000, 1));
+    assert_eq!((exact.input.len(), exact.output.len()), (1, 1));
+    let bumped = bump(&mut rig, &exact, 20);
+    assert!(bumped.output.contains(&exact.output[0]) && share_a_coin(&exact, &bumped));
+    assert_rate(&bumped, 60_110 - paid_out(&bumped), 20);
+}
+
+#[test]
+fn a_peers_spend_of_our_coin_is_neither_a_lock_nor_bumpable() {
+    let mut rig = wallet(AccountKind::Bip84, &[1_000]);
+    let main = rig.store.accounts().unwrap()[0];
+    let funding = fund(&mut rig, main, &[100_000]);
+    let invented = pay(&[output(&funding, 0)], &[(STRANGER, 99_000)]);
+    assert!(rig.relay(&invented));
+    assert_refused!(rig.store.prepare_bump(invented.compute_txid(), None), SpendError::NotOurs(_));
+    assert!(share_a_coin(&send(&mut rig, payment(50_000, 2)), &invented));
+}
+
+#[test]
+fn payments_prepared_together_take_different_coins_and_change() {
+    let mut rig = wallet(AccountKind::Bip84, &[100_000, 100_000, 15_000, 15_000]);
+    let prepared = [(); 3].map(|()| rig.store.prepare_payment(payment(20_000, 2)).unwrap());
+    let a = rig.store.commit_signed(&prepared[0], &seed(""), 0).unwrap().txid;
+    let b = rig.store.commit_signed(&prepared[1], &seed(""), 0).unwrap().txid;
+    let (a, b) = (stored(&mut rig, a), stored(&mut rig, b));
+    let scripts: HashSet<_> = a.output.iter().chain(&b.output).map(|o| &o.script_pubkey).collect();
+    assert!(!share_a_coin(&a, &b) && scripts.len() == 3);
+    // The third now needs two coins, which costs more than was shown.
+    assert_refused!(rig.store.commit_signed(&prepared[2], &seed(""), 0), SpendError::Changed);
+}
+
+#[test]
+fn a_resend_conflicts_with_what_was_abandoned() {
+    let mut rig = wallet(AccountKind::Bip84, &[500_000]);
+    let main = rig.store.accounts().unwrap()[0];
+    let lost = send(&mut rig, payment(20_000, 1));
+    rig.store.abandon(lost.compute_txid(), 0).unwrap();
+    assert_eq!(rig.status(&lost), Some(TxStatus::Dropped));
+
+    let better_fit = output(&fund(&mut rig, main, &[30_000]), 0);
+    let elsewhere = Payment { coins: vec![better_fit], ..payment(20_000, 3) };
+    assert_refused!(rig.store.prepare_payment(elsewhere), SpendError::MustReuse(_));
+    let resent = send(&mut rig, payment(20_000, 3));
+    assert!(share_a_coin(&lost, &resent));
+
+    rig.write(|ledger| ledger.mark_accepted(resent.compute_txid()));
+    assert_refused!(rig.store.abandon(resent.compute_txid(), 0), SpendError::Accepted);
+}
+
+#[test]
+fn a_multisig_psbt_reserves_its_coin_and_comes_back_signed() {
+    let mut rig = Rig::new();
+    let id =
+        watch(&mut rig, &format!("wsh(sortedmulti(2,{},{},{}))", key("a"), key("b"), key("c")));
+    let funding = fund(&mut rig, id, &[100_000]);
+    let prepared = rig.store.prepare_payment(payment(40_000, 5)).unwrap();
+    assert_refused!(rig.store.commit_signed(&prepared, &seed("a"), 0), SpendError::WatchOnly);
+    let full_disk = |_: &Psbt| Err(io::ErrorKind::StorageFull.into());
+    assert_refused!(rig.store.commit_psbt(&prepared, 0, full_disk), SpendError::Export(_));
+
+    let mut psbt = export(&rig, payment(40_000, 5));
+    assert_eq!(psbt.inputs[0].non_witness_utxo, Some(funding));
+    assert_eq!((psbt.xpub.len(), psbt.inputs[0].bip32_derivation.len()), (3, 3));
+    assert_eq!(psbt.outputs.iter().filter(|output| output.bip32_derivation.len() == 3).count(), 1);
+    assert_refused!(rig.store.prepare_payment(sweep(1)), SpendError::InsufficientFunds { .. });
+
+    seed("a").sign(&mut psbt).unwrap();
+    assert_refused!(decode_signed(&psbt.serialize()), SpendError::Unsigned(_));
+    seed("c").sign(&mut psbt).unwrap();
+    let signed = decode_signed(&psbt.serialize()).unwrap();
+    for text in [format!("\u{feff}{psbt}\r\n"), psbt.serialize_hex(), serialize_hex(&signed)] {
+        assert_eq!(decode_signed(text.as_bytes()).unwrap(), signed);
+    }
+    assert_eq!(decode_signed(&serialize(&signed)).unwrap(), signed);
+    assert_refused!(decode_signed(b"cHNidP8B"), SpendError::Undecodable);
+
+    let mut tampered = signed.clone();
+    tampered.output[0].value -= Amount::ONE_SAT;
+    assert_refused!(rig.store.import_signed(&tampered, 0), SpendError::Unsigned(_));
+    let outgoing = rig.store.import_signed(&signed, 0).unwrap();
+    assert_rate(&signed, outgoing.fee.unwrap().to_sat(), 5);
+    assert_eq!(stored(&mut rig, outgoing.txid), signed);
+    assert!(rig.store.open_psbts().unwrap().is_empty());
+}
+
+#[test]
+fn an_abandoned_psbt_frees_its_coin_for_the_resend() {
+    let mut rig = Rig::new();
+    let [receiving, change] =
+        ["0", "1"].map(|step| format!("wpkh({})", key("a").replace("<0;1>", step)));
+    let id = watch(&mut rig, &receiving);
+    watch(&mut rig, &change);
+    fund(&mut rig, id, &[500_000]);
+    let lost = export(&rig, payment(20_000, 1)).unsigned_tx;
+    let first_change = target(&change).target.branches()[0].scripts(0..1).unwrap().remove(0);
+    assert!(lost.output.iter().any(|output| output.script_pubkey == first_change));
+
+    fund(&mut rig, id, &[30_000]);
+    assert_eq!(rig.store.open_psbts().unwrap(), [lost.compute_txid()]);
+    rig.store.abandon(lost.compute_txid(), 0).unwrap();
+    assert!(share_a_coin(&lost, &export(&rig, payment(20_000, 2)).unsigned_tx));
+    watch(&mut rig, &account("b", AccountKind::Bip86));
+    assert_refused!(rig.store.prepare_payment(sweep(1)), SpendError::ChooseWatch);
+}
+
+#[test]
+fn addresses_are_never_repeated_and_always_watched() {
+    let mut rig = Rig::new();
+    let descriptor = account("a", AccountKind::Bip84);
+    let id = rig.add_one(&target(&descriptor), &AddOptions { gap: Some(2), ..Default::default() });
+    assert_refused!(rig.store.receive(None, None, 0), SpendError::Unscanned(_));
+    rig.catch_up();
+    for index in 0..21 {
+        let fresh = rig.store.receive(None, Some("order"), 0).unwrap();
+        assert_eq!((fresh.index, fresh.is_past_common_gap()), (index, index == 20));
+        assert!(rig.store.is_watched(&fresh.address.script_pubkey()).unwrap());
+    }
+    fund(&mut rig, id, &[1_000]);
+    assert_eq!(rig.store.receive(None, None, 0).unwrap().unused, 1);
+
+    rig.remove(id);
+    watch(&mut rig, &descriptor);
+    assert_eq!(rig.store.receive(None, None, 0).unwrap().index, 23);
+    let bare = watch(&mut rig, &key("b"));
+    assert_refused!(rig.store.receive(Some(bare), None, 0), SpendError::UnknownScriptType(_));
+}
+
+#[test]
+fn a_new_wallet_ignores_the_clock_and_serves_processes_at_once() {
+    let directory = tempfile::tempdir().unwrap();
+    let file = SeedFile::in_directory(directory.path());
+    let store = Store::open_or_create(directory.path(), Network::Regtest).unwrap();
+    store.write(0, |ledger| ledger.set_tip(1_000, 6)).unwrap();
+    let create = |name| store.create_wallet(&file, &seed(name), "x", AccountKind::Bip84, 1 << 32);
+    create("").unwrap();
+    assert_eq!(store.scans().unwrap()[0].position, Position::Before(Birthday::Height(856).into()));
+    assert_refused!(create("other"), SpendError::SeedFile(SeedFileError::Exists(_)));
+    assert_eq!(store.watches().unwrap().len(), 1);
+
+    let take_ten = || {
+        let store = Store::open(directory.path()).unwrap();
+        [(); 10].map(|()| store.receive(None, None, 0).unwrap().address)
+    };
+    let addresses: HashSet<_> = std::thread::scope(|scope| {
+        let threads = [scope.spawn(take_ten), scope.spawn(take_ten)];
+        threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+    });
+    assert_eq!(addresses.len(), 20);
+}
+
+#[test]
+fn a_restore_takes_up_the_seed_file_of_an_interrupted_creation() {
+    let directory = tempfile::tempdir().unwrap();
+    let file = SeedFile::in_directory(directory.path());
+    file.create(&seed(""), "x").unwrap();
+    let mut rig = Rig::new();
+    let scripts = AccountKind::ALL.map(|kind| {
+        (target(&account("", kind)).target.branches()[0].scripts(3..4).unwrap().remove(0), 25_000)
+    });
+    rig.mine(&[&pay_scripts(&[foreign(1)], scripts)]);
+
+    let restore = |name| {
+        rig.store.restore_wallet(
+            &file,
+            &seed(name),
+            "x",
+            AccountKind::Bip86,
+            Birthday::default(),
+            0,
+        )
+    };
+    assert_refused!(restore("other"), SpendError::SeedFile(SeedFileError::Exists(_)));
+    let main = restore("").unwrap();
+    assert_refused!(rig.store.receive(None, None, 0), SpendError::Unscanned(_));
+    rig.restart();
+    rig.catch_up();
+    let fresh = rig.store.receive(None, None, 0).unwrap();
+    assert!(fresh.watch == main && fresh.index == 4 && fresh.address.script_pubkey().is_p2tr());
+    let swept = send(&mut rig, sweep(3));
+    assert_rate(&swept, 100_000 - paid_out(&swept), 3);
+}
