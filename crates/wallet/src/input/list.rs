@@ -89,7 +89,9 @@ fn merge_duplicates(watches: Vec<NewWatch>) -> Vec<NewWatch> {
     let mut positions = HashMap::with_capacity(watches.len());
     let mut merged: Vec<NewWatch> = Vec::with_capacity(watches.len());
     for watch in watches {
-        match positions.entry(watch.target.to_string()) {
+        // Encoding an address costs as much as parsing it, so compare scripts where there are any.
+        let script = watch.target.script().map(ToOwned::to_owned);
+        match positions.entry(script.ok_or_else(|| watch.target.to_string())) {
             Entry::Vacant(entry) => {
                 entry.insert(merged.len());
                 merged.push(watch);
