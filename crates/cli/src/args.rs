@@ -7,7 +7,7 @@ use std::ffi::OsString;
 use bloomlight_node::bitcoin::Txid;
 use clap::{Arg, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::commands::{events, query, sync, wait, watch, watches};
+use crate::commands::{events, query, receive, spend, sync, wait, wallet, watch, watches};
 use crate::config::Options;
 
 /// A Bitcoin light client: the coins and history of a full node's wallet, without running one
@@ -66,6 +66,23 @@ pub(crate) enum Command {
     },
     /// Wait until an address has been paid
     Wait(wait::Wait),
+    /// Create or restore a wallet whose keys are kept here
+    #[command(subcommand)]
+    Wallet(wallet::Wallet),
+    /// Hand out a fresh address
+    Receive(receive::Receive),
+    /// Pay, or write a PSBT for another signer
+    Send(spend::Pay),
+    /// Replace a pending payment with one that pays a higher fee
+    Bump(spend::Bump),
+    /// Send a transaction that was signed elsewhere
+    Broadcast(spend::Broadcast),
+    /// Give up a payment that the network never took, or a PSBT, and free its coins
+    Abandon {
+        /// The id that `send` or `bump` printed
+        #[arg(value_parser = values::txid)]
+        txid: Txid,
+    },
     /// Print a completion script for a shell
     Completions {
         /// The shell

@@ -2,7 +2,10 @@
 
 pub(crate) mod events;
 pub(crate) mod query;
+pub(crate) mod receive;
+pub(crate) mod spend;
 pub(crate) mod sync;
+pub(crate) mod wallet;
 pub(crate) mod wait;
 pub(crate) mod watch;
 pub(crate) mod watches;
@@ -30,6 +33,12 @@ pub(crate) fn run(command: Command, context: &Context) -> Result<()> {
         Command::Proof { txid } => query::proof(context, txid),
         Command::VerifyProof { hex } => query::verify_proof(context, hex),
         Command::Wait(wait) => wait.run(context),
+        Command::Wallet(wallet) => wallet.run(context),
+        Command::Receive(receive) => receive.run(context),
+        Command::Send(send) => send.run(context),
+        Command::Bump(bump) => bump.run(context),
+        Command::Broadcast(broadcast) => broadcast.run(context),
+        Command::Abandon { txid } => spend::abandon(context, txid),
         Command::Completions { shell } => {
             // The generator panics on a closed pipe, so it writes to memory.
             let mut script = Vec::new();

@@ -6,6 +6,8 @@ use std::process::ExitCode;
 
 use bloomlight_node::bitcoin::Network;
 use bloomlight_node::wallet::input::{Target, TargetError};
+use bloomlight_node::wallet::keys::SeedFileError;
+use bloomlight_node::wallet::spend::SpendError;
 use bloomlight_node::wallet::{StoreError, WatchError};
 
 use crate::output::Escaped;
@@ -19,6 +21,8 @@ pub(crate) enum Failure {
     NotFound(String),
     #[error("{0}")]
     TimedOut(String),
+    #[error("{0}")]
+    Queued(String),
     #[error("standard output was closed")]
     ClosedPipe,
 }
@@ -50,6 +54,19 @@ pub(crate) fn is_bad_input(error: &anyhow::Error) -> bool {
         || matches!(error.downcast_ref(), Some(bloomlight_node::Error::Proof(_)))
         || matches!(error.downcast_ref(), Some(StoreError::WrongNetwork { .. }))
         || error.downcast_ref().is_some_and(|error| !matches!(error, WatchError::Store(_)))
+        || error.downcast_ref().is_some_and(is_bad_request_to_spend)
+}
+
+fn is_bad_request_to_spend(error: &SpendError) -> bool {
+    use SpendError::*;
+    match error {
+        Watch(error) => !matches!(error, WatchError::Store(_)),
+        SeedFile(error) => matches!(error, SeedFileError::WrongPassphrase | SeedFileError::Exists(_)),
+        NoRecipient | SeveralSweeps | Dust { .. } | AbsurdFee | BumpTooLow { .. } | Undecodable
+        | Malformed(_) | Unsigned(_) | NoWallet | ChooseWatch | NotADescriptor(_) | NotRanged(_)
+        | UnknownScriptType(_) | Unspendable(_) | MustReuse(_) | WatchOnly | NotOurs(_) => true,
+        _ => false,
+    }
 }
 
 /// The error and its causes on one line, without anything shaped like a private key.
@@ -79,6 +96,7 @@ pub(crate) fn report(error: &anyhow::Error) -> ExitCode {
     }
     let code = match error.downcast_ref() {
         Some(Failure::ClosedPipe) => return ExitCode::SUCCESS,
+        Some(Failure::Queued(_)) => 3,
         Some(Failure::TimedOut(_)) => 124,
         _ if is_bad_input(error) => 2,
         _ => 1,

@@ -41,19 +41,16 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
 /// The secret in `path`. If there is none, `generate` makes one, which only its owner can read.
 pub(crate) fn secret(path: &Path, generate: impl FnOnce([u8; 32]) -> String) -> Result<String> {
     if !path.exists() {
-        write_whole(path, format!("{}\n", generate(rand::random())).as_bytes())?;
+        write_whole(path, format!("{}\n", generate(rand::random())).as_bytes()).with_context(|| format!("cannot create {}", path.display()))?;
     }
     Ok(read_text(path)?.trim().to_owned())
 }
 
 /// Creates `path` for its owner alone, whole or not at all.
-fn write_whole(path: &Path, contents: &[u8]) -> Result<()> {
-    let write = || -> io::Result<()> {
-        let mut draft = tempfile::NamedTempFile::new_in(path.with_file_name("."))?;
-        draft.write_all(contents)?;
-        draft.as_file().sync_all()?;
-        draft.persist_noclobber(path)?;
-        Ok(())
-    };
-    write().with_context(|| format!("cannot create {}", path.display()))
+pub(crate) fn write_whole(path: &Path, contents: &[u8]) -> io::Result<()> {
+    let mut draft = tempfile::NamedTempFile::new_in(path.with_file_name("."))?;
+    draft.write_all(contents)?;
+    draft.as_file().sync_all()?;
+    draft.persist_noclobber(path)?;
+    Ok(())
 }

@@ -49,6 +49,15 @@ pub(crate) fn is_json() -> bool {
     IS_JSON.load(Ordering::Relaxed)
 }
 
+/// Shows `line` at any log level, unless a program reads the logs.
+pub(crate) fn insist(line: &str) {
+    if is_json() {
+        tracing::info!("{line}");
+    } else {
+        let _ = writeln!(Stderr, "{}", Escaped(line));
+    }
+}
+
 /// Standard error, clear of the progress bar. A log that cannot be written stops nothing.
 struct Stderr;
 

@@ -15,6 +15,7 @@ mod operations;
 mod output;
 mod peers;
 mod progress;
+mod prompt;
 mod runtime;
 mod session;
 mod watch_lock;

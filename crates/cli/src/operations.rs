@@ -3,13 +3,14 @@
 use anyhow::Result;
 use bloomlight_node::Status;
 use bloomlight_node::bitcoin::consensus::encode::serialize_hex;
-use bloomlight_node::bitcoin::{Network, Txid};
-use bloomlight_node::wallet::input::{Birthday, NewWatch, Target};
+use bloomlight_node::bitcoin::{Amount, Network, Txid};
+use bloomlight_node::wallet::input::{Birthday, NewWatch, PaymentUri, Target};
+use bloomlight_node::wallet::spend::COMMON_GAP;
 use bloomlight_node::wallet::{
     AddOptions, Balance, DEFAULT_GAP, Ledger, MAX_GAP, MAX_LABEL_BYTES, MAX_SCRIPTS, Scope, Store,
     Watch, WatchError,
 };
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::context::now;
 use crate::failure::{Failure, bad_input};
@@ -24,10 +25,13 @@ pub(crate) struct StatusReport {
     pub(crate) node: Status,
     #[serde(flatten)]
     pub(crate) webhook: Option<Backlog>,
+    /// The exported PSBTs that reserve coins.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) open_psbts: Vec<Txid>,
 }
 
 pub(crate) fn status(store: &Store, node: Status) -> Result<StatusReport> {
-    Ok(StatusReport { node, webhook: Backlog::read(store)? })
+    Ok(StatusReport { node, webhook: Backlog::read(store)?, open_psbts: store.open_psbts()? })
 }
 
 #[derive(Debug, Serialize)]
@@ -64,6 +68,42 @@ pub(crate) fn proof(store: &Store, txid: Txid) -> Result<Proof> {
         ))
     })?;
     Ok(Proof { proof: serialize_hex(&proof) })
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct AddressRequest {
+    pub(crate) watch: Option<String>,
+    pub(crate) label: Option<String>,
+    pub(crate) amount_sat: Option<u64>,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Invoice {
+    pub(crate) address: String,
+    pub(crate) uri: String,
+    index: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) warning: Option<String>,
+}
+
+pub(crate) fn receive(store: &Store, request: AddressRequest) -> Result<Invoice> {
+    let AddressRequest { watch, label, amount_sat } = request;
+    let amount = amount_sat.map(Amount::from_sat);
+    if amount > Some(Amount::MAX_MONEY) {
+        return Err(bad_input("the amount is more than 21 million bitcoins"));
+    }
+    let watch = watch.map(|name| store.find_watch(&name)).transpose()?;
+    let fresh = store.receive(watch, label.as_deref(), now())?;
+    let warning = fresh.is_past_common_gap().then(|| {
+        format!(
+            "{} addresses in a row are unused; other wallets with these keys stop looking after \
+             {COMMON_GAP}, and would miss a payment to this one",
+            fresh.unused
+        )
+    });
+    let uri = PaymentUri { amount, label, ..fresh.address.into() };
+    Ok(Invoice { address: uri.address.to_string(), uri: uri.to_string(), index: fresh.index, warning })
 }
 
 pub(crate) fn remove(store: &Store, name: &str) -> Result<Watch> {

@@ -8,6 +8,7 @@ use std::io::{self, BufWriter, Write};
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
+use bloomlight_node::bitcoin::FeeRate;
 use serde::Serialize;
 
 pub(crate) use self::csv::write_history_csv;
@@ -69,6 +70,10 @@ impl<T: Copy + Into<i128>> fmt::Display for Btc<T> {
         let (whole, fraction) = (sat.abs() / 100_000_000, sat.abs() % 100_000_000);
         f.pad_integral(sat >= 0, "", &format!("{whole}.{fraction:08}"))
     }
+}
+
+pub(crate) fn fee_rate(rate: FeeRate) -> String {
+    format!("{} sat/vB", rate.to_sat_per_kwu() as f64 / 250.0)
 }
 
 /// Unix seconds as an RFC 3339 time in UTC.

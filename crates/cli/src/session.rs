@@ -132,8 +132,9 @@ impl<'a> Session<'a> {
         let mut session = Self { context, store, config, own: None, progress, is_beside: false };
         runtime::block_on(async move |mut stop: Stop| {
             let result = tokio::select! {
+                biased;
+                () = stop.requested() => Err(anyhow!("interrupted")),
                 result = work(&mut session) => result,
-                () = stop.requested() => Err(anyhow!("interrupted; what was done so far is kept")),
             };
             let closed = session.step_aside().await;
             result.and_then(|value| closed.map(|()| value))
@@ -180,10 +181,15 @@ impl<'a> Session<'a> {
 
     pub(crate) fn submit(&self, request: Request) -> Result<Ticket> {
         let ticket = request.submit(self.store)?;
+        self.wake();
+        Ok(ticket)
+    }
+
+    /// Tells a node of this process that the store has changed.
+    pub(crate) fn wake(&self) {
         if let Some(own) = &self.own {
             own.handle.wake();
         }
-        Ok(ticket)
     }
 
     /// Has `request` served. Fails if no peer can, or if nothing moves for as long as `patience`.

@@ -253,3 +253,27 @@ fn a_second_watch_is_refused_with_the_first_ones_process_id() {
     let api = Api::start();
     assert!(api.home.fails(1, &["watch"]).contains(&format!("process {};", api.process.id())));
 }
+
+#[test]
+fn a_created_wallet_is_never_overwritten_and_its_words_restore_it() {
+    let home = Home::new();
+    home.write("pass", "correct horse\r\n");
+    let create = ["--network", "regtest", "wallet", "create", "--passphrase-file", "pass"];
+    assert!(home.fails(2, &create[..4]).contains("--passphrase-file"));
+    assert!(!home.datadir().exists());
+    let created = home.json(&create);
+    assert!(home.fails(2, &create).contains("already holds a wallet"));
+    assert_ne!(home.json(&["receive"])["address"], home.json(&["receive"])["address"]);
+
+    let words = created["mnemonic"].as_str().unwrap();
+    home.write("words", words);
+    let restore = ["--network", "regtest", "--datadir", "other", "wallet", "restore"];
+    let files = ["--mnemonic-file", "words", "--passphrase-file", "pass"];
+    assert_eq!(home.json(&[&restore[..], &files].concat())[0]["target"], created["descriptor"]);
+    assert!(!home.fails(2, &[&restore[..], &[words]].concat()).contains(words));
+}
+
+#[test]
+fn sending_without_a_terminal_needs_yes() {
+    assert!(Home::with_a_watch().fails(2, &["send", ADDRESS, "1btc"]).contains("--yes"));
+}

@@ -4,6 +4,7 @@ use axum::Json;
 use axum::extract::rejection::{BytesRejection, QueryRejection};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
+use bloomlight_node::wallet::spend::SpendError;
 use serde_json::json;
 
 use crate::failure;
@@ -29,6 +30,8 @@ impl<E: Into<anyhow::Error>> From<E> for ApiError {
             StatusCode::NOT_FOUND
         } else if failure::is_bad_input(&error) || error.is::<QueryRejection>() {
             StatusCode::BAD_REQUEST
+        } else if matches!(error.downcast_ref(), Some(SpendError::Unscanned(_))) {
+            StatusCode::CONFLICT
         } else {
             tracing::error!("an API request failed: {message}");
             StatusCode::INTERNAL_SERVER_ERROR

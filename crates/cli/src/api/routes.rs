@@ -8,7 +8,7 @@ use axum::extract::{DefaultBodyLimit, FromRequest, FromRequestParts, Path, Query
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{delete, get};
+use axum::routing::{delete, get, post};
 use bloomlight_node::Handle;
 use bloomlight_node::bitcoin::Txid;
 use bloomlight_node::wallet::{AddOptions, Page, Store};
@@ -19,7 +19,7 @@ use super::error::ApiError;
 use super::{events, health};
 use crate::args::values;
 use crate::failure::{OrBadInput, bad_input};
-use crate::operations::{self, NewWatches};
+use crate::operations::{self, AddressRequest, NewWatches};
 
 const MAX_BODY_BYTES: usize = 1 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -38,6 +38,7 @@ pub(super) fn router(handle: Handle) -> Router {
         .route("/proof/{txid}", get(proof))
         .route("/watches", get(list).post(add))
         .route("/watches/{watch}", delete(remove))
+        .route("/receive", post(receive))
         .route("/events", get(events::stream))
         .route("/health", get(health::health))
         .route("/metrics", get(health::metrics))
@@ -180,4 +181,8 @@ async fn add(State(handle): State<Handle>, Body(request): Body<AddRequest>) -> A
 
 async fn remove(State(handle): State<Handle>, Path(watch): Path<String>) -> Answer {
     answer(&handle, move |store| Ok([operations::remove(store, &watch)?])).await
+}
+
+async fn receive(State(handle): State<Handle>, Body(request): Body<AddressRequest>) -> Answer {
+    answer(&handle, |store| operations::receive(store, request)).await
 }

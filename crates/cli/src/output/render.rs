@@ -74,7 +74,7 @@ impl Render for StatusReport {
                 field(out, "", Escaped(error))?;
             }
         }
-        Ok(())
+        self.open_psbts.iter().try_for_each(|txid| field(out, "open PSBT", txid))
     }
 }
 

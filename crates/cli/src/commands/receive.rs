@@ -1,0 +1,57 @@
+//! `receive`.
+
+use std::io::{self, IsTerminal as _, Write};
+
+use anyhow::Result;
+use bloomlight_node::bitcoin::Amount;
+use bloomlight_node::wallet::input::parse_amount;
+use clap::Args;
+use qrcode::QrCode;
+use qrcode::render::unicode::Dense1x2;
+
+use crate::context::Context;
+use crate::operations::{self, AddressRequest, Invoice};
+use crate::output::Render;
+
+#[derive(Debug, Args)]
+pub(crate) struct Receive {
+    /// The descriptor to take it from [default: the wallet, or else the only descriptor]
+    #[arg(long)]
+    watch: Option<String>,
+    /// A name for the address, which its events and its URI carry
+    #[arg(long, allow_hyphen_values = true)]
+    label: Option<String>,
+    /// The amount that the URI asks for, such as 0.01btc or 15000sat
+    #[arg(long, value_parser = parse_amount)]
+    amount: Option<Amount>,
+}
+
+impl Receive {
+    pub(crate) fn run(self, context: &Context) -> Result<()> {
+        let Self { watch, label, amount } = self;
+        let request = AddressRequest { watch, label, amount_sat: amount.map(Amount::to_sat) };
+        let invoice = operations::receive(&context.read_store()?, request)?;
+        if let Some(warning) = &invoice.warning {
+            tracing::warn!("{warning}");
+        }
+        context.print(&invoice)
+    }
+}
+
+impl Render for Invoice {
+    fn render(&self, out: &mut dyn Write) -> io::Result<()> {
+        writeln!(out, "{}", self.address)?;
+        // A script gets the address alone, unless the URI says more.
+        let is_terminal = io::stdout().is_terminal();
+        if is_terminal || self.uri.contains('?') {
+            writeln!(out, "{}", self.uri)?;
+        }
+        if is_terminal && let Ok(code) = QrCode::new(&self.uri) {
+            for row in code.render::<Dense1x2>().build().lines() {
+                // Black on white, whatever the terminal's own colours.
+                writeln!(out, "\x1b[30;107m{row}\x1b[0m")?;
+            }
+        }
+        Ok(())
+    }
+}

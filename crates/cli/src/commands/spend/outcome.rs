@@ -1,0 +1,125 @@
+//! From a stored payment to what the network made of it.
+
+use std::io::{self, Write};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use bloomlight_node::bitcoin::{Amount, FeeRate, Txid};
+use bloomlight_node::wallet::spend::Outgoing;
+use bloomlight_node::wallet::{Store, TxStatus};
+use serde::Serialize;
+
+use crate::context::Context;
+use crate::failure::{self, Failure};
+use crate::output::{self, Render};
+use crate::session::{Follow, Session};
+
+pub(super) enum Stored {
+    Signed { outgoing: Outgoing, fee_rate: Option<FeeRate> },
+    Exported { outgoing: Outgoing, psbt: String, is_saved: bool },
+}
+
+#[derive(Serialize)]
+struct Report {
+    txid: Txid,
+    fee_sat: Option<u64>,
+    /// `accepted` or `queued`; nothing for a PSBT.
+    broadcast: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    psbt: Option<String>,
+}
+
+impl Report {
+    fn new(outgoing: Outgoing, broadcast: Option<&'static str>, psbt: Option<String>) -> Self {
+        Self { txid: outgoing.txid, fee_sat: outgoing.fee.map(Amount::to_sat), broadcast, psbt }
+    }
+}
+
+impl Render for Report {
+    fn render(&self, out: &mut dyn Write) -> io::Result<()> {
+        match (self.broadcast, &self.psbt) {
+            (Some(broadcast), _) => writeln!(out, "{} {broadcast}", self.txid),
+            (None, Some(psbt)) => writeln!(out, "{psbt}"),
+            (None, None) => writeln!(out, "{}", self.txid),
+        }
+    }
+}
+
+/// Runs `make` beside a node, waits for the network to take what it stored, and reports.
+///
+/// Once a signed transaction is stored, every failure ends in `queued`: any other error would
+/// invite the user to pay again.
+pub(super) fn store_and_announce(
+    context: &Context,
+    store: &Store,
+    timeout: Duration,
+    make: impl AsyncFnOnce(&mut Session<'_>) -> Result<Stored>,
+) -> Result<()> {
+    let mut stored = None;
+    let waited = Session::run(context, store, Follow::BlocksAndMempool, async |session| {
+        match *stored.insert(make(session).await?) {
+            Stored::Signed { outgoing, fee_rate } => {
+                await_verdict(session, outgoing.txid, fee_rate, timeout).await
+            }
+            Stored::Exported { .. } => Ok(()),
+        }
+    });
+    match stored {
+        None => waited,
+        Some(Stored::Exported { outgoing, psbt, is_saved }) => {
+            tracing::info!(
+                "have the PSBT signed, then `broadcast` it; its coins are reserved until then, or \
+                 until `abandon {}`",
+                outgoing.txid
+            );
+            let psbt = (context.is_json() || !is_saved).then_some(psbt);
+            context.print(&Report::new(outgoing, None, psbt))
+        }
+        Some(Stored::Signed { outgoing, .. }) => report(context, store, outgoing, waited),
+    }
+}
+
+/// Returns once the transaction is taken or beaten; fails with the reason for giving up on that.
+async fn await_verdict(
+    session: &mut Session<'_>,
+    txid: Txid,
+    fee_rate: Option<FeeRate>,
+    timeout: Duration,
+) -> Result<()> {
+    session.wake();
+    let start = Instant::now();
+    while session.store.acceptance(txid)? == Some((TxStatus::Pending, false)) {
+        let status = session.next_status().await?;
+        let floor = FeeRate::from_sat_per_kwu(status.fee_floor_sat_per_kvb.unwrap_or(0) / 4);
+        if status.peers > 0 && fee_rate.is_some_and(|rate| rate < floor) {
+            bail!("the peers take nothing below {}", output::fee_rate(floor));
+        }
+        if status.stuck && status.peers == 0 {
+            bail!("no peer can be used");
+        }
+        if start.elapsed() >= timeout {
+            bail!("no peer showed it within {}", humantime::format_duration(timeout));
+        }
+    }
+    Ok(())
+}
+
+fn report(context: &Context, store: &Store, outgoing: Outgoing, waited: Result<()>) -> Result<()> {
+    let txid = outgoing.txid;
+    match store.acceptance(txid) {
+        Ok(Some((status @ (TxStatus::Replaced | TxStatus::Dropped), _))) => {
+            bail!("transaction {txid} was {} meanwhile; see `history`", status.name())
+        }
+        Ok(Some((_, true))) => context.print(&Report::new(outgoing, Some("accepted"), None)),
+        _ => {
+            // The exit code matters more than a failure to print.
+            let _ = context.print(&Report::new(outgoing, Some("queued"), None));
+            let cause = waited.err().map_or("no answer".to_owned(), |why| failure::describe(&why));
+            Err(Failure::Queued(format!(
+                "the network has not taken the transaction ({cause}). It is stored, and `sync` and \
+                 `watch` keep offering it, so do not send again; `bump` or `abandon` {txid} if need be"
+            ))
+            .into())
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! `wallet create` and `wallet restore`.
+
+use std::io::{self, Write as _};
+use std::path::PathBuf;
+
+use anyhow::{Context as _, Result};
+use bloomlight_node::wallet::input::{Birthday, Target};
+use bloomlight_node::wallet::keys::{AccountKind, SeedFile, SeedFileError, SeedWords};
+use clap::{Args, Subcommand};
+use serde::Serialize;
+use zeroize::Zeroizing;
+
+use crate::context::{Context, now};
+use crate::failure::{OrBadInput, bad_input};
+use crate::prompt::{self, Secret};
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Wallet {
+    /// Make a wallet from twelve new words
+    Create(Keys),
+    /// Bring a wallet back from its words
+    Restore {
+        /// Read the words from this file instead of asking
+        #[arg(long, value_name = "FILE")]
+        mnemonic_file: Option<PathBuf>,
+        /// Where history starts: a height or a date [default: the start of the chain]
+        #[arg(long, value_name = "WHEN")]
+        since: Option<Birthday>,
+        #[command(flatten)]
+        keys: Keys,
+    },
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Keys {
+    /// Hand out taproot addresses (BIP86) instead of native segwit ones (BIP84)
+    #[arg(long)]
+    taproot: bool,
+    /// Read the passphrase that encrypts the seed from this file instead of asking
+    #[arg(long, env = "BLOOMLIGHT_PASSPHRASE_FILE", value_name = "FILE")]
+    passphrase_file: Option<PathBuf>,
+    /// Ask for a BIP39 passphrase, which gives another wallet from the same words
+    #[arg(long, conflicts_with = "bip39_passphrase_file")]
+    ask_bip39_passphrase: bool,
+    /// Read a BIP39 passphrase from this file
+    #[arg(long, value_name = "FILE")]
+    bip39_passphrase_file: Option<PathBuf>,
+}
+
+impl Keys {
+    fn kind(&self) -> AccountKind {
+        if self.taproot { AccountKind::Bip86 } else { AccountKind::Bip84 }
+    }
+
+    fn passphrase(&self) -> Result<Secret> {
+        let Some(file) = &self.passphrase_file else {
+            prompt::require_terminal("--passphrase-file")?;
+            return prompt::ask_new_secret("Passphrase to encrypt the seed with");
+        };
+        prompt::read_secret(file)
+    }
+
+    fn bip39_passphrase(&self) -> Result<Secret> {
+        if self.ask_bip39_passphrase {
+            prompt::require_terminal("--bip39-passphrase-file")?;
+            return prompt::ask_new_secret("BIP39 passphrase");
+        }
+        self.bip39_passphrase_file.as_deref().map_or(Ok(Secret::default()), prompt::read_secret)
+    }
+}
+
+impl Wallet {
+    pub(crate) fn run(self, context: &Context) -> Result<()> {
+        match self {
+            Self::Create(keys) => create(context, &keys),
+            Self::Restore { mnemonic_file, since, keys } => {
+                restore(context, mnemonic_file, since.unwrap_or_default(), &keys)
+            }
+        }
+    }
+}
+
+fn create(context: &Context, keys: &Keys) -> Result<()> {
+    let network = context.network()?;
+    let file = SeedFile::in_directory(&context.datadir);
+    if file.exists() {
+        return Err(bad_input(SeedFileError::Exists(file.path())));
+    }
+    let words = SeedWords::generate()?;
+    let seed = words.to_seed(&keys.bip39_passphrase()?);
+    let passphrase = keys.passphrase()?;
+    let store = context.write_store()?;
+    // A wallet whose words nobody has seen must not come into being.
+    show_words(&words, &seed.account(keys.kind(), network)?, context.is_json())
+        .context("cannot show the seed words, so no wallet was created")?;
+    store.create_wallet(&file, &seed, &passphrase, keys.kind(), now())?;
+    tracing::info!(
+        "wallet created; write its words down now: they are shown only once, and whoever has them \
+         has the coins"
+    );
+    Ok(())
+}
+
+/// Builds whole lines in a buffer that never grows, so that no copy of the words stays behind.
+fn show_words(words: &SeedWords, account: &Target, is_json: bool) -> io::Result<()> {
+    #[derive(Serialize)]
+    struct Created<'a> {
+        mnemonic: &'a str,
+        descriptor: String,
+    }
+    let mnemonic = Zeroizing::new(words.reveal().collect::<Vec<_>>().join(" "));
+    let mut text = Zeroizing::new(Vec::with_capacity(1024));
+    if is_json {
+        let created = Created { mnemonic: &mnemonic, descriptor: account.to_string() };
+        serde_json::to_writer(&mut *text, &created)?;
+    } else {
+        text.extend_from_slice(mnemonic.as_bytes());
+    }
+    text.push(b'\n');
+    io::stdout().write_all(&text)
+}
+
+fn restore(context: &Context, words: Option<PathBuf>, since: Birthday, keys: &Keys) -> Result<()> {
+    context.network()?;
+    let words = match words {
+        Some(file) => prompt::read_secret(&file)?,
+        None => {
+            prompt::require_terminal("--mnemonic-file")?;
+            prompt::ask_secret("Seed words")?
+        }
+    };
+    let seed = SeedWords::parse(&words).or_bad_input()?.to_seed(&keys.bip39_passphrase()?);
+    let passphrase = keys.passphrase()?;
+    let store = context.write_store()?;
+    let file = SeedFile::in_directory(&context.datadir);
+    store.restore_wallet(&file, &seed, &passphrase, keys.kind(), since, now())?;
+    tracing::info!("wallet restored; run `bloomlight sync` to find its coins");
+    let accounts = store.accounts()?.into_iter().map(|account| store.watch(account));
+    context.print(accounts.collect::<Result<Vec<_>, _>>()?.as_slice())
+}
