@@ -5,8 +5,8 @@ pub(crate) mod query;
 pub(crate) mod receive;
 pub(crate) mod spend;
 pub(crate) mod sync;
-pub(crate) mod wallet;
 pub(crate) mod wait;
+pub(crate) mod wallet;
 pub(crate) mod watch;
 pub(crate) mod watches;
 

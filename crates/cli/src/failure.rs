@@ -61,10 +61,26 @@ fn is_bad_request_to_spend(error: &SpendError) -> bool {
     use SpendError::*;
     match error {
         Watch(error) => !matches!(error, WatchError::Store(_)),
-        SeedFile(error) => matches!(error, SeedFileError::WrongPassphrase | SeedFileError::Exists(_)),
-        NoRecipient | SeveralSweeps | Dust { .. } | AbsurdFee | BumpTooLow { .. } | Undecodable
-        | Malformed(_) | Unsigned(_) | NoWallet | ChooseWatch | NotADescriptor(_) | NotRanged(_)
-        | UnknownScriptType(_) | Unspendable(_) | MustReuse(_) | WatchOnly | NotOurs(_) => true,
+        SeedFile(error) => {
+            matches!(error, SeedFileError::WrongPassphrase | SeedFileError::Exists(_))
+        }
+        NoRecipient
+        | SeveralSweeps
+        | Dust { .. }
+        | AbsurdFee
+        | BumpTooLow { .. }
+        | Undecodable
+        | Malformed(_)
+        | Unsigned(_)
+        | NoWallet
+        | ChooseWatch
+        | NotADescriptor(_)
+        | NotRanged(_)
+        | UnknownScriptType(_)
+        | Unspendable(_)
+        | MustReuse(_)
+        | WatchOnly
+        | NotOurs(_) => true,
         _ => false,
     }
 }

@@ -41,7 +41,8 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
 /// The secret in `path`. If there is none, `generate` makes one, which only its owner can read.
 pub(crate) fn secret(path: &Path, generate: impl FnOnce([u8; 32]) -> String) -> Result<String> {
     if !path.exists() {
-        write_whole(path, format!("{}\n", generate(rand::random())).as_bytes()).with_context(|| format!("cannot create {}", path.display()))?;
+        write_whole(path, format!("{}\n", generate(rand::random())).as_bytes())
+            .with_context(|| format!("cannot create {}", path.display()))?;
     }
     Ok(read_text(path)?.trim().to_owned())
 }

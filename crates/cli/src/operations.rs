@@ -103,7 +103,12 @@ pub(crate) fn receive(store: &Store, request: AddressRequest) -> Result<Invoice>
         )
     });
     let uri = PaymentUri { amount, label, ..fresh.address.into() };
-    Ok(Invoice { address: uri.address.to_string(), uri: uri.to_string(), index: fresh.index, warning })
+    Ok(Invoice {
+        address: uri.address.to_string(),
+        uri: uri.to_string(),
+        index: fresh.index,
+        warning,
+    })
 }
 
 pub(crate) fn remove(store: &Store, name: &str) -> Result<Watch> {

@@ -31,7 +31,10 @@ pub(super) async fn metrics(State(handle): State<Handle>) -> Answer {
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], text).into_response())
 }
 
-fn render(store: &Store, StatusReport { node, webhook, .. }: StatusReport) -> anyhow::Result<String> {
+fn render(
+    store: &Store,
+    StatusReport { node, webhook, .. }: StatusReport,
+) -> anyhow::Result<String> {
     let balance = store.balance(&Scope::All)?;
     let backlog = webhook.map_or(0, |backlog| backlog.events);
     let metrics: [(&str, &str, &dyn std::fmt::Display); _] = [

@@ -14,13 +14,13 @@ use tokio::task::spawn_blocking;
 use super::outcome::Stored;
 use crate::context::{Context, now};
 use crate::failure::bad_input;
+use crate::files;
 use crate::output::{self, Btc};
 use crate::prompt::{self, Secret};
-use crate::files;
 
 #[derive(Debug, Args)]
 pub(crate) struct Approval {
-    /// Send nothing, but write an unsigned PSBT in base64 to this new file; - for standard output
+    /// Send nothing, but write an unsigned PSBT to this new file; - prints it in base64
     #[arg(long, value_name = "FILE")]
     psbt: Option<PathBuf>,
     /// Send without asking
@@ -114,7 +114,7 @@ fn export(store: &Store, prepared: &Prepared, path: &Path) -> Result<Stored, Spe
     let (mut psbt, is_saved) = (String::new(), path != "-");
     let deliver = |unsigned: &Psbt| -> io::Result<()> {
         psbt = unsigned.to_string();
-        if is_saved { files::write_whole(path, psbt.as_bytes()) } else { Ok(()) }
+        if is_saved { files::write_whole(path, &unsigned.serialize()) } else { Ok(()) }
     };
     let outgoing = store.commit_psbt(prepared, now(), deliver)?;
     Ok(Stored::Exported { outgoing, psbt, is_saved })
@@ -124,7 +124,8 @@ fn export(store: &Store, prepared: &Prepared, path: &Path) -> Result<Stored, Spe
 fn show(draft: &Draft, network: Network) {
     let line = |name: &str, output: &TxOut| {
         let script = &output.script_pubkey;
-        let to = Address::from_script(script, network).map_or(script.to_string(), |to| to.to_string());
+        let to =
+            Address::from_script(script, network).map_or(script.to_string(), |to| to.to_string());
         format!("{name:<7}{:>16} BTC  to {to}", Btc(output.value.to_sat()))
     };
     let rate = output::fee_rate(draft.fee_rate());
