@@ -35,9 +35,7 @@ impl FilterInfo {
         store.snapshot(|| watch_set.refresh(store))?;
         watch_set.set_pending(&store.pending()?);
         let mut filters = Filters::new(store, rate)?;
-        for change in watch_set.take_changes() {
-            filters.follow(change);
-        }
+        filters.follow(&mut watch_set);
         let fullest = filters.shards().map(|shard| filters.len(shard)).max().unwrap_or(0);
         let shape = filters.shape(fullest);
         Ok(Self {

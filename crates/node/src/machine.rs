@@ -134,6 +134,12 @@ impl Machine {
         })
     }
 
+    /// Lowers the elements that one filter holds, so that a simulation can exercise several with few.
+    #[doc(hidden)]
+    pub fn set_filter_capacity(&mut self, elements: usize) {
+        self.scanner.filters.capacity = elements;
+    }
+
     /// The machine's connection to the store. After writing through it, call [`Self::handle_store_change`].
     pub fn store(&self) -> &Store {
         &self.books.store

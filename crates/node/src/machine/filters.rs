@@ -2,14 +2,14 @@
 //!
 //! Every element lives in exactly one shard, and one shard is one filter. Most wallets have one.
 
-use bitcoin::{OutPoint, Transaction};
+use bitcoin::Transaction;
 use bloomlight_filter::{
     BloomFilter, FalsePositiveRate, MAX_FILTER_BYTES, MAX_HASH_FUNCTIONS, Shape, Update,
     outpoint_element,
 };
 use bloomlight_p2p::Outgoing;
 use bloomlight_wallet::input::filter_element;
-use bloomlight_wallet::{SetChange, Store, StoreError};
+use bloomlight_wallet::{Generation, SetChange, Store, StoreError, WatchSet};
 use rustc_hash::FxHashSet;
 
 use super::Fault;
@@ -17,8 +17,7 @@ use super::peer::{Expect, Peer};
 
 /// The elements placed in one filter: the largest then matches about one stranger's in 10,000.
 const SHARD_FILL: usize = 15_000;
-/// How far a filter may fill with coins of its own scripts, which peers add to it by themselves.
-const SHARD_LIMIT: usize = 18_000;
+
 /// Room for the first coins of a small wallet.
 const HEADROOM: usize = 20;
 /// Sizes go in steps of this factor, since each new size reveals more to whoever saw the last.
@@ -35,9 +34,17 @@ pub(super) type Element = Box<[u8]>;
 /// The index of a filter.
 pub(super) type Shard = usize;
 
+#[derive(Default)]
+struct Contents {
+    elements: FxHashSet<Element>,
+    /// When it last gained a script.
+    generation: Generation,
+}
+
 pub(crate) struct Filters {
-    shards: Vec<FxHashSet<Element>>,
-    tweak: u32,
+    shards: Vec<Contents>,
+    pub(super) capacity: usize,
+ tweak: u32,
     rate: FalsePositiveRate,
     /// The size in use, and the size in the store.
     bytes: usize,
@@ -49,7 +56,7 @@ impl Filters {
     pub(crate) fn new(store: &Store, rate: FalsePositiveRate) -> Result<Self, StoreError> {
         let bytes = store.filter_bytes()? as usize;
         Ok(Self {
-            shards: Vec::new(),
+            shards: Vec::new(), capacity: SHARD_FILL,
             tweak: store.filter_tweak()?,
             rate,
             bytes,
@@ -60,11 +67,11 @@ impl Filters {
 
     /// The shards that hold anything.
     pub(crate) fn shards(&self) -> impl Iterator<Item = Shard> {
-        (0..self.shards.len()).filter(|&shard| !self.shards[shard].is_empty())
+        (0..self.shards.len()).filter(|&shard| !self.shards[shard].elements.is_empty())
     }
 
     pub(crate) fn len(&self, shard: Shard) -> usize {
-        self.shards[shard].len()
+        self.shards[shard].elements.len()
     }
 
     pub(super) fn is_split(&self) -> bool {
@@ -76,40 +83,55 @@ impl Filters {
     }
 
     pub(super) fn shard_of(&self, element: &[u8]) -> Option<Shard> {
-        self.shards.iter().position(|shard| shard.contains(element))
+        self.shards.iter().position(|shard| shard.elements.contains(element))
     }
 
-    /// Applies a change, and returns the element that it added, if any.
-    pub(crate) fn follow(&mut self, change: SetChange) -> Option<(Shard, Element)> {
-        let element: Element = match change {
-            SetChange::Script(script) => filter_element(&script)?.into(),
-            SetChange::Outpoint(outpoint) => outpoint_element(outpoint).into(),
-            SetChange::Release(outpoint) => {
-                let element = outpoint_element(outpoint);
-                self.shards.iter_mut().any(|shard| shard.remove(&element[..]));
-                return None;
+    pub(super) fn generation(&self, shard: Shard) -> Generation {
+        self.shards[shard].generation
+    }
+
+    /// Follows the watch set's changes, and returns the elements that they added.
+    pub(crate) fn follow(&mut self, watch_set: &mut WatchSet) -> Vec<(Shard, Element)> {
+        let mut added = Vec::new();
+        for change in watch_set.take_changes() {
+            match change {
+                SetChange::Script(script) => {
+                    let Some(element) = filter_element(&script) else { continue };
+                    let (shard, is_new) = self.add(element, None);
+                    self.shards[shard].generation = watch_set.generation();
+                    added.extend(is_new.then(|| (shard, element.into())));
+                }
+                SetChange::Outpoint(outpoint) => {
+                    let element = outpoint_element(outpoint);
+                    let (shard, is_new) = self.add(&element, None);
+                    added.extend(is_new.then(|| (shard, element.into())));
+                }
+                SetChange::Release(outpoint) => {
+                    let element = outpoint_element(outpoint);
+                    self.shards.iter_mut().any(|shard| shard.elements.remove(&element[..]));
+                }
             }
-        };
-        self.shard_of(&element).is_none().then(|| (self.place(element.clone(), None), element))
+        }
+        added
     }
 
-    /// Adds a coin, with its script if there is room. Returns its shard and whether it was new there.
-    pub(super) fn add_coin(&mut self, outpoint: OutPoint, beside: Option<Shard>) -> (Shard, bool) {
-        let element = outpoint_element(outpoint);
-        match self.shard_of(&element) {
+    /// Adds an element, to `preferred` if there is room. Returns its shard and whether it is new.
+    pub(super) fn add(&mut self, element: &[u8], preferred: Option<Shard>) -> (Shard, bool) {
+        match self.shard_of(element) {
             Some(shard) => (shard, false),
-            None => (self.place(element.into(), beside), true),
+            None => (self.place(element.into(), preferred), true),
         }
     }
 
     fn place(&mut self, element: Element, preferred: Option<Shard>) -> Shard {
-        let shard = (preferred.filter(|&shard| self.shards[shard].len() < SHARD_LIMIT))
-            .or_else(|| self.shards.iter().position(|shard| shard.len() < SHARD_FILL))
+        // Peers add coins to their script's filter by themselves, which is worth overfilling it a little.
+let shard = (preferred.filter(|&shard| self.len(shard) < self.capacity * 6 / 5))
+            .or_else(|| self.shards.iter().position(|shard| shard.elements.len() < self.capacity))
             .unwrap_or(self.shards.len());
         if shard == self.shards.len() {
-            self.shards.push(FxHashSet::default());
+            self.shards.push(Contents::default());
         }
-        self.shards[shard].insert(element);
+        self.shards[shard].elements.insert(element);
         shard
     }
 
@@ -153,7 +175,7 @@ impl Filters {
         let shape = self.shape(self.len(shard));
         self.bytes = shape.bytes();
         let mut mirror = BloomFilter::new(shape, self.tweak, Update::All);
-        for element in &self.shards[shard] {
+        for element in &self.shards[shard].elements {
             mirror.insert(element).ok();
         }
         peer.send(Outgoing::FilterLoad((&mirror).into()));

@@ -124,7 +124,7 @@ impl Scanner {
 
     pub(super) fn follow_watch_set(&mut self, watch_set: &mut WatchSet, peers: &mut Peers) {
         for (shard, element) in
-            watch_set.take_changes().into_iter().filter_map(|change| self.filters.follow(change))
+            self.filters.follow(watch_set)
         {
             let sessions = peers.iter_mut().filter_map(Peer::session);
             sessions

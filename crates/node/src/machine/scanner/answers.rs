@@ -173,7 +173,7 @@ impl Scanner {
         let mut is_outgrown = false;
         for cursor in &mut self.cursors {
             let from = height.max(cursor.next);
-            is_outgrown |= cursor.coverage.require(sighting.due, from);
+            is_outgrown |= cursor.coverage.require(sighting.due, from, &self.filters);
             cursor.screen.require(sighting.due, from, &mut cursor.coverage);
         }
         self.growth.observe(usize::from(is_outgrown));
@@ -184,7 +184,8 @@ impl Scanner {
     fn learn_coin(&mut self, index: usize, height: u32, coin: &NewCoin, peers: &mut Peers) {
         let script_shard =
             filter_element(&coin.script).and_then(|element| self.filters.shard_of(element));
-        let (shard, is_new) = self.filters.add_coin(coin.outpoint, script_shard);
+        let element = outpoint_element(coin.outpoint);
+let (shard, is_new) = self.filters.add(&element, script_shard);
         let script_since = (script_shard == Some(shard)).then_some(coin.generation);
         let informed =
             self.cursors[index].coverage.discover(&Discovery { height, shard, script_since });
@@ -192,7 +193,7 @@ impl Scanner {
         for session in sessions
             .filter(|session| is_new && session.shard == shard && !informed.contains(&session.id))
         {
-            session.add(outpoint_element(coin.outpoint).into());
+            session.add(element.into());
         }
     }
 

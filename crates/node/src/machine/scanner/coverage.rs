@@ -3,12 +3,13 @@
 //! The invariant: within its `heights`, a run's filter held every element known so far that is
 //! due at each block. What is learned later cuts the run short.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 
 use bloomlight_wallet::Generation;
 
 use crate::machine::PeerId;
-use crate::machine::filters::Shard;
+use crate::machine::filters::{Filters, Shard};
 use crate::machine::peer::{Peer, Witness};
 
 /// Runs are numbered in the order in which they were asked.
@@ -140,23 +141,19 @@ impl Coverage {
         stage: Stage,
         asker: Option<Witness>,
     ) -> Option<Range<u32>> {
-        let runs = || {
-            self.runs
-                .iter()
-                .filter(|run| run.lens == Lens::Whole || run.session_for(shard).is_some())
-        };
+        let relevant = self.runs.iter().filter(|run| run.lens == Lens::Whole || run.session_for(shard).is_some());
+        let mut ahead: Vec<_> = relevant.map(|run| (run.counted(stage), run)).filter(|(heights, _)| heights.end > within.start.max(heights.start)).collect();
+        ahead.sort_unstable_by_key(|(heights, _)| Reverse(heights.start));
+        let mut here = Vec::new();
         let mut start = within.start;
         while start < within.end {
-            let here = || runs().filter(|run| run.counted(stage).contains(&start));
-            if !Witness::suffice(here().map(Run::worth))
-                && !here().any(|run| Some(run.witness) == asker)
-            {
-                let later = runs()
-                    .map(|run| run.counted(stage))
-                    .filter(|run| !run.is_empty() && run.start > start);
-                return Some(start..later.map(|run| run.start).fold(within.end, u32::min));
+            here.extend(std::iter::from_fn(|| ahead.pop_if(|(heights, _)| heights.start <= start)));
+            here.retain(|(heights, _)| heights.end > start);
+            let is_covered = Witness::suffice(here.iter().map(|(_, run)| run.worth()));
+            if !is_covered && here.iter().all(|(_, run)| Some(run.witness) != asker) {
+                return Some(start..ahead.last().map_or(within.end, |(next, _)| next.start.min(within.end)));
             }
-            start = here().map(|run| run.counted(stage).end).min()?;
+            start = here.iter().map(|(heights, _)| heights.end).min()?;
         }
         None
     }
@@ -193,11 +190,16 @@ impl Coverage {
     }
 
     /// Cuts the runs whose filters lack scripts that are due from `height` on. Returns whether any did.
-    pub(super) fn require(&mut self, generation: Generation, height: u32) -> bool {
+    pub(super) fn require(&mut self, generation: Generation, height: u32, filters: &Filters) -> bool {
+        let is_outdated = |run: &&mut Run| {
+            let due = match run.lens {
+                Lens::Filter { shard, .. } => generation.min(filters.generation(shard)),
+                Lens::Whole => generation,
+            };
+            run.generation < due && run.heights.end > height.max(run.heights.start)
+        };
         let mut is_any_cut = false;
-        for run in self.runs.iter_mut().filter(|run| {
-            run.generation < generation && run.heights.end > height.max(run.heights.start)
-        }) {
+        for run in self.runs.iter_mut().filter(is_outdated) {
             run.cut(height);
             is_any_cut = true;
         }
@@ -227,8 +229,8 @@ impl Coverage {
         }
     }
 
-    /// Forgets the runs that lie wholly below `height`.
+    /// Forgets the runs that lie wholly below `height`, and those that count for nothing and have nothing to come.
     pub(super) fn prune(&mut self, height: u32) {
-        self.runs.retain(|run| run.asked_until > height.max(run.heights.start));
+        self.runs.retain(|run| run.asked_until > height && (!run.heights.is_empty() || run.answered_until < run.asked_until));
     }
 }

@@ -152,11 +152,11 @@ impl Cursor {
         }
         if until > self.next {
             self.next = until;
-            self.coverage.prune(until);
+            
             self.screen.prune(until);
-            self.doubted.retain(|&height| height >= until);
-        }
-        liars
+            self.doubted.retain(|&height| height >= until); }
+self.coverage.prune(self.next);
+liars
     }
 
     /// The peers whose filter must have matched a transaction that they did not send.

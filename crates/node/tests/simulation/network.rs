@@ -1,0 +1,203 @@
+//! Runs the real [`Machine`] against simulated nodes, on a clock that jumps from event to event.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use bloomlight_node::Config;
+use bloomlight_node::bitcoin::Transaction;
+use bloomlight_node::bitcoin::p2p::ServiceFlags;
+use bloomlight_node::chain::Chain;
+use bloomlight_node::machine::{Action, AddressBook, Machine, Now, PeerId};
+use bloomlight_node::p2p::{self, Host, Incoming, Outgoing, PeerAddress, PeerVersion};
+use bloomlight_node::wallet::Store;
+use rand::RngExt;
+use rand::rngs::StdRng;
+
+use crate::server::{Conduct, Server};
+use crate::world::{EPOCH, World};
+
+/// A node that can be dialled.
+#[derive(Clone, Debug)]
+pub(crate) struct Remote {
+    pub(crate) ip: Ipv4Addr,
+    pub(crate) conduct: Conduct,
+    pub(crate) services: ServiceFlags,
+    pub(crate) latency: Duration,
+}
+
+impl Remote {
+    pub(crate) fn address(&self) -> PeerAddress {
+        PeerAddress { host: Host::Ip(self.ip.into()), port: 18444 }
+    }
+}
+
+struct Link {
+    remote: Remote,
+    server: Server,
+    /// When the node is done with what it has been asked so far, or with its handshake.
+    busy_until: Duration,
+    is_frozen: bool,
+}
+
+enum Happening {
+    Handshake,
+    Request(Outgoing),
+    Reply(Incoming),
+    HangUp,
+}
+
+pub(crate) struct Network {
+    pub(crate) machine: Machine,
+    pub(crate) world: World,
+    pub(crate) remotes: Vec<Remote>,
+    /// Whether connections have stopped failing, so that the machine can finish.
+    pub(crate) is_calm: bool,
+    config: Config,
+    filter_capacity: Option<usize>,
+    links: BTreeMap<PeerId, Link>,
+    agenda: BTreeMap<(Duration, u64), (PeerId, Happening)>,
+    scheduled: u64,
+    uptime: Duration,
+    rng: StdRng,
+}
+
+fn at(uptime: Duration) -> Now {
+    Now { uptime, unix: EPOCH + uptime.as_secs() }
+}
+
+fn start(config: &Config, capacity: Option<usize>, (store, chain): (Store, Chain), seed: u64, now: Now) -> Machine {
+    let mut machine = Machine::new(config.clone(), store, chain, seed, now).unwrap();
+    capacity.into_iter().for_each(|elements| machine.set_filter_capacity(elements));
+    machine
+}
+
+impl Network {
+    pub(crate) fn new(config: Config, filter_capacity: Option<usize>, storage: (Store, Chain), world: World, remotes: Vec<Remote>, mut rng: StdRng) -> Self {
+        let machine = start(&config, filter_capacity, storage, rng.random(), at(Duration::ZERO));
+        let (links, agenda) = Default::default();
+        Self { machine, world, remotes, is_calm: false, config, filter_capacity, links, agenda, scheduled: 0, uptime: Duration::ZERO, rng }
+    }
+
+    pub(crate) fn now(&self) -> Now {
+        at(self.uptime)
+    }
+
+    /// Kills the machine and starts another on what it had stored, perhaps without its headers.
+    pub(crate) fn crash(self, loses_headers: bool) -> Self {
+        let Self { machine, mut rng, config, filter_capacity, uptime, .. } = self;
+        let book: AddressBook = serde_json::from_value(serde_json::to_value(machine.address_book()).unwrap()).unwrap();
+        let (store, mut chain) = machine.into_parts();
+        if loses_headers {
+            chain.clear().unwrap();
+        }
+        let mut machine = start(&config, filter_capacity, (store, chain), rng.random(), at(uptime));
+        machine.restore_address_book(book);
+        Self { machine, rng, config, links: BTreeMap::new(), agenda: BTreeMap::new(), ..self }
+    }
+
+    /// Has every node announce its tip, by header or by `inv`.
+    pub(crate) fn announce_tip(&mut self) {
+        for id in self.links.keys().copied().collect::<Vec<_>>() {
+            let tip = *self.links[&id].server.chain(&self.world).last().unwrap();
+            let by_header = Incoming::Headers(vec![self.world.blocks[&tip].header]);
+            let by_inventory = Incoming::Inventory { blocks: vec![tip], transactions: Vec::new() };
+            let announcement = if self.rng.random() { by_header } else { by_inventory };
+            self.reply(id, announcement);
+        }
+    }
+
+    pub(crate) fn announce_transaction(&mut self, transaction: &Transaction) {
+        let announce = |(id, link): (&PeerId, &mut Link)| Some((*id, link.server.relay(std::slice::from_ref(transaction))?));
+        for (id, announcement) in self.links.iter_mut().filter_map(announce).collect::<Vec<_>>() {
+            self.reply(id, announcement);
+        }
+    }
+
+    /// Runs for at most `duration`, and returns whether `is_done` came true.
+    pub(crate) fn run(&mut self, duration: Duration, is_done: impl Fn(&Self) -> bool) -> bool {
+        let end = self.uptime + duration;
+        for step in 0..60_000 {
+            let deadline = self.machine.advance(self.now()).unwrap();
+            while let Some(action) = self.machine.poll_action() {
+                if step > 59_950 || std::env::var_os("SIMLOG").is_some() { eprintln!("{:?} {:.300}", self.uptime, format!("{action:?}")); }
+self.act(action);
+            }
+            if is_done(self) || self.uptime >= end {
+                return is_done(self);
+            }
+            let next = self.agenda.first_key_value().map_or(deadline, |((time, _), _)| deadline.min(*time));
+            // Input piles up while a real machine is busy.
+            self.uptime = next.min(end).max(self.uptime) + Duration::from_micros(self.rng.random_range(0..600));
+            while let Some(due) = self.agenda.first_entry().filter(|entry| entry.key().0 <= self.uptime) {
+                let (id, happening) = due.remove();
+                self.happen(id, happening);
+            }
+        }
+        panic!("the machine does not come to rest: {:?} {:?}\n{:#?}", self.config, self.remotes, self.machine.status(self.now()));
+    }
+
+    fn schedule(&mut self, time: Duration, id: PeerId, happening: Happening) {
+        self.scheduled += 1;
+        self.agenda.insert((time, self.scheduled), (id, happening));
+    }
+
+    fn act(&mut self, action: Action) {
+        match action {
+            Action::Dial { peer, address } => {
+                let remote = self.remotes.iter().find(|remote| remote.address() == address).unwrap().clone();
+                let handshake = self.uptime + 4 * remote.latency;
+                self.schedule(handshake, peer, Happening::Handshake);
+                let server = Server::new(remote.conduct);
+                self.links.insert(peer, Link { remote, server, busy_until: handshake, is_frozen: false });
+            }
+            Action::Send { peer, messages } => {
+                let Some(arrival) = self.links.get(&peer).map(|link| self.uptime + link.remote.latency) else { return };
+                messages.into_iter().for_each(|message| self.schedule(arrival, peer, Happening::Request(message)));
+            }
+            Action::Disconnect(peer) => drop(self.links.remove(&peer)),
+            Action::Resolve { name, port } => {
+                let addresses: Vec<_> = self.remotes.iter().map(|remote| SocketAddr::from((remote.ip, port))).collect();
+                self.machine.handle_resolved(&name, &addresses);
+            }
+        }
+    }
+
+    fn reply(&mut self, id: PeerId, message: Incoming) {
+        let Some(link) = self.links.get_mut(&id).filter(|link| !link.is_frozen) else { return };
+        let work = Duration::from_micros(if link.remote.conduct == Conduct::Slow { 150_000 } else { 300 });
+        link.busy_until = link.busy_until.max(self.uptime) + work;
+        let arrival = link.busy_until + link.remote.latency;
+        self.schedule(arrival, id, Happening::Reply(message));
+    }
+
+    fn happen(&mut self, id: PeerId, happening: Happening) {
+        let now = self.now();
+        let Some(link) = self.links.get_mut(&id) else { return };
+        match happening {
+            Happening::Handshake => {
+                let height = link.server.chain(&self.world).len() as u32 - 1;
+                let version = PeerVersion { services: link.remote.services, height, user_agent: String::new(), relays: true, encrypted: true };
+                self.machine.handle_connected(id, version, now);
+            }
+            Happening::Request(request) => {
+                let fails = !self.is_calm && self.rng.random_bool(0.05);
+                link.is_frozen |= fails && link.remote.conduct == Conduct::Freezing;
+                if fails && link.remote.conduct == Conduct::Vanishing {
+                    link.is_frozen = true;
+                    let time = self.uptime + link.remote.latency;
+                    self.schedule(time, id, Happening::HangUp);
+                    return;
+                }
+                for message in link.server.answer(request, &self.world, &mut self.rng) {
+                    self.reply(id, message);
+                }
+            }
+            Happening::Reply(message) => self.machine.handle_message(id, message, now).unwrap(),
+            Happening::HangUp => {
+                self.links.remove(&id);
+                self.machine.handle_closed(id, p2p::Error::Closed, now);
+            }
+        }
+    }
+}
