@@ -287,8 +287,8 @@ impl Machine {
             self.scanner.forget_progress();
         }
         self.books.stamp_new_watches(&self.peers, &self.chain, &self.headers, now)?;
-        if self.headers.is_credible()
-            && self.books.settle_on(&mut self.chain, self.headers.has_ended(), now)?
+        let is_informed = self.headers.is_credible() && self.peers.iter().next().is_some();
+if is_informed && self.books.settle_on(&mut self.chain, self.headers.has_ended(), now)?
         {
             self.scanner.forget_progress();
             self.mempool.ask_again();

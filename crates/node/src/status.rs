@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use bitcoin::BlockHash;
-use bloomlight_chain::network_name;
+use bitcoin::{BlockHash, Network};
+use bloomlight_chain::{BlockId, Params, network_name};
 use bloomlight_wallet::Store;
 use serde::{Deserialize, Serialize};
 
@@ -11,14 +11,14 @@ use crate::files::{self, Lock};
 use crate::{Error, Ticket};
 
 /// The state of a node, or the last state of one that has stopped.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Status {
     /// The network's name.
     pub network: String,
     /// The height of the best header.
     pub height: u32,
-    /// Its hash, once there is one.
-    pub best_block: Option<BlockHash>,
+    /// Its hash.
+ pub best_block: BlockHash,
     /// The height up to which every watch is scanned.
     pub scanned_height: u32,
     /// Whether the ledger is complete up to the peers' tip.
@@ -78,13 +78,41 @@ pub struct FeeEstimate {
 }
 
 impl Status {
+    /// The status of a node that has stopped at `tip` and knows nothing else.
+    pub fn at(network: Network, tip: BlockId) -> Self {
+        Self {
+            network: network_name(network).into(),
+            height: tip.height,
+            best_block: tip.hash,
+            scanned_height: 0,
+            synced: false,
+            peers: 0,
+            peer_details: Vec::new(),
+            waiting: None,
+            stuck: false,
+            progress: 0,
+            target_height: tip.height,
+            running: false,
+            updated_at: 0,
+            bytes_received: 0,
+            observed_fp_rate: None,
+            fee_floor_sat_per_kvb: None,
+            fee_estimate: None,
+            served: Ticket::default(),
+        }
+    }
+
+
     /// The status of the data directory that `store` belongs to, whether or not a node is running.
     pub fn read(directory: &Path, store: &Store) -> Result<Self, Error> {
         let mut status = match files::read_json(directory, files::STATUS) {
             Some(status) => status,
-            None => Self { height: store.tip_height()?, ..Self::default() },
+            None => {
+let genesis = Params::new(store.network()).genesis();
+Self::at(store.network(), store.trail()?.first().copied().unwrap_or(genesis))
+}
         };
-        status.network = network_name(store.network()).into();
+        
         status.running = Lock::is_held(directory);
         if !status.running {
             (status.peers, status.stuck) = (0, false);

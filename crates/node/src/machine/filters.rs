@@ -44,7 +44,7 @@ struct Contents {
 pub(crate) struct Filters {
     shards: Vec<Contents>,
     pub(super) capacity: usize,
- tweak: u32,
+    tweak: u32,
     rate: FalsePositiveRate,
     /// The size in use, and the size in the store.
     bytes: usize,
@@ -56,7 +56,8 @@ impl Filters {
     pub(crate) fn new(store: &Store, rate: FalsePositiveRate) -> Result<Self, StoreError> {
         let bytes = store.filter_bytes()? as usize;
         Ok(Self {
-            shards: Vec::new(), capacity: SHARD_FILL,
+            shards: Vec::new(),
+            capacity: SHARD_FILL,
             tweak: store.filter_tweak()?,
             rate,
             bytes,
@@ -125,7 +126,7 @@ impl Filters {
 
     fn place(&mut self, element: Element, preferred: Option<Shard>) -> Shard {
         // Peers add coins to their script's filter by themselves, which is worth overfilling it a little.
-let shard = (preferred.filter(|&shard| self.len(shard) < self.capacity * 6 / 5))
+        let shard = (preferred.filter(|&shard| self.len(shard) < self.capacity * 6 / 5))
             .or_else(|| self.shards.iter().position(|shard| shard.elements.len() < self.capacity))
             .unwrap_or(self.shards.len());
         if shard == self.shards.len() {

@@ -3,16 +3,17 @@
 //! Stretches between checkpoints are shared out. Past the last checkpoint one peer at a time
 //! supplies the headers, and the others are only asked whether they have our tip.
 
+mod asking;
+mod unserved;
+
 use std::time::Duration;
 
 use bitcoin::Network;
 use bitcoin::block::Header;
-use bloomlight_chain::{
-    BlockId, Chain, Change, Follower, HeaderRequest, Reach, Standing, Stretch, StretchDownload,
-    StretchProgress,
-};
-use bloomlight_p2p::Outgoing;
+use bloomlight_chain::{BlockId, Chain, Change, Reach, Standing, StretchProgress};
 
+pub(super) use self::asking::HeaderSync;
+use self::asking::{ask_for_stretch, ask_for_tail, choose_stretch};
 use super::connections::Connections;
 use super::peer::{Expect, Peer, Peers, Witness};
 use super::{Fault, Now};
@@ -20,121 +21,15 @@ use crate::{Config, Error};
 
 /// How often a quiet peer is asked anyway. This also keeps the connection alive.
 const POLL_INTERVAL: Duration = Duration::from_secs(60);
-/// The same for a peer that is syncing or behind, since it announces nothing.
-const LAGGARD_POLL_INTERVAL: Duration = Duration::from_secs(2);
-const LACK_MEMORY: Duration = Duration::from_secs(10);
-const RETRY_DELAY: Duration = Duration::from_secs(1);
+/// How long a new stranger has to reach our tip.
+const PROBATION: Duration = Duration::from_secs(30);
 /// Requests in a row that a peer may ignore.
 const MAX_IGNORED: u32 = 15;
 /// How long the peer that supplies headers may take before others are asked as well.
 const SUPPLIER_PATIENCE: Duration = Duration::from_secs(1);
-/// How long a peer may send headers that do not change our chain before we stop waiting for their end.
-const FRUITLESS_LIMIT: Duration = Duration::from_secs(120);
-/// How long a branch may go without anybody serving its blocks.
-const UNSERVED_LIMIT: Duration = Duration::from_secs(30);
-/// When a branch that was set aside gets another chance: soon if our chain has no following.
-const RECONSIDER_SOON: Duration = Duration::from_secs(60);
-const RECONSIDER_LATE: Duration = Duration::from_secs(10 * 60);
 /// A tip older than this is suspect, and one of a day old is not current (Core's `-maxtipage`).
 const SUSPECT_TIP_AGE: Duration = Duration::from_secs(90 * 60);
 const MAX_TIP_AGE: Duration = Duration::from_secs(24 * 60 * 60);
-
-/// Header sync with one peer.
-#[derive(Default)]
-pub(super) struct HeaderSync {
-    pub(super) follower: Follower,
-    /// Whether it has something new, or has not been asked.
-    pub(super) is_wanted: bool,
-    pub(super) has_answered: bool,
-    /// Whether it is sending a long run that extends our chain.
-    pub(super) is_supplying: bool,
-    /// Whether it does not share our tip or our tip is stale, so that another peer might do better.
-    pub(super) is_poor: bool,
-    /// Whether it is one stranger too many.
-    pub(super) is_surplus: bool,
-    has_more: bool,
-    freshness: Freshness,
-    asked: Option<Reach>,
-    last_asked_at: Duration,
-    retry_at: Duration,
-    /// Our tip when it was last asked.
-    asked_at_tip: Option<BlockId>,
-    ignored: u32,
-    fruitless_since: Option<Duration>,
-    stretch: Option<StretchDownload>,
-    lacks: Option<Lack>,
-}
-
-/// The lowest stretch that a peer turned out to lack.
-#[derive(Clone, Copy)]
-struct Lack {
-    from_height: u32,
-    noticed: Duration,
-}
-
-/// How far a peer is with a request that was made after somebody asked for a catch-up.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Freshness {
-    #[default]
-    Unasked,
-    Asked,
-    Fresh,
-}
-
-impl HeaderSync {
-    pub(super) fn ask_afresh(&mut self) {
-        self.freshness = Freshness::Unasked;
-    }
-
-    pub(super) fn owes_fresh_answer(&self) -> bool {
-        self.freshness != Freshness::Fresh && self.ignored == 0
-    }
-
-    pub(super) fn is_being_asked(&self) -> bool {
-        self.asked.is_some() && self.freshness != Freshness::Fresh
-            || self.is_wanted
-            || self.stretch.is_some()
-    }
-
-    pub(super) fn complete(&mut self, is_answered: bool, now: Now) {
-        let asked = self.asked.take();
-        if !is_answered {
-            self.ignored += 1;
-            (self.is_wanted, self.is_supplying, self.retry_at) =
-                (true, false, now.uptime + RETRY_DELAY);
-            return;
-        }
-        self.ignored = 0;
-        // A probe cannot show that a peer has nothing beyond our tip.
-        if asked == Some(Reach::All) && !self.has_more {
-            (self.has_answered, self.is_supplying, self.fruitless_since) = (true, false, None);
-            if self.freshness == Freshness::Asked {
-                self.freshness = Freshness::Fresh;
-            }
-        }
-    }
-
-    pub(super) fn complete_stretch(&mut self, is_answered: bool, now: Now) {
-        if !is_answered {
-            self.give_up_stretch(now);
-        }
-    }
-
-    fn give_up_stretch(&mut self, now: Now) {
-        if let Some(download) = self.stretch.take() {
-            self.lacks =
-                Some(Lack { from_height: download.stretch().end.height, noticed: now.uptime });
-        }
-    }
-
-    /// Whether it may still have headers for us, and has not used up our patience.
-    pub(super) fn is_unfinished(&self, waits_for_silent: bool, now: Now) -> bool {
-        let is_timed_out =
-            self.fruitless_since.is_some_and(|since| now.uptime >= since + FRUITLESS_LIMIT);
-        let is_excused = self.ignored > 0 && !waits_for_silent;
-        (!self.has_answered || self.has_more) && !is_timed_out && !is_excused
-    }
-}
 
 /// The headers that the ledger needs below the last checkpoint.
 #[derive(Clone, Copy)]
@@ -353,7 +248,7 @@ impl Headers {
             .is_some_and(|limit| tip_age(chain, now) > Some(limit.min(SUSPECT_TIP_AGE)));
         let mut must_rotate = is_suspect && now.uptime >= self.rotation_due;
         for peer in peers.iter_mut().filter(|peer| !peer.is_named) {
-            let is_settled = now.uptime >= peer.connected_at + UNSERVED_LIMIT;
+            let is_settled = now.uptime >= peer.connected_at + PROBATION;
             let is_lagging = match chain.standing(&peer.headers.follower) {
                 Standing::Behind { height } => {
                     chain.tip().is_none_or(|tip| tip.height > height + 6)
@@ -379,159 +274,8 @@ impl Headers {
                 .for_each(|peer| peer.dismiss(Fault::Replaced));
         }
     }
-
-    /// Leaves a branch whose block at `frontier` nobody serves, for one that enough peers follow.
-    pub(super) fn set_aside_if_unserved(
-        &mut self,
-        frontier: Option<u32>,
-        peers: &mut Peers,
-        chain: &mut Chain,
-        now: Now,
-    ) -> Result<(), Error> {
-        let waiting_since = |height| {
-            self.unserved.filter(|(known, _)| *known == height).unwrap_or((height, now.uptime))
-        };
-        self.unserved = frontier.map(waiting_since);
-        let Some((height, _)) =
-            self.unserved.filter(|(_, since)| now.uptime >= *since + UNSERVED_LIMIT)
-        else {
-            return Ok(());
-        };
-        let shared = |peer: &Peer| chain.shared_height(&peer.headers.follower);
-        let dissenters: Vec<_> = peers
-            .iter()
-            .filter(|peer| shared(peer) < height && !peer.is_syncing() && peer.headers.has_answered)
-            .collect();
-        let is_vouched_for =
-            peers.iter().any(|peer| peer.witness == Witness::Trusted && shared(peer) >= height);
-        if !self.has_strangers
-            || is_vouched_for
-            || !Witness::suffice(dissenters.iter().map(|peer| peer.witness))
-        {
-            return Ok(());
-        }
-        let first = dissenters.iter().map(|peer| shared(peer)).max().unwrap_or(height - 1) + 1;
-        // A pruned or merely lagging set of peers must not cost us blocks that the ledger has scanned.
-        let has_rival = |peer: &&Peer| {
-            matches!(chain.standing(&peer.headers.follower), Standing::WeakerFork { .. })
-        };
-        let first = if dissenters.iter().any(has_rival) { first } else { height };
-        if let Some(hash) = chain.hash_at(first)? {
-            tracing::warn!("setting aside block {first}, since too few peers serve its branch");
-            chain.set_aside(BlockId { height: first, hash })?;
-            (self.is_reorged, self.set_aside_at, self.unserved) = (true, Some(now.uptime), None);
-            peers.iter_mut().for_each(|peer| peer.headers.is_wanted = true);
-        }
-        Ok(())
-    }
-
-    fn reconsider(&mut self, peers: &mut Peers, chain: &mut Chain, now: Now) {
-        let Some(since) = self.set_aside_at else { return };
-        let level =
-            peers.iter().filter(|peer| chain.standing(&peer.headers.follower) == Standing::Level);
-        let delay = if Witness::suffice(level.map(|peer| peer.witness)) {
-            RECONSIDER_LATE
-        } else {
-            RECONSIDER_SOON
-        };
-        if now.uptime >= since + delay {
-            self.set_aside_at = None;
-            chain.reconsider();
-            peers.iter_mut().for_each(|peer| peer.headers.is_wanted = true);
-        }
-    }
 }
 
 fn tip_age(chain: &Chain, now: Now) -> Option<Duration> {
     chain.tip_time().map(|time| Duration::from_secs(now.unix.saturating_sub(time.into())))
-}
-
-fn get_headers(HeaderRequest { locator, stop }: HeaderRequest) -> [Outgoing; 1] {
-    [Outgoing::GetHeaders { locator, stop }]
-}
-
-fn ask_for_tail(
-    peer: &mut Peer,
-    chain: &mut Chain,
-    has_supplier: bool,
-    now: Now,
-) -> Result<(), Error> {
-    let standing = chain.standing(&peer.headers.follower);
-    let is_quiet = standing == Standing::Level && !peer.is_syncing();
-    let sync = &mut peer.headers;
-    // Without the newest stretch nothing past it can be judged, but a peer that lacks it too can say so.
-    let is_premature = chain.tip().is_none() && sync.lacks.is_none();
-    if sync.asked.is_some() || now.uptime < sync.retry_at || is_premature {
-        return Ok(());
-    }
-    let is_due = now.uptime
-        >= sync.last_asked_at + if is_quiet { POLL_INTERVAL } else { LAGGARD_POLL_INTERVAL };
-    let is_tip_new = sync.asked_at_tip != chain.tip() && standing != Standing::Level;
-    let wants_all = sync.is_wanted || sync.freshness != Freshness::Fresh || is_due;
-    let reach = match (sync.has_more, has_supplier) {
-        (true, _)
-            if sync.is_supplying
-                || !has_supplier
-                || matches!(standing, Standing::WeakerFork { .. }) =>
-        {
-            Reach::All
-        }
-        (_, false) if wants_all || is_tip_new => Reach::All,
-        (_, true) if is_tip_new => Reach::OurTip,
-        _ => return Ok(()),
-    };
-    if reach == Reach::All {
-        (sync.is_wanted, sync.has_more) = (false, false);
-        if sync.freshness == Freshness::Unasked {
-            sync.freshness = Freshness::Asked;
-        }
-    }
-    (sync.asked, sync.last_asked_at, sync.asked_at_tip) = (Some(reach), now.uptime, chain.tip());
-    let request = chain.request(&mut sync.follower, reach)?;
-    peer.request(get_headers(request), Expect::Headers { is_answered: false }, now.uptime);
-    Ok(())
-}
-
-/// The missing stretch to fetch next: the newest, which the tail waits for, and then oldest first.
-fn choose_stretch(peers: &Peers, chain: &Chain, needed: Needed, now: Now) -> Option<Stretch> {
-    let is_taken = |stretch: &Stretch| {
-        let is_fetching = |peer: &Peer| {
-            peer.headers.stretch.as_ref().is_some_and(|download| download.stretch() == *stretch)
-        };
-        peers.iter().any(|peer| is_fetching(peer) && peer.silence(now) < 2 * SUPPLIER_PATIENCE)
-    };
-    let checkpoint = chain.params().last_checkpoint().height;
-    if !needed.is_seeking_date
-        && chain.tip().is_some()
-        && chain.held_until(needed.from_height) > checkpoint
-    {
-        return None;
-    }
-    let for_tail = chain.missing_stretches(u32::MAX).rev();
-    let for_date =
-        chain.missing_stretches(0).rev().take(if needed.is_seeking_date { 2 } else { 0 });
-    for_tail
-        .chain(for_date)
-        .chain(chain.missing_stretches(needed.from_height))
-        .find(|stretch| !is_taken(stretch))
-}
-
-fn ask_for_stretch(peer: &mut Peer, stretch: Option<Stretch>, chain: &Chain, now: Now) {
-    if peer.awaited().any(|expected| matches!(expected, Expect::Stretch { .. })) {
-        return;
-    }
-    let sync = &mut peer.headers;
-    // A node that is syncing gets there in time.
-    sync.lacks.take_if(|lack| now.uptime >= lack.noticed + LACK_MEMORY);
-    sync.stretch.take_if(|download| {
-        chain.held_until(download.stretch().end.height) > download.stretch().end.height
-    });
-    if sync.stretch.is_none() {
-        let may_have =
-            |stretch: &Stretch| sync.lacks.is_none_or(|lack| stretch.end.height < lack.from_height);
-        sync.stretch = stretch.filter(may_have).map(StretchDownload::new);
-    }
-    if let Some(request) = sync.stretch.as_ref().map(StretchDownload::request) {
-        peer.request(get_headers(request), Expect::Stretch { is_answered: false }, now.uptime);
-    }
 }

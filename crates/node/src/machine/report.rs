@@ -2,9 +2,8 @@
 
 use bitcoin::Network;
 use bitcoin::p2p::ServiceFlags;
-use bloomlight_chain::{Standing, network_name};
+use bloomlight_chain::Standing;
 
-use super::books::lowest_held;
 use super::peer::{Peer, Witness};
 use super::{Machine, Now};
 use crate::{PeerStatus, ScanMode, Status, Ticket};
@@ -147,7 +146,7 @@ impl Machine {
         let front = self.books.scans.last().and_then(|scan| scan.position.height());
         let is_rest_done =
             front == Some(tip_height) && !self.scanner.is_busy() && self.books.has_lookouts();
-        match (self.books.scanned_height(), lowest_held(&self.peers, &self.chain)) {
+        match (self.books.scanned_height(), self.peers.lowest_held(&self.chain)) {
             (Some(height), Some(floor)) if height + 1 < floor && is_rest_done => {
                 Wait::Pruned { first: height + 1, last: floor - 1 }
             }
@@ -158,8 +157,7 @@ impl Machine {
     /// The machine's state, for people and programs.
     pub fn status(&self, now: Now) -> Status {
         let wait = self.wait_reason(now);
-        let tip = self.chain.tip();
-        let height = tip.map_or(0, |tip| tip.height);
+        let tip = self.chain.tip().unwrap_or(self.chain.params().genesis());
         let is_exhausted = self.connections.is_exhausted(&self.peers);
         let has_given_up =
             |wait: &Wait| !wait.is_work() && is_exhausted && !self.scanner.has_progress();
@@ -170,9 +168,7 @@ impl Machine {
         let lowest_scan =
             self.books.scans.first().map(|scan| self.scanner.covered_by(scan).unwrap_or(0));
         Status {
-            network: network_name(self.chain.params().network()).into(),
-            height,
-            best_block: tip.map(|tip| tip.hash),
+            
             scanned_height: lowest_scan.or(self.books.scanned_height()).unwrap_or(0),
             synced: self.is_synced,
             peers: claims.len(),
@@ -180,15 +176,14 @@ impl Machine {
             stuck: wait.as_ref().is_some_and(has_given_up),
             waiting: wait.map(|wait| self.describe(&wait, is_exhausted)),
             progress: self.headers.progress + self.scanner.progress,
-            target_height: claimed.map_or(height, |&claimed| claimed.max(height)),
+            target_height: claimed.map_or(tip.height, |&claimed| claimed.max(tip.height)),
             running: true,
             updated_at: now.unix,
-            bytes_received: 0,
+            
             observed_fp_rate: self.scanner.observed_false_positive_rate(),
             fee_floor_sat_per_kvb: self.peers.iter().filter_map(Peer::fee_floor).min(),
             fee_estimate: self.fees.estimate.clone(),
-            served: self.served,
-        }
+            served: self.served, ..Status::at(self.chain.params().network(), tip) }
     }
 
     /// The reason in words, with what went wrong with the named peers where that is the cause.

@@ -7,6 +7,7 @@
 mod answers;
 mod coverage;
 mod cursor;
+mod dispute;
 mod schedule;
 mod screen;
 mod screening;
@@ -22,9 +23,10 @@ use bloomlight_wallet::{Scan, WatchSet};
 
 use self::coverage::RunId;
 use self::cursor::Cursor;
+use self::dispute::Dispute;
 pub(super) use self::screening::ScreenAsk;
-use self::screening::{Dispute, ScreenRecord};
-use super::books::{Progress, lowest_held};
+use self::screening::ScreenRecord;
+use super::books::Progress;
 use super::filters::{Filters, Loaded, Session};
 use super::pace::Frequency;
 use super::peer::{Peer, Peers};
@@ -123,9 +125,7 @@ impl Scanner {
     }
 
     pub(super) fn follow_watch_set(&mut self, watch_set: &mut WatchSet, peers: &mut Peers) {
-        for (shard, element) in
-            self.filters.follow(watch_set)
-        {
+        for (shard, element) in self.filters.follow(watch_set) {
             let sessions = peers.iter_mut().filter_map(Peer::session);
             sessions
                 .filter(|session| session.shard == shard)
@@ -135,7 +135,7 @@ impl Scanner {
 
     /// Decides which scans run, and how far each may go.
     pub(super) fn choose_cursors(&mut self, scans: &[Scan], peers: &Peers, chain: &Chain) {
-        let floor = lowest_held(peers, chain).unwrap_or(0);
+        let floor = peers.lowest_held(chain).unwrap_or(0);
         let first_servable = scans
             .partition_point(|scan| scan.position.height().is_none_or(|height| height + 1 < floor));
         let next_of = |scan: &Scan| scan.position.height().map_or(0, |height| height + 1);

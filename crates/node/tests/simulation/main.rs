@@ -33,7 +33,8 @@ fn random_networks_end_with_the_exact_ledger() {
     let range = std::env::var("BLOOMLIGHT_SIMULATION_SEEDS").unwrap_or("0..60".into());
     let (first, end) = range.split_once("..").expect("a range such as 0..100");
     let seeds = first.parse::<u64>().unwrap()..end.parse().unwrap();
-    let failed: Vec<_> = seeds.filter(|&seed| std::panic::catch_unwind(|| simulate(seed)).is_err()).collect();
+    let failed: Vec<_> =
+        seeds.filter(|&seed| std::panic::catch_unwind(|| simulate(seed)).is_err()).collect();
     assert!(failed.is_empty(), "failed seeds: {failed:?}");
 }
 
@@ -55,7 +56,14 @@ fn simulate(seed: u64) {
     late.shuffle(&mut rng);
     add(&store, late.split_off(rng.random_range(0..3)));
     let capacity = rng.random_bool(0.25).then(|| rng.random_range(20..60));
-    let mut network = Network::new(config, capacity, (store, chain), world, remotes, StdRng::seed_from_u64(rng.random()));
+    let mut network = Network::new(
+        config,
+        capacity,
+        (store, chain),
+        world,
+        remotes,
+        StdRng::seed_from_u64(rng.random()),
+    );
 
     for _ in 0..rng.random_range(2..14) {
         let pause = *[3, 20, 100, 600, 5_000].choose(&mut rng).unwrap();
@@ -69,7 +77,9 @@ fn simulate(seed: u64) {
     network.is_calm = true;
 
     let tip = *network.world.best.last().unwrap();
-    let is_done = |network: &Network| network.machine.is_synced() && network.machine.status(network.now()).best_block == Some(tip);
+    let is_done = |network: &Network| {
+        network.machine.is_synced() && network.machine.status(network.now()).best_block == tip
+    };
     let has_synced = network.run(Duration::from_secs(3_600), is_done);
     assert!(has_synced, "{about}\n{:#?}", network.machine.status(network.now()));
     check(&network, &about);
@@ -78,13 +88,16 @@ fn simulate(seed: u64) {
 /// Picks the settings and the nodes. Liars are all of one network group, so any two answers have an honest one.
 fn cast(rng: &mut StdRng) -> (Config, Vec<Remote>) {
     let scan = *[ScanMode::Auto, ScanMode::Bloom, ScanMode::Compact].choose(rng).unwrap();
-    let (discover, cross_check) = *[(false, false), (false, true), (true, false)].choose(rng).unwrap();
+    let (discover, cross_check) =
+        *[(false, false), (false, true), (true, false)].choose(rng).unwrap();
     let has_strangers = discover || cross_check;
     let mut conducts = vec![Conduct::Honest; if has_strangers { 2 } else { 1 }];
     if !has_strangers && rng.random_bool(0.3) {
-        conducts[0] = *[Conduct::Vanishing, Conduct::Freezing, Conduct::Withholding].choose(rng).unwrap();
+        conducts[0] =
+            *[Conduct::Vanishing, Conduct::Freezing, Conduct::Withholding].choose(rng).unwrap();
     }
-    let others = [Conduct::Honest, Conduct::Slow, Conduct::Vanishing, Conduct::Freezing, Conduct::Forking];
+    let others =
+        [Conduct::Honest, Conduct::Slow, Conduct::Vanishing, Conduct::Freezing, Conduct::Forking];
     conducts.extend((0..rng.random_range(0..3)).map(|_| *others.choose(rng).unwrap()));
     let liars = [Conduct::Omitting, Conduct::Withholding, Conduct::Forging];
     let liar_count = rng.random_range(0..=usize::from(has_strangers) + usize::from(discover));
@@ -154,8 +167,12 @@ fn check(network: &Network, about: &str) {
     let coins = store.coins(&Scope::All).unwrap();
     let confirmed_coins = coins.iter().filter(|coin| coin.height.is_some());
     let found = Ledger {
-        history: confirmed.map(|entry| (entry.txid, (entry.height.unwrap(), entry.net_sat))).collect(),
-        coins: confirmed_coins.map(|coin| (OutPoint { txid: coin.txid, vout: coin.vout }, coin.value_sat)).collect(),
+        history: confirmed
+            .map(|entry| (entry.txid, (entry.height.unwrap(), entry.net_sat)))
+            .collect(),
+        coins: confirmed_coins
+            .map(|coin| (OutPoint { txid: coin.txid, vout: coin.vout }, coin.value_sat))
+            .collect(),
     };
     let expected = network.world.expected();
     let wrong: Vec<_> = (expected.history.keys().chain(found.history.keys()))
@@ -174,6 +191,9 @@ fn check(network: &Network, about: &str) {
     assert_eq!(told.sum::<i64>(), total.cast_signed(), "the events do not add up; {about}");
 
     for remote in network.remotes.iter().filter(|remote| !remote.conduct.is_lying()) {
-        assert!(!network.machine.address_book().is_banned(&remote.address(), network.now().unix), "{remote:?} is banned; {about}");
+        assert!(
+            !network.machine.address_book().is_banned(&remote.address(), network.now().unix),
+            "{remote:?} is banned; {about}"
+        );
     }
 }

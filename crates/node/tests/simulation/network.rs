@@ -66,17 +66,42 @@ fn at(uptime: Duration) -> Now {
     Now { uptime, unix: EPOCH + uptime.as_secs() }
 }
 
-fn start(config: &Config, capacity: Option<usize>, (store, chain): (Store, Chain), seed: u64, now: Now) -> Machine {
+fn start(
+    config: &Config,
+    capacity: Option<usize>,
+    (store, chain): (Store, Chain),
+    seed: u64,
+    now: Now,
+) -> Machine {
     let mut machine = Machine::new(config.clone(), store, chain, seed, now).unwrap();
     capacity.into_iter().for_each(|elements| machine.set_filter_capacity(elements));
     machine
 }
 
 impl Network {
-    pub(crate) fn new(config: Config, filter_capacity: Option<usize>, storage: (Store, Chain), world: World, remotes: Vec<Remote>, mut rng: StdRng) -> Self {
+    pub(crate) fn new(
+        config: Config,
+        filter_capacity: Option<usize>,
+        storage: (Store, Chain),
+        world: World,
+        remotes: Vec<Remote>,
+        mut rng: StdRng,
+    ) -> Self {
         let machine = start(&config, filter_capacity, storage, rng.random(), at(Duration::ZERO));
         let (links, agenda) = Default::default();
-        Self { machine, world, remotes, is_calm: false, config, filter_capacity, links, agenda, scheduled: 0, uptime: Duration::ZERO, rng }
+        Self {
+            machine,
+            world,
+            remotes,
+            is_calm: false,
+            config,
+            filter_capacity,
+            links,
+            agenda,
+            scheduled: 0,
+            uptime: Duration::ZERO,
+            rng,
+        }
     }
 
     pub(crate) fn now(&self) -> Now {
@@ -86,7 +111,8 @@ impl Network {
     /// Kills the machine and starts another on what it had stored, perhaps without its headers.
     pub(crate) fn crash(self, loses_headers: bool) -> Self {
         let Self { machine, mut rng, config, filter_capacity, uptime, .. } = self;
-        let book: AddressBook = serde_json::from_value(serde_json::to_value(machine.address_book()).unwrap()).unwrap();
+        let book: AddressBook =
+            serde_json::from_value(serde_json::to_value(machine.address_book()).unwrap()).unwrap();
         let (store, mut chain) = machine.into_parts();
         if loses_headers {
             chain.clear().unwrap();
@@ -108,7 +134,9 @@ impl Network {
     }
 
     pub(crate) fn announce_transaction(&mut self, transaction: &Transaction) {
-        let announce = |(id, link): (&PeerId, &mut Link)| Some((*id, link.server.relay(std::slice::from_ref(transaction))?));
+        let announce = |(id, link): (&PeerId, &mut Link)| {
+            Some((*id, link.server.relay(std::slice::from_ref(transaction))?))
+        };
         for (id, announcement) in self.links.iter_mut().filter_map(announce).collect::<Vec<_>>() {
             self.reply(id, announcement);
         }
@@ -120,21 +148,34 @@ impl Network {
         for step in 0..60_000 {
             let deadline = self.machine.advance(self.now()).unwrap();
             while let Some(action) = self.machine.poll_action() {
-                if step > 59_950 || std::env::var_os("SIMLOG").is_some() { eprintln!("{:?} {:.300}", self.uptime, format!("{action:?}")); }
-self.act(action);
+                if step > 59_950 || std::env::var_os("SIMLOG").is_some() {
+                    eprintln!("{:?} {:.300}", self.uptime, format!("{action:?}"));
+                }
+                self.act(action);
             }
             if is_done(self) || self.uptime >= end {
                 return is_done(self);
             }
-            let next = self.agenda.first_key_value().map_or(deadline, |((time, _), _)| deadline.min(*time));
+            let next = self
+                .agenda
+                .first_key_value()
+                .map_or(deadline, |((time, _), _)| deadline.min(*time));
             // Input piles up while a real machine is busy.
-            self.uptime = next.min(end).max(self.uptime) + Duration::from_micros(self.rng.random_range(0..600));
-            while let Some(due) = self.agenda.first_entry().filter(|entry| entry.key().0 <= self.uptime) {
+            self.uptime = next.min(end).max(self.uptime)
+                + Duration::from_micros(self.rng.random_range(0..600));
+            while let Some(due) =
+                self.agenda.first_entry().filter(|entry| entry.key().0 <= self.uptime)
+            {
                 let (id, happening) = due.remove();
                 self.happen(id, happening);
             }
         }
-        panic!("the machine does not come to rest: {:?} {:?}\n{:#?}", self.config, self.remotes, self.machine.status(self.now()));
+        panic!(
+            "the machine does not come to rest: {:?} {:?}\n{:#?}",
+            self.config,
+            self.remotes,
+            self.machine.status(self.now())
+        );
     }
 
     fn schedule(&mut self, time: Duration, id: PeerId, happening: Happening) {
@@ -145,19 +186,28 @@ self.act(action);
     fn act(&mut self, action: Action) {
         match action {
             Action::Dial { peer, address } => {
-                let remote = self.remotes.iter().find(|remote| remote.address() == address).unwrap().clone();
+                let remote =
+                    self.remotes.iter().find(|remote| remote.address() == address).unwrap().clone();
                 let handshake = self.uptime + 4 * remote.latency;
                 self.schedule(handshake, peer, Happening::Handshake);
                 let server = Server::new(remote.conduct);
-                self.links.insert(peer, Link { remote, server, busy_until: handshake, is_frozen: false });
+                self.links
+                    .insert(peer, Link { remote, server, busy_until: handshake, is_frozen: false });
             }
             Action::Send { peer, messages } => {
-                let Some(arrival) = self.links.get(&peer).map(|link| self.uptime + link.remote.latency) else { return };
-                messages.into_iter().for_each(|message| self.schedule(arrival, peer, Happening::Request(message)));
+                let Some(arrival) =
+                    self.links.get(&peer).map(|link| self.uptime + link.remote.latency)
+                else {
+                    return;
+                };
+                messages
+                    .into_iter()
+                    .for_each(|message| self.schedule(arrival, peer, Happening::Request(message)));
             }
             Action::Disconnect(peer) => drop(self.links.remove(&peer)),
             Action::Resolve { name, port } => {
-                let addresses: Vec<_> = self.remotes.iter().map(|remote| SocketAddr::from((remote.ip, port))).collect();
+                let addresses: Vec<_> =
+                    self.remotes.iter().map(|remote| SocketAddr::from((remote.ip, port))).collect();
                 self.machine.handle_resolved(&name, &addresses);
             }
         }
@@ -165,7 +215,8 @@ self.act(action);
 
     fn reply(&mut self, id: PeerId, message: Incoming) {
         let Some(link) = self.links.get_mut(&id).filter(|link| !link.is_frozen) else { return };
-        let work = Duration::from_micros(if link.remote.conduct == Conduct::Slow { 150_000 } else { 300 });
+        let work =
+            Duration::from_micros(if link.remote.conduct == Conduct::Slow { 150_000 } else { 300 });
         link.busy_until = link.busy_until.max(self.uptime) + work;
         let arrival = link.busy_until + link.remote.latency;
         self.schedule(arrival, id, Happening::Reply(message));
@@ -177,7 +228,13 @@ self.act(action);
         match happening {
             Happening::Handshake => {
                 let height = link.server.chain(&self.world).len() as u32 - 1;
-                let version = PeerVersion { services: link.remote.services, height, user_agent: String::new(), relays: true, encrypted: true };
+                let version = PeerVersion {
+                    services: link.remote.services,
+                    height,
+                    user_agent: String::new(),
+                    relays: true,
+                    encrypted: true,
+                };
                 self.machine.handle_connected(id, version, now);
             }
             Happening::Request(request) => {

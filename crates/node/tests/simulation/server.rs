@@ -55,66 +55,113 @@ impl Server {
     /// Announces those of `transactions` that its filter matches.
     pub(crate) fn relay(&mut self, transactions: &[Transaction]) -> Option<Incoming> {
         let matched = transactions.iter().filter(|transaction| {
-            self.is_relaying && self.filter.as_mut().is_none_or(|filter| filter.matches_and_update(transaction))
+            self.is_relaying
+                && self.filter.as_mut().is_none_or(|filter| filter.matches_and_update(transaction))
         });
         let transactions: Vec<_> = matched.map(Transaction::compute_txid).collect();
-        (!transactions.is_empty()).then_some(Incoming::Inventory { blocks: Vec::new(), transactions })
+        (!transactions.is_empty())
+            .then_some(Incoming::Inventory { blocks: Vec::new(), transactions })
     }
 
-    pub(crate) fn answer(&mut self, request: Outgoing, world: &World, rng: &mut StdRng) -> Vec<Incoming> {
+    pub(crate) fn answer(
+        &mut self,
+        request: Outgoing,
+        world: &World,
+        rng: &mut StdRng,
+    ) -> Vec<Incoming> {
         let chain = self.chain(world);
         // Like a node, it serves nothing of a branch that it has left, now and then.
         let serves_stale = rng.random_bool(0.5);
         let served = |hashes: Vec<BlockHash>| {
-            hashes.into_iter().filter(move |hash| serves_stale || chain.contains(hash)).filter_map(|hash| world.blocks.get(&hash))
+            hashes
+                .into_iter()
+                .filter(move |hash| serves_stale || chain.contains(hash))
+                .filter_map(|hash| world.blocks.get(&hash))
         };
         match request {
             Outgoing::Ping(nonce) => vec![Incoming::Pong(nonce)],
             Outgoing::GetHeaders { locator, stop } => {
-                let known = locator.iter().find_map(|hash| chain.iter().position(|ours| ours == hash)).unwrap_or(0);
+                let known = locator
+                    .iter()
+                    .find_map(|hash| chain.iter().position(|ours| ours == hash))
+                    .unwrap_or(0);
                 let rest = &chain[known + 1..];
-                let end = rest.iter().position(|hash| Some(*hash) == stop).map_or(rest.len(), |index| index + 1);
-                vec![Incoming::Headers(rest[..end].iter().map(|hash| world.blocks[hash].header).collect())]
+                let end = rest
+                    .iter()
+                    .position(|hash| Some(*hash) == stop)
+                    .map_or(rest.len(), |index| index + 1);
+                vec![Incoming::Headers(
+                    rest[..end].iter().map(|hash| world.blocks[hash].header).collect(),
+                )]
             }
             Outgoing::FilterLoad(load) => {
                 (self.filter, self.is_relaying) = (Some(load.try_into().unwrap()), true);
                 Vec::new()
             }
             Outgoing::FilterAdd(element) => {
-                self.filter.as_mut().expect("a node bans for filteradd without a filter").insert(&element).unwrap();
+                self.filter
+                    .as_mut()
+                    .expect("a node bans for filteradd without a filter")
+                    .insert(&element)
+                    .unwrap();
                 Vec::new()
             }
             Outgoing::FilterClear => {
                 (self.filter, self.is_relaying) = (None, true);
                 Vec::new()
             }
-            Outgoing::GetFilteredBlocks(hashes) => served(hashes).map(|block| self.filtered(block, world, rng)).collect(),
-            Outgoing::GetBlocks { hashes, .. } => served(hashes).cloned().map(Incoming::Block).collect(),
+            Outgoing::GetFilteredBlocks(hashes) => {
+                served(hashes).map(|block| self.filtered(block, world, rng)).collect()
+            }
+            Outgoing::GetBlocks { hashes, .. } => {
+                served(hashes).cloned().map(Incoming::Block).collect()
+            }
             Outgoing::Mempool => self.relay(&world.mempool).into_iter().collect(),
             Outgoing::GetTransactions(txids) => {
-                let pool = world.mempool.iter().filter(|transaction| txids.contains(&transaction.compute_txid()));
+                let pool = world
+                    .mempool
+                    .iter()
+                    .filter(|transaction| txids.contains(&transaction.compute_txid()));
                 pool.cloned().map(Incoming::Transaction).collect()
             }
             Outgoing::GetFilterHeaders { start_height, stop } => {
                 let filters = self.compact_filters(stop, world);
-                let hashes: Vec<_> = filters.iter().map(|filter| FilterHash::hash(&filter.filter)).collect();
+                let hashes: Vec<_> =
+                    filters.iter().map(|filter| FilterHash::hash(&filter.filter)).collect();
                 let (before, asked) = hashes.split_at(start_height as usize);
-                let previous_filter_header = before.iter().fold(FilterHeader::all_zeros(), |header, hash| hash.filter_header(&header));
-                vec![Incoming::FilterHeaders(CFHeaders { filter_type: 0, stop_hash: stop, previous_filter_header, filter_hashes: asked.to_vec() })]
+                let previous_filter_header = before
+                    .iter()
+                    .fold(FilterHeader::all_zeros(), |header, hash| hash.filter_header(&header));
+                vec![Incoming::FilterHeaders(CFHeaders {
+                    filter_type: 0,
+                    stop_hash: stop,
+                    previous_filter_header,
+                    filter_hashes: asked.to_vec(),
+                })]
             }
-            Outgoing::GetFilters { start_height, stop } => {
-                self.compact_filters(stop, world).into_iter().skip(start_height as usize).map(Incoming::Filter).collect()
-            }
+            Outgoing::GetFilters { start_height, stop } => self
+                .compact_filters(stop, world)
+                .into_iter()
+                .skip(start_height as usize)
+                .map(Incoming::Filter)
+                .collect(),
             _ => Vec::new(),
         }
     }
 
     fn filtered(&mut self, block: &Block, world: &World, rng: &mut StdRng) -> Incoming {
         let filter = self.filter.as_mut().expect("a node sends no filtered block without a filter");
-        let mut transactions: Vec<_> = block.txdata.iter().filter(|transaction| filter.matches_and_update(transaction)).cloned().collect();
+        let mut transactions: Vec<_> = block
+            .txdata
+            .iter()
+            .filter(|transaction| filter.matches_and_update(transaction))
+            .cloned()
+            .collect();
         let is_lying = self.conduct.is_lying() && rng.random_bool(0.4);
         if is_lying && self.conduct == Conduct::Omitting {
-            transactions.retain(|transaction| !world.is_ours(&transaction.output[0].script_pubkey) && rng.random_bool(0.5));
+            transactions.retain(|transaction| {
+                !world.is_ours(&transaction.output[0].script_pubkey) && rng.random_bool(0.5)
+            });
         }
         let txids: BTreeSet<Txid> = transactions.iter().map(Transaction::compute_txid).collect();
         let mut proof = MerkleBlock::from_block_with_predicate(block, |txid| txids.contains(txid));
@@ -123,7 +170,8 @@ impl Server {
             Conduct::Forging if is_lying && !transactions.is_empty() => {
                 transactions[0].output[0].value += bloomlight_node::bitcoin::Amount::ONE_SAT;
                 let forged = [transactions[0].compute_txid()];
-                proof = MerkleBlock::from_header_txids_with_predicate(&block.header, &forged, |_| true);
+                proof =
+                    MerkleBlock::from_header_txids_with_predicate(&block.header, &forged, |_| true);
             }
             _ => {}
         }
@@ -132,14 +180,20 @@ impl Server {
 
     /// The filters from genesis to `stop`.
     fn compact_filters(&self, stop: BlockHash, world: &World) -> Vec<CFilter> {
-        let ancestors = std::iter::successors(world.blocks.get(&stop), |block| world.blocks.get(&block.header.prev_blockhash));
+        let ancestors = std::iter::successors(world.blocks.get(&stop), |block| {
+            world.blocks.get(&block.header.prev_blockhash)
+        });
         let filter = |block: &Block| {
             let key = (block.block_hash(), self.conduct == Conduct::Omitting);
             let mut cache = world.compact_filters.borrow_mut();
             let filter = cache.entry(key).or_insert_with(|| {
                 let mut shown = block.clone();
                 shown.txdata.truncate(if key.1 { 1 } else { usize::MAX });
-                BlockFilter::new_script_filter(&shown, |outpoint| Ok(world.scripts_of[outpoint].clone())).unwrap().content
+                BlockFilter::new_script_filter(&shown, |outpoint| {
+                    Ok(world.scripts_of[outpoint].clone())
+                })
+                .unwrap()
+                .content
             });
             CFilter { filter_type: 0, block_hash: key.0, filter: filter.clone() }
         };

@@ -9,8 +9,8 @@ use bloomlight_node::bitcoin::constants::genesis_block;
 use bloomlight_node::bitcoin::hashes::Hash;
 use bloomlight_node::bitcoin::secp256k1::Secp256k1;
 use bloomlight_node::bitcoin::{
-    Address, Amount, Block, BlockHash, Network, OutPoint, ScriptBuf, Transaction, TxIn, TxOut, Txid, WPubkeyHash,
-    absolute, transaction,
+    Address, Amount, Block, BlockHash, Network, OutPoint, ScriptBuf, Transaction, TxIn, TxOut,
+    Txid, WPubkeyHash, absolute, transaction,
 };
 use bloomlight_node::wallet::input::Target;
 use rand::RngExt;
@@ -56,11 +56,19 @@ impl World {
     pub(crate) fn new(mut rng: StdRng) -> Self {
         let parse = |text: String| Target::parse(&text, Network::Regtest).unwrap();
         let addresses: Vec<_> = (1..=ADDRESSES).map(|byte| script([byte; 20])).collect();
-        let mut targets: Vec<_> =
-            addresses.iter().map(|script| parse(Address::from_script(script, Network::Regtest).unwrap().to_string())).collect();
-        static DESCRIPTOR: std::sync::OnceLock<(Target, Vec<ScriptBuf>)> = std::sync::OnceLock::new();
+        let mut targets: Vec<_> = addresses
+            .iter()
+            .map(|script| {
+                parse(Address::from_script(script, Network::Regtest).unwrap().to_string())
+            })
+            .collect();
+        static DESCRIPTOR: std::sync::OnceLock<(Target, Vec<ScriptBuf>)> =
+            std::sync::OnceLock::new();
         let (descriptor, children) = DESCRIPTOR.get_or_init(|| {
-            let key = Xpub::from_priv(&Secp256k1::new(), &Xpriv::new_master(Network::Regtest, &[7; 32]).unwrap());
+            let key = Xpub::from_priv(
+                &Secp256k1::new(),
+                &Xpriv::new_master(Network::Regtest, &[7; 32]).unwrap(),
+            );
             let descriptor = parse(format!("wpkh({key}/0/*)"));
             let children = descriptor.branches()[0].scripts(0..CHILDREN).unwrap();
             (descriptor, children)
@@ -102,9 +110,15 @@ impl World {
         for (height, hash) in (0..).zip(&self.best) {
             for transaction in &self.blocks[hash].txdata {
                 let txid = transaction.compute_txid();
-                let spent = transaction.input.iter().filter_map(|input| ledger.coins.remove(&input.previous_output));
+                let spent = transaction
+                    .input
+                    .iter()
+                    .filter_map(|input| ledger.coins.remove(&input.previous_output));
                 let mut flows: Vec<_> = spent.map(|value| -value.cast_signed()).collect();
-                for (vout, output) in (0..).zip(&transaction.output).filter(|(_, output)| self.is_ours(&output.script_pubkey)) {
+                for (vout, output) in (0..)
+                    .zip(&transaction.output)
+                    .filter(|(_, output)| self.is_ours(&output.script_pubkey))
+                {
                     ledger.coins.insert(OutPoint { txid, vout }, output.value.to_sat());
                     flows.push(output.value.to_sat().cast_signed());
                 }
@@ -135,7 +149,8 @@ impl World {
     pub(crate) fn reorganise(&mut self) {
         let depth = self.rng.random_range(1..14);
         let lost = self.best.split_off(self.best.len() - depth);
-        let mut candidates: Vec<_> = lost.iter().flat_map(|hash| self.blocks[hash].txdata[1..].to_vec()).collect();
+        let mut candidates: Vec<_> =
+            lost.iter().flat_map(|hash| self.blocks[hash].txdata[1..].to_vec()).collect();
         candidates.append(&mut self.mempool);
         let mut dead = BTreeSet::new();
         for transaction in candidates {
@@ -158,8 +173,12 @@ impl World {
     pub(crate) fn transact(&mut self) {
         let mut coins: BTreeSet<_> = self.expected().coins.into_keys().collect();
         let mut used = BTreeSet::new();
-        for transaction in self.best.iter().flat_map(|hash| &self.blocks[hash].txdata).chain(&self.mempool) {
-            used.extend(transaction.output.iter().filter_map(|output| self.children.iter().position(|child| *child == output.script_pubkey)));
+        for transaction in
+            self.best.iter().flat_map(|hash| &self.blocks[hash].txdata).chain(&self.mempool)
+        {
+            used.extend(transaction.output.iter().filter_map(|output| {
+                self.children.iter().position(|child| *child == output.script_pubkey)
+            }));
         }
         for transaction in &self.mempool {
             coins.remove(&transaction.input[0].previous_output);
@@ -168,7 +187,8 @@ impl World {
             }
         }
         let coin = coins.into_iter().choose(&mut self.rng).filter(|_| self.rng.random_bool(0.45));
-        let next_child = used.last().map_or(0, |last| last + 1) + self.rng.random_range(0..GAP as usize);
+        let next_child =
+            used.last().map_or(0, |last| last + 1) + self.rng.random_range(0..GAP as usize);
         let payee = match self.children.get(next_child) {
             _ if coin.is_some() && self.rng.random_bool(0.7) => script(self.rng.random()),
             Some(child) if coin.is_none() && self.rng.random_bool(0.4) => child.clone(),
@@ -184,9 +204,13 @@ impl World {
     }
 
     fn transaction(&mut self, coin: Option<OutPoint>, payees: Vec<ScriptBuf>) -> Transaction {
-        let previous_output = coin.unwrap_or(OutPoint { txid: Txid::from_byte_array(self.rng.random()), vout: 0 });
+        let previous_output =
+            coin.unwrap_or(OutPoint { txid: Txid::from_byte_array(self.rng.random()), vout: 0 });
         self.scripts_of.entry(previous_output).or_insert(script([0xee; 20]));
-        let pay = |script_pubkey| TxOut { value: Amount::from_sat(self.rng.random_range(1_000..100_000)), script_pubkey };
+        let pay = |script_pubkey| TxOut {
+            value: Amount::from_sat(self.rng.random_range(1_000..100_000)),
+            script_pubkey,
+        };
         let transaction = Transaction {
             version: transaction::Version::TWO,
             lock_time: absolute::LockTime::ZERO,
@@ -205,8 +229,14 @@ impl World {
         let coinbase = self.transaction(Some(OutPoint::null()), vec![miner]);
         let parent = self.blocks[&chain[chain.len() - 1]].header;
         let time = (EPOCH - 10_000) as u32 + chain.len() as u32;
-        let header = Header { version: Version::from_consensus(4), prev_blockhash: parent.block_hash(), time, ..parent };
-        let mut block = Block { header, txdata: [coinbase].into_iter().chain(transactions).collect() };
+        let header = Header {
+            version: Version::from_consensus(4),
+            prev_blockhash: parent.block_hash(),
+            time,
+            ..parent
+        };
+        let mut block =
+            Block { header, txdata: [coinbase].into_iter().chain(transactions).collect() };
         block.header.merkle_root = block.compute_merkle_root().unwrap();
         while !block.header.target().is_met_by(block.block_hash()) {
             block.header.nonce += 1;

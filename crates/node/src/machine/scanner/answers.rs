@@ -185,7 +185,7 @@ impl Scanner {
         let script_shard =
             filter_element(&coin.script).and_then(|element| self.filters.shard_of(element));
         let element = outpoint_element(coin.outpoint);
-let (shard, is_new) = self.filters.add(&element, script_shard);
+        let (shard, is_new) = self.filters.add(&element, script_shard);
         let script_since = (script_shard == Some(shard)).then_some(coin.generation);
         let informed =
             self.cursors[index].coverage.discover(&Discovery { height, shard, script_since });

@@ -141,8 +141,14 @@ impl Coverage {
         stage: Stage,
         asker: Option<Witness>,
     ) -> Option<Range<u32>> {
-        let relevant = self.runs.iter().filter(|run| run.lens == Lens::Whole || run.session_for(shard).is_some());
-        let mut ahead: Vec<_> = relevant.map(|run| (run.counted(stage), run)).filter(|(heights, _)| heights.end > within.start.max(heights.start)).collect();
+        let relevant = self
+            .runs
+            .iter()
+            .filter(|run| run.lens == Lens::Whole || run.session_for(shard).is_some());
+        let mut ahead: Vec<_> = relevant
+            .map(|run| (run.counted(stage), run))
+            .filter(|(heights, _)| heights.end > within.start.max(heights.start))
+            .collect();
         ahead.sort_unstable_by_key(|(heights, _)| Reverse(heights.start));
         let mut here = Vec::new();
         let mut start = within.start;
@@ -151,7 +157,9 @@ impl Coverage {
             here.retain(|(heights, _)| heights.end > start);
             let is_covered = Witness::suffice(here.iter().map(|(_, run)| run.worth()));
             if !is_covered && here.iter().all(|(_, run)| Some(run.witness) != asker) {
-                return Some(start..ahead.last().map_or(within.end, |(next, _)| next.start.min(within.end)));
+                return Some(
+                    start..ahead.last().map_or(within.end, |(next, _)| next.start.min(within.end)),
+                );
             }
             start = here.iter().map(|(heights, _)| heights.end).min()?;
         }
@@ -190,7 +198,12 @@ impl Coverage {
     }
 
     /// Cuts the runs whose filters lack scripts that are due from `height` on. Returns whether any did.
-    pub(super) fn require(&mut self, generation: Generation, height: u32, filters: &Filters) -> bool {
+    pub(super) fn require(
+        &mut self,
+        generation: Generation,
+        height: u32,
+        filters: &Filters,
+    ) -> bool {
         let is_outdated = |run: &&mut Run| {
             let due = match run.lens {
                 Lens::Filter { shard, .. } => generation.min(filters.generation(shard)),
@@ -231,6 +244,9 @@ impl Coverage {
 
     /// Forgets the runs that lie wholly below `height`, and those that count for nothing and have nothing to come.
     pub(super) fn prune(&mut self, height: u32) {
-        self.runs.retain(|run| run.asked_until > height && (!run.heights.is_empty() || run.answered_until < run.asked_until));
+        self.runs.retain(|run| {
+            run.asked_until > height
+                && (!run.heights.is_empty() || run.answered_until < run.asked_until)
+        });
     }
 }

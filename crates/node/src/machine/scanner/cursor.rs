@@ -152,11 +152,12 @@ impl Cursor {
         }
         if until > self.next {
             self.next = until;
-            
+
             self.screen.prune(until);
-            self.doubted.retain(|&height| height >= until); }
-self.coverage.prune(self.next);
-liars
+            self.doubted.retain(|&height| height >= until);
+        }
+        self.coverage.prune(self.next);
+        liars
     }
 
     /// The peers whose filter must have matched a transaction that they did not send.

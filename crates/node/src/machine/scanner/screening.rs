@@ -7,18 +7,18 @@ use bitcoin::bip158::{FilterHash, FilterHeader};
 use bitcoin::hashes::Hash;
 use bitcoin::p2p::ServiceFlags;
 use bitcoin::p2p::message_filter::{CFHeaders, CFilter};
-use bitcoin::{Block, BlockHash, Script};
+use bitcoin::{BlockHash, Script};
 use bloomlight_chain::Chain;
-use bloomlight_filter::compact::omits_an_output;
 use bloomlight_p2p::Outgoing;
 use bloomlight_wallet::WatchSet;
 
 use super::Scanner;
 use super::cursor::{Cursor, REACH};
+use super::dispute::Dispute;
 use super::screen::{Batch, Testimony};
 use crate::machine::pace::Work;
 use crate::machine::peer::{Expect, Peer, Peers, Witness};
-use crate::machine::{Fault, Now, PeerId};
+use crate::machine::{Fault, Now};
 use crate::{Error, ScanMode};
 
 /// The most filters in one request (BIP157).
@@ -59,7 +59,7 @@ struct Yield {
 
 /// Consecutive blocks, with the one before them.
 #[derive(Clone)]
-struct Span {
+pub(super) struct Span {
     first_height: u32,
     parent: BlockHash,
     blocks: Vec<BlockHash>,
@@ -77,28 +77,14 @@ pub(in crate::machine) struct ScreenAsk {
     hits: Vec<u32>,
 }
 
-/// Two peers give different filters for one block. The block itself may show which is wrong.
-pub(super) struct Dispute {
-    pub(super) height: u32,
-    pub(super) block: Option<Block>,
-    is_asked: bool,
-    parties: [(PeerId, Option<Vec<u8>>); 2],
-}
-
-impl Dispute {
-    pub(super) fn involves(&self, peer: PeerId) -> bool {
-        self.parties.iter().any(|party| party.0 == peer)
-    }
-}
-
 impl Span {
-    fn read(heights: Range<u32>, chain: &mut Chain) -> Result<Option<Self>, Error> {
+    pub(super) fn read(heights: Range<u32>, chain: &mut Chain) -> Result<Option<Self>, Error> {
         let mut blocks = chain.hashes(heights.start - 1..heights.end)?;
         let is_whole = !heights.is_empty() && blocks.len() == heights.len() + 1;
         Ok(is_whole.then(|| Self { first_height: heights.start, parent: blocks.remove(0), blocks }))
     }
 
-    fn ask(self, peer: &mut Peer, batch: Option<u64>, wants_filters: bool, now: Now) {
+    pub(super) fn ask(self, peer: &mut Peer, batch: Option<u64>, wants_filters: bool, now: Now) {
         let Some(&stop) = self.blocks.last() else { return };
         let start_height = self.first_height;
         let filters = wants_filters.then_some(Outgoing::GetFilters { start_height, stop });
@@ -351,60 +337,11 @@ impl Scanner {
         }
         if let Some((height, parties)) = cursor.screen.decide() {
             cursor.doubted.insert(height);
-            self.dispute.get_or_insert(Dispute {
-                height,
-                block: None,
-                is_asked: false,
-                parties: parties.map(|peer| (peer, None)),
-            });
+            self.dispute.get_or_insert(Dispute::new(height, parties));
         }
         if is_wasteful && self.mode == ScanMode::Auto {
             cursor.screen.pause();
             peer.scan.screening.recent = Yield::default();
-        }
-    }
-
-    /// Asks both parties to a new dispute for their filter. The scan fetches the block, as it is doubted.
-    fn gather_evidence(
-        &mut self,
-        peers: &mut Peers,
-        chain: &mut Chain,
-        now: Now,
-    ) -> Result<(), Error> {
-        self.dispute
-            .take_if(|dispute| dispute.parties.iter().any(|party| peers.get(party.0).is_none()));
-        let Some(dispute) = self.dispute.as_mut().filter(|dispute| !dispute.is_asked) else {
-            return Ok(());
-        };
-        let Some(span) = Span::read(dispute.height..dispute.height + 1, chain)? else {
-            return Ok(());
-        };
-        dispute.is_asked = true;
-        peers
-            .iter_mut()
-            .filter(|peer| dispute.involves(peer.id))
-            .for_each(|peer| span.clone().ask(peer, None, true, now));
-        Ok(())
-    }
-
-    /// Drops the party whose filter lacks an output of the block, or both if neither does.
-    pub(super) fn judge_dispute(&mut self, peers: &mut Peers) {
-        // A block that was scanned without coming whole for the dispute will not be asked for again.
-        let is_passed =
-            |height| !self.cursors.iter().any(|cursor| cursor.doubted.contains(&height));
-        let is_heard = |dispute: &mut Dispute| {
-            (dispute.block.is_some() || is_passed(dispute.height))
-                && dispute.parties.iter().all(|party| party.1.is_some())
-        };
-        let Some(Dispute { block, parties, .. }) = self.dispute.take_if(is_heard) else { return };
-        let is_wrong = |filter: Option<Vec<u8>>| {
-            Option::zip(block.as_ref(), filter)
-                .is_some_and(|(block, filter)| omits_an_output(block, &filter))
-        };
-        let verdicts = parties.map(|(peer, filter)| (peer, is_wrong(filter)));
-        let is_decided = verdicts.iter().any(|verdict| verdict.1);
-        for (peer, is_wrong) in verdicts.into_iter().filter(|verdict| verdict.1 || !is_decided) {
-            peers.dismiss(peer, if is_wrong { Fault::WrongFilter } else { Fault::Disputed });
         }
     }
 }
