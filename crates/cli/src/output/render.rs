@@ -49,7 +49,7 @@ impl Render for StatusReport {
         let node = &self.node;
         field(out, "network", &node.network)?;
         field(out, "height", node.height)?;
-        field(out, "best block", or_dash(node.best_block))?;
+        field(out, "best block", node.best_block)?;
         field(out, "scanned to", node.scanned_height)?;
         field(out, "synced", if node.synced { "yes" } else { "no" })?;
         if let Some(cause) = &node.waiting {
