@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use bloomlight_node::wallet::input::Birthday;
+use bloomlight_node::wallet::{Pending, TxStatus};
 use bloomlight_node::{Request, ScanMode};
 use clap::Args;
 
@@ -15,6 +16,8 @@ use crate::session::{Follow, Session};
 
 /// A node answers a mempool request on a timer with a mean of 5 s; 98% of replies come by then.
 const MEMPOOL_WAIT: Duration = Duration::from_secs(20);
+/// Peers ask for an announced transaction only after a delay, which a quick sync would not outlast.
+const OFFER_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Args)]
 pub(crate) struct CatchUp {
@@ -47,10 +50,27 @@ impl CatchUp {
                     session.next_status().await?;
                 }
             }
-            session.serve(Request::Sync, self.timeout).await
+            let status = session.serve(Request::Sync, self.timeout).await?;
+            offer_queued(session).await?;
+            Ok(status)
         })?;
         context.print(&operations::status(&store, status)?)
     }
+}
+
+/// Stays connected for long enough that the peers can fetch our queued transactions.
+async fn offer_queued(session: &mut Session<'_>) -> Result<()> {
+    let start = Instant::now();
+    for Pending { txid, .. } in session.store.pending()?.into_iter().filter(|tx| tx.own.is_some()) {
+        while session.store.acceptance(txid)? == Some((TxStatus::Pending, false)) {
+            if start.elapsed() >= OFFER_WAIT {
+                tracing::warn!("{txid} is still queued; `bump` or `abandon` it if that lasts");
+                break;
+            }
+            session.next_status().await?;
+        }
+    }
+    Ok(())
 }
 
 #[derive(Debug, Args)]
