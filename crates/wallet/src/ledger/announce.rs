@@ -100,7 +100,8 @@ impl Ledger<'_> {
 
     fn owner(&self, script: &Script) -> Result<Owner, StoreError> {
         let owner = self.store.first(
-            "SELECT w.label, coalesce(b.is_change, 0), w.added_at, w.added_height
+            "SELECT coalesce((SELECT label FROM handed_out WHERE script = s.script), w.label),
+                 coalesce(b.is_change, 0), w.added_at, w.added_height
              FROM scripts s JOIN watches w ON w.id = s.watch LEFT JOIN branches b ON b.id = s.branch
              WHERE s.script = ? ORDER BY s.id",
             [script.as_bytes()],

@@ -146,6 +146,8 @@ impl Ledger<'_> {
 
     /// Makes everything confirmed above `height` pending again. Coinbases and their descendants are dropped.
     pub fn disconnect_above(&mut self, height: u32) -> Result<(), StoreError> {
+        // The blocks that take these heights are mined after every watch was added.
+        self.store.run("UPDATE watches SET added_height = ?1 WHERE added_height > ?1", [height])?;
         let records = self.store.confirmed_above(height)?;
         for record in &records {
             let share = self.stored_share(record)?;

@@ -49,8 +49,9 @@ macro_rules! select_history {
             "SELECT txid, status, place, proof, ",
             $net,
             ", seen_at, replaced_by,
-                 (SELECT label FROM outputs o JOIN scripts s USING (script) JOIN watches w ON w.id = s.watch
-                  WHERE o.tx = t.id AND label IS NOT NULL AND ",
+                 (SELECT coalesce(h.label, w.label) AS name
+                  FROM outputs o JOIN scripts s USING (script) JOIN watches w ON w.id = s.watch
+                  LEFT JOIN handed_out h USING (script) WHERE o.tx = t.id AND name IS NOT NULL AND ",
             $my_watches,
             ") FROM ",
             $from_where,

@@ -48,6 +48,7 @@ CREATE TABLE watches (
     scan            INTEGER NOT NULL REFERENCES scans
 ) STRICT;
 CREATE INDEX watches_by_scan ON watches (scan);
+CREATE INDEX watches_by_added_height ON watches (added_height) WHERE added_height IS NOT NULL;
 CREATE INDEX watches_by_label ON watches (label) WHERE label IS NOT NULL;
 
 CREATE TABLE branches (
