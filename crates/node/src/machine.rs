@@ -31,7 +31,7 @@ use self::connections::Connections;
 use self::fault::Fault;
 use self::fees::Fees;
 pub(crate) use self::filters::Filters;
-use self::headers::Headers;
+use self::headers::{Headers, Loss};
 use self::mempool::Mempool;
 pub use self::peer::PeerId;
 use self::peer::{Awaited, Expect, Peer, Peers};
@@ -222,10 +222,7 @@ impl Machine {
             Incoming::FilterHeaders(headers) => Scanner::filter_headers(peer, headers, now),
             Incoming::Headers(headers) => {
                 self.headers.receive(peer, &headers, &mut self.chain, now)?;
-                if let Some(loss) = self.headers.take_loss(&mut self.chain)? {
-                    self.books.lose_anchor(loss);
-                    self.scanner.forget_progress();
-                }
+                self.follow_chain()?;
             }
             Incoming::Inventory { blocks, transactions } => {
                 peer.headers.is_wanted |= !blocks.is_empty();
@@ -282,16 +279,12 @@ impl Machine {
 
         let needed = self.books.headers_needed(&mut self.chain)?;
         self.headers.plan(&mut self.peers, &mut self.chain, needed, &self.connections, now)?;
-        if let Some(loss) = self.headers.take_loss(&mut self.chain)? {
-            self.books.lose_anchor(loss);
-            self.scanner.forget_progress();
-        }
+        self.follow_chain()?;
         self.books.stamp_new_watches(&self.peers, &self.chain, &self.headers, now)?;
         let is_informed = self.headers.is_credible() && self.peers.iter().next().is_some();
-if is_informed && self.books.settle_on(&mut self.chain, self.headers.has_ended(), now)?
-        {
+        if is_informed && self.books.settle_on(&mut self.chain, self.headers.has_ended(), now)? {
             self.scanner.forget_progress();
-            self.mempool.ask_again();
+            self.mempool.examine_again();
             self.follow_store(now)?;
         }
 
@@ -332,6 +325,18 @@ if is_informed && self.books.settle_on(&mut self.chain, self.headers.has_ended()
         } else {
             Ok(())
         }
+    }
+
+    /// Lets go of what rested on a tip that has left the chain.
+    fn follow_chain(&mut self) -> Result<(), Error> {
+        if let Some(loss) = self.headers.take_loss(&mut self.chain)? {
+            if loss == Loss::Forgotten {
+                self.headers.start_over(&mut self.peers);
+            }
+            self.books.lose_anchor(loss);
+            self.scanner.forget_progress();
+        }
+        Ok(())
     }
 
     /// Takes in the answers so far and asks for more. Returns whether a commit is due.
@@ -398,6 +403,7 @@ if is_informed && self.books.settle_on(&mut self.chain, self.headers.has_ended()
         }
         if requests.reset.is_some() && requests.reset != self.requests.reset {
             self.chain.clear()?;
+            self.headers.start_over(&mut self.peers);
             self.books.reset(requests.reset);
             self.scanner.forget_progress();
         }

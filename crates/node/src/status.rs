@@ -18,7 +18,7 @@ pub struct Status {
     /// The height of the best header.
     pub height: u32,
     /// Its hash.
- pub best_block: BlockHash,
+    pub best_block: BlockHash,
     /// The height up to which every watch is scanned.
     pub scanned_height: u32,
     /// Whether the ledger is complete up to the peers' tip.
@@ -102,17 +102,16 @@ impl Status {
         }
     }
 
-
     /// The status of the data directory that `store` belongs to, whether or not a node is running.
     pub fn read(directory: &Path, store: &Store) -> Result<Self, Error> {
         let mut status = match files::read_json(directory, files::STATUS) {
             Some(status) => status,
             None => {
-let genesis = Params::new(store.network()).genesis();
-Self::at(store.network(), store.trail()?.first().copied().unwrap_or(genesis))
-}
+                let genesis = Params::new(store.network()).genesis();
+                Self::at(store.network(), store.trail()?.first().copied().unwrap_or(genesis))
+            }
         };
-        
+
         status.running = Lock::is_held(directory);
         if !status.running {
             (status.peers, status.stuck) = (0, false);

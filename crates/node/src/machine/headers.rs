@@ -186,6 +186,15 @@ impl Headers {
         Ok(())
     }
 
+    /// Headers were forgotten, so the chain's end says nothing until the peers have answered again.
+    pub(super) fn start_over(&mut self, peers: &mut Peers) {
+        (self.has_ended, self.is_credible) = (false, !self.has_strangers);
+        for peer in peers.iter_mut() {
+            peer.headers.has_answered = false;
+            peer.headers.ask_afresh();
+        }
+    }
+
     /// Says so if the tip of the last call has left the chain.
     pub(super) fn take_loss(&mut self, chain: &mut Chain) -> Result<Option<Loss>, Error> {
         let loss = if std::mem::take(&mut self.is_reorged) { Loss::Reorg } else { Loss::Forgotten };

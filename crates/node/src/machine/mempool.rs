@@ -122,7 +122,7 @@ impl Mempool {
         self.ask_again();
     }
 
-    pub(super) fn ask_again(&mut self) {
+    fn ask_again(&mut self) {
         self.list_round += 1;
     }
 

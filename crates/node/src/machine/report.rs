@@ -168,7 +168,6 @@ impl Machine {
         let lowest_scan =
             self.books.scans.first().map(|scan| self.scanner.covered_by(scan).unwrap_or(0));
         Status {
-            
             scanned_height: lowest_scan.or(self.books.scanned_height()).unwrap_or(0),
             synced: self.is_synced,
             peers: claims.len(),
@@ -179,11 +178,13 @@ impl Machine {
             target_height: claimed.map_or(tip.height, |&claimed| claimed.max(tip.height)),
             running: true,
             updated_at: now.unix,
-            
+
             observed_fp_rate: self.scanner.observed_false_positive_rate(),
             fee_floor_sat_per_kvb: self.peers.iter().filter_map(Peer::fee_floor).min(),
             fee_estimate: self.fees.estimate.clone(),
-            served: self.served, ..Status::at(self.chain.params().network(), tip) }
+            served: self.served,
+            ..Status::at(self.chain.params().network(), tip)
+        }
     }
 
     /// The reason in words, with what went wrong with the named peers where that is the cause.

@@ -145,12 +145,9 @@ impl Network {
     /// Runs for at most `duration`, and returns whether `is_done` came true.
     pub(crate) fn run(&mut self, duration: Duration, is_done: impl Fn(&Self) -> bool) -> bool {
         let end = self.uptime + duration;
-        for step in 0..60_000 {
+        for _ in 0..200_000 {
             let deadline = self.machine.advance(self.now()).unwrap();
             while let Some(action) = self.machine.poll_action() {
-                if step > 59_950 || std::env::var_os("SIMLOG").is_some() {
-                    eprintln!("{:?} {:.300}", self.uptime, format!("{action:?}"));
-                }
                 self.act(action);
             }
             if is_done(self) || self.uptime >= end {
@@ -237,6 +234,7 @@ impl Network {
                 };
                 self.machine.handle_connected(id, version, now);
             }
+            Happening::Request(_) if link.is_frozen => {}
             Happening::Request(request) => {
                 let fails = !self.is_calm && self.rng.random_bool(0.05);
                 link.is_frozen |= fails && link.remote.conduct == Conduct::Freezing;

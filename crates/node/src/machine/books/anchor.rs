@@ -44,7 +44,7 @@ impl Books {
     }
 
     /// Anchors the ledger, undoing what rested on another branch, and starts the scans that can start.
-    /// Returns whether a scan was moved back.
+    /// Returns whether a scan was moved back or joined by others, which outdates its requests.
     pub(in crate::machine) fn settle_on(
         &mut self,
         chain: &mut Chain,
@@ -52,10 +52,7 @@ impl Books {
         now: Now,
     ) -> Result<bool, Error> {
         let is_rewound = !self.is_anchored() && self.anchor_in(chain, has_ended, now)?;
-        if self.is_anchored() && !is_rewound {
-            self.start_scans(chain, has_ended, now)?;
-        }
-        Ok(is_rewound)
+        Ok(is_rewound || self.is_anchored() && self.start_scans(chain, has_ended, now)?)
     }
 
     fn anchor_in(&mut self, chain: &mut Chain, has_ended: bool, now: Now) -> Result<bool, Error> {

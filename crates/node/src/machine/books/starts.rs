@@ -5,7 +5,7 @@ use std::time::Duration;
 use bloomlight_chain::{BlockId, Chain};
 use bloomlight_wallet::{Position, Scan, Since};
 
-use super::{Books, Progress};
+use super::{Books, Committed, Progress};
 use crate::Error;
 use crate::machine::Now;
 use crate::machine::headers::{Headers, Needed};
@@ -68,12 +68,13 @@ impl Books {
         Ok(())
     }
 
+    /// Returns whether a scan joined another.
     pub(super) fn start_scans(
         &mut self,
         chain: &mut Chain,
         has_ended: bool,
         now: Now,
-    ) -> Result<(), Error> {
+    ) -> Result<bool, Error> {
         let mut starts = Vec::new();
         for scan in &self.scans {
             let Position::Before(since) = scan.position else { break };
@@ -82,12 +83,12 @@ impl Books {
             }
         }
         if starts.is_empty() {
-            return Ok(());
+            return Ok(false);
         }
         for start in &starts {
             self.watch_set.go_back(&self.store, start.scan, start.height)?;
         }
-        self.commit(starts, chain, now).map(drop)
+        Ok(matches!(self.commit(starts, chain, now)?, Committed::Merged))
     }
 
     /// Whether the watches of every scan but the highest are also followed by another.

@@ -17,8 +17,8 @@ use crate::{Config, ScanMode};
 
 /// The strangers to keep connected.
 const STRANGERS: usize = 4;
-/// Of those, the most without Bloom filters, so that two can watch the mempool.
-const MAX_WITHOUT_BLOOM: usize = 2;
+/// The peers with Bloom filters to look for, since only they show the mempool.
+const WITH_BLOOM: usize = 2;
 /// Most addresses are dead or unfit, so more are dialled than are needed.
 const MAX_DIALS: usize = 8;
 /// How long a stranger that proved unfit or dishonest is left alone.
@@ -129,7 +129,7 @@ impl Connections {
         }
         if strangers >= STRANGERS {
             discovery.is_exhausted = false;
-            if now.uptime >= discovery.rotation_due && trade_in_worst(peers) {
+            if now.uptime >= discovery.rotation_due && trade_in_worst(peers, self.scan) {
                 discovery.rotation_due = now.uptime + ROTATION_INTERVAL;
             }
         }
@@ -203,18 +203,10 @@ impl Connections {
             return false;
         }
         if !peer.is_named {
-            let strangers = || peers.iter().filter(|other| !other.is_named);
-            let lacks_bloom =
-                |peer: &Peer| self.scan == ScanMode::Auto && !peer.offers(ServiceFlags::BLOOM);
-            if lacks_bloom(peer)
-                && strangers().filter(|other| lacks_bloom(other)).count() >= MAX_WITHOUT_BLOOM
-            {
-                peer.dismiss(Fault::Replaced);
-                return true;
-            }
             self.book.prove(&peer.address);
             // One that came too late is still kept until its headers are in, in case they are the honest ones.
-            peer.headers.is_surplus = strangers().count() >= STRANGERS;
+            peer.headers.is_surplus =
+                peers.iter().filter(|other| !other.is_named).count() >= STRANGERS;
         }
         discovery.sources.insert(peer.id, source);
         peer.send(Outgoing::GetAddresses);
@@ -272,9 +264,13 @@ impl Connections {
     }
 }
 
-/// Dismisses one stranger that the scan or the header sync has found wanting.
-fn trade_in_worst(peers: &mut Peers) -> bool {
-    let worst =
-        peers.iter_mut().find(|peer| !peer.is_named && (peer.scan.is_poor || peer.headers.is_poor));
+/// Dismisses one stranger that the scan or the header sync has found wanting, or that shows no mempool.
+fn trade_in_worst(peers: &mut Peers, scan: ScanMode) -> bool {
+    let has_bloom = |peer: &Peer| peer.offers(ServiceFlags::BLOOM);
+    let needs_bloom =
+        scan == ScanMode::Auto && peers.iter().filter(|peer| has_bloom(peer)).count() < WITH_BLOOM;
+    let is_poor =
+        |peer: &Peer| peer.scan.is_poor || peer.headers.is_poor || needs_bloom && !has_bloom(peer);
+    let worst = peers.iter_mut().find(|peer| !peer.is_named && is_poor(peer));
     worst.map(|peer| peer.dismiss(Fault::Replaced)).is_some()
 }

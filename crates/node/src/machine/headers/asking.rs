@@ -88,9 +88,9 @@ impl HeaderSync {
         self.ignored = 0;
         // A probe cannot show that a peer has nothing beyond our tip.
         if asked == Some(Reach::All) && !self.has_more {
-            (self.has_answered, self.is_supplying, self.fruitless_since) = (true, false, None);
+            (self.is_supplying, self.fruitless_since) = (false, None);
             if self.freshness == Freshness::Asked {
-                self.freshness = Freshness::Fresh;
+                (self.freshness, self.has_answered) = (Freshness::Fresh, true);
             }
         }
     }
