@@ -55,6 +55,7 @@ const AFTER_HELP: &str = "\
 One cell:  cargo benchmark bloom --chain busy --link two --repeats 3
 
 Chains are kept in bloomlight/bench in the user's cache directory, which is safe to delete.
+Nodes run on them in place, so two runs cannot use one chain at the same time.
 BLOOMLIGHT_EXE names another binary to time, and BITCOIND_EXE another node.";
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]

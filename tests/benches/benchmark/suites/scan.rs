@@ -262,8 +262,10 @@ impl Runs {
             None => [&self.wire_limits, &self.splits]
                 .map(|times| typical(times).map(duration).unwrap_or_default()),
         };
-        let bound = if self.kyoto().is_some_and(|kyoto| kyoto.cut_short) { "under " } else { "" };
+        let is_bound = self.kyoto().is_some_and(|kyoto| kyoto.cut_short);
+        let bound = if is_bound { "under " } else { "" };
         let judged = match (target, self.ratio()) {
+            (Some(target), Some(ratio)) if is_bound && ratio > target => format!("{target} open"),
             (Some(target), Some(ratio)) => verdict(target, ratio <= target),
             (Some(target), None) if sync.cut_short => verdict(target, false),
             _ => String::new(),
