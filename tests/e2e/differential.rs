@@ -1,6 +1,7 @@
 //! Random histories on a real node, which must leave Bloomlight with the node's own ledger.
 //!
-//! `BLOOMLIGHT_TEST_SEEDS=0..200` runs more of them than the default few.
+//! `BLOOMLIGHT_TEST_SEEDS=0..200` runs more of them than the default few. The seeds take turns
+//! with the scan modes, unless `BLOOMLIGHT_TEST_SCAN=auto,bloom,compact` names those that each gets.
 
 use std::collections::HashMap;
 use std::env;
@@ -22,13 +23,21 @@ const DEEPEST_REORG: u32 = 3;
 #[test]
 fn random_histories_end_with_the_nodes_ledger() {
     for seed in seeds() {
-        println!("seed {seed}");
-        let mut world = World::new(seed);
-        for _ in 0..STEPS {
-            world.step();
+        for mode in modes(seed) {
+            println!("seed {seed}, --scan {mode}");
+            let mut world = World::new(seed, &mode);
+            for _ in 0..STEPS {
+                world.step();
+            }
+            world.check();
         }
-        world.check();
     }
+}
+
+fn modes(seed: u64) -> Vec<String> {
+    let in_turn = ["auto", "bloom", "compact"][(seed % 3) as usize];
+    let named = env::var("BLOOMLIGHT_TEST_SCAN").unwrap_or(in_turn.to_owned());
+    named.split(',').map(str::to_owned).collect()
 }
 
 fn seeds() -> Range<u64> {
@@ -41,6 +50,7 @@ struct World {
     rng: StdRng,
     node: Bitcoind,
     light: Bloomlight,
+    sees_mempool: bool,
     watch: Option<Process>,
     /// All of these get paid, and those from `watched` on are yet to be added.
     keys: Vec<Key>,
@@ -56,14 +66,15 @@ struct World {
 }
 
 impl World {
-    fn new(seed: u64) -> Self {
-        let node = Bitcoind::start();
-        let light = Bloomlight::new(&node);
+    fn new(seed: u64, mode: &str) -> Self {
+        let node = Bitcoind::builder().compact_filters().start();
+        let light = Bloomlight::new(&node).with(&["--scan", mode]);
         let keys: Vec<_> = (0..2).flat_map(|n| Kind::ALL.map(|kind| Key::new(kind, n))).collect();
         let watched = Kind::ALL.len();
         light.add_all(&keys[..watched]);
         Self {
             rng: StdRng::seed_from_u64(seed),
+            sees_mempool: mode != "compact",
             watch: Some(light.watch()),
             floor: node.height(),
             node,
@@ -161,17 +172,25 @@ impl World {
 
     fn let_it_catch_up(&self) {
         if self.watch.is_some() {
-            self.light.wait_until_matches(&self.node);
+            self.wait_for_watch();
         } else {
             self.light.sync();
             self.light.assert_confirmed_matches(&self.node);
         }
     }
 
+    fn wait_for_watch(&self) {
+        if self.sees_mempool {
+            self.light.wait_until_matches(&self.node);
+        } else {
+            self.light.wait_until_confirmed_matches(&self.node);
+        }
+    }
+
     /// Compares with the mempool as it is and once it is mined, then the events with the history.
     fn check(mut self) {
         let watch = self.watch.take().unwrap_or_else(|| self.light.spawn(&["--json", "watch"]));
-        self.light.wait_until_matches(&self.node);
+        self.wait_for_watch();
         watch.kill();
         self.node.mine(1);
         self.light.sync();

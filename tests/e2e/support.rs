@@ -4,7 +4,7 @@ use bitcoin::absolute::LockTime;
 use bitcoin::hashes::Hash;
 use bitcoin::transaction::Version;
 use bitcoin::{Amount, OutPoint, ScriptBuf, Transaction, TxIn, TxOut, Txid, WPubkeyHash};
-use bloomlight_tests::{Bloomlight, Key, Peer};
+use bloomlight_tests::{Bloomlight, Key, Peer, ScriptedPeer};
 use serde_json::Value;
 
 /// A new Bloomlight that talks to `peer`, and the one key that it watches.
@@ -40,4 +40,9 @@ pub(crate) fn invented(n: u32, scripts: impl IntoIterator<Item = ScriptBuf>) -> 
         input: vec![TxIn { previous_output, ..TxIn::default() }],
         output: scripts.into_iter().map(output).collect(),
     }
+}
+
+/// Has `peer` hang up on every caller, until it is told to behave.
+pub(crate) fn keep_away(peer: &ScriptedPeer) {
+    peer.on(|exchange| (exchange.replies, exchange.hang_up) = (Vec::new(), true));
 }

@@ -16,6 +16,7 @@ mod keys;
 mod oracle;
 mod port;
 mod product;
+mod proxy;
 mod scripted;
 mod spend;
 mod wait;
@@ -31,6 +32,7 @@ pub use product::{
     Balance, Bloomlight, CoinRow, Event, EventOutput, EventType, HistoryRow, Output, Process,
     Status, TxStatus,
 };
+pub use proxy::Proxy;
 pub use scripted::{Exchange, Gate, ScriptedPeer, merkle_block};
 pub use spend::{Coin, Faucet, Spend};
 pub use wait::{wait_for, wait_until};

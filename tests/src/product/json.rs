@@ -4,6 +4,8 @@ use bitcoin::{BlockHash, Txid};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::Peer;
+
 /// The output of `status`, `sync` and `rescan`.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Status {
@@ -21,6 +23,21 @@ pub struct Status {
     pub peer_details: Vec<Value>,
     /// Why it is not synced.
     pub waiting: Option<String>,
+}
+
+impl Status {
+    /// Whether it says that it is waiting for a reason that includes `words`.
+    pub fn waits_for(&self, words: &str) -> bool {
+        !self.synced && self.waiting.as_ref().is_some_and(|reason| reason.contains(words))
+    }
+
+    /// Whether the state that it gives for `peer` includes `words`.
+    pub fn says_of(&self, peer: &impl Peer, words: &str) -> bool {
+        self.peer_details.iter().any(|entry| {
+            entry["address"] == peer.address().to_string()
+                && entry["state"].as_str().is_some_and(|state| state.contains(words))
+        })
+    }
 }
 
 /// The amounts of `balance`.

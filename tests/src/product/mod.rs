@@ -11,7 +11,7 @@ use std::process::Command;
 use std::sync::Mutex;
 use std::{env, fs};
 
-use bitcoin::{BlockHash, ScriptBuf, Txid};
+use bitcoin::{BlockHash, Network, ScriptBuf, Txid};
 use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 
@@ -26,6 +26,7 @@ use crate::{Ledger, Oracle, Payee, Peer};
 #[derive(Debug)]
 pub struct Bloomlight {
     home: TempDir,
+    network: Network,
     peers: Vec<SocketAddr>,
     options: Vec<String>,
     /// What the watches stand for, to ask an oracle about.
@@ -37,10 +38,26 @@ impl Bloomlight {
     pub fn new(peer: &impl Peer) -> Self {
         Self {
             home: TempDir::with_prefix("bloomlight-").expect("a temporary directory"),
+            network: Network::Regtest,
             peers: vec![peer.address()],
             options: Vec::new(),
             scripts: Mutex::default(),
         }
+    }
+
+    /// Moves it to another network. Its named peers keep it from looking for others.
+    #[must_use]
+    pub fn on(mut self, network: Network) -> Self {
+        self.network = network;
+        self
+    }
+
+    /// Leaves it to each regtest command to name peers, or to the data directory to remember them.
+    #[must_use]
+    pub fn without_peers(mut self) -> Self {
+        assert_eq!(self.network, Network::Regtest, "it would look for peers on the internet");
+        self.peers.clear();
+        self
     }
 
     /// Names one more peer.
@@ -91,7 +108,10 @@ impl Bloomlight {
     /// The binary with the data directory, network, peers and options, followed by `args`.
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = self.bare_command();
-        command.arg("--datadir").arg(self.datadir()).args(["--network", "regtest"]);
+        command
+            .arg("--datadir")
+            .arg(self.datadir())
+            .args(["--network", self.network.to_core_arg()]);
         for peer in &self.peers {
             command.arg("--peer").arg(peer.to_string());
         }
@@ -163,6 +183,17 @@ impl Bloomlight {
         if poll(|| Some(self.status()).filter(reached)).is_none() {
             panic!("never scanned up to {tip}: {:?}", self.status());
         }
+    }
+
+    /// Waits until `status` satisfies `condition`, and returns it.
+    #[track_caller]
+    pub fn wait_for_status(&self, what: &str, condition: impl Fn(&Status) -> bool) -> Status {
+        // Before the first header there is no best block, and so nothing that parses.
+        let status = || serde_json::from_value(self.json(&["status"])).ok();
+        let Some(status) = poll(|| status().filter(&condition)) else {
+            panic!("waited in vain for {what}: {}", self.run(&["--json", "status"]).stdout);
+        };
+        status
     }
 
     /// The output of `status`.
@@ -247,6 +278,15 @@ impl Bloomlight {
         let expected = self.expected(truth);
         if poll(|| (self.ledger() == expected).then_some(())).is_none() {
             self.ledger().assert_is(&expected);
+        }
+    }
+
+    /// Like [`Bloomlight::wait_until_matches`], leaving out whatever is unconfirmed.
+    #[track_caller]
+    pub fn wait_until_confirmed_matches(&self, truth: &impl Oracle) {
+        let expected = self.expected(truth).confirmed();
+        if poll(|| (self.ledger().confirmed() == expected).then_some(())).is_none() {
+            self.ledger().confirmed().assert_is(&expected);
         }
     }
 

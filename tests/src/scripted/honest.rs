@@ -51,12 +51,23 @@ impl Session {
         match request {
             NetworkMessage::Version(theirs) => {
                 self.relay = theirs.relay;
-                return vec![version(&world.chain), NetworkMessage::Verack];
+                let mut ours = version(&world.chain);
+                if let (NetworkMessage::Version(ours), Some(services)) = (&mut ours, world.services)
+                {
+                    ours.services = services;
+                }
+                return vec![ours, NetworkMessage::Verack];
             }
             NetworkMessage::Ping(nonce) => return vec![NetworkMessage::Pong(*nonce)],
             NetworkMessage::GetHeaders(request) => return vec![headers(request, &world.chain)],
             NetworkMessage::GetData(items) => {
                 return items.iter().flat_map(|item| self.serve(item, world)).collect();
+            }
+            NetworkMessage::GetCFHeaders(request) => {
+                return world.index.headers(request, &world.chain);
+            }
+            NetworkMessage::GetCFilters(request) => {
+                return world.index.filters(request, &world.chain);
             }
             NetworkMessage::MemPool => return self.announce(world.mempool.values()),
             NetworkMessage::FilterLoad(load) => {

@@ -74,10 +74,14 @@ impl GateState {
 pub(super) enum BlockRequest {
     Filtered(BlockHash),
     Whole(BlockHash),
+    Headers,
 }
 
 impl BlockRequest {
     pub(super) fn of(request: &NetworkMessage) -> Option<Self> {
+        if let NetworkMessage::GetHeaders(_) = request {
+            return Some(Self::Headers);
+        }
         let item = item(request)?;
         filtered_block(item).map(Self::Filtered).or_else(|| whole_block(item).map(Self::Whole))
     }

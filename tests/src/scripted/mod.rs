@@ -1,7 +1,8 @@
-//! A peer that serves a [`Chain`] over BIP37, honestly until a test says otherwise.
+//! A peer that serves a [`Chain`] over BIP37 and BIP157, honestly until a test says otherwise.
 //!
 //! It speaks only the unencrypted transport, and announces blocks by `inv` alone.
 
+mod compact;
 mod honest;
 mod hooks;
 #[cfg(test)]
@@ -9,22 +10,27 @@ mod tests;
 mod wire;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::io::{self, BufReader};
+use std::io::{self, BufReader, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread;
 
+use bitcoin::p2p::ServiceFlags;
 use bitcoin::p2p::message::NetworkMessage;
 use bitcoin::p2p::message_blockdata::Inventory;
 use bitcoin::p2p::message_bloom::FilterLoad;
 use bitcoin::{BlockHash, ScriptBuf, Transaction, Txid};
 
+use self::compact::FilterIndex;
 use self::honest::Session;
 pub use self::honest::merkle_block;
 use self::hooks::{BlockRequest, GateState, Hooks};
 pub use self::hooks::{Exchange, Gate};
 use crate::{Chain, Ledger, Oracle, Peer};
+
+/// How often each round of a flood is written, so that making messages is not what limits it.
+const FLOOD_REPEATS: usize = 4;
 
 /// A listening peer, which stops on drop.
 pub struct ScriptedPeer {
@@ -43,17 +49,26 @@ struct Shared {
 struct World {
     chain: Chain,
     mempool: BTreeMap<Txid, Transaction>,
+    /// In place of those of a full node with Bloom filters.
+    services: Option<ServiceFlags>,
+    index: FilterIndex,
+    flood: Option<Flood>,
+    flooded_bytes: usize,
     gates: HashMap<BlockRequest, Arc<GateState>>,
     received: Vec<NetworkMessage>,
     handshakes: usize,
     clients: Vec<(TcpStream, Sender<Input>)>,
 }
 
+/// Makes the messages of each round.
+type Flood = Arc<dyn Fn(u32) -> Vec<NetworkMessage> + Send + Sync>;
+
 /// Work for the thread that answers one client.
 enum Input {
     Request(NetworkMessage),
     Relay(Vec<Transaction>),
     Send(NetworkMessage),
+    Flood(u32),
     Close,
 }
 
@@ -67,6 +82,35 @@ impl ScriptedPeer {
         let server = Arc::clone(&shared);
         thread::spawn(move || accept(&listener, &server));
         Self { address, shared }
+    }
+
+    /// Advertises whole blocks and these kinds of filter to later connections.
+    #[must_use]
+    pub fn offering(self, filters: ServiceFlags) -> Self {
+        let services = ServiceFlags::NETWORK | ServiceFlags::WITNESS | filters;
+        self.shared.world().services = Some(services);
+        self
+    }
+
+    /// Ignores requests for compact filters above `height`, as a node does whose index lags.
+    pub fn index_up_to(&self, height: u32) {
+        self.shared.world().index.end = Some(height);
+    }
+
+    /// Serves an empty compact filter for `block`, and filter headers that agree with it.
+    pub fn forge_filter(&self, block: BlockHash) {
+        self.shared.world().index.forged = Some(block);
+    }
+
+    /// Sends every client round after round of messages, as fast as it reads, between answers.
+    pub fn flood(&self, round: impl Fn(u32) -> Vec<NetworkMessage> + Send + Sync + 'static) {
+        self.shared.world().flood = Some(Arc::new(round));
+        self.tell_all(|| Input::Flood(0));
+    }
+
+    /// The bytes of flood that it has tried to send.
+    pub fn flooded_bytes(&self) -> usize {
+        self.shared.world().flooded_bytes
     }
 
     /// Serves `chain` from now on, and announces its tip.
@@ -109,6 +153,11 @@ impl ScriptedPeer {
     /// Holds back the whole of `block` while the gate lives.
     pub fn hold_whole(&self, block: BlockHash) -> Gate {
         self.gate(BlockRequest::Whole(block))
+    }
+
+    /// Holds back all headers while the gate lives.
+    pub fn hold_headers(&self) -> Gate {
+        self.gate(BlockRequest::Headers)
     }
 
     /// Closes every connection, and keeps listening.
@@ -187,10 +236,11 @@ fn accept(listener: &TcpListener, shared: &Arc<Shared>) {
 /// Reads on one thread and answers on another, so that requests are recorded even behind a gate.
 fn converse(stream: &TcpStream, shared: &Shared) {
     let (inputs, queue) = mpsc::channel();
+    let requeue = inputs.clone();
     thread::scope(|scope| {
         scope.spawn(move || {
             // An error is the client going away, which is its right.
-            let _ = answer(stream, queue, shared);
+            let _ = answer(stream, queue, &requeue, shared);
             close(stream);
         });
         let _ = listen(stream, &inputs, shared);
@@ -221,17 +271,29 @@ fn listen(stream: &TcpStream, inputs: &Sender<Input>, shared: &Shared) -> io::Re
     }
 }
 
-fn answer(stream: &TcpStream, queue: Receiver<Input>, shared: &Shared) -> io::Result<()> {
+fn answer(
+    stream: &TcpStream,
+    queue: Receiver<Input>,
+    requeue: &Sender<Input>,
+    shared: &Shared,
+) -> io::Result<()> {
     stream.set_nodelay(true)?;
     let mut session = Session::default();
     for input in queue {
         let (messages, hang_up) = match input {
             Input::Request(request) => {
+                if request == NetworkMessage::Verack {
+                    flood(0, stream, requeue, shared)?;
+                }
                 let exchange = exchange(request, &mut session, shared);
                 (exchange.replies, exchange.hang_up)
             }
             Input::Relay(txs) => (session.relay(&txs), false),
             Input::Send(message) => (vec![message], false),
+            Input::Flood(round) => {
+                flood(round, stream, requeue, shared)?;
+                continue;
+            }
             Input::Close => break,
         };
         messages.into_iter().try_for_each(|message| wire::write(stream, message))?;
@@ -240,6 +302,23 @@ fn answer(stream: &TcpStream, queue: Receiver<Input>, shared: &Shared) -> io::Re
         }
     }
     Ok(())
+}
+
+/// Writes one round of the flood, if there is one, and queues the next behind the requests so far.
+fn flood(
+    round: u32,
+    mut stream: &TcpStream,
+    requeue: &Sender<Input>,
+    shared: &Shared,
+) -> io::Result<()> {
+    let Some(make) = shared.world().flood.clone() else { return Ok(()) };
+    let mut frames = Vec::new();
+    make(round).into_iter().try_for_each(|message| wire::write(&mut frames, message))?;
+    for _ in 0..FLOOD_REPEATS {
+        shared.world().flooded_bytes += frames.len();
+        stream.write_all(&frames)?;
+    }
+    requeue.send(Input::Flood(round + 1)).map_err(|_| io::ErrorKind::BrokenPipe.into())
 }
 
 fn exchange(request: NetworkMessage, session: &mut Session, shared: &Shared) -> Exchange {

@@ -1,0 +1,227 @@
+//! Whom the state machine would dial on a public network. It has no sockets, so nobody is.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use bitcoin::Network;
+use bitcoin::p2p::ServiceFlags;
+use bloomlight_node::Config;
+use bloomlight_node::chain::{Chain, Params};
+use bloomlight_node::machine::{Action, Machine, Now, PeerId};
+use bloomlight_node::p2p::{Error, Gossip, Incoming, PeerAddress, PeerVersion};
+use bloomlight_node::wallet::Store;
+
+use crate::discovery::full_node;
+use crate::embedded::discovering;
+use crate::proxy::ONIONS;
+
+/// Where the first peer of each test is.
+const FIRST: &str = "5.5.5.5:1";
+const UNREACHABLE: [&str; 12] = [
+    "127.0.0.1:1",
+    "10.0.0.1:1",
+    "172.16.0.1:1",
+    "192.168.1.1:1",
+    "169.254.1.1:1",
+    "100.64.0.1:1",
+    "0.0.0.0:1",
+    "224.0.0.1:1",
+    "[::1]:1",
+    "[fd00::1]:1",
+    "[fe80::1]:1",
+    "[::ffff:10.0.0.2]:1",
+];
+
+/// A machine, and a clock that moves only when told to.
+struct Bench {
+    machine: Machine,
+    now: Now,
+    /// What the seeds answer.
+    seeded: Vec<SocketAddr>,
+    lookups: usize,
+    disconnected: Vec<PeerId>,
+}
+
+impl Bench {
+    fn new(network: Network, config: Config, seeded: &[&str]) -> Self {
+        let now = Now { uptime: Duration::ZERO, unix: 1_800_000_000 };
+        let (store, chain) = (Store::in_memory(network, 0), Chain::in_memory(Params::new(network)));
+        let machine = Machine::new(config, store.unwrap(), chain, 1, now).unwrap();
+        let seeded = seeded.iter().map(|address| address.parse().unwrap()).collect();
+        Self { machine, now, seeded, lookups: 0, disconnected: Vec::new() }
+    }
+
+    /// A machine that has connected to [`FIRST`], which offers `services`.
+    fn connected(network: Network, config: Config, services: ServiceFlags) -> (Self, PeerId) {
+        let mut bench = Self::new(network, config, &[FIRST]);
+        let [(peer, _)] = bench.dials().try_into().unwrap();
+        bench.accept(peer, services);
+        (bench, peer)
+    }
+
+    fn accept(&mut self, peer: PeerId, services: ServiceFlags) {
+        let user_agent = String::new();
+        let version =
+            PeerVersion { services, height: 0, user_agent, relays: true, encrypted: true };
+        self.machine.handle_connected(peer, version, self.now);
+    }
+
+    fn gossip(&mut self, peer: PeerId, services: ServiceFlags, addresses: &[impl ToString]) {
+        let time = self.now.unix as u32;
+        let entry = |text: String| Gossip { address: text.parse().unwrap(), services, time };
+        let entries = addresses.iter().map(ToString::to_string).map(entry).collect();
+        self.machine.handle_message(peer, Incoming::Addresses(entries), self.now).unwrap();
+    }
+
+    fn wait(&mut self, seconds: u64) {
+        self.now.uptime += Duration::from_secs(seconds);
+        self.now.unix += seconds;
+    }
+
+    /// Advances until nothing more happens, and returns the dials that were begun.
+    fn dials(&mut self) -> Vec<(PeerId, PeerAddress)> {
+        let mut dials = Vec::new();
+        loop {
+            self.machine.advance(self.now).unwrap();
+            let actions = Vec::from_iter(std::iter::from_fn(|| self.machine.poll_action()));
+            if actions.is_empty() {
+                return dials;
+            }
+            for action in actions {
+                match action {
+                    Action::Dial { peer, address } => dials.push((peer, address)),
+                    Action::Resolve { name, .. } => {
+                        self.lookups += 1;
+                        self.machine.handle_resolved(&name, &self.seeded);
+                    }
+                    Action::Disconnect(peer) => self.disconnected.push(peer),
+                    Action::Send { .. } => {}
+                }
+            }
+        }
+    }
+
+    /// Fails every dial until no more come, and returns where they went, in order.
+    fn refuse_all(&mut self) -> Vec<String> {
+        let mut refused = Vec::new();
+        while let dials = self.dials()
+            && !dials.is_empty()
+        {
+            for (peer, address) in dials {
+                self.machine.handle_closed(peer, Error::TimedOut, self.now);
+                refused.push(address.to_string());
+            }
+        }
+        refused
+    }
+
+    fn is_banned(&self, address: &str) -> bool {
+        self.machine.address_book().is_banned(&address.parse().unwrap(), self.now.unix)
+    }
+}
+
+fn split_chain() -> ServiceFlags {
+    full_node() | ServiceFlags::from(1 << 28)
+}
+
+#[test]
+fn gossiped_private_addresses_are_dialled_on_regtest_alone() {
+    for network in [Network::Bitcoin, Network::Testnet, Network::Testnet4, Network::Signet] {
+        let (mut bench, peer) = Bench::connected(network, discovering(), full_node());
+        bench.gossip(peer, full_node(), &UNREACHABLE);
+        bench.gossip(peer, full_node(), &["6.6.6.6:1"]);
+        assert_eq!(bench.refuse_all(), ["6.6.6.6:1"], "on {network}");
+    }
+    let (mut bench, peer) = Bench::connected(Network::Regtest, discovering(), full_node());
+    bench.gossip(peer, full_node(), &UNREACHABLE[..1]);
+    assert_eq!(bench.refuse_all(), UNREACHABLE[..1]);
+}
+
+#[test]
+fn a_gossiped_onion_is_left_alone_without_a_proxy() {
+    let (mut bench, peer) = Bench::connected(Network::Testnet4, discovering(), full_node());
+    bench.gossip(peer, full_node(), &[ONIONS[0], "6.6.6.6:1"]);
+    assert_eq!(bench.refuse_all(), ["6.6.6.6:1"]);
+}
+
+#[test]
+fn with_a_named_peer_nothing_else_is_dialled_or_looked_up() {
+    let config = Config { peers: vec![FIRST.parse().unwrap()], ..Config::default() };
+    let (mut bench, peer) = Bench::connected(Network::Testnet4, config, full_node());
+    bench.gossip(peer, full_node(), &["6.6.6.6:1"]);
+    bench.machine.handle_closed(peer, Error::Closed, bench.now);
+    assert!(bench.dials().is_empty());
+    for _ in 0..20 {
+        bench.wait(60);
+        assert_eq!(bench.refuse_all(), [FIRST]);
+    }
+    assert_eq!(bench.lookups, 0);
+}
+
+#[test]
+fn strangers_come_from_different_network_groups() {
+    let seeded = ["6.6.1.1:1", "6.6.2.2:1", "6.6.3.3:2", "7.7.1.1:1", "7.7.2.2:1", "8.9.1.1:1"];
+    let dials = Bench::new(Network::Testnet4, discovering(), &seeded).dials();
+    let mut groups = Vec::from_iter(dials.iter().map(|dial| dial.1.to_string()[..3].to_owned()));
+    groups.sort();
+    assert_eq!(groups, ["6.6", "7.7", "8.9"]);
+}
+
+#[test]
+fn one_source_can_neither_fill_the_address_book_nor_crowd_out_another() {
+    let mut bench = Bench::new(Network::Testnet4, discovering(), &[FIRST, "6.6.6.6:1"]);
+    let [(loud, _), (quiet, _)] = bench.dials().try_into().unwrap();
+    bench.accept(loud, full_node());
+    bench.accept(quiet, full_node());
+    bench.gossip(quiet, full_node(), &["7.7.7.7:1"]);
+    for round in 0..10 {
+        let address =
+            |n: u32| SocketAddr::from((Ipv4Addr::from((20 << 24) + (n << 16) + round), 1));
+        bench.gossip(loud, full_node(), &Vec::from_iter((0..1_000).map(address)));
+    }
+    let dialled = bench.refuse_all();
+    assert!(dialled.len() < 1_000, "{} addresses were kept", dialled.len());
+    assert!(dialled[..20].contains(&"7.7.7.7:1".to_owned()), "{dialled:?}");
+}
+
+#[test]
+fn a_node_of_a_split_chain_is_dropped_unheard_but_not_banned() {
+    for network in [Network::Bitcoin, Network::Testnet4] {
+        let (mut bench, peer) = Bench::connected(network, discovering(), split_chain());
+        assert!(bench.dials().is_empty());
+        assert_eq!(bench.disconnected, [peer]);
+        bench.gossip(peer, full_node(), &["6.6.6.6:1"]);
+        bench.wait(600);
+        assert_eq!(bench.refuse_all(), [""; 0]);
+        assert!(!bench.is_banned(FIRST));
+    }
+}
+
+#[test]
+fn a_named_node_of_a_split_chain_is_said_to_be_one() {
+    let config = Config { peers: vec![FIRST.parse().unwrap()], ..Config::default() };
+    let (mut bench, _) = Bench::connected(Network::Bitcoin, config, split_chain());
+    bench.dials();
+    let status = bench.machine.status(bench.now);
+    assert!(status.stuck && status.waiting.as_ref().unwrap().contains("split"), "{status:?}");
+}
+
+#[test]
+fn nodes_said_to_be_of_a_split_chain_are_not_dialled() {
+    let (mut bench, peer) = Bench::connected(Network::Testnet4, discovering(), full_node());
+    bench.gossip(peer, split_chain(), &["7.7.7.7:1"]);
+    bench.gossip(peer, full_node(), &["6.6.6.6:1"]);
+    assert_eq!(bench.refuse_all(), ["6.6.6.6:1"]);
+}
+
+#[test]
+fn a_silent_stranger_is_dropped_but_not_banned() {
+    let (mut bench, peer) = Bench::connected(Network::Testnet4, discovering(), full_node());
+    bench.wait(5);
+    bench.dials();
+    assert_eq!(bench.disconnected, []);
+    bench.wait(60);
+    bench.dials();
+    assert_eq!(bench.disconnected, [peer]);
+    assert!(!bench.is_banned(FIRST));
+}

@@ -1,0 +1,172 @@
+//! Finding strangers through seeds, gossip and the stored address book.
+
+use std::fs;
+use std::net::Ipv4Addr;
+
+use bitcoin::p2p::address::{AddrV2, AddrV2Message};
+use bitcoin::p2p::message::NetworkMessage;
+use bitcoin::p2p::{Address, ServiceFlags};
+use bloomlight_node::machine::{AddressBook, unix_time};
+use bloomlight_tests::{Bitcoind, Bloomlight, Chain, Peer, Port, ScriptedPeer, wait_until};
+
+use crate::embedded::{Dns, Embedded, discovering};
+use crate::support::{our_key, watching_one_key};
+
+fn paying_chain() -> Chain {
+    let mut chain = Chain::funded();
+    chain.pay(&our_key(), 50_000);
+    chain
+}
+
+fn user() -> Bloomlight {
+    watching_one_key(&Port::reserve()).0
+}
+
+fn discover(light: &Bloomlight, dns: &Dns) -> Embedded {
+    Embedded::start(light, |builder| builder.config(discovering()).resolver(dns.clone()))
+}
+
+#[track_caller]
+fn assert_reaches(light: &Bloomlight, chain: &Chain) {
+    light.wait_for_status("the sync", |status| status.synced && status.best_block == chain.tip());
+    light.assert_matches(chain);
+}
+
+pub(crate) fn full_node() -> ServiceFlags {
+    ServiceFlags::NETWORK | ServiceFlags::WITNESS | ServiceFlags::BLOOM
+}
+
+/// Has `peer` answer `getaddr` with `reply`.
+pub(crate) fn gossip(peer: &ScriptedPeer, reply: NetworkMessage) {
+    peer.on(move |exchange| {
+        if exchange.request == NetworkMessage::GetAddr {
+            exchange.replies.push(reply.clone());
+        }
+    });
+}
+
+pub(crate) fn addrv2(addr: AddrV2, port: u16) -> AddrV2Message {
+    AddrV2Message { time: unix_time() as u32, services: full_node(), addr, port }
+}
+
+#[test]
+fn seeds_are_asked_for_nodes_with_each_kind_of_filter() {
+    let bloom = Bitcoind::start();
+    bloom.pay(&our_key(), 50_000);
+    bloom.mine(1);
+    let compact = Bitcoind::builder().empty().without_bloom_filters().compact_filters().start();
+    compact.connect(&bloom);
+    compact.catch_up_with(&bloom);
+
+    let dns = Dns::default().listing("xd.", &bloom).listing("x49.", &compact);
+    let light = user();
+    let _node = discover(&light, &dns);
+    assert_reaches(&light, &bloom.chain());
+    assert_eq!(dns.asked(), ["x49.seed.test", "xd.seed.test"]);
+    let peers = light.status().peer_details;
+    assert_eq!(Vec::from_iter(peers.iter().map(|peer| &peer["named"])), [false, false]);
+}
+
+#[test]
+fn a_seed_that_knows_no_prefixes_is_asked_by_its_bare_name() {
+    let chain = paying_chain();
+    let peers = [(); 2].map(|()| ScriptedPeer::serve(&chain));
+    let dns = Dns::default().listing("", &peers[0]).listing("", &peers[1]);
+    let light = user();
+    let _node = discover(&light, &dns);
+    assert_reaches(&light, &chain);
+    assert_eq!(dns.asked(), ["seed.test", "x49.seed.test", "xd.seed.test"]);
+}
+
+#[test]
+fn seeds_that_know_nobody_are_named_as_the_cause() {
+    let light = user();
+    let _node = discover(&light, &Dns::default());
+    light.run(&["sync"]).exits_with(1).says("DNS seeds").says("--peer");
+}
+
+#[test]
+fn a_lone_stranger_confirms_nothing_until_gossip_brings_a_second() {
+    let chain = paying_chain();
+    let [first, second] = [(); 2].map(|()| ScriptedPeer::serve(&chain));
+    let light = user();
+    let _node = discover(&light, &Dns::default().listing("xd.", &first));
+    let status = light.wait_for_status("the wait", |status| status.waits_for("second"));
+    assert!(status.says_of(&first, "at our tip"), "{status:?}");
+    assert_eq!(light.events(), []);
+
+    let address = Address::new(&second.address(), full_node());
+    first.send(&NetworkMessage::Addr(vec![(unix_time() as u32, address)]));
+    assert_reaches(&light, &chain);
+}
+
+#[test]
+fn a_node_without_filters_is_still_asked_for_addresses() {
+    let chain = paying_chain();
+    let informant = ScriptedPeer::serve(&chain).offering(ServiceFlags::NONE);
+    let peers = [(); 2].map(|()| ScriptedPeer::serve(&chain));
+    let entry =
+        |peer: &ScriptedPeer| addrv2(AddrV2::Ipv4(Ipv4Addr::LOCALHOST), peer.address().port());
+    gossip(&informant, NetworkMessage::AddrV2(peers.iter().map(entry).collect()));
+
+    let light = user();
+    let _node = discover(&light, &Dns::default().listing("", &informant));
+    assert_reaches(&light, &chain);
+    assert!(informant.received().contains(&NetworkMessage::SendAddrV2));
+    assert_eq!(informant.filters(), []);
+}
+
+#[test]
+fn a_restart_finds_its_peers_without_the_seeds() {
+    let mut chain = paying_chain();
+    let peers = [(); 2].map(|()| ScriptedPeer::serve(&chain));
+    let light = user();
+    let dns = Dns::default().listing("xd.", &peers[0]).listing("xd.", &peers[1]);
+    let node = discover(&light, &dns);
+    assert_reaches(&light, &chain);
+    drop(node);
+
+    chain.pay(&our_key(), 60_000);
+    peers.iter().for_each(|peer| peer.follow(&chain));
+    let _node = discover(&light, &Dns::default());
+    assert_reaches(&light, &chain);
+}
+
+#[test]
+fn only_proven_misbehaviour_earns_a_ban_and_it_outlasts_a_restart() {
+    let mut chain = paying_chain();
+    let [cheat, quitter, first, second] = [(); 4].map(|()| ScriptedPeer::serve(&chain));
+    let unlinked = NetworkMessage::Headers([1, 3].map(|height| chain.block(height).header).into());
+    cheat.on(move |exchange| {
+        if let NetworkMessage::GetHeaders(_) = exchange.request {
+            exchange.replies = vec![unlinked.clone()];
+        }
+    });
+    quitter.on(|exchange| {
+        exchange.hang_up = matches!(exchange.request, NetworkMessage::GetHeaders(_))
+    });
+    let all = [&cheat, &quitter, &first, &second];
+    let dns = all.iter().fold(Dns::default(), |dns, peer| dns.listing("xd.", *peer));
+
+    let light = user();
+    let node = discover(&light, &dns);
+    assert_reaches(&light, &chain);
+    wait_until("both to have come and gone", || {
+        cheat.handshakes() > 0 && quitter.handshakes() > 0 && light.status().peers == 2
+    });
+    drop(node);
+    let book = fs::read(light.datadir().join("peers.json")).unwrap();
+    let book: AddressBook = serde_json::from_slice(&book).unwrap();
+    let is_banned = |peer: &ScriptedPeer| book.is_banned(&peer.address().into(), unix_time());
+    assert_eq!(all.map(is_banned), [true, false, false, false]);
+
+    // The newcomer is needed, and is heard of only together with the cheat.
+    drop(second);
+    chain.pay(&our_key(), 60_000);
+    first.follow(&chain);
+    let newcomer = ScriptedPeer::serve(&chain);
+    let _node = discover(&light, &Dns::default().listing("xd.", &cheat).listing("xd.", &newcomer));
+    wait_until("the newcomer to be dialled", || newcomer.handshakes() > 0);
+    assert_reaches(&light, &chain);
+    assert_eq!(cheat.handshakes(), 1);
+}

@@ -1,0 +1,115 @@
+//! `--proxy`, and the peers and proxy that a data directory remembers.
+
+use bitcoin::p2p::address::AddrV2;
+use bitcoin::p2p::message::NetworkMessage;
+use bloomlight_node::Config;
+use bloomlight_tests::{Bitcoind, Bloomlight, Chain, Peer, Port, Proxy, ScriptedPeer};
+
+use crate::discovery::{addrv2, gossip};
+use crate::embedded::{Dns, Embedded, SEED, discovering};
+use crate::support::{our_key, watching_one_key};
+
+const PORT: u16 = 18444;
+/// Keys that nobody holds, and the onion addresses that they stand for.
+const ONION_KEYS: [[u8; 32]; 2] = [[0x01; 32], [0x21; 32]];
+pub(crate) const ONIONS: [&str; 2] = [
+    "aeaqcaibaeaqcaibaeaqcaibaeaqcaibaeaqcaibaeaqcaibaea37ead.onion:18444",
+    "eeqscijbeeqscijbeeqscijbeeqscijbeeqscijbeeqscijbeeqxx2id.onion:18444",
+];
+
+/// A user whose commands all go through `proxy`, and who has named no peer yet.
+fn behind(proxy: &Proxy) -> Bloomlight {
+    let light = Bloomlight::new(proxy).without_peers();
+    let light = light.with(&["--proxy", &proxy.address().to_string()]);
+    light.add(&our_key());
+    light
+}
+
+#[test]
+fn an_onion_peer_is_reached_through_the_proxy_and_encrypted() {
+    let node = Bitcoind::start();
+    let proxy = Proxy::start().route(ONIONS[0], &node);
+    let light = behind(&proxy).with(&["--peer", ONIONS[0]]);
+    let _watch = light.watch();
+    node.pay(&our_key(), 50_000);
+    light.wait_until_matches(&node);
+    assert_eq!(proxy.take_requests(), ONIONS[..1]);
+    assert_eq!(node.peers()[0]["transport_protocol_type"], "v2");
+}
+
+#[test]
+fn a_name_is_left_to_the_proxy_to_look_up() {
+    let [behind_proxy, direct] =
+        [Chain::funded(), Chain::default()].map(|chain| ScriptedPeer::serve(&chain));
+    let name = format!("localhost:{}", direct.address().port());
+    let proxy = Proxy::start().route(&name, &behind_proxy);
+    assert_eq!(behind(&proxy).with(&["--peer", &name]).sync().height, 102);
+    assert_eq!(proxy.take_requests(), [name]);
+    assert_eq!(direct.received(), []);
+}
+
+#[test]
+fn a_proxy_that_is_down_is_named_and_never_bypassed() {
+    let (peer, down) = (ScriptedPeer::serve(&Chain::funded()), Port::reserve());
+    let proxy = down.address().to_string();
+    let (light, _) = watching_one_key(&peer);
+    light.run(&["--proxy", &proxy, "sync"]).exits_with(1).says("proxy").says(&proxy);
+    light.run(&["sync"]).exits_with(1).says(&proxy);
+    assert_eq!(peer.received(), []);
+}
+
+#[test]
+fn discovery_behind_a_proxy_looks_nothing_up_and_follows_gossip_to_onions() {
+    let mut chain = Chain::funded();
+    chain.pay(&our_key(), 50_000);
+    let [seed, first, second] = [(); 3].map(|()| ScriptedPeer::serve(&chain));
+    gossip(
+        &seed,
+        NetworkMessage::AddrV2(ONION_KEYS.map(|key| addrv2(AddrV2::TorV3(key), PORT)).into()),
+    );
+    let seed_name = format!("{SEED}:{PORT}");
+    let proxy = Proxy::start().route(&seed_name, &seed);
+    let proxy = proxy.route(ONIONS[0], &first).route(ONIONS[1], &second);
+
+    let (light, dns) = (behind(&proxy), Dns::default());
+    let config = Config { proxy: Some(proxy.address().into()), ..discovering() };
+    let _node = Embedded::start(&light, |builder| builder.config(config).resolver(dns.clone()));
+    light.wait_for_status("the sync", |status| status.synced);
+    light.assert_matches(&chain);
+    assert_eq!(proxy.take_requests(), [ONIONS[0], ONIONS[1], &seed_name]);
+    assert_eq!(dns.asked(), [""; 0]);
+}
+
+#[test]
+fn the_proxy_is_remembered_until_it_is_turned_off() {
+    let peer = ScriptedPeer::serve(&Chain::funded());
+    let target = peer.address().to_string();
+    let proxy = Proxy::start().route(&target, &peer);
+    let (light, _) = watching_one_key(&peer);
+    let is_proxied = |options: &[&str]| {
+        light.run(&[options, &["sync"]].concat()).ok();
+        proxy.take_requests() == [target.as_str()]
+    };
+    assert!(is_proxied(&["--proxy", &proxy.address().to_string()]));
+    assert!(is_proxied(&[]));
+    assert!(!is_proxied(&["--no-proxy"]));
+    assert!(!is_proxied(&[]));
+}
+
+#[test]
+fn named_peers_are_remembered_until_others_serve() {
+    let peer = ScriptedPeer::serve(&Chain::funded());
+    let [old, new, mistyped] = ["old.test:1", "new.test:1", "mistyped.test:1"];
+    let proxy = Proxy::start().route(old, &peer).route(new, &peer);
+    let light = behind(&proxy);
+    let dialled = |options: &[&str], code| {
+        light.run(&[options, &["sync"]].concat()).exits_with(code);
+        proxy.take_requests()
+    };
+    assert_eq!(dialled(&["--peer", old], 0), [old]);
+    assert_eq!(dialled(&[], 0), [old]);
+    assert_eq!(dialled(&["--peer", mistyped], 1), [mistyped]);
+    assert_eq!(dialled(&[], 0), [old]);
+    assert_eq!(dialled(&["--peer", new], 0), [new]);
+    assert_eq!(dialled(&[], 0), [new]);
+}
