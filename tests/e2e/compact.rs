@@ -188,7 +188,9 @@ fn a_lagging_filter_index_is_made_up_for_with_bloom_filters() {
 
 #[test]
 fn compact_mode_says_that_it_waits_for_the_index_and_then_goes_on() {
-    let chain = long_chain();
+    let mut chain = long_chain();
+    // Too far behind for whole blocks to make up for it.
+    chain.mine(200);
     let peer = ScriptedPeer::serve(&chain).offering(ServiceFlags::COMPACT_FILTERS);
     peer.index_up_to(150);
     let light = watching_one_key(&peer).0.with(&["--scan", "compact"]);

@@ -53,9 +53,10 @@ fn a_node_at_its_upload_limit_is_recognised() {
 
 #[test]
 fn a_node_below_the_last_checkpoint_is_still_syncing() {
-    let node = Bitcoind::builder().network(Network::Testnet4).start();
-    let light = Bloomlight::new(&node).on(Network::Testnet4);
-    let address = Address::from_script(&our_key().script(), Network::Testnet4).unwrap();
+    // Not testnet4, where a Knots node is first of all on a chain of its own.
+    let node = Bitcoind::builder().network(Network::Signet).start();
+    let light = Bloomlight::new(&node).on(Network::Signet);
+    let address = Address::from_script(&our_key().script(), Network::Signet).unwrap();
     light.run(&["add", &address.to_string()]).ok();
     assert_refuses(&light, &["still syncing", "checkpoint"]);
 }

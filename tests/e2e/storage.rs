@@ -89,7 +89,6 @@ fn lost_headers_are_fetched_again_and_never_taken_for_a_reorg() {
     node.pay(&key, 10_000);
     node.mine(1);
     light.sync();
-    let watched = watches(&light);
     let assert_recovers = || {
         node.pay(&key, 20_000);
         node.mine(1);
@@ -107,8 +106,24 @@ fn lost_headers_are_fetched_again_and_never_taken_for_a_reorg() {
     fs::remove_file(&path).unwrap();
     assert_recovers();
 
-    assert_eq!(watches(&light), watched);
+    let [watch] = watches(&light).try_into().unwrap();
+    assert_eq!(watch["target"], key.address());
     let mut events = light.events();
     events.retain(|event| event.kind != EventType::Settled);
     assert_eq!(Vec::from_iter(events.iter().map(|event| event.kind)), [EventType::Confirmed; 6]);
+}
+
+#[test]
+fn keys_outlast_the_headers() {
+    let peer = ScriptedPeer::serve(&Chain::funded());
+    let light = Bloomlight::new(&peer);
+    light
+        .run(&["wallet", "create", "--passphrase-file", &light.file("pass", "correct horse")])
+        .ok();
+    light.sync();
+    let keys = || (fs::read(light.datadir().join("wallet.seed")).unwrap(), watches(&light));
+    let before = keys();
+    fs::remove_file(light.datadir().join("headers.dat")).unwrap();
+    assert_eq!(light.sync().height, 102);
+    assert!(keys() == before);
 }
