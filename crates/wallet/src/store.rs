@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use bitcoin::Network;
 use bloomlight_chain::{network_name, parse_network};
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction, TransactionBehavior};
 
 use crate::Ledger;
@@ -140,6 +141,8 @@ impl Store {
              PRAGMA temp_store = MEMORY; PRAGMA cache_size = -12000;",
         )?;
         db.set_prepared_statement_cache_capacity(96);
+        // Otherwise SQLite plans a statement again whenever a bound value might suggest another index.
+        db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         let name: String = db.query_row("SELECT network FROM wallet", [], |row| row.get(0))?;
         let network =
             parse_network(&name).map_err(|error| StoreError::Damaged(error.to_string()))?;

@@ -80,6 +80,8 @@ async fn converse(
                     _permit: permit,
                 })
                 .ok();
+            // A socket that is always readable must not keep the others waiting.
+            tokio::task::yield_now().await;
         }
     };
     let writing = async {

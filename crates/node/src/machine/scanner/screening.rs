@@ -35,7 +35,7 @@ const PATIENCE: Duration = Duration::from_secs(1);
 /// compact filter, and ours for testing one script against a filter.
 const BLOCK_COST: f64 = 20e-6;
 const ENTRY_COST: f64 = 0.5e-6;
-const SCRIPT_COST: f64 = 8e-9;
+const SCRIPT_COST: f64 = 20e-9;
 /// The bytes that a filter takes for each entry, at BIP158's parameters.
 const ENTRY_BYTES: f64 = 2.63;
 
