@@ -17,9 +17,7 @@ use bitcoin::p2p::message::{CommandString, NetworkMessage as Message};
 use bitcoin::p2p::message_blockdata::{GetHeadersMessage, Inventory};
 use bitcoin::p2p::message_filter::{CFHeaders, CFilter};
 use bitcoin::{Block, Network, Transaction, Witness};
-use bloomlight_tests::{
-    Bloomlight, Chain, EventType, Payee, Process, ScriptedPeer, merkle_block, wait_until,
-};
+use bloomlight_tests::{Bloomlight, Chain, Payee, Process, ScriptedPeer, merkle_block, wait_until};
 
 use crate::discovery::{addrv2, full_node};
 use crate::support::{invented, keyless_script, our_key};
@@ -42,6 +40,13 @@ fn peak_memory(process: &Process) -> u64 {
     1_024 * line.trim_end_matches("kB").trim().parse::<u64>().unwrap()
 }
 
+/// Searches the output as text, since parsing a flood of events at each look would be slow.
+fn wait_for_event(watch: &mut Process, kind: &str, payment: &Transaction) {
+    let words = [format!(r#""type":"{kind}""#), payment.compute_txid().to_string()];
+    let is_it = |line: &str| words.iter().all(|word| line.contains(word));
+    watch.wait_for(kind, |watch| watch.stdout().lines().any(is_it).then_some(()));
+}
+
 fn withstand(round: fn(u32) -> Vec<Message>) {
     let mut chain = Chain::default();
     chain.mine(100);
@@ -53,11 +58,11 @@ fn withstand(round: fn(u32) -> Vec<Message>) {
     let mut pay = |n| {
         let payment = invented(u32::MAX - n, [our_key().script()]);
         honest.relay(std::slice::from_ref(&payment));
-        watch.event(EventType::Seen, payment.compute_txid());
+        wait_for_event(&mut watch, "seen", &payment);
         honest.clear_mempool();
         chain.mine_only([payment.clone()]);
         honest.follow(&chain);
-        watch.event(EventType::Confirmed, payment.compute_txid());
+        wait_for_event(&mut watch, "confirmed", &payment);
     };
 
     flooder.flood(round);
