@@ -71,9 +71,10 @@ impl Store {
             let spent: Option<Vec<_>> =
                 spent_by(signed).map(|coin| self.output(coin)).collect::<Result<_, _>>()?;
             let fee = spent.map(|spent| check_against(signed, &spent)).transpose()?;
-            // A stale file must not push aside the bump that replaced it.
-            if let Some(rival) = self.record(signed.compute_txid())?.and_then(|r| r.replaced_by)
-                && self.record(rival)?.is_some_and(|r| r.is_own && r.status == TxStatus::Pending)
+            // A stale file must not push aside a bump, however many came between them.
+            let known = self.record(signed.compute_txid())?;
+            if known.is_some_and(|record| record.status == TxStatus::Replaced)
+                && self.has_spender(signed, true)?
             {
                 return Err(SpendError::Conflict);
             }

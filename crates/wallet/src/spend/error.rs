@@ -97,7 +97,9 @@ pub enum SpendError {
     )]
     Unspendable(OutPoint),
     /// The chosen coins would let both a resend and the abandoned payment confirm.
-    #[error("an abandoned payment to this recipient could still confirm; also choose coin {0}")]
+    #[error(
+        "an abandoned payment to this recipient could still confirm; spend coin {0} too, with --coin"
+    )]
     MustReuse(OutPoint),
     /// The seed does not hold the keys of the coins.
     #[error("these coins are watch-only; write a PSBT for their signer with --psbt FILE")]

@@ -224,7 +224,11 @@ impl Store {
     }
 
     /// Whether an input is spent by a confirmed transaction or, if asked, a pending one of ours.
-    fn has_spender(&self, transaction: &Transaction, or_own: bool) -> Result<bool, StoreError> {
+    pub(super) fn has_spender(
+        &self,
+        transaction: &Transaction,
+        or_own: bool,
+    ) -> Result<bool, StoreError> {
         let sql = "SELECT EXISTS (SELECT 1 FROM inputs i JOIN transactions t ON t.id = spender
                    WHERE i.txid = ? AND vout = ? AND (status = ? OR ? AND status = ? AND is_own))";
         for OutPoint { txid, vout } in spent_by(transaction) {

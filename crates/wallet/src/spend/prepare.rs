@@ -139,18 +139,32 @@ impl Store {
             if spent_by(&abandoned).any(|coin| required.contains(&coin)) {
                 continue;
             }
-            let Some(coin) = spent_by(&abandoned).find(|coin| available.contains(coin)) else {
-                continue;
-            };
+            let at_hand = spent_by(&abandoned).find(|coin| available.contains(coin));
             let was_paid =
                 |to: &Recipient| abandoned.output.iter().any(|o| o.script_pubkey == to.script);
-            if payment.coins.is_empty() {
+            if let Some(coin) = at_hand.filter(|_| payment.coins.is_empty()) {
                 required.insert(coin);
-            } else if payment.recipients.iter().any(was_paid) {
+            } else if payment.recipients.iter().any(was_paid)
+                && let Some(coin) = at_hand.or(self.confirmed_coin_of(&abandoned)?)
+            {
                 return Err(SpendError::MustReuse(coin));
             }
         }
         Ok(required)
+    }
+
+    /// A confirmed coin that `transaction` spends, of whichever watch.
+    fn confirmed_coin_of(&self, transaction: &Transaction) -> Result<Option<OutPoint>, SpendError> {
+        for coin in spent_by(transaction) {
+            let is_confirmed =
+                matches!(self.acceptance(coin.txid)?, Some((TxStatus::Confirmed, _)));
+            if let Some(output) = self.output(coin)?.filter(|_| is_confirmed)
+                && self.owner(&output.script_pubkey)?.is_some()
+            {
+                return Ok(Some(coin));
+            }
+        }
+        Ok(None)
     }
 
     fn draft_bump(
