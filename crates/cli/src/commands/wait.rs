@@ -105,10 +105,15 @@ impl Wait {
 
 /// Makes sure that `target` is scanned from `since`, or else from now.
 fn watch(store: &Store, target: Target, since: Option<Birthday>) -> Result<()> {
-    let is_watched = target.script().map(|script| store.is_watched(script)).transpose()?;
+    // An address from `receive` has no past to scan for, however early `since` is.
+    if let Some(script) = target.script()
+        && store.is_watched(script)?
+        && (since.is_none() || store.was_handed_out(script)?)
+    {
+        return Ok(());
+    }
     let birthday = match since {
         Some(since) => since,
-        None if is_watched == Some(true) => return Ok(()),
         None => {
             tracing::info!("watching the address from now on; its earlier history is not scanned");
             "now".parse()?

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use bitcoin::Address;
+use bitcoin::{Address, Script};
 
 use super::{Derivation, SpendError};
-use crate::{BranchId, Ledger, MAX_LABEL_BYTES, Store, WatchError, WatchId};
+use crate::{BranchId, Ledger, MAX_LABEL_BYTES, Store, StoreError, WatchError, WatchId};
 
 /// BIP44's gap limit: most wallets stop looking after this many unused addresses.
 pub const COMMON_GAP: u32 = 20;
@@ -62,6 +62,11 @@ impl Store {
             let unused = last_paid.map_or(next.index + 1, |paid| next.index - paid);
             Ok(FreshAddress { address, watch, index: next.index, unused })
         })
+    }
+
+    /// Whether `script` was unused when it was handed out here, as an address or as change.
+    pub fn was_handed_out(&self, script: &Script) -> Result<bool, StoreError> {
+        self.value("SELECT EXISTS (SELECT 1 FROM handed_out WHERE script = ?)", [script.as_bytes()])
     }
 
     fn receiving_watch(&self) -> Result<WatchId, SpendError> {
