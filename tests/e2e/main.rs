@@ -1,5 +1,7 @@
 //! End-to-end tests: the real binary against real nodes and scripted peers, one module a topic.
 
+mod api;
+mod broadcasting;
 mod checkpoints;
 mod compact;
 mod descriptors;
@@ -12,15 +14,22 @@ mod filter;
 mod flood;
 mod harness;
 mod hostile;
+mod hot_wallet;
 mod lists;
 mod mempool;
 mod own_node;
 mod processes;
 mod proofs;
 mod proxy;
+mod psbts;
 mod queries;
 mod reorgs;
+mod reset;
 mod scanning;
+mod sending;
 mod storage;
 mod support;
 mod transport;
+mod waiting;
+mod wallets;
+mod webhooks;

@@ -16,6 +16,7 @@ mod keys;
 mod oracle;
 mod port;
 mod product;
+mod receiver;
 mod proxy;
 mod scripted;
 mod spend;
@@ -33,6 +34,7 @@ pub use product::{
     Status, TxStatus,
 };
 pub use proxy::Proxy;
+pub use receiver::{Delivery, Receiver};
 pub use scripted::{Exchange, Gate, ScriptedPeer, merkle_block};
 pub use spend::{Coin, Faucet, Spend};
 pub use wait::{wait_for, wait_until};

@@ -1,0 +1,218 @@
+//! The HTTP API, over real sockets.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::PermissionsExt;
+use std::time::Duration;
+
+use bloomlight_tests::EventType::{Confirmed, Seen};
+use bloomlight_tests::{
+    Account, Bitcoind, Bloomlight, Event, Kind, Payee, Peer, Port, Process, wait_for, wait_until,
+};
+use serde_json::{Value, json};
+use ureq::http::{Request, Response};
+use ureq::{Agent, Body};
+
+use crate::support::watching_one_key;
+
+/// A running `watch --listen`, and a client that knows its token.
+struct Api {
+    watch: Process,
+    port: Port,
+    bearer: String,
+}
+
+impl Api {
+    fn start(light: &Bloomlight) -> Self {
+        let port = Port::reserve();
+        let mut watch = light.spawn(&["--json", "watch", "--listen", &port.address().to_string()]);
+        let path = light.datadir().join("api.token");
+        watch.wait_for("the API", |watch| watch.stderr().contains("listening on").then_some(()));
+        let token = fs::read_to_string(path).unwrap();
+        let api = Self { watch, port, bearer: format!("Bearer {}", token.trim()) };
+        api.wait_for_health(200);
+        api
+    }
+
+    /// Sends `line`, such as `GET /status`, with no headers but those given.
+    fn send(&self, line: &str, headers: &[(&str, &str)], body: &str) -> Response<Body> {
+        let (method, path) = line.split_once(' ').unwrap();
+        let url = format!("http://{}{path}", self.port.address());
+        let request = Request::builder().method(method).uri(url);
+        let request =
+            headers.iter().fold(request, |request, &(name, value)| request.header(name, value));
+        let config = Agent::config_builder().proxy(None).http_status_as_error(false);
+        let agent = config.timeout_global(Some(Duration::from_secs(90))).build().new_agent();
+        match body {
+            "" => agent.run(request.body(()).unwrap()),
+            body => agent.run(request.body(body).unwrap()),
+        }
+        .unwrap_or_else(|error| panic!("{line}: {error}"))
+    }
+
+    fn call(&self, line: &str, body: &str) -> (u16, String) {
+        let mut response = self.send(line, &[("authorization", &self.bearer)], body);
+        (response.status().as_u16(), response.body_mut().read_to_string().unwrap())
+    }
+
+    #[track_caller]
+    fn json(&self, line: &str, body: &str) -> Value {
+        let (status, text) = self.call(line, body);
+        assert_eq!(status, 200, "{line}: {text}");
+        serde_json::from_str(&text).unwrap()
+    }
+
+    fn wait_for_health(&self, status: u16) {
+        wait_until("health to change", || self.call("GET /health", "").0 == status);
+    }
+
+    /// Opens the event stream, and checks each message's id against its event.
+    fn events(&self, query: &str, last_id: Option<&str>) -> impl Iterator<Item = Event> + use<> {
+        let mut headers = vec![("authorization", self.bearer.as_str())];
+        headers.extend(last_id.map(|id| ("last-event-id", id)));
+        let response = self.send(&format!("GET /events{query}"), &headers, "");
+        assert_eq!(response.headers()["content-type"], "text/event-stream");
+        let mut id = None;
+        BufReader::new(response.into_body().into_reader()).lines().filter_map(move |line| {
+            match line.unwrap().split_once(": ")? {
+                ("id", number) => id = number.parse().ok(),
+                ("data", data) => {
+                    let event: Event = serde_json::from_str(data).unwrap();
+                    assert_eq!(id.take(), Some(event.id));
+                    return Some(event);
+                }
+                _ => {}
+            }
+            None
+        })
+    }
+}
+
+#[test]
+fn a_shop_adds_a_descriptor_takes_an_address_and_reads_what_the_commands_print() {
+    let node = Bitcoind::start();
+    let (light, _) = watching_one_key(&node);
+    let (mut api, account) = (Api::start(&light), Account::new(1));
+    let watch = json!({ "target": account.descriptor(Kind::P2wpkh), "label": "shop", "gap": 20 });
+    assert_eq!(api.json("POST /watches", &watch.to_string())[0]["new"], true);
+    let (status, invoice) = wait_for("the scan", || {
+        Some(api.call("POST /receive", r#"{"label": "order 7"}"#)).filter(|answer| answer.0 != 409)
+    });
+    let key = account.key(Kind::P2wpkh, 0, 0);
+    assert!(status == 200 && invoice.contains(&key.address()), "{invoice}");
+
+    let txid = (0..5).map(|n| node.pay(&key, 10_000 + n).txid()).last().unwrap();
+    light.wait_for_tip(node.mine(1));
+    assert_eq!(api.watch.event(Confirmed, txid).outputs[0].label.as_deref(), Some("order 7"));
+    api.wait_for_health(200);
+    assert_eq!(api.json("GET /balance?watch=shop", "")["confirmed_sat"], 50_010);
+    assert_eq!(api.json("GET /status", "")["best_block"], json!(node.tip()));
+    assert_eq!(api.json("GET /coins", ""), light.json::<Value>(&["coins"]));
+    assert_eq!(api.json("GET /watches", ""), light.json::<Value>(&["list"]));
+    let proof = api.json(&format!("GET /proof/{txid}"), "");
+    assert_eq!(node.call("verifytxoutproof", json!([proof["proof"]])), json!([txid]));
+
+    let history: Vec<Value> = light.json(&["history"]);
+    let mut after = String::new();
+    for page in [&history[..2], &history[2..4], &history[4..], &[]] {
+        assert_eq!(api.json(&format!("GET /history?limit=2{after}"), ""), json!(page));
+        if let Some(last) = page.last() {
+            after = format!("&after={}", last["txid"].as_str().unwrap());
+        }
+    }
+
+    api.json("DELETE /watches/shop", "");
+    assert_eq!(api.json("GET /balance", "")["confirmed_sat"], 0);
+}
+
+#[test]
+fn bad_requests_are_refused_and_change_nothing() {
+    let node = Bitcoind::start();
+    let (light, _) = watching_one_key(&node);
+    let api = Api::start(&light);
+    let mode = fs::metadata(light.datadir().join("api.token")).unwrap().permissions().mode();
+    assert_eq!(mode & 0o777, 0o600);
+    let watches = api.json("GET /watches", "");
+
+    let (short, long) = (&api.bearer[..api.bearer.len() - 1], format!("{}0", api.bearer));
+    for line in ["GET /balance", "GET /events", "GET /health", "GET /metrics", "DELETE /watches/1"]
+    {
+        assert_eq!(api.send(line, &[], "").status(), 401, "{line}");
+        for wrong in ["Bearer", short, &long] {
+            assert_eq!(api.send(line, &[("authorization", wrong)], "").status(), 401, "{line}");
+        }
+    }
+
+    let oversized = " ".repeat((1 << 20) + 1);
+    let unknown_proof = format!("GET /proof/{}", "0".repeat(64));
+    for (line, body, expected) in [
+        ("POST /watches", oversized.as_str(), 413),
+        ("POST /watches", "{", 400),
+        ("POST /watches", r#"{"target": "no address"}"#, 400),
+        ("POST /receive", "{}", 400),
+        ("GET /history?limit=1001", "", 400),
+        ("GET /balance?wach=1", "", 400),
+        ("GET /proof/12", "", 400),
+        ("GET /balance?watch=nobody", "", 404),
+        ("DELETE /watches/nobody", "", 404),
+        (&unknown_proof, "", 404),
+        ("POST /send", "{}", 404),
+        ("GET /events?after=1", "", 409),
+    ] {
+        let (status, text) = api.call(line, body);
+        assert_eq!(status, expected, "{line}: {text}");
+        assert!(serde_json::from_str::<Value>(&text).unwrap()["error"].is_string(), "{text}");
+    }
+    let padding = "x".repeat(40 << 10);
+    let padded = [("authorization", api.bearer.as_str()), ("padding", &padding)];
+    assert_eq!(api.send("GET /status", &padded, "").status(), 431);
+
+    assert_eq!(api.json("GET /watches", ""), watches);
+    assert!(!api.watch.terminate().ok().stderr.contains(&api.bearer["Bearer ".len()..]));
+}
+
+#[test]
+fn the_event_stream_is_live_and_resumes_after_a_restart() {
+    let node = Bitcoind::start();
+    let (light, key) = watching_one_key(&node);
+    let api = Api::start(&light);
+    let mut live = api.events("", None);
+    let txid = node.pay(&key, 50_000).txid();
+    let seen = live.next().unwrap();
+    assert_eq!((seen.kind, seen.txid), (Seen, txid));
+    api.watch.terminate().ok();
+
+    node.mine(1);
+    let api = Api::start(&light);
+    // A browser reconnects to its first URL, so the header must win.
+    let mut resumed = api.events("?after=0", Some(&seen.id.to_string()));
+    let missed = resumed.next().unwrap();
+    node.pay(&key, 60_000);
+    let events = [seen, missed, resumed.next().unwrap()];
+    assert_eq!(light.events(), events);
+    assert_eq!(Vec::from_iter(api.events("", None).take(3)), events);
+    let query = format!("?after={}", events[1].id);
+    assert_eq!(api.events(&query, None).next().as_ref(), Some(&events[2]));
+}
+
+#[test]
+fn health_and_metrics_follow_the_node() {
+    let mut node = Bitcoind::start();
+    let (light, key) = watching_one_key(&node);
+    node.pay(&key, 50_000);
+    node.mine(1);
+    let api = Api::start(&light);
+    let assert_metrics = |expected: &[&str]| {
+        let (_, text) = api.call("GET /metrics", "");
+        for metric in expected {
+            assert!(text.contains(&format!("\nbloomlight_{metric}\n")), "no {metric} in {text}");
+        }
+    };
+    assert_metrics(&["height 103", "synced 1", "peers 1", "confirmed_sat 50000", "events_total 1"]);
+
+    node.stop();
+    api.wait_for_health(503);
+    assert_metrics(&["peers 0", "confirmed_sat 50000"]);
+    node.resume();
+    api.wait_for_health(200);
+}

@@ -1,0 +1,136 @@
+//! Getting a payment to the network, and what becomes of one that it does not take.
+
+use bitcoin::p2p::message::NetworkMessage;
+use bitcoin::p2p::message_blockdata::Inventory;
+use bitcoin::{Transaction, Txid};
+use bloomlight_tests::{Bitcoind, Bloomlight, Output, Port, ScriptedPeer, TxStatus, wait_until};
+
+use crate::hot_wallet::{
+    HotWallet, Sent, accepted, confirm, fund, inputs, mempool_ids, queued, receive,
+};
+
+/// A peer with the node's blocks, which asks for every transaction that it hears of and drops it.
+fn black_hole(node: &Bitcoind) -> ScriptedPeer {
+    let peer = ScriptedPeer::serve(&node.chain());
+    peer.on(|exchange| {
+        if let NetworkMessage::Inv(items) = &exchange.request {
+            let with_witness = items.iter().map(|item| match *item {
+                Inventory::Transaction(txid) => Inventory::WitnessTransaction(txid),
+                other => other,
+            });
+            exchange.replies.push(NetworkMessage::GetData(with_witness.collect()));
+        }
+    });
+    peer
+}
+
+fn swallowed(peer: &ScriptedPeer) -> Option<Transaction> {
+    peer.received().into_iter().find_map(|message| match message {
+        NetworkMessage::Tx(tx) => Some(tx),
+        _ => None,
+    })
+}
+
+fn abandon(light: &Bloomlight, txid: Txid) -> Output {
+    light.run(&["abandon", &txid.to_string()])
+}
+
+#[test]
+fn a_payment_made_without_peers_is_queued_and_goes_out_with_the_next_sync() {
+    let node = Bitcoind::start();
+    let (mut wallet, _) = HotWallet::holding(&node, [500_000]);
+    let nobody = Port::reserve();
+    wallet.switch_to(&nobody);
+    let parent = queued(wallet.send("20000sat --fee-rate 2"));
+    let child = queued(wallet.send("30000sat --fee-rate 2"));
+
+    wallet.switch_to(&node);
+    wallet.sync();
+    let pooled = mempool_ids(&node);
+    assert!(pooled.contains(&parent) && pooled.contains(&child), "{pooled:?}");
+    abandon(&wallet, child).exits_with(1).says("bump");
+    confirm(&node, &wallet);
+}
+
+#[test]
+fn a_payment_below_the_relay_fee_is_queued_until_it_is_bumped() {
+    let node = Bitcoind::builder().arg("-minrelaytxfee=0.00005").start();
+    let (wallet, _) = HotWallet::holding(&node, [500_000]);
+    let txid = queued(wallet.send("20000sat --fee-rate 2").says("below 5 sat/vB"));
+    assert_eq!(mempool_ids(&node), []);
+
+    accepted(&node, wallet.bump(txid, &["--fee-rate", "6"]), 6.0);
+    confirm(&node, &wallet);
+    assert_eq!(wallet.status_of(txid), Some(TxStatus::Replaced));
+}
+
+#[test]
+fn a_payment_that_a_peer_drops_can_be_abandoned_and_its_resend_rules_it_out() {
+    let node = Bitcoind::start();
+    let (mut wallet, [coin]) = HotWallet::holding(&node, [500_000]);
+    let peer = black_hole(&node);
+    wallet.switch_to(&peer);
+    let txid = queued(wallet.send("20000sat --fee-rate 2 --timeout 1s"));
+    let lost = wallet.spawn(&["watch"]).wait_for("the payment to be sent", |_| swallowed(&peer));
+    assert!(lost.compute_txid() == txid && !lost.input[0].witness.is_empty());
+    abandon(&wallet, txid).ok();
+    assert_eq!(wallet.status_of(txid), Some(TxStatus::Dropped));
+    assert_eq!(wallet.balance().pending_sat, 0);
+
+    // Left to itself, coin selection would prefer this one.
+    fund(&node, &receive(&wallet), 30_000);
+    wallet.switch_to(&node);
+    let resent = accepted(&node, wallet.send("20000sat --fee-rate 3"), 3.0);
+    assert_eq!(inputs(&resent), [coin]);
+
+    // The peer kept a copy after all.
+    node.mine_only([lost]);
+    confirm(&node, &wallet);
+    assert_eq!(wallet.status_of(resent.compute_txid()), Some(TxStatus::Replaced));
+}
+
+#[test]
+fn a_send_that_is_killed_has_stored_either_nothing_or_all() {
+    let node = Bitcoind::start();
+    let (mut wallet, _) = HotWallet::holding(&node, [500_000]);
+    let tip = node.mine(1);
+    let peer = black_hole(&node);
+    wallet.switch_to(&peer);
+    let gate = peer.hold(tip);
+    let early = wallet.start_sending("20000sat --fee-rate 2");
+    gate.wait_until_reached();
+    early.kill();
+    gate.open();
+    assert_eq!(wallet.history().len(), 1);
+
+    let mut late = wallet.start_sending("20000sat --fee-rate 2");
+    let txid = late.wait_for("the payment to be sent", |_| swallowed(&peer)).compute_txid();
+    late.kill();
+    assert_eq!(wallet.status_of(txid), Some(TxStatus::Pending));
+    wallet.switch_to(&node);
+    wallet.sync();
+    assert_eq!(mempool_ids(&node), [txid]);
+    confirm(&node, &wallet);
+}
+
+#[test]
+fn with_two_peers_a_payment_is_accepted_only_once_it_has_passed_between_them() {
+    // Nodes relay at once only to peers that they favour.
+    let options = Bitcoind::builder().arg("-whitelist=noban,in,out@127.0.0.1");
+    let (first, second) = (options.clone().start(), options.empty().start());
+    let wallet = HotWallet::create(&first, Bloomlight::new(&first).and_peer(&second), &[]);
+    let [a, b] = [(); 2].map(|()| fund(&first, &receive(&wallet), 100_000));
+    second.submit(&first.chain());
+    let _watch = wallet.watch();
+    wait_until("both peers to connect", || wallet.status().peers == 2);
+    let holders =
+        |txid| [&first, &second].iter().filter(|node| mempool_ids(node).contains(&txid)).count();
+
+    let stranded = queued(wallet.send(&format!("20000sat --coin {a} --fee-rate 2 --timeout 1s")));
+    wait_until("a peer to take the payment", || holders(stranded) > 0);
+    assert_eq!(holders(stranded), 1);
+
+    second.connect(&first);
+    let relayed: Sent = wallet.send(&format!("20000sat --coin {b} --fee-rate 2")).json();
+    assert_eq!((relayed.broadcast.as_deref(), holders(relayed.txid)), (Some("accepted"), 2));
+}

@@ -1,0 +1,130 @@
+//! `wait`, and the guide that is built on it.
+
+use std::os::unix::fs::symlink;
+use std::process::Command;
+use std::{env, fs};
+
+use bitcoin::Txid;
+use bloomlight_tests::{Account, Bitcoind, Bloomlight, Key, Kind, Payee, Peer, Process, Spend};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::hot_wallet::fund;
+use crate::support::our_key;
+
+#[derive(Debug, Deserialize)]
+struct Payment {
+    txid: Txid,
+    value_sat: u64,
+    confirmations: u32,
+    parts: Vec<Value>,
+}
+
+/// Starts `wait`, and returns once it has caught up.
+fn start(light: &Bloomlight, args: &[&str]) -> Process {
+    let mut wait = light.spawn(&[&["--json", "wait"], args].concat());
+    until_it_says(&mut wait, "waiting for a payment");
+    wait
+}
+
+#[track_caller]
+fn until_it_says(process: &mut Process, words: &str) {
+    process.wait_for(words, |process| process.stderr().contains(words).then_some(()));
+}
+
+fn parts_add_up_and_a_replaced_one_stops_counting(node: &Bitcoind, light: &Bloomlight) {
+    let key = our_key();
+    let uri = format!("bitcoin:{}?amount=0.0005", key.address());
+    let mut wait = start(light, &[&uri, "--confirmations", "2"]);
+    let spend = Spend::of(&node.faucet());
+    node.send(&spend.clone().pay(&key, 30_000).sign());
+    until_it_says(&mut wait, "0.00030000 BTC has arrived");
+    node.send(&spend.fee(5_000).pay(&key, 1_000).sign());
+    until_it_says(&mut wait, "0.00001000 BTC has arrived");
+    node.pay(&key, 20_000);
+    node.mine(2);
+    until_it_says(&mut wait, "0.00021000 BTC has arrived");
+
+    let last = node.pay(&key, 29_000).txid();
+    light.wait_for_tip(node.mine(1));
+    until_it_says(&mut wait, "0.00050000 BTC has arrived");
+    node.mine(1);
+    let paid: Payment = wait.finish().json();
+    assert_eq!((paid.txid, paid.value_sat, paid.confirmations), (last, 50_000, 2));
+    assert_eq!(paid.parts.len(), 3);
+}
+
+#[test]
+fn alone_it_adds_up_parts_and_discounts_a_replaced_one() {
+    let node = Bitcoind::start();
+    parts_add_up_and_a_replaced_one_stops_counting(&node, &Bloomlight::new(&node));
+}
+
+#[test]
+fn beside_watch_it_adds_up_parts_and_discounts_a_replaced_one() {
+    let node = Bitcoind::start();
+    let light = Bloomlight::new(&node);
+    light.add(&Key::segwit(2));
+    let mut watch = light.watch();
+    parts_add_up_and_a_replaced_one_stops_counting(&node, &light);
+    assert!(watch.is_running());
+}
+
+#[test]
+fn an_earlier_payment_counts_only_with_since() {
+    let node = Bitcoind::start();
+    let (light, key) = (Bloomlight::new(&node), our_key());
+    let address = key.address();
+    let old = fund(&node, &key.script(), 50_000).txid;
+    let [at, after] = [0, 1].map(|offset| (node.height() + offset).to_string());
+    node.mine(3);
+    assert_eq!(light.json::<Payment>(&["wait", &address, "--since", &at]).txid, old);
+    light.run(&["wait", &address, "--since", &after, "--timeout", "1s"]).exits_with(124);
+
+    let wait = start(&light, &[&address, "--confirmations", "0"]);
+    let new = node.pay(&key, 700).txid();
+    let paid: Payment = wait.finish().says(&format!("--since {at} would count it")).json();
+    assert_eq!((paid.txid, paid.value_sat, paid.confirmations), (new, 700, 0));
+}
+
+#[test]
+fn it_carries_on_when_a_watch_comes_and_goes() {
+    let node = Bitcoind::start();
+    let (light, key) = (Bloomlight::new(&node), our_key());
+    let mut wait = start(&light, &[&key.address()]);
+    let watch = light.spawn(&["watch"]);
+    until_it_says(&mut wait, "another process");
+    watch.kill();
+    let txid = fund(&node, &key.script(), 50_000).txid;
+    assert_eq!(wait.finish().json::<Payment>().txid, txid);
+}
+
+#[test]
+fn the_guide_to_accepting_payments_works_as_written() {
+    let guide = include_str!("../../docs/accept-payments.md");
+    let blocks = guide.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap());
+    let (node, account) = (Bitcoind::start(), Account::new(1));
+    let light = Bloomlight::new(&node);
+    let [home, bin] = ["", "bin"].map(|name| light.datadir().with_file_name(name));
+    fs::create_dir(&bin).unwrap();
+    symlink(Bloomlight::binary(), bin.join("bloomlight")).unwrap();
+    let mut shell = Command::new("sh");
+    shell.args(["-euc", &String::from_iter(blocks)]).env_clear().env("HOME", home).envs([
+        ("PATH", format!("{}:{}", bin.display(), env::var("PATH").unwrap())),
+        ("NETWORK", "regtest".to_owned()),
+        ("NODE", node.address().to_string()),
+        ("DESCRIPTOR", account.descriptor(Kind::P2wpkh)),
+    ]);
+
+    let mut shell = Process::spawn(shell, b"");
+    until_it_says(&mut shell, "waiting for a payment");
+    let key = account.key(Kind::P2wpkh, 0, 0);
+    assert!(shell.stdout().contains(&format!("Pay 15000 sat to {}\n", key.address())));
+    let txid = fund(&node, &key.script(), 15_000).txid;
+    assert!(shell.finish().ok().stdout.contains(&txid.to_string()));
+
+    // A watch for each order would scan the whole chain each time.
+    let mut list = light.bare_command();
+    list.args(["--json", "list"]);
+    assert_eq!(Process::spawn(list, b"").finish().json::<Vec<Value>>().len(), 1);
+}

@@ -1,0 +1,103 @@
+//! Webhooks: every event, in order and signed, whatever the receiver does.
+
+use std::fs;
+use std::time::UNIX_EPOCH;
+
+use bitcoin::base64::prelude::{BASE64_STANDARD, Engine};
+use bitcoin::hashes::{Hash, HashEngine, Hmac, HmacEngine, sha256};
+use bloomlight_tests::EventType::{Confirmed, Reorged, Seen};
+use bloomlight_tests::{
+    Bitcoind, Bloomlight, Delivery, Event, Payee, Peer, Port, Receiver, wait_for, wait_until,
+};
+use serde_json::{Value, json};
+
+use crate::hot_wallet::fund;
+use crate::support::{our_key, watching_one_key};
+
+/// The id and the event of a delivery that is signed with `secret`.
+#[track_caller]
+fn verified(delivery: &Delivery, secret: &str) -> (String, Event) {
+    let [id, timestamp, signature] =
+        ["id", "timestamp", "signature"].map(|name| &delivery.headers[&format!("webhook-{name}")]);
+    let key = BASE64_STANDARD.decode(secret.trim().strip_prefix("whsec_").unwrap()).unwrap();
+    let mut engine = HmacEngine::<sha256::Hash>::new(&key);
+    engine.input(format!("{id}.{timestamp}.{}", delivery.body).as_bytes());
+    let expected = BASE64_STANDARD.encode(Hmac::from_engine(engine).to_byte_array());
+    assert_eq!(*signature, format!("v1,{expected}"));
+    let now = UNIX_EPOCH.elapsed().unwrap().as_secs();
+    assert!(now.abs_diff(timestamp.parse().unwrap()) < 300);
+    (id.clone(), serde_json::from_str(&delivery.body).unwrap())
+}
+
+fn backlog(light: &Bloomlight) -> (Option<u64>, bool) {
+    let status: Value = light.json(&["status"]);
+    (status["webhook_backlog"].as_u64(), status["webhook_error"].is_string())
+}
+
+#[test]
+fn a_receiver_that_was_down_gets_every_event_in_order_under_its_own_id() {
+    let node = Bitcoind::start();
+    let (light, key) = watching_one_key(&node);
+    let port = Port::reserve();
+    let url = format!("http://{}/hook", port.address());
+    let start = || light.spawn(&["--json", "watch", "--webhook", &url]);
+
+    let mut watch = start();
+    let txid = node.pay(&key, 50_000).txid();
+    watch.event(Seen, txid);
+    node.mine(1);
+    watch.event(Confirmed, txid);
+    node.reorg(1, []);
+    watch.event(Reorged, txid);
+    wait_until("the backlog to show", || backlog(&light) == (Some(3), true));
+    watch.kill();
+    node.mine(1);
+    light.sync();
+    assert_eq!(light.story(txid), [Seen, Confirmed, Reorged, Confirmed]);
+
+    let receiver = Receiver::start(&port, [500]);
+    let watch = start();
+    wait_until("the backlog to clear", || backlog(&light) == (Some(0), false));
+    watch.terminate().ok();
+    // What was taken is not sent again after a restart.
+    let _watch = start();
+    node.pay(&key, 60_000);
+    let deliveries =
+        wait_for("the news", || Some(receiver.deliveries()).filter(|all| all.len() > 5));
+
+    let secret = fs::read_to_string(light.datadir().join("webhook.secret")).unwrap();
+    let all: Vec<_> = deliveries.iter().map(|delivery| verified(delivery, &secret)).collect();
+    assert_eq!(all[0], all[1], "the refused event comes again under the same id");
+    let (mut ids, events): (Vec<_>, Vec<_>) = all.into_iter().skip(1).unzip();
+    assert_eq!(events, light.events());
+    ids.sort();
+    ids.dedup();
+    assert_eq!(ids.len(), events.len());
+}
+
+#[test]
+fn history_is_delivered_on_request_and_a_rebuilt_directory_reuses_no_id() {
+    let yesterday = UNIX_EPOCH.elapsed().unwrap().as_secs() - 24 * 60 * 60;
+    let node = Bitcoind::builder().arg(format!("-mocktime={yesterday}")).start();
+    let secret = format!("whsec_{}", BASE64_STANDARD.encode([7; 32]));
+    let old = fund(&node, &our_key().script(), 50_000).txid;
+    let directories = [(); 3].map(|()| watching_one_key(&node).0);
+    node.call("setmocktime", json!([0]));
+    let new = fund(&node, &our_key().script(), 60_000).txid;
+    let first_delivery = |light: &Bloomlight, options: &[&str]| {
+        let port = Port::reserve();
+        let receiver = Receiver::start(&port, []);
+        let (url, file) = (format!("http://{}", port.address()), light.file("secret", &secret));
+        let args =
+            [&["watch", "--webhook", &url, "--webhook-secret-file", &file], options].concat();
+        let delivery =
+            light.spawn(&args).wait_for("a delivery", |_| receiver.deliveries().into_iter().next());
+        verified(&delivery, &secret)
+    };
+
+    assert_eq!(first_delivery(&directories[0], &[]).1.txid, new);
+    let [(id, event), (other_id, same_event)] =
+        [1, 2].map(|n| first_delivery(&directories[n], &["--webhook-historical"]));
+    assert!(event.txid == old && event.historical);
+    assert!(event == same_event && id != other_id);
+}

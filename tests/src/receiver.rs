@@ -1,0 +1,75 @@
+//! A web server that keeps what is posted to it, as a shop's webhook would.
+
+use std::collections::{HashMap, VecDeque};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use crate::{Peer, Port};
+
+/// One request.
+#[derive(Clone, Debug)]
+pub struct Delivery {
+    /// Its headers, under lower-case names.
+    pub headers: HashMap<String, String>,
+    /// Its body.
+    pub body: String,
+}
+
+/// A listening receiver, which stops on drop.
+#[derive(Debug)]
+pub struct Receiver {
+    address: SocketAddr,
+    deliveries: Arc<Mutex<Vec<Delivery>>>,
+}
+
+impl Receiver {
+    /// Listens on `port`. Answers the first requests with `statuses`, and the rest with 200.
+    pub fn start(port: &Port, statuses: impl Into<VecDeque<u16>>) -> Self {
+        let listener = TcpListener::bind(port.address()).expect("a reserved port");
+        let receiver = Self { address: port.address(), deliveries: Arc::default() };
+        let (log, mut statuses) = (Arc::downgrade(&receiver.deliveries), statuses.into());
+        thread::spawn(move || {
+            for mut stream in listener.incoming().flatten() {
+                let request = read(&stream);
+                let Some(log) = log.upgrade() else { break };
+                let Ok(delivery) = request else { continue };
+                log.lock().unwrap().push(delivery);
+                let status = statuses.pop_front().unwrap_or(200);
+                let answer =
+                    format!("HTTP/1.1 {status} \r\nContent-Length: 0\r\nConnection: close\r\n\r\n");
+                // The sender may have been killed meanwhile.
+                let _ = stream.write_all(answer.as_bytes());
+            }
+        });
+        receiver
+    }
+
+    /// Every request so far, refused ones included.
+    pub fn deliveries(&self) -> Vec<Delivery> {
+        self.deliveries.lock().unwrap().clone()
+    }
+}
+
+impl Drop for Receiver {
+    fn drop(&mut self) {
+        // Wakes the listener, which finds the log gone.
+        self.deliveries = Arc::default();
+        let _ = TcpStream::connect(self.address);
+    }
+}
+
+fn read(stream: &TcpStream) -> io::Result<Delivery> {
+    let mut reader = BufReader::new(stream);
+    let mut headers = HashMap::new();
+    for line in reader.by_ref().lines().skip(1) {
+        let line = line?;
+        let Some((name, value)) = line.split_once(':') else { break };
+        headers.insert(name.to_lowercase(), value.trim().to_owned());
+    }
+    let length = headers.get("content-length").and_then(|length| length.parse().ok());
+    let mut body = vec![0; length.ok_or(io::ErrorKind::InvalidData)?];
+    reader.read_exact(&mut body)?;
+    Ok(Delivery { headers, body: String::from_utf8(body).map_err(io::Error::other)? })
+}
