@@ -143,7 +143,7 @@ fn only_proven_misbehaviour_earns_a_ban_and_it_outlasts_a_restart() {
         }
     });
     quitter.on(|exchange| {
-        exchange.hang_up = matches!(exchange.request, NetworkMessage::GetHeaders(_))
+        exchange.hang_up = matches!(exchange.request, NetworkMessage::GetHeaders(_));
     });
     let all = [&cheat, &quitter, &first, &second];
     let dns = all.iter().fold(Dns::default(), |dns, peer| dns.listing("xd.", *peer));

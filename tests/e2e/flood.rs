@@ -118,7 +118,7 @@ fn weak_fork(round: u32, index: u32) -> Vec<Header> {
 /// Nearly as large as a message may be, and made of what takes most memory for each byte.
 fn bloated(round: u32) -> Transaction {
     let mut tx = invented(round, [our_key().script()]);
-    tx.input[0].witness = Witness::from_slice(&vec![[]; 400_000]);
+    tx.input[0].witness = Witness::from_slice(&[[]; 400_000]);
     tx.output.resize(300_000, bitcoin::TxOut::NULL);
     tx
 }

@@ -1,5 +1,6 @@
 //! Peers that omit, pad, invent or stall.
 
+use bitcoin::Transaction;
 use bitcoin::p2p::message::NetworkMessage;
 use bloomlight_tests::{
     Bloomlight, Chain, EventType, Exchange, Payee, ScriptedPeer, merkle_block, wait_until,
@@ -56,7 +57,7 @@ fn a_peer_that_pads_its_answers_gets_no_tighter_filter_and_is_replaced() {
         let block = chain.mine_only(unrelated).clone();
         padder.on(move |exchange| {
             if exchange.filtered_block() == Some(block.block_hash()) {
-                let txids = Vec::from_iter(block.txdata[1..].iter().map(|tx| tx.compute_txid()));
+                let txids = Vec::from_iter(block.txdata[1..].iter().map(Transaction::compute_txid));
                 exchange.replies = vec![NetworkMessage::MerkleBlock(merkle_block(&block, &txids))];
                 exchange.replies.extend(block.txdata[1..].iter().cloned().map(NetworkMessage::Tx));
             }
