@@ -85,13 +85,12 @@ pub struct Node {
 impl Node {
     /// Talks to peers until [`Handle::shutdown`] is called, this future is dropped, or storage fails.
     ///
-    /// Sockets run on the caller's runtime; decisions and storage get a thread of their own.
+    /// The work is done on two threads of the node's own, so it never holds up the caller's runtime.
     pub async fn run(self) -> Result<(), Error> {
-        let runtime = tokio::runtime::Handle::current();
         let _stop = StopOnDrop(self.driver.sender.clone());
         let (done, result) = tokio::sync::oneshot::channel();
         let thread = std::thread::Builder::new().name("bloomlight".into());
-        thread.spawn(move || done.send(self.driver.run(&runtime))).map_err(|_| Error::Stopped)?;
+        thread.spawn(move || done.send(self.driver.run())).map_err(|_| Error::Stopped)?;
         result.await.map_err(|_| Error::Stopped)?
     }
 }

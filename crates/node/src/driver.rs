@@ -1,7 +1,8 @@
-//! Runs the [`Machine`] on a thread of its own and carries out its actions on tokio.
+//! Runs the [`Machine`] on one thread, and carries out its actions on another with tokio.
 
 mod connection;
 mod publisher;
+mod sockets;
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -9,11 +10,12 @@ use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
 use bloomlight_p2p::{Dialer, Incoming, PeerVersion};
-use tokio::runtime;
+
 use tokio::sync::OwnedSemaphorePermit;
 
 use self::connection::Connection;
 pub(crate) use self::publisher::Publisher;
+use self::sockets::Sockets;
 use crate::files::Lock;
 use crate::machine::{Action, Machine, Now, PeerId, unix_time};
 use crate::{Error, Resolver};
@@ -68,12 +70,13 @@ pub(crate) struct Driver {
 }
 
 impl Driver {
-    pub(crate) fn run(mut self, runtime: &runtime::Handle) -> Result<(), Error> {
+    pub(crate) fn run(mut self) -> Result<(), Error> {
+        let sockets = Sockets::start()?;
         let mut connections = HashMap::new();
         loop {
             let deadline = self.machine.advance(self.clock.now())?;
             while let Some(action) = self.machine.poll_action() {
-                self.act(action, &mut connections, runtime);
+                self.act(action, &mut connections, &sockets);
             }
             self.publisher.update(&mut self.machine, self.clock.now())?;
 
@@ -122,14 +125,14 @@ impl Driver {
         &mut self,
         action: Action,
         connections: &mut HashMap<PeerId, Connection>,
-        runtime: &runtime::Handle,
+        sockets: &Sockets,
     ) {
         match action {
             Action::Dial { peer, address } => {
                 connections.insert(
                     peer,
                     Connection::open(
-                        runtime,
+                        sockets,
                         self.dialer.clone(),
                         peer,
                         address,

@@ -5,18 +5,22 @@ use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::time::Instant;
 
-use bloomlight_p2p::{Dialer, Error, Outgoing, PeerAddress};
-use tokio::runtime;
+use bloomlight_p2p::{Dialer, Error, Incoming, Outgoing, PeerAddress};
+
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::AbortHandle;
 
 use super::Input;
+use super::sockets::{Sockets, Stream};
 use crate::machine::PeerId;
 
 /// The batches of one peer that may await the machine. Beyond that its socket is not read.
 const QUEUED_READS: usize = 2;
 /// The batches that may await one peer's socket. Beyond that it has stopped reading.
 const QUEUED_WRITES: usize = 256;
+
+/// A batch smaller than this shows that we read faster than the peer sends.
+const TRICKLE_BYTES: usize = 64 << 10;
 
 /// Dropping it closes the socket.
 pub(super) struct Connection {
@@ -26,18 +30,18 @@ pub(super) struct Connection {
 
 impl Connection {
     pub(super) fn open(
-        runtime: &runtime::Handle,
+        sockets: &Sockets,
         dialer: Dialer,
         peer: PeerId,
         address: PeerAddress,
         inputs: Sender<Input>,
     ) -> Self {
         let (outbox, queued) = mpsc::channel(QUEUED_WRITES);
-        let task = runtime.spawn(async move {
-            let Err(error) = converse(&dialer, peer, &address, &inputs, queued).await;
+        let task = sockets.spawn(|stream| async move {
+            let Err(error) = converse(&dialer, peer, &address, &inputs, queued, &stream).await;
             inputs.send(Input::Closed(peer, error)).ok();
         });
-        Self { outbox, task: task.abort_handle() }
+        Self { outbox, task }
     }
 
     /// Returns false if the peer is too far behind with reading.
@@ -58,6 +62,7 @@ async fn converse(
     address: &PeerAddress,
     inputs: &Sender<Input>,
     mut queued: mpsc::Receiver<Vec<Outgoing>>,
+    stream: &Stream,
 ) -> Result<Infallible, Error> {
     let connection = dialer.dial(address).await?;
     inputs.send(Input::Connected(peer, connection.version().clone())).ok();
@@ -71,6 +76,11 @@ async fn converse(
                 permits.clone().acquire_owned().await.expect("the semaphore is never closed");
             let mut messages = Vec::new();
             let bytes = reader.recv_batch(&mut messages).await?;
+            if bytes < TRICKLE_BYTES
+                && matches!(messages.last(), Some(Incoming::FilteredBlock(_) | Incoming::Filter(_)))
+            {
+                stream.expect_more();
+            }
             inputs
                 .send(Input::Received {
                     peer,

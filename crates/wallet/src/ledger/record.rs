@@ -201,7 +201,7 @@ impl Ledger<'_> {
             let spent_height =
                 spenders.iter().find_map(|spender| Some(spender.inclusion?.block.height));
             self.store.run(
-                "INSERT INTO outputs VALUES (?, ?, ?, ?, ?, ?)",
+                "INSERT OR FAIL INTO outputs VALUES (?, ?, ?, ?, ?, ?)",
                 (id, output.vout, output.value_sat, output.script.as_bytes(), height, spent_height),
             )?;
             // A confirmed spender gets its due when the scan reaches its block.
@@ -217,7 +217,7 @@ impl Ledger<'_> {
         height: Option<u32>,
     ) -> Result<(), StoreError> {
         for coin in coins {
-            let sql = "UPDATE outputs SET spent_height = ? WHERE tx = ? AND vout = ?";
+            let sql = "UPDATE OR FAIL outputs SET spent_height = ? WHERE tx = ? AND vout = ?";
             self.store.run(sql, (height, coin.tx, coin.output.vout))?;
         }
         Ok(())

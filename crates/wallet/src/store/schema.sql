@@ -12,8 +12,6 @@ CREATE TABLE wallet (
     -- A locator for the highest block that anything here rests on. It finds
     -- the fork even when the headers were lost together with the branch.
     trail         BLOB NOT NULL DEFAULT x'',
-    -- The sum of confirmed outputs without a confirmed spend, kept by triggers.
-    unspent_sat   INTEGER NOT NULL DEFAULT 0,
     -- Counts removals and rescans, after which a running node reloads its watches.
     reshuffles    INTEGER NOT NULL DEFAULT 0
 ) STRICT;
@@ -122,18 +120,26 @@ CREATE TABLE outputs (
 CREATE INDEX outputs_by_script ON outputs (script, spent_height);
 CREATE INDEX outputs_by_spend ON outputs (spent_height);
 
+-- The sum of confirmed outputs without a confirmed spend. Busy statements that fire these
+-- triggers say OR FAIL, which spares SQLite a journal for each; any failure undoes the whole commit.
+CREATE TABLE total (
+    id          INTEGER PRIMARY KEY,
+    unspent_sat INTEGER NOT NULL
+) STRICT;
+INSERT INTO total VALUES (1, 0);
+
 CREATE TRIGGER output_added AFTER INSERT ON outputs
 WHEN new.height IS NOT NULL AND new.spent_height IS NULL BEGIN
-    UPDATE wallet SET unspent_sat = unspent_sat + new.value_sat WHERE id = 1;
+    UPDATE total SET unspent_sat = unspent_sat + new.value_sat WHERE id = 1;
 END;
 CREATE TRIGGER output_changed AFTER UPDATE ON outputs BEGIN
-    UPDATE wallet SET unspent_sat = unspent_sat + new.value_sat * (
+    UPDATE total SET unspent_sat = unspent_sat + new.value_sat * (
         (new.height IS NOT NULL AND new.spent_height IS NULL) - (old.height IS NOT NULL AND old.spent_height IS NULL)
     ) WHERE id = 1;
 END;
 CREATE TRIGGER output_removed AFTER DELETE ON outputs
 WHEN old.height IS NOT NULL AND old.spent_height IS NULL BEGIN
-    UPDATE wallet SET unspent_sat = unspent_sat - old.value_sat WHERE id = 1;
+    UPDATE total SET unspent_sat = unspent_sat - old.value_sat WHERE id = 1;
 END;
 
 -- The watches whose keys are in the seed file.
