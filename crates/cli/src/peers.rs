@@ -1,16 +1,16 @@
 //! Whom to dial, so that no connection is a surprise.
 //!
-//! A data directory remembers its named peers and its proxy. While it has named peers nothing else
-//! is dialled without `--discover`. Peers that worked are given up only for others that work.
+//! A data directory remembers its named peers, its proxy and its scan mode. While it has named peers
+//! nothing else is dialled without `--discover`. Peers that worked are given up only for others that work.
 
 use std::net::{Ipv4Addr, SocketAddr};
 
-use anyhow::{Context as _, Result};
-use bloomlight_node::Config;
+use anyhow::{Context as _, Result, bail};
 use bloomlight_node::bitcoin::Network;
 use bloomlight_node::chain::Params;
 use bloomlight_node::p2p::PeerAddress;
 use bloomlight_node::wallet::{Store, StoreError};
+use bloomlight_node::{Config, ScanMode, Status};
 use serde::{Deserialize, Serialize};
 
 use crate::config::Options;
@@ -25,7 +25,10 @@ struct Remembered {
     working: Vec<String>,
     /// Peers named since, which get the next try.
     untried: Vec<String>,
+    /// Whether the peers were named with `--cross-check`.
+    cross_check: bool,
     proxy: Option<String>,
+    scan: Option<String>,
 }
 
 impl Remembered {
@@ -78,13 +81,18 @@ impl<'a> Given<'a> {
 
     fn apply(&self, remembered: &mut Remembered) {
         if self.options.forget_peers == Some(true) {
-            *remembered = Remembered { proxy: remembered.proxy.take(), ..Remembered::default() };
+            remembered.working.clear();
+            remembered.untried.clear();
         }
         if self.peers == remembered.working && !self.peers.is_empty() {
             remembered.untried.clear();
         } else if !self.peers.is_empty() {
             remembered.untried.clone_from(&self.peers);
         }
+        let keeps_peers = self.peers.is_empty() && self.options.forget_peers != Some(true);
+        remembered.cross_check =
+            self.options.cross_check.unwrap_or(remembered.cross_check && keeps_peers);
+        remembered.scan = self.options.scan.map(|scan| scan.to_string()).or(remembered.scan.take());
         if self.options.proxy.is_some() || self.options.no_proxy == Some(true) {
             remembered.proxy = self.options.proxy.as_ref().map(ToString::to_string);
         }
@@ -110,14 +118,32 @@ impl<'a> Given<'a> {
             peers,
             discover,
             proxy: remembered.proxy.map(|proxy| proxy.parse()).transpose()?,
-            cross_check: self.options.cross_check.unwrap_or(defaults.cross_check),
+            cross_check: remembered.cross_check,
             false_positive_rate: self.options.fp_rate.unwrap_or(defaults.false_positive_rate),
-            scan: self.options.scan.unwrap_or(defaults.scan),
+            scan: remembered.scan.map_or(Ok(defaults.scan), |scan| scan.parse())?,
             confirmations: self.options.confirmations.unwrap_or(defaults.confirmations),
             drop_after: self.options.drop_after.unwrap_or(defaults.drop_after),
             ..defaults
         }))
     }
+}
+
+/// Refuses to work through another process whose connections protect less than ours would.
+pub(crate) fn check_safeguards(wanted: &Config, other: &Status) -> Result<()> {
+    let lacks = [
+        (wanted.proxy.is_some() && other.proxy.is_none(), "--proxy"),
+        (
+            wanted.scan == ScanMode::Compact && other.scan != wanted.scan.to_string(),
+            "--scan compact",
+        ),
+        (wanted.cross_check && !other.cross_check, "--cross-check"),
+    ];
+    if let Some((_, option)) = lacks.iter().find(|(is_lacking, _)| *is_lacking && other.running) {
+        bail!(
+            "another process is talking to the peers without {option}; stop it, or restart it with that"
+        );
+    }
+    Ok(())
 }
 
 pub(crate) fn nobody_to_dial() -> anyhow::Error {
@@ -199,6 +225,28 @@ mod tests {
         assert_eq!(dialled(&store, "").0, ["old:8333"]);
         note_working(&store, &run(&store, "peer = 'new'").unwrap().peers).unwrap();
         assert_eq!(dialled(&store, "").0, ["new:8333"]);
+    }
+
+    #[test]
+    fn safeguards_stay_for_commands_that_do_not_repeat_them() {
+        let store = store(Network::Signet);
+        run(&store, "peer = ['one', 'two']\ncross-check = true\nscan = 'compact'");
+        let plain = run(&store, "").unwrap();
+        assert_eq!((plain.cross_check, plain.scan), (true, ScanMode::Compact));
+
+        let mut other = Status {
+            running: true,
+            cross_check: true,
+            ..Status::at(Network::Signet, Params::new(Network::Signet).genesis())
+        };
+        assert!(
+            check_safeguards(&plain, &other).unwrap_err().to_string().contains("--scan compact")
+        );
+        other.scan = "compact".into();
+        check_safeguards(&plain, &other).unwrap();
+
+        let changed = run(&store, "peer = 'own'\nscan = 'auto'").unwrap();
+        assert_eq!((changed.cross_check, changed.scan), (false, ScanMode::Auto));
     }
 
     #[test]
