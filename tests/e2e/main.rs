@@ -15,6 +15,7 @@ mod flood;
 mod harness;
 mod hostile;
 mod hot_wallet;
+mod late_watches;
 mod lists;
 mod mempool;
 mod own_node;

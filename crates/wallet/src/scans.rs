@@ -146,12 +146,17 @@ impl Ledger<'_> {
     /// Hands the watches of `from` to `into`, which stands at the same block.
     pub fn merge_scans(&mut self, from: ScanId, into: ScanId) -> Result<(), StoreError> {
         self.store.run("UPDATE watches SET scan = ?2 WHERE scan = ?1", (from, into))?;
+        let lookout_of = |scan| {
+            self.store.value::<Option<ScanId>>("SELECT lookout FROM scans WHERE id = ?", [scan])
+        };
+        // A lookout knows only the watches that it was posted for, so it must have been posted for all.
+        let shared = match (lookout_of(from)?, lookout_of(into)?) {
+            (Some(reached), beyond) if reached == into => beyond,
+            (beyond, Some(reached)) if reached == from => beyond,
+            (one, other) => one.filter(|_| one == other),
+        };
         self.store.run("UPDATE scans SET lookout = ?2 WHERE lookout = ?1", (from, into))?;
-        self.store.run(
-            "UPDATE scans SET lookout = coalesce(nullif(lookout, ?2), (SELECT nullif(lookout, ?2) FROM scans WHERE id = ?1))
-             WHERE id = ?2",
-            (from, into),
-        )?;
+        self.store.run("UPDATE scans SET lookout = ? WHERE id = ?", (shared, into))?;
         self.store.run("DELETE FROM scans WHERE id = ?", [from]).map(drop)
     }
 

@@ -15,6 +15,9 @@ use crate::lookahead::{BranchId, Lookahead};
 use crate::proof::ProvenTransaction;
 use crate::{Ledger, Pending, ProvenBlock, Relayed, ScanId, StoreError};
 
+/// How far unconfirmed payments, which a peer can invent, may move a look-ahead.
+const MAX_UNPROVEN_GROWTH: u32 = 1_000;
+
 /// Counts the times that scripts were added. A filter built at one generation holds all earlier ones.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Generation(u32);
@@ -124,6 +127,8 @@ struct Group {
 #[derive(Debug)]
 struct Growing {
     lookahead: Lookahead,
+    /// How much of it was in use when loaded, or by proofs since.
+    proven_used: u32,
     /// How many scripts had been derived at each generation.
     extents: Vec<(u32, Generation)>,
 }
@@ -209,6 +214,9 @@ impl WatchSet {
                 }
                 for (branch, child) in children {
                     sighting.due = sighting.due.max(self.use_child(branch, child)?);
+                    self.branches.entry(branch).and_modify(|growing| {
+                        growing.proven_used = growing.proven_used.max(child + 1)
+                    });
                 }
             }
             sighting.matches.push(Match { proven: block.prove(leaf), vouts, cause });
@@ -232,7 +240,26 @@ impl WatchSet {
     }
 
     /// Looks out for the rivals and children of `relayed` at once, until the next [`Self::set_pending`].
-    pub fn expect_kin(&mut self, relayed: &Relayed) {
+    /// It also grows the look-ahead, as far as a peer's word may.
+    pub fn expect_kin(&mut self, scan: ScanId, relayed: &Relayed) -> Result<(), StoreError> {
+        let scripts = relayed
+            .vouts
+            .iter()
+            .map(|&vout| &relayed.transaction.output[vout as usize].script_pubkey);
+        let watched = scripts.filter_map(|script| self.groups.get(&scan)?.scripts.get(script));
+        for (branch, child) in
+            watched.flat_map(|watched| watched.children.clone()).collect::<Vec<_>>()
+        {
+            let is_plausible = |growing: &Growing| {
+                child
+                    < growing
+                        .proven_used
+                        .saturating_add(growing.lookahead.gap + MAX_UNPROVEN_GROWTH)
+            };
+            if self.branches.get(&branch).is_some_and(is_plausible) {
+                self.use_child(branch, child)?;
+            }
+        }
         let txid = relayed.transaction.compute_txid();
         let inputs = relayed.transaction.input.iter().map(|input| input.previous_output);
         for outpoint in inputs.chain(relayed.vouts.iter().map(|&vout| OutPoint { txid, vout })) {
@@ -240,6 +267,7 @@ impl WatchSet {
                 self.changes.push(SetChange::Outpoint(outpoint));
             }
         }
+        Ok(())
     }
 
     /// Returns an unconfirmed transaction for the ledger if it concerns `scan`.
@@ -304,7 +332,7 @@ impl WatchSet {
 
     /// Marks an index as used, and returns the oldest generation that holds the look-ahead after it.
     fn use_child(&mut self, branch: BranchId, child: u32) -> Result<Generation, StoreError> {
-        let Some(Growing { lookahead, extents }) = self.branches.get_mut(&branch) else {
+        let Some(Growing { lookahead, extents, .. }) = self.branches.get_mut(&branch) else {
             return Ok(Generation::default());
         };
         if child >= lookahead.used {

@@ -28,13 +28,15 @@ const MAX_INBOX_BYTES: usize = 2 << 20;
 const UNIT_BYTES: u64 = 250;
 /// The pending transactions stored on the word of a stranger, of all strangers, and of a named peer.
 const STRANGER_QUOTA: u64 = 1_000 * UNIT_BYTES;
-const ALL_STRANGERS_QUOTA: u64 = 5_000 * UNIT_BYTES;
+const ALL_STRANGERS_QUOTA: u64 = 2_000 * UNIT_BYTES;
 const NAMED_QUOTA: u64 = 5_000 * UNIT_BYTES;
 /// How many quotas of transactions that came to nothing a source may run up in a day.
 const DAILY_QUOTAS: u64 = 4;
 /// The least time between two requests for a peer's mempool, filtered and unfiltered.
 const LIST_INTERVAL: Duration = Duration::from_millis(500);
 const FULL_LIST_INTERVAL: Duration = Duration::from_secs(60);
+/// How long a request for the mempool waits for a peer whose announcements never end.
+const LIST_PATIENCE: Duration = Duration::from_secs(10);
 /// How soon a new transaction is first asked after, in case it was replaced before we watched its inputs.
 const FIRST_POLL: Duration = Duration::from_secs(2);
 /// How many times the usual wait a transaction gets when no peer that had it can be asked.
@@ -49,6 +51,7 @@ pub(super) struct Relay {
     pub(super) must_list: bool,
     listed_at: Option<Duration>,
     list_round: u64,
+    round_began: Duration,
     wanted: VecDeque<Txid>,
     inbox: Vec<(Txid, Transaction)>,
     inbox_bytes: usize,
@@ -133,13 +136,14 @@ impl Mempool {
     }
 
     /// Whether every listening peer has been asked for its mempool, and all that it announced is recorded.
-    pub(super) fn is_quiet(&self, peers: &Peers) -> bool {
+    pub(super) fn is_quiet(&self, peers: &Peers, now: Now) -> bool {
         peers.iter().filter(|peer| peer.relay.is_listening).all(|peer| {
             let relay = &peer.relay;
-            relay.list_round == self.list_round
-                && relay.wanted.is_empty()
+            let is_drained = relay.wanted.is_empty()
                 && relay.inbox.is_empty()
-                && peer.awaited().next().is_none()
+                && peer.awaited().next().is_none();
+            let is_overdue = relay.round_began + LIST_PATIENCE <= now.uptime;
+            relay.list_round == self.list_round && (is_drained || is_overdue)
         })
     }
 
@@ -150,7 +154,7 @@ impl Mempool {
         for txid in txids {
             match self.tracked.get_mut(&txid) {
                 Some(tracked) if tracked.examined == Some(self.examine_round) => {
-                    tracked.add_holder(peer)
+                    tracked.add_holder(peer);
                 }
                 _ if peer.relay.wanted.len() < MAX_ANNOUNCED => peer.relay.wanted.push_back(txid),
                 _ => peer.relay.must_list = true,
@@ -267,6 +271,7 @@ impl Mempool {
             return Ok(());
         }
         let mut examined = Vec::new();
+        let (generation, round) = (books.watch_set.generation(), self.examine_round);
         books.write_with(now, |ledger, store, watch_set| {
             if watch_set.is_outdated(store)? {
                 return Ok(());
@@ -278,20 +283,21 @@ impl Mempool {
                 else {
                     continue;
                 };
-                watch_set.expect_kin(&relayed);
+                watch_set.expect_kin(scan, &relayed)?;
                 if ledger.record_relayed(relayed, source)? {
                     allowance -= cost;
                 }
                 examined.push(txid);
             }
-            Ok(())
+            watch_set.save(ledger)
         })?;
+        if books.watch_set.generation() != generation {
+            self.examine_again();
+        }
         books.watch_set.set_pending(&books.pending);
         self.track(books, now);
         for txid in examined {
-            self.tracked
-                .entry(txid)
-                .and_modify(|tracked| tracked.examined = Some(self.examine_round));
+            self.tracked.entry(txid).and_modify(|tracked| tracked.examined = Some(round));
         }
         Ok(())
     }
@@ -323,7 +329,7 @@ impl Mempool {
             .min(left(ALL_STRANGERS_QUOTA, strangers.fold(SourceLoad::default(), add))))
     }
 
-    /// Asks for mempools and transactions. The scan must be at the tip, so that a denial cannot mean "mined".
+    /// Asks for mempools and transactions. The highest scan must be at the tip.
     pub(super) fn plan(
         &mut self,
         books: &mut Books,
@@ -337,11 +343,19 @@ impl Mempool {
             // Time without a peer to ask is not time that a transaction has gone unconfirmed by anybody.
             let pause = now.uptime.saturating_sub(self.last_poll).saturating_sub(2 * interval);
             self.tracked.values_mut().for_each(|tracked| {
-                tracked.affirmed_at = (tracked.affirmed_at + pause).min(now.uptime)
+                tracked.affirmed_at = (tracked.affirmed_at + pause).min(now.uptime);
             });
             (self.poll_due, self.last_poll) = (now.uptime + interval, now.uptime);
             self.loads = None;
-            self.drop_forgotten(books, now)?;
+            if books.is_followed_to_tip() {
+                self.drop_forgotten(books, now)?;
+            } else {
+                // It may be in a block that its watch has yet to scan.
+                for tracked in self.tracked.values_mut() {
+                    tracked.affirmed_at = now.uptime;
+                    tracked.denied.iter_mut().for_each(|denial| denial.since = now.uptime);
+                }
+            }
         }
         for peer in peers.iter_mut().filter(|peer| peer.relay.is_listening) {
             let interval = if matches!(peer.loaded, Loaded::Cleared) {
@@ -351,10 +365,11 @@ impl Mempool {
             };
             let relay = &mut peer.relay;
             let is_rested = relay.listed_at.is_none_or(|then| now.uptime >= then + interval);
-            if (relay.must_list || relay.list_round != self.list_round)
-                && is_rested
-                && relay.wanted.is_empty()
-            {
+            let is_new_round = relay.list_round != self.list_round;
+            if is_rested && (is_new_round || relay.must_list && relay.wanted.is_empty()) {
+                if is_new_round {
+                    relay.round_began = now.uptime;
+                }
                 (relay.must_list, relay.list_round, relay.listed_at) =
                     (false, self.list_round, Some(now.uptime));
                 peer.request([Outgoing::Mempool], Expect::Nothing, now.uptime);

@@ -6,6 +6,7 @@
 
 mod network;
 mod server;
+mod stories;
 mod world;
 
 use std::time::Duration;
@@ -14,7 +15,7 @@ use bloomlight_node::bitcoin::p2p::ServiceFlags;
 use bloomlight_node::bitcoin::{Network as Bitcoin, OutPoint};
 use bloomlight_node::chain::{BlockId, Chain, Params};
 use bloomlight_node::filter::FalsePositiveRate;
-use bloomlight_node::wallet::input::{NewWatch, Target};
+use bloomlight_node::wallet::input::{Birthday, NewWatch, Target};
 use bloomlight_node::wallet::{AddOptions, EventKind, Page, Scope, Store, TxStatus};
 use bloomlight_node::{Config, ScanMode};
 use rand::rngs::StdRng;
@@ -76,11 +77,7 @@ fn simulate(seed: u64) {
     network.announce_tip();
     network.is_calm = true;
 
-    let tip = *network.world.best.last().unwrap();
-    let is_done = |network: &Network| {
-        network.machine.is_synced() && network.machine.status(network.now()).best_block == tip
-    };
-    let has_synced = network.run(Duration::from_secs(3_600), is_done);
+    let has_synced = network.run(Duration::from_secs(3_600), Network::is_at_tip);
     assert!(has_synced, "{about}\n{:#?}", network.machine.status(network.now()));
     check(&network, &about);
 }
@@ -138,7 +135,7 @@ fn add(store: &Store, targets: Vec<Target>) {
 }
 
 fn disturb(mut network: Network, late: &mut Vec<Target>, rng: &mut StdRng) -> Network {
-    match rng.random_range(0..12) {
+    match rng.random_range(0..13) {
         0..3 => {
             network.world.mine();
             network.announce_tip();
@@ -153,7 +150,14 @@ fn disturb(mut network: Network, late: &mut Vec<Target>, rng: &mut StdRng) -> Ne
             network.announce_transaction(&transaction);
         }
         7..9 => add(network.machine.store(), late.pop().into_iter().collect()),
-        9 => network.machine.store().write(world::EPOCH, |ledger| ledger.rescan(None)).unwrap(),
+        9 | 10 => {
+            let height = rng.random_range(0..network.world.best.len() as u32);
+            let time = network.world.blocks[&network.world.best[height as usize]].header.time;
+            let since = *[None, Some(Birthday::Height(height)), Some(Birthday::Time(time))]
+                .choose(rng)
+                .unwrap();
+            network.machine.store().write(world::EPOCH, |ledger| ledger.rescan(since)).unwrap();
+        }
         _ => return network.crash(rng.random_bool(0.3)),
     }
     network.machine.handle_store_change();

@@ -108,6 +108,12 @@ impl Network {
         at(self.uptime)
     }
 
+    /// Whether the machine is synced with the honest chain.
+    pub(crate) fn is_at_tip(&self) -> bool {
+        self.machine.is_synced()
+            && self.world.best.last() == Some(&self.machine.status(self.now()).best_block)
+    }
+
     /// Kills the machine and starts another on what it had stored, perhaps without its headers.
     pub(crate) fn crash(self, loses_headers: bool) -> Self {
         let Self { machine, mut rng, config, filter_capacity, uptime, .. } = self;

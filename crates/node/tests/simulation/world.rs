@@ -44,7 +44,7 @@ pub(crate) struct World {
     addresses: Vec<ScriptBuf>,
     children: Vec<ScriptBuf>,
     /// The chance that a block has something for the wallet.
-    busyness: f64,
+    pub(crate) busyness: f64,
     rng: StdRng,
 }
 
@@ -196,6 +196,21 @@ impl World {
         };
         let transaction = self.transaction(coin, vec![payee]);
         self.mempool.push(transaction);
+    }
+
+    /// Adds to the mempool a transaction that spends `coins` and pays one of our addresses, or a stranger.
+    pub(crate) fn submit(&mut self, coins: &[OutPoint], address: Option<usize>) -> Transaction {
+        let payee =
+            address.map_or(script(self.rng.random()), |index| self.addresses[index].clone());
+        let mut transaction = self.transaction(coins.first().copied(), vec![payee]);
+        transaction.input.extend(
+            coins
+                .iter()
+                .skip(1)
+                .map(|&previous_output| TxIn { previous_output, ..TxIn::default() }),
+        );
+        self.mempool.push(transaction.clone());
+        transaction
     }
 
     /// Losing such a payment could leave a later one beyond the gap, where no wallet finds it.

@@ -143,7 +143,8 @@ impl WatchSet {
                 growing
             }
             Entry::Vacant(slot) => {
-                slot.insert(Growing { lookahead: store.lookahead(branch)?, extents: Vec::new() })
+                let lookahead = store.lookahead(branch)?;
+                slot.insert(Growing { proven_used: lookahead.used, lookahead, extents: Vec::new() })
             }
         };
         growing.extents.push((growing.lookahead.derived, self.generation));

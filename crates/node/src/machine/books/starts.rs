@@ -92,7 +92,7 @@ impl Books {
     }
 
     /// Whether the watches of every scan but the highest are also followed by another.
-    pub(in crate::machine) fn has_lookouts(&self) -> bool {
+    pub(in crate::machine) fn is_followed_to_tip(&self) -> bool {
         self.scans.iter().rev().skip(1).all(|scan| scan.lookout.is_some())
     }
 

@@ -1,0 +1,131 @@
+//! Particular histories on the simulated network, where a slow peer makes the order of events certain.
+
+use std::time::Duration;
+
+use bloomlight_node::Config;
+use bloomlight_node::bitcoin::p2p::ServiceFlags;
+use bloomlight_node::bitcoin::{Network as Bitcoin, OutPoint, Txid};
+use bloomlight_node::chain::{Chain, Params};
+use bloomlight_node::wallet::input::Birthday;
+use bloomlight_node::wallet::{AddOptions, EventKind, Scope, Store};
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+
+use crate::network::{Network, Remote};
+use crate::server::Conduct;
+use crate::world::{EPOCH, World};
+
+const PATIENCE: Duration = Duration::from_secs(600);
+
+/// A machine that watches the first address, synced with one slow peer.
+fn synced() -> Network {
+    let mut world = World::new(StdRng::seed_from_u64(0));
+    world.busyness = 0.0;
+    (0..100).for_each(|_| world.mine());
+    let services = ServiceFlags::NETWORK | ServiceFlags::BLOOM;
+    let remote = Remote {
+        ip: [11, 0, 0, 1].into(),
+        conduct: Conduct::Slow,
+        services,
+        latency: Duration::from_millis(1),
+    };
+    let config = Config {
+        peers: vec![remote.address()],
+        drop_after: Duration::from_secs(1),
+        ..Config::default()
+    };
+    let storage = (
+        Store::in_memory(Bitcoin::Regtest, 0).unwrap(),
+        Chain::in_memory(Params::new(Bitcoin::Regtest)),
+    );
+    let mut network =
+        Network::new(config, None, storage, world, vec![remote], StdRng::seed_from_u64(0));
+    watch(&mut network, 0, 0);
+    sync(&mut network);
+    network
+}
+
+fn watch(network: &mut Network, address: usize, since: usize) {
+    let watches = [network.world.targets[address].clone().into()];
+    let options =
+        AddOptions { since: Some(Birthday::Height(since as u32)), ..AddOptions::default() };
+    network.machine.store().write(EPOCH, |ledger| ledger.add_watches(&watches, &options)).unwrap();
+    network.machine.handle_store_change();
+}
+
+#[track_caller]
+fn sync(network: &mut Network) {
+    network.announce_tip();
+    assert!(network.run(PATIENCE, Network::is_at_tip));
+}
+
+fn story(network: &Network, txid: Txid) -> Vec<EventKind> {
+    let events = network.machine.store().events(0, u32::MAX).unwrap();
+    events.iter().filter(|event| event.txid == txid).map(|event| event.kind).collect()
+}
+
+#[test]
+fn a_new_watch_does_not_wait_for_another_watchs_history() {
+    let mut network = synced();
+    let tip = network.world.best.len() - 1;
+    watch(&mut network, 1, 0);
+    network.run(Duration::from_secs(1), |_| false);
+    watch(&mut network, 2, tip - 2);
+    let payment = network.world.submit(&[], Some(2)).compute_txid();
+    network.world.mine();
+    network.announce_tip();
+
+    assert!(
+        network.run(PATIENCE, |network| story(network, payment).contains(&EventKind::Confirmed))
+    );
+    assert!(network.machine.store().scanned_height().unwrap() < Some(tip as u32 / 2));
+}
+
+#[test]
+fn a_mined_payment_is_not_dropped_while_its_watch_catches_up() {
+    let mut network = synced();
+    let payment = network.world.submit(&[], Some(0));
+    network.announce_transaction(&payment);
+    assert!(network.run(PATIENCE, |network| !story(network, payment.compute_txid()).is_empty()));
+
+    let mut network = network.crash(false);
+    network.world.mempool.clear();
+    (0..80).for_each(|_| network.world.mine());
+    network.world.mempool.push(payment.clone());
+    (0..3).for_each(|_| network.world.mine());
+    let next = network.world.best.len();
+    watch(&mut network, 1, next);
+    sync(&mut network);
+    assert_eq!(story(&network, payment.compute_txid()), [EventKind::Seen, EventKind::Confirmed]);
+}
+
+#[test]
+fn a_coin_freed_by_a_reorg_is_watched_by_a_scan_that_starts_after_it() {
+    let mut network = synced();
+    let coin = OutPoint::new(network.world.submit(&[], Some(0)).compute_txid(), 0);
+    let foreign = OutPoint::new(network.world.submit(&[], None).compute_txid(), 0);
+    (0..5).for_each(|_| network.world.mine());
+    network.world.submit(&[coin, foreign], None);
+    network.world.mine();
+    sync(&mut network);
+
+    let mut network = network.crash(false);
+    network.world.best.pop();
+    network.world.submit(&[foreign], None);
+    (0..60).for_each(|_| network.world.mine());
+    network.world.submit(&[coin], None);
+    network.world.mine();
+    let since =
+        Birthday::Time(network.world.blocks[network.world.best.last().unwrap()].header.time);
+    network.machine.store().write(EPOCH, |ledger| ledger.rescan(Some(since))).unwrap();
+    sync(&mut network);
+    assert!(
+        network
+            .machine
+            .store()
+            .coins(&Scope::All)
+            .unwrap()
+            .iter()
+            .all(|found| found.txid != coin.txid)
+    );
+}
