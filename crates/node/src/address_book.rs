@@ -118,6 +118,12 @@ impl AddressBook {
         }
     }
 
+    /// Leaves `address` alone for a moment, without holding a failure against it that may be ours.
+    pub(crate) fn excuse(&mut self, address: &PeerAddress, now: u64) {
+        let entries = self.sources.values_mut().flatten().filter(|entry| entry.address == *address);
+        entries.for_each(|entry| entry.retry_at = now + 2 * FIRST_RETRY_SECONDS);
+    }
+
     pub(crate) fn ban(&mut self, address: &PeerAddress, now: u64) {
         self.forget(address);
         self.bans.retain(|_, until| *until > now);
@@ -150,14 +156,15 @@ fn ban_key(address: &PeerAddress) -> String {
     }
 }
 
-/// The part of the network that one operator is likely to control, as Core's `NetGroupManager` has it.
+/// The part of the network that one operator is likely to control.
 pub(crate) fn network_group(address: &PeerAddress) -> String {
     match &address.host {
         Host::Ip(ip) if is_public(*ip) => match ip.to_canonical() {
             IpAddr::V4(ip) => format!("{}.{}", ip.octets()[0], ip.octets()[1]),
             IpAddr::V6(ip) => format!("{:x}:{:x}", ip.segments()[0], ip.segments()[1]),
         },
-        Host::Onion(name) => format!("onion {}", name.chars().next().unwrap_or_default()),
+        // Anybody can make any number of these.
+        Host::Onion(_) => "onion".into(),
         _ => address.to_string(),
     }
 }

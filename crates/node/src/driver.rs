@@ -101,7 +101,7 @@ impl Driver {
     ) -> Result<bool, Error> {
         match input {
             Input::Connected(peer, version) => {
-                self.machine.handle_connected(peer, version, self.clock.now())
+                self.machine.handle_connected(peer, version, self.clock.now());
             }
             Input::Received { peer, messages, bytes, at, _permit } => {
                 self.publisher.bytes_received += bytes as u64;

@@ -29,7 +29,7 @@ impl Lock {
                 Ok(()) => break,
                 // Only a passing look by `is_held` was in the way.
                 Err(TryLockError::WouldBlock) if !Self::is_held(directory) => {
-                    std::thread::yield_now()
+                    std::thread::yield_now();
                 }
                 Err(TryLockError::WouldBlock) => {
                     let pid =

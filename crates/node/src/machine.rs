@@ -35,6 +35,7 @@ use self::headers::{Headers, Loss};
 use self::mempool::Mempool;
 pub use self::peer::PeerId;
 use self::peer::{Awaited, Expect, Peer, Peers};
+use self::report::Wait;
 use self::scanner::Scanner;
 pub use crate::address_book::AddressBook;
 use crate::requests::Requests;
@@ -103,6 +104,8 @@ pub struct Machine {
     requests: Requests,
     served: Ticket,
     is_synced: bool,
+    /// When we were last synced or at work, rather than waiting on others.
+    last_worked: Duration,
     store_check_due: Duration,
 }
 
@@ -128,6 +131,7 @@ impl Machine {
             requests: Requests::default(),
             served: Ticket::default(),
             is_synced: false,
+            last_worked: now.uptime,
             store_check_due: now.uptime,
             config,
             chain,
@@ -212,11 +216,11 @@ impl Machine {
         let watch_set = &mut self.books.watch_set;
         match message {
             Incoming::FilteredBlock(block) => {
-                self.scanner.filtered_block(id, block, &mut self.peers, watch_set, now)?
+                self.scanner.filtered_block(id, block, &mut self.peers, watch_set, now)?;
             }
             Incoming::Block(block) if peer.expects_fee_block() => self.fees.block(peer, block, now),
             Incoming::Block(block) => {
-                self.scanner.whole_block(id, block, &mut self.peers, watch_set, now)?
+                self.scanner.whole_block(id, block, &mut self.peers, watch_set, now)?;
             }
             Incoming::Filter(filter) => self.scanner.compact_filter(peer, filter, watch_set, now),
             Incoming::FilterHeaders(headers) => Scanner::filter_headers(peer, headers, now),
@@ -258,7 +262,7 @@ impl Machine {
             Expect::Stretch { is_answered } => peer.headers.complete_stretch(is_answered, now),
             Expect::Blocks(ask) => self.scanner.complete_blocks(peer, &ask, done.sent, now),
             Expect::Screening(ask) => {
-                self.scanner.complete_screening(peer, *ask, &self.books.watch_set, done.sent, now)
+                self.scanner.complete_screening(peer, *ask, &self.books.watch_set, done.sent, now);
             }
             Expect::Transactions(missing) => self.mempool.denied(peer, &missing, now),
             Expect::FeeBlocks(_) => {}
@@ -297,7 +301,11 @@ impl Machine {
         }
         self.follow_network(now)?;
 
-        self.is_synced = self.wait_reason(now).is_none();
+        let wait = self.wait_reason(now);
+        self.is_synced = wait.is_none();
+        if wait.as_ref().is_none_or(Wait::is_work) {
+            self.last_worked = now.uptime;
+        }
         self.serve_requests(now)?;
         self.drop_faulty_peers(now);
         for peer in self.peers.iter_mut() {
@@ -342,7 +350,7 @@ impl Machine {
     /// Takes in the answers so far and asks for more. Returns whether a commit is due.
     fn scan(&mut self, now: Now) -> Result<bool, Error> {
         let is_credible = self.headers.is_credible();
-        self.scanner.choose_cursors(&self.books.scans, &self.peers, &self.chain);
+        self.scanner.choose_cursors(&self.books.scans, &mut self.peers, &self.chain);
         if is_credible {
             self.scanner.collect(&mut self.peers);
         }
@@ -354,7 +362,7 @@ impl Machine {
             return Ok(false);
         }
         self.headers.set_aside_if_unserved(
-            self.scanner.frontier(),
+            &mut self.scanner,
             &mut self.peers,
             &mut self.chain,
             now,
@@ -443,7 +451,7 @@ impl Machine {
     fn serve_requests(&mut self, now: Now) -> Result<(), Error> {
         let is_open = self.served < self.requests.newest;
         let is_mempool_done =
-            || self.requests.mempool.is_none() || self.mempool.is_quiet(&self.peers);
+            || self.requests.mempool.is_none() || self.mempool.is_quiet(&self.peers, now);
         let is_fresh = || !self.peers.iter().any(|peer| peer.headers.owes_fresh_answer());
         if is_open && self.is_synced && is_fresh() && is_mempool_done() && !self.fees.is_busy() {
             self.served = self.requests.newest;

@@ -8,7 +8,7 @@ use bloomlight_wallet::Store;
 use serde::{Deserialize, Serialize};
 
 use crate::files::{self, Lock};
-use crate::{Error, Ticket};
+use crate::{Error, ScanMode, Ticket};
 
 /// The state of a node, or the last state of one that has stopped.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -47,6 +47,12 @@ pub struct Status {
     pub fee_floor_sat_per_kvb: Option<u64>,
     /// The answer to the last [`Request::Fees`](crate::Request::Fees), if there was a basis for one.
     pub fee_estimate: Option<FeeEstimate>,
+    /// The node's [`ScanMode`](crate::ScanMode).
+    pub scan: String,
+    /// Whether its named peers answer in pairs.
+    pub cross_check: bool,
+    /// Its proxy.
+    pub proxy: Option<String>,
     /// The newest request that has been dealt with.
     pub served: Ticket,
 }
@@ -98,6 +104,9 @@ impl Status {
             observed_fp_rate: None,
             fee_floor_sat_per_kvb: None,
             fee_estimate: None,
+            scan: ScanMode::default().to_string(),
+            cross_check: false,
+            proxy: None,
             served: Ticket::default(),
         }
     }

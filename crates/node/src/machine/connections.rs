@@ -62,6 +62,10 @@ struct Dial {
 pub(super) struct Connections {
     pub(super) named: Vec<Named>,
     pub(super) book: AddressBook,
+    /// Why the proxy failed, until it has worked again.
+    pub(super) proxy_fault: Option<Fault>,
+    /// Whether no peer is connected, as when our own network is down.
+    is_alone: bool,
     discovery: Option<Discovery>,
     dials: BTreeMap<PeerId, Dial>,
     last_id: u64,
@@ -85,6 +89,8 @@ impl Connections {
         Self {
             named: addresses.into_iter().map(named).collect(),
             book: AddressBook::default(),
+            proxy_fault: None,
+            is_alone: true,
             discovery: config.discover.then(|| Discovery::new(config, params)),
             dials: BTreeMap::new(),
             last_id: 0,
@@ -96,11 +102,11 @@ impl Connections {
     }
 
     pub(super) fn plan(&mut self, peers: &mut Peers, now: Now, actions: &mut VecDeque<Action>) {
-        let is_alone = peers.iter().next().is_none();
+        self.is_alone = peers.iter().next().is_none();
         for index in 0..self.named.len() {
             let named = &self.named[index];
             let due = named.retry_at
-                + if named.is_unfit() && !is_alone { LONG_RETRY } else { Duration::ZERO };
+                + if named.is_unfit() && !self.is_alone { LONG_RETRY } else { Duration::ZERO };
             if named.link.is_none() && now.uptime >= due {
                 self.named[index].link = Some(self.dial(named.address.clone(), now, actions));
             }
@@ -133,6 +139,7 @@ impl Connections {
     ) {
         let Some(Dial { address, .. }) = self.dials.remove(&id) else { return };
         tracing::debug!(peer = %address, agent = version.user_agent, encrypted = version.encrypted, "connected");
+        self.proxy_fault = None;
         let is_named = self.named.iter().any(|named| named.link == Some(id));
         let fault = self.objection_to(version.services);
         let witness = match (is_named, self.cross_check) {
@@ -143,7 +150,7 @@ impl Connections {
         };
         let mut peer = Peer::new(id, address, is_named, witness, version, now);
         peer.fault = fault;
-        if self.meet(&mut peer, peers, now, actions) {
+        if self.meet(&mut peer, now, actions) {
             peers.insert(peer);
         }
     }
@@ -196,6 +203,11 @@ impl Connections {
                 (None, named.failures.saturating_add(1), Some(fault));
         } else if fault.is_misbehaviour() {
             self.book.ban(address, now.unix);
+        } else if matches!(fault, Fault::Connection(bloomlight_p2p::Error::Proxy { .. })) {
+            self.book.excuse(address, now.unix);
+            self.proxy_fault = Some(fault);
+        } else if self.is_alone && matches!(fault, Fault::Connection(_)) {
+            self.book.excuse(address, now.unix);
         } else {
             self.book.postpone(
                 address,

@@ -22,7 +22,7 @@ pub(super) enum Fault {
     )]
     HangsUpOnBlocks,
     #[error(
-        "does not answer requests for headers, as a node does while it reindexes; wait for it to finish"
+        "does not finish answering requests for headers, as a node does while it reindexes; wait for it to finish"
     )]
     WithholdsHeaders,
     #[error("does not send blocks that it has announced")]
@@ -72,6 +72,7 @@ impl Fault {
                 | Self::Stalled
                 | Self::Replaced
                 | Self::Disputed
+                | Self::Header(bloomlight_chain::Error::TimeTooNew(_))
         )
     }
 }

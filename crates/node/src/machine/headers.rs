@@ -13,7 +13,7 @@ use bitcoin::block::Header;
 use bloomlight_chain::{BlockId, Chain, Change, Reach, Standing, StretchProgress};
 
 pub(super) use self::asking::HeaderSync;
-use self::asking::{ask_for_stretch, ask_for_tail, choose_stretch};
+use self::asking::{RETRY_DELAY, ask_for_stretch, ask_for_tail, choose_stretch};
 use super::connections::Connections;
 use super::peer::{Expect, Peer, Peers, Witness};
 use super::{Fault, Now};
@@ -21,6 +21,10 @@ use crate::{Config, Error};
 
 /// How often a quiet peer is asked anyway. This also keeps the connection alive.
 const POLL_INTERVAL: Duration = Duration::from_secs(60);
+/// How long a stranger may keep us waiting for its last header while our chain gains nothing.
+const FRUITLESS_LIMIT: Duration = Duration::from_secs(30);
+/// A header stamped up to ten minutes beyond the two hours allowed is waited for.
+const SOON_VALID_SECONDS: u64 = 130 * 60;
 /// How long a new stranger has to reach our tip.
 const PROBATION: Duration = Duration::from_secs(30);
 /// Requests in a row that a peer may ignore.
@@ -64,6 +68,7 @@ pub(super) struct Headers {
     rotation_due: Duration,
     /// The headers that have changed our chain in this run.
     pub(super) progress: u64,
+    last_progress: u64,
 }
 
 impl Headers {
@@ -81,6 +86,7 @@ impl Headers {
             set_aside_at: None,
             rotation_due: POLL_INTERVAL,
             progress: 0,
+            last_progress: 0,
         }
     }
 
@@ -129,6 +135,14 @@ impl Headers {
         };
         match outcome {
             Err(bloomlight_chain::Error::Store(error)) => return Err(error.into()),
+            // Miners of the test networks stamp blocks at the very limit, and clocks differ a little.
+            Err(bloomlight_chain::Error::TimeTooNew(_))
+                if headers
+                    .iter()
+                    .all(|header| u64::from(header.time) <= now.unix + SOON_VALID_SECONDS) =>
+            {
+                (peer.headers.is_wanted, peer.headers.retry_at) = (true, now.uptime + RETRY_DELAY);
+            }
             Err(error) => peer.dismiss(Fault::Header(error)),
             Ok(()) => {}
         }
@@ -170,17 +184,17 @@ impl Headers {
         self.is_reorged |= accepted.as_ref().is_err_and(is_invalid) && chain.tip() != before;
         let accepted = accepted?;
         let sync = &mut peer.headers;
-        sync.has_more |= accepted.more;
+        // Headers that nobody asked for and that change nothing are no reason to wait.
+        let is_news = matches!(accepted.change, Change::Extended | Change::Reorged { .. });
+        sync.has_more |= accepted.more && (is_news || sync.asked.is_some());
+        sync.is_wanted |= accepted.more;
         match accepted.change {
             Change::Unconnected => sync.is_wanted = true,
-            Change::None => {
-                sync.is_supplying = false;
-                sync.fruitless_since = sync.fruitless_since.or(accepted.more.then_some(now.uptime));
-            }
+            Change::None => sync.is_supplying = false,
             Change::Extended | Change::Reorged { .. } => {
                 self.is_reorged |= accepted.change != Change::Extended;
                 self.progress += headers.len() as u64;
-                (sync.is_supplying, sync.fruitless_since) = (accepted.more, None);
+                sync.is_supplying = accepted.more;
             }
         }
         Ok(())
@@ -236,8 +250,21 @@ impl Headers {
             ask_for_tail(peer, chain, has_supplier, now)?;
             ask_for_stretch(peer, stretch, chain, now);
         }
+        self.time_out_strangers(peers, now);
         self.judge(peers, chain, connections, now);
         Ok(())
+    }
+
+    fn time_out_strangers(&mut self, peers: &mut Peers, now: Now) {
+        let has_gained = std::mem::replace(&mut self.last_progress, self.progress) != self.progress;
+        for peer in peers.iter_mut().filter(|peer| peer.witness != Witness::Trusted) {
+            let sync = &mut peer.headers;
+            let is_awaited = !has_gained && (sync.is_unfinished(true) || sync.owes_fresh_answer());
+            sync.fruitless_since = sync.fruitless_since.or(Some(now.uptime)).filter(|_| is_awaited);
+            if sync.fruitless_since.is_some_and(|since| now.uptime >= since + FRUITLESS_LIMIT) {
+                peer.dismiss(Fault::WithholdsHeaders);
+            }
+        }
     }
 
     fn judge(&mut self, peers: &mut Peers, chain: &Chain, connections: &Connections, now: Now) {
@@ -249,7 +276,7 @@ impl Headers {
         self.has_ended = has_quorum
             && chain.tip().is_some()
             && !self.quorum_at.is_some_and(|time| connections.is_dialling_since(time))
-            && !peers.iter().any(|peer| peer.headers.is_unfinished(self.has_strangers, now));
+            && !peers.iter().any(|peer| peer.headers.is_unfinished(self.has_strangers));
         self.is_credible = self.has_ended || !self.has_strangers;
 
         let is_suspect = self
@@ -258,7 +285,9 @@ impl Headers {
         let mut must_rotate = is_suspect && now.uptime >= self.rotation_due;
         for peer in peers.iter_mut().filter(|peer| !peer.is_named) {
             let is_settled = now.uptime >= peer.connected_at + PROBATION;
-            let is_lagging = match chain.standing(&peer.headers.follower) {
+            let standing = chain.standing(&peer.headers.follower);
+            peer.headers.is_level = standing == Standing::Level;
+            let is_lagging = match standing {
                 Standing::Behind { height } => {
                     chain.tip().is_none_or(|tip| tip.height > height + 6)
                 }
@@ -270,17 +299,6 @@ impl Headers {
                 self.rotation_due = now.uptime + POLL_INTERVAL;
                 peer.dismiss(Fault::Replaced);
             }
-        }
-        let is_complete = |peer: &&Peer| {
-            !peer.is_named && chain.standing(&peer.headers.follower) == Standing::Level
-        };
-        if self.has_ended
-            && peers.iter().filter(is_complete).filter(|peer| !peer.headers.is_surplus).count() >= 2
-        {
-            peers
-                .iter_mut()
-                .filter(|peer| peer.headers.is_surplus)
-                .for_each(|peer| peer.dismiss(Fault::Replaced));
         }
     }
 }

@@ -217,6 +217,11 @@ impl Peer {
         }
     }
 
+    /// How long ago its oldest open request was sent.
+    pub(super) fn oldest_wait(&self, now: Now) -> Duration {
+        self.awaited.front().map_or(Duration::ZERO, |oldest| now.uptime.saturating_sub(oldest.sent))
+    }
+
     pub(super) fn check_stall(&mut self, now: Now) {
         if self.silence(now) > if self.is_named { NAMED_STALL } else { STRANGER_STALL } {
             self.dismiss(Fault::Stalled);

@@ -1,5 +1,7 @@
 //! Saying where the machine stands, and why it is not synced.
 
+use std::time::Duration;
+
 use bitcoin::Network;
 use bitcoin::p2p::ServiceFlags;
 use bloomlight_chain::Standing;
@@ -7,6 +9,9 @@ use bloomlight_chain::Standing;
 use super::peer::{Peer, Witness};
 use super::{Machine, Now};
 use crate::{PeerStatus, ScanMode, Status, Ticket};
+
+/// How long after one peer a new block may reach the second.
+const PROPAGATION: Duration = Duration::from_secs(3);
 
 /// What stands between us and being synced.
 #[derive(Debug, thiserror::Error)]
@@ -49,7 +54,7 @@ pub(super) enum Wait {
 
 impl Wait {
     /// Whether the peers that we have can end it by themselves, soon.
-    fn is_work(&self) -> bool {
+    pub(super) fn is_work(&self) -> bool {
         matches!(self, Self::Headers | Self::Scanning | Self::FilterIndex(_))
     }
 }
@@ -69,11 +74,7 @@ impl Machine {
         if self.peers.iter().next().is_none() {
             return Some(Wait::Peers);
         }
-        if self
-            .peers
-            .iter()
-            .any(|peer| peer.headers.is_unfinished(self.config.has_strangers(), now))
-        {
+        if self.peers.iter().any(|peer| peer.headers.is_unfinished(self.config.has_strangers())) {
             return Some(if self.scanner.is_busy() { Wait::Scanning } else { Wait::Headers });
         }
         let standings =
@@ -135,17 +136,21 @@ impl Machine {
         if let Some(frontier) = self.scanner.frontier() {
             let holders =
                 || self.peers.iter().filter(|peer| peer.holds(&self.chain).contains(&frontier));
-            let has_bloom = self.config.scan != ScanMode::Compact
-                && holders().any(|peer| peer.offers(ServiceFlags::BLOOM));
+            let offer = |service| {
+                Witness::suffice(
+                    holders().filter(|peer| peer.offers(service)).map(|peer| peer.witness),
+                )
+            };
+            let has_bloom = self.config.scan != ScanMode::Compact && offer(ServiceFlags::BLOOM);
             return match self.peers.iter().all(|peer| peer.awaited().next().is_none()) {
-                true if !Witness::suffice(holders().map(|peer| peer.witness)) => Wait::SecondPeer,
+                true if !has_bloom && !offer(ServiceFlags::COMPACT_FILTERS) => Wait::SecondPeer,
                 true if !has_bloom => Wait::FilterIndex(frontier),
                 _ => Wait::Scanning,
             };
         }
         let front = self.books.scans.last().and_then(|scan| scan.position.height());
         let is_rest_done =
-            front == Some(tip_height) && !self.scanner.is_busy() && self.books.has_lookouts();
+            front == Some(tip_height) && !self.scanner.is_busy() && self.books.is_followed_to_tip();
         match (self.books.scanned_height(), self.peers.lowest_held(&self.chain)) {
             (Some(height), Some(floor)) if height + 1 < floor && is_rest_done => {
                 Wait::Pruned { first: height + 1, last: floor - 1 }
@@ -159,8 +164,11 @@ impl Machine {
         let wait = self.wait_reason(now);
         let tip = self.chain.tip().unwrap_or(self.chain.params().genesis());
         let is_exhausted = self.connections.is_exhausted(&self.peers);
-        let has_given_up =
-            |wait: &Wait| !wait.is_work() && is_exhausted && !self.scanner.has_progress();
+        let has_given_up = |wait: &Wait| {
+            let may_pass =
+                matches!(wait, Wait::SecondPeer) && now.uptime < self.last_worked + PROPAGATION;
+            !wait.is_work() && !may_pass && is_exhausted && !self.scanner.has_progress()
+        };
         let mut claims: Vec<_> = self.peers.iter().map(|peer| peer.version.height).collect();
         claims.sort_unstable();
         let claimed =
@@ -183,15 +191,20 @@ impl Machine {
             fee_floor_sat_per_kvb: self.peers.iter().filter_map(Peer::fee_floor).min(),
             fee_estimate: self.fees.estimate.clone(),
             served: self.served,
+            scan: self.config.scan.to_string(),
+            cross_check: self.config.cross_check,
+            proxy: self.config.proxy.as_ref().map(ToString::to_string),
             ..Status::at(self.chain.params().network(), tip)
         }
     }
 
     /// The reason in words, with what went wrong with the named peers where that is the cause.
     fn describe(&self, wait: &Wait, is_exhausted: bool) -> String {
+        let proxy = self.connections.proxy_fault.iter().map(ToString::to_string);
         let faults: Vec<_> = self
             .absent_named()
             .filter_map(|(address, fault)| Some(format!("peer {address}: {}", fault?)))
+            .chain(proxy)
             .collect();
         match wait {
             Wait::Peers if !faults.is_empty() => faults.join("; "),

@@ -11,6 +11,7 @@ mod dispute;
 mod schedule;
 mod screen;
 mod screening;
+mod worth;
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -75,7 +76,7 @@ pub(super) struct Scanner {
     /// The blocks covered in this run.
     pub(super) progress: u64,
     mode: ScanMode,
-    /// The scans under way, most urgent first: the one nearest the tip, and the one furthest behind.
+    /// The scans under way, nearest the tip first.
     cursors: Vec<Cursor>,
     /// The fewest peers that can cover a block, and the fastest such.
     leads: Vec<PeerId>,
@@ -134,23 +135,27 @@ impl Scanner {
     }
 
     /// Decides which scans run, and how far each may go.
-    pub(super) fn choose_cursors(&mut self, scans: &[Scan], peers: &Peers, chain: &Chain) {
+    pub(super) fn choose_cursors(&mut self, scans: &[Scan], peers: &mut Peers, chain: &Chain) {
+        let oldest_needed =
+            scans.iter().find_map(|scan| scan.position.height()).unwrap_or(u32::MAX);
+        for peer in peers.iter_mut() {
+            peer.scan.is_poor = peer.holds(chain).start.saturating_sub(1) > oldest_needed;
+        }
         let floor = peers.lowest_held(chain).unwrap_or(0);
         let first_servable = scans
             .partition_point(|scan| scan.position.height().is_none_or(|height| height + 1 < floor));
         let next_of = |scan: &Scan| scan.position.height().map_or(0, |height| height + 1);
-        let mut chosen = Vec::new();
-        if let Some((front, behind)) = scans[first_servable..].split_last() {
-            let to_tip =
-                chain.tip().map_or(u32::MAX, |tip| (tip.height + 1).saturating_sub(next_of(front)));
-            // Whatever the front scans alone, a late scan must scan again. So it waits for one that is close.
-            if behind.first().is_none_or(|back| next_of(front) - next_of(back) > to_tip) {
-                chosen.push((front, None));
-            }
-            chosen.extend(
-                behind.first().map(|back| (back, Some(next_of(&scans[first_servable + 1])))),
-            );
-        }
+        let scans = &scans[first_servable..];
+        let end = chain.tip().map_or(u32::MAX, |tip| tip.height + 1);
+        // The two nearest the tip, so that no long history holds up a new watch, and the furthest behind.
+        let candidates = (0..scans.len()).rev().take(2).chain((scans.len() > 2).then_some(0));
+        let chosen = candidates.filter_map(|index| {
+            let (next, meeting) = (next_of(&scans[index]), scans.get(index + 1).map(next_of));
+            // Whatever it scans alone, the scan below must scan again. So it waits for one that is close.
+            let is_chased = index > 0
+                && next - next_of(&scans[index - 1]) <= meeting.unwrap_or(end).saturating_sub(next);
+            (!is_chased).then_some((&scans[index], meeting))
+        });
 
         let mut former = std::mem::take(&mut self.cursors);
         for (scan, meeting) in chosen {
@@ -232,6 +237,14 @@ impl Scanner {
     /// The lowest block that the most urgent scan with work left is waiting for.
     pub(super) fn frontier(&self) -> Option<u32> {
         self.cursors.iter().find(|cursor| cursor.next < cursor.limit).map(|cursor| cursor.next)
+    }
+
+    /// Has the block that a scan is waiting for fetched whole. Returns false if that is under way already.
+    pub(super) fn doubt(&mut self, height: u32) -> bool {
+        self.cursors.iter_mut().filter(|cursor| cursor.next == height).any(|cursor| {
+            cursor.screen.bypass(height + 1);
+            cursor.doubted.insert(height)
+        })
     }
 
     /// The height that `scan` has covered, committed or not.

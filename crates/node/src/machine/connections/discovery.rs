@@ -32,14 +32,18 @@ const THIN_BOOK: usize = 200;
 /// How long the stored addresses get before seeds are asked, and how long seeds are then left alone.
 const SEED_DELAY: Duration = Duration::from_secs(10);
 const SEED_INTERVAL: Duration = Duration::from_secs(5 * 60);
+const LONELY_SEED_INTERVAL: Duration = Duration::from_secs(30);
+/// How long the slower seeds are waited for.
+const SEED_PATIENCE: Duration = Duration::from_secs(2);
 const PICK_INTERVAL: Duration = Duration::from_secs(1);
-/// The least time between two strangers being traded in.
-const ROTATION_INTERVAL: Duration = Duration::from_secs(15);
+/// How often more strangers are tried when we have enough, but some are poor.
+const ROTATION_INTERVAL: Duration = Duration::from_secs(10);
 
 /// A connection whose gossip we take.
 struct Source {
     group: String,
     allowance: usize,
+    is_proven: bool,
     /// Set for a node that is of use only for its addresses: when to hang up.
     until: Option<Duration>,
 }
@@ -110,13 +114,23 @@ impl Connections {
         {
             actions.push_back(Action::Disconnect(id));
         }
-        let strangers = peers.iter().filter(|peer| !peer.is_named).count();
-        if strangers < STRANGERS && now.uptime >= discovery.pick_due {
-            discovery.pick_due = now.uptime + PICK_INTERVAL;
+        self.review_strangers(&mut discovery, peers);
+        let strangers = || peers.iter().filter(|peer| !peer.is_named);
+        let is_full = strangers().count() >= STRANGERS;
+        let is_content = is_full && !strangers().any(|peer| self.is_poor(peer, peers));
+        // The first seed to answer must not get to choose all our peers.
+        let awaits_seeds = !discovery.resolving.is_empty()
+            && discovery.seeded_at.is_some_and(|then| now.uptime < then + SEED_PATIENCE);
+        let is_due =
+            now.uptime >= if is_full { discovery.rotation_due } else { discovery.pick_due };
+        discovery.is_exhausted &= !is_content;
+        if !is_content && is_due && !awaits_seeds {
+            (discovery.pick_due, discovery.rotation_due) =
+                (now.uptime + PICK_INTERVAL, now.uptime + ROTATION_INTERVAL);
             let is_dry = self.dial_strangers(&discovery, peers, now, actions);
-            let is_lacking = is_dry || now.uptime >= SEED_DELAY;
-            if is_lacking
-                && discovery.seeded_at.is_none_or(|then| now.uptime >= then + SEED_INTERVAL)
+            let rest = if self.is_alone { LONELY_SEED_INTERVAL } else { SEED_INTERVAL };
+            if (is_dry || now.uptime >= SEED_DELAY)
+                && discovery.seeded_at.is_none_or(|then| now.uptime >= then + rest)
             {
                 discovery.queue_seeds(now);
             }
@@ -126,12 +140,6 @@ impl Connections {
                 && !is_listening
                 && discovery.queued.is_empty()
                 && discovery.resolving.is_empty();
-        }
-        if strangers >= STRANGERS {
-            discovery.is_exhausted = false;
-            if now.uptime >= discovery.rotation_due && trade_in_worst(peers, self.scan) {
-                discovery.rotation_due = now.uptime + ROTATION_INTERVAL;
-            }
         }
         for name in std::mem::take(&mut discovery.queued) {
             if discovery.has_proxy {
@@ -145,6 +153,37 @@ impl Connections {
             }
         }
         self.discovery = Some(discovery);
+    }
+
+    /// Notes the strangers that have served us, and lets the worst go while there are too many.
+    fn review_strangers(&mut self, discovery: &mut Discovery, peers: &mut Peers) {
+        let strangers = || peers.iter().filter(|peer| !peer.is_named);
+        for peer in strangers().filter(|peer| peer.headers.has_answered) {
+            if discovery
+                .sources
+                .get_mut(&peer.id)
+                .is_some_and(|source| !std::mem::replace(&mut source.is_proven, true))
+            {
+                self.book.prove(&peer.address);
+            }
+        }
+        // Nobody goes before all have been heard, since the last to come may be the only honest one.
+        let is_crowded = strangers().count() > STRANGERS
+            && strangers().all(|peer| !peer.headers.is_unfinished(true));
+        let worst = strangers()
+            .filter(|_| is_crowded)
+            .max_by_key(|peer| (self.is_poor(peer, peers), !peer.headers.is_level, peer.id));
+        if let Some(id) = worst.map(|peer| peer.id) {
+            peers.dismiss(id, Fault::Replaced);
+        }
+    }
+
+    /// Whether the scan or the header sync has found a peer wanting, or it shows no mempool and few others do.
+    fn is_poor(&self, peer: &Peer, peers: &Peers) -> bool {
+        let has_bloom = |peer: &&Peer| peer.offers(ServiceFlags::BLOOM);
+        let needs_bloom =
+            self.scan == ScanMode::Auto && peers.iter().filter(has_bloom).count() < WITH_BLOOM;
+        peer.scan.is_poor || peer.headers.is_poor || needs_bloom && !has_bloom(&peer)
     }
 
     /// Dials addresses of network groups that we are not in touch with. Returns whether none is left.
@@ -176,7 +215,6 @@ impl Connections {
     pub(super) fn meet(
         &mut self,
         peer: &mut Peer,
-        peers: &Peers,
         now: Now,
         actions: &mut VecDeque<Action>,
     ) -> bool {
@@ -185,6 +223,7 @@ impl Connections {
         let mut source = Source {
             group: network_group(&peer.address),
             allowance: GOSSIP_ALLOWANCE,
+            is_proven: false,
             until: None,
         };
         let is_seed = !peer.is_named && matches!(peer.address.host, Host::Name(_));
@@ -201,12 +240,6 @@ impl Connections {
             actions
                 .push_back(Action::Send { peer: peer.id, messages: vec![Outgoing::GetAddresses] });
             return false;
-        }
-        if !peer.is_named {
-            self.book.prove(&peer.address);
-            // One that came too late is still kept until its headers are in, in case they are the honest ones.
-            peer.headers.is_surplus =
-                peers.iter().filter(|other| !other.is_named).count() >= STRANGERS;
         }
         discovery.sources.insert(peer.id, source);
         peer.send(Outgoing::GetAddresses);
@@ -262,15 +295,4 @@ impl Connections {
             }
         }
     }
-}
-
-/// Dismisses one stranger that the scan or the header sync has found wanting, or that shows no mempool.
-fn trade_in_worst(peers: &mut Peers, scan: ScanMode) -> bool {
-    let has_bloom = |peer: &Peer| peer.offers(ServiceFlags::BLOOM);
-    let needs_bloom =
-        scan == ScanMode::Auto && peers.iter().filter(|peer| has_bloom(peer)).count() < WITH_BLOOM;
-    let is_poor =
-        |peer: &Peer| peer.scan.is_poor || peer.headers.is_poor || needs_bloom && !has_bloom(peer);
-    let worst = peers.iter_mut().find(|peer| !peer.is_named && is_poor(peer));
-    worst.map(|peer| peer.dismiss(Fault::Replaced)).is_some()
 }

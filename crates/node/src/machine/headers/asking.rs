@@ -16,9 +16,7 @@ use crate::machine::peer::{Expect, Peer, Peers};
 const LAGGARD_POLL_INTERVAL: Duration = Duration::from_secs(2);
 /// How long a peer is taken to lack a stretch.
 const LACK_MEMORY: Duration = Duration::from_secs(10);
-const RETRY_DELAY: Duration = Duration::from_secs(1);
-/// How long a peer may send headers that do not change our chain before we stop waiting for their end.
-const FRUITLESS_LIMIT: Duration = Duration::from_secs(120);
+pub(super) const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// Header sync with one peer.
 #[derive(Default)]
@@ -31,16 +29,17 @@ pub(in crate::machine) struct HeaderSync {
     pub(in crate::machine) is_supplying: bool,
     /// Whether it does not share our tip or our tip is stale, so that another peer might do better.
     pub(in crate::machine) is_poor: bool,
-    /// Whether it is one stranger too many.
-    pub(in crate::machine) is_surplus: bool,
+    /// Whether it has our tip.
+    pub(in crate::machine) is_level: bool,
     pub(super) has_more: bool,
     freshness: Freshness,
     pub(super) asked: Option<Reach>,
     last_asked_at: Duration,
-    retry_at: Duration,
+    pub(super) retry_at: Duration,
     /// Our tip when it was last asked.
     asked_at_tip: Option<BlockId>,
     pub(super) ignored: u32,
+    /// Since when we have been waiting for its headers to end, with no gain to our chain.
     pub(super) fruitless_since: Option<Duration>,
     pub(super) stretch: Option<StretchDownload>,
     lacks: Option<Lack>,
@@ -88,7 +87,7 @@ impl HeaderSync {
         self.ignored = 0;
         // A probe cannot show that a peer has nothing beyond our tip.
         if asked == Some(Reach::All) && !self.has_more {
-            (self.is_supplying, self.fruitless_since) = (false, None);
+            self.is_supplying = false;
             if self.freshness == Freshness::Asked {
                 (self.freshness, self.has_answered) = (Freshness::Fresh, true);
             }
@@ -108,12 +107,10 @@ impl HeaderSync {
         }
     }
 
-    /// Whether it may still have headers for us, and has not used up our patience.
-    pub(in crate::machine) fn is_unfinished(&self, waits_for_silent: bool, now: Now) -> bool {
-        let is_timed_out =
-            self.fruitless_since.is_some_and(|since| now.uptime >= since + FRUITLESS_LIMIT);
+    /// Whether it may still have headers for us.
+    pub(in crate::machine) fn is_unfinished(&self, waits_for_silent: bool) -> bool {
         let is_excused = self.ignored > 0 && !waits_for_silent;
-        (!self.has_answered || self.has_more) && !is_timed_out && !is_excused
+        (!self.has_answered || self.has_more) && !is_excused
     }
 }
 

@@ -8,18 +8,19 @@ use super::Headers;
 use crate::Error;
 use crate::machine::Now;
 use crate::machine::peer::{Peer, Peers, Witness};
+use crate::machine::scanner::Scanner;
 
 /// How long a branch may go without anybody serving its blocks.
-const UNSERVED_LIMIT: Duration = Duration::from_secs(30);
+const UNSERVED_LIMIT: Duration = Duration::from_secs(20);
 /// When a branch that was set aside gets another chance: soon if our chain has no following.
 const RECONSIDER_SOON: Duration = Duration::from_secs(60);
 const RECONSIDER_LATE: Duration = Duration::from_secs(10 * 60);
 
 impl Headers {
-    /// Leaves a branch whose block at `frontier` nobody serves, for one that enough peers follow.
+    /// Leaves a branch whose next block to scan nobody serves, for one that enough peers follow.
     pub(in crate::machine) fn set_aside_if_unserved(
         &mut self,
-        frontier: Option<u32>,
+        scanner: &mut Scanner,
         peers: &mut Peers,
         chain: &mut Chain,
         now: Now,
@@ -27,7 +28,7 @@ impl Headers {
         let waiting_since = |height| {
             self.unserved.filter(|(known, _)| *known == height).unwrap_or((height, now.uptime))
         };
-        self.unserved = frontier.map(waiting_since);
+        self.unserved = scanner.frontier().map(waiting_since);
         let Some((height, _)) =
             self.unserved.filter(|(_, since)| now.uptime >= *since + UNSERVED_LIMIT)
         else {
@@ -44,6 +45,12 @@ impl Headers {
             || is_vouched_for
             || !Witness::suffice(dissenters.iter().map(|peer| peer.witness))
         {
+            return Ok(());
+        }
+        // One peer can prove a whole block, so dissenters alone never turn us from a branch that is served.
+        let is_held = peers.iter().any(|peer| peer.holds(chain).contains(&height));
+        if is_held && scanner.doubt(height) {
+            self.unserved = Some((height, now.uptime));
             return Ok(());
         }
         let first = dissenters.iter().map(|peer| shared(peer)).max().unwrap_or(height - 1) + 1;

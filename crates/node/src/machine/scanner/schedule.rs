@@ -13,6 +13,8 @@ use bloomlight_p2p::Outgoing;
 use bloomlight_wallet::WatchSet;
 
 use super::coverage::{Lens, Run, RunId, Stage};
+use super::cursor::Cursor;
+use super::worth::is_whole_cheaper;
 use super::{BlockAsk, Scanner};
 use crate::Error;
 use crate::machine::filters::{Loaded, Shard};
@@ -103,7 +105,7 @@ impl Scanner {
     }
 
     /// The peers that could answer for the block at `frontier`.
-    fn able_peers(&self, frontier: u32, peers: &mut Peers, chain: &Chain, now: Now) -> Vec<PeerId> {
+    fn able_peers(&self, frontier: u32, peers: &Peers, chain: &Chain, now: Now) -> Vec<PeerId> {
         let is_ready = |peer: &&Peer| {
             peer.holds(chain).contains(&frontier) && now.uptime >= peer.scan.resume_at
         };
@@ -119,11 +121,7 @@ impl Scanner {
         if chain.held_until(frontier) - frontier < SUPPLIER_BACKLOG {
             prefer(&|peer| !peer.headers.is_supplying);
         }
-        let able = able.into_iter().map(|peer| peer.id).collect();
-        for peer in peers.iter_mut() {
-            peer.scan.is_poor = peer.holds(chain).start > frontier;
-        }
-        able
+        able.into_iter().map(|peer| peer.id).collect()
     }
 
     /// Keeps the leads unless another peer is twice as fast, since a change outdates what is in flight.
@@ -241,36 +239,38 @@ impl Scanner {
             {
                 return Some(Task { cursor: index, heights: height..height + 1, shard: None });
             }
-            let is_at_tip =
-                chain.tip().is_some_and(|tip| tip.height < cursor.next + WHOLE_NEAR_TIP);
-            let goes_whole = !self.uses_bloom(peer) || self.filters.is_split() && is_at_tip;
-            let decided_until = if goes_whole && !cursor.is_near_tip(chain) {
-                cursor.screen.screened_until()
-            } else {
-                cursor.screen.decided_until
-            };
-            let within = cursor.next.max(held.start)
-                ..cursor.horizon(&self.filters).min(decided_until).min(held.end);
-            let asker = (!goes_whole).then_some(peer.witness);
-            let gap = |shard| {
-                Some((cursor.first_gap(shard, within.clone(), Stage::Asked, asker)?, shard))
-            };
-            let (heights, shard) = if goes_whole {
-                self.filters.shards().filter_map(gap).min_by_key(|(heights, _)| heights.start)?
-            } else {
-                let loaded = if let Loaded::Filter(session) = &peer.loaded {
-                    Some(session.shard)
-                } else {
-                    None
-                };
-                self.filters
-                    .shards()
-                    .filter(|&shard| Some(shard) == loaded)
-                    .chain(self.filters.shards())
-                    .find_map(gap)?
-            };
-            Some(Task { cursor: index, heights, shard: (!goes_whole).then_some(shard) })
+            let start = cursor.next.max(held.start);
+            let end = cursor.horizon(&self.filters).min(cursor.screen.decided_until).min(held.end);
+            let whole_until = self.whole_until(peer, cursor, chain).min(end);
+            let whole_gap = |shard| cursor.first_gap(shard, start..whole_until, Stage::Asked, None);
+            if let Some(heights) =
+                self.filters.shards().filter_map(whole_gap).min_by_key(|gap| gap.start)
+            {
+                return Some(Task { cursor: index, heights, shard: None });
+            }
+            let loaded =
+                if let Loaded::Filter(session) = &peer.loaded { Some(session.shard) } else { None };
+            let in_use = self.filters.shards().filter(|&shard| Some(shard) == loaded);
+            in_use.chain(self.filters.shards()).filter(|_| self.uses_bloom(peer)).find_map(
+                |shard| {
+                    let heights =
+                        cursor.first_gap(shard, start..end, Stage::Asked, Some(peer.witness))?;
+                    Some(Task { cursor: index, heights, shard: Some(shard) })
+                },
+            )
         })
+    }
+
+    /// The end of the blocks that `peer` is to send whole: never more than compact filters have
+    /// picked out, except near the tip.
+    fn whole_until(&self, peer: &Peer, cursor: &Cursor, chain: &Chain) -> u32 {
+        let is_at_tip = chain.tip().is_some_and(|tip| tip.height < cursor.next + WHOLE_NEAR_TIP);
+        match self.uses_bloom(peer) {
+            true if self.filters.is_split() && is_at_tip => u32::MAX,
+            true if !is_whole_cheaper(peer, self.filters.shards().count()) => 0,
+            false if cursor.is_near_tip(chain) => u32::MAX,
+            _ => cursor.screen.screened_until(),
+        }
     }
 }
 

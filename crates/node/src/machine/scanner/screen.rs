@@ -92,6 +92,11 @@ impl Screen {
         self.bypassed_from.unwrap_or(self.decided_until)
     }
 
+    /// Whether blocks from `next` on were let through unscreened.
+    pub(super) fn is_bypassing(&self, next: u32) -> bool {
+        self.bypassed_from.is_some() && next < self.decided_until
+    }
+
     /// Lets every block below `height` through.
     pub(super) fn bypass(&mut self, height: u32) {
         if height > self.decided_until {
@@ -145,7 +150,7 @@ impl Screen {
         match self.cleared.values_mut().next_back() {
             _ if heights.is_empty() => {}
             Some(last) if (last.end, last.generation) == (heights.start, generation) => {
-                last.end = heights.end
+                last.end = heights.end;
             }
             _ => drop(self.cleared.insert(heights.start, Cleared { end: heights.end, generation })),
         }

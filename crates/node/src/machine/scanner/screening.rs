@@ -16,6 +16,7 @@ use super::Scanner;
 use super::cursor::{Cursor, REACH};
 use super::dispute::Dispute;
 use super::screen::{Batch, Testimony};
+use super::worth::{Yield, screening_pays};
 use crate::machine::pace::Work;
 use crate::machine::peer::{Expect, Peer, Peers, Witness};
 use crate::machine::{Fault, Now};
@@ -29,15 +30,9 @@ const CUSHION: f64 = 0.03;
 const WORTHWHILE_BLOCKS: u32 = 16;
 /// How long a peer's filter index is taken to end where it fell silent.
 const INDEX_MEMORY: Duration = Duration::from_secs(2);
-/// The silence, beyond what its last request took, after which a peer's batches are asked of another.
+/// How much longer than usual a request may take before its batch is asked of another peer.
 const PATIENCE: Duration = Duration::from_secs(1);
-/// Rough costs in seconds: a node's for a filtered block and for each entry of that block's
-/// compact filter, and ours for testing one script against a filter.
-const BLOCK_COST: f64 = 20e-6;
-const ENTRY_COST: f64 = 0.5e-6;
-const SCRIPT_COST: f64 = 20e-9;
-/// The bytes that a filter takes for each entry, at BIP158's parameters.
-const ENTRY_BYTES: f64 = 2.63;
+const LONGEST_PATIENCE: Duration = Duration::from_secs(10);
 
 /// What screening has learned about a peer.
 #[derive(Default)]
@@ -46,15 +41,7 @@ pub(super) struct ScreenRecord {
     index_end: Option<(u32, Duration)>,
     /// The last filter header that it gave, and for which block.
     last_header: Option<(BlockHash, FilterHeader)>,
-    recent: Yield,
-}
-
-/// Recent blocks screened, their hits and their filters' bytes.
-#[derive(Default)]
-struct Yield {
-    blocks: f64,
-    hits: f64,
-    bytes: f64,
+    pub(super) recent: Yield,
 }
 
 /// Consecutive blocks, with the one before them.
@@ -129,7 +116,8 @@ fn index_end(peer: &Peer, now: Now) -> u32 {
 
 /// The end of the heights that `peer` can be asked filters for. It disconnects if asked beyond its chain.
 fn filters_until(peer: &Peer, chain: &Chain, now: Now) -> u32 {
-    let is_prompt = peer.silence(now) <= PATIENCE + peer.pace.last_duration;
+    let is_prompt =
+        peer.oldest_wait(now) <= LONGEST_PATIENCE.min(PATIENCE + 3 * peer.pace.last_duration);
     let is_usable = peer.offers(ServiceFlags::COMPACT_FILTERS) && is_prompt;
     if is_usable { peer.holds(chain).end.min(index_end(peer, now)) } else { 0 }
 }
@@ -166,7 +154,7 @@ impl Scanner {
                 Witness::suffice(able.map(|peer| peer.witness))
             };
             let decided_until = cursor.screen.decided_until;
-            if may_bypass || can_screen(decided_until) {
+            if has_bloom || can_screen(decided_until) {
                 for peer in peers.iter().filter(|peer| filters_until(peer, chain, now) == 0) {
                     cursor.screen.release(peer.id, false, next, &mut cursor.coverage);
                 }
@@ -176,16 +164,23 @@ impl Scanner {
             let is_contested = watch_set.has_unconfirmed() && cursor.meeting.is_none();
             let start = cursor.screen.asked_until();
             let is_short = has_bloom && cursor.limit.saturating_sub(start) < WORTHWHILE_BLOCKS;
+            // Whole blocks are the last resort: a slow peer is waited for, and only a lagging index is not.
+            let indexed = peers.iter().filter(|peer| {
+                peer.offers(ServiceFlags::COMPACT_FILTERS) && index_end(peer, now) > start
+            });
+            let has_index = Witness::suffice(indexed.map(|peer| peer.witness));
+            let is_hopeless = if has_bloom { !can_screen(start) } else { may_bypass && !has_index };
             let is_idle = cursor.screen.batches.is_empty() && self.dispute.is_none();
             if self.mode == ScanMode::Bloom || is_contested && may_bypass {
                 cursor.screen.bypass(cursor.limit);
             } else if has_bloom && start < cursor.screen.paused_until {
                 cursor.screen.bypass(cursor.limit.min(cursor.screen.paused_until));
-            } else if is_idle && (is_short || may_bypass && !can_screen(start)) {
+            } else if is_idle && (is_short || is_hopeless) {
                 // Peers that have yet to show a block may be about to, and its filter with it.
                 let shown = peers.iter().map(|peer| peer.holds(chain).end).max().unwrap_or(0);
-                cursor.screen.bypass(cursor.limit.min(shown).min(next.saturating_add(REACH)));
-            } else if self.dispute.is_none() {
+                let step = if has_bloom { REACH } else { WORTHWHILE_BLOCKS };
+                cursor.screen.bypass(cursor.limit.min(shown).min(next.saturating_add(step)));
+            } else if self.dispute.is_none() && !cursor.screen.is_bypassing(next) {
                 while self.ask_for_batch(index, peers, chain, watch_set, now)? {}
             }
         }
@@ -321,14 +316,16 @@ impl Scanner {
             }
         } else if ask.wants_filters {
             peer.pace.observe(Work::CompactFilters, count, sent, now.uptime);
+            peer.scan.screening.recent.observe(ask.filters, ask.hits.len(), ask.bytes);
         }
         let Some((cursor, index)) = find_batch(&mut self.cursors, ask.batch) else { return };
         if !is_complete {
             return cursor.screen.batches.truncate(index);
         }
 
-        let is_wasteful =
-            ask.wants_filters && !pays(peer, &ask, watch_set.script_count(cursor.scan));
+        let (scripts, shards) =
+            (watch_set.script_count(cursor.scan), self.filters.shards().count());
+        let is_wasteful = ask.wants_filters && !screening_pays(peer, scripts, shards);
         let batch = &mut cursor.screen.batches[index];
         if ask.wants_filters {
             (batch.sender.hashes, batch.hits) = (ask.hashes, ask.hits);
@@ -344,21 +341,4 @@ impl Scanner {
             peer.scan.screening.recent = Yield::default();
         }
     }
-}
-
-/// Whether screening with this peer, and then fetching the hits, beats fetching every block filtered.
-fn pays(peer: &mut Peer, ask: &ScreenAsk, scripts: usize) -> bool {
-    const MEMORY: f64 = 0.8;
-    let recent = &mut peer.scan.screening.recent;
-    recent.blocks = recent.blocks * MEMORY + ask.span.blocks.len() as f64;
-    recent.hits = recent.hits * MEMORY + ask.hits.len() as f64;
-    recent.bytes = recent.bytes * MEMORY + ask.bytes as f64;
-
-    let fetching = BLOCK_COST + ENTRY_COST * recent.bytes / recent.blocks / ENTRY_BYTES;
-    // Small transfers say little about the link.
-    let transfer =
-        peer.pace.compact_filters.per_block().filter(|_| recent.bytes > 1e6).unwrap_or(0.0);
-    let screening = transfer.max(SCRIPT_COST * scripts as f64);
-    let hit_rate = recent.hits / recent.blocks;
-    hit_rate < 0.7 && screening + hit_rate * fetching < fetching
 }
