@@ -79,14 +79,15 @@ impl Store {
     /// Up to `limit` events with ids above `after`, oldest first.
     pub fn events(&self, after: u64, limit: u32) -> Result<Vec<Event>, StoreError> {
         let after = i64::try_from(after).unwrap_or(i64::MAX);
-        self.all(
-            "SELECT body FROM events WHERE id > ? ORDER BY id LIMIT ?",
-            (after, limit),
-            |row| {
-                serde_json::from_str(row.get_ref(0)?.as_str()?)
-                    .map_err(|error| rusqlite::types::FromSqlError::other(error).into())
-            },
-        )
+        let sql =
+            "SELECT id, body IS NULL, coalesce(body, (SELECT body FROM events WHERE id = e.id - 1))
+                   FROM events e WHERE id > ? ORDER BY id LIMIT ?";
+        self.all(sql, (after, limit), |row| {
+            let event: Event = serde_json::from_str(row.get_ref(2)?.as_str()?)
+                .map_err(rusqlite::types::FromSqlError::other)?;
+            let kind = if row.get(1)? { EventKind::Settled } else { event.kind };
+            Ok(Event { id: row.unsigned(0)?, kind, ..event })
+        })
     }
 
     /// The id of the newest event, or zero.

@@ -66,6 +66,8 @@ pub struct Ledger<'a> {
     tip_height: u32,
     last_event_id: u64,
     pending_changed: bool,
+    /// What is to be added to the stored sum of unspent outputs.
+    unspent_change: i64,
 }
 
 impl<'a> Ledger<'a> {
@@ -76,7 +78,18 @@ impl<'a> Ledger<'a> {
             tip_height: store.tip_height()?,
             last_event_id: store.last_event_id()?,
             pending_changed: false,
+            unspent_change: 0,
         })
+    }
+
+    /// Stores what was kept in memory, just before the commit.
+    pub(crate) fn finish(self) -> Result<(), StoreError> {
+        self.store
+            .run(
+                "UPDATE wallet SET unspent_sat = unspent_sat + ?1 WHERE ?1 != 0",
+                [self.unspent_change],
+            )
+            .map(drop)
     }
 
     /// Whether [`Store::pending`] has changed in this transaction.

@@ -10,6 +10,7 @@ pub use self::balance::Balance;
 pub use self::coins::{Coin, Receipt};
 pub use self::history::{HistoryEntry, Page};
 use crate::WatchId;
+use crate::store::sql::json_array;
 
 /// As in Bitcoin Core's wallet, which waits one block longer than consensus requires.
 pub const COINBASE_CONFIRMATIONS: u32 = 101;
@@ -35,10 +36,6 @@ macro_rules! with_my_outputs {
     };
 }
 use with_my_outputs;
-
-fn json_array(watches: &[WatchId]) -> String {
-    serde_json::to_string(watches).expect("ids are plain numbers")
-}
 
 pub(crate) fn address_of(script: &Script, network: Network) -> Option<String> {
     Address::from_script(script, network).ok().map(|address| address.to_string())

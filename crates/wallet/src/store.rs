@@ -138,7 +138,7 @@ impl Store {
         }
         db.execute_batch(
             "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON;
-             PRAGMA temp_store = MEMORY; PRAGMA cache_size = -12000;",
+             PRAGMA temp_store = MEMORY; PRAGMA cache_size = -12000; PRAGMA wal_autocheckpoint = 2500;",
         )?;
         db.set_prepared_statement_cache_capacity(96);
         // Otherwise SQLite plans a statement again whenever a bound value might suggest another index.
@@ -164,7 +164,9 @@ impl Store {
     ) -> Result<T, E> {
         let transaction = Transaction::new_unchecked(&self.db, TransactionBehavior::Immediate)
             .map_err(StoreError::from)?;
-        let result = change(&mut Ledger::new(self, now)?)?;
+        let mut ledger = Ledger::new(self, now)?;
+        let result = change(&mut ledger)?;
+        ledger.finish()?;
         transaction.commit().map_err(StoreError::from)?;
         Ok(result)
     }

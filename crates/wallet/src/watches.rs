@@ -145,7 +145,7 @@ impl Ledger<'_> {
         )?;
         let mut touched = std::collections::BTreeSet::new();
         for (txid, tx, vout) in orphans {
-            self.store.run("DELETE FROM outputs WHERE tx = ? AND vout = ?", (tx, vout))?;
+            self.change_outputs(tx, "DELETE FROM outputs WHERE tx = ? AND vout = ?", (tx, vout))?;
             touched.insert(txid);
             touched.extend(
                 self.store

@@ -98,6 +98,14 @@ impl Ledger<'_> {
         self.store.run("INSERT INTO events VALUES (?, ?)", (event.id.cast_signed(), body)).map(drop)
     }
 
+    /// Appends the last event once more, as `Settled`.
+    pub(super) fn announce_again_as_settled(&mut self) -> Result<(), StoreError> {
+        self.last_event_id += 1;
+        self.store
+            .run("INSERT INTO events VALUES (?, NULL)", [self.last_event_id.cast_signed()])
+            .map(drop)
+    }
+
     fn owner(&self, script: &Script) -> Result<Owner, StoreError> {
         let owner = self.store.first(
             "SELECT coalesce((SELECT label FROM handed_out WHERE script = s.script), w.label),

@@ -4,7 +4,7 @@ use bloomlight_chain::BlockId;
 
 use super::record::select_records;
 use super::{Ledger, PENDING_PLACE, Record, TxStatus, confirmations};
-use crate::store::sql::Wire;
+use crate::store::sql::{Wire, json_array};
 use crate::{EventKind, Match, Store, StoreError};
 
 impl Store {
@@ -125,11 +125,9 @@ impl Ledger<'_> {
         };
 
         // Only the outputs that this scan follows become coins: nobody else would look for their spends.
-        for vout in vouts.iter().filter(|&&vout| added.iter().all(|output| output.vout != vout)) {
-            self.store.run(
-                "UPDATE outputs SET height = ? WHERE tx = ? AND vout = ?",
-                (height, record.id, vout),
-            )?;
+        if added.len() < vouts.len() {
+            let sql = "UPDATE outputs SET height = ?1 WHERE tx = ?2 AND vout IN (SELECT value FROM json_each(?3))";
+            self.change_outputs(record.id, sql, (height, record.id, json_array(&vouts)))?;
         }
         let early_spenders = self.add_outputs(record.id, txid, &added, Some(height))?;
         self.mark_spent(&share.coins, Some(height))?;
@@ -137,8 +135,7 @@ impl Ledger<'_> {
             event.replaces = replaces;
             self.announce(&mut event)?;
             if record.is_settled {
-                event.kind = EventKind::Settled;
-                self.announce(&mut event)?;
+                self.announce_again_as_settled()?;
             }
         }
         self.debit_spenders(early_spenders)
@@ -152,7 +149,11 @@ impl Ledger<'_> {
         for record in &records {
             let share = self.stored_share(record)?;
             self.mark_spent(&share.coins, None)?;
-            self.store.run("UPDATE outputs SET height = NULL WHERE tx = ?", [record.id])?;
+            self.change_outputs(
+                record.id,
+                "UPDATE outputs SET height = NULL WHERE tx = ?",
+                [record.id],
+            )?;
             self.store.run(
                 "UPDATE transactions SET status = 'pending', place = ?, position = 0, is_settled = 0,
                      is_accepted = 0, proof = NULL, seen_at = ? WHERE id = ?",

@@ -1,7 +1,7 @@
 //! One stored transaction, with its inputs and those outputs that pay us.
 
 use bitcoin::{OutPoint, ScriptBuf, Transaction, Txid};
-use rusqlite::Row;
+use rusqlite::{Params, Row};
 
 use super::{Ledger, TxStatus};
 use crate::proof::Inclusion;
@@ -94,6 +94,8 @@ pub(crate) fn spent_by(transaction: &Transaction) -> impl Iterator<Item = OutPoi
 pub(super) struct SpentCoin {
     pub(super) tx: i64,
     pub(super) output: OwnedOutput,
+    is_confirmed: bool,
+    is_spent: bool,
 }
 
 impl Store {
@@ -122,11 +124,18 @@ impl Store {
     ) -> Result<Vec<SpentCoin>, StoreError> {
         let coin = |OutPoint { txid, vout }| {
             self.first(
-                "SELECT tx, value_sat, script FROM transactions JOIN outputs ON tx = id WHERE txid = ? AND vout = ?",
+                "SELECT tx, value_sat, script, height IS NOT NULL, spent_height IS NOT NULL
+                 FROM transactions JOIN outputs ON tx = id WHERE txid = ? AND vout = ?",
                 (Wire(txid), vout),
                 |row| {
-                    let output = OwnedOutput { vout, value_sat: row.get(1)?, script: row.script(2)? };
-                    Ok(SpentCoin { tx: row.get(0)?, output })
+                    let output =
+                        OwnedOutput { vout, value_sat: row.get(1)?, script: row.script(2)? };
+                    Ok(SpentCoin {
+                        tx: row.get(0)?,
+                        output,
+                        is_confirmed: row.get(3)?,
+                        is_spent: row.get(4)?,
+                    })
                 },
             )
         };
@@ -201,9 +210,11 @@ impl Ledger<'_> {
             let spent_height =
                 spenders.iter().find_map(|spender| Some(spender.inclusion?.block.height));
             self.store.run(
-                "INSERT OR FAIL INTO outputs VALUES (?, ?, ?, ?, ?, ?)",
+                "INSERT INTO outputs VALUES (?, ?, ?, ?, ?, ?)",
                 (id, output.vout, output.value_sat, output.script.as_bytes(), height, spent_height),
             )?;
+            self.unspent_change +=
+                output.value_sat * i64::from(height.is_some() && spent_height.is_none());
             // A confirmed spender gets its due when the scan reaches its block.
             unconfirmed_spenders
                 .extend(spenders.into_iter().filter(|spender| spender.inclusion.is_none()));
@@ -211,14 +222,31 @@ impl Ledger<'_> {
         Ok(unconfirmed_spenders)
     }
 
+    /// Runs a statement that changes outputs of transaction `id`, and keeps the unspent total in step.
+    pub(crate) fn change_outputs(
+        &mut self,
+        id: i64,
+        sql: &str,
+        params: impl Params,
+    ) -> Result<(), StoreError> {
+        let unspent = "SELECT coalesce(sum(value_sat), 0) FROM outputs
+                   WHERE tx = ? AND height IS NOT NULL AND +spent_height IS NULL";
+        self.unspent_change -= self.store.value::<i64>(unspent, [id])?;
+        self.store.run(sql, params)?;
+        self.unspent_change += self.store.value::<i64>(unspent, [id])?;
+        Ok(())
+    }
+
     pub(super) fn mark_spent(
-        &self,
+        &mut self,
         coins: &[SpentCoin],
         height: Option<u32>,
     ) -> Result<(), StoreError> {
         for coin in coins {
-            let sql = "UPDATE OR FAIL outputs SET spent_height = ? WHERE tx = ? AND vout = ?";
+            let sql = "UPDATE outputs SET spent_height = ? WHERE tx = ? AND vout = ?";
             self.store.run(sql, (height, coin.tx, coin.output.vout))?;
+            let freed = i64::from(coin.is_spent) - i64::from(height.is_some());
+            self.unspent_change += coin.output.value_sat * freed * i64::from(coin.is_confirmed);
         }
         Ok(())
     }
@@ -239,7 +267,7 @@ impl Ledger<'_> {
     pub(super) fn delete(&mut self, record: &Record) -> Result<(), StoreError> {
         self.store.run("DELETE FROM inputs WHERE spender = ?", [record.id])?;
         self.pending_changed |= record.status == TxStatus::Pending;
-        self.store.run("DELETE FROM outputs WHERE tx = ?", [record.id])?;
+        self.change_outputs(record.id, "DELETE FROM outputs WHERE tx = ?", [record.id])?;
         self.store.run("DELETE FROM transactions WHERE id = ?", [record.id]).map(drop)
     }
 }

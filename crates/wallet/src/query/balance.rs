@@ -24,7 +24,7 @@ impl Store {
             let last_mature = i64::from(self.tip_height()?) + 1 - i64::from(COINBASE_CONFIRMATIONS);
             let (unspent, immature, pending): (i64, i64, Vec<i64>) = match scope {
                 Scope::All => (
-                    self.value("SELECT unspent_sat FROM total", [])?,
+                    self.value("SELECT unspent_sat FROM wallet", [])?,
                     self.value(
                         "SELECT coalesce(sum(value_sat), 0) FROM transactions CROSS JOIN outputs ON tx = id
                          WHERE place > ? AND is_coinbase AND height IS NOT NULL AND spent_height IS NULL",

@@ -12,6 +12,8 @@ CREATE TABLE wallet (
     -- A locator for the highest block that anything here rests on. It finds
     -- the fork even when the headers were lost together with the branch.
     trail         BLOB NOT NULL DEFAULT x'',
+    -- The sum of confirmed outputs without a confirmed spend.
+    unspent_sat   INTEGER NOT NULL DEFAULT 0,
     -- Counts removals and rescans, after which a running node reloads its watches.
     reshuffles    INTEGER NOT NULL DEFAULT 0
 ) STRICT;
@@ -120,28 +122,6 @@ CREATE TABLE outputs (
 CREATE INDEX outputs_by_script ON outputs (script, spent_height);
 CREATE INDEX outputs_by_spend ON outputs (spent_height);
 
--- The sum of confirmed outputs without a confirmed spend. Busy statements that fire these
--- triggers say OR FAIL, which spares SQLite a journal for each; any failure undoes the whole commit.
-CREATE TABLE total (
-    id          INTEGER PRIMARY KEY,
-    unspent_sat INTEGER NOT NULL
-) STRICT;
-INSERT INTO total VALUES (1, 0);
-
-CREATE TRIGGER output_added AFTER INSERT ON outputs
-WHEN new.height IS NOT NULL AND new.spent_height IS NULL BEGIN
-    UPDATE total SET unspent_sat = unspent_sat + new.value_sat WHERE id = 1;
-END;
-CREATE TRIGGER output_changed AFTER UPDATE ON outputs BEGIN
-    UPDATE total SET unspent_sat = unspent_sat + new.value_sat * (
-        (new.height IS NOT NULL AND new.spent_height IS NULL) - (old.height IS NOT NULL AND old.spent_height IS NULL)
-    ) WHERE id = 1;
-END;
-CREATE TRIGGER output_removed AFTER DELETE ON outputs
-WHEN old.height IS NOT NULL AND old.spent_height IS NULL BEGIN
-    UPDATE total SET unspent_sat = unspent_sat - old.value_sat WHERE id = 1;
-END;
-
 -- The watches whose keys are in the seed file.
 CREATE TABLE accounts (
     watch   INTEGER PRIMARY KEY REFERENCES watches ON DELETE CASCADE,
@@ -170,8 +150,9 @@ CREATE TABLE payments (
 CREATE INDEX payments_exported ON payments (is_released) WHERE exported IS NOT NULL;
 CREATE INDEX own_transactions_lost ON transactions (id) WHERE is_own AND status IN ('dropped', 'replaced');
 
--- Append-only. The body is the event as JSON, as it stood at the time.
+-- Append-only. The body is the event as JSON, as it stood at the time. Without one, the event is
+-- the one before it again as `settled`, which halves the log of a long history.
 CREATE TABLE events (
     id   INTEGER PRIMARY KEY,
-    body TEXT NOT NULL
+    body TEXT
 ) STRICT;

@@ -21,6 +21,11 @@ impl<T: Decodable> FromSql for Wire<T> {
     }
 }
 
+/// A list of numbers as one parameter, for `json_each`.
+pub(crate) fn json_array(numbers: &[impl serde::Serialize]) -> String {
+    serde_json::to_string(numbers).expect("numbers are plain data")
+}
+
 /// Reads the Bitcoin values in a row.
 pub(crate) trait Columns {
     fn wire<T: Decodable>(&self, column: usize) -> rusqlite::Result<T>;
