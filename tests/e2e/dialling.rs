@@ -13,7 +13,7 @@ use bloomlight_node::wallet::Store;
 
 use crate::discovery::full_node;
 use crate::embedded::discovering;
-use crate::proxy::ONIONS;
+use crate::proxy::ONION;
 
 /// Where the first peer of each test is.
 const FIRST: &str = "5.5.5.5:1";
@@ -140,7 +140,7 @@ fn gossiped_private_addresses_are_dialled_on_regtest_alone() {
 #[test]
 fn a_gossiped_onion_is_left_alone_without_a_proxy() {
     let (mut bench, peer) = Bench::connected(Network::Testnet4, discovering(), full_node());
-    bench.gossip(peer, full_node(), &[ONIONS[0], "6.6.6.6:1"]);
+    bench.gossip(peer, full_node(), &[ONION, "6.6.6.6:1"]);
     assert_eq!(bench.refuse_all(), ["6.6.6.6:1"]);
 }
 

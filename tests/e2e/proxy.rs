@@ -10,12 +10,10 @@ use crate::embedded::{Dns, Embedded, SEED, discovering};
 use crate::support::{our_key, watching_one_key};
 
 const PORT: u16 = 18444;
-/// Keys that nobody holds, and the onion addresses that they stand for.
-const ONION_KEYS: [[u8; 32]; 2] = [[0x01; 32], [0x21; 32]];
-pub(crate) const ONIONS: [&str; 2] = [
-    "aeaqcaibaeaqcaibaeaqcaibaeaqcaibaeaqcaibaeaqcaibaea37ead.onion:18444",
-    "eeqscijbeeqscijbeeqscijbeeqscijbeeqscijbeeqscijbeeqxx2id.onion:18444",
-];
+/// A key that nobody holds, and the onion address that it stands for.
+const ONION_KEY: [u8; 32] = [0x01; 32];
+pub(crate) const ONION: &str =
+    "aeaqcaibaeaqcaibaeaqcaibaeaqcaibaeaqcaibaeaqcaibaea37ead.onion:18444";
 
 /// A user whose commands all go through `proxy`, and who has named no peer yet.
 fn behind(proxy: &Proxy) -> Bloomlight {
@@ -28,12 +26,12 @@ fn behind(proxy: &Proxy) -> Bloomlight {
 #[test]
 fn an_onion_peer_is_reached_through_the_proxy_and_encrypted() {
     let node = Bitcoind::start();
-    let proxy = Proxy::start().route(ONIONS[0], &node);
-    let light = behind(&proxy).with(&["--peer", ONIONS[0]]);
+    let proxy = Proxy::start().route(ONION, &node);
+    let light = behind(&proxy).with(&["--peer", ONION]);
     let _watch = light.watch();
     node.pay(&our_key(), 50_000);
     light.wait_until_matches(&node);
-    assert_eq!(proxy.take_requests(), ONIONS[..1]);
+    assert_eq!(proxy.take_requests(), [ONION]);
     assert_eq!(node.peers()[0]["transport_protocol_type"], "v2");
 }
 
@@ -65,18 +63,23 @@ fn discovery_behind_a_proxy_looks_nothing_up_and_follows_gossip_to_onions() {
     let [seed, first, second] = [(); 3].map(|()| ScriptedPeer::serve(&chain));
     gossip(
         &seed,
-        NetworkMessage::AddrV2(ONION_KEYS.map(|key| addrv2(AddrV2::TorV3(key), PORT)).into()),
+        NetworkMessage::AddrV2(vec![
+            addrv2(AddrV2::TorV3(ONION_KEY), PORT),
+            addrv2(AddrV2::Ipv4([127, 0, 0, 1].into()), second.address().port()),
+        ]),
     );
     let seed_name = format!("{SEED}:{PORT}");
     let proxy = Proxy::start().route(&seed_name, &seed);
-    let proxy = proxy.route(ONIONS[0], &first).route(ONIONS[1], &second);
+    // Onion addresses are all one network group, so the second witness must be of another kind.
+    let second_name = second.address().to_string();
+    let proxy = proxy.route(ONION, &first).route(&second_name, &second);
 
     let (light, dns) = (behind(&proxy), Dns::default());
     let config = Config { proxy: Some(proxy.address().into()), ..discovering() };
     let _node = Embedded::start(&light, |builder| builder.config(config).resolver(dns.clone()));
     light.wait_for_status("the sync", |status| status.synced);
     light.assert_matches(&chain);
-    assert_eq!(proxy.take_requests(), [ONIONS[0], ONIONS[1], &seed_name]);
+    assert_eq!(proxy.take_requests(), [&second_name, ONION, &seed_name]);
     assert_eq!(dns.asked(), [""; 0]);
 }
 

@@ -382,6 +382,10 @@ impl Machine {
 
     fn commit(&mut self, now: Now) -> Result<(), Error> {
         let progress = self.scanner.take_progress(now);
+        tracing::trace!(
+            matches = progress.iter().map(|scan| scan.matches.len()).sum::<usize>(),
+            "committing"
+        );
         match self.books.commit(progress, &mut self.chain, now)? {
             books::Committed::Done => {}
             books::Committed::Merged => {

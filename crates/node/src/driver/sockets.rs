@@ -14,7 +14,7 @@ use tokio::task::AbortHandle;
 use crate::Error;
 
 /// Well below the least work that a peer is given to go on with.
-const NAP: Duration = Duration::from_micros(600);
+const NAP: Duration = Duration::from_micros(900);
 
 /// Dropping it ends the thread and closes its sockets.
 pub(super) struct Sockets {

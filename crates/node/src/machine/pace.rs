@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-/// What earlier measurements still weigh after each new one.
-const MEMORY: f64 = 0.85;
+/// What earlier measurements still weigh after each new one, and again after each such stretch of
+/// work, so that a run of empty blocks is soon forgotten among full ones.
+const MEMORY: f64 = 0.9;
+const MEMORY_SECONDS: f64 = 0.005;
 /// No node answers faster than this, in seconds a block, whatever a burst of arrivals suggests.
 const FASTEST: f64 = 2e-6;
-/// The most blocks asked of a peer that has answered none, and how that grows with each answer.
-const FIRST_WINDOW: u32 = 8;
+/// How much a window may grow for each block answered; it starts at twice this.
+const WINDOW_GROWTH: u32 = 8;
 const MAX_WINDOW: u32 = 16_384;
 
 /// The speed of one kind of request.
@@ -24,10 +26,15 @@ impl Speed {
         (self.blocks > 0.0).then(|| (self.seconds / self.blocks).max(FASTEST))
     }
 
+    /// A window that only doubles each round trip, since the next blocks may be far fuller than the last.
+    pub(super) fn cautious_limit(&self) -> u32 {
+        self.total_blocks.saturating_add(2 * WINDOW_GROWTH)
+    }
+
     /// The blocks to keep in flight so that the peer has `seconds` of work.
     pub(super) fn window(&self, seconds: f64) -> u32 {
         let limit =
-            self.total_blocks.saturating_add(1).saturating_mul(FIRST_WINDOW).min(MAX_WINDOW);
+            self.total_blocks.saturating_add(2).saturating_mul(WINDOW_GROWTH).min(MAX_WINDOW);
         self.per_block()
             .map_or(limit, |per_block| ((seconds / per_block).ceil() as u32).clamp(2, limit))
     }
@@ -71,8 +78,10 @@ impl Pace {
             Work::Blocks => &mut self.blocks,
             Work::CompactFilters => &mut self.compact_filters,
         };
-        speed.seconds = speed.seconds * MEMORY + completed.saturating_sub(started).as_secs_f64();
-        speed.blocks = speed.blocks * MEMORY + f64::from(blocks);
+        let seconds = completed.saturating_sub(started).as_secs_f64();
+        let memory = MEMORY.powf(1.0 + seconds / MEMORY_SECONDS);
+        speed.seconds = speed.seconds * memory + seconds;
+        speed.blocks = speed.blocks * memory + f64::from(blocks);
         speed.total_blocks = speed.total_blocks.saturating_add(blocks);
     }
 }
@@ -95,6 +104,11 @@ impl Frequency {
             self.blocks *= Self::MEMORY;
         }
         self.blocks += 1.0;
+    }
+
+    /// As if the next block brought an event, since a quiet start promises little.
+    pub(super) fn at_most_per_block(&self) -> f64 {
+        (self.events + 1.0) / (self.blocks + Self::PRIOR_BLOCKS)
     }
 
     pub(super) fn per_block(&self) -> f64 {

@@ -87,14 +87,19 @@ impl Scanner {
         }
         self.choose_leads(&able, peers, now);
         let helpers = self.choose_helpers(&able, peers, now);
-        let stale_rate =
-            self.growth.per_block() + if helpers.is_empty() { 0.0 } else { self.coins.per_block() };
+        let is_shared = !helpers.is_empty();
+        let may_share =
+            able.len() > self.leads.len() && self.coins.per_block() < HELPER_WASTE / 4.0;
+        let stale_rate = self.growth.per_block()
+            + if is_shared { self.coins.at_most_per_block() } else { f64::EPSILON };
         for id in self.leads.clone().into_iter().chain(helpers) {
             let Some(peer) = peers.get_mut(id) else { continue };
             let per_block = peer.pace.blocks.per_block().unwrap_or(0.0);
-            let cushion =
-                (CUSHION_WASTE * per_block / stale_rate.max(1e-12)).clamp(MIN_CUSHION, MAX_CUSHION);
+            let cushion = (CUSHION_WASTE * per_block / stale_rate).clamp(MIN_CUSHION, MAX_CUSHION);
             let mut window = peer.pace.blocks.window(peer.pace.round_trip() + cushion);
+            if may_share {
+                window = window.min(peer.pace.blocks.cautious_limit());
+            }
             if let Some(session) = peer.session() {
                 let blocks_to_ruin = session.endurance() / self.outputs.per_block().max(1e-12);
                 window = window.min((blocks_to_ruin as u32).max(2));
@@ -169,7 +174,9 @@ impl Scanner {
                 self.cursors.iter_mut().for_each(|cursor| cursor.coverage.release(peer.id, false));
                 continue;
             }
-            let window = peer.pace.blocks.window(peer.pace.round_trip() + MIN_CUSHION);
+            let speed = &peer.pace.blocks;
+            let window =
+                speed.window(peer.pace.round_trip() + MIN_CUSHION).min(speed.cautious_limit());
             let own_waste = self.coins.per_block() * f64::from(window);
             if able.contains(&peer.id) && waste + own_waste < HELPER_WASTE {
                 waste += own_waste;
@@ -204,6 +211,7 @@ impl Scanner {
             // Cleared blocks just before the first are taken in, so that this can extend the peer's last run.
             let heights =
                 cursor.screen.cleared_before(first.height).max(cursor.next)..last.height + 1;
+            tracing::trace!(peer = %peer.address, ?heights, window, ?lens, "asking for blocks");
             self.last_request += 1;
             let run = cursor.coverage.add(Run::new(
                 RunId(self.last_request),

@@ -11,6 +11,8 @@ const BYTE_COST: f64 = 8e-9;
 /// The bytes for each entry: of the filter at BIP158's parameters, and of a typical block.
 const FILTER_BYTES: f64 = 2.63;
 const BLOCK_BYTES: f64 = 80.0;
+/// Filtered blocks that are shared among peers must partly be asked again; compact filters need not.
+const STALENESS: f64 = 1.5;
 /// The share of hits from which screening only delays the fetching.
 const CROWDED: f64 = 0.7;
 
@@ -54,7 +56,7 @@ pub(super) fn screening_pays(peer: &Peer, scripts: usize, shards: usize) -> bool
     let recent = &peer.scan.screening.recent;
     let screening = transfer(peer).max(SCRIPT_COST * scripts as f64);
     let hit_rate = recent.hits / recent.blocks.max(1.0);
-    hit_rate < CROWDED && screening < (1.0 - hit_rate) * recent.filtering(shards)
+    hit_rate < CROWDED && screening < (1.0 - hit_rate) * STALENESS * recent.filtering(shards)
 }
 
 /// Whether one whole block from this peer costs less than that block through each Bloom filter.
