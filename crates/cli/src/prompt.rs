@@ -36,7 +36,9 @@ pub(crate) fn ask_secret(name: &str) -> Result<Secret> {
 pub(crate) fn ask_new_secret(name: &str) -> Result<Secret> {
     let secret = ask_secret(name)?;
     if secret.is_empty() || secret != ask_secret("Once more")? {
-        return Err(bad_input("the two answers are empty or differ; nothing was changed"));
+        return Err(bad_input(
+            "the passphrase is empty, or was not typed the same twice; nothing was changed",
+        ));
     }
     Ok(secret)
 }
