@@ -34,7 +34,7 @@ pub(crate) use self::filters::Filters;
 use self::headers::{Headers, Loss};
 use self::mempool::Mempool;
 pub use self::peer::PeerId;
-use self::peer::{Awaited, Expect, Peer, Peers};
+use self::peer::{Awaited, Expect, Peer, Peers, Witness};
 use self::report::Wait;
 use self::scanner::Scanner;
 pub use crate::address_book::AddressBook;
@@ -107,6 +107,8 @@ pub struct Machine {
     /// When we were last synced or at work, rather than waiting on others.
     last_worked: Duration,
     store_check_due: Duration,
+    /// When we asked to be called again.
+    deadline: Duration,
 }
 
 impl Machine {
@@ -133,6 +135,7 @@ impl Machine {
             is_synced: false,
             last_worked: now.uptime,
             store_check_due: now.uptime,
+            deadline: now.uptime,
             config,
             chain,
         })
@@ -271,6 +274,8 @@ impl Machine {
 
     /// Acts on everything handled so far, and returns the uptime at which to be called again.
     pub fn advance(&mut self, now: Now) -> Result<Duration, Error> {
+        let absence = now.uptime.saturating_sub(self.deadline);
+        self.peers.iter_mut().for_each(|peer| peer.excuse(absence, now));
         self.drop_faulty_peers(now);
         // A watch added just before a block must be stamped with the height before it.
         if now.uptime >= self.store_check_due
@@ -313,12 +318,15 @@ impl Machine {
                 peer.take_outbox().map(|messages| Action::Send { peer: peer.id, messages }),
             );
         }
-        let pause = match (is_commit_due, self.scanner.is_busy()) {
+        let is_starting = !self.headers.has_ended()
+            && self.peers.iter().any(|peer| peer.witness == Witness::Trusted);
+        let pause = match (is_commit_due, is_starting || self.scanner.is_busy()) {
             (true, _) => Duration::ZERO,
             (false, true) => BUSY_TICK,
             (false, false) => IDLE_TICK,
         };
-        Ok(now.uptime + pause)
+        self.deadline = now.uptime + pause;
+        Ok(self.deadline)
     }
 
     /// The next thing for the driver to do.

@@ -37,7 +37,7 @@ impl Lookahead {
 
     /// How many scripts there will be after [`Self::top_up`].
     pub(crate) fn wanted(&self) -> u32 {
-        let busy_slack = self.used.saturating_mul(4).max(self.gap / 10);
+        let busy_slack = self.used.saturating_mul(16).max(self.gap / 10);
         let slack = if self.branch.is_ranged() { busy_slack.min(MAX_SLACK) } else { 0 };
         let is_low = self.derived < self.due().saturating_add(slack / 2);
         if is_low { self.due().saturating_add(slack) } else { self.derived }

@@ -25,6 +25,8 @@ const POLL_INTERVAL: Duration = Duration::from_secs(60);
 const FRUITLESS_LIMIT: Duration = Duration::from_secs(30);
 /// A header stamped up to ten minutes beyond the two hours allowed is waited for.
 const SOON_VALID_SECONDS: u64 = 130 * 60;
+/// How long after one trusted peer the others have to show that they are further on.
+const NAMED_GRACE: Duration = Duration::from_millis(500);
 /// How long a new stranger has to reach our tip.
 const PROBATION: Duration = Duration::from_secs(30);
 /// Requests in a row that a peer may ignore.
@@ -202,7 +204,7 @@ impl Headers {
 
     /// Headers were forgotten, so the chain's end says nothing until the peers have answered again.
     pub(super) fn start_over(&mut self, peers: &mut Peers) {
-        (self.has_ended, self.is_credible) = (false, !self.has_strangers);
+        (self.has_ended, self.is_credible, self.quorum_at) = (false, !self.has_strangers, None);
         for peer in peers.iter_mut() {
             peer.headers.has_answered = false;
             peer.headers.ask_afresh();
@@ -273,9 +275,18 @@ impl Headers {
         if has_quorum {
             self.quorum_at.get_or_insert(now.uptime);
         }
+        let is_grace_over = !self.has_strangers
+            && self.quorum_at.is_some_and(|time| now.uptime >= time + NAMED_GRACE);
+        for peer in peers.iter_mut() {
+            let claims_more = chain.tip().is_none_or(|tip| peer.version.height > tip.height)
+                || peer.headers.has_more;
+            peer.headers.is_outpaced =
+                is_grace_over && has_quorum && !peer.headers.has_answered && !claims_more;
+        }
         self.has_ended = has_quorum
             && chain.tip().is_some()
-            && !self.quorum_at.is_some_and(|time| connections.is_dialling_since(time))
+            && (is_grace_over
+                || !self.quorum_at.is_some_and(|time| connections.is_dialling_since(time)))
             && !peers.iter().any(|peer| peer.headers.is_unfinished(self.has_strangers));
         self.is_credible = self.has_ended || !self.has_strangers;
 

@@ -26,9 +26,9 @@ impl Speed {
         (self.blocks > 0.0).then(|| (self.seconds / self.blocks).max(FASTEST))
     }
 
-    /// A window that only doubles each round trip, since the next blocks may be far fuller than the last.
+    /// A window that grows by half each round trip, since the next blocks may be far fuller than the last.
     pub(super) fn cautious_limit(&self) -> u32 {
-        self.total_blocks.saturating_add(2 * WINDOW_GROWTH)
+        self.total_blocks / 2 + 2 * WINDOW_GROWTH
     }
 
     /// The blocks to keep in flight so that the peer has `seconds` of work.

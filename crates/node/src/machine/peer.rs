@@ -201,6 +201,11 @@ impl Peer {
         self.last_progress = self.last_progress.max(now.uptime);
     }
 
+    /// We were not listening for that long, which is not held against it.
+    pub(super) fn excuse(&mut self, absence: Duration, now: Now) {
+        self.last_progress = (self.last_progress + absence).min(now.uptime);
+    }
+
     pub(super) fn note_unsolicited(&mut self) {
         self.unsolicited += 1;
         if self.unsolicited > MAX_UNSOLICITED {

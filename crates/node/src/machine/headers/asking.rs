@@ -31,6 +31,8 @@ pub(in crate::machine) struct HeaderSync {
     pub(in crate::machine) is_poor: bool,
     /// Whether it has our tip.
     pub(in crate::machine) is_level: bool,
+    /// Whether a trusted peer has long since answered, and this one claims nothing beyond that.
+    pub(super) is_outpaced: bool,
     pub(super) has_more: bool,
     freshness: Freshness,
     pub(super) asked: Option<Reach>,
@@ -67,7 +69,7 @@ impl HeaderSync {
     }
 
     pub(in crate::machine) fn owes_fresh_answer(&self) -> bool {
-        self.freshness != Freshness::Fresh && self.ignored == 0
+        self.freshness != Freshness::Fresh && self.ignored == 0 && !self.is_outpaced
     }
 
     pub(in crate::machine) fn is_being_asked(&self) -> bool {
@@ -109,7 +111,7 @@ impl HeaderSync {
 
     /// Whether it may still have headers for us.
     pub(in crate::machine) fn is_unfinished(&self, waits_for_silent: bool) -> bool {
-        let is_excused = self.ignored > 0 && !waits_for_silent;
+        let is_excused = self.is_outpaced || self.ignored > 0 && !waits_for_silent;
         (!self.has_answered || self.has_more) && !is_excused
     }
 }

@@ -33,6 +33,8 @@ const HELPER_WASTE: f64 = 0.7;
 const HELPER_SLOWNESS: f64 = 4.0;
 /// A stranger this many times slower than the leads is worth trading in.
 const POOR_SLOWNESS: f64 = 10.0;
+/// No healthy node takes longer than this for a block.
+const HEALTHY_SECONDS: f64 = 0.01;
 /// A lead that takes this many seconds for each block is worth trading in too.
 const POOR_SECONDS: f64 = 2.0;
 /// The silence, beyond two round trips, after which a peer counts as slow, in seconds.
@@ -134,7 +136,14 @@ impl Scanner {
         let mut ranked: Vec<_> = able.iter().filter_map(|&id| peers.get(id)).collect();
         let rank = |peer: &Peer| {
             let cost = cost(peer, now).unwrap_or(HICCUP + peer.pace.round_trip());
-            if self.leads.contains(&peer.id) { cost / 2.0 } else { cost }
+            if self.leads.contains(&peer.id) {
+                cost / 2.0
+            } else if in_flight(peer) > 0 {
+                cost
+            } else {
+                // Its record is of other blocks, which may have been far emptier.
+                cost.max(HEALTHY_SECONDS)
+            }
         };
         ranked.sort_by(|a, b| rank(a).total_cmp(&rank(b)));
         let mut leads: Vec<&Peer> = Vec::new();

@@ -101,7 +101,7 @@ fn in_flight(peer: &Peer) -> u32 {
 /// The size of the next batch for `peer`, if it has room for one.
 fn room(peer: &Peer) -> Option<u32> {
     let speed = &peer.pace.compact_filters;
-    let window = speed.window(peer.pace.round_trip() + CUSHION).min(speed.cautious_limit());
+    let window = speed.window(peer.pace.round_trip() + CUSHION).min(2 * speed.cautious_limit());
     let size = if speed.per_block().is_some() { (window / 3).clamp(1, MAX_BATCH) } else { window };
     (in_flight(peer) + size <= window).then_some(size)
 }
