@@ -143,6 +143,17 @@ impl Ledger<'_> {
         self.store.run(sql, (block.height, Wire(block.hash), scan)).map(drop)
     }
 
+    /// Has every scan go over the blocks above `block` again. That includes those yet to start, whose
+    /// starting point may rest on blocks that their watches had already been scanned through.
+    pub fn rewind_scans(&mut self, block: BlockId) -> Result<(), StoreError> {
+        self.store.run(
+            "UPDATE scans SET height = ?1, hash = ?2 WHERE height > ?1",
+            (block.height, Wire(block.hash)),
+        )?;
+        let sql = "UPDATE scans SET since_height = min(coalesce(since_height, ?1), ?1) WHERE height IS NULL";
+        self.store.run(sql, [block.height + 1]).map(drop)
+    }
+
     /// Hands the watches of `from` to `into`, which stands at the same block.
     pub fn merge_scans(&mut self, from: ScanId, into: ScanId) -> Result<(), StoreError> {
         self.store.run("UPDATE watches SET scan = ?2 WHERE scan = ?1", (from, into))?;

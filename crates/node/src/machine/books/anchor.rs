@@ -107,12 +107,9 @@ impl Books {
         let depth = self.settle_depth;
         self.write_with(now, |ledger, store, watch_set| {
             for scan in store.scans()? {
-                // One that has yet to start needs them too: the ledger is about to forget their spends.
                 watch_set.go_back(store, scan.id, base.height)?;
-                if scan.position.height() > Some(base.height) {
-                    ledger.move_scan(scan.id, base)?;
-                }
             }
+            ledger.rewind_scans(base)?;
             ledger.disconnect_above(last_kept)?;
             ledger.set_tip(tip.height, depth)?;
             if reset.is_some() {
