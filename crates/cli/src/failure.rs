@@ -79,6 +79,7 @@ fn is_bad_request_to_spend(error: &SpendError) -> bool {
         | UnknownScriptType(_)
         | Unspendable(_)
         | MustReuse(_)
+        | AwaitRival(_)
         | WatchOnly
         | NotOurs(_) => true,
         _ => false,

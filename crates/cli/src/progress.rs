@@ -1,17 +1,19 @@
 //! What a user sees on standard error while the node works: a bar, and why it waits.
 
 use std::collections::HashSet;
-use std::io::IsTerminal as _;
+use std::io::{IsTerminal as _, Write as _};
 use std::sync::LazyLock;
 
 use bloomlight_node::Status;
-use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressState, ProgressStyle};
+use indicatif::{
+    HumanDuration, MultiProgress, ProgressBar, ProgressFinish, ProgressState, ProgressStyle,
+};
 
 use crate::logging;
 
 /// Draws only on a terminal.
 static SCREEN: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
-const TEMPLATE: &str = "{msg} {wide_bar} {human_pos}/{human_len}  {rate} blocks/s  {eta} left";
+const TEMPLATE: &str = "{msg} {wide_bar} {human_pos}/{human_len}  {pace}";
 /// Fewer blocks than this are over before a bar could be read.
 const SHORTEST_BAR: u64 = 10;
 const REMEMBERED_CAUSES: usize = 256;
@@ -19,6 +21,13 @@ const REMEMBERED_CAUSES: usize = 256;
 /// Runs `write` with the bar off the screen.
 pub(crate) fn suspend<T>(write: impl FnOnce() -> T) -> T {
     SCREEN.suspend(write)
+}
+
+/// Leaves the line on which a terminal has echoed `^C`.
+pub(crate) fn leave_line() {
+    if !SCREEN.is_hidden() {
+        let _ = suspend(|| writeln!(std::io::stderr()));
+    }
 }
 
 /// Whether what is printed on standard output would run into the bar.
@@ -63,12 +72,19 @@ impl Progress {
 }
 
 fn new_bar(phase: &'static str, done: u64, target: u64) -> ProgressBar {
-    let rate = |state: &ProgressState, out: &mut dyn std::fmt::Write| {
-        let _ = write!(out, "{:.0}", state.per_sec());
+    let pace = move |state: &ProgressState, out: &mut dyn std::fmt::Write| {
+        if state.pos() > done {
+            let _ = write!(
+                out,
+                "{:.0} blocks/s  {:#} left",
+                state.per_sec(),
+                HumanDuration(state.eta())
+            );
+        }
     };
     let style = ProgressStyle::with_template(TEMPLATE).expect("the template is valid");
     let bar = ProgressBar::new(target)
-        .with_style(style.with_key("rate", rate))
+        .with_style(style.with_key("pace", pace))
         .with_message(phase)
         .with_position(done)
         .with_finish(ProgressFinish::AndClear);

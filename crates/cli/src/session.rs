@@ -13,7 +13,7 @@ use tokio::task::JoinHandle;
 
 use crate::context::Context;
 use crate::peers::{self, Given};
-use crate::progress::Progress;
+use crate::progress::{self, Progress};
 use crate::runtime::{self, Stop};
 use crate::watch_lock::WatchLock;
 
@@ -136,7 +136,10 @@ impl<'a> Session<'a> {
         runtime::block_on(async move |mut stop: Stop| {
             let result = tokio::select! {
                 biased;
-                () = stop.requested() => Err(anyhow!("interrupted")),
+                () = stop.requested() => {
+                    progress::leave_line();
+                    Err(anyhow!("interrupted"))
+                }
                 result = work(&mut session) => result,
             };
             let closed = session.step_aside().await;

@@ -269,7 +269,13 @@ fn a_created_wallet_is_never_overwritten_and_its_words_restore_it() {
     home.write("words", words);
     let restore = ["--network", "regtest", "--datadir", "other", "wallet", "restore"];
     let files = ["--mnemonic-file", "words", "--passphrase-file", "pass"];
+    for stray in ["extra \n", " extra", "extra\n \n", "ex\ntra"] {
+        home.write("extra", stray);
+        let arguments = [&restore[..], &files, &["--bip39-passphrase-file", "extra"]].concat();
+        assert!(home.fails(2, &arguments).contains("--ask-bip39-passphrase"));
+    }
     assert_eq!(home.json(&[&restore[..], &files].concat())[0]["target"], created["descriptor"]);
+    assert!(home.fails(2, &restore).contains("already holds a wallet"));
     assert!(!home.fails(2, &[&restore[..], &[words]].concat()).contains(words));
 }
 

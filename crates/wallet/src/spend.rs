@@ -14,6 +14,7 @@ mod coin;
 mod commit;
 mod error;
 mod funds;
+mod lost;
 mod prepare;
 mod psbt;
 mod receive;

@@ -175,3 +175,10 @@ fn core_json_gives_the_next_index_but_no_birthday() {
     }
     assert_eq!(list(&format!("[73c5da0a/84h/0h/0h]{ZPUB} savings")).len(), 1);
 }
+
+#[test]
+fn a_delimiter_hint_is_skipped_and_a_title_is_explained() {
+    let parse = |top| parse_list(&format!("{top}\r\n{FIRST},rent"), Network::Bitcoin);
+    assert_eq!(parse("sep=,").unwrap().len(), 1);
+    assert!(parse("My savings").unwrap_err().to_string().contains("start it with #"));
+}

@@ -181,8 +181,17 @@ impl Broadcast {
 }
 
 pub(crate) fn abandon(context: &Context, txid: Txid) -> Result<()> {
-    wallet_store(context)?.abandon(txid, now())?;
-    tracing::info!("abandoned; the next payment spends one of its coins, so both cannot confirm");
+    let revived = wallet_store(context)?.abandon(txid, now())?;
+    if revived.is_empty() {
+        tracing::info!(
+            "abandoned; the next payment spends one of its coins, so both cannot confirm"
+        );
+    }
+    for original in revived {
+        tracing::warn!(
+            "abandoned, but {original}, which it replaced, is pending again; do not send again"
+        );
+    }
     if !context.is_json() {
         return Ok(());
     }

@@ -24,6 +24,8 @@ use crate::session::{EXPLAIN_AFTER, Follow, Session};
 
 /// How far a block's timestamp may be ahead of the clock (Core's `MAX_FUTURE_BLOCK_TIME`).
 const MAX_FUTURE_BLOCK_TIME: u64 = 2 * 60 * 60;
+/// The seconds after which a first catch-up may hold blocks that were mined since the start.
+const LATE_CATCH_UP: u64 = 10;
 
 #[derive(Debug, Args)]
 pub(crate) struct Wait {
@@ -35,7 +37,7 @@ pub(crate) struct Wait {
     /// The confirmations that each part needs; 0 takes a peer's word [default: 1]
     #[arg(long = "confirmations", value_name = "N")]
     pub(crate) depth: Option<u32>,
-    /// Also count what was confirmed since this height or date
+    /// Also count what was confirmed since this height, or date or time (UTC by default)
     #[arg(long, value_name = "WHEN")]
     since: Option<String>,
     /// Exit with 124 after this long, such as 30s or 2h [default: never]
@@ -76,18 +78,20 @@ impl Wait {
         }
         // As a birthday `now` reaches back by a margin, which here would let old payments count.
         let since = self.since.filter(|since| !since.trim().eq_ignore_ascii_case("now"));
-        let since = since.map(|since| since.parse::<Birthday>()).transpose().or_bad_input()?;
+        let birthday = since.as_deref().map(str::parse::<Birthday>).transpose().or_bad_input()?;
+        let since = since.as_deref().map(Birthday::parse_exact).transpose().or_bad_input()?;
         let mut order = Order {
             wanted_sat: self.amount.or(uri.amount).map_or(1, Amount::to_sat).max(1),
             depth,
             since,
             started_at: now(),
+            caught_up_at: 0,
             counts: HashMap::new(),
             received_sat: 0,
         };
 
         let store = Session::open_store(context)?;
-        watch(&store, target, since)?;
+        watch(&store, target, birthday)?;
         let payment = Session::run(context, &store, Follow::BlocksAndMempool, async |session| {
             let limit = self.timeout.unwrap_or(Duration::MAX);
             tokio::time::timeout(limit, order.await_payment(session, &uri)).await.ok().transpose()
@@ -127,6 +131,7 @@ struct Order {
     depth: u32,
     since: Option<Birthday>,
     started_at: u64,
+    caught_up_at: u64,
     /// The verdict on each payment met so far.
     counts: HashMap<Txid, bool>,
     received_sat: u64,
@@ -155,7 +160,7 @@ impl Order {
                     uri.address,
                     status.height
                 );
-                start_height = Some(status.height);
+                (start_height, self.caught_up_at) = (Some(status.height), now());
             }
             let Some(start_height) = start_height else { continue };
             let parts = self.deep_parts(session.store.receipts(&script)?, start_height);
@@ -201,10 +206,15 @@ impl Order {
         let (Some(height), Some(time)) = (receipt.height, receipt.block_time) else { return true };
         match self.since {
             Some(Birthday::Height(since)) => height >= since,
-            Some(Birthday::Time(since)) => time >= since,
-            // The start height is learnt late if the peers were out of reach at first.
+            Some(Birthday::Time(since)) => {
+                // A block that came while we waited may bear an earlier time.
+                time >= since || (height > start_height && u64::from(since) <= self.started_at)
+            }
             None => {
-                height > start_height || u64::from(time) > self.started_at + MAX_FUTURE_BLOCK_TIME
+                // The start height is learnt late if the peers were out of reach at first.
+                let is_late = self.caught_up_at > self.started_at + LATE_CATCH_UP;
+                let margin = if is_late { 0 } else { MAX_FUTURE_BLOCK_TIME };
+                height > start_height || u64::from(time) > self.started_at + margin
             }
         }
     }
@@ -225,7 +235,15 @@ mod tests {
 
     fn order(since: Option<Birthday>) -> Order {
         let counts = HashMap::new();
-        Order { wanted_sat: 1, depth: 1, since, started_at: 5000, counts, received_sat: 0 }
+        Order {
+            wanted_sat: 1,
+            depth: 1,
+            since,
+            started_at: 5000,
+            caught_up_at: 5001,
+            counts,
+            received_sat: 0,
+        }
     }
 
     fn receipt(value_sat: u8, height: Option<u32>) -> Receipt {
@@ -254,5 +272,28 @@ mod tests {
         let mut order = order(None);
         assert_eq!(paid(&mut order, &[receipt(1, Some(100)), receipt(2, None)]), 0);
         assert_eq!(paid(&mut order, &[receipt(2, Some(100)), receipt(1, Some(101))]), 2);
+    }
+
+    #[test]
+    fn a_time_counts_without_the_margins_of_a_birthday() {
+        // The block is stamped 01:23:20.
+        for (since, sat) in [
+            ("1970-01-01", 1),
+            ("1970-01-01 01:23:20", 1),
+            ("1970-01-01 01:23:21", 0),
+            ("1970-01-01T02:23:20Z", 0),
+            ("1970-01-01T02:23:20+01:00", 1),
+        ] {
+            let mut order = order(Some(Birthday::parse_exact(since).unwrap()));
+            assert_eq!(paid(&mut order, &[receipt(1, Some(99))]), sat, "{since}");
+        }
+    }
+
+    #[test]
+    fn a_block_stamped_after_the_start_counts_if_the_first_catch_up_was_late() {
+        let receipts =
+            [receipt(1, Some(99)), Receipt { block_time: Some(5005), ..receipt(2, Some(100)) }];
+        assert_eq!(paid(&mut order(None), &receipts), 0);
+        assert_eq!(paid(&mut Order { caught_up_at: 5011, ..order(None) }, &receipts), 2);
     }
 }

@@ -65,7 +65,17 @@ impl Keys {
             prompt::require_terminal("--bip39-passphrase-file")?;
             return prompt::ask_new_secret("BIP39 passphrase");
         }
-        self.bip39_passphrase_file.as_deref().map_or(Ok(Secret::default()), prompt::read_secret)
+        let Some(file) = &self.bip39_passphrase_file else { return Ok(Secret::default()) };
+        let passphrase = prompt::read_secret(file)?;
+        if passphrase.contains(['\r', '\n']) || passphrase.trim() != *passphrase {
+            return Err(bad_input(format!(
+                "the BIP39 passphrase in {} has a line break inside or white space at an end, which \
+                 gives another wallet; remove it or, if it is meant, type the passphrase at the \
+                 prompt of --ask-bip39-passphrase",
+                file.display()
+            )));
+        }
+        Ok(passphrase)
     }
 }
 
@@ -122,6 +132,14 @@ fn show_words(words: &SeedWords, account: &Target, is_json: bool) -> io::Result<
 
 fn restore(context: &Context, words: Option<PathBuf>, since: Birthday, keys: &Keys) -> Result<()> {
     context.network()?;
+    let file = SeedFile::in_directory(&context.datadir);
+    // A seed file without accounts is an interrupted restore, which this one finishes.
+    if file.exists()
+        && let Some(store) = context.existing_store()?
+        && !store.accounts()?.is_empty()
+    {
+        return Err(bad_input(SeedFileError::Exists(file.path())));
+    }
     let words = match words {
         Some(file) => prompt::read_secret(&file)?,
         None => {
@@ -132,7 +150,6 @@ fn restore(context: &Context, words: Option<PathBuf>, since: Birthday, keys: &Ke
     let seed = SeedWords::parse(&words).or_bad_input()?.to_seed(&keys.bip39_passphrase()?);
     let passphrase = keys.passphrase()?;
     let store = context.write_store()?;
-    let file = SeedFile::in_directory(&context.datadir);
     store.restore_wallet(&file, &seed, &passphrase, keys.kind(), since, now())?;
     tracing::info!("wallet restored; run `bloomlight sync` to find its coins");
     let accounts = store.accounts()?.into_iter().map(|account| store.watch(account));

@@ -1,9 +1,9 @@
 //! Estimating a fee rate from what recent blocks provably paid.
 //!
 //! A coinbase claims its block's fees, and the whole block gives their weight. Proof of work backs
-//! both, so no peer can raise the result; a floor counts only as far as most peers agree on it.
+//! both, so no peer can raise the result; a floor counts only as far as several peers agree on it.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use bitcoin::p2p::ServiceFlags;
 use bitcoin::{Amount, Block, Transaction};
@@ -116,25 +116,31 @@ impl Fees {
         let rates: Vec<_> = self.rates.values().flatten().copied().collect();
         let samples = rates.len();
         let paid = lower_median(rates).filter(|_| samples >= MIN_SAMPLES)?;
-        let with_floor = || peers.iter().filter_map(|peer| Some((peer.fee_floor()?, peer.witness)));
-        let floor = lower_median(with_floor().map(|peer| peer.0).collect());
-        Some(
-            match floor
-                .filter(|&floor| floor > paid && Witness::suffice(with_floor().map(|peer| peer.1)))
-            {
-                Some(floor) => FeeEstimate {
-                    sat_per_kvb: floor,
-                    source: "the least that the peers relay, which is more than recent blocks paid"
-                        .into(),
-                },
-                None => FeeEstimate {
-                    sat_per_kvb: paid,
-                    source: format!(
-                        "the median of the mean rates that {samples} of the last {BLOCKS} blocks paid"
-                    ),
-                },
-            },
-        )
+        let floors = peers.iter().filter_map(|peer| Some((peer.fee_floor()?, peer.witness)));
+        let sat_per_kvb = raise_to_floor(paid, floors)?;
+        let source = if sat_per_kvb > paid {
+            "the least that the peers relay, which is more than recent blocks paid".into()
+        } else {
+            format!("the median of the mean rates that {samples} of the last {BLOCKS} blocks paid")
+        };
+        Some(FeeEstimate { sat_per_kvb, source })
+    }
+}
+
+/// What blocks `paid`, or the peers' floor if that is higher.
+///
+/// A higher floor on one word alone gives no rate: it may be a lie, and yet less may not be relayed.
+fn raise_to_floor(paid: u64, floors: impl IntoIterator<Item = (u64, Witness)>) -> Option<u64> {
+    let mut floors: Vec<_> = floors.into_iter().collect();
+    floors.sort_unstable_by_key(|(floor, _)| *floor);
+    let mut strangers = BTreeSet::new();
+    floors.retain(|(_, witness)| match witness {
+        Witness::Trusted => true,
+        Witness::Stranger(number) => strangers.insert(*number),
+    });
+    match lower_median(floors.iter().map(|(floor, _)| *floor).collect()) {
+        Some(floor) if floor > paid => (floors.len() > 1).then_some(floor),
+        _ => Some(paid),
     }
 }
 
@@ -168,4 +174,20 @@ fn commits_to_witnesses(coinbase: &Transaction) -> bool {
 
 fn has_witness(transaction: &Transaction) -> bool {
     transaction.input.iter().any(|input| !input.witness.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Witness::{Stranger, Trusted};
+    use super::*;
+
+    #[test]
+    fn only_independent_peers_together_raise_the_estimate() {
+        assert_eq!(raise_to_floor(5, []), Some(5));
+        assert_eq!(raise_to_floor(5, [(1, Trusted)]), Some(5));
+        assert_eq!(raise_to_floor(5, [(300, Trusted)]), None);
+        assert_eq!(raise_to_floor(5, [(300, Stranger(1)), (300, Stranger(1))]), None);
+        assert_eq!(raise_to_floor(5, [(300, Trusted), (1, Stranger(1))]), Some(5));
+        assert_eq!(raise_to_floor(5, [(300, Stranger(1)), (9, Stranger(2))]), Some(9));
+    }
 }

@@ -20,7 +20,7 @@ const MAX_HEIGHT: u32 = 19_000_000;
 pub enum Birthday {
     /// The first block to scan.
     Height(u32),
-    /// The earliest block timestamp to scan, in Unix seconds, with every margin subtracted.
+    /// The earliest block timestamp to scan, in Unix seconds, with any margin subtracted.
     Time(u32),
 }
 
@@ -53,7 +53,8 @@ impl Birthday {
             return height.map(Self::Height).ok_or(BirthdayError::NotAHeight);
         }
         let now = i64::try_from(now).unwrap_or(i64::MAX);
-        let instant = if text.eq_ignore_ascii_case("now") { now } else { earliest_instant(text)? };
+        let instant =
+            if text.eq_ignore_ascii_case("now") { now } else { instant(text, TIME_ZONE_MARGIN)? };
         let time = instant.saturating_sub(BLOCK_TIME_MARGIN).max(0);
         u32::try_from(time)
             .ok()
@@ -61,16 +62,27 @@ impl Birthday {
             .map(Self::Time)
             .ok_or(BirthdayError::Future)
     }
+
+    /// Parses a height, date or instant with no margin, and in UTC unless it names a zone.
+    ///
+    /// This tells what came since then. A scan must start from [`Birthday::parse`] instead.
+    pub fn parse_exact(text: &str) -> Result<Self, BirthdayError> {
+        let text = super::trim(text);
+        if is_number(text) {
+            return text.parse();
+        }
+        u32::try_from(instant(text, 0)?.max(0)).map(Self::Time).map_err(|_| BirthdayError::Future)
+    }
 }
 
-/// The first moment that `text` could mean, anywhere on Earth.
-fn earliest_instant(text: &str) -> Result<i64, BirthdayError> {
+/// The moment that `text` means; if it names no zone, `zone_margin` seconds before that in UTC.
+fn instant(text: &str, zone_margin: i64) -> Result<i64, BirthdayError> {
     if let Ok(instant) = text.parse::<Timestamp>() {
         return Ok(instant.as_second());
     }
     if let Ok(local) = text.parse::<DateTime>() {
         let instant = Offset::UTC.to_timestamp(local).map_err(|_| BirthdayError::Invalid)?;
-        return Ok(instant.as_second() - TIME_ZONE_MARGIN);
+        return Ok(instant.as_second() - zone_margin);
     }
     let parts: Vec<&str> = text.split(['/', '.', '-']).collect();
     let year_last = parts.len() == 3 && parts[0].len() <= 2 && parts.into_iter().all(is_number);

@@ -46,6 +46,14 @@ pub enum ListError {
         /// What is wrong with it.
         cause: LineError,
     },
+    /// A line of short words stands before the first watch.
+    #[error("line {number}: {cause}; if this line is a title, remove it or start it with #")]
+    Title {
+        /// Counted from 1.
+        number: usize,
+        /// Why it is no watch.
+        cause: LineError,
+    },
     /// A descriptor in a JSON list is invalid.
     #[error("descriptor {number}: {cause}")]
     Descriptor {
@@ -150,6 +158,9 @@ fn parse_lines(text: &str, network: Network) -> Result<Vec<NewWatch>, ListError>
         if line.starts_with('#') || line.starts_with("//") || line.chars().all(is_separator) {
             continue;
         }
+        if watches.is_empty() && is_delimiter_hint(line) {
+            continue;
+        }
         if watches.is_empty()
             && let Some(header) = Columns::from_header(line)
         {
@@ -157,9 +168,25 @@ fn parse_lines(text: &str, network: Network) -> Result<Vec<NewWatch>, ListError>
             continue;
         }
         let watch = parse_line(raw, columns.as_ref(), network);
-        watches.push(watch.map_err(|cause| ListError::Line { number, cause })?);
+        watches.push(watch.map_err(|cause| {
+            if watches.is_empty() && !has_long_word(line) && refuse_secrets(line).is_ok() {
+                ListError::Title { number, cause }
+            } else {
+                ListError::Line { number, cause }
+            }
+        })?);
     }
     Ok(watches)
+}
+
+/// Whether this is the `sep=,` line by which Excel names a file's delimiter.
+fn is_delimiter_hint(line: &str) -> bool {
+    line.trim_matches('"').trim_end_matches(DELIMITERS).eq_ignore_ascii_case("sep=")
+}
+
+/// Whether a word is long enough to be a target.
+fn has_long_word(line: &str) -> bool {
+    line.split(is_separator).any(|word| word.len() >= SHORTEST_ADDRESS)
 }
 
 fn parse_line(
@@ -252,7 +279,7 @@ struct Columns {
 impl Columns {
     fn from_header(line: &str) -> Option<Self> {
         // A row of data can hold the word "address" too, but also something as long as one.
-        if line.split(is_separator).any(|word| word.len() >= SHORTEST_ADDRESS) {
+        if has_long_word(line) {
             return None;
         }
         let delimiter = line.chars().find(|c| DELIMITERS.contains(c)).unwrap_or(' ');

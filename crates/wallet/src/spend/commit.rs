@@ -11,7 +11,7 @@ use super::signed::{check_against, check_form};
 use super::{Draft, Prepared, PreviousTransactions, SpendError};
 use crate::keys::Seed;
 use crate::ledger::spent_by;
-use crate::store::sql::Wire;
+use crate::store::sql::{Columns, Wire};
 use crate::{Ledger, Store, StoreError, TxStatus};
 
 /// A stored payment.
@@ -71,11 +71,8 @@ impl Store {
             let spent: Option<Vec<_>> =
                 spent_by(signed).map(|coin| self.output(coin)).collect::<Result<_, _>>()?;
             let fee = spent.map(|spent| check_against(signed, &spent)).transpose()?;
-            // A stale file must not push aside a bump, however many came between them.
-            let known = self.record(signed.compute_txid())?;
-            if known.is_some_and(|record| record.status == TxStatus::Replaced)
-                && self.has_spender(signed, true)?
-            {
+            // A stale file must not push aside a bump, or a later payment that took its coins.
+            if self.was_given_up(signed)? && self.has_spender(spent_by(signed), true)? {
                 return Err(SpendError::Conflict);
             }
             Ok(Outgoing { txid: ledger.queue(signed)?, fee })
@@ -84,8 +81,9 @@ impl Store {
 
     /// Gives up a payment that the network has not taken, or an exported PSBT, and frees its coins.
     ///
-    /// Someone may still hold a copy, so the next payment spends one of those coins.
-    pub fn abandon(&self, txid: Txid, now: u64) -> Result<(), SpendError> {
+    /// Someone may still hold a copy, so the next payment spends one of those coins. If it
+    /// replaced a payment that the network took, that one is pending again instead, and is returned.
+    pub fn abandon(&self, txid: Txid, now: u64) -> Result<Vec<Txid>, SpendError> {
         self.write(now, |ledger| {
             let release =
                 "UPDATE payments SET is_released = 1 WHERE txid = ? AND exported IS NOT NULL";
@@ -93,8 +91,11 @@ impl Store {
             let is_own = self.record(txid)?.is_some_and(|record| record.is_own);
             match self.acceptance(txid)? {
                 _ if !is_own && !was_exported => Err(SpendError::NotOurs(txid)),
-                None | Some((TxStatus::Dropped, _)) => Ok(()),
-                Some((TxStatus::Pending, false)) if is_own => Ok(ledger.drop_transaction(txid)?),
+                None | Some((TxStatus::Dropped, _)) => Ok(Vec::new()),
+                Some((TxStatus::Pending, false)) if is_own => {
+                    ledger.drop_transaction(txid)?;
+                    Ok(ledger.revive_accepted_rivals(txid)?)
+                }
                 Some((TxStatus::Pending, _)) => Err(SpendError::Accepted),
                 Some((status, _)) => Err(SpendError::NotPending(status)),
             }
@@ -104,6 +105,17 @@ impl Store {
     /// The ids of the exported PSBTs that reserve coins.
     pub fn open_psbts(&self) -> Result<Vec<Txid>, StoreError> {
         self.snapshot(|| Ok(self.reserving_exports()?.map(|export| export.txid).collect()))
+    }
+
+    /// Whether `signed` was replaced or abandoned, be it as a transaction or as a PSBT.
+    fn was_given_up(&self, signed: &Transaction) -> Result<bool, StoreError> {
+        match self.acceptance(signed.compute_txid())? {
+            Some((status, _)) => Ok(matches!(status, TxStatus::Replaced | TxStatus::Dropped)),
+            None => self.value(
+                "SELECT EXISTS (SELECT 1 FROM payments WHERE txid = ? AND is_released)",
+                [Wire(unsigned_id(signed))],
+            ),
+        }
     }
 
     fn previous_transactions(&self, draft: &Draft) -> Result<PreviousTransactions, SpendError> {
@@ -148,6 +160,24 @@ impl Ledger<'_> {
         }
         self.supersede_exports(signed)?;
         Ok(signed.compute_txid())
+    }
+
+    /// Brings back what the network still holds in place of the `abandoned` bump, newest first.
+    fn revive_accepted_rivals(&mut self, abandoned: Txid) -> Result<Vec<Txid>, StoreError> {
+        let sql = "SELECT raw FROM transactions
+                   WHERE is_own AND is_accepted AND status = 'replaced' AND id IN (
+                       SELECT r.spender FROM transactions t JOIN inputs i ON i.spender = t.id
+                       JOIN inputs r ON r.txid = i.txid AND r.vout = i.vout WHERE t.txid = ?)
+                   ORDER BY id DESC";
+        let mut revived = Vec::new();
+        for original in self.store.all(sql, [Wire(abandoned)], |row| row.wire::<Transaction>(0))? {
+            if !self.store.has_spender(spent_by(&original), true)? && self.record_own(&original)? {
+                let txid = original.compute_txid();
+                self.mark_accepted(txid)?;
+                revived.push(txid);
+            }
+        }
+        Ok(revived)
     }
 
     /// Releases the exports that share a coin with `newer`, and forgets those that cannot confirm.

@@ -29,9 +29,8 @@ pub enum SpendError {
     },
     /// The spendable coins do not cover the amounts and the fee.
     #[error(
-        "insufficient funds: {} sat are needed with the fee, but {} sat can be spent; send less, \
-         or wait for pending coins to confirm",
-        needed.to_sat(), available.to_sat()
+        "insufficient funds: {} sat are needed with the fee, but {} sat can be spent; {}",
+        needed.to_sat(), available.to_sat(), remedy_for_shortfall(*available)
     )]
     InsufficientFunds {
         /// The amounts and the fee.
@@ -101,6 +100,9 @@ pub enum SpendError {
         "an abandoned payment to this recipient could still confirm; spend coin {0} too, with --coin"
     )]
     MustReuse(OutPoint),
+    /// Another payment holds the coins of the abandoned one, so a resend could not conflict with it.
+    #[error("an abandoned payment to this recipient could still confirm; wait until {0} confirms")]
+    AwaitRival(Txid),
     /// The seed does not hold the keys of the coins.
     #[error("these coins are watch-only; write a PSBT for their signer with --psbt FILE")]
     WatchOnly,
@@ -140,6 +142,14 @@ pub enum SpendError {
     /// Signing failed.
     #[error(transparent)]
     Key(#[from] KeyError),
+}
+
+fn remedy_for_shortfall(available: Amount) -> &'static str {
+    if available == Amount::ZERO {
+        "pending coins, and the change of a bumped payment, must confirm first"
+    } else {
+        "send less, or wait for pending coins to confirm"
+    }
 }
 
 impl SpendError {

@@ -190,7 +190,7 @@ impl Store {
             Ok(Export { txid: row.wire(0)?, transaction: row.wire(1)?, is_released: row.get(2)? })
         })?;
         let with_state = |export: Export| {
-            let is_open = !self.has_spender(&export.transaction, false)?;
+            let is_open = !self.has_spender(spent_by(&export.transaction), false)?;
             Ok((export, is_open))
         };
         exports.into_iter().map(with_state).collect()
@@ -207,31 +207,15 @@ impl Store {
         Ok(inputs.map(|input| input.previous_output).collect())
     }
 
-    /// Payments that were given up, but that nothing of ours yet keeps from confirming.
-    pub(super) fn abandoned(&self) -> Result<Vec<Transaction>, StoreError> {
-        let sql = "SELECT raw FROM transactions WHERE is_own AND status IN ('dropped', 'replaced')
-                   UNION ALL SELECT exported FROM payments WHERE exported IS NOT NULL AND is_released";
-        let reserved = self.reserved()?;
-        let mut abandoned = Vec::new();
-        for transaction in self.all(sql, [], |row| row.wire::<Transaction>(0))? {
-            if !spent_by(&transaction).any(|coin| reserved.contains(&coin))
-                && !self.has_spender(&transaction, true)?
-            {
-                abandoned.push(transaction);
-            }
-        }
-        Ok(abandoned)
-    }
-
-    /// Whether an input is spent by a confirmed transaction or, if asked, a pending one of ours.
+    /// Whether one of `coins` is spent by a confirmed transaction or, if asked, a pending one of ours.
     pub(super) fn has_spender(
         &self,
-        transaction: &Transaction,
+        coins: impl Iterator<Item = OutPoint>,
         or_own: bool,
     ) -> Result<bool, StoreError> {
         let sql = "SELECT EXISTS (SELECT 1 FROM inputs i JOIN transactions t ON t.id = spender
                    WHERE i.txid = ? AND vout = ? AND (status = ? OR ? AND status = ? AND is_own))";
-        for OutPoint { txid, vout } in spent_by(transaction) {
+        for OutPoint { txid, vout } in coins {
             if self
                 .value(sql, (Wire(txid), vout, TxStatus::Confirmed, or_own, TxStatus::Pending))?
             {

@@ -135,17 +135,21 @@ impl Store {
             return Err(SpendError::Unspendable(*coin));
         }
         let mut required: HashSet<OutPoint> = payment.coins.iter().copied().collect();
-        for abandoned in self.abandoned()? {
-            if spent_by(&abandoned).any(|coin| required.contains(&coin)) {
+        for lost in self.lost_payments()? {
+            if lost.coins.iter().any(|coin| required.contains(coin)) {
                 continue;
             }
-            let at_hand = spent_by(&abandoned).find(|coin| available.contains(coin));
-            let was_paid =
-                |to: &Recipient| abandoned.output.iter().any(|o| o.script_pubkey == to.script);
+            if let Some(rival) = payment.recipients.iter().find_map(|to| lost.rival_to_await(to)) {
+                return Err(SpendError::AwaitRival(rival));
+            }
+            if lost.has_rival() {
+                continue;
+            }
+            let at_hand = lost.coins.iter().copied().find(|coin| available.contains(coin));
             if let Some(coin) = at_hand.filter(|_| payment.coins.is_empty()) {
                 required.insert(coin);
-            } else if payment.recipients.iter().any(was_paid)
-                && let Some(coin) = at_hand.or(self.confirmed_coin_of(&abandoned)?)
+            } else if payment.recipients.iter().any(|to| lost.pays(to))
+                && let Some(coin) = at_hand.or(self.confirmed_coin_among(&lost.coins)?)
             {
                 return Err(SpendError::MustReuse(coin));
             }
@@ -153,9 +157,9 @@ impl Store {
         Ok(required)
     }
 
-    /// A confirmed coin that `transaction` spends, of whichever watch.
-    fn confirmed_coin_of(&self, transaction: &Transaction) -> Result<Option<OutPoint>, SpendError> {
-        for coin in spent_by(transaction) {
+    /// A confirmed coin of whichever watch.
+    fn confirmed_coin_among(&self, coins: &[OutPoint]) -> Result<Option<OutPoint>, SpendError> {
+        for &coin in coins {
             let is_confirmed =
                 matches!(self.acceptance(coin.txid)?, Some((TxStatus::Confirmed, _)));
             if let Some(output) = self.output(coin)?.filter(|_| is_confirmed)

@@ -249,6 +249,80 @@ fn a_resend_conflicts_with_what_was_abandoned() {
     assert_refused!(rig.store.abandon(resent.compute_txid(), 0), SpendError::Accepted);
 }
 
+/// A payment to somebody other than [`STRANGER`].
+fn other_payment(sat: u64, sat_per_vb: u64) -> Payment {
+    let mut payment = payment(sat, sat_per_vb);
+    payment.recipients[0].script = script(STRANGER - 1);
+    payment
+}
+
+#[test]
+fn a_resend_waits_for_the_payment_that_took_its_coin() {
+    let mut rig = wallet(AccountKind::Bip84, &[100_000, 100_000]);
+    let lost = send(&mut rig, payment(20_000, 1));
+    rig.store.abandon(lost.compute_txid(), 0).unwrap();
+    let unrelated = send(&mut rig, other_payment(30_000, 2));
+    assert!(share_a_coin(&lost, &unrelated));
+
+    let early = rig.store.prepare_payment(payment(20_000, 3));
+    assert!(matches!(early, Err(SpendError::AwaitRival(txid)) if txid == unrelated.compute_txid()));
+    assert_refused!(rig.store.import_signed(&lost, 0), SpendError::Conflict);
+    rig.mine(&[&unrelated]);
+    send(&mut rig, payment(20_000, 3));
+}
+
+#[test]
+fn the_resend_of_a_child_conflicts_with_its_abandoned_parent_or_waits() {
+    let mut rig = wallet(AccountKind::Bip84, &[500_000]);
+    let parent = send(&mut rig, payment(20_000, 1));
+    send(&mut rig, other_payment(25_000, 1));
+    let main = rig.store.accounts().unwrap()[0];
+    let spare = output(&fund(&mut rig, main, &[30_000]), 0);
+    rig.store.abandon(parent.compute_txid(), 0).unwrap();
+
+    let elsewhere = Payment { coins: vec![spare], ..other_payment(25_000, 2) };
+    assert_refused!(rig.store.prepare_payment(elsewhere), SpendError::MustReuse(_));
+    let resent = send(&mut rig, payment(20_000, 2));
+    assert_refused!(rig.store.prepare_payment(other_payment(25_000, 2)), SpendError::AwaitRival(_));
+    rig.store.prepare_payment(payment(1_000, 2)).unwrap();
+    rig.mine(&[&resent]);
+    send(&mut rig, other_payment(25_000, 2));
+}
+
+#[test]
+fn abandoning_a_refused_bump_brings_back_the_last_accepted_payment() {
+    let mut rig = wallet(AccountKind::Bip84, &[100_000, 100_000]);
+    let first = send(&mut rig, payment(20_000, 1));
+    let accepted = bump(&mut rig, &first, 3);
+    for taken in [&first, &accepted] {
+        rig.write(|ledger| ledger.mark_accepted(taken.compute_txid()));
+    }
+    let refused = bump(&mut rig, &accepted, 5);
+    let refused = bump(&mut rig, &refused, 7);
+    assert_eq!(rig.store.abandon(refused.compute_txid(), 0).unwrap(), [accepted.compute_txid()]);
+
+    assert!(!share_a_coin(&accepted, &send(&mut rig, other_payment(30_000, 9))));
+    let state = rig.store.acceptance(accepted.compute_txid()).unwrap();
+    assert_eq!(state, Some((TxStatus::Pending, true)));
+    assert_eq!(rig.status(&first), Some(TxStatus::Replaced));
+}
+
+#[test]
+fn an_abandoned_psbt_does_not_displace_the_payment_that_took_its_coin() {
+    let mut rig = wallet(AccountKind::Bip84, &[100_000]);
+    let mut psbt = export(&rig, payment(20_000, 5));
+    rig.store.abandon(psbt.unsigned_tx.compute_txid(), 0).unwrap();
+    let later = send(&mut rig, other_payment(30_000, 2));
+    seed("").sign(&mut psbt).unwrap();
+    let signed = decode_signed(&psbt.serialize()).unwrap();
+    assert_refused!(rig.store.import_signed(&signed, 0), SpendError::Conflict);
+
+    rig.store.abandon(later.compute_txid(), 0).unwrap();
+    for _ in 0..2 {
+        rig.store.import_signed(&signed, 0).unwrap();
+    }
+}
+
 #[test]
 fn a_multisig_psbt_reserves_its_coin_and_comes_back_signed() {
     let mut rig = Rig::new();

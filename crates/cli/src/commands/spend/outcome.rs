@@ -75,7 +75,11 @@ pub(super) fn store_and_announce(
             let psbt = (context.is_json() || !is_saved).then_some(psbt);
             context.print(&Report::new(outgoing, None, psbt))
         }
-        Some(Stored::Signed { outgoing, .. }) => report(context, store, outgoing, waited),
+        Some(Stored::Signed { outgoing, .. }) => {
+            // A store that cannot be read leaves the payment queued, for all we know.
+            let acceptance = store.acceptance(outgoing.txid).ok().flatten();
+            report(outgoing, acceptance, waited, |report| context.print(report))
+        }
     }
 }
 
@@ -104,22 +108,60 @@ async fn await_verdict(
     Ok(())
 }
 
-fn report(context: &Context, store: &Store, outgoing: Outgoing, waited: Result<()>) -> Result<()> {
+fn report(
+    outgoing: Outgoing,
+    acceptance: Option<(TxStatus, bool)>,
+    waited: Result<()>,
+    print: impl FnOnce(&Report) -> Result<()>,
+) -> Result<()> {
     let txid = outgoing.txid;
-    match store.acceptance(txid) {
-        Ok(Some((status @ (TxStatus::Replaced | TxStatus::Dropped), _))) => {
-            bail!("transaction {txid} was {} meanwhile; see `history`", status.name())
+    let (broadcast, result) = match acceptance {
+        Some((TxStatus::Dropped, _)) => {
+            bail!("transaction {txid} was dropped meanwhile; see `history`")
         }
-        Ok(Some((_, true))) => context.print(&Report::new(outgoing, Some("accepted"), None)),
+        Some((TxStatus::Replaced, _)) => {
+            let advice = format!(
+                "transaction {txid} was replaced meanwhile, as by `bump`, so do not send again; \
+                 `history` shows its replacement"
+            );
+            ("queued", Err(Failure::Queued(advice)))
+        }
+        Some((_, true)) => ("accepted", Ok(())),
         _ => {
-            // The exit code matters more than a failure to print.
-            let _ = context.print(&Report::new(outgoing, Some("queued"), None));
             let cause = waited.err().map_or("no answer".to_owned(), |why| failure::describe(&why));
-            Err(Failure::Queued(format!(
+            let advice = format!(
                 "the network has not taken the transaction ({cause}). It is stored, and `sync` and \
                  `watch` keep offering it, so do not send again; `bump` or `abandon` {txid} if need be"
-            ))
-            .into())
+            );
+            ("queued", Err(Failure::Queued(advice)))
         }
+    };
+    // The exit code matters more than a failure to print.
+    if let Err(error) = print(&Report::new(outgoing, Some(broadcast), None)) {
+        tracing::warn!("transaction {txid} is {broadcast}, but: {}", failure::describe(&error));
+    }
+    Ok(result?)
+}
+
+#[cfg(test)]
+mod tests {
+    use bloomlight_node::bitcoin::hashes::Hash as _;
+
+    use super::*;
+
+    fn report_to_full_disk(status: TxStatus) -> Result<()> {
+        let outgoing = Outgoing { txid: Txid::all_zeros(), fee: None };
+        report(outgoing, Some((status, true)), Ok(()), |_| bail!("no space left"))
+    }
+
+    #[test]
+    fn an_accepted_payment_succeeds_even_if_it_cannot_be_printed() {
+        report_to_full_disk(TxStatus::Pending).unwrap();
+    }
+
+    #[test]
+    fn a_payment_that_was_bumped_meanwhile_ends_as_queued() {
+        let error = report_to_full_disk(TxStatus::Replaced).unwrap_err();
+        assert!(matches!(error.downcast_ref(), Some(Failure::Queued(_))), "{error}");
     }
 }

@@ -1,0 +1,93 @@
+//! Payments that were given up or replaced, but that could confirm from someone's copy.
+
+use std::collections::HashSet;
+
+use bitcoin::{OutPoint, Transaction, Txid};
+
+use super::Recipient;
+use crate::ledger::spent_by;
+use crate::store::sql::{Columns, Wire};
+use crate::{Store, StoreError, TxStatus};
+
+/// A dropped or replaced payment, or a released export, that no block has ruled out.
+pub(super) struct Lost {
+    transaction: Transaction,
+    /// Its inputs, then those of its lost ancestors. Spending any of them conflicts with it.
+    pub(super) coins: Vec<OutPoint>,
+    /// Our pending payments and reserving exports that spend one of `coins`.
+    rivals: Vec<Transaction>,
+}
+
+impl Lost {
+    pub(super) fn has_rival(&self) -> bool {
+        !self.rivals.is_empty()
+    }
+
+    pub(super) fn pays(&self, recipient: &Recipient) -> bool {
+        pays(&self.transaction, recipient)
+    }
+
+    /// The rival that must confirm before `recipient` can safely be paid again.
+    ///
+    /// A rival that pays the recipient is the bump or the resend, so a further payment is a new one.
+    pub(super) fn rival_to_await(&self, recipient: &Recipient) -> Option<Txid> {
+        let is_owed = self.pays(recipient) && !self.rivals.iter().any(|r| pays(r, recipient));
+        self.rivals.first().filter(|_| is_owed).map(Transaction::compute_txid)
+    }
+}
+
+fn pays(transaction: &Transaction, recipient: &Recipient) -> bool {
+    transaction.output.iter().any(|output| output.script_pubkey == recipient.script)
+}
+
+impl Store {
+    pub(super) fn lost_payments(&self) -> Result<Vec<Lost>, StoreError> {
+        let sql = "SELECT raw FROM transactions WHERE is_own AND status IN ('dropped', 'replaced')
+                   UNION ALL SELECT exported FROM payments WHERE exported IS NOT NULL AND is_released";
+        let exports: Vec<_> = self.reserving_exports()?.map(|export| export.transaction).collect();
+        let mut lost = Vec::new();
+        for transaction in self.all(sql, [], |row| row.wire::<Transaction>(0))? {
+            let coins = self.coins_behind(&transaction)?;
+            if self.has_spender(coins.iter().copied(), false)? {
+                continue;
+            }
+            let shares_a_coin =
+                |export: &&Transaction| spent_by(export).any(|c| coins.contains(&c));
+            let mut rivals = self.own_pending_spenders(&coins)?;
+            rivals.extend(exports.iter().filter(shares_a_coin).cloned());
+            lost.push(Lost { transaction, coins, rivals });
+        }
+        Ok(lost)
+    }
+
+    /// The inputs of `transaction` and of its dropped or replaced ancestors.
+    fn coins_behind(&self, transaction: &Transaction) -> Result<Vec<OutPoint>, StoreError> {
+        let mut coins: Vec<_> = spent_by(transaction).collect();
+        let (mut met, mut next) = (HashSet::new(), 0);
+        while let Some(&OutPoint { txid, .. }) = coins.get(next) {
+            next += 1;
+            if met.insert(txid)
+                && let Some(parent) = self.record(txid)?
+                && matches!(parent.status, TxStatus::Dropped | TxStatus::Replaced)
+            {
+                coins.extend(spent_by(&parent.transaction));
+            }
+        }
+        Ok(coins)
+    }
+
+    fn own_pending_spenders(&self, coins: &[OutPoint]) -> Result<Vec<Transaction>, StoreError> {
+        let sql = "SELECT raw FROM inputs i JOIN transactions t ON t.id = spender
+                   WHERE i.txid = ? AND vout = ? AND status = 'pending' AND is_own";
+        let mut spenders = Vec::new();
+        for coin in coins {
+            let found = self.all(sql, (Wire(coin.txid), coin.vout), |row| row.wire(0))?;
+            for spender in found {
+                if !spenders.contains(&spender) {
+                    spenders.push(spender);
+                }
+            }
+        }
+        Ok(spenders)
+    }
+}
