@@ -92,7 +92,9 @@ impl Cursor {
             self.next.saturating_add(REACH)
         };
         let runs = self.coverage.runs();
-        let is_full = self.found_bytes > MAX_FOUND_BYTES || runs.len() > MAX_RUNS;
+        // Each further filter will add about as much as the first has found.
+        let is_full =
+            self.found_bytes * filters.shards().count() > MAX_FOUND_BYTES || runs.len() > MAX_RUNS;
         let furthest = runs.iter().map(|run| run.asked_until).max().filter(|_| is_full);
         furthest.map_or(reach, |end| end.clamp(self.next + 1, reach)).min(self.limit)
     }
