@@ -215,7 +215,7 @@ impl WatchSet {
                 for (branch, child) in children {
                     sighting.due = sighting.due.max(self.use_child(branch, child)?);
                     self.branches.entry(branch).and_modify(|growing| {
-                        growing.proven_used = growing.proven_used.max(child + 1)
+                        growing.proven_used = growing.proven_used.max(child + 1);
                     });
                 }
             }

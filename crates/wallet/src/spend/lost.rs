@@ -29,9 +29,14 @@ impl Lost {
 
     /// The rival that must confirm before `recipient` can safely be paid again.
     ///
-    /// A rival that pays the recipient is the bump or the resend, so a further payment is a new one.
+    /// A rival that pays the recipient from one of this payment's own inputs is its bump or resend, so a
+    /// further payment is a new one. One that only undoes an ancestor may be that ancestor's resend.
     pub(super) fn rival_to_await(&self, recipient: &Recipient) -> Option<Txid> {
-        let is_owed = self.pays(recipient) && !self.rivals.iter().any(|r| pays(r, recipient));
+        let is_successor = |rival: &Transaction| {
+            pays(rival, recipient)
+                && spent_by(rival).any(|coin| spent_by(&self.transaction).any(|own| own == coin))
+        };
+        let is_owed = self.pays(recipient) && !self.rivals.iter().any(is_successor);
         self.rivals.first().filter(|_| is_owed).map(Transaction::compute_txid)
     }
 }

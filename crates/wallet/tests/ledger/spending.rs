@@ -290,6 +290,16 @@ fn the_resend_of_a_child_conflicts_with_its_abandoned_parent_or_waits() {
 }
 
 #[test]
+fn one_resend_does_not_stand_for_a_parent_and_child_that_pay_the_same_recipient() {
+    let mut rig = wallet(AccountKind::Bip84, &[500_000]);
+    let parent = send(&mut rig, payment(20_000, 1));
+    send(&mut rig, payment(25_000, 1));
+    rig.store.abandon(parent.compute_txid(), 0).unwrap();
+    send(&mut rig, payment(20_000, 2));
+    assert_refused!(rig.store.prepare_payment(payment(25_000, 2)), SpendError::AwaitRival(_));
+}
+
+#[test]
 fn abandoning_a_refused_bump_brings_back_the_last_accepted_payment() {
     let mut rig = wallet(AccountKind::Bip84, &[100_000, 100_000]);
     let first = send(&mut rig, payment(20_000, 1));
