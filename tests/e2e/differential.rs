@@ -68,7 +68,8 @@ struct World {
 impl World {
     fn new(seed: u64, mode: &str) -> Self {
         let node = Bitcoind::builder().compact_filters().start();
-        let light = Bloomlight::new(&node).with(&["--scan", mode]);
+        // A payment whose foreign parent is double-spent in a reorg is known to be gone only by denials.
+        let light = Bloomlight::new(&node).with(&["--scan", mode, "--drop-after", "2s"]);
         let keys: Vec<_> = (0..2).flat_map(|n| Kind::ALL.map(|kind| Key::new(kind, n))).collect();
         let watched = Kind::ALL.len();
         light.add_all(&keys[..watched]);

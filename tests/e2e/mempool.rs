@@ -210,3 +210,21 @@ fn an_evicted_payment_is_dropped_and_revived_when_it_returns() {
     light.wait_until_matches(&node);
     assert_eq!(light.story(txid), [Seen, Dropped, Seen]);
 }
+
+#[test]
+fn replacing_the_payers_unconfirmed_parent_takes_back_the_payment() {
+    let node = Bitcoind::start();
+    let (light, key) = watching_one_key(&node);
+    let (funds, payer) = (node.faucet(), Key::segwit(9));
+    let parent = Spend::of(&funds).rest_to(&payer);
+    node.send(&parent);
+    let mut watch = light.watch();
+    let payment = node.send(&Spend::of(&payer.coin(&parent)).rest_to(&key));
+    watch.event(Seen, payment);
+    // The peer answers in order, so by the time that this is seen the parent has been fetched.
+    watch.event(Seen, node.pay(&key, 10_000).txid());
+
+    let rival = node.send(&Spend::of(&funds).fee(20_000).rest_to(&Key::stranger()));
+    assert_eq!(watch.event(Replaced, payment).replaced_by, Some(rival));
+    light.wait_until_matches(&node);
+}

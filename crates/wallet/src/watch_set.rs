@@ -236,7 +236,7 @@ impl WatchSet {
 
     /// Whether an unconfirmed transaction pays `scan`, spends from it, or is kin to a pending one.
     pub fn concerns(&self, scan: ScanId, transaction: &Transaction) -> bool {
-        self.relevance(scan, transaction).is_some()
+        self.unconfirmed_vouts(scan, transaction).is_some()
     }
 
     /// Looks out for the rivals and children of `relayed` at once, until the next [`Self::set_pending`].
@@ -272,7 +272,7 @@ impl WatchSet {
 
     /// Returns an unconfirmed transaction for the ledger if it concerns `scan`.
     pub fn examine(&self, scan: ScanId, transaction: Transaction) -> Option<Relayed> {
-        let (vouts, _) = self.relevance(scan, &transaction)?;
+        let vouts = self.unconfirmed_vouts(scan, &transaction)?;
         Some(Relayed { transaction, vouts })
     }
 
@@ -305,6 +305,16 @@ impl WatchSet {
         let mut unsaved = std::mem::take(&mut self.unsaved).into_iter();
         unsaved.try_for_each(|(branch, scripts)| {
             ledger.save_lookahead(&self.branches[&branch].lookahead, &scripts)
+        })
+    }
+
+    /// Like [`Self::relevance`], but the parent of a pending transaction counts too.
+    fn unconfirmed_vouts(&self, scan: ScanId, transaction: &Transaction) -> Option<Vec<u32>> {
+        self.relevance(scan, transaction).map(|(vouts, _)| vouts).or_else(|| {
+            let txid = transaction.compute_txid();
+            let mut spent =
+                self.unconfirmed.range(OutPoint::new(txid, 0)..=OutPoint::new(txid, u32::MAX));
+            (spent.next().is_some() && could_be_valid(transaction)).then(Vec::new)
         })
     }
 

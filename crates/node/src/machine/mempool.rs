@@ -248,11 +248,17 @@ impl Mempool {
             let Some(peer) = peers.get_mut(id) else { continue };
             peer.relay.inbox_bytes = 0;
             let inbox = std::mem::take(&mut peer.relay.inbox);
-            self.record_inbox(scan, inbox, &peer.address.to_string(), books, now)?;
+            let parents = self.record_inbox(scan, inbox, &peer.address.to_string(), books, now)?;
+            // Replacing an unconfirmed parent takes a payment back too, and only its inputs show that.
+            let room = MAX_ANNOUNCED.saturating_sub(peer.relay.wanted.len());
+            peer.relay.wanted.extend(
+                parents.into_iter().filter(|txid| !self.tracked.contains_key(txid)).take(room),
+            );
         }
         Ok(())
     }
 
+    /// Returns the parents of the transactions that became pending.
     fn record_inbox(
         &mut self,
         scan: ScanId,
@@ -260,15 +266,16 @@ impl Mempool {
         source: &str,
         books: &mut Books,
         now: Now,
-    ) -> Result<(), Error> {
+    ) -> Result<BTreeSet<Txid>, Error> {
+        let mut parents = BTreeSet::new();
         let Some(first) =
             inbox.iter().position(|(_, transaction)| books.watch_set.concerns(scan, transaction))
         else {
-            return Ok(());
+            return Ok(parents);
         };
         let mut allowance = self.allowance(source, books, now)?;
         if allowance == 0 {
-            return Ok(());
+            return Ok(parents);
         }
         let mut examined = Vec::new();
         let (generation, round) = (books.watch_set.generation(), self.examine_round);
@@ -278,6 +285,8 @@ impl Mempool {
             }
             for (txid, transaction) in inbox.into_iter().skip(first) {
                 let cost = UNIT_BYTES.max(transaction.base_size() as u64);
+                let spent: Vec<_> =
+                    transaction.input.iter().map(|input| input.previous_output.txid).collect();
                 let Some(relayed) =
                     watch_set.examine(scan, transaction).filter(|_| cost <= allowance)
                 else {
@@ -286,6 +295,7 @@ impl Mempool {
                 watch_set.expect_kin(scan, &relayed)?;
                 if ledger.record_relayed(relayed, source)? {
                     allowance -= cost;
+                    parents.extend(spent);
                 }
                 examined.push(txid);
             }
@@ -299,7 +309,7 @@ impl Mempool {
         for txid in examined {
             self.tracked.entry(txid).and_modify(|tracked| tracked.examined = Some(round));
         }
-        Ok(())
+        Ok(parents)
     }
 
     /// The bytes that may still be stored on the word of `source`.

@@ -48,7 +48,7 @@ impl Ledger<'_> {
         Ok(family)
     }
 
-    fn children(&self, parent: Txid) -> Result<Vec<Record>, StoreError> {
+    pub(super) fn children(&self, parent: Txid) -> Result<Vec<Record>, StoreError> {
         let sql = select_records!("WHERE id IN (SELECT spender FROM inputs WHERE txid = ?)");
         self.store.all(sql, [Wire(parent)], Record::read)
     }
@@ -83,7 +83,10 @@ impl Ledger<'_> {
                 }
                 _ => continue,
             };
-            falling.extend(self.children(txid)?.iter().map(|child| child.txid));
+            // A foreign parent that peers deny may simply have been mined before we looked for it.
+            if record.is_ours || rival.is_some() {
+                falling.extend(self.children(txid)?.iter().map(|child| child.txid));
+            }
             if !record.is_ours {
                 self.delete(&record)?;
                 continue;

@@ -172,7 +172,9 @@ impl Ledger<'_> {
 
         let mut rivals = self.rivals(txid, transaction)?;
         rivals.retain(|rival| matches!(rival.status, TxStatus::Pending | TxStatus::Confirmed));
-        let is_unrelated = share.is_empty() && rivals.is_empty() && source.is_some();
+        // The parent of a pending payment is kept, since a rival of either takes that payment back.
+        let is_parent = self.children(txid)?.iter().any(|child| child.status == TxStatus::Pending);
+        let is_unrelated = share.is_empty() && rivals.is_empty() && !is_parent && source.is_some();
         if is_unrelated || rivals.iter().any(|rival| rival.status == TxStatus::Confirmed) {
             return Ok(false);
         }

@@ -72,7 +72,7 @@ CREATE TABLE scripts (
 CREATE INDEX scripts_by_script ON scripts (script);
 CREATE INDEX scripts_by_watch ON scripts (watch, branch, child);
 
--- Our transactions, and the foreign rivals that displaced one of them.
+-- Our transactions, the foreign rivals that displaced one of them, and their unconfirmed parents.
 CREATE TABLE transactions (
     id          INTEGER PRIMARY KEY,
     txid        BLOB NOT NULL UNIQUE,

@@ -61,10 +61,25 @@ impl Model {
 
     /// Those of `roots` and their descendants that a path of such `statuses` leads to.
     fn family(&self, roots: impl Fn(&Entry) -> bool, statuses: &[TxStatus]) -> BTreeSet<Txid> {
+        self.lineage(roots, statuses, |_| true)
+    }
+
+    /// What is dropped with `roots`. A foreign parent may have been mined, so it takes no child along.
+    fn forgotten(&self, roots: impl Fn(&Entry) -> bool) -> BTreeSet<Txid> {
+        self.lineage(roots, &[Pending], |parent| self.is_ours(&self.entries[&parent].transaction))
+    }
+
+    fn lineage(
+        &self,
+        roots: impl Fn(&Entry) -> bool,
+        statuses: &[TxStatus],
+        passes_on: impl Fn(Txid) -> bool,
+    ) -> BTreeSet<Txid> {
         let mut family = BTreeSet::new();
         loop {
             let grown = self.select(|entry| {
-                let is_child = inputs(&entry.transaction).any(|input| family.contains(&input.txid));
+                let is_child = inputs(&entry.transaction)
+                    .any(|input| family.contains(&input.txid) && passes_on(input.txid));
                 statuses.contains(&entry.status) && (is_child || roots(entry))
             });
             if grown == family {
@@ -156,12 +171,12 @@ impl Model {
                 (entry.status, entry.height, entry.is_settled) = (Pending, None, false);
             }
         });
-        self.fell(self.family(|entry| entry.transaction.is_coinbase(), &[Pending]), None);
+        self.fell(self.forgotten(|entry| entry.transaction.is_coinbase()), None);
         self.set_tip(fork);
     }
 
     pub(crate) fn drop_transaction(&mut self, transaction: &Transaction) {
-        self.fell(self.family(|entry| entry.transaction == *transaction, &[Pending]), None);
+        self.fell(self.forgotten(|entry| entry.transaction == *transaction), None);
     }
 
     fn status(&self, txid: Txid) -> Option<TxStatus> {
@@ -181,7 +196,10 @@ impl Model {
             || self.entries.values().any(|entry| entry.status == Confirmed && is_rival(entry))
             || inputs(transaction).any(|input| is_lost(input.txid));
         let peer_is_heard = if falling.is_empty() {
+            let is_child =
+                |entry: &Entry| inputs(&entry.transaction).any(|input| input.txid == txid);
             self.is_ours(transaction)
+                || self.entries.values().any(|entry| entry.status == Pending && is_child(entry))
         } else {
             self.status(txid) != Some(Replaced)
                 && !falling.iter().any(|txid| self.entries[txid].is_own)
