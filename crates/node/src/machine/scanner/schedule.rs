@@ -90,8 +90,11 @@ impl Scanner {
         self.choose_leads(&able, peers, now);
         let helpers = self.choose_helpers(&able, peers, now);
         let is_shared = !helpers.is_empty();
-        let may_share =
-            able.len() > self.leads.len() && self.coins.per_block() < HELPER_WASTE / 4.0;
+        // A coin that another peer has yet to report would outdate all of a deep window.
+        let is_helped =
+            peers.iter().any(|peer| !self.leads.contains(&peer.id) && in_flight(peer) > 0);
+        let may_share = is_helped
+            || able.len() > self.leads.len() && self.coins.per_block() < HELPER_WASTE / 4.0;
         let stale_rate = self.growth.per_block()
             + if is_shared { self.coins.at_most_per_block() } else { f64::EPSILON };
         for id in self.leads.clone().into_iter().chain(helpers) {
