@@ -32,4 +32,7 @@ fn unconfirmed_payments_move_the_look_ahead() {
         let payment = node.pay(&account.key(Kind::P2wpkh, 0, index), 10_000);
         watch.event(Seen, payment.txid());
     }
+    // They prove nothing, so they do not move the addresses that are handed out.
+    let fresh: serde_json::Value = light.json(&["receive"]);
+    assert_eq!(fresh["address"], account.key(Kind::P2wpkh, 0, 0).address());
 }

@@ -27,6 +27,9 @@ pub(crate) struct Lookahead {
     /// One past the highest index that was paid or handed out.
     pub(crate) used: u32,
     pub(crate) derived: u32,
+    /// One past the highest index that a peer says was paid. It widens what is watched, but is never
+    /// stored, so that an invented payment cannot move the addresses that are handed out.
+    pub(crate) rumoured: u32,
 }
 
 impl Lookahead {
@@ -39,8 +42,11 @@ impl Lookahead {
     pub(crate) fn wanted(&self) -> u32 {
         let busy_slack = self.used.saturating_mul(16).max(self.gap / 10);
         let slack = if self.branch.is_ranged() { busy_slack.min(MAX_SLACK) } else { 0 };
-        let is_low = self.derived < self.due().saturating_add(slack / 2);
-        if is_low { self.due().saturating_add(slack) } else { self.derived }
+        let rumour =
+            if self.branch.is_ranged() { self.rumoured.saturating_sub(self.used) } else { 0 };
+        let reach = self.due().saturating_add(rumour);
+        let is_low = self.derived < reach.saturating_add(slack / 2);
+        if is_low { reach.saturating_add(slack) } else { self.derived }
     }
 
     /// How many scripts [`Self::top_up`] will derive.
@@ -71,7 +77,7 @@ impl Store {
         let row: Option<(String, _, _, _)> = self.first(sql, [id], |row| row.try_into())?;
         let (descriptor, gap, used, derived) = row.ok_or(rusqlite::Error::QueryReturnedNoRows)?;
         let branch = descriptor.parse::<Branch>().map_err(|error| unusable(&error))?;
-        Ok(Lookahead { id, branch, gap, used, derived })
+        Ok(Lookahead { id, branch, gap, used, derived, rumoured: 0 })
     }
 }
 

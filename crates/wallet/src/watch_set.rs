@@ -127,8 +127,7 @@ struct Group {
 #[derive(Debug)]
 struct Growing {
     lookahead: Lookahead,
-    /// How much of it was in use when loaded, or by proofs since.
-    proven_used: u32,
+
     /// How many scripts had been derived at each generation.
     extents: Vec<(u32, Generation)>,
 }
@@ -214,9 +213,6 @@ impl WatchSet {
                 }
                 for (branch, child) in children {
                     sighting.due = sighting.due.max(self.use_child(branch, child)?);
-                    self.branches.entry(branch).and_modify(|growing| {
-                        growing.proven_used = growing.proven_used.max(child + 1);
-                    });
                 }
             }
             sighting.matches.push(Match { proven: block.prove(leaf), vouts, cause });
@@ -250,14 +246,12 @@ impl WatchSet {
         for (branch, child) in
             watched.flat_map(|watched| watched.children.clone()).collect::<Vec<_>>()
         {
-            let is_plausible = |growing: &Growing| {
-                child
-                    < growing
-                        .proven_used
-                        .saturating_add(growing.lookahead.gap + MAX_UNPROVEN_GROWTH)
-            };
-            if self.branches.get(&branch).is_some_and(is_plausible) {
-                self.use_child(branch, child)?;
+            if let Some(Growing { lookahead, .. }) = self.branches.get_mut(&branch)
+                && (lookahead.rumoured..lookahead.due().saturating_add(MAX_UNPROVEN_GROWTH))
+                    .contains(&child)
+            {
+                lookahead.rumoured = child + 1;
+                self.top_up(branch)?;
             }
         }
         let txid = relayed.transaction.compute_txid();
@@ -342,31 +336,39 @@ impl WatchSet {
 
     /// Marks an index as used, and returns the oldest generation that holds the look-ahead after it.
     fn use_child(&mut self, branch: BranchId, child: u32) -> Result<Generation, StoreError> {
-        let Some(Growing { lookahead, extents, .. }) = self.branches.get_mut(&branch) else {
+        if let Some(growing) =
+            self.branches.get_mut(&branch).filter(|growing| child >= growing.lookahead.used)
+        {
+            growing.lookahead.used = child + 1;
+            self.top_up(branch)?;
+        }
+        let Some(Growing { lookahead, extents }) = self.branches.get(&branch) else {
             return Ok(Generation::default());
         };
-        if child >= lookahead.used {
-            lookahead.used = child + 1;
-            let scripts = lookahead.top_up()?;
-            if !scripts.is_empty() {
-                self.generation.0 += 1;
-                extents.push((lookahead.derived, self.generation));
-            }
-            for group in self.groups.values_mut().filter(|group| group.branches.contains(&branch)) {
-                for (child, script) in &scripts {
-                    group.watch(script.clone(), self.generation, &[(branch, *child)]);
-                }
-            }
-            self.changes
-                .extend(scripts.iter().map(|(_, script)| SetChange::Script(script.clone())));
-            self.unsaved.entry(branch).or_default().extend(scripts);
-        }
         // Blocks are sighted in any order, so this is what this block asks for, not the branch as a whole.
         let due = child.saturating_add(1).saturating_add(lookahead.gap).min(lookahead.due());
-        Ok(extents
-            .iter()
-            .find(|(derived, _)| *derived >= due)
-            .map_or(self.generation, |(_, generation)| *generation))
+        let extent = extents.iter().find(|(derived, _)| *derived >= due);
+        Ok(extent.map_or(self.generation, |(_, generation)| *generation))
+    }
+
+    /// Derives and watches the scripts that a branch now lacks.
+    fn top_up(&mut self, branch: BranchId) -> Result<(), StoreError> {
+        let Some(Growing { lookahead, extents }) = self.branches.get_mut(&branch) else {
+            return Ok(());
+        };
+        let scripts = lookahead.top_up()?;
+        if !scripts.is_empty() {
+            self.generation.0 += 1;
+            extents.push((lookahead.derived, self.generation));
+        }
+        for group in self.groups.values_mut().filter(|group| group.branches.contains(&branch)) {
+            for (child, script) in &scripts {
+                group.watch(script.clone(), self.generation, &[(branch, *child)]);
+            }
+        }
+        self.changes.extend(scripts.iter().map(|(_, script)| SetChange::Script(script.clone())));
+        self.unsaved.entry(branch).or_default().extend(scripts);
+        Ok(())
     }
 
     fn release_if_unwanted(&mut self, outpoint: OutPoint) {

@@ -69,7 +69,8 @@ impl Ledger<'_> {
         let mut replaces = self.displace(&rivals, &proven.transaction)?;
         if known.as_ref().is_some_and(|record| !record.is_ours) {
             // It displaced these before it was known to be ours, so no event of its own names them.
-            let earlier = rivals.iter().filter(|rival| rival.replaced_by == Some(txid));
+            let earlier =
+                rivals.iter().filter(|rival| rival.is_ours && rival.replaced_by == Some(txid));
             replaces.extend(earlier.map(|rival| rival.txid));
         }
         let is_deep = confirmations(height, self.tip_height) >= depth;

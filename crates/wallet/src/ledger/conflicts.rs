@@ -84,10 +84,11 @@ impl Ledger<'_> {
                 _ => continue,
             };
             // A foreign parent that peers deny may simply have been mined before we looked for it.
-            if record.is_ours || rival.is_some() {
-                falling.extend(self.children(txid)?.iter().map(|child| child.txid));
-            }
-            if !record.is_ours {
+            let children =
+                if record.is_ours || rival.is_some() { self.children(txid)? } else { Vec::new() };
+            falling.extend(children.iter().map(|child| child.txid));
+            // A replaced parent of ours is kept, so that a lagging peer cannot bring its child back.
+            if !record.is_ours && !children.iter().any(|child| child.is_ours) {
                 self.delete(&record)?;
                 continue;
             }
@@ -96,6 +97,9 @@ impl Ledger<'_> {
                 (status, self.tip_height, rival.map(Wire), record.id),
             )?;
             self.pending_changed = true;
+            if !record.is_ours {
+                continue;
+            }
             let lost = self.stored_share(&record)?;
             let mut event = self.event(kind, &record, &lost)?;
             if let Fate::Replaced { transaction, .. } = fate {

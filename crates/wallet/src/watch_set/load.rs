@@ -143,8 +143,7 @@ impl WatchSet {
                 growing
             }
             Entry::Vacant(slot) => {
-                let lookahead = store.lookahead(branch)?;
-                slot.insert(Growing { proven_used: lookahead.used, lookahead, extents: Vec::new() })
+                slot.insert(Growing { lookahead: store.lookahead(branch)?, extents: Vec::new() })
             }
         };
         growing.extents.push((growing.lookahead.derived, self.generation));

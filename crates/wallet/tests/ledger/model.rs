@@ -110,7 +110,12 @@ impl Model {
     fn fell(&mut self, falling: BTreeSet<Txid>, rival: Option<Txid>) {
         self.change(|model| {
             for txid in falling {
-                if model.is_ours(&model.entries[&txid].transaction) {
+                let is_our_child = |entry: &Entry| {
+                    model.is_ours(&entry.transaction)
+                        && inputs(&entry.transaction).any(|input| input.txid == txid)
+                };
+                let is_remembered = rival.is_some() && model.entries.values().any(is_our_child);
+                if is_remembered || model.is_ours(&model.entries[&txid].transaction) {
                     let entry = model.entries.get_mut(&txid).unwrap();
                     entry.status = if rival.is_some() { Replaced } else { Dropped };
                     entry.replaced_by = rival;
