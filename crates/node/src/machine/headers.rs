@@ -57,6 +57,8 @@ pub(super) enum Loss {
 
 pub(super) struct Headers {
     has_strangers: bool,
+    /// Whether every peer is heard out, however slow: a proxy makes even good ones slow.
+    waits_for_all: bool,
     max_tip_age: Option<Duration>,
     tip: Option<BlockId>,
     is_reorged: bool,
@@ -78,6 +80,7 @@ impl Headers {
         let is_public = chain.params().network() != Network::Regtest;
         Self {
             has_strangers: config.has_strangers(),
+            waits_for_all: config.has_strangers() || config.proxy.is_some(),
             max_tip_age: config.max_tip_age.or(is_public.then_some(MAX_TIP_AGE)),
             tip: chain.tip(),
             is_reorged: false,
@@ -275,7 +278,11 @@ impl Headers {
         if has_quorum {
             self.quorum_at.get_or_insert(now.uptime);
         }
-        let is_grace_over = !self.has_strangers
+        let is_suspect = self
+            .max_tip_age
+            .is_some_and(|limit| tip_age(chain, now) > Some(limit.min(SUSPECT_TIP_AGE)));
+        let is_grace_over = !self.waits_for_all
+            && !is_suspect
             && self.quorum_at.is_some_and(|time| now.uptime >= time + NAMED_GRACE);
         for peer in peers.iter_mut() {
             let claims_more = chain.tip().is_none_or(|tip| peer.version.height > tip.height)
@@ -290,9 +297,6 @@ impl Headers {
             && !peers.iter().any(|peer| peer.headers.is_unfinished(self.has_strangers));
         self.is_credible = self.has_ended || !self.has_strangers;
 
-        let is_suspect = self
-            .max_tip_age
-            .is_some_and(|limit| tip_age(chain, now) > Some(limit.min(SUSPECT_TIP_AGE)));
         let mut must_rotate = is_suspect && now.uptime >= self.rotation_due;
         for peer in peers.iter_mut().filter(|peer| !peer.is_named) {
             let is_settled = now.uptime >= peer.connected_at + PROBATION;

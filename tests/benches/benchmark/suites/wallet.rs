@@ -1,4 +1,4 @@
-//! Every command on a small wallet, and on one of 100,000 scripts and 100,000 transactions.
+//! The watching and query commands on a small wallet, and on one of 100,000 scripts and 100,000 transactions.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Stdio};
