@@ -66,7 +66,7 @@ pub(crate) enum Suite {
     Compact,
     /// BIP37 alone, on variations of the standard chains
     Shapes,
-    /// The watching and query commands, on a small wallet and a large one
+    /// The commands, on a small wallet and a large one
     Wallet,
     /// Building a payment from 10,000 coins
     Payment,

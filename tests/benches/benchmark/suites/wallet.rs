@@ -1,4 +1,4 @@
-//! The watching and query commands on a small wallet, and on one of 100,000 scripts and 100,000 transactions.
+//! The commands on a small wallet, and on one of 100,000 scripts and 100,000 transactions.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Stdio};
@@ -82,6 +82,17 @@ fn measure_wallet(options: &Options, fixture: &Fixture) -> Vec<Row> {
     }
     fixture.check(&client);
     rows.extend(follow(options, &client, &node, &address));
+
+    // These change the wallet, so each runs once.
+    let passphrase = client.file("passphrase", "benchmark");
+    let changes: [(_, &[&str]); _] = [
+        ("wait, already paid", &["wait", &address, "--since", "0"]),
+        ("rescan", &["rescan"]),
+        ("remove", &["remove", &address]),
+        ("wallet create", &["wallet", "create", "--passphrase-file", &passphrase]),
+        ("receive", &["receive"]),
+    ];
+    rows.extend(changes.map(|(what, args)| timed(what, once(&client, args), None)));
     rows
 }
 
