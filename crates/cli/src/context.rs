@@ -1,10 +1,10 @@
 //! What every command starts from: the options, and the data directory that they name.
 
 use std::path::PathBuf;
-use std::time::SystemTime;
 
 use anyhow::Result;
 use bloomlight_node::bitcoin::Network;
+pub(crate) use bloomlight_node::machine::unix_time as now;
 use bloomlight_node::wallet::{Store, StoreError};
 use serde::Serialize;
 
@@ -79,9 +79,4 @@ impl Context {
             self.datadir.display()
         ))
     }
-}
-
-/// The time in Unix seconds.
-pub(crate) fn now() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_secs())
 }

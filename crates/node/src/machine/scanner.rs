@@ -189,11 +189,8 @@ impl Scanner {
         let is_busy = self.is_busy();
         let mut cleared =
             peers.iter().filter(|peer| matches!(peer.loaded, Loaded::Cleared)).count();
-        for peer in peers
-            .iter_mut()
-            .filter(|peer| self.mode != ScanMode::Compact && peer.offers(ServiceFlags::BLOOM))
-        {
-            if !peer.version.relays {
+        for peer in peers.iter_mut() {
+            if !self.uses_bloom(peer) || !peer.version.relays {
                 continue;
             }
             if !self.filters.is_split() {
