@@ -1,10 +1,14 @@
 //! The stored watches: finding, listing and removing them.
 
 mod add;
+mod rescan;
 
-use bitcoin::Txid;
+use std::collections::BTreeSet;
+
+use bitcoin::{OutPoint, Txid};
 use serde::Serialize;
 
+pub(crate) use self::add::checked_label;
 pub use self::add::{AddOptions, Added, MAX_GAP, MAX_LABEL_BYTES, MAX_SCRIPTS};
 use crate::input::Target;
 use crate::query::address_of;
@@ -143,16 +147,12 @@ impl Ledger<'_> {
             [id],
             |row| Ok((row.wire(0)?, row.get(1)?, row.get(2)?)),
         )?;
-        let mut touched = std::collections::BTreeSet::new();
+        let mut touched = BTreeSet::new();
         for (txid, tx, vout) in orphans {
             self.change_outputs(tx, "DELETE FROM outputs WHERE tx = ? AND vout = ?", (tx, vout))?;
             touched.insert(txid);
-            touched.extend(
-                self.store
-                    .spenders(bitcoin::OutPoint { txid, vout })?
-                    .iter()
-                    .map(|spender| spender.txid),
-            );
+            let spenders = self.store.spenders(OutPoint { txid, vout })?;
+            touched.extend(spenders.iter().map(|spender| spender.txid));
         }
         touched.into_iter().try_for_each(|txid| self.reassess(txid))?;
         self.store.run("DELETE FROM watches WHERE id = ?", [id])?;
