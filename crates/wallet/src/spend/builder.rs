@@ -6,13 +6,10 @@ use bitcoin::{Amount, FeeRate, ScriptBuf, Sequence, Transaction, TxIn, TxOut};
 use rand::seq::SliceRandom;
 use rand::{Rng, RngExt};
 
-use super::select::{self, Goal, INCREMENTAL_FEE_RATE, Selection};
-use super::{Coin, Derivation, SpendError};
-
-/// Core's `-maxtxfee`.
-pub(super) const MAX_FEE: Amount = Amount::from_sat(10_000_000);
-/// Above all but a few blocks ever, and low enough to catch a rate given per kilobyte.
-pub(super) const MAX_FEE_RATE: FeeRate = FeeRate::from_sat_per_kwu(1_000 * 250);
+use super::coin::{Coin, Derivation};
+use super::fee::{INCREMENTAL_FEE_RATE, MAX_FEE, MAX_FEE_RATE, SAT_PER_VB, fee_of, total};
+use super::select::{self, Goal, Selection};
+use super::{Draft, SpendError};
 
 /// One output of a payment.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -33,43 +30,26 @@ pub enum SendAmount {
 }
 
 /// What a payment is built from.
-#[derive(Debug, Clone, Copy)]
-pub struct Builder<'a> {
+pub(super) struct Builder<'a> {
     /// Coins that must be spent.
-    pub required: &'a [Coin],
+    pub(super) required: &'a [Coin],
     /// Further coins, spent as needed.
-    pub optional: &'a [Coin],
-    /// Where change goes.
-    pub change: &'a Derivation,
+    pub(super) optional: &'a [Coin],
+    pub(super) change: &'a Derivation,
     /// The least rate to pay.
-    pub fee_rate: FeeRate,
-    /// The height of the chain.
-    pub tip_height: u32,
-}
-
-/// An unsigned payment.
-#[derive(Debug, Clone)]
-pub struct Draft {
-    /// The transaction, without signatures.
-    pub transaction: Transaction,
-    /// The coin behind each input, in order.
-    pub coins: Vec<Coin>,
-    /// The position of the change output, and where its script comes from.
-    pub change: Option<(usize, Derivation)>,
-    /// The position of the output that takes [`SendAmount::All`].
-    pub sweep: Option<usize>,
-    /// What the miner gets.
-    pub fee: Amount,
-    /// The size once signed, at most.
-    pub vsize: u64,
+    pub(super) fee_rate: FeeRate,
+    pub(super) tip_height: u32,
 }
 
 impl Builder<'_> {
-    /// Builds a payment to `recipients`.
-    pub fn pay(&self, recipients: &[Recipient], rng: &mut impl Rng) -> Result<Draft, SpendError> {
+    /// Builds a payment to `recipients`, from safe coins alone if they suffice.
+    pub(super) fn pay(
+        &self,
+        recipients: &[Recipient],
+        rng: &mut impl Rng,
+    ) -> Result<Draft, SpendError> {
         let safe: Vec<&Coin> = self.optional.iter().filter(|coin| coin.is_safe).collect();
-        let sweeps = recipients.iter().any(|recipient| recipient.amount == SendAmount::All);
-        if !sweeps && safe.len() < self.optional.len() {
+        if !is_sweep(recipients) && safe.len() < self.optional.len() {
             match self.build(recipients, safe, None, rng) {
                 Err(SpendError::InsufficientFunds { .. } | SpendError::TooLarge) => {}
                 result => return result,
@@ -82,7 +62,7 @@ impl Builder<'_> {
     ///
     /// `recipients` are the outputs to keep. The higher fee comes out of a recipient of `all`, or
     /// else out of the change and further coins, which BIP125 wants confirmed.
-    pub fn replace(
+    pub(super) fn replace(
         &self,
         original: &Transaction,
         recipients: &[Recipient],
@@ -92,9 +72,10 @@ impl Builder<'_> {
         if self.fee_rate < minimum {
             return Err(SpendError::BumpTooLow { minimum });
         }
-        let sweeps = recipients.iter().any(|recipient| recipient.amount == SendAmount::All);
+        let sweeps = is_sweep(recipients);
         let optional = self.optional.iter().filter(|coin| coin.is_safe && !sweeps).collect();
-        self.build(recipients, optional, Some(fee_of(original, self.required)?), rng)
+        let replaced_fee = fee_of(original, self.required.iter().map(|coin| &coin.output))?;
+        self.build(recipients, optional, Some(replaced_fee), rng)
     }
 
     fn build(
@@ -152,6 +133,10 @@ impl Builder<'_> {
     }
 }
 
+fn is_sweep(recipients: &[Recipient]) -> bool {
+    recipients.iter().any(|recipient| recipient.amount == SendAmount::All)
+}
+
 /// The outputs of fixed value, and the position of the recipient of `all`.
 fn fixed_outputs(recipients: &[Recipient]) -> Result<(Vec<TxOut>, Option<usize>), SpendError> {
     if recipients.is_empty() {
@@ -187,56 +172,9 @@ pub(super) fn minimum_bump_rate(
 ) -> Result<FeeRate, SpendError> {
     let inputs = coins.iter().map(Coin::candidate).collect::<Result<Vec<_>, _>>()?;
     // The fee was rounded up, so this is the lowest rate that could have given it.
-    let fee = fee_of(original, coins)?.to_sat();
-    let paid = fee.saturating_sub(1) * 250 / select::vsize(&inputs, &original.output) + 1;
+    let fee = fee_of(original, coins.iter().map(|coin| &coin.output))?.to_sat();
+    let paid = fee.saturating_sub(1) * SAT_PER_VB / select::vsize(&inputs, &original.output) + 1;
     // To a tenth of a sat/vB, which is how people give rates.
-    let minimum = paid.next_multiple_of(25) + INCREMENTAL_FEE_RATE.to_sat_per_kwu();
+    let minimum = paid.next_multiple_of(SAT_PER_VB / 10) + INCREMENTAL_FEE_RATE.to_sat_per_kwu();
     Ok(FeeRate::from_sat_per_kwu(minimum))
-}
-
-fn fee_of(transaction: &Transaction, coins: &[Coin]) -> Result<Amount, SpendError> {
-    fee_from(transaction, coins.iter().map(|coin| &coin.output))
-}
-
-/// The fee of `transaction`, given the outputs that it spends.
-pub(super) fn fee_from<'a>(
-    transaction: &Transaction,
-    spent: impl IntoIterator<Item = &'a TxOut>,
-) -> Result<Amount, SpendError> {
-    let fee = total(spent)?.checked_sub(total(&transaction.output)?);
-    fee.ok_or(SpendError::Malformed("it pays out more than it spends"))
-}
-
-pub(super) fn total<'a>(
-    outputs: impl IntoIterator<Item = &'a TxOut>,
-) -> Result<Amount, SpendError> {
-    outputs
-        .into_iter()
-        .try_fold(Amount::ZERO, |sum, output| sum.checked_add(output.value))
-        .filter(|sum| *sum <= Amount::MAX_MONEY)
-        .ok_or(SpendError::Malformed("its amounts exceed 21 million bitcoins"))
-}
-
-impl Draft {
-    /// The outputs other than change.
-    pub fn payments(&self) -> impl Iterator<Item = &TxOut> {
-        let change = self.change.as_ref().map(|(position, _)| *position);
-        let outputs = self.transaction.output.iter().enumerate();
-        outputs.filter(move |(position, _)| Some(*position) != change).map(|(_, output)| output)
-    }
-
-    /// What the recipients get together.
-    pub fn amount(&self) -> Amount {
-        self.payments().map(|output| output.value).sum()
-    }
-
-    /// The output that comes back to us.
-    pub fn change_output(&self) -> Option<&TxOut> {
-        self.transaction.output.get(self.change.as_ref()?.0)
-    }
-
-    /// The rate paid. Signatures shorter than their maximum raise it slightly.
-    pub fn fee_rate(&self) -> FeeRate {
-        FeeRate::from_sat_per_kwu(self.fee.to_sat() * 250 / self.vsize)
-    }
 }

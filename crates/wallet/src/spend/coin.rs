@@ -10,11 +10,10 @@ use crate::input::Branch;
 
 /// Where one of our scripts comes from.
 #[derive(Debug, Clone)]
-pub struct Derivation {
+pub(super) struct Derivation {
     /// The branch, shared by all of its coins.
-    pub branch: Arc<Branch>,
-    /// The script's index in the branch.
-    pub index: u32,
+    pub(super) branch: Arc<Branch>,
+    pub(super) index: u32,
 }
 
 impl Derivation {
@@ -25,15 +24,12 @@ impl Derivation {
 
 /// An output of ours that a payment may spend.
 #[derive(Debug, Clone)]
-pub struct Coin {
-    /// Where it is.
-    pub outpoint: OutPoint,
-    /// Its value and script.
-    pub output: TxOut,
-    /// Where its script comes from.
-    pub derivation: Derivation,
+pub(super) struct Coin {
+    pub(super) outpoint: OutPoint,
+    pub(super) output: TxOut,
+    pub(super) derivation: Derivation,
     /// Whether it is confirmed and uncontested. Other coins are used only when these fall short.
-    pub is_safe: bool,
+    pub(super) is_safe: bool,
 }
 
 impl Coin {

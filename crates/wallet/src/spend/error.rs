@@ -2,10 +2,10 @@
 
 use bitcoin::{Amount, FeeRate, OutPoint, Txid};
 
-use super::builder::{MAX_FEE, MAX_FEE_RATE};
+use super::fee::{MAX_FEE, MAX_FEE_RATE, SAT_PER_VB};
 use crate::input::DeriveError;
 use crate::keys::{KeyError, SeedFileError};
-use crate::{StoreError, WatchError, WatchId};
+use crate::{StoreError, TxStatus, WatchError, WatchId};
 
 /// Why a wallet, an address or a payment could not be made. Nothing was stored.
 #[derive(Debug, thiserror::Error)]
@@ -50,7 +50,7 @@ pub enum SpendError {
     /// Nodes would not take the replacement.
     #[error(
         "a replacement must pay at least {} sat/vB; give that fee rate or more",
-        minimum.to_sat_per_kwu() as f64 / 250.0
+        minimum.to_sat_per_kwu() as f64 / SAT_PER_VB as f64
     )]
     BumpTooLow {
         /// The lowest rate that replaces the original.
@@ -114,7 +114,7 @@ pub enum SpendError {
     NotOurs(Txid),
     /// Only a pending transaction can be bumped or abandoned.
     #[error("the transaction is {}, not pending; see `history`", .0.name())]
-    NotPending(crate::TxStatus),
+    NotPending(TxStatus),
     /// Replacing the transaction would cancel a later payment.
     #[error("payment {0} spends this one's change; bump or abandon that one instead")]
     HasChild(Txid),

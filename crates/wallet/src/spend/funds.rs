@@ -1,16 +1,14 @@
-//! What the store has to spend: whose coins, which of them are free, and where their change goes.
+//! What the store has to spend: which coins are free, and which are taken.
 
-use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use bitcoin::{Amount, OutPoint, Script, Transaction, TxOut, Txid};
-use miniscript::descriptor::DescriptorType;
+use bitcoin::{Amount, OutPoint, TxOut, Txid};
 
-use super::{Coin, Derivation, SpendError};
-use crate::input::Branch;
-use crate::ledger::spent_by;
+use super::SpendError;
+use super::coin::{Coin, Derivation};
+use super::owners::StoredBranch;
 use crate::store::sql::{Columns, Wire};
-use crate::{BranchId, COINBASE_CONFIRMATIONS, Store, StoreError, TxStatus, WatchId};
+use crate::{COINBASE_CONFIRMATIONS, Store, StoreError, WatchId};
 
 /// Core's `-limitancestorcount`, which counts the new transaction too.
 const MAX_UNCONFIRMED_CHAIN: u32 = 25;
@@ -36,66 +34,11 @@ const FREE_COINS: &str = "
             OR NOT EXISTS (SELECT 1 FROM transactions p JOIN outputs ON tx = p.id
                            WHERE p.txid = i.txid AND outputs.vout = i.vout))))";
 
-pub(super) struct StoredBranch {
-    pub(super) id: BranchId,
-    pub(super) branch: Arc<Branch>,
-    pub(super) is_change: bool,
-}
-
-impl StoredBranch {
-    pub(super) fn script_type(&self) -> DescriptorType {
-        self.branch.descriptor().desc_type()
-    }
-}
-
-/// The watch and branch that derive a script.
-pub(super) struct Owner {
-    pub(super) watch: WatchId,
-    pub(super) branch: BranchId,
-    pub(super) derivation: Derivation,
-    pub(super) is_change: bool,
-    pub(super) is_account: bool,
-}
-
-/// A PSBT that left here unsigned.
-pub(super) struct Export {
-    pub(super) txid: Txid,
-    pub(super) transaction: Transaction,
-    pub(super) is_released: bool,
-}
-
 impl Store {
-    pub(super) fn branches_of(&self, watch: WatchId) -> Result<Vec<StoredBranch>, SpendError> {
-        self.watch(watch)?;
-        let sql = "SELECT id, is_change FROM branches WHERE watch = ? ORDER BY id";
-        let rows: Vec<(BranchId, bool)> = self.all(sql, [watch], |row| row.try_into())?;
-        if rows.is_empty() {
-            return Err(SpendError::NotADescriptor(watch));
-        }
-        let load = |(id, is_change)| {
-            Ok(StoredBranch { id, branch: Arc::new(self.lookahead(id)?.branch), is_change })
-        };
-        rows.into_iter().map(load).collect()
-    }
-
     pub(super) fn require_scanned(&self, watch: WatchId) -> Result<(), SpendError> {
         let tip = self.tip_height()?.max(self.least_tip());
         let is_scanned = self.watch(watch)?.scanned_height >= Some(tip);
         if is_scanned { Ok(()) } else { Err(SpendError::Unscanned(watch)) }
-    }
-
-    /// Among overlapping watches, prefers one that can sign, and then one that knows key origins.
-    pub(super) fn owner(&self, script: &Script) -> Result<Option<Owner>, StoreError> {
-        let row = self.first(
-            "SELECT s.watch, s.branch, s.child, b.is_change, s.watch IN (SELECT watch FROM accounts) AS signs
-             FROM scripts s JOIN branches b ON b.id = s.branch WHERE script = ?
-             ORDER BY signs DESC, instr(b.descriptor, '[') = 0, s.id",
-            [script.as_bytes()],
-            |row| row.try_into(),
-        )?;
-        let Some((watch, branch, index, is_change, is_account)) = row else { return Ok(None) };
-        let derivation = Derivation { branch: Arc::new(self.lookahead(branch)?.branch), index };
-        Ok(Some(Owner { watch, branch, derivation, is_change, is_account }))
     }
 
     /// An output of a stored transaction.
@@ -107,29 +50,10 @@ impl Store {
         )
     }
 
-    /// The wallet's accounts, or else every descriptor if all have the same signers.
-    pub(super) fn default_sources(&self) -> Result<Vec<WatchId>, SpendError> {
-        let accounts = self.accounts()?;
-        if !accounts.is_empty() {
-            return Ok(accounts);
-        }
-        let watches = self.all("SELECT DISTINCT watch FROM branches", [], |row| row.get(0))?;
-        let mut signers = None;
-        for &watch in &watches {
-            let branches = self.branches_of(watch)?;
-            let keys = branches[0].branch.descriptor().iter_pk();
-            let masters: BTreeSet<_> = keys.map(|key| key.master_fingerprint()).collect();
-            if *signers.get_or_insert_with(|| masters.clone()) != masters {
-                return Err(SpendError::ChooseWatch);
-            }
-        }
-        if watches.is_empty() { Err(SpendError::NoWallet) } else { Ok(watches) }
-    }
-
     /// The coins of `watches` that a new payment may spend.
     pub(super) fn free_coins(&self, watches: &[WatchId]) -> Result<Vec<Coin>, SpendError> {
         let last_mature = i64::from(self.tip_height()?) + 1 - i64::from(COINBASE_CONFIRMATIONS);
-        let mut taken = self.reserved()?;
+        let mut taken = self.reserved_coins()?;
         let mut coins = Vec::new();
         for &watch in watches {
             let branches = self.branches_of(watch)?;
@@ -156,6 +80,7 @@ impl Store {
         Ok(coins)
     }
 
+    /// Whether nodes would relay a child of `txid`, given its unconfirmed ancestors.
     fn can_have_child(&self, txid: Txid) -> Result<bool, StoreError> {
         self.value(
             "WITH RECURSIVE chain (id) AS (
@@ -167,58 +92,33 @@ impl Store {
         )
     }
 
-    /// Where the change from a coin of `owner` goes.
-    pub(super) fn change_branch(&self, owner: &Owner) -> Result<BranchId, SpendError> {
-        let main = self.accounts()?.first().copied().filter(|_| owner.is_account);
-        let script_type = owner.derivation.branch.descriptor().desc_type();
-        let mut siblings = self.branches_of(main.unwrap_or(owner.watch))?.into_iter();
-        if let Some(sibling) =
-            siblings.find(|b| b.is_change && (main.is_some() || b.script_type() == script_type))
-        {
-            return Ok(sibling.id);
-        }
-        // Core exports the two branches of an account as separate descriptors.
-        let twin = format!("{:#}#", owner.derivation.branch.descriptor()).replace("/0/*", "/1/*");
-        let sql = "SELECT id FROM branches WHERE instr(descriptor, ?) = 1";
-        Ok(self.first(sql, [twin], |row| row.get(0))?.unwrap_or(owner.branch))
-    }
-
-    /// Each export, and whether a confirmed transaction has yet to spend any of its inputs.
-    pub(super) fn exports(&self) -> Result<Vec<(Export, bool)>, StoreError> {
-        let sql = "SELECT txid, exported, is_released FROM payments WHERE exported IS NOT NULL";
-        let exports = self.all(sql, [], |row| {
-            Ok(Export { txid: row.wire(0)?, transaction: row.wire(1)?, is_released: row.get(2)? })
-        })?;
-        let with_state = |export: Export| {
-            let is_open = !self.has_spender(spent_by(&export.transaction), false)?;
-            Ok((export, is_open))
-        };
-        exports.into_iter().map(with_state).collect()
-    }
-
-    /// The exports that reserve their inputs.
-    pub(super) fn reserving_exports(&self) -> Result<impl Iterator<Item = Export>, StoreError> {
-        let exports = self.exports()?.into_iter();
-        Ok(exports.filter(|(export, is_open)| *is_open && !export.is_released).map(|(e, _)| e))
-    }
-
-    fn reserved(&self) -> Result<HashSet<OutPoint>, StoreError> {
-        let inputs = self.reserving_exports()?.flat_map(|export| export.transaction.input);
-        Ok(inputs.map(|input| input.previous_output).collect())
-    }
-
-    /// Whether one of `coins` is spent by a confirmed transaction or, if asked, a pending one of ours.
-    pub(super) fn has_spender(
+    /// Whether a confirmed transaction spends one of `coins`.
+    pub(super) fn is_any_spent(
         &self,
         coins: impl Iterator<Item = OutPoint>,
-        or_own: bool,
     ) -> Result<bool, StoreError> {
-        let sql = "SELECT EXISTS (SELECT 1 FROM inputs i JOIN transactions t ON t.id = spender
-                   WHERE i.txid = ? AND vout = ? AND (status = ? OR ? AND status = ? AND is_own))";
+        self.has_spender(coins, false)
+    }
+
+    /// Whether a confirmed transaction, or a pending one of ours, spends one of `coins`.
+    pub(super) fn is_any_taken(
+        &self,
+        coins: impl Iterator<Item = OutPoint>,
+    ) -> Result<bool, StoreError> {
+        self.has_spender(coins, true)
+    }
+
+    fn has_spender(
+        &self,
+        coins: impl Iterator<Item = OutPoint>,
+        or_own_pending: bool,
+    ) -> Result<bool, StoreError> {
+        let sql = "SELECT EXISTS (
+                       SELECT 1 FROM inputs i JOIN transactions t ON t.id = spender
+                       WHERE i.txid = ? AND vout = ?
+                         AND (status = 'confirmed' OR ? AND status = 'pending' AND is_own))";
         for OutPoint { txid, vout } in coins {
-            if self
-                .value(sql, (Wire(txid), vout, TxStatus::Confirmed, or_own, TxStatus::Pending))?
-            {
+            if self.value(sql, (Wire(txid), vout, or_own_pending))? {
                 return Ok(true);
             }
         }

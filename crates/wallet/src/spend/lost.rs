@@ -1,29 +1,28 @@
 //! Payments that were given up or replaced, but that could confirm from someone's copy.
+//!
+//! A new payment is made to conflict with them, so that nobody is paid twice.
 
 use std::collections::HashSet;
 
 use bitcoin::{OutPoint, Transaction, Txid};
 
-use super::Recipient;
+use super::coin::Coin;
+use super::{Payment, Recipient, SpendError};
 use crate::ledger::spent_by;
 use crate::store::sql::{Columns, Wire};
 use crate::{Store, StoreError, TxStatus};
 
 /// A dropped or replaced payment, or a released export, that no block has ruled out.
-pub(super) struct Lost {
+struct Lost {
     transaction: Transaction,
     /// Its inputs, then those of its lost ancestors. Spending any of them conflicts with it.
-    pub(super) coins: Vec<OutPoint>,
+    coins: Vec<OutPoint>,
     /// Our pending payments and reserving exports that spend one of `coins`.
     rivals: Vec<Transaction>,
 }
 
 impl Lost {
-    pub(super) fn has_rival(&self) -> bool {
-        !self.rivals.is_empty()
-    }
-
-    pub(super) fn pays(&self, recipient: &Recipient) -> bool {
+    fn pays(&self, recipient: &Recipient) -> bool {
         pays(&self.transaction, recipient)
     }
 
@@ -31,7 +30,7 @@ impl Lost {
     ///
     /// A rival that pays the recipient from one of this payment's own inputs is its bump or resend, so a
     /// further payment is a new one. One that only undoes an ancestor may be that ancestor's resend.
-    pub(super) fn rival_to_await(&self, recipient: &Recipient) -> Option<Txid> {
+    fn rival_to_await(&self, recipient: &Recipient) -> Option<Txid> {
         let is_successor = |rival: &Transaction| {
             pays(rival, recipient)
                 && spent_by(rival).any(|coin| spent_by(&self.transaction).any(|own| own == coin))
@@ -46,14 +45,59 @@ fn pays(transaction: &Transaction, recipient: &Recipient) -> bool {
 }
 
 impl Store {
-    pub(super) fn lost_payments(&self) -> Result<Vec<Lost>, StoreError> {
+    /// The chosen coins, or else a coin of each abandoned payment, so that it cannot confirm too.
+    pub(super) fn coins_to_require(
+        &self,
+        payment: &Payment,
+        free: &[Coin],
+    ) -> Result<HashSet<OutPoint>, SpendError> {
+        let available: HashSet<OutPoint> = free.iter().map(|coin| coin.outpoint).collect();
+        if let Some(coin) = payment.coins.iter().find(|coin| !available.contains(coin)) {
+            return Err(SpendError::Unspendable(*coin));
+        }
+        let mut required: HashSet<OutPoint> = payment.coins.iter().copied().collect();
+        for lost in self.lost_payments()? {
+            if lost.coins.iter().any(|coin| required.contains(coin)) {
+                continue;
+            }
+            if let Some(rival) = payment.recipients.iter().find_map(|to| lost.rival_to_await(to)) {
+                return Err(SpendError::AwaitRival(rival));
+            }
+            if !lost.rivals.is_empty() {
+                continue;
+            }
+            let at_hand = lost.coins.iter().copied().find(|coin| available.contains(coin));
+            if let Some(coin) = at_hand.filter(|_| payment.coins.is_empty()) {
+                required.insert(coin);
+            } else if payment.recipients.iter().any(|to| lost.pays(to))
+                && let Some(coin) = at_hand.or(self.confirmed_coin_among(&lost.coins)?)
+            {
+                return Err(SpendError::MustReuse(coin));
+            }
+        }
+        Ok(required)
+    }
+
+    /// A confirmed coin of whichever watch.
+    fn confirmed_coin_among(&self, coins: &[OutPoint]) -> Result<Option<OutPoint>, StoreError> {
+        for &coin in coins {
+            if matches!(self.acceptance(coin.txid)?, Some((TxStatus::Confirmed, _)))
+                && self.owned_output(coin)?.is_some()
+            {
+                return Ok(Some(coin));
+            }
+        }
+        Ok(None)
+    }
+
+    fn lost_payments(&self) -> Result<Vec<Lost>, StoreError> {
         let sql = "SELECT raw FROM transactions WHERE is_own AND status IN ('dropped', 'replaced')
                    UNION ALL SELECT exported FROM payments WHERE exported IS NOT NULL AND is_released";
         let exports: Vec<_> = self.reserving_exports()?.map(|export| export.transaction).collect();
         let mut lost = Vec::new();
         for transaction in self.all(sql, [], |row| row.wire::<Transaction>(0))? {
             let coins = self.coins_behind(&transaction)?;
-            if self.has_spender(coins.iter().copied(), false)? {
+            if self.is_any_spent(coins.iter().copied())? {
                 continue;
             }
             let shares_a_coin =

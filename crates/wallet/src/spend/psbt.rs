@@ -1,39 +1,32 @@
 //! Describes a draft to signers, as a BIP174 PSBT.
 
-use std::collections::HashMap;
-
-use bitcoin::{Psbt, Transaction, Txid};
+use bitcoin::{Psbt, Transaction};
 use miniscript::DescriptorPublicKey;
 use miniscript::psbt::{PsbtExt, PsbtInputExt};
 
+use super::coin::Coin;
 use super::signed::finalize;
-use super::{Coin, Draft, SpendError};
+use super::{Draft, SpendError};
+use crate::Store;
 use crate::keys::Seed;
-
-/// The transactions that made a draft's coins.
-pub type PreviousTransactions = HashMap<Txid, Transaction>;
 
 impl Draft {
     /// The PSBT for an outside signer, with previous transactions, scripts and key origins.
-    pub fn to_psbt(&self, previous: &PreviousTransactions) -> Result<Psbt, SpendError> {
+    pub(super) fn to_psbt(&self, store: &Store) -> Result<Psbt, SpendError> {
         // Devices check even a segwit input's amount against the transaction that made it.
-        self.describe(previous, |_| true)
+        self.describe(store, |_| true)
     }
 
     /// Signs with `seed`, and checks each signature against its script.
-    pub fn sign(
-        &self,
-        previous: &PreviousTransactions,
-        seed: &Seed,
-    ) -> Result<Transaction, SpendError> {
-        let mut psbt = self.describe(previous, |coin| !coin.is_segwit())?;
+    pub(super) fn sign(&self, store: &Store, seed: &Seed) -> Result<Transaction, SpendError> {
+        let mut psbt = self.describe(store, |coin| !coin.is_segwit())?;
         seed.sign(&mut psbt)?;
         finalize(psbt)
     }
 
     fn describe(
         &self,
-        previous: &PreviousTransactions,
+        store: &Store,
         needs_previous: impl Fn(&Coin) -> bool,
     ) -> Result<Psbt, SpendError> {
         let mut psbt = Psbt::from_unsigned_tx(self.transaction.clone())
@@ -41,8 +34,8 @@ impl Draft {
         for (input, coin) in psbt.inputs.iter_mut().zip(&self.coins) {
             if needs_previous(coin) {
                 let txid = coin.outpoint.txid;
-                let transaction = previous.get(&txid).ok_or(SpendError::MissingPrevious(txid))?;
-                input.non_witness_utxo = Some(transaction.clone());
+                let previous = store.record(txid)?.ok_or(SpendError::MissingPrevious(txid))?;
+                input.non_witness_utxo = Some(previous.transaction);
             }
             input.witness_utxo = coin.is_segwit().then(|| coin.output.clone());
 

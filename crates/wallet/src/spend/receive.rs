@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use bitcoin::{Address, Script};
 
-use super::{Derivation, SpendError};
-use crate::{BranchId, Ledger, MAX_LABEL_BYTES, Store, StoreError, WatchError, WatchId};
+use super::SpendError;
+use super::coin::Derivation;
+use crate::watches::checked_label;
+use crate::{BranchId, Ledger, Store, StoreError, WatchId};
 
 /// BIP44's gap limit: most wallets stop looking after this many unused addresses.
 pub const COMMON_GAP: u32 = 20;
@@ -38,9 +40,7 @@ impl Store {
         label: Option<&str>,
         now: u64,
     ) -> Result<FreshAddress, SpendError> {
-        if label.is_some_and(|label| label.len() > MAX_LABEL_BYTES) {
-            return Err(WatchError::LabelTooLong.into());
-        }
+        let label = checked_label(label)?;
         self.write(now, |ledger| {
             let watch = watch.map_or_else(|| self.receiving_watch(), Ok)?;
             let branch = self.receiving_branch(watch)?;
@@ -109,6 +109,7 @@ impl Store {
 }
 
 impl Ledger<'_> {
+    /// Notes that a script has left here, and watches far enough beyond it.
     pub(super) fn hand_out(
         &mut self,
         branch: BranchId,
@@ -116,9 +117,8 @@ impl Ledger<'_> {
         label: Option<&str>,
     ) -> Result<(), SpendError> {
         let script = derivation.script()?;
-        let label = label.filter(|label| !label.is_empty());
-        self.store
-            .run("INSERT OR IGNORE INTO handed_out VALUES (?, ?)", (script.as_bytes(), label))?;
+        let sql = "INSERT OR IGNORE INTO handed_out VALUES (?, ?)";
+        self.store.run(sql, (script.as_bytes(), label))?;
         Ok(self.use_branch(branch, derivation.index + 1)?)
     }
 }

@@ -3,15 +3,16 @@
 //! `bdk_coin_select` does the search and the weights. Fees are computed here in integers, because
 //! its `f32` arithmetic can fall short of the rate asked for.
 
+use std::cmp::Reverse;
+
 use bdk_coin_select::float::Ordf32;
 use bdk_coin_select::{BnbMetric, Candidate, CoinSelector, DrainWeights, TargetOutputs};
 use bitcoin::policy::MAX_STANDARD_TX_WEIGHT;
 use bitcoin::{Amount, FeeRate, TxOut};
 
 use super::SpendError;
+use super::fee::{INCREMENTAL_FEE_RATE, fee_at};
 
-/// What a replacement pays for its own relay (BIP125 rule 4), at the strictest default in use.
-pub(super) const INCREMENTAL_FEE_RATE: FeeRate = FeeRate::from_sat_per_kwu(250);
 /// To avoid change, the fee may be raised by one part in this many.
 const OVERPAYMENT_PARTS: u64 = 100;
 /// The search for a payment without change looks at this many coins, for this many steps.
@@ -135,7 +136,7 @@ impl Goal {
             .filter(|&coin| self.is_worth_spending(&candidates[coin]))
             .filter(|&coin| candidates[coin].value <= self.outputs.value_sum + max_fee)
             .collect();
-        pool.sort_by_key(|&coin| std::cmp::Reverse(candidates[coin].value));
+        pool.sort_by_key(|&coin| Reverse(candidates[coin].value));
         pool.truncate(SEARCH_COINS);
 
         let pooled: Vec<Candidate> = pool.iter().map(|&coin| candidates[coin]).collect();
@@ -246,8 +247,4 @@ pub(super) fn vsize(inputs: &[Candidate], outputs: &[TxOut]) -> u64 {
         selector.select(input);
     }
     selector.weight(target_outputs(outputs), DrainWeights::NONE).div_ceil(4)
-}
-
-fn fee_at(rate: FeeRate, vsize: u64) -> u64 {
-    rate.fee_vb(vsize).unwrap_or(Amount::MAX_MONEY).to_sat()
 }

@@ -12,7 +12,7 @@ use miniscript::Interpreter;
 use miniscript::psbt::PsbtExt;
 
 use super::SpendError;
-use super::builder::{MAX_FEE, MAX_FEE_RATE, fee_from, total};
+use super::fee::{MAX_FEE, MAX_FEE_RATE, fee_of, total};
 use crate::input::trim;
 
 /// Reads a signed PSBT (binary, base64 or hex) or a raw transaction (binary or hex).
@@ -98,7 +98,7 @@ pub(super) fn check_against(
             return Err(SpendError::Unsigned(input.previous_output));
         }
     }
-    let fee = fee_from(transaction, spent)?;
+    let fee = fee_of(transaction, spent)?;
     // Twice the limit on drafts, which may come out smaller than their estimate once signed.
     let ceiling = MAX_FEE_RATE.fee_vb(2 * transaction.vsize() as u64).unwrap_or(MAX_FEE);
     if fee > ceiling.min(MAX_FEE) { Err(SpendError::AbsurdFee) } else { Ok(fee) }

@@ -148,12 +148,14 @@ fn random_payments_stay_within_the_rate_and_make_no_dust() {
         let (sat, sat_per_vb) = (rng.random_range(294..600_000), rng.random_range(1..200));
         let prepared = rig.store.prepare_payment(payment(sat, sat_per_vb)).unwrap();
         let draft = prepared.draft();
-        let spent: u64 = draft.coins.iter().map(|coin| coin.output.value.to_sat()).sum();
+        let inputs = draft.transaction.input.iter();
+        let spent: u64 = inputs.map(|input| coins[input.previous_output.vout as usize]).sum();
+        let paid: Amount = draft.payments().map(|output| output.value).sum();
         let (fee, least) = (spent - paid_out(&draft.transaction), draft.vsize * sat_per_vb);
-        assert_eq!((draft.amount().to_sat(), draft.fee.to_sat()), (sat, fee));
+        assert_eq!((paid.to_sat(), draft.fee.to_sat()), (sat, fee));
         assert!(least <= fee && fee * 100 <= least * 101);
         assert!(draft.transaction.output.iter().all(|output| output.value.to_sat() >= 294));
-        without_change += u32::from(draft.change.is_none());
+        without_change += u32::from(draft.change_output().is_none());
     }
     assert!(without_change > 0);
 }

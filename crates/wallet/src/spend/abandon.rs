@@ -1,0 +1,51 @@
+//! Giving up a payment that the network has not taken.
+
+use bitcoin::{Transaction, Txid};
+
+use super::SpendError;
+use crate::ledger::spent_by;
+use crate::store::sql::{Columns, Wire};
+use crate::{Ledger, Store, StoreError, TxStatus};
+
+impl Store {
+    /// Gives up a payment that the network has not taken, or an exported PSBT, and frees its coins.
+    ///
+    /// Someone may still hold a copy, so the next payment spends one of those coins. If it
+    /// replaced a payment that the network took, that one is pending again instead, and is returned.
+    pub fn abandon(&self, txid: Txid, now: u64) -> Result<Vec<Txid>, SpendError> {
+        self.write(now, |ledger| {
+            let was_exported = ledger.release_export(txid)?;
+            let is_own = self.record(txid)?.is_some_and(|record| record.is_own);
+            match self.acceptance(txid)? {
+                _ if !is_own && !was_exported => Err(SpendError::NotOurs(txid)),
+                None | Some((TxStatus::Dropped, _)) => Ok(Vec::new()),
+                Some((TxStatus::Pending, false)) if is_own => {
+                    ledger.drop_transaction(txid)?;
+                    Ok(ledger.revive_accepted_rivals(txid)?)
+                }
+                Some((TxStatus::Pending, _)) => Err(SpendError::Accepted),
+                Some((status, _)) => Err(SpendError::NotPending(status)),
+            }
+        })
+    }
+}
+
+impl Ledger<'_> {
+    /// Brings back what the network still holds in place of the `abandoned` bump, newest first.
+    fn revive_accepted_rivals(&mut self, abandoned: Txid) -> Result<Vec<Txid>, StoreError> {
+        let sql = "SELECT raw FROM transactions
+                   WHERE is_own AND is_accepted AND status = 'replaced' AND id IN (
+                       SELECT r.spender FROM transactions t JOIN inputs i ON i.spender = t.id
+                       JOIN inputs r ON r.txid = i.txid AND r.vout = i.vout WHERE t.txid = ?)
+                   ORDER BY id DESC";
+        let mut revived = Vec::new();
+        for original in self.store.all(sql, [Wire(abandoned)], |row| row.wire::<Transaction>(0))? {
+            if !self.store.is_any_taken(spent_by(&original))? && self.record_own(&original)? {
+                let txid = original.compute_txid();
+                self.mark_accepted(txid)?;
+                revived.push(txid);
+            }
+        }
+        Ok(revived)
+    }
+}
