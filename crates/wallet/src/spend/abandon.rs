@@ -3,6 +3,7 @@
 use bitcoin::{Transaction, Txid};
 
 use super::SpendError;
+use super::draft::unsigned_id;
 use crate::ledger::spent_by;
 use crate::store::sql::{Columns, Wire};
 use crate::{Ledger, Store, StoreError, TxStatus};
@@ -15,6 +16,7 @@ impl Store {
     pub fn abandon(&self, txid: Txid, now: u64) -> Result<Vec<Txid>, SpendError> {
         self.write(now, |ledger| {
             let was_exported = ledger.release_export(txid)?;
+            let txid = self.signed_id(txid)?.unwrap_or(txid);
             let is_own = self.record(txid)?.is_some_and(|record| record.is_own);
             match self.acceptance(txid)? {
                 _ if !is_own && !was_exported => Err(SpendError::NotOurs(txid)),
@@ -27,6 +29,18 @@ impl Store {
                 Some((status, _)) => Err(SpendError::NotPending(status)),
             }
         })
+    }
+
+    /// The id under which an export came back signed. Any `scriptSig` makes it a new one.
+    fn signed_id(&self, export: Txid) -> Result<Option<Txid>, StoreError> {
+        let sql = "SELECT exported FROM payments WHERE txid = ? AND exported IS NOT NULL";
+        let unsigned = self.first(sql, [Wire(export)], |row| row.wire::<Transaction>(0))?;
+        let Some(coin) = unsigned.iter().flat_map(spent_by).next() else { return Ok(None) };
+        let mut signed = self.spenders(coin)?;
+        signed.retain(|spender| unsigned_id(&spender.transaction) == export);
+        // It may have been signed more than once, but only one result can be live.
+        signed.sort_by_key(|form| matches!(form.status, TxStatus::Pending | TxStatus::Confirmed));
+        Ok(signed.last().map(|form| form.txid))
     }
 }
 

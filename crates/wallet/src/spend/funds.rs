@@ -1,5 +1,6 @@
 //! What the store has to spend: which coins are free, and which are taken.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use bitcoin::{Amount, OutPoint, TxOut, Txid};
@@ -7,6 +8,7 @@ use bitcoin::{Amount, OutPoint, TxOut, Txid};
 use super::SpendError;
 use super::coin::{Coin, Derivation};
 use super::owners::StoredBranch;
+use crate::ledger::spent_by;
 use crate::store::sql::{Columns, Wire};
 use crate::{COINBASE_CONFIRMATIONS, Store, StoreError, WatchId};
 
@@ -53,7 +55,8 @@ impl Store {
     /// The coins of `watches` that a new payment may spend.
     pub(super) fn free_coins(&self, watches: &[WatchId]) -> Result<Vec<Coin>, SpendError> {
         let last_mature = i64::from(self.tip_height()?) + 1 - i64::from(COINBASE_CONFIRMATIONS);
-        let mut taken = self.reserved_coins()?;
+        let reserved = self.reserved_coins()?;
+        let mut taken = reserved.clone();
         let mut coins = Vec::new();
         for &watch in watches {
             let branches = self.branches_of(watch)?;
@@ -70,7 +73,7 @@ impl Store {
                 })?;
                 for coin in found {
                     if taken.insert(coin.outpoint)
-                        && (coin.is_safe || self.can_have_child(coin.outpoint.txid)?)
+                        && (coin.is_safe || self.can_have_child(coin.outpoint.txid, &reserved)?)
                     {
                         coins.push(coin);
                     }
@@ -80,8 +83,13 @@ impl Store {
         Ok(coins)
     }
 
-    /// Whether nodes would relay a child of `txid`, given its unconfirmed ancestors.
-    fn can_have_child(&self, txid: Txid) -> Result<bool, StoreError> {
+    /// Whether a child of `txid` would be relayed, and would not fall to a bump that is out for signing.
+    fn can_have_child(&self, txid: Txid, reserved: &HashSet<OutPoint>) -> Result<bool, StoreError> {
+        if let Some(parent) = self.record(txid)?
+            && spent_by(&parent.transaction).any(|coin| reserved.contains(&coin))
+        {
+            return Ok(false);
+        }
         self.value(
             "WITH RECURSIVE chain (id) AS (
                  SELECT id FROM transactions WHERE txid = ? AND status = 'pending'

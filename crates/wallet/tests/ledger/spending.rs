@@ -335,6 +335,46 @@ fn an_abandoned_psbt_does_not_displace_the_payment_that_took_its_coin() {
     }
 }
 
+/// Signs `psbt` as an outside device would, and hands the result back.
+fn import(rig: &mut Rig, mut psbt: Psbt) -> Transaction {
+    seed("").sign(&mut psbt).unwrap();
+    let signed = decode_signed(&psbt.serialize()).unwrap();
+    let txid = rig.store.import_signed(&signed, 0).unwrap().txid;
+    stored(rig, txid)
+}
+
+#[test]
+fn the_id_of_a_psbt_stands_for_its_signed_form_even_if_signing_changed_the_id() {
+    for kind in AccountKind::ALL {
+        let mut rig = wallet(kind, &[100_000]);
+        let psbt = export(&rig, payment(20_000, 2));
+        let id = psbt.unsigned_tx.compute_txid();
+        let signed = import(&mut rig, psbt.clone());
+        rig.store.abandon(id, 0).unwrap();
+        assert_eq!(rig.status(&signed), Some(TxStatus::Dropped), "{kind:?}");
+
+        import(&mut rig, psbt);
+        rig.write(|ledger| ledger.mark_accepted(signed.compute_txid()));
+        assert_refused!(rig.store.abandon(id, 0), SpendError::Accepted);
+        rig.mine(&[&signed]);
+        assert_refused!(rig.store.abandon(id, 0), SpendError::NotPending(TxStatus::Confirmed));
+    }
+}
+
+#[test]
+fn change_is_not_spent_while_a_bump_is_out_for_signing() {
+    let mut rig = wallet(AccountKind::Bip84, &[100_000]);
+    let original = send(&mut rig, payment(20_000, 1));
+    let prepared = rig.store.prepare_bump(original.compute_txid(), None).unwrap();
+    let exported = rig.store.commit_psbt(&prepared, 0, |_| Ok(())).unwrap();
+    let child = rig.store.prepare_payment(other_payment(30_000, 2));
+    assert_refused!(child, SpendError::InsufficientFunds { .. });
+
+    rig.store.abandon(exported.txid, 0).unwrap();
+    let child = send(&mut rig, other_payment(30_000, 2));
+    assert_eq!(child.input[0].previous_output.txid, original.compute_txid());
+}
+
 #[test]
 fn a_multisig_psbt_reserves_its_coin_and_comes_back_signed() {
     let mut rig = Rig::new();
