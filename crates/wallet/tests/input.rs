@@ -1,6 +1,6 @@
 //! Targets and watch lists, as users give them.
 
-use bitcoin::{Address, Network};
+use bitcoin::{Address, Network, base58};
 use bloomlight_wallet::input::{
     Branch, LineError, ListError, Target, TargetError, filter_element, parse_list,
 };
@@ -98,6 +98,7 @@ fn refusals_name_their_cause() {
         (format!("wpkh({XPUB}/0/*)#qqqqqqqq"), TargetError::Checksum),
         ("raw(6a0401020304)".to_owned(), TargetError::Unmatchable),
         ("raw(51)".to_owned(), TargetError::Unmatchable),
+        (format!("raw(4d0902{})", "07".repeat(521)), TargetError::Unmatchable),
         (FIRST.replace("cr8", "cr9"), TargetError::Unrecognised),
     ] {
         assert_eq!(parse(&text).unwrap_err(), error, "{text}");
@@ -124,6 +125,16 @@ fn secrets_are_refused_and_never_repeated() {
 }
 
 #[test]
+fn an_address_that_starts_like_an_extended_private_key_is_taken() {
+    for start in ["1Prv", "1PRV", "3Prv"] {
+        let payload = base58::decode(&format!("{start:m<34}")).unwrap();
+        let address = base58::encode_check(&payload[..21]);
+        assert!(address.starts_with(start));
+        assert_eq!(canonical(&address), address);
+    }
+}
+
+#[test]
 fn an_untidy_list_equals_a_clean_one() {
     let multisig = canonical(&format!("wsh(multi(1,{XPUB}/<0;1>/*,{XPUB}/<2;3>/*))"));
     let upper = FIRST.to_uppercase();
@@ -144,6 +155,13 @@ fn a_header_says_which_column_is_which() {
     let text = format!("\"Label\",\"Address\",Paid\n\"a, (b\",{FIRST},1\n,{SECOND},0\n");
     assert_eq!(list(&text), [labelled(FIRST, "a, (b"), labelled(SECOND, "")]);
     assert_eq!(list(&format!("{FIRST},address")), [labelled(FIRST, "address")]);
+}
+
+#[test]
+fn a_target_beyond_the_last_column_is_not_passed_over() {
+    let error = parse_list(&format!("name,address\nrent,{FIRST},{SECOND}"), Network::Bitcoin);
+    assert_eq!(error.unwrap_err(), ListError::Line { number: 2, cause: LineError::SeveralTargets });
+    assert_eq!(list(&format!("name,address\nrent,{FIRST},paid")), [labelled(FIRST, "rent")]);
 }
 
 #[test]

@@ -189,6 +189,14 @@ fn has_long_word(line: &str) -> bool {
     line.split(is_separator).any(|word| word.len() >= SHORTEST_ADDRESS)
 }
 
+/// The parts of a line.
+struct Fields<'a> {
+    target: String,
+    label: String,
+    /// What follows the last column that the header names.
+    surplus: &'a str,
+}
+
 fn parse_line(
     line: &str,
     columns: Option<&Columns>,
@@ -196,15 +204,12 @@ fn parse_line(
 ) -> Result<NewWatch, LineError> {
     // Exports of private keys put each key where a label would be.
     refuse_secrets(line)?;
-    let (target, label) = match columns {
+    let Fields { target, label, surplus } = match columns {
         Some(columns) => columns.split(line)?,
         None => split_plain(trim(line))?,
     };
     let mut watch = NewWatch::from(Target::parse(&target, network)?);
-    let is_target = |word: &str| {
-        word.len() >= SHORTEST_ADDRESS && Target::parse(word.trim_matches('"'), network).is_ok()
-    };
-    if is_target(&label) || label.split(is_separator).any(is_target) {
+    if holds_target(&label, network) || holds_target(surplus, network) {
         return Err(LineError::SeveralTargets);
     }
     if !label.is_empty() {
@@ -213,28 +218,35 @@ fn parse_line(
     Ok(watch)
 }
 
+fn holds_target(text: &str, network: Network) -> bool {
+    let is_target = |word: &str| {
+        word.len() >= SHORTEST_ADDRESS && Target::parse(word.trim_matches('"'), network).is_ok()
+    };
+    is_target(text) || text.split(is_separator).any(is_target)
+}
+
 fn is_separator(c: char) -> bool {
     c.is_whitespace() || DELIMITERS.contains(&c)
 }
 
 /// Splits `target [separator label] [# comment]`.
-fn split_plain(line: &str) -> Result<(String, String), LineError> {
+fn split_plain(line: &str) -> Result<Fields<'_>, LineError> {
     let (target, rest) = take_field(line, true, is_separator)?;
     let rest = rest.trim_start();
     if rest.starts_with('#') {
-        return Ok((target, String::new()));
+        return Ok(Fields { target, label: String::new(), surplus: "" });
     }
     let rest = rest.trim_matches(is_separator);
     if rest.starts_with('"') {
         let (label, after) = take_field(rest, false, is_separator)?;
         // More than a comment after the quotes stays in the label, where it is checked.
         if after.is_empty() || after.trim_start().starts_with('#') {
-            return Ok((target, label));
+            return Ok(Fields { target, label, surplus: "" });
         }
     }
     // "Invoice #42" is a label, so a comment's mark stands alone.
     let label = rest.split_once(" # ").map_or(rest, |(label, _)| label.trim_end());
-    Ok((target, label.to_owned()))
+    Ok(Fields { target, label: label.to_owned(), surplus: "" })
 }
 
 /// Takes a field, quoted as in CSV or running up to a delimiter, and returns it with the rest.
@@ -296,7 +308,7 @@ impl Columns {
         self.delimiter != ' ' && (self.target > 0 || self.count > 2)
     }
 
-    fn split(&self, mut rest: &str) -> Result<(String, String), LineError> {
+    fn split<'a>(&self, mut rest: &'a str) -> Result<Fields<'a>, LineError> {
         let (mut target, mut label) = (String::new(), String::new());
         for column in 0..self.count {
             let (field, after) = take_field(rest, column == self.target, |c| c == self.delimiter)?;
@@ -307,6 +319,6 @@ impl Columns {
                 label = field;
             }
         }
-        Ok((target, label))
+        Ok(Fields { target, label, surplus: rest })
     }
 }

@@ -42,7 +42,10 @@ fn tokens(text: &str) -> impl Iterator<Item = &str> {
 }
 
 fn is_private_key(token: &str) -> bool {
-    let extended = token.len() >= 20 && token[1..4].eq_ignore_ascii_case("prv");
+    // The first letter matters, since a Base58 address can start with `1Prv`.
+    let extended = token.len() >= 20
+        && token.starts_with(|c: char| "xyztuv".contains(c.to_ascii_lowercase()))
+        && token[1..4].eq_ignore_ascii_case("prv");
     // WIF has 51 or 52 characters, more than any Base58 address and fewer than any public key.
     let wif = (48..=55).contains(&token.len())
         && token.starts_with(['5', 'K', 'L', '9', 'c'])

@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::fmt;
 
+use bitcoin::constants::MAX_SCRIPT_ELEMENT_SIZE;
 use bitcoin::key::TweakedPublicKey;
 use bitcoin::script::Instruction;
 use bitcoin::{Address, Network, PublicKey, Script, ScriptBuf, XOnlyPublicKey};
@@ -89,8 +90,8 @@ pub enum TargetError {
     HardenedStep,
     /// The script has no [`filter_element`].
     #[error(
-        "the script is OP_RETURN or pushes no data, so a Bloom filter cannot find payments to \
-         it; watch an address instead"
+        "the script is OP_RETURN or has no push of 1 to {MAX_SCRIPT_ELEMENT_SIZE} bytes, so a Bloom \
+         filter cannot find payments to it; watch an address instead"
     )]
     Unmatchable,
 }
@@ -192,7 +193,8 @@ fn fixed(script: ScriptBuf, network: Network) -> Result<Scripts, TargetError> {
 
 /// The one element that makes a Bloom filter match payments to `script`.
 ///
-/// BIP37 tests each push of an output script. The longest is the least likely to be shared.
+/// BIP37 tests each push of an output script. The longest that a filter takes is the least likely
+/// to be shared.
 pub fn filter_element(script: &Script) -> Option<&[u8]> {
     if script.is_op_return() {
         return None;
@@ -201,9 +203,10 @@ pub fn filter_element(script: &Script) -> Option<&[u8]> {
         .instructions()
         .map_while(Result::ok)
         .filter_map(|instruction| match instruction {
-            Instruction::PushBytes(push) if !push.is_empty() => Some(push.as_bytes()),
-            _ => None,
+            Instruction::PushBytes(push) => Some(push.as_bytes()),
+            Instruction::Op(_) => None,
         })
+        .filter(|push| (1..=MAX_SCRIPT_ELEMENT_SIZE).contains(&push.len()))
         .reduce(|longest, push| if push.len() > longest.len() { push } else { longest })
 }
 
