@@ -10,14 +10,15 @@ use std::path::Path;
 
 use bitcoin::BlockHash;
 use bitcoin::block::Header;
+use bitcoin::constants::DIFFCHANGE_INTERVAL;
 
 use crate::file::HeaderFile;
 use crate::losses::{Cause, Losses};
 use crate::rules::{Context, Hashed};
 use crate::{BlockId, Params, StoreError};
 
-/// The number of newest hashes kept in memory.
-const RECENT: usize = 2016;
+/// The number of newest hashes kept in memory: the longest difficulty period.
+const RECENT: usize = DIFFCHANGE_INTERVAL as usize;
 
 /// The best header chain that we know, in a file or in memory.
 ///
@@ -129,7 +130,7 @@ impl Chain {
         self.file.cut(0)?;
         self.held[1..].fill(false);
         self.refused.clear();
-        self.truncate(self.params.last_checkpoint().height, Cause::Forgotten)
+        self.truncate(self.floor(), Cause::Forgotten)
     }
 
     /// The headers at `heights`, up to the first that is not held.
@@ -165,9 +166,14 @@ impl Chain {
         Ok(Context::after(start, &run, &self.params).filter(|context| context.tip() == block))
     }
 
+    /// The height of the last checkpoint. The tail lies above it, and no branch parts below it.
+    pub(crate) fn floor(&self) -> u32 {
+        self.params.last_checkpoint().height
+    }
+
     /// The lowest height that must be held before the tail can be judged.
     pub(crate) fn first_needed(&self) -> u32 {
-        Context::first_needed(self.params.last_checkpoint().height, &self.params)
+        Context::first_needed(self.floor(), &self.params)
     }
 
     /// Whether `block` is among the newest blocks of the chain. No I/O.
@@ -208,7 +214,7 @@ impl Chain {
         self.held[index] = true;
         match self.tip() {
             Some(_) => Ok(()),
-            None => self.settle(self.params.last_checkpoint().height),
+            None => self.settle(self.floor()),
         }
     }
 
@@ -224,7 +230,7 @@ impl Chain {
 
     /// Stops holding the stretch with the damaged `height`, or the tail from there on.
     fn forget(&mut self, height: u32) -> Result<(), StoreError> {
-        let floor = self.params.last_checkpoint().height;
+        let floor = self.floor();
         if height > floor {
             return self.truncate(height - 1, Cause::Forgotten);
         }
@@ -244,12 +250,12 @@ impl Chain {
     }
 
     fn can_judge_tail(&self) -> bool {
-        self.held_until(self.first_needed()) > self.params.last_checkpoint().height
+        self.held_until(self.first_needed()) > self.floor()
     }
 
     /// Makes `top` the tip or, where the headers that lead to it are damaged, a lower height.
     fn settle(&mut self, mut top: u32) -> Result<(), StoreError> {
-        let floor = self.params.last_checkpoint().height;
+        let floor = self.floor();
         let (start, run) = loop {
             if !self.can_judge_tail() {
                 top = floor;

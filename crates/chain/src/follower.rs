@@ -133,7 +133,7 @@ impl Chain {
         let shared = self.shared_height(follower);
         let Some(best) = follower.best else { return Standing::Unknown };
         let height = best.height.max(shared);
-        if height < self.params.last_checkpoint().height {
+        if height < self.floor() {
             return Standing::Behind { height };
         }
         match self.tip() {
@@ -152,8 +152,7 @@ impl Chain {
     pub(crate) fn refresh(&self, follower: &mut Follower) {
         let shared = self.shared_height(follower);
         let kept = self.losses.kept_since(follower.epoch);
-        let is_ours =
-            |block: &BlockId| block.height <= shared.max(self.params.last_checkpoint().height);
+        let is_ours = |block: &BlockId| block.height <= shared.max(self.floor());
         if self.verdict_lapsed(follower) {
             follower.best = follower.best.filter(is_ours);
             follower.branch = None;
@@ -172,11 +171,6 @@ impl Chain {
     fn verdict_lapsed(&self, follower: &Follower) -> bool {
         self.losses.forgotten_since(follower.epoch)
             || (self.losses.set_aside_since(follower.epoch) && !self.is_refused(follower))
-    }
-
-    /// Whether the peer is known to follow a block that was set aside.
-    fn is_refused(&self, follower: &Follower) -> bool {
-        follower.refused || follower.best.is_some_and(|best| self.refused.contains(&best))
     }
 
     /// The height up to which `branch` has become our chain by way of another peer.

@@ -12,9 +12,6 @@ use crate::losses::Cause;
 use crate::rules::Hashed;
 use crate::{BlockId, Chain, Error, FULL_BATCH, Follower, StoreError, pow};
 
-/// The most blocks that are set aside at once. Beyond that the oldest gets another chance.
-const MAX_REFUSED: usize = 256;
-
 /// What a `headers` message led to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Accepted {
@@ -41,6 +38,7 @@ pub enum Change {
     Unconnected,
 }
 
+const UNCHANGED: Accepted = Accepted { change: Change::None, more: false };
 const UNCONNECTED: Accepted = Accepted { change: Change::Unconnected, more: false };
 
 impl Chain {
@@ -69,7 +67,7 @@ impl Chain {
         let repeats_tip = branch.is_some_and(|branch| branch.context().tip_header() == first);
         let headers = &headers[usize::from(repeats_tip)..];
         let Some(first) = headers.first() else {
-            return Ok(Accepted { change: Change::None, more: false });
+            return Ok(UNCHANGED);
         };
 
         let mut run = Vec::new();
@@ -94,38 +92,6 @@ impl Chain {
         }
         follower.resume = full.then_some(last);
         Ok(Accepted { change: Change::None, more: full })
-    }
-
-    /// Drops `block` and its descendants from the chain, and refuses them from now on.
-    ///
-    /// A branch that was weaker may now be the best, so peers on one stand as unknown until they
-    /// are asked again. Blocks up to the last checkpoint cannot be set aside, and are left alone.
-    pub fn set_aside(&mut self, block: BlockId) -> Result<(), StoreError> {
-        self.check_writable()?;
-        if block.height <= self.params.last_checkpoint().height || self.refused.contains(&block) {
-            return Ok(());
-        }
-        let is_ours = self.contains(block)?;
-        self.refused.push_back(block);
-        // Refusing the tip too shows, without asking them, that level peers follow the block.
-        self.refused.extend(self.tip().filter(|&tip| is_ours && tip != block));
-        if self.refused.len() > MAX_REFUSED {
-            self.refused.drain(..self.refused.len() - MAX_REFUSED);
-            self.losses.record(u32::MAX, Cause::Forgotten);
-        }
-        if is_ours {
-            return self.truncate(block.height - 1, Cause::SetAside);
-        }
-        self.losses.record(u32::MAX, Cause::SetAside);
-        Ok(())
-    }
-
-    /// Stops refusing the blocks that were set aside. They return when a peer is asked again.
-    pub fn reconsider(&mut self) {
-        if !self.refused.is_empty() {
-            self.refused.clear();
-            self.losses.record(u32::MAX, Cause::Forgotten);
-        }
     }
 
     /// Notes that the peer has nothing after the locator, and says whether to ask again.
@@ -173,7 +139,7 @@ impl Chain {
                 return Ok(Some(branch.fork()));
             }
         }
-        let floor = self.params.last_checkpoint().height;
+        let floor = self.floor();
         let shown = follower.resume.iter().chain(&follower.best);
         let mut candidates = shown.chain(&follower.locator).chain(self.params.checkpoints());
         let Some(&block) = candidates.find(|block| block.hash == hash) else {
@@ -210,7 +176,7 @@ impl Chain {
                     follower.shared = follower.shared.max(last.height);
                     follower.move_to(last);
                 }
-            } else if block.height > self.params.last_checkpoint().height {
+            } else if block.height > self.floor() {
                 break;
             } else {
                 pow::check_claim(&first.header, block, &self.params)?;
@@ -237,11 +203,11 @@ impl Chain {
         now: u64,
     ) -> Result<Accepted, Error> {
         if follower.is_refused_tip(parent) {
-            return self.accept_refused(follower, parent, run);
+            self.accept_refused(follower, parent, run)?;
+            return Ok(UNCHANGED);
         }
         let Some(mut branch) = self.branch_on(follower, parent)? else { return Ok(UNCONNECTED) };
-        let is_refused = |next: &Hashed| self.refused.iter().any(|block| block.hash == next.hash);
-        let (allowed, refused) = run.split_at(run.iter().position(is_refused).unwrap_or(run.len()));
+        let (allowed, refused) = self.split_at_refused(run);
         let verdict = allowed.iter().try_for_each(|next| branch.push(next, now, &self.params));
 
         let last = branch.tip();
@@ -253,23 +219,6 @@ impl Chain {
             self.accept_refused(follower, last, refused)?;
         }
         Ok(accepted)
-    }
-
-    /// Notes how far the peer has built on a block that was set aside.
-    fn accept_refused(
-        &self,
-        follower: &mut Follower,
-        parent: BlockId,
-        run: &[Hashed],
-    ) -> Result<Accepted, Error> {
-        let mut last = parent;
-        for next in run {
-            last = next.id_after(last)?;
-            pow::check_claim(&next.header, last, &self.params)?;
-            follower.move_to(last);
-            follower.refused = true;
-        }
-        Ok(Accepted { change: Change::None, more: false })
     }
 
     /// The peer's branch if it ends with `parent`, or else a new one on that block of our chain.
@@ -308,7 +257,7 @@ impl Chain {
         follower.resume = continues.then_some(last);
         match branch.headers() {
             Some(headers) if wins => {
-                accepted.change = self.switch(fork, headers, &branch)?;
+                accepted.change = self.switch(&branch, headers)?;
                 self.refresh(follower);
                 if accepted.change == Change::Unconnected {
                     return Ok(UNCONNECTED);
@@ -328,13 +277,9 @@ impl Chain {
         Ok(accepted)
     }
 
-    /// Replaces whatever is above `fork` with the `headers` of `branch`.
-    fn switch(
-        &mut self,
-        fork: BlockId,
-        headers: &[Hashed],
-        branch: &Branch,
-    ) -> Result<Change, StoreError> {
+    /// Replaces whatever is above the fork of `branch` with its `headers`.
+    fn switch(&mut self, branch: &Branch, headers: &[Hashed]) -> Result<Change, StoreError> {
+        let fork = branch.fork();
         self.check_writable()?;
         let mut change = Change::Extended;
         if self.tip() != Some(fork) {

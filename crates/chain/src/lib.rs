@@ -12,6 +12,7 @@ mod losses;
 mod network;
 mod params;
 mod pow;
+mod refusal;
 mod rules;
 mod search;
 mod stretch;
@@ -31,4 +32,4 @@ pub use params::Params;
 pub use stretch::{Stretch, StretchDownload, StretchProgress};
 
 /// The most headers that a node sends in one message (Core's `MAX_HEADERS_RESULTS`).
-pub const FULL_BATCH: usize = 2000;
+const FULL_BATCH: usize = 2000;

@@ -22,7 +22,7 @@ impl Chain {
     /// Where a header is not held, the checkpoint below it stands in. The last checkpoint is never
     /// skipped, so a peer that has it answers from there at the earliest.
     pub fn locator(&mut self, from: BlockId) -> Result<Vec<BlockId>, StoreError> {
-        let floor = self.params.last_checkpoint().height;
+        let floor = self.floor();
         let mut locator = vec![from];
         let (mut height, mut step) = (from.height, 1_u32);
         while height > 0 {

@@ -55,6 +55,11 @@ impl Losses {
         }
     }
 
+    /// Starts an epoch in which every header stays, but verdicts on branches may have changed.
+    pub(crate) fn revise(&mut self, cause: Cause) {
+        self.record(u32::MAX, cause);
+    }
+
     /// Starts an epoch after a loss that leaves the tail as it was.
     pub(crate) fn tick(&mut self) {
         self.now.0 += 1;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bitcoin::block::Header;
-use bitcoin::constants::genesis_block;
+use bitcoin::constants::{DIFFCHANGE_INTERVAL, genesis_block};
 use bitcoin::p2p::Magic;
 use bitcoin::{Amount, BlockHash, CompactTarget, Network};
 
@@ -35,7 +35,7 @@ impl Params {
             .map(|line| parse_checkpoint(line).expect("built-in checkpoints are well formed"))
             .collect();
         let genesis_header = genesis_block(network).header;
-        Self { network, genesis_header, period: 2016, checkpoints: Arc::default() }
+        Self { network, genesis_header, period: DIFFCHANGE_INTERVAL, checkpoints: Arc::default() }
             .with_checkpoints(checkpoints)
     }
 
@@ -64,7 +64,10 @@ impl Params {
     /// If `blocks` is not between 2 and 2016.
     #[must_use]
     pub fn with_period(mut self, blocks: u32) -> Self {
-        assert!((2..=2016).contains(&blocks), "a difficulty period has 2 to 2016 blocks");
+        assert!(
+            (2..=DIFFCHANGE_INTERVAL).contains(&blocks),
+            "a difficulty period has 2 to 2016 blocks"
+        );
         self.period = blocks;
         self
     }
@@ -126,7 +129,7 @@ impl Params {
     }
 
     /// Every checkpoint in ascending order, starting with genesis.
-    pub fn checkpoints(&self) -> &[BlockId] {
+    pub(crate) fn checkpoints(&self) -> &[BlockId] {
         &self.checkpoints
     }
 
@@ -146,12 +149,12 @@ impl Params {
     }
 
     /// The number of blocks between changes of difficulty.
-    pub fn period(&self) -> u32 {
+    pub(crate) fn period(&self) -> u32 {
         self.period
     }
 
     /// The lowest difficulty, which on every network is that of genesis.
-    pub fn pow_limit(&self) -> CompactTarget {
+    pub(crate) fn pow_limit(&self) -> CompactTarget {
         self.genesis_header.bits
     }
 
