@@ -53,7 +53,7 @@ pub struct BloomFilter {
     bits: Vec<u8>,
     shape: Shape,
     tweak: u32,
-    update: Update,
+    pub(crate) update: Update,
 }
 
 impl BloomFilter {
@@ -65,16 +65,6 @@ impl BloomFilter {
     /// The size and number of hash functions.
     pub fn shape(&self) -> Shape {
         self.shape
-    }
-
-    /// The value that selects the hash functions.
-    pub fn tweak(&self) -> u32 {
-        self.tweak
-    }
-
-    /// Which outpoints matching adds.
-    pub fn update(&self) -> Update {
-        self.update
     }
 
     /// Adds a txid in wire order, or one data push of a script.

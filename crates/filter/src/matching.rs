@@ -21,7 +21,7 @@ impl BloomFilter {
         for (vout, output) in (0..).zip(&transaction.output) {
             if self.contains_a_push(&output.script_pubkey) {
                 matched = true;
-                if self.update().follows(&output.script_pubkey) {
+                if self.update.follows(&output.script_pubkey) {
                     self.insert_outpoint(OutPoint { txid, vout });
                 }
             }
