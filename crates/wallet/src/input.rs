@@ -12,7 +12,7 @@ mod secret;
 mod target;
 mod uri;
 
-pub use address::{AddressError, parse_address};
+pub use address::AddressError;
 pub use amount::{AmountError, FeeRateError, parse_amount, parse_fee_rate};
 pub use birthday::{Birthday, BirthdayError};
 pub use branch::{Branch, DeriveError};

@@ -6,13 +6,13 @@ mod file;
 mod seed;
 mod words;
 
-pub use file::{SeedFile, SeedFileError};
-pub use seed::{AccountKind, KeyError, Seed};
-pub use words::{SeedWords, WordsError};
-
 use std::borrow::Cow;
 
 use zeroize::Zeroizing;
+
+pub use file::{SeedFile, SeedFileError};
+pub use seed::{AccountKind, KeyError, Seed};
+pub use words::{SeedWords, WordsError};
 
 /// Unicode NFKD, as BIP39 asks, so that a phrase typed on another keyboard is the same phrase.
 fn normalise(secret: &str) -> Zeroizing<String> {

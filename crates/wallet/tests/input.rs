@@ -57,7 +57,8 @@ fn equivalent_spellings_are_one_target() {
 
 #[test]
 fn a_zpub_has_a_receiving_and_a_change_branch() {
-    let branches = parse(ZPUB).unwrap().branches();
+    let target = parse(ZPUB).unwrap();
+    let branches = target.branches();
     assert_eq!(branches.iter().map(Branch::is_change).collect::<Vec<_>>(), [false, true]);
     let stored: Branch = branches[0].to_string().parse().unwrap();
     let scripts = stored.scripts(0..2).unwrap();
@@ -81,7 +82,7 @@ fn a_bare_xpub_is_never_one_guessed_type() {
 
 #[test]
 fn an_unranged_branch_has_one_script() {
-    let branch = parse(&format!("wpkh({XPUB}/0/1)")).unwrap().branches().remove(0);
+    let branch = parse(&format!("wpkh({XPUB}/0/1)")).unwrap().branches()[0].clone();
     assert!(!branch.is_ranged() && !branch.is_change());
     assert_eq!(
         branch.scripts(0..5).unwrap(),

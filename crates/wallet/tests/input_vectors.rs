@@ -39,7 +39,7 @@ fn parse_public(descriptor: &str) -> Result<Target, TargetError> {
 }
 
 fn scripts(target: &Target, count: u32) -> Vec<String> {
-    let derived = target.branches().into_iter().flat_map(|b| b.scripts(0..count).unwrap());
+    let derived = target.branches().iter().flat_map(|b| b.scripts(0..count).unwrap());
     let all = target.script().map(ScriptBuf::from).into_iter().chain(derived);
     all.map(|script| script.to_hex_string()).collect()
 }

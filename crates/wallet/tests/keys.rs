@@ -27,8 +27,8 @@ fn accounts_give_the_published_addresses() {
         (Bip49, Testnet, 0, 0, "2Mww8dCYPUpKHofjgcXcBCEGmniw9CoaiD2"),
         (Bip44, Bitcoin, 0, 0, "1LqBGSKuX5yYUonjxT5qGfpUsXKYYWeabA"),
     ] {
-        let branches = seed("").account(kind, network).unwrap().branches();
-        let scripts = branches[branch].scripts(index..index + 1).unwrap();
+        let account = seed("").account(kind, network).unwrap();
+        let scripts = account.branches()[branch].scripts(index..index + 1).unwrap();
         assert_eq!(Address::from_script(&scripts[0], network).unwrap().to_string(), expected);
     }
 }

@@ -21,7 +21,7 @@ pub enum AddressError {
 }
 
 /// Parses an address of `network`.
-pub fn parse_address(text: &str, network: Network) -> Result<Address, AddressError> {
+pub(super) fn parse_address(text: &str, network: Network) -> Result<Address, AddressError> {
     let address: Address<NetworkUnchecked> =
         super::trim(text).parse().map_err(|_| AddressError::Invalid)?;
     let valid_on = |network| address.is_valid_for_network(network);

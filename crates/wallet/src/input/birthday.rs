@@ -49,8 +49,7 @@ impl Birthday {
     pub fn parse(text: &str, now: u64) -> Result<Self, BirthdayError> {
         let text = super::trim(text);
         if is_number(text) {
-            let height = text.parse().ok().filter(|height| *height <= MAX_HEIGHT);
-            return height.map(Self::Height).ok_or(BirthdayError::NotAHeight);
+            return height(text);
         }
         let now = i64::try_from(now).unwrap_or(i64::MAX);
         let instant =
@@ -69,10 +68,15 @@ impl Birthday {
     pub fn parse_exact(text: &str) -> Result<Self, BirthdayError> {
         let text = super::trim(text);
         if is_number(text) {
-            return text.parse();
+            return height(text);
         }
         u32::try_from(instant(text, 0)?.max(0)).map(Self::Time).map_err(|_| BirthdayError::Future)
     }
+}
+
+fn height(digits: &str) -> Result<Birthday, BirthdayError> {
+    let height = digits.parse().ok().filter(|height| *height <= MAX_HEIGHT);
+    height.map(Birthday::Height).ok_or(BirthdayError::NotAHeight)
 }
 
 /// The moment that `text` means; if it names no zone, `zone_margin` seconds before that in UTC.

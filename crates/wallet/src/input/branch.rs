@@ -22,7 +22,7 @@ static SECP: LazyLock<Secp256k1<VerifyOnly>> = LazyLock::new(Secp256k1::verifica
 #[derive(Debug, Clone)]
 pub struct Branch {
     descriptor: Descriptor<DescriptorPublicKey>,
-    change: bool,
+    is_change: bool,
 }
 
 /// A branch has no script at the index asked for.
@@ -36,7 +36,6 @@ impl Branch {
         descriptor: Descriptor<DescriptorPublicKey>,
         second_of_pair: Option<bool>,
     ) -> Result<Self, TargetError> {
-        let mut last_steps = Vec::new();
         for key in descriptor.iter_pk() {
             if key.is_multipath() {
                 return Err(TargetError::Descriptor("a branch has only one path".to_owned()));
@@ -44,19 +43,13 @@ impl Branch {
             if key.has_hardened_step() || key.wildcard() == Some(Wildcard::Hardened) {
                 return Err(TargetError::HardenedStep);
             }
-            if key.has_wildcard() {
-                last_steps
-                    .push(key.full_derivation_path().and_then(|p| p.as_ref().last().copied()));
-            }
         }
-        let is_one = |step: &Option<ChildNumber>| *step == Some(ChildNumber::Normal { index: 1 });
-        let change = second_of_pair
-            .unwrap_or_else(|| !last_steps.is_empty() && last_steps.iter().all(is_one));
-        Ok(Self { descriptor, change })
+        let is_change = second_of_pair.unwrap_or_else(|| ends_in_change_step(&descriptor));
+        Ok(Self { descriptor, is_change })
     }
 
     /// The descriptor, with its key origins.
-    pub fn descriptor(&self) -> &Descriptor<DescriptorPublicKey> {
+    pub(crate) fn descriptor(&self) -> &Descriptor<DescriptorPublicKey> {
         &self.descriptor
     }
 
@@ -67,7 +60,7 @@ impl Branch {
 
     /// Whether wallets use this branch for change: it is the second of a pair, or ends in `/1/*`.
     pub fn is_change(&self) -> bool {
-        self.change
+        self.is_change
     }
 
     /// The scripts at `indexes`. An unranged branch gives nothing beyond index 0.
@@ -80,9 +73,18 @@ impl Branch {
     }
 
     /// The descriptor of the one script at `index`, with its key origins.
-    pub fn at(&self, index: u32) -> Result<Descriptor<DefiniteDescriptorKey>, DeriveError> {
+    pub(crate) fn at(&self, index: u32) -> Result<Descriptor<DefiniteDescriptorKey>, DeriveError> {
         self.descriptor.at_derivation_index(index).map_err(|error| DeriveError(error.to_string()))
     }
+}
+
+/// Whether the descriptor is ranged, and each of its ranged keys ends in `/1/*`.
+fn ends_in_change_step(descriptor: &Descriptor<DescriptorPublicKey>) -> bool {
+    let ends_in_one =
+        |path: DerivationPath| path.as_ref().ends_with(&[ChildNumber::Normal { index: 1 }]);
+    let mut ranged = descriptor.iter_pk().filter(DescriptorPublicKey::has_wildcard);
+    descriptor.has_wildcard()
+        && ranged.all(|key| key.full_derivation_path().is_some_and(ends_in_one))
 }
 
 /// Walks each key's fixed path, so that a script costs one derivation step per key.

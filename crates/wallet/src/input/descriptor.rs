@@ -26,7 +26,8 @@ const TR: Template = "tr(KEY)";
 pub(super) struct Expansion {
     pub(super) text: String,
     pub(super) branches: Vec<Branch>,
-    pub(super) ambiguous: bool,
+    /// Whether the script type is unknown, so that the branches cover each.
+    pub(super) is_ambiguous: bool,
 }
 
 /// Expands a descriptor whose checksum has been removed.
@@ -40,7 +41,7 @@ pub(super) fn from_descriptor(text: &str, network: Network) -> Result<Expansion,
     }
     let descriptor: Descriptor<_> = text.parse().map_err(TargetError::descriptor)?;
     let text = descriptor.to_string();
-    Ok(Expansion { text, branches: split(descriptor, network)?, ambiguous: false })
+    Ok(Expansion { text, branches: split_paths(descriptor, network)?, is_ambiguous: false })
 }
 
 /// Expands the argument of BIP384's `combo()`.
@@ -48,8 +49,8 @@ pub(super) fn from_combo(key: &str, network: Network) -> Result<Expansion, Targe
     let key = parse_key(key)?;
     let templates: &[_] =
         if key.is_uncompressed() { &[PK, PKH] } else { &[PK, PKH, WPKH, SH_WPKH] };
-    let branches = fill(templates, &key, network)?;
-    Ok(Expansion { text: format!("combo({key})"), branches, ambiguous: false })
+    let branches = branches_of(templates, &key, network)?;
+    Ok(Expansion { text: format!("combo({key})"), branches, is_ambiguous: false })
 }
 
 /// Expands an extended public key with an optional origin and path; `None` if `text` is not one.
@@ -67,7 +68,7 @@ pub(super) fn from_extended_key(
     };
     let path = if key.contains('/') { "" } else { RECEIVE_AND_CHANGE };
     Some(parse_key(&format!("{text}{path}")).and_then(|key| match template {
-        Some(template) => from_descriptor(&template.replace("KEY", &key.to_string()), network),
+        Some(template) => from_template(template, &key, network),
         None => every_script_type(&key, network),
     }))
 }
@@ -77,34 +78,42 @@ fn every_script_type(
     key: &DescriptorPublicKey,
     network: Network,
 ) -> Result<Expansion, TargetError> {
-    let branches = fill(&[WPKH, TR, SH_WPKH, PKH], key, network)?;
+    let branches = branches_of(&[WPKH, TR, SH_WPKH, PKH], key, network)?;
     let mut text = key.to_string();
     if let Some(bare) = text.strip_suffix(RECEIVE_AND_CHANGE)
         && key.derivation_paths().iter().all(|path| path.len() == 1)
     {
         text.truncate(bare.len());
     }
-    Ok(Expansion { text, branches, ambiguous: true })
+    Ok(Expansion { text, branches, is_ambiguous: true })
 }
 
 fn parse_key(text: &str) -> Result<DescriptorPublicKey, TargetError> {
     standardise(text).parse().map_err(|error| TargetError::Key(TargetError::explain(&error)))
 }
 
-fn fill(
+fn from_template(
+    template: Template,
+    key: &DescriptorPublicKey,
+    network: Network,
+) -> Result<Expansion, TargetError> {
+    from_descriptor(&template.replace("KEY", &key.to_string()), network)
+}
+
+fn branches_of(
     templates: &[Template],
     key: &DescriptorPublicKey,
     network: Network,
 ) -> Result<Vec<Branch>, TargetError> {
     let mut branches = Vec::new();
     for template in templates {
-        let descriptor = template.replace("KEY", &key.to_string());
-        branches.extend(from_descriptor(&descriptor, network)?.branches);
+        branches.extend(from_template(template, key, network)?.branches);
     }
     Ok(branches)
 }
 
-fn split(
+/// One branch for each path of `descriptor`.
+fn split_paths(
     descriptor: Descriptor<DescriptorPublicKey>,
     network: Network,
 ) -> Result<Vec<Branch>, TargetError> {

@@ -9,9 +9,10 @@ use bitcoin::script::Instruction;
 use bitcoin::{Address, Network, PublicKey, Script, ScriptBuf, XOnlyPublicKey};
 use miniscript::descriptor::checksum::{self, verify_checksum};
 
+use super::address::{AddressError, parse_address};
 use super::descriptor::{self, Expansion};
 use super::secret::{redact, refuse_secrets};
-use super::{AddressError, Branch, PaymentUri, UriError, parse_address, uri};
+use super::{Branch, PaymentUri, UriError, uri};
 
 /// Several times a 999-key taproot multisig; it bounds the work that one target can cause.
 const MAX_LENGTH: usize = 500_000;
@@ -135,13 +136,13 @@ impl Target {
     }
 
     /// The label that came with a URI.
-    pub fn label(&self) -> Option<&str> {
+    pub(super) fn label(&self) -> Option<&str> {
         self.label.as_deref()
     }
 
     /// Whether this is a key of unknown script type, so that all four single-key types are watched.
     pub fn is_ambiguous(&self) -> bool {
-        matches!(&self.scripts, Scripts::Derived(expansion) if expansion.ambiguous)
+        matches!(&self.scripts, Scripts::Derived(expansion) if expansion.is_ambiguous)
     }
 
     /// The script of an address or a `raw()` descriptor.
@@ -153,10 +154,10 @@ impl Target {
     }
 
     /// One branch per path and script type; none if there is a [`script`](Self::script).
-    pub fn branches(&self) -> Vec<Branch> {
+    pub fn branches(&self) -> &[Branch] {
         match &self.scripts {
-            Scripts::Fixed(..) => Vec::new(),
-            Scripts::Derived(expansion) => expansion.branches.clone(),
+            Scripts::Fixed(..) => &[],
+            Scripts::Derived(expansion) => &expansion.branches,
         }
     }
 }

@@ -5,8 +5,8 @@ use std::fmt;
 use bitcoin::{Address, Amount, Denomination, Network};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
+use super::address::{AddressError, parse_address};
 use super::amount::parse_btc;
-use super::{AddressError, parse_address};
 
 const SCHEME: &str = "bitcoin:";
 /// Everything but RFC 3986's unreserved characters.

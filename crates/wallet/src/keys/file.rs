@@ -94,9 +94,8 @@ impl SeedFile {
         if passphrase.is_empty() {
             return Err(SeedFileError::EmptyPassphrase);
         }
-        seal(seed, passphrase).and_then(|bytes| self.write_new(&bytes)).map_err(|cause| match cause
-            .kind()
-        {
+        let written = seal(seed, passphrase).and_then(|bytes| self.write_new(&bytes));
+        written.map_err(|cause| match cause.kind() {
             ErrorKind::AlreadyExists => SeedFileError::Exists(self.path()),
             _ => SeedFileError::Io { path: self.path(), cause },
         })

@@ -51,7 +51,7 @@ impl AccountKind {
     pub const ALL: [Self; 4] = [Self::Bip84, Self::Bip86, Self::Bip49, Self::Bip44];
 
     /// The first step of the account's path, which is also the number of its BIP.
-    pub fn purpose(self) -> u32 {
+    fn purpose(self) -> u32 {
         match self {
             Self::Bip44 => 44,
             Self::Bip49 => 49,
