@@ -2,6 +2,7 @@
 
 mod error;
 mod events;
+mod extract;
 mod health;
 mod routes;
 

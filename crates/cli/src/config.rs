@@ -1,7 +1,8 @@
 //! The global options, layered from flags, `BLOOMLIGHT_*` variables and a TOML file.
 
-use std::fmt::Display;
-use std::path::{Path, PathBuf};
+mod file;
+
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
@@ -12,18 +13,18 @@ use bloomlight_node::filter::FalsePositiveRate;
 use bloomlight_node::p2p::PeerAddress;
 use clap::builder::BoolishValueParser;
 use clap::{Arg, Args, FromArgMatches};
-use serde::{Deserialize, Deserializer, de};
+use serde::Deserialize;
 use tracing::level_filters::LevelFilter;
 
 use crate::args::values;
 use crate::failure::{OrBadInput, bad_input};
-use crate::files;
 use crate::logging::LogFormat;
 
 /// Read from the data directory when no other file is named.
 const DEFAULT_FILE: &str = "config.toml";
 
-// One layer of global options. What it leaves unset falls to the next.
+// One layer of global options; what it leaves unset falls to the next. Clap would print a doc
+// comment here as help.
 #[derive(Debug, Default, Args, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct Options {
@@ -32,7 +33,7 @@ pub(crate) struct Options {
     pub(crate) datadir: Option<PathBuf>,
     /// mainnet, testnet3, testnet4, signet or regtest; named once for a data directory
     #[arg(long, env = "BLOOMLIGHT_NETWORK", value_parser = parse_network)]
-    #[serde(deserialize_with = "network")]
+    #[serde(deserialize_with = "file::network")]
     pub(crate) network: Option<Network>,
     /// A TOML file of these options [default: config.toml in the data directory]
     #[arg(long, env = "BLOOMLIGHT_CONFIG", value_name = "FILE")]
@@ -43,7 +44,7 @@ pub(crate) struct Options {
     pub(crate) json: Option<bool>,
     /// A node to trust not to omit payments; repeatable, and remembered
     #[arg(long, env = "BLOOMLIGHT_PEER", value_name = "HOST[:PORT]", value_delimiter = ',')]
-    #[serde(alias = "peers", deserialize_with = "one_or_many")]
+    #[serde(alias = "peers", deserialize_with = "file::one_or_many")]
     pub(crate) peer: Vec<String>,
     /// Forget the remembered peers
     #[arg(long, env = "BLOOMLIGHT_FORGET_PEERS", switch = ())]
@@ -58,7 +59,7 @@ pub(crate) struct Options {
     pub(crate) cross_check: Option<bool>,
     /// Connect only through this SOCKS5 proxy; remembered
     #[arg(long, env = "BLOOMLIGHT_PROXY", value_name = "HOST[:PORT]", value_parser = values::proxy)]
-    #[serde(deserialize_with = "proxy")]
+    #[serde(deserialize_with = "file::proxy")]
     pub(crate) proxy: Option<PeerAddress>,
     /// Forget the remembered proxy and connect directly
     #[arg(long, env = "BLOOMLIGHT_NO_PROXY", switch = (), conflicts_with = "proxy")]
@@ -66,22 +67,22 @@ pub(crate) struct Options {
     pub(crate) no_proxy: Option<bool>,
     /// auto, bloom (least data) or compact (no Bloom filter, no mempool) [default: auto]
     #[arg(long, env = "BLOOMLIGHT_SCAN", value_name = "MODE")]
-    #[serde(deserialize_with = "parsed")]
+    #[serde(deserialize_with = "file::parsed")]
     pub(crate) scan: Option<ScanMode>,
     /// The Bloom filter's false-positive rate [default: 0.00001]
     #[arg(long, env = "BLOOMLIGHT_FP_RATE", value_name = "RATE", allow_negative_numbers = true)]
-    #[serde(alias = "fp_rate", deserialize_with = "rate")]
+    #[serde(alias = "fp_rate", deserialize_with = "file::rate")]
     pub(crate) fp_rate: Option<FalsePositiveRate>,
     /// The confirmations at which a transaction is settled [default: 6]
     #[arg(long, env = "BLOOMLIGHT_CONFIRMATIONS", value_name = "N")]
     pub(crate) confirmations: Option<u32>,
     /// How long peers must deny a pending transaction before it is dropped [default: 10m]
     #[arg(long, env = "BLOOMLIGHT_DROP_AFTER", value_name = "DURATION", value_parser = values::duration)]
-    #[serde(alias = "drop_after", deserialize_with = "duration")]
+    #[serde(alias = "drop_after", deserialize_with = "file::duration")]
     pub(crate) drop_after: Option<Duration>,
     /// Log every component at this level: off, error, warn, info, debug or trace
     #[arg(long, env = "BLOOMLIGHT_LOG_LEVEL", value_name = "LEVEL")]
-    #[serde(alias = "log_level", deserialize_with = "parsed")]
+    #[serde(alias = "log_level", deserialize_with = "file::parsed")]
     pub(crate) log_level: Option<LevelFilter>,
     /// How to write logs [default: text]
     #[arg(long, env = "BLOOMLIGHT_LOG_FORMAT", value_name = "FORMAT")]
@@ -111,7 +112,7 @@ impl Options {
         let given = self.or(Self::from_environment()?);
         let default_file = given.datadir().ok().map(|datadir| datadir.join(DEFAULT_FILE));
         let options = match given.config.clone().or(default_file.filter(|file| file.exists())) {
-            Some(file) => given.or(Self::from_file(&file)?),
+            Some(path) => given.or(file::read(&path)?),
             None => given,
         };
         if options.confirmations == Some(0) {
@@ -168,65 +169,6 @@ impl Options {
         })?;
         Ok(Self::from_arg_matches(&matches)?)
     }
-
-    fn from_file(path: &Path) -> Result<Self> {
-        let text = files::read_text(path)?;
-        // The parser's own report quotes the line, which may hold a secret.
-        let mut options: Self = toml::from_str(&text).map_err(|error| {
-            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            let line = before.matches('\n').count() + 1;
-            bad_input(format!("{}, line {line}: {}", path.display(), error.message()))
-        })?;
-        options.datadir = options.datadir.map(|datadir| {
-            match (datadir.strip_prefix("~"), std::env::home_dir()) {
-                (Ok(rest), Some(home)) => home.join(rest),
-                _ => path.with_file_name(datadir),
-            }
-        });
-        Ok(options)
-    }
-}
-
-fn text_as<'de, D: Deserializer<'de>, T, E: Display>(
-    deserializer: D,
-    parse: impl Fn(&str) -> Result<T, E>,
-) -> Result<Option<T>, D::Error> {
-    parse(&String::deserialize(deserializer)?).map(Some).map_err(de::Error::custom)
-}
-
-fn parsed<'de, D: Deserializer<'de>, T: std::str::FromStr<Err: Display>>(
-    deserializer: D,
-) -> Result<Option<T>, D::Error> {
-    text_as(deserializer, str::parse)
-}
-
-fn network<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Network>, D::Error> {
-    text_as(deserializer, parse_network)
-}
-
-fn proxy<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<PeerAddress>, D::Error> {
-    text_as(deserializer, values::proxy)
-}
-
-fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
-    text_as(deserializer, values::duration)
-}
-
-fn rate<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<FalsePositiveRate>, D::Error> {
-    FalsePositiveRate::new(f64::deserialize(deserializer)?).map(Some).map_err(de::Error::custom)
-}
-
-fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(untagged, expecting = r#"expected "HOST:PORT" or a list of them"#)]
-    enum Peers {
-        One(String),
-        Many(Vec<String>),
-    }
-    Ok(match Peers::deserialize(deserializer)? {
-        Peers::One(peer) => vec![peer],
-        Peers::Many(peers) => peers,
-    })
 }
 
 #[cfg(test)]

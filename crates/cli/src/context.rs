@@ -6,6 +6,7 @@ use anyhow::Result;
 use bloomlight_node::bitcoin::Network;
 pub(crate) use bloomlight_node::machine::unix_time as now;
 use bloomlight_node::wallet::{Store, StoreError};
+use bloomlight_node::{Config, Status};
 use serde::Serialize;
 
 use crate::config::Options;
@@ -53,7 +54,7 @@ impl Context {
         stored.or(self.options.network).ok_or_else(|| self.unnamed_network())
     }
 
-    /// The store to answer a query from. A query creates nothing, so this may be an empty stand-in.
+    /// The store, or an empty stand-in, for a command that must not create a data directory.
     pub(crate) fn read_store(&self) -> Result<Store> {
         if let Some(store) = self.existing_store()? {
             return Ok(store);
@@ -70,6 +71,17 @@ impl Context {
         let store = Store::open_or_create(&self.datadir, network)?;
         given.remember(&store)?;
         Ok(store)
+    }
+
+    /// The status of the node that runs on the data directory, or that ran last.
+    pub(crate) fn status(&self, store: &Store) -> Result<Status> {
+        Ok(Status::read(&self.datadir, store)?)
+    }
+
+    /// How to connect, or `None` with nobody to dial. Creates and remembers nothing.
+    pub(crate) fn node_config(&self) -> Result<Option<Config>> {
+        let given = peers::Given::new(&self.options, self.network()?)?;
+        given.node_config(self.existing_store()?.as_ref())
     }
 
     fn unnamed_network(&self) -> anyhow::Error {

@@ -53,14 +53,18 @@ pub(crate) fn is_bad_input(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(Failure::BadInput(_)))
         || matches!(error.downcast_ref(), Some(bloomlight_node::Error::Proof(_)))
         || matches!(error.downcast_ref(), Some(StoreError::WrongNetwork { .. }))
-        || error.downcast_ref().is_some_and(|error| !matches!(error, WatchError::Store(_)))
+        || error.downcast_ref().is_some_and(is_bad_watch)
         || error.downcast_ref().is_some_and(is_bad_request_to_spend)
+}
+
+fn is_bad_watch(error: &WatchError) -> bool {
+    !matches!(error, WatchError::Store(_))
 }
 
 fn is_bad_request_to_spend(error: &SpendError) -> bool {
     use SpendError::*;
     match error {
-        Watch(error) => !matches!(error, WatchError::Store(_)),
+        Watch(error) => is_bad_watch(error),
         SeedFile(error) => {
             matches!(error, SeedFileError::WrongPassphrase | SeedFileError::Exists(_))
         }

@@ -13,6 +13,7 @@ mod files;
 mod logging;
 mod operations;
 mod output;
+mod own_node;
 mod peers;
 mod progress;
 mod prompt;

@@ -6,13 +6,13 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
-use bloomlight_node::wallet::Store;
-use bloomlight_node::{Builder, Config, Error, Handle, Node, PeerStatus, Request, Status, Ticket};
-use tokio::sync::watch;
-use tokio::task::JoinHandle;
+use bloomlight_node::bitcoin::Txid;
+use bloomlight_node::wallet::{Store, TxStatus};
+use bloomlight_node::{Config, Request, Status, Ticket};
 
 use crate::context::Context;
-use crate::peers::{self, Given};
+use crate::own_node::OwnNode;
+use crate::peers;
 use crate::progress::{self, Progress};
 use crate::runtime::{self, Stop};
 use crate::watch_lock::WatchLock;
@@ -21,75 +21,6 @@ use crate::watch_lock::WatchLock;
 pub(crate) const POLL: Duration = Duration::from_millis(50);
 /// A pause shorter than this needs no explanation.
 pub(crate) const EXPLAIN_AFTER: Duration = Duration::from_secs(2);
-
-/// A node that runs in this process.
-pub(crate) struct OwnNode {
-    pub(crate) handle: Handle,
-    status: watch::Receiver<Status>,
-    task: Option<JoinHandle<Result<(), Error>>>,
-    /// The named peers and the scan's first position, until those peers have served.
-    on_trial: Option<(Config, u32)>,
-}
-
-impl OwnNode {
-    /// Takes the data directory's lock, unless another process has it.
-    pub(crate) fn build(
-        context: &Context,
-        store: &Store,
-        config: &Config,
-    ) -> Result<Option<(Node, Handle)>> {
-        match Builder::new(&context.datadir, store.network()).config(config.clone()).build() {
-            Err(Error::Busy { .. }) => Ok(None),
-            built => Ok(Some(built?)),
-        }
-    }
-
-    pub(crate) fn start(built: (Node, Handle), store: &Store, config: &Config) -> Result<Self> {
-        let (node, handle) = built;
-        peers::note_tried(store)?;
-        let on_trial = Some((config.clone(), handle.status().borrow().scanned_height));
-        Ok(Self { status: handle.status(), handle, task: Some(tokio::spawn(node.run())), on_trial })
-    }
-
-    /// The status once it changes, or after a short while. Fails if the node has.
-    pub(crate) async fn next_status(&mut self, store: &Store) -> Result<Status> {
-        let Some(task) = &mut self.task else { bail!("the node has stopped") };
-        tokio::select! {
-            ended = task => {
-                self.task = None;
-                ended??;
-                bail!("the node has stopped");
-            }
-            Ok(()) = self.status.changed() => {}
-            () = tokio::time::sleep(4 * POLL) => {}
-        }
-        let status = self.status.borrow_and_update().clone();
-        let is_connected = |peer: &PeerStatus| peer.named && !peer.user_agent.is_empty();
-        let has_served = |(_, start): &mut (Config, u32)| {
-            (status.synced || status.scanned_height > *start)
-                && status.peer_details.iter().any(is_connected)
-        };
-        if let Some((config, _)) = self.on_trial.take_if(has_served) {
-            peers::note_working(store, &config.peers)?;
-        }
-        Ok(status)
-    }
-
-    /// Waits until everything is stored and the lock is free.
-    pub(crate) async fn shut_down(self) -> Result<()> {
-        self.handle.shutdown();
-        if let Some(task) = self.task {
-            task.await??;
-        }
-        Ok(())
-    }
-}
-
-/// Checks the options about connections, before anything is created.
-pub(crate) fn node_config(context: &Context) -> Result<Option<Config>> {
-    Given::new(&context.options, context.network()?)?
-        .node_config(context.existing_store()?.as_ref())
-}
 
 /// Whether a session's own node asks for unconfirmed transactions.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -104,15 +35,16 @@ pub(crate) struct Session<'a> {
     config: Option<Config>,
     own: Option<OwnNode>,
     pub(crate) progress: Progress,
+    /// Whether the user has been told that another process has the peers.
     is_beside: bool,
 }
 
 impl<'a> Session<'a> {
     /// Opens the store for a command that needs peers, unless it would have none to ask.
     pub(crate) fn open_store(context: &Context) -> Result<Store> {
-        if node_config(context)?.is_none() {
-            let running = |store| Status::read(&context.datadir, &store).map(|now| now.running);
-            if context.existing_store()?.map(running).transpose()? != Some(true) {
+        if context.node_config()?.is_none() {
+            let status = context.existing_store()?.map(|store| context.status(&store));
+            if !status.transpose()?.is_some_and(|status| status.running) {
                 return Err(peers::nobody_to_dial());
             }
         }
@@ -127,9 +59,9 @@ impl<'a> Session<'a> {
         work: impl AsyncFnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
         let mempool = follow == Follow::BlocksAndMempool;
-        let config = node_config(context)?.map(|config| Config { mempool, ..config });
+        let config = context.node_config()?.map(|config| Config { mempool, ..config });
         if let Some(config) = &config {
-            peers::check_safeguards(config, &Status::read(&context.datadir, store)?)?;
+            peers::check_safeguards(config, &context.status(store)?)?;
         }
         let progress = Progress::default();
         let mut session = Self { context, store, config, own: None, progress, is_beside: false };
@@ -167,7 +99,7 @@ impl<'a> Session<'a> {
 
     async fn status_of_other(&mut self) -> Result<Status> {
         tokio::time::sleep(POLL).await;
-        let status = Status::read(&self.context.datadir, self.store)?;
+        let status = self.context.status(self.store)?;
         if let Some(config) = &self.config {
             peers::check_safeguards(config, &status)?;
         }
@@ -197,8 +129,13 @@ impl<'a> Session<'a> {
     /// Tells a node of this process that the store has changed.
     pub(crate) fn wake(&self) {
         if let Some(own) = &self.own {
-            own.handle.wake();
+            own.wake();
         }
+    }
+
+    /// Whether our transaction `txid` still waits for the network to take it.
+    pub(crate) fn is_queued(&self, txid: Txid) -> Result<bool> {
+        Ok(self.store.acceptance(txid)? == Some((TxStatus::Pending, false)))
     }
 
     /// Has `request` served. Fails if no peer can, or if nothing moves for as long as `patience`.

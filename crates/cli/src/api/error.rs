@@ -9,6 +9,8 @@ use serde_json::json;
 
 use crate::failure;
 
+pub(super) type Answer = Result<Response, ApiError>;
+
 pub(super) struct ApiError {
     status: StatusCode,
     message: String,

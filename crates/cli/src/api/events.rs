@@ -10,8 +10,8 @@ use futures_util::{StreamExt as _, stream};
 use serde::Deserialize;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::error::ApiError;
-use super::routes::{Answer, Parameters};
+use super::error::{Answer, ApiError};
+use super::extract::Parameters;
 use crate::failure::bad_input;
 
 /// Leaves connections for the other routes.

@@ -8,7 +8,7 @@ use bloomlight_node::Handle;
 use bloomlight_node::wallet::{Scope, Store};
 use serde_json::json;
 
-use super::routes::Answer;
+use super::error::Answer;
 use crate::operations::{self, StatusReport};
 
 pub(super) async fn health(State(handle): State<Handle>) -> Response {

@@ -1,32 +1,25 @@
 //! The API's routes. None of them can spend.
 
-use std::time::Duration;
-
 use axum::Router;
-use axum::body::Bytes;
-use axum::extract::{DefaultBodyLimit, FromRequest, FromRequestParts, Path, Query, Request, State};
-use axum::http::request::Parts;
+use axum::extract::{DefaultBodyLimit, Path, State};
 use axum::http::{StatusCode, header};
-use axum::response::{IntoResponse, Response};
+use axum::response::IntoResponse;
 use axum::routing::{delete, get, post};
 use bloomlight_node::Handle;
 use bloomlight_node::bitcoin::Txid;
-use bloomlight_node::wallet::{AddOptions, Page, Store};
-use serde::de::DeserializeOwned;
+use bloomlight_node::wallet::{AddOptions, Page, Scope, Store};
 use serde::{Deserialize, Serialize};
 
-use super::error::ApiError;
+use super::error::{Answer, ApiError};
+use super::extract::{Body, Parameters};
 use super::{events, health};
 use crate::args::values;
 use crate::failure::{OrBadInput, bad_input};
 use crate::operations::{self, AddressRequest, NewWatches};
 
 const MAX_BODY_BYTES: usize = 1 << 20;
-const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 const DEFAULT_PAGE: u32 = 100;
 const MAX_PAGE: u32 = 1000;
-
-pub(super) type Answer = Result<Response, ApiError>;
 
 pub(super) fn router(handle: Handle) -> Router {
     let refuse = |status, message: &'static str| async move || ApiError::new(status, message);
@@ -58,36 +51,16 @@ async fn answer<T: Serialize>(
     Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
 }
 
-/// A query string, refused in the API's own error format.
-pub(super) struct Parameters<T>(pub(super) T);
-
-impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Parameters<T> {
-    type Rejection = ApiError;
-
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
-        Ok(Self(Query::try_from_uri(&parts.uri)?.0))
-    }
-}
-
-/// A JSON body that arrived in time and within the limit. An empty one is `{}`.
-struct Body<T>(T);
-
-impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
-    type Rejection = ApiError;
-
-    async fn from_request(request: Request, state: &S) -> Result<Self, ApiError> {
-        let bytes = tokio::time::timeout(BODY_TIMEOUT, Bytes::from_request(request, state))
-            .await
-            .map_err(|_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body took too long"))??;
-        let json = if bytes.is_empty() { b"{}" } else { &bytes[..] };
-        Ok(Self(serde_json::from_slice(json).or_bad_input()?))
-    }
-}
-
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Selection {
     watch: Option<String>,
+}
+
+impl Selection {
+    fn scope(&self, store: &Store) -> anyhow::Result<Scope> {
+        operations::scope(store, self.watch.as_slice())
+    }
 }
 
 async fn status(State(handle): State<Handle>) -> Answer {
@@ -97,18 +70,11 @@ async fn status(State(handle): State<Handle>) -> Answer {
 
 async fn balance(State(handle): State<Handle>, Parameters(only): Parameters<Selection>) -> Answer {
     let status = handle.status().borrow().clone();
-    answer(&handle, move |store| {
-        operations::balance(store, &operations::scope(store, only.watch.as_slice())?, &status)
-    })
-    .await
+    answer(&handle, move |store| operations::balance(store, &only.scope(store)?, &status)).await
 }
 
 async fn coins(State(handle): State<Handle>, Parameters(only): Parameters<Selection>) -> Answer {
-    answer(
-        &handle,
-        move |store| Ok(store.coins(&operations::scope(store, only.watch.as_slice())?)?),
-    )
-    .await
+    answer(&handle, move |store| Ok(store.coins(&only.scope(store)?)?)).await
 }
 
 #[derive(Deserialize)]

@@ -34,7 +34,7 @@ impl Selection {
 
 /// Says when an answer from `store` may be out of date.
 pub(crate) fn warn_if_behind(context: &Context, store: &Store) -> Result<Status> {
-    let status = Status::read(&context.datadir, store)?;
+    let status = context.status(store)?;
     let age = Duration::from_secs(now().saturating_sub(status.updated_at));
     let remedy = if status.running { "a scan is under way" } else { "run `bloomlight sync`" };
     if !store.has_watches()? {
@@ -52,7 +52,7 @@ pub(crate) fn warn_if_behind(context: &Context, store: &Store) -> Result<Status>
 
 pub(crate) fn status(context: &Context) -> Result<()> {
     let store = context.read_store()?;
-    context.print(&operations::status(&store, Status::read(&context.datadir, &store)?)?)
+    context.print(&operations::status(&store, context.status(&store)?)?)
 }
 
 pub(crate) fn balance(context: &Context, selection: &Selection) -> Result<()> {

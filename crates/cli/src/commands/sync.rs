@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use bloomlight_node::wallet::Pending;
 use bloomlight_node::wallet::input::Birthday;
-use bloomlight_node::wallet::{Pending, TxStatus};
 use bloomlight_node::{Request, ScanMode};
 use clap::Args;
 
@@ -20,6 +20,13 @@ const MEMPOOL_WAIT: Duration = Duration::from_secs(20);
 const OFFER_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Args)]
+struct Patience {
+    /// Give up after this long without progress
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = values::duration)]
+    timeout: Duration,
+}
+
+#[derive(Debug, Args)]
 pub(crate) struct CatchUp {
     /// Also look for unconfirmed transactions
     #[arg(long)]
@@ -27,9 +34,8 @@ pub(crate) struct CatchUp {
     /// How long to listen for them, since the reply has no end; implies --mempool [default: 20s]
     #[arg(long, value_name = "DURATION", value_parser = values::duration)]
     mempool_wait: Option<Duration>,
-    /// Give up after this long without progress
-    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = values::duration)]
-    timeout: Duration,
+    #[command(flatten)]
+    patience: Patience,
 }
 
 impl CatchUp {
@@ -42,7 +48,7 @@ impl CatchUp {
         let store = Session::open_store(context)?;
         let status = Session::run(context, &store, follow, async |session| {
             if let Some(listen) = listen {
-                session.serve(Request::Mempool, self.timeout).await?;
+                session.serve(Request::Mempool, self.patience.timeout).await?;
                 let length = humantime::format_duration(listen);
                 tracing::info!("listening {length} for unconfirmed transactions");
                 let start = Instant::now();
@@ -50,7 +56,7 @@ impl CatchUp {
                     session.next_status().await?;
                 }
             }
-            let status = session.serve(Request::Sync, self.timeout).await?;
+            let status = session.serve(Request::Sync, self.patience.timeout).await?;
             offer_queued(session).await?;
             Ok(status)
         })?;
@@ -62,7 +68,7 @@ impl CatchUp {
 async fn offer_queued(session: &mut Session<'_>) -> Result<()> {
     let start = Instant::now();
     for Pending { txid, .. } in session.store.pending()?.into_iter().filter(|tx| tx.own.is_some()) {
-        while session.store.acceptance(txid)? == Some((TxStatus::Pending, false)) {
+        while session.is_queued(txid)? {
             if start.elapsed() >= OFFER_WAIT {
                 tracing::warn!("{txid} is still queued; `bump` or `abandon` it if that lasts");
                 break;
@@ -81,9 +87,8 @@ pub(crate) struct Rescan {
     /// First forget the chain, keeping watches and keys
     #[arg(long)]
     reset: bool,
-    /// Give up after this long without progress
-    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = values::duration)]
-    timeout: Duration,
+    #[command(flatten)]
+    patience: Patience,
 }
 
 impl Rescan {
@@ -92,7 +97,7 @@ impl Rescan {
         store.write(now(), |ledger| ledger.rescan(self.since))?;
         let request = if self.reset { Request::Reset } else { Request::Sync };
         let status = Session::run(context, &store, Follow::Blocks, async |session| {
-            session.serve(request, self.timeout).await
+            session.serve(request, self.patience.timeout).await
         })?;
         context.print(&operations::status(&store, status)?)
     }

@@ -15,9 +15,10 @@ use super::watches::Add;
 use crate::args::values;
 use crate::context::Context;
 use crate::operations::NewWatches;
+use crate::own_node::OwnNode;
 use crate::progress::{self, Progress};
 use crate::runtime::{self, Stop};
-use crate::session::{self, EXPLAIN_AFTER, OwnNode, POLL};
+use crate::session::{EXPLAIN_AFTER, POLL};
 use crate::watch_lock::WatchLock;
 use crate::{api, output, peers, webhook};
 
@@ -41,7 +42,7 @@ pub(crate) struct Watch {
 impl Watch {
     pub(crate) fn run(self, context: &Context) -> Result<()> {
         let watches = self.add.prepare(context)?;
-        let config = session::node_config(context)?.ok_or_else(peers::nobody_to_dial)?;
+        let config = context.node_config()?.ok_or_else(peers::nobody_to_dial)?;
         let webhook = self.webhook.prepare(config.proxy.as_ref())?;
         // A second `watch` is refused before it binds a port or changes a setting.
         let lock = || WatchLock::acquire(&context.datadir);
@@ -112,7 +113,7 @@ fn add(watches: NewWatches, store: &Store) -> Result<()> {
 async fn narrate(node: &mut OwnNode, store: &Store) -> Result<()> {
     let mut progress = Progress::default();
     let (mut steps, mut moved_at) = (0, Instant::now());
-    let mut is_news = true;
+    let mut was_synced = false;
     loop {
         let status = node.next_status(store).await?;
         progress.show(&status);
@@ -121,10 +122,10 @@ async fn narrate(node: &mut OwnNode, store: &Store) -> Result<()> {
         }
         if status.synced || status.stuck || moved_at.elapsed() >= EXPLAIN_AFTER {
             progress.explain(&status);
-            if status.synced && is_news {
+            if status.synced && !was_synced {
                 tracing::info!("synced at block {}", status.height);
             }
-            is_news = !status.synced;
+            was_synced = status.synced;
         }
     }
 }

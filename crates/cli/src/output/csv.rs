@@ -26,6 +26,7 @@ pub(crate) fn write_history_csv(out: &mut dyn Write, history: &[HistoryEntry]) -
             ))
         })
     };
+    // The crate's own conversion would hide that a pipe was closed.
     write_rows().map_err(|error| match error.into_kind() {
         csv::ErrorKind::Io(error) => error,
         other => io::Error::other(format!("{other:?}")),

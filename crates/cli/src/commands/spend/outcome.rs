@@ -92,7 +92,7 @@ async fn await_verdict(
 ) -> Result<()> {
     session.wake();
     let start = Instant::now();
-    while session.store.acceptance(txid)? == Some((TxStatus::Pending, false)) {
+    while session.is_queued(txid)? {
         let status = session.next_status().await?;
         let floor = FeeRate::from_sat_per_kwu(status.fee_floor_sat_per_kvb.unwrap_or(0) / 4);
         if status.peers > 0 && fee_rate.is_some_and(|rate| rate < floor) {

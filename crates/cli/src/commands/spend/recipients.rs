@@ -1,0 +1,71 @@
+//! The `ADDRESS AMOUNT...` arguments of `send`.
+
+use anyhow::Result;
+use bloomlight_node::bitcoin::Network;
+use bloomlight_node::wallet::input::{PaymentUri, parse_amount};
+use bloomlight_node::wallet::spend::{Recipient, SendAmount};
+
+use crate::failure::bad_input;
+
+/// Any shorter word is meant as an amount.
+const SHORTEST_ADDRESS: usize = 26;
+
+pub(super) fn parse(words: &[String], network: Network) -> Result<Vec<Recipient>> {
+    let is_amount = |word: &&String| word.len() < SHORTEST_ADDRESS;
+    let mut words = words.iter().peekable();
+    let mut recipients = Vec::new();
+    while let Some(word) = words.next() {
+        let refuse = |cause: &dyn std::fmt::Display| {
+            bad_input(format!("recipient {}: {cause}", recipients.len() + 1))
+        };
+        let uri = PaymentUri::parse(word, network).map_err(|error| refuse(&error))?;
+        let typed = words.next_if(is_amount).map(|word| match word.to_lowercase().as_str() {
+            "all" => Ok(SendAmount::All),
+            amount => parse_amount(amount).map(SendAmount::Exactly).map_err(|error| refuse(&error)),
+        });
+        let amount = match (typed.transpose()?, uri.amount.map(SendAmount::Exactly)) {
+            (Some(typed), Some(asked)) if typed != asked => {
+                return Err(refuse(&"the URI asks for another amount; give only one of the two"));
+            }
+            (typed, asked) => typed.or(asked).ok_or_else(|| {
+                refuse(&"the amount is missing; write it as 0.01btc, 15000sat or all")
+            })?,
+        };
+        recipients.push(Recipient { script: uri.address.script_pubkey(), amount });
+    }
+    Ok(recipients)
+}
+
+#[cfg(test)]
+mod tests {
+    use bloomlight_node::bitcoin::Amount;
+
+    use super::*;
+
+    fn amounts(line: &str) -> Result<Vec<SendAmount>, String> {
+        let line = line.replace('A', "bc1qw508d6qejxtdg4y5r3zarvary0c5xw7kv8f3t4");
+        let words: Vec<String> = line.split(' ').map(str::to_owned).collect();
+        let recipients = parse(&words, Network::Bitcoin).map_err(|e| e.to_string())?;
+        Ok(recipients.into_iter().map(|recipient| recipient.amount).collect())
+    }
+
+    #[test]
+    fn each_recipient_gets_the_amount_after_it_or_in_its_uri() {
+        let sat = |sat| SendAmount::Exactly(Amount::from_sat(sat));
+        assert_eq!(
+            amounts("A 600sat bitcoin:A?amount=0.001 A all"),
+            Ok(vec![sat(600), sat(100_000), SendAmount::All])
+        );
+    }
+
+    #[test]
+    fn a_missing_bare_or_contradicting_amount_is_refused() {
+        for (line, cause) in [
+            ("A A 1btc", "recipient 1: the amount is missing"),
+            ("A 1btc A 1", "recipient 2: the amount needs a unit"),
+            ("bitcoin:A?amount=1 2btc", "another amount"),
+        ] {
+            assert!(amounts(line).unwrap_err().contains(cause), "{line}");
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! The TOML file, whose values go through the same parsers as the flags'.
+
+use std::fmt::Display;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use bloomlight_node::bitcoin::Network;
+use bloomlight_node::chain::parse_network;
+use bloomlight_node::filter::FalsePositiveRate;
+use bloomlight_node::p2p::PeerAddress;
+use serde::{Deserialize, Deserializer, de};
+
+use super::Options;
+use crate::args::values;
+use crate::failure::bad_input;
+use crate::files;
+
+pub(super) fn read(path: &Path) -> Result<Options> {
+    let text = files::read_text(path)?;
+    // The parser's own report quotes the line, which may hold a secret.
+    let mut options: Options = toml::from_str(&text).map_err(|error| {
+        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+        let line = before.matches('\n').count() + 1;
+        bad_input(format!("{}, line {line}: {}", path.display(), error.message()))
+    })?;
+    options.datadir =
+        options.datadir.map(|datadir| match (datadir.strip_prefix("~"), std::env::home_dir()) {
+            (Ok(rest), Some(home)) => home.join(rest),
+            _ => path.with_file_name(datadir),
+        });
+    Ok(options)
+}
+
+fn text_as<'de, D: Deserializer<'de>, T, E: Display>(
+    deserializer: D,
+    parse: impl Fn(&str) -> Result<T, E>,
+) -> Result<Option<T>, D::Error> {
+    parse(&String::deserialize(deserializer)?).map(Some).map_err(de::Error::custom)
+}
+
+pub(super) fn parsed<'de, D: Deserializer<'de>, T: std::str::FromStr<Err: Display>>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
+    text_as(deserializer, str::parse)
+}
+
+pub(super) fn network<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<Network>, D::Error> {
+    text_as(deserializer, parse_network)
+}
+
+pub(super) fn proxy<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<PeerAddress>, D::Error> {
+    text_as(deserializer, values::proxy)
+}
+
+pub(super) fn duration<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<Duration>, D::Error> {
+    text_as(deserializer, values::duration)
+}
+
+pub(super) fn rate<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<FalsePositiveRate>, D::Error> {
+    FalsePositiveRate::new(f64::deserialize(deserializer)?).map(Some).map_err(de::Error::custom)
+}
+
+pub(super) fn one_or_many<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Vec<String>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = r#"expected "HOST:PORT" or a list of them"#)]
+    enum Peers {
+        One(String),
+        Many(Vec<String>),
+    }
+    Ok(match Peers::deserialize(deserializer)? {
+        Peers::One(peer) => vec![peer],
+        Peers::Many(peers) => peers,
+    })
+}
