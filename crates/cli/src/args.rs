@@ -108,7 +108,15 @@ fn with_globals(mut command: clap::Command, globals: &[Arg]) -> clap::Command {
         let global = global.clone();
         command = command.arg(if is_taken { global.long("settled-at").hide(true) } else { global });
     }
-    command.mut_subcommands(|subcommand| with_globals(subcommand, globals))
+    command
+        .mut_args(ignore_empty_variable)
+        .mut_subcommands(|subcommand| with_globals(subcommand, globals))
+}
+
+/// Service files and shell profiles turn a variable off by leaving it empty.
+pub(crate) fn ignore_empty_variable(arg: Arg) -> Arg {
+    let value = arg.get_env().and_then(std::env::var_os);
+    if value.is_some_and(|value| value.is_empty()) { arg.env(None) } else { arg }
 }
 
 /// Splits `arguments` into the command and the global flags.

@@ -16,7 +16,7 @@ use clap::{Arg, Args, FromArgMatches};
 use serde::Deserialize;
 use tracing::level_filters::LevelFilter;
 
-use crate::args::values;
+use crate::args::{ignore_empty_variable, values};
 use crate::failure::{OrBadInput, bad_input};
 use crate::logging::LogFormat;
 
@@ -156,12 +156,8 @@ impl Options {
         }
     }
 
-    /// An empty variable counts as unset.
     fn from_environment() -> Result<Self> {
-        let grammar = Self::augment_args(clap::Command::new("bloomlight")).mut_args(|arg| {
-            let value = arg.get_env().and_then(std::env::var_os);
-            if value.is_some_and(|value| value.is_empty()) { arg.env(None) } else { arg }
-        });
+        let grammar = Self::augment_args(clap::Command::new("")).mut_args(ignore_empty_variable);
         let matches = grammar.try_get_matches_from(["bloomlight"]).map_err(|error| {
             let text = error.to_string();
             let cause = text.lines().next().unwrap_or_default().trim_start_matches("error: ");

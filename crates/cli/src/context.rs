@@ -6,7 +6,7 @@ use anyhow::Result;
 use bloomlight_node::bitcoin::Network;
 pub(crate) use bloomlight_node::machine::unix_time as now;
 use bloomlight_node::wallet::{Store, StoreError};
-use bloomlight_node::{Config, Status};
+use bloomlight_node::{Config, ScanMode, Status};
 use serde::Serialize;
 
 use crate::config::Options;
@@ -80,8 +80,22 @@ impl Context {
 
     /// How to connect, or `None` with nobody to dial. Creates and remembers nothing.
     pub(crate) fn node_config(&self) -> Result<Option<Config>> {
-        let given = peers::Given::new(&self.options, self.network()?)?;
-        given.node_config(self.existing_store()?.as_ref())
+        self.given()?.node_config(self.existing_store()?.as_ref())
+    }
+
+    /// Refuses a scan mode, given or remembered, in which nothing unconfirmed is ever seen.
+    pub(crate) fn require_mempool(&self) -> Result<()> {
+        if self.given()?.scan(self.existing_store()?.as_ref())? == ScanMode::Compact {
+            return Err(bad_input(
+                "the scan mode is compact, which cannot see unconfirmed transactions; --scan auto \
+                 can, but gives the peers a Bloom filter",
+            ));
+        }
+        Ok(())
+    }
+
+    fn given(&self) -> Result<peers::Given<'_>> {
+        peers::Given::new(&self.options, self.network()?)
     }
 
     fn unnamed_network(&self) -> anyhow::Error {

@@ -11,6 +11,11 @@ use crate::failure::bad_input;
 /// Several times the longest watch list that a store can hold.
 const MAX_BYTES: u64 = 128 << 20;
 
+/// What to call `path` in a message.
+pub(crate) fn name(path: &Path) -> String {
+    if path == "-" { "standard input".to_owned() } else { path.display().to_string() }
+}
+
 /// The contents of `path`, or of standard input if it is `-`.
 pub(crate) fn read_bytes(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(4096);
@@ -21,9 +26,9 @@ pub(crate) fn read_bytes(path: &Path) -> Result<Vec<u8>> {
         File::open(path).and_then(|mut file| read(&mut file))
     };
     match length {
-        Err(error) => Err(bad_input(format!("cannot read {}: {error}", path.display()))),
+        Err(error) => Err(bad_input(format!("cannot read {}: {error}", name(path)))),
         Ok(length) if length as u64 > MAX_BYTES => {
-            Err(bad_input(format!("{} is larger than {} MiB", path.display(), MAX_BYTES >> 20)))
+            Err(bad_input(format!("{} is larger than {} MiB", name(path), MAX_BYTES >> 20)))
         }
         Ok(_) => Ok(bytes),
     }
@@ -34,7 +39,7 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
     let bytes = zeroize::Zeroizing::new(read_bytes(path)?);
     match encoding_rs::UTF_8.decode(&bytes) {
         (text, _, false) => Ok(text.into_owned()),
-        _ => Err(bad_input(format!("{} is not UTF-8 text; save it as UTF-8", path.display()))),
+        _ => Err(bad_input(format!("{} is not UTF-8 text; save it as UTF-8", name(path)))),
     }
 }
 

@@ -52,6 +52,10 @@ impl Remembered {
         })
     }
 
+    fn scan(&self) -> Result<ScanMode> {
+        Ok(self.scan.as_deref().map_or(Ok(Config::default().scan), str::parse)?)
+    }
+
     fn peers(&self) -> &[String] {
         if self.untried.is_empty() { &self.working } else { &self.untried }
     }
@@ -98,10 +102,20 @@ impl<'a> Given<'a> {
         }
     }
 
-    /// The node's configuration, or `None` on mainnet with nobody to dial.
-    pub(crate) fn node_config(&self, store: Option<&Store>) -> Result<Option<Config>> {
+    /// What `store` remembers, as these options leave it.
+    fn applied_to(&self, store: Option<&Store>) -> Result<Remembered, StoreError> {
         let mut remembered = store.map(Remembered::read).transpose()?.unwrap_or_default();
         self.apply(&mut remembered);
+        Ok(remembered)
+    }
+
+    pub(crate) fn scan(&self, store: Option<&Store>) -> Result<ScanMode> {
+        self.applied_to(store)?.scan()
+    }
+
+    /// The node's configuration, or `None` on mainnet with nobody to dial.
+    pub(crate) fn node_config(&self, store: Option<&Store>) -> Result<Option<Config>> {
+        let remembered = self.applied_to(store)?;
         let mut peers: Vec<PeerAddress> =
             remembered.peers().iter().map(|peer| peer.parse()).collect::<Result<_, _>>()?;
         let is_public_test = !matches!(self.network, Network::Bitcoin | Network::Regtest);
@@ -117,10 +131,10 @@ impl<'a> Given<'a> {
         Ok(Some(Config {
             peers,
             discover,
-            proxy: remembered.proxy.map(|proxy| proxy.parse()).transpose()?,
+            proxy: remembered.proxy.as_deref().map(str::parse).transpose()?,
             cross_check: remembered.cross_check,
             false_positive_rate: self.options.fp_rate.unwrap_or(defaults.false_positive_rate),
-            scan: remembered.scan.map_or(Ok(defaults.scan), |scan| scan.parse())?,
+            scan: remembered.scan()?,
             confirmations: self.options.confirmations.unwrap_or(defaults.confirmations),
             drop_after: self.options.drop_after.unwrap_or(defaults.drop_after),
             ..defaults

@@ -49,7 +49,7 @@ pub(crate) fn read_secret(path: &Path) -> Result<Secret> {
     let length = secret.trim_end_matches(['\r', '\n']).len();
     secret.truncate(length);
     if secret.is_empty() {
-        return Err(bad_input(format!("{} is empty", path.display())));
+        return Err(bad_input(format!("{} is empty", files::name(path))));
     }
     Ok(secret)
 }

@@ -119,6 +119,8 @@ fn bad_input_names_its_cause_and_creates_nothing() {
         (&["add"], "nothing to add"),
         (&["watch", ADDRESS, "--webhook", "localhost/hook"], "whole URL"),
         (&["wait", ADDRESS, "--amount", "1"], "unit"),
+        (&["wait", ADDRESS, "--since", "soon"], "--since"),
+        (&["send", ADDRESS, "1btc", "--psbt", "absent/new.psbt"], "folder"),
         (&["remove", "1"], "no watch"),
     ] {
         let stderr = home.fails(2, &[&["--network", "regtest"], arguments].concat());
@@ -241,6 +243,7 @@ fn the_api_needs_its_token_and_answers_as_the_command_line_does() {
     assert_eq!(api.request("GET /history?limit=0", "").0, 400);
     assert_eq!(api.request("GET /events?after=5", "").0, 409);
     assert_eq!(api.request("POST /watches", r#"{"target": "nonsense"}"#).0, 400);
+    assert_eq!(api.request("DELETE /watches/%ff", "").0, 400);
     let relabel = json!({"target": ADDRESS, "label": "till 1"}).to_string();
     assert_eq!(api.request("POST /watches", &relabel).0, 200);
     assert_eq!(api.request("GET /watches", ""), (200, api.home.json(&["list"])));
@@ -275,8 +278,50 @@ fn a_created_wallet_is_never_overwritten_and_its_words_restore_it() {
         assert!(home.fails(2, &arguments).contains("--ask-bip39-passphrase"));
     }
     assert_eq!(home.json(&[&restore[..], &files].concat())[0]["target"], created["descriptor"]);
-    assert!(home.fails(2, &restore).contains("already holds a wallet"));
     assert!(!home.fails(2, &[&restore[..], &[words]].concat()).contains(words));
+}
+
+#[test]
+fn an_interrupted_restore_is_finished_by_its_own_words_and_no_others() {
+    let [home, donor] = [(); 2].map(|()| Home::new());
+    let [old, new] = [&home, &donor].map(|home| {
+        home.write("pass", "correct horse");
+        home.json(&["--network", "regtest", "wallet", "create", "--passphrase-file", "pass"])
+    });
+    // As an interruption leaves it: the new seed is on disk, but the accounts are the old one's.
+    let [seed_file, new_seed] = [&home, &donor].map(|home| home.datadir().join("wallet.seed"));
+    fs::copy(&new_seed, &seed_file).unwrap();
+
+    let restore = ["wallet", "restore", "--mnemonic-file", "words", "--passphrase-file", "pass"];
+    home.write("words", old["mnemonic"].as_str().unwrap());
+    assert!(home.fails(2, &restore).contains("already holds a wallet"));
+    home.write("words", new["mnemonic"].as_str().unwrap());
+    assert_eq!(home.json(&restore)[0]["target"], new["descriptor"]);
+    assert_eq!(fs::read(seed_file).unwrap(), fs::read(new_seed).unwrap());
+}
+
+#[test]
+fn an_empty_variable_of_a_subcommand_counts_as_unset() {
+    let home = Home::with_a_watch();
+    let mut create = home.command(&["wallet", "create"]);
+    let output = create.env("BLOOMLIGHT_PASSPHRASE_FILE", "").output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("no terminal"), "{output:?}");
+}
+
+#[test]
+fn a_remembered_compact_mode_refuses_what_needs_the_mempool() {
+    let home = Home::with_a_watch();
+    let (_peer, address) = silent_peer();
+    home.json(&["add", ADDRESS, "--scan", "compact", "--peer", &address]);
+    for command in [&["sync", "--mempool"][..], &["wait", ADDRESS, "--confirmations", "0"]] {
+        assert!(home.fails(2, &[command, &["--timeout", "1s"]].concat()).contains("--scan auto"));
+    }
+}
+
+#[test]
+fn an_event_id_beyond_the_newest_is_pointed_out() {
+    let output = Home::with_a_watch().command(&["events", "--after", "5"]).output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("the newest event is 0"));
 }
 
 #[test]

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use anyhow::Context as _;
 use axum::body::Bytes;
-use axum::extract::{FromRequest, FromRequestParts, Query, Request};
+use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use serde::de::DeserializeOwned;
@@ -12,6 +13,17 @@ use super::error::ApiError;
 use crate::failure::OrBadInput;
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The variable part of a route's path.
+pub(super) struct Segment(pub(super) String);
+
+impl<S: Send + Sync> FromRequestParts<S> for Segment {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
+        Ok(Self(Path::from_request_parts(parts, state).await.or_bad_input()?.0))
+    }
+}
 
 /// A query string.
 pub(super) struct Parameters<T>(pub(super) T);
@@ -35,6 +47,6 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
             .await
             .map_err(|_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body took too long"))??;
         let json = if bytes.is_empty() { b"{}" } else { &bytes[..] };
-        Ok(Self(serde_json::from_slice(json).or_bad_input()?))
+        Ok(Self(serde_json::from_slice(json).context("the JSON body is not valid").or_bad_input()?))
     }
 }

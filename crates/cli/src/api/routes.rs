@@ -1,7 +1,7 @@
 //! The API's routes. None of them can spend.
 
 use axum::Router;
-use axum::extract::{DefaultBodyLimit, Path, State};
+use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::{delete, get, post};
@@ -11,7 +11,7 @@ use bloomlight_node::wallet::{AddOptions, Page, Scope, Store};
 use serde::{Deserialize, Serialize};
 
 use super::error::{Answer, ApiError};
-use super::extract::{Body, Parameters};
+use super::extract::{Body, Parameters, Segment};
 use super::{events, health};
 use crate::args::values;
 use crate::failure::{OrBadInput, bad_input};
@@ -100,7 +100,7 @@ async fn history(
     .await
 }
 
-async fn proof(State(handle): State<Handle>, Path(txid): Path<String>) -> Answer {
+async fn proof(State(handle): State<Handle>, Segment(txid): Segment) -> Answer {
     let txid = values::txid(&txid).or_bad_input()?;
     answer(&handle, move |store| operations::proof(store, txid)).await
 }
@@ -145,7 +145,7 @@ async fn add(State(handle): State<Handle>, Body(request): Body<AddRequest>) -> A
     .await
 }
 
-async fn remove(State(handle): State<Handle>, Path(watch): Path<String>) -> Answer {
+async fn remove(State(handle): State<Handle>, Segment(watch): Segment) -> Answer {
     answer(&handle, move |store| Ok([operations::remove(store, &watch)?])).await
 }
 

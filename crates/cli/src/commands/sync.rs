@@ -3,14 +3,13 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use bloomlight_node::Request;
 use bloomlight_node::wallet::Pending;
 use bloomlight_node::wallet::input::Birthday;
-use bloomlight_node::{Request, ScanMode};
 use clap::Args;
 
 use crate::args::values;
 use crate::context::{Context, now};
-use crate::failure::bad_input;
 use crate::operations;
 use crate::session::{Follow, Session};
 
@@ -41,8 +40,8 @@ pub(crate) struct CatchUp {
 impl CatchUp {
     pub(crate) fn run(self, context: &Context) -> Result<()> {
         let listen = self.mempool_wait.or(self.mempool.then_some(MEMPOOL_WAIT));
-        if listen.is_some() && context.options.scan == Some(ScanMode::Compact) {
-            return Err(bad_input("--scan compact cannot see the mempool; use --scan auto"));
+        if listen.is_some() {
+            context.require_mempool()?;
         }
         let follow = if listen.is_some() { Follow::BlocksAndMempool } else { Follow::Blocks };
         let store = Session::open_store(context)?;

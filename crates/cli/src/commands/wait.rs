@@ -5,11 +5,11 @@ mod order;
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
+use bloomlight_node::Request;
 use bloomlight_node::bitcoin::{Address, Amount, Txid};
 use bloomlight_node::wallet::input::{Birthday, PaymentUri, Target, parse_amount};
 use bloomlight_node::wallet::{Receipt, Store};
-use bloomlight_node::{Request, ScanMode};
 use clap::Args;
 use serde::Serialize;
 
@@ -67,12 +67,13 @@ impl Wait {
         let uri = PaymentUri::parse(&self.address, network)
             .map_err(|_| bad_input("`wait` takes one address or bitcoin: URI"))?;
         let depth = self.depth.unwrap_or(1);
-        if depth == 0 && context.options.scan == Some(ScanMode::Compact) {
-            return Err(bad_input("--scan compact cannot see unconfirmed payments"));
+        if depth == 0 {
+            context.require_mempool()?;
         }
         // As a birthday `now` reaches back by a margin, which here would let old payments count.
         let since = self.since.filter(|since| !since.trim().eq_ignore_ascii_case("now"));
-        let birthday = since.as_deref().map(str::parse::<Birthday>).transpose().or_bad_input()?;
+        let birthday = since.as_deref().map(str::parse::<Birthday>).transpose();
+        let birthday = birthday.context("--since").or_bad_input()?;
         let since = since.as_deref().map(Birthday::parse_exact).transpose().or_bad_input()?;
         let wanted_sat = self.amount.or(uri.amount).map_or(1, Amount::to_sat).max(1);
         let mut order = Order::new(wanted_sat, depth, since, now());

@@ -133,12 +133,10 @@ fn show_words(words: &SeedWords, account: &Target, is_json: bool) -> io::Result<
 fn restore(context: &Context, words: Option<PathBuf>, since: Birthday, keys: &Keys) -> Result<()> {
     context.network()?;
     let file = SeedFile::in_directory(&context.datadir);
-    // A seed file without accounts is an interrupted restore, which this one finishes.
-    if file.exists()
-        && let Some(store) = context.existing_store()?
-        && !store.accounts()?.is_empty()
-    {
-        return Err(bad_input(SeedFileError::Exists(file.path())));
+    // Only the words can tell an interrupted restore, which this one finishes, from another wallet.
+    if file.exists() {
+        let path = file.path();
+        tracing::warn!("{} exists, so only its own words and passphrase will do", path.display());
     }
     let words = match words {
         Some(file) => prompt::read_secret(&file)?,

@@ -26,7 +26,7 @@ pub(crate) struct Add {
     /// How many unused addresses of each branch to look ahead [default: 1000]
     #[arg(long, value_name = "N")]
     gap: Option<u32>,
-    /// A name for the targets that bring none
+    /// A name for the targets, unless a list gives them their own
     #[arg(long, allow_hyphen_values = true)]
     label: Option<String>,
 }
@@ -41,7 +41,7 @@ impl Add {
         let mut watches = operations::parse_targets(&self.targets, network, &options)?;
         for file in &self.file {
             let list = parse_list(&files::read_text(file)?, network);
-            watches.extend(list.with_context(|| file.display().to_string()).or_bad_input()?);
+            watches.extend(list.with_context(|| files::name(file)).or_bad_input()?);
         }
         if watches.is_empty() && has_options {
             return Err(bad_input("--since, --gap and --label need a TARGET or --file"));
@@ -75,7 +75,12 @@ pub(crate) fn list(context: &Context) -> Result<()> {
 }
 
 pub(crate) fn remove(context: &Context, name: &str) -> Result<()> {
-    let removed = operations::remove(&context.read_store()?, name)?;
+    let store = context.read_store()?;
+    let accounts = store.accounts()?;
+    let removed = operations::remove(&store, name)?;
     tracing::info!("removed watch {}", removed.id);
+    if accounts.contains(&removed.id) {
+        tracing::warn!("that was an account of the wallet; `wallet restore` watches it again");
+    }
     context.print([removed].as_slice())
 }

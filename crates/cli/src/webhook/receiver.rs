@@ -56,7 +56,10 @@ impl Receiver {
         let request = self.agent.post(&self.url).content_type("application/json");
         let request =
             headers.into_iter().fold(request, |request, (name, value)| request.header(name, value));
-        let mut answer = request.send(body).map_err(|error| error.to_string())?;
+        let mut answer = request.send(body).map_err(|error| match self.agent.config().proxy() {
+            Some(_) => format!("through the proxy: {error}"),
+            None => error.to_string(),
+        })?;
         // Read only so that the connection can be used again.
         let _ = answer.body_mut().with_config().limit(MAX_ANSWER_BYTES).read_to_vec();
         match answer.status() {

@@ -49,6 +49,9 @@ impl Approval {
             if path != *"-" && path.exists() {
                 return Err(bad_input(format!("{} exists; name a new file", path.display())));
             }
+            if !path.with_file_name(".").is_dir() {
+                return Err(bad_input(format!("the folder of {} does not exist", path.display())));
+            }
             return Ok(Approver::Export(path));
         }
         if !self.yes {

@@ -18,6 +18,9 @@ pub(super) fn parse(words: &[String], network: Network) -> Result<Vec<Recipient>
         let refuse = |cause: &dyn std::fmt::Display| {
             bad_input(format!("recipient {}: {cause}", recipients.len() + 1))
         };
+        if parse_amount(word).is_ok() {
+            return Err(refuse(&"the address must come before its amount"));
+        }
         let uri = PaymentUri::parse(word, network).map_err(|error| refuse(&error))?;
         let typed = words.next_if(is_amount).map(|word| match word.to_lowercase().as_str() {
             "all" => Ok(SendAmount::All),
@@ -59,9 +62,10 @@ mod tests {
     }
 
     #[test]
-    fn a_missing_bare_or_contradicting_amount_is_refused() {
+    fn a_missing_misplaced_bare_or_contradicting_amount_is_refused() {
         for (line, cause) in [
             ("A A 1btc", "recipient 1: the amount is missing"),
+            ("1btc A", "recipient 1: the address must come before"),
             ("A 1btc A 1", "recipient 2: the amount needs a unit"),
             ("bitcoin:A?amount=1 2btc", "another amount"),
         ] {
