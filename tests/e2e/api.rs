@@ -27,7 +27,7 @@ impl Api {
         let port = Port::reserve();
         let mut watch = light.spawn(&["--json", "watch", "--listen", &port.address().to_string()]);
         let path = light.datadir().join("api.token");
-        watch.wait_for("the API", |watch| watch.stderr().contains("listening on").then_some(()));
+        watch.wait_until_it_says("listening on");
         let token = fs::read_to_string(path).unwrap();
         let api = Self { watch, port, bearer: format!("Bearer {}", token.trim()) };
         api.wait_for_health(200);

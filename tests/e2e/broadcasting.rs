@@ -5,9 +5,7 @@ use bitcoin::p2p::message_blockdata::Inventory;
 use bitcoin::{Transaction, Txid};
 use bloomlight_tests::{Bitcoind, Bloomlight, Output, Port, ScriptedPeer, TxStatus, wait_until};
 
-use crate::hot_wallet::{
-    HotWallet, Sent, accepted, confirm, fund, inputs, mempool_ids, queued, receive,
-};
+use crate::support::hot_wallet::{HotWallet, Sent, accepted, confirm, inputs, queued, receive};
 
 /// A peer with the node's blocks, which asks for every transaction that it hears of and drops it.
 fn black_hole(node: &Bitcoind) -> ScriptedPeer {
@@ -46,7 +44,7 @@ fn a_payment_made_without_peers_is_queued_and_goes_out_with_the_next_sync() {
 
     wallet.switch_to(&node);
     wallet.sync();
-    let pooled = mempool_ids(&node);
+    let pooled = node.mempool_ids();
     assert!(pooled.contains(&parent) && pooled.contains(&child), "{pooled:?}");
     abandon(&wallet, child).exits_with(1).says("bump");
     confirm(&node, &wallet);
@@ -57,7 +55,7 @@ fn a_payment_below_the_relay_fee_is_queued_until_it_is_bumped() {
     let node = Bitcoind::builder().arg("-minrelaytxfee=0.00005").start();
     let (wallet, _) = HotWallet::holding(&node, [500_000]);
     let txid = queued(wallet.send("20000sat --fee-rate 2").says("below 5 sat/vB"));
-    assert_eq!(mempool_ids(&node), []);
+    assert_eq!(node.mempool_ids(), []);
 
     accepted(&node, wallet.bump(txid, &["--fee-rate", "6"]), 6.0);
     confirm(&node, &wallet);
@@ -78,7 +76,7 @@ fn a_payment_that_a_peer_drops_can_be_abandoned_and_its_resend_rules_it_out() {
     assert_eq!(wallet.balance().pending_sat, 0);
 
     // Left to itself, coin selection would prefer this one.
-    fund(&node, &receive(&wallet), 30_000);
+    node.mine_payment(&receive(&wallet), 30_000);
     wallet.switch_to(&node);
     let resent = accepted(&node, wallet.send("20000sat --fee-rate 3"), 3.0);
     assert_eq!(inputs(&resent), [coin]);
@@ -109,7 +107,7 @@ fn a_send_that_is_killed_has_stored_either_nothing_or_all() {
     assert_eq!(wallet.status_of(txid), Some(TxStatus::Pending));
     wallet.switch_to(&node);
     wallet.sync();
-    assert_eq!(mempool_ids(&node), [txid]);
+    assert_eq!(node.mempool_ids(), [txid]);
     confirm(&node, &wallet);
 }
 
@@ -119,12 +117,12 @@ fn with_two_peers_a_payment_is_accepted_only_once_it_has_passed_between_them() {
     let options = Bitcoind::builder().arg("-whitelist=noban,in,out@127.0.0.1");
     let (first, second) = (options.clone().start(), options.empty().start());
     let wallet = HotWallet::create(&first, Bloomlight::new(&first).and_peer(&second), &[]);
-    let [a, b] = [(); 2].map(|()| fund(&first, &receive(&wallet), 100_000));
+    let [a, b] = [(); 2].map(|()| first.mine_payment(&receive(&wallet), 100_000));
     second.submit(&first.chain());
     let _watch = wallet.watch();
     wait_until("both peers to connect", || wallet.status().peers == 2);
     let holders =
-        |txid| [&first, &second].iter().filter(|node| mempool_ids(node).contains(&txid)).count();
+        |txid| [&first, &second].iter().filter(|node| node.mempool_ids().contains(&txid)).count();
 
     let stranded = queued(wallet.send(&format!("20000sat --coin {a} --fee-rate 2 --timeout 1s")));
     wait_until("a peer to take the payment", || holders(stranded) > 0);

@@ -8,10 +8,9 @@ use bitcoin::Network;
 use bitcoin::p2p::message::NetworkMessage;
 use bloomlight_node::Config;
 use bloomlight_node::chain::{BlockId, Params};
-use bloomlight_node::machine::unix_time;
-use bloomlight_tests::{Bloomlight, Chain, Payee, ScriptedPeer, wait_until};
+use bloomlight_tests::{Bloomlight, Chain, Payee, ScriptedPeer, unix_time, wait_until};
 
-use crate::embedded::{Embedded, naming};
+use crate::support::embedded::{Embedded, naming};
 use crate::support::{invented, our_key, watching_one_key};
 
 /// 2024-01-01 at midnight, UTC.
@@ -137,7 +136,7 @@ fn strangers_whose_chain_misses_the_checkpoints_confirm_nothing() {
 
 #[test]
 fn a_stale_tip_is_not_called_synced() {
-    let mut chain = Chain::starting_at(unix_time() as u32 - 5 * HOUR - HOUR / 2);
+    let mut chain = Chain::starting_at(unix_time() - 5 * HOUR - HOUR / 2);
     chain.mine_only([invented(0, [our_key().script()])]);
     let peer = ScriptedPeer::serve(&chain);
     let (light, _) = watching_one_key(&peer);
@@ -146,7 +145,7 @@ fn a_stale_tip_is_not_called_synced() {
     light.run(&["sync"]).exits_with(1).says("stale").says("5 hours");
     light.assert_matches(&chain);
 
-    chain.set_time(unix_time() as u32);
+    chain.set_time(unix_time());
     chain.mine(1);
     peer.follow(&chain);
     light.wait_for_status("the sync", |status| status.synced);

@@ -1,6 +1,6 @@
 //! Watching descriptors and extended keys.
 
-use bitcoin::{Address, ScriptBuf, base58};
+use bitcoin::base58;
 use bloomlight_tests::{Account, Bitcoind, Bloomlight, Key, Kind, Payee, Port, Spend};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
@@ -28,21 +28,6 @@ fn assert_finds_payments(light: &Bloomlight, node: &Bitcoind, payees: &[impl Pay
     light.sync();
     light.assert_matches(node);
     assert_eq!(light.coins().len(), payees.len());
-}
-
-fn with_checksum(node: &Bitcoind, descriptor: &str) -> String {
-    let info = node.call("getdescriptorinfo", json!([descriptor]));
-    format!("{descriptor}#{}", info["checksum"].as_str().unwrap())
-}
-
-/// The scripts that the node derives at indexes 0 and 1 of each branch.
-fn derived_by(node: &Bitcoind, descriptor: &str) -> Vec<ScriptBuf> {
-    let branches = if descriptor.contains("<0;1>") { &["0", "1"][..] } else { &["0"] };
-    (branches.iter())
-        .map(|branch| with_checksum(node, &descriptor.replace("<0;1>", branch)))
-        .flat_map(|branch| node.rpc::<Vec<Address<_>>>("deriveaddresses", json!([branch, 1])))
-        .map(|address| address.assume_checked().script_pubkey())
-        .collect()
 }
 
 #[test]
@@ -102,8 +87,8 @@ fn exported_descriptors_watch_the_addresses_that_the_node_derives() {
     for (template, checksum) in templates.iter().flat_map(|t| [(t, false), (t, true)]) {
         let bare =
             template.replace("@a", &tpubs.next().unwrap()).replace("@b", &tpubs.next().unwrap());
-        scripts.extend(derived_by(&node, &bare));
-        let descriptor = if checksum { with_checksum(&node, &bare) } else { bare };
+        scripts.extend(node.derive(&bare, 2));
+        let descriptor = if checksum { node.with_checksum(&bare) } else { bare };
         light.run(&["add", &descriptor, "--gap", "2"]).ok();
     }
     assert_finds_payments(&light, &node, &scripts);
@@ -114,7 +99,7 @@ fn a_list_exported_by_listdescriptors_is_watched() {
     let node = Bitcoind::start();
     let (light, account) = (Bloomlight::new(&node), Account::new(1));
     let entry = |branch: u32| {
-        let desc = with_checksum(&node, &format!("tr({}/{branch}/*)", account.tpub()));
+        let desc = node.with_checksum(&format!("tr({}/{branch}/*)", account.tpub()));
         json!({
             "desc": desc, "timestamp": 1_700_000_000, "active": true, "internal": branch == 1,
             "range": [0, 999], "next": 0, "next_index": 0,

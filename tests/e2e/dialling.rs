@@ -10,10 +10,10 @@ use bloomlight_node::chain::{Chain, Params};
 use bloomlight_node::machine::{Action, Machine, Now, PeerId};
 use bloomlight_node::p2p::{Error, Gossip, Incoming, PeerAddress, PeerVersion};
 use bloomlight_node::wallet::Store;
+use bloomlight_tests::full_node;
 
-use crate::discovery::full_node;
-use crate::embedded::discovering;
-use crate::proxy::ONION;
+use crate::support::embedded::discovering;
+use crate::support::gossip::ONION;
 
 /// Where the first peer of each test is.
 const FIRST: &str = "5.5.5.5:1";
@@ -33,7 +33,7 @@ const UNREACHABLE: [&str; 12] = [
 ];
 
 /// A machine, and a clock that moves only when told to.
-struct Bench {
+struct Rig {
     machine: Machine,
     now: Now,
     /// What the seeds answer.
@@ -42,7 +42,7 @@ struct Bench {
     disconnected: Vec<PeerId>,
 }
 
-impl Bench {
+impl Rig {
     fn new(network: Network, config: Config, seeded: &[&str]) -> Self {
         let now = Now { uptime: Duration::ZERO, unix: 1_800_000_000 };
         let (store, chain) = (Store::in_memory(network, 0), Chain::in_memory(Params::new(network)));
@@ -53,10 +53,10 @@ impl Bench {
 
     /// A machine that has connected to [`FIRST`], which offers `services`.
     fn connected(network: Network, config: Config, services: ServiceFlags) -> (Self, PeerId) {
-        let mut bench = Self::new(network, config, &[FIRST]);
-        let [(peer, _)] = bench.dials().try_into().unwrap();
-        bench.accept(peer, services);
-        (bench, peer)
+        let mut rig = Self::new(network, config, &[FIRST]);
+        let [(peer, _)] = rig.dials().try_into().unwrap();
+        rig.accept(peer, services);
+        (rig, peer)
     }
 
     fn accept(&mut self, peer: PeerId, services: ServiceFlags) {
@@ -127,41 +127,41 @@ fn split_chain() -> ServiceFlags {
 #[test]
 fn gossiped_private_addresses_are_dialled_on_regtest_alone() {
     for network in [Network::Bitcoin, Network::Testnet, Network::Testnet4, Network::Signet] {
-        let (mut bench, peer) = Bench::connected(network, discovering(), full_node());
-        bench.gossip(peer, full_node(), &UNREACHABLE);
-        bench.gossip(peer, full_node(), &["6.6.6.6:1"]);
-        assert_eq!(bench.refuse_all(), ["6.6.6.6:1"], "on {network}");
+        let (mut rig, peer) = Rig::connected(network, discovering(), full_node());
+        rig.gossip(peer, full_node(), &UNREACHABLE);
+        rig.gossip(peer, full_node(), &["6.6.6.6:1"]);
+        assert_eq!(rig.refuse_all(), ["6.6.6.6:1"], "on {network}");
     }
-    let (mut bench, peer) = Bench::connected(Network::Regtest, discovering(), full_node());
-    bench.gossip(peer, full_node(), &UNREACHABLE[..1]);
-    assert_eq!(bench.refuse_all(), UNREACHABLE[..1]);
+    let (mut rig, peer) = Rig::connected(Network::Regtest, discovering(), full_node());
+    rig.gossip(peer, full_node(), &UNREACHABLE[..1]);
+    assert_eq!(rig.refuse_all(), UNREACHABLE[..1]);
 }
 
 #[test]
 fn a_gossiped_onion_is_left_alone_without_a_proxy() {
-    let (mut bench, peer) = Bench::connected(Network::Testnet4, discovering(), full_node());
-    bench.gossip(peer, full_node(), &[ONION, "6.6.6.6:1"]);
-    assert_eq!(bench.refuse_all(), ["6.6.6.6:1"]);
+    let (mut rig, peer) = Rig::connected(Network::Testnet4, discovering(), full_node());
+    rig.gossip(peer, full_node(), &[ONION, "6.6.6.6:1"]);
+    assert_eq!(rig.refuse_all(), ["6.6.6.6:1"]);
 }
 
 #[test]
 fn with_a_named_peer_nothing_else_is_dialled_or_looked_up() {
     let config = Config { peers: vec![FIRST.parse().unwrap()], ..Config::default() };
-    let (mut bench, peer) = Bench::connected(Network::Testnet4, config, full_node());
-    bench.gossip(peer, full_node(), &["6.6.6.6:1"]);
-    bench.machine.handle_closed(peer, Error::Closed, bench.now);
-    assert!(bench.dials().is_empty());
+    let (mut rig, peer) = Rig::connected(Network::Testnet4, config, full_node());
+    rig.gossip(peer, full_node(), &["6.6.6.6:1"]);
+    rig.machine.handle_closed(peer, Error::Closed, rig.now);
+    assert!(rig.dials().is_empty());
     for _ in 0..20 {
-        bench.wait(60);
-        assert_eq!(bench.refuse_all(), [FIRST]);
+        rig.wait(60);
+        assert_eq!(rig.refuse_all(), [FIRST]);
     }
-    assert_eq!(bench.lookups, 0);
+    assert_eq!(rig.lookups, 0);
 }
 
 #[test]
 fn strangers_come_from_different_network_groups() {
     let seeded = ["6.6.1.1:1", "6.6.2.2:1", "6.6.3.3:2", "7.7.1.1:1", "7.7.2.2:1", "8.9.1.1:1"];
-    let dials = Bench::new(Network::Testnet4, discovering(), &seeded).dials();
+    let dials = Rig::new(Network::Testnet4, discovering(), &seeded).dials();
     let mut groups = Vec::from_iter(dials.iter().map(|dial| dial.1.to_string()[..3].to_owned()));
     groups.sort();
     assert_eq!(groups, ["6.6", "7.7", "8.9"]);
@@ -169,17 +169,17 @@ fn strangers_come_from_different_network_groups() {
 
 #[test]
 fn one_source_can_neither_fill_the_address_book_nor_crowd_out_another() {
-    let mut bench = Bench::new(Network::Testnet4, discovering(), &[FIRST, "6.6.6.6:1"]);
-    let [(loud, _), (quiet, _)] = bench.dials().try_into().unwrap();
-    bench.accept(loud, full_node());
-    bench.accept(quiet, full_node());
-    bench.gossip(quiet, full_node(), &["7.7.7.7:1"]);
+    let mut rig = Rig::new(Network::Testnet4, discovering(), &[FIRST, "6.6.6.6:1"]);
+    let [(loud, _), (quiet, _)] = rig.dials().try_into().unwrap();
+    rig.accept(loud, full_node());
+    rig.accept(quiet, full_node());
+    rig.gossip(quiet, full_node(), &["7.7.7.7:1"]);
     for round in 0..10 {
         let address =
             |n: u32| SocketAddr::from((Ipv4Addr::from((20 << 24) + (n << 16) + round), 1));
-        bench.gossip(loud, full_node(), &Vec::from_iter((0..1_000).map(address)));
+        rig.gossip(loud, full_node(), &Vec::from_iter((0..1_000).map(address)));
     }
-    let dialled = bench.refuse_all();
+    let dialled = rig.refuse_all();
     assert!(dialled.len() < 1_000, "{} addresses were kept", dialled.len());
     assert!(dialled[..20].contains(&"7.7.7.7:1".to_owned()), "{dialled:?}");
 }
@@ -187,41 +187,41 @@ fn one_source_can_neither_fill_the_address_book_nor_crowd_out_another() {
 #[test]
 fn a_node_of_a_split_chain_is_dropped_unheard_but_not_banned() {
     for network in [Network::Bitcoin, Network::Testnet4] {
-        let (mut bench, peer) = Bench::connected(network, discovering(), split_chain());
-        assert!(bench.dials().is_empty());
-        assert_eq!(bench.disconnected, [peer]);
-        bench.gossip(peer, full_node(), &["6.6.6.6:1"]);
-        bench.wait(600);
-        assert_eq!(bench.refuse_all(), [""; 0]);
-        assert!(!bench.is_banned(FIRST));
+        let (mut rig, peer) = Rig::connected(network, discovering(), split_chain());
+        assert!(rig.dials().is_empty());
+        assert_eq!(rig.disconnected, [peer]);
+        rig.gossip(peer, full_node(), &["6.6.6.6:1"]);
+        rig.wait(600);
+        assert_eq!(rig.refuse_all(), [""; 0]);
+        assert!(!rig.is_banned(FIRST));
     }
 }
 
 #[test]
 fn a_named_node_of_a_split_chain_is_said_to_be_one() {
     let config = Config { peers: vec![FIRST.parse().unwrap()], ..Config::default() };
-    let (mut bench, _) = Bench::connected(Network::Bitcoin, config, split_chain());
-    bench.dials();
-    let status = bench.machine.status(bench.now);
+    let (mut rig, _) = Rig::connected(Network::Bitcoin, config, split_chain());
+    rig.dials();
+    let status = rig.machine.status(rig.now);
     assert!(status.stuck && status.waiting.as_ref().unwrap().contains("split"), "{status:?}");
 }
 
 #[test]
 fn nodes_said_to_be_of_a_split_chain_are_not_dialled() {
-    let (mut bench, peer) = Bench::connected(Network::Testnet4, discovering(), full_node());
-    bench.gossip(peer, split_chain(), &["7.7.7.7:1"]);
-    bench.gossip(peer, full_node(), &["6.6.6.6:1"]);
-    assert_eq!(bench.refuse_all(), ["6.6.6.6:1"]);
+    let (mut rig, peer) = Rig::connected(Network::Testnet4, discovering(), full_node());
+    rig.gossip(peer, split_chain(), &["7.7.7.7:1"]);
+    rig.gossip(peer, full_node(), &["6.6.6.6:1"]);
+    assert_eq!(rig.refuse_all(), ["6.6.6.6:1"]);
 }
 
 #[test]
 fn a_silent_stranger_is_dropped_but_not_banned() {
-    let (mut bench, peer) = Bench::connected(Network::Testnet4, discovering(), full_node());
-    bench.wait(5);
-    bench.dials();
-    assert_eq!(bench.disconnected, []);
-    bench.wait(60);
-    bench.dials();
-    assert_eq!(bench.disconnected, [peer]);
-    assert!(!bench.is_banned(FIRST));
+    let (mut rig, peer) = Rig::connected(Network::Testnet4, discovering(), full_node());
+    rig.wait(5);
+    rig.dials();
+    assert_eq!(rig.disconnected, []);
+    rig.wait(60);
+    rig.dials();
+    assert_eq!(rig.disconnected, [peer]);
+    assert!(!rig.is_banned(FIRST));
 }

@@ -3,13 +3,16 @@
 use std::fs;
 use std::net::Ipv4Addr;
 
-use bitcoin::p2p::address::{AddrV2, AddrV2Message};
+use bitcoin::p2p::address::AddrV2;
 use bitcoin::p2p::message::NetworkMessage;
 use bitcoin::p2p::{Address, ServiceFlags};
-use bloomlight_node::machine::{AddressBook, unix_time};
-use bloomlight_tests::{Bitcoind, Bloomlight, Chain, Peer, Port, ScriptedPeer, wait_until};
+use bloomlight_node::machine::AddressBook;
+use bloomlight_tests::{
+    Bitcoind, Bloomlight, Chain, Peer, Port, ScriptedPeer, full_node, unix_time, wait_until,
+};
 
-use crate::embedded::{Dns, Embedded, discovering};
+use crate::support::embedded::{Dns, Embedded, discovering};
+use crate::support::gossip::{addrv2, gossip};
 use crate::support::{our_key, watching_one_key};
 
 fn paying_chain() -> Chain {
@@ -30,23 +33,6 @@ fn discover(light: &Bloomlight, dns: &Dns) -> Embedded {
 fn assert_reaches(light: &Bloomlight, chain: &Chain) {
     light.wait_for_status("the sync", |status| status.synced && status.best_block == chain.tip());
     light.assert_matches(chain);
-}
-
-pub(crate) fn full_node() -> ServiceFlags {
-    ServiceFlags::NETWORK | ServiceFlags::WITNESS | ServiceFlags::BLOOM
-}
-
-/// Has `peer` answer `getaddr` with `reply`.
-pub(crate) fn gossip(peer: &ScriptedPeer, reply: NetworkMessage) {
-    peer.on(move |exchange| {
-        if exchange.request == NetworkMessage::GetAddr {
-            exchange.replies.push(reply.clone());
-        }
-    });
-}
-
-pub(crate) fn addrv2(addr: AddrV2, port: u16) -> AddrV2Message {
-    AddrV2Message { time: unix_time() as u32, services: full_node(), addr, port }
 }
 
 #[test]
@@ -96,7 +82,7 @@ fn a_lone_stranger_confirms_nothing_until_gossip_brings_a_second() {
     assert_eq!(light.events(), []);
 
     let address = Address::new(&second.address(), full_node());
-    first.send(&NetworkMessage::Addr(vec![(unix_time() as u32, address)]));
+    first.send(&NetworkMessage::Addr(vec![(unix_time(), address)]));
     assert_reaches(&light, &chain);
 }
 
@@ -157,7 +143,8 @@ fn only_proven_misbehaviour_earns_a_ban_and_it_outlasts_a_restart() {
     drop(node);
     let book = fs::read(light.datadir().join("peers.json")).unwrap();
     let book: AddressBook = serde_json::from_slice(&book).unwrap();
-    let is_banned = |peer: &ScriptedPeer| book.is_banned(&peer.address().into(), unix_time());
+    let is_banned =
+        |peer: &ScriptedPeer| book.is_banned(&peer.address().into(), unix_time().into());
     assert_eq!(all.map(is_banned), [true, false, false, false]);
 
     // The newcomer is needed, and is heard of only together with the cheat.

@@ -1,24 +1,10 @@
 //! Mistakes: each gets a message with its cause and remedy, and changes nothing.
 
-use bloomlight_tests::{Bitcoind, Bloomlight, Key, Payee, Peer, Port, Process};
+use bloomlight_tests::{Bloomlight, Key, Payee, Port, Process};
 
 use crate::support::{watches, watching_one_key};
 
 const MAINNET_ADDRESS: &str = "bc1qw508d6qejxtdg4y5r3zarvary0c5xw7kv8f3t4";
-
-/// Requires `sync` through `peer` to fail with `words`, and never to claim progress.
-#[track_caller]
-fn assert_sync_fails(peer: &impl Peer, words: &[&str]) {
-    let (light, _) = watching_one_key(peer);
-    let before = watches(&light);
-    let mut output = light.run(&["sync"]).exits_with(1);
-    for words in words {
-        output = output.says(words);
-    }
-    assert_eq!(output.stdout, "");
-    assert!(!light.status().synced);
-    assert_eq!(watches(&light), before);
-}
 
 #[test]
 fn a_bad_or_foreign_address_spoils_the_whole_command() {
@@ -56,22 +42,4 @@ fn a_data_directory_keeps_to_its_network() {
     };
     list(&[]).ok();
     list(&["--network", "signet"]).exits_with(2).says("regtest").says("signet");
-}
-
-#[test]
-fn an_unreachable_peer_is_named() {
-    let nowhere = Port::reserve();
-    assert_sync_fails(&nowhere, &[&nowhere.address().to_string(), "refused"]);
-}
-
-#[test]
-fn an_rpc_port_given_as_a_peer_is_recognised() {
-    let node = Bitcoind::builder().empty().start();
-    assert_sync_fails(&node.rpc_address(), &["RPC", "port"]);
-}
-
-#[test]
-fn a_node_without_bloom_filters_is_told_which_setting_it_needs() {
-    let node = Bitcoind::builder().without_bloom_filters().start();
-    assert_sync_fails(&node, &["peerbloomfilters=1"]);
 }

@@ -17,9 +17,11 @@ use bitcoin::p2p::message::{CommandString, NetworkMessage as Message};
 use bitcoin::p2p::message_blockdata::{GetHeadersMessage, Inventory};
 use bitcoin::p2p::message_filter::{CFHeaders, CFilter};
 use bitcoin::{Block, Network, Transaction, Witness};
-use bloomlight_tests::{Bloomlight, Chain, Payee, Process, ScriptedPeer, merkle_block, wait_until};
+use bloomlight_tests::{
+    Bloomlight, Chain, Payee, Process, ScriptedPeer, full_node, merkle_block, usage, wait_until,
+};
 
-use crate::discovery::{addrv2, full_node};
+use crate::support::gossip::addrv2;
 use crate::support::{invented, keyless_script, our_key};
 
 const MEMORY_LIMIT: u64 = 100_000_000;
@@ -32,12 +34,6 @@ const HEADERS: u32 = 2_000;
 fn duration() -> Duration {
     let seconds = env::var("BLOOMLIGHT_TEST_FLOOD_SECONDS").map_or(Ok(0.2), |text| text.parse());
     Duration::from_secs_f64(seconds.expect("BLOOMLIGHT_TEST_FLOOD_SECONDS is a number"))
-}
-
-fn peak_memory(process: &Process) -> u64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).expect("a live process");
-    1_024 * line.trim_end_matches("kB").trim().parse::<u64>().unwrap()
 }
 
 /// Searches the output as text, since parsing a flood of events at each look would be slow.
@@ -72,7 +68,7 @@ fn withstand(round: fn(u32) -> Vec<Message>) {
     thread::sleep(duration().saturating_sub(began.elapsed()));
     pay(1);
 
-    let memory = peak_memory(&watch);
+    let memory = usage::peak_bytes(watch.id());
     let files = fs::read_dir(light.datadir()).unwrap().flatten();
     let disk: u64 = files.filter_map(|file| Some(file.metadata().ok()?.len())).sum();
     let (sent, connections) = (flooder.flooded_bytes(), flooder.handshakes());

@@ -1,9 +1,8 @@
 //! The harness itself, held against a real node, since every other test leans on it.
 
 use std::collections::BTreeSet;
-use std::fs::File;
 
-use bitcoin::{Network, Transaction};
+use bitcoin::Network;
 use bloomlight_tests::{
     Account, Balance, Bitcoind, Chain, Key, Kind, Oracle, Payee, ScriptedPeer, Spend, wait_until,
 };
@@ -38,10 +37,9 @@ fn accounts_derive_what_the_node_derives() {
     let node = Bitcoind::builder().empty().start();
     let account = Account::new(1);
     for kind in Kind::ALL {
-        let descriptor = kind.descriptor(&format!("{}/1/7", account.tpub()));
-        let checked = node.call("getdescriptorinfo", json!([descriptor]));
-        let [address]: [String; 1] = node.rpc("deriveaddresses", json!([checked["descriptor"]]));
-        assert_eq!(account.key(kind, 1, 7).address(), address);
+        let keys = [(0, 0), (0, 1), (1, 0), (1, 1)]
+            .map(|(branch, index)| account.key(kind, branch, index));
+        assert_eq!(node.derive(&account.descriptor(kind), 2), keys.map(|key| key.script()));
     }
 }
 
@@ -56,25 +54,19 @@ fn a_reorg_reaches_a_follower_and_survives_a_restart() {
     node.restart();
 
     assert_eq!((node.height(), node.chain().height_of(stale)), (105, None));
-    assert_eq!(
-        node.mempool().iter().map(Transaction::compute_txid).collect::<Vec<_>>(),
-        [coin.txid()]
-    );
+    assert_eq!(node.mempool_ids(), [coin.txid()]);
     node.wipe();
     assert_eq!((node.height(), node.chain().height()), (0, 0));
 }
 
 #[test]
-fn a_node_accepts_a_generated_chain_by_file_rpc_and_scripted_peer() {
+fn a_node_accepts_a_generated_chain_by_rpc_and_from_a_scripted_peer() {
     let mut chain = Chain::funded();
     let coin = chain.pay(&Key::segwit(1), 50_000);
     chain.mine(60);
     chain.mine_only([coin.sweep()]);
-    let file = tempfile::NamedTempFile::new().unwrap();
-    chain.write_blocks(File::create(&file).unwrap()).unwrap();
-    let load = format!("-loadblock={}", file.path().display());
-    let node = Bitcoind::builder().empty().arg(load).start();
-    assert_eq!(node.tip(), chain.tip());
+    let node = Bitcoind::builder().empty().start();
+    node.submit(&chain);
 
     chain.rewind(1);
     chain.mine(2);

@@ -1,18 +1,46 @@
 //! A node of the user's own that cannot serve: the cause and the setting are named.
 
 use bitcoin::{Address, Network};
-use bloomlight_tests::{Bitcoind, Bloomlight, EventType, Payee, TxStatus};
+use bloomlight_tests::{Bitcoind, Bloomlight, EventType, Payee, Peer, Port, TxStatus};
 use serde_json::{Value, json};
 
-use crate::support::{our_key, watching_one_key};
+use crate::support::{our_key, watches, watching_one_key};
 
 /// Requires `sync` to fail with `words`, and nothing to call itself synced afterwards.
 #[track_caller]
 fn assert_refuses(light: &Bloomlight, words: &[&str]) {
-    words.iter().fold(light.run(&["sync"]).exits_with(1), |output, words| output.says(words));
+    let refusal = light.run(&["sync"]).exits_with(1);
+    assert_eq!(words.iter().fold(refusal, |output, words| output.says(words)).stdout, "");
     for query in ["status", "balance"] {
         assert_eq!(light.json::<Value>(&[query])["synced"], false);
     }
+}
+
+/// The same for a `peer` that gives nothing at all, so that not even a scan position changes.
+#[track_caller]
+fn assert_serves_nothing(peer: &impl Peer, words: &[&str]) {
+    let (light, _) = watching_one_key(peer);
+    let before = watches(&light);
+    assert_refuses(&light, words);
+    assert_eq!(watches(&light), before);
+}
+
+#[test]
+fn an_unreachable_peer_is_named() {
+    let nowhere = Port::reserve();
+    assert_serves_nothing(&nowhere, &[&nowhere.address().to_string(), "refused"]);
+}
+
+#[test]
+fn an_rpc_port_given_as_a_peer_is_recognised() {
+    let node = Bitcoind::builder().empty().start();
+    assert_serves_nothing(&node.rpc_address(), &["RPC", "port"]);
+}
+
+#[test]
+fn a_node_without_bloom_filters_is_told_which_setting_it_needs() {
+    let node = Bitcoind::builder().without_bloom_filters().start();
+    assert_serves_nothing(&node, &["peerbloomfilters=1"]);
 }
 
 #[test]
@@ -78,7 +106,7 @@ fn a_node_that_is_behind_us_is_still_syncing() {
 #[test]
 fn a_node_of_another_network_is_recognised() {
     let node = Bitcoind::builder().network(Network::Testnet4).start();
-    assert_refuses(&watching_one_key(&node).0, &["another network"]);
+    assert_serves_nothing(&node, &["another network"]);
 }
 
 #[test]

@@ -5,15 +5,11 @@ use bitcoin::p2p::message::NetworkMessage;
 use bloomlight_node::Config;
 use bloomlight_tests::{Bitcoind, Bloomlight, Chain, Peer, Port, Proxy, ScriptedPeer};
 
-use crate::discovery::{addrv2, gossip};
-use crate::embedded::{Dns, Embedded, SEED, discovering};
+use crate::support::embedded::{Dns, Embedded, SEED, discovering};
+use crate::support::gossip::{ONION, ONION_KEY, addrv2, gossip};
 use crate::support::{our_key, watching_one_key};
 
 const PORT: u16 = 18444;
-/// A key that nobody holds, and the onion address that it stands for.
-const ONION_KEY: [u8; 32] = [0x01; 32];
-pub(crate) const ONION: &str =
-    "aeaqcaibaeaqcaibaeaqcaibaeaqcaibaeaqcaibaeaqcaibaea37ead.onion:18444";
 
 /// A user whose commands all go through `proxy`, and who has named no peer yet.
 fn behind(proxy: &Proxy) -> Bloomlight {

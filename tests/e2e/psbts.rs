@@ -3,26 +3,27 @@
 use std::fs;
 
 use bitcoin::Psbt;
-use bloomlight_tests::{Account, Bitcoind, Bloomlight, Key, Kind, Payee};
+use bloomlight_tests::{Account, Bitcoind, Bloomlight, Key, Kind, Payee, branches};
 use serde_json::{Value, json};
 
-use crate::hot_wallet::{Sent, accepted, branches, confirm, fund, mempool_ids, paid, scripts};
+use crate::support::hot_wallet::{Sent, accepted, confirm, paid};
 
 /// Watches `descriptor`, whose first address has a confirmed coin.
 fn watching(node: &Bitcoind, descriptor: &str) -> Bloomlight {
     let light = Bloomlight::new(node);
     light.run(&["add", descriptor, "--gap", "20"]).ok();
-    let scripts = scripts(node, descriptor);
+    let scripts = node.derive(descriptor, 10);
     light.expect(&scripts);
-    fund(node, &scripts[0], 500_000);
+    node.mine_payment(&scripts[0], 500_000);
     light
 }
 
 /// Has the node add the signatures of the private keys in `descriptor`, and nothing else.
 fn sign(node: &Bitcoind, psbt: &str, descriptor: &str) -> String {
+    let ranged = |desc| json!({ "desc": desc, "range": 9 });
     let params = json!({
         "psbt": psbt,
-        "descriptors": branches(descriptor).map(|desc| json!({ "desc": desc, "range": 9 })),
+        "descriptors": Vec::from_iter(branches(descriptor).into_iter().map(ranged)),
         "finalize": false,
     });
     node.call("descriptorprocesspsbt", params)["psbt"].as_str().unwrap().to_owned()
@@ -71,7 +72,7 @@ fn a_two_of_three_payment_and_its_bumps_are_signed_elsewhere_and_broadcast_here(
         broadcast(whole.as_bytes()).exits_with(1).says("replaced");
     }
     assert_eq!(paid(&latest, &Key::stranger()), 200_000);
-    assert_eq!(mempool_ids(&node), [latest.compute_txid()]);
+    assert_eq!(node.mempool_ids(), [latest.compute_txid()]);
     confirm(&node, &light);
     assert_eq!(light.json::<Value>(&["status"])["open_psbts"], Value::Null);
 }
@@ -101,7 +102,7 @@ fn an_abandoned_payment_is_not_repeated_from_other_coins() {
     let light = watching(&node, &Account::new(1).descriptor(Kind::P2wpkh));
     let (second, stranger) = (Account::new(2), Key::stranger().address());
     light.run(&["add", &second.descriptor(Kind::P2wpkh), "--gap=20", "--label=savings"]).ok();
-    let saved = fund(&node, &second.key(Kind::P2wpkh, 0, 0).script(), 300_000);
+    let saved = node.mine_payment(&second.key(Kind::P2wpkh, 0, 0), 300_000);
     let export = |to: &str, source: &str| {
         light.run(&["--json", "send", to, "20000sat", "--fee-rate=2", "--psbt=-", source])
     };

@@ -105,23 +105,3 @@ fn an_orphaned_coinbase_kills_its_spend_and_frees_the_other_input() {
         assert_eq!(light.status_of(txid), Some(TxStatus::Dropped));
     }
 }
-
-#[test]
-fn a_wiped_node_is_reported_and_a_reset_recovers() {
-    let mut node = Bitcoind::start();
-    let (light, key) = watching_one_key(&node);
-    node.pay(&key, 50_000);
-    node.mine(1);
-    light.sync();
-    let before = light.ledger();
-
-    node.wipe();
-    node.mine_to(&key);
-    node.mine(4);
-    light.run(&["sync"]).exits_with(1).says("fork").says("rescan --reset");
-    light.ledger().assert_is(&before);
-
-    light.run(&["rescan", "--reset"]).ok();
-    assert_eq!(light.sync().best_block, node.tip());
-    light.assert_matches(&node);
-}

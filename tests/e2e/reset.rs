@@ -1,4 +1,4 @@
-//! Forgetting a chain that has not changed is no news.
+//! `rescan --reset`: the way out of a chain that is gone, and no news on one that is not.
 
 use bloomlight_tests::EventType::Seen;
 use bloomlight_tests::{Bitcoind, TxStatus};
@@ -28,4 +28,24 @@ fn a_reset_on_an_unchanged_chain_adds_no_event_and_keeps_a_pending_payment() {
     reset_changes_nothing();
     watch.terminate().ok();
     reset_changes_nothing();
+}
+
+#[test]
+fn a_wiped_node_is_reported_and_a_reset_recovers() {
+    let mut node = Bitcoind::start();
+    let (light, key) = watching_one_key(&node);
+    node.pay(&key, 50_000);
+    node.mine(1);
+    light.sync();
+    let before = light.ledger();
+
+    node.wipe();
+    node.mine_to(&key);
+    node.mine(4);
+    light.run(&["sync"]).exits_with(1).says("fork").says("rescan --reset");
+    light.ledger().assert_is(&before);
+
+    light.run(&["rescan", "--reset"]).ok();
+    assert_eq!(light.sync().best_block, node.tip());
+    light.assert_matches(&node);
 }

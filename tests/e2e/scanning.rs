@@ -169,46 +169,6 @@ fn blocks_announced_only_by_inv_are_followed() {
 }
 
 #[test]
-fn a_watch_added_while_running_gets_its_history_and_mempool() {
-    let node = Bitcoind::start();
-    let (light, early) = watching_one_key(&node);
-    let late = Key::segwit(2);
-    let (known, old) = (node.pay(&early, 10_000), node.pay(&late, 20_000));
-    node.mine(50);
-    let waiting = node.pay(&late, 30_000);
-    let mut watch = light.watch();
-
-    light.add(&late);
-    assert!(watch.event(Confirmed, old.txid()).historical);
-    watch.event(Seen, waiting.txid());
-    light.wait_until_matches(&node);
-    assert_eq!(light.story(known.txid()), [Confirmed, Settled]);
-    assert_eq!(light.story(old.txid()), [Confirmed, Settled]);
-}
-
-#[test]
-fn a_late_watchs_coin_is_swept_while_its_history_is_being_scanned() {
-    let late = Key::segwit(2);
-    let mut chain = Chain::funded();
-    chain.mine(3_000);
-    let coin = chain.pay(&late, 50_000);
-    chain.mine(10);
-    let peer = ScriptedPeer::serve(&chain);
-    let (light, _) = watching_one_key(&peer);
-    let _watch = light.watch();
-
-    let early_history = peer.hold(chain.hash(5));
-    light.add(&late);
-    early_history.wait_until_reached();
-    chain.mine_only([coin.sweep()]);
-    peer.follow(&chain);
-    early_history.open();
-
-    light.wait_until_matches(&chain);
-    assert_eq!((light.history().len(), light.coins().len()), (2, 0));
-}
-
-#[test]
 fn a_birthday_skips_older_blocks_until_a_rescan_lowers_it() {
     let node = Bitcoind::start();
     let (light, key) = (Bloomlight::new(&node), our_key());

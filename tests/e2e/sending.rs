@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use bitcoin::Transaction;
 use bloomlight_tests::{Bitcoind, Key, Kind, Payee, Spend};
 
-use crate::hot_wallet::{HotWallet, Sent, accepted, confirm, inputs, mempool_ids, paid, receive};
+use crate::support::hot_wallet::{HotWallet, Sent, accepted, confirm, inputs, paid, receive};
 
 #[test]
 fn several_recipients_chosen_coins_and_all_get_exactly_what_was_asked() {
@@ -53,7 +53,7 @@ fn a_refused_payment_leaves_no_trace() {
     let wrong = wallet.file("wrong", "incorrect horse");
     let send = ["send", &stranger, "all", "--fee-rate=1", "--yes", "--passphrase-file", &wrong];
     wallet.run(&send).exits_with(2).says("wrong passphrase");
-    assert_eq!((wallet.events(), mempool_ids(&node)), (before, vec![]));
+    assert_eq!((wallet.events(), node.mempool_ids()), (before, vec![]));
 
     accepted(&node, wallet.send("all --fee-rate 1"), 1.0);
 }
@@ -82,7 +82,7 @@ fn sends_at_once_share_no_coin() {
     // The third can only be paid from the change of another.
     let sends = [(); 3].map(|()| wallet.start_sending("30000sat --fee-rate 2"));
     let txids = sends.map(|send| send.finish().json::<Sent>().txid);
-    assert_eq!(BTreeSet::from(txids), BTreeSet::from_iter(mempool_ids(&node)));
+    assert_eq!(BTreeSet::from(txids), BTreeSet::from_iter(node.mempool_ids()));
     assert_eq!(node.mempool().iter().map(|tx| paid(tx, &Key::stranger())).sum::<u64>(), 90_000);
     confirm(&node, &wallet);
 }

@@ -9,7 +9,6 @@ use bloomlight_tests::{Account, Bitcoind, Bloomlight, Key, Kind, Payee, Peer, Pr
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::hot_wallet::fund;
 use crate::support::our_key;
 
 #[derive(Debug, Deserialize)]
@@ -23,13 +22,8 @@ struct Payment {
 /// Starts `wait`, and returns once it has caught up.
 fn start(light: &Bloomlight, args: &[&str]) -> Process {
     let mut wait = light.spawn(&[&["--json", "wait"], args].concat());
-    until_it_says(&mut wait, "waiting for a payment");
+    wait.wait_until_it_says("waiting for a payment");
     wait
-}
-
-#[track_caller]
-fn until_it_says(process: &mut Process, words: &str) {
-    process.wait_for(words, |process| process.stderr().contains(words).then_some(()));
 }
 
 fn parts_add_up_and_a_replaced_one_stops_counting(node: &Bitcoind, light: &Bloomlight) {
@@ -38,16 +32,16 @@ fn parts_add_up_and_a_replaced_one_stops_counting(node: &Bitcoind, light: &Bloom
     let mut wait = start(light, &[&uri, "--confirmations", "2"]);
     let spend = Spend::of(&node.faucet());
     node.send(&spend.clone().pay(&key, 30_000).sign());
-    until_it_says(&mut wait, "0.00030000 BTC has arrived");
+    wait.wait_until_it_says("0.00030000 BTC has arrived");
     node.send(&spend.fee(5_000).pay(&key, 1_000).sign());
-    until_it_says(&mut wait, "0.00001000 BTC has arrived");
+    wait.wait_until_it_says("0.00001000 BTC has arrived");
     node.pay(&key, 20_000);
     node.mine(2);
-    until_it_says(&mut wait, "0.00021000 BTC has arrived");
+    wait.wait_until_it_says("0.00021000 BTC has arrived");
 
     let last = node.pay(&key, 29_000).txid();
     light.wait_for_tip(node.mine(1));
-    until_it_says(&mut wait, "0.00050000 BTC has arrived");
+    wait.wait_until_it_says("0.00050000 BTC has arrived");
     node.mine(1);
     let paid: Payment = wait.finish().json();
     assert_eq!((paid.txid, paid.value_sat, paid.confirmations), (last, 50_000, 2));
@@ -75,7 +69,7 @@ fn an_earlier_payment_counts_only_with_since() {
     let node = Bitcoind::start();
     let (light, key) = (Bloomlight::new(&node), our_key());
     let address = key.address();
-    let old = fund(&node, &key.script(), 50_000).txid;
+    let old = node.mine_payment(&key, 50_000).txid;
     let [at, after] = [0, 1].map(|offset| (node.height() + offset).to_string());
     node.mine(3);
     assert_eq!(light.json::<Payment>(&["wait", &address, "--since", &at]).txid, old);
@@ -93,9 +87,9 @@ fn it_carries_on_when_a_watch_comes_and_goes() {
     let (light, key) = (Bloomlight::new(&node), our_key());
     let mut wait = start(&light, &[&key.address()]);
     let watch = light.spawn(&["watch"]);
-    until_it_says(&mut wait, "another process");
+    wait.wait_until_it_says("another process");
     watch.kill();
-    let txid = fund(&node, &key.script(), 50_000).txid;
+    let txid = node.mine_payment(&key, 50_000).txid;
     assert_eq!(wait.finish().json::<Payment>().txid, txid);
 }
 
@@ -117,10 +111,10 @@ fn the_guide_to_accepting_payments_works_as_written() {
     ]);
 
     let mut shell = Process::spawn(shell, b"");
-    until_it_says(&mut shell, "waiting for a payment");
+    shell.wait_until_it_says("waiting for a payment");
     let key = account.key(Kind::P2wpkh, 0, 0);
     assert!(shell.stdout().contains(&format!("Pay 15000 sat to {}\n", key.address())));
-    let txid = fund(&node, &key.script(), 15_000).txid;
+    let txid = node.mine_payment(&key, 15_000).txid;
     assert!(shell.finish().ok().stdout.contains(&txid.to_string()));
 
     // A watch for each order would scan the whole chain each time.

@@ -2,18 +2,16 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::time::UNIX_EPOCH;
 
 use bitcoin::bip32::Xpriv;
 use bitcoin::hex::FromHex;
 use bitcoin::{Network, Script};
 use bloomlight_tests::EventType::{Confirmed, Replaced, Seen};
-use bloomlight_tests::{Bitcoind, Bloomlight, Key, Kind, Payee, Spend};
+use bloomlight_tests::{Bitcoind, Bloomlight, Key, Kind, Payee, Spend, unix_time};
 use serde_json::Value;
 
-use crate::hot_wallet::{
-    HotWallet, PASSPHRASE, accepted, confirm, fund, inputs, mempool_ids, paid, receive, script_of,
-    scripts,
+use crate::support::hot_wallet::{
+    HotWallet, PASSPHRASE, accepted, confirm, inputs, paid, receive, script_of,
 };
 
 /// The first of BIP39's test vectors.
@@ -28,7 +26,7 @@ fn from_creation_to_restore(options: &[&str], is_of_its_type: fn(&Script) -> boo
     let wallet = HotWallet::create(&node, Bloomlight::new(&node), options);
     let used = [60_000, 50_000].map(|sat| {
         let script = receive(&wallet);
-        fund(&node, &script, sat);
+        node.mine_payment(&script, sat);
         script
     });
     assert!(used[0] != used[1] && used.iter().all(|script| is_of_its_type(script)));
@@ -38,7 +36,7 @@ fn from_creation_to_restore(options: &[&str], is_of_its_type: fn(&Script) -> boo
     assert!((1..=node.height()).contains(&first.lock_time.to_consensus_u32()));
     let bump = accepted(&node, wallet.bump(first.compute_txid(), &["--fee-rate", "12"]), 12.0);
     assert_eq!(paid(&bump, &Key::stranger()), 80_000);
-    assert_eq!(mempool_ids(&node), [bump.compute_txid()]);
+    assert_eq!(node.mempool_ids(), [bump.compute_txid()]);
     confirm(&node, &wallet);
     assert_eq!(wallet.story(first.compute_txid()), [Seen, Replaced]);
     assert_eq!(wallet.story(bump.compute_txid()), [Seen, Confirmed]);
@@ -72,10 +70,10 @@ fn a_restore_finds_and_spends_older_kinds_of_coin_and_shows_no_secret() {
         [(Kind::P2pkh, 44), (Kind::P2shP2wpkh, 49), (Kind::P2wpkh, 84), (Kind::P2tr, 86)];
     let [legacy, ..] = accounts.map(|(kind, purpose)| {
         let key = format!("{master}/{purpose}h/1h/0h/<0;1>/*");
-        let scripts = scripts(&node, &kind.descriptor(&key));
+        let scripts = node.derive(&kind.descriptor(&key), 10);
         light.expect(&scripts);
-        fund(&node, &scripts[13], 40_000);
-        fund(&node, &scripts[3], 50_000)
+        node.mine_payment(&scripts[13], 40_000);
+        node.mine_payment(&scripts[3], 50_000)
     });
     let extra = light.file("extra", format!("{BIP39_PASSPHRASE}\r\n"));
     let (wallet, restore) = HotWallet::restore(light, WORDS, &["--bip39-passphrase-file", &extra]);
@@ -115,10 +113,10 @@ fn a_restore_finds_and_spends_older_kinds_of_coin_and_shows_no_secret() {
 
 #[test]
 fn a_wallet_made_while_the_clock_is_a_year_ahead_sees_its_payments_confirm() {
-    let a_year_ago = UNIX_EPOCH.elapsed().unwrap().as_secs() - 365 * 24 * 60 * 60;
+    let a_year_ago = unix_time() - 365 * 24 * 60 * 60;
     let node = Bitcoind::builder().arg(format!("-mocktime={a_year_ago}")).start();
     let wallet = HotWallet::create(&node, Bloomlight::new(&node), &[]);
-    fund(&node, &receive(&wallet), 50_000);
+    node.mine_payment(&receive(&wallet), 50_000);
     node.mine(20);
     confirm(&node, &wallet);
     assert_eq!(wallet.balance().confirmed_sat, 50_000);

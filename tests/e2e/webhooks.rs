@@ -1,17 +1,15 @@
 //! Webhooks: every event, in order and signed, whatever the receiver does.
 
 use std::fs;
-use std::time::UNIX_EPOCH;
 
 use bitcoin::base64::prelude::{BASE64_STANDARD, Engine};
 use bitcoin::hashes::{Hash, HashEngine, Hmac, HmacEngine, sha256};
 use bloomlight_tests::EventType::{Confirmed, Reorged, Seen};
 use bloomlight_tests::{
-    Bitcoind, Bloomlight, Delivery, Event, Payee, Peer, Port, Receiver, wait_for, wait_until,
+    Bitcoind, Bloomlight, Delivery, Event, Peer, Port, Receiver, unix_time, wait_for, wait_until,
 };
 use serde_json::{Value, json};
 
-use crate::hot_wallet::fund;
 use crate::support::{our_key, watching_one_key};
 
 /// The id and the event of a delivery that is signed with `secret`.
@@ -24,8 +22,7 @@ fn verified(delivery: &Delivery, secret: &str) -> (String, Event) {
     engine.input(format!("{id}.{timestamp}.{}", delivery.body).as_bytes());
     let expected = BASE64_STANDARD.encode(Hmac::from_engine(engine).to_byte_array());
     assert_eq!(*signature, format!("v1,{expected}"));
-    let now = UNIX_EPOCH.elapsed().unwrap().as_secs();
-    assert!(now.abs_diff(timestamp.parse().unwrap()) < 300);
+    assert!(unix_time().abs_diff(timestamp.parse().unwrap()) < 300);
     (id.clone(), serde_json::from_str(&delivery.body).unwrap())
 }
 
@@ -77,13 +74,13 @@ fn a_receiver_that_was_down_gets_every_event_in_order_under_its_own_id() {
 
 #[test]
 fn history_is_delivered_on_request_and_a_rebuilt_directory_reuses_no_id() {
-    let yesterday = UNIX_EPOCH.elapsed().unwrap().as_secs() - 24 * 60 * 60;
+    let yesterday = unix_time() - 24 * 60 * 60;
     let node = Bitcoind::builder().arg(format!("-mocktime={yesterday}")).start();
     let secret = format!("whsec_{}", BASE64_STANDARD.encode([7; 32]));
-    let old = fund(&node, &our_key().script(), 50_000).txid;
+    let old = node.mine_payment(&our_key(), 50_000).txid;
     let directories = [(); 3].map(|()| watching_one_key(&node).0);
     node.call("setmocktime", json!([0]));
-    let new = fund(&node, &our_key().script(), 60_000).txid;
+    let new = node.mine_payment(&our_key(), 60_000).txid;
     let first_delivery = |light: &Bloomlight, options: &[&str]| {
         let port = Port::reserve();
         let receiver = Receiver::start(&port, []);

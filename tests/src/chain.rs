@@ -1,13 +1,10 @@
 //! Valid regtest chains, made in memory.
 
 use std::collections::HashMap;
-use std::io::{self, Write};
 use std::sync::Arc;
-use std::time::UNIX_EPOCH;
 
 use bitcoin::absolute::LockTime;
 use bitcoin::block::{self, Header};
-use bitcoin::consensus::serialize;
 use bitcoin::constants::{COINBASE_MATURITY, genesis_block};
 use bitcoin::hashes::Hash;
 use bitcoin::script::Builder;
@@ -16,7 +13,8 @@ use bitcoin::{
     transaction,
 };
 
-use crate::{Coin, Faucet, Key, Payee, Spend};
+use crate::spend::Faucet;
+use crate::{Coin, Key, Payee, Spend, unix_time};
 
 const HALVING_INTERVAL: u32 = 150;
 /// What precedes the witness commitment in its output (BIP141).
@@ -37,8 +35,7 @@ pub struct Chain {
 impl Default for Chain {
     /// Only genesis, with the clock an hour ago, which leaves room for 10,000 blocks.
     fn default() -> Self {
-        let now = UNIX_EPOCH.elapsed().expect("a clock past 1970").as_secs();
-        Self::starting_at(now as u32 - 3600)
+        Self::starting_at(unix_time() - 3600)
     }
 }
 
@@ -122,11 +119,10 @@ impl Chain {
     }
 
     /// Appends a block that was made elsewhere.
-    pub fn push(&mut self, block: impl Into<Arc<Block>>) {
-        let block = block.into();
+    pub(crate) fn push(&mut self, block: Block) {
         let hash = block.block_hash();
         self.next_time = self.next_time.max(block.header.time);
-        self.known.insert(hash, (self.best.len() as u32, block));
+        self.known.insert(hash, (self.best.len() as u32, Arc::new(block)));
         self.best.push(hash);
     }
 
@@ -156,7 +152,7 @@ impl Chain {
     }
 
     /// A block of any branch.
-    pub fn find(&self, hash: BlockHash) -> Option<&Block> {
+    pub(crate) fn find(&self, hash: BlockHash) -> Option<&Block> {
         self.known.get(&hash).map(|(_, block)| &**block)
     }
 
@@ -164,17 +160,6 @@ impl Chain {
     pub fn height_of(&self, hash: BlockHash) -> Option<u32> {
         let &(height, _) = self.known.get(&hash)?;
         (self.best.get(height as usize) == Some(&hash)).then_some(height)
-    }
-
-    /// Writes the best chain in the format of bitcoind's `-loadblock`.
-    pub fn write_blocks(&self, mut file: impl Write) -> io::Result<()> {
-        for (_, block) in self.blocks() {
-            let bytes = serialize(block);
-            file.write_all(&Network::Regtest.magic().to_bytes())?;
-            file.write_all(&(bytes.len() as u32).to_le_bytes())?;
-            file.write_all(&bytes)?;
-        }
-        file.flush()
     }
 }
 

@@ -13,6 +13,7 @@
 mod bitcoind;
 mod chain;
 mod keys;
+mod listener;
 mod oracle;
 mod port;
 mod product;
@@ -20,13 +21,15 @@ mod proxy;
 mod receiver;
 mod scripted;
 mod spend;
-mod wait;
+mod time;
+pub mod usage;
 
 use std::net::SocketAddr;
 
-pub use bitcoind::{Bitcoind, BitcoindBuilder, RpcError};
+pub use bitcoind::{Bitcoind, BitcoindBuilder, branches};
 pub use chain::Chain;
 pub use keys::{Account, Key, Kind, Payee};
+pub use listener::Listener;
 pub use oracle::{Ledger, Oracle};
 pub use port::Port;
 pub use product::{
@@ -35,9 +38,9 @@ pub use product::{
 };
 pub use proxy::Proxy;
 pub use receiver::{Delivery, Receiver};
-pub use scripted::{Exchange, Gate, ScriptedPeer, merkle_block};
-pub use spend::{Coin, Faucet, Spend};
-pub use wait::{wait_for, wait_until};
+pub use scripted::{Exchange, Gate, ScriptedPeer, full_node, merkle_block};
+pub use spend::{Coin, Spend};
+pub use time::{unix_time, wait_for, wait_until};
 
 /// Anything that Bloomlight can be pointed at with `--peer`.
 pub trait Peer {

@@ -6,7 +6,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt::Debug;
 
 use bitcoin::constants::COINBASE_MATURITY;
-use bitcoin::{Address, Network, OutPoint, ScriptBuf, Transaction};
+use bitcoin::{Address, Network, ScriptBuf, Transaction};
 use serde::{Deserialize, Serialize};
 
 use crate::{Balance, Chain, CoinRow, HistoryRow, TxStatus};
@@ -36,7 +36,11 @@ pub struct Ledger {
 
 impl Ledger {
     /// Goes through every transaction of `chain` and `mempool`.
-    pub fn replay(chain: &Chain, mempool: &[Transaction], scripts: &BTreeSet<ScriptBuf>) -> Self {
+    pub(crate) fn replay(
+        chain: &Chain,
+        mempool: &[Transaction],
+        scripts: &BTreeSet<ScriptBuf>,
+    ) -> Self {
         let mined = (chain.blocks())
             .flat_map(|(height, block)| block.txdata.iter().map(move |tx| (tx, Some(height))));
         let txs: Vec<_> = mined.chain(mempool.iter().map(|tx| (tx, None))).collect();
@@ -137,11 +141,4 @@ fn differences<T: Ord + Debug>(found: &BTreeSet<T>, expected: &BTreeSet<T>) -> S
     let missing = expected.difference(found).map(|row| format!(" missing {row:?}\n"));
     let extra = found.difference(expected).map(|row| format!("   extra {row:?}\n"));
     missing.take(SHOWN).chain(extra.take(SHOWN)).collect()
-}
-
-impl CoinRow {
-    /// Where the coin was made.
-    pub fn outpoint(&self) -> OutPoint {
-        OutPoint::new(self.txid, self.vout)
-    }
 }

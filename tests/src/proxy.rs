@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::io::{self, Read, Write};
-use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::net::{IpAddr, Shutdown, SocketAddr, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use crate::Peer;
+use crate::{Listener, Peer};
 
 const VERSION: u8 = 5;
 const USERNAME_AND_PASSWORD: u8 = 2;
@@ -18,7 +18,7 @@ const HOST_UNREACHABLE: u8 = 4;
 /// A listening proxy, which stops on drop.
 #[derive(Debug)]
 pub struct Proxy {
-    address: SocketAddr,
+    listener: Listener,
     state: Arc<Mutex<State>>,
 }
 
@@ -31,17 +31,11 @@ struct State {
 impl Proxy {
     /// Starts a proxy for which every target is unreachable.
     pub fn start() -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").expect("a free loopback port");
-        let address = listener.local_addr().expect("a bound socket has an address");
         let state = Arc::<Mutex<State>>::default();
-        let weak = Arc::downgrade(&state);
-        thread::spawn(move || {
-            for client in listener.incoming().flatten() {
-                let Some(state) = weak.upgrade() else { break };
-                thread::spawn(move || serve(&client, state));
-            }
-        });
-        Self { address, state }
+        let shared = Arc::clone(&state);
+        // An error is the client going away.
+        let listener = Listener::concurrent(move |client| drop(serve(&client, &shared)));
+        Self { listener, state }
     }
 
     /// Connects whoever asks for `target`, a `host:port`, to `peer`.
@@ -59,23 +53,14 @@ impl Proxy {
 
 impl Peer for Proxy {
     fn address(&self) -> SocketAddr {
-        self.address
+        self.listener.address()
     }
 }
 
-impl Drop for Proxy {
-    fn drop(&mut self) {
-        self.state = Arc::default();
-        // Wakes the listener, so that it sees the state gone.
-        let _ = TcpStream::connect(self.address);
-    }
-}
-
-fn serve(mut client: &TcpStream, state: Arc<Mutex<State>>) -> io::Result<()> {
+fn serve(mut client: &TcpStream, state: &Mutex<State>) -> io::Result<()> {
     let target = negotiate(client)?;
     let route = state.lock().unwrap().routes.get(&target).copied();
     state.lock().unwrap().requested.insert(target);
-    drop(state);
     let server = route.and_then(|address| TcpStream::connect(address).ok());
     let verdict = if server.is_some() { SUCCEEDED } else { HOST_UNREACHABLE };
     client.write_all(&[VERSION, verdict, 0, IPV4, 0, 0, 0, 0, 0, 0])?;

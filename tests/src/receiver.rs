@@ -2,11 +2,10 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::sync::{Arc, Mutex};
-use std::thread;
 
-use crate::{Peer, Port};
+use crate::{Listener, Peer, Port};
 
 /// One request.
 #[derive(Clone, Debug)]
@@ -20,43 +19,30 @@ pub struct Delivery {
 /// A listening receiver, which stops on drop.
 #[derive(Debug)]
 pub struct Receiver {
-    address: SocketAddr,
+    _listener: Listener,
     deliveries: Arc<Mutex<Vec<Delivery>>>,
 }
 
 impl Receiver {
     /// Listens on `port`. Answers the first requests with `statuses`, and the rest with 200.
     pub fn start(port: &Port, statuses: impl Into<VecDeque<u16>>) -> Self {
-        let listener = TcpListener::bind(port.address()).expect("a reserved port");
-        let receiver = Self { address: port.address(), deliveries: Arc::default() };
-        let (log, mut statuses) = (Arc::downgrade(&receiver.deliveries), statuses.into());
-        thread::spawn(move || {
-            for mut stream in listener.incoming().flatten() {
-                let request = read(&stream);
-                let Some(log) = log.upgrade() else { break };
-                let Ok(delivery) = request else { continue };
-                log.lock().unwrap().push(delivery);
-                let status = statuses.pop_front().unwrap_or(200);
-                let answer =
-                    format!("HTTP/1.1 {status} \r\nContent-Length: 0\r\nConnection: close\r\n\r\n");
-                // The sender may have been killed meanwhile.
-                let _ = stream.write_all(answer.as_bytes());
-            }
+        let deliveries = Arc::<Mutex<Vec<Delivery>>>::default();
+        let (log, mut statuses) = (Arc::clone(&deliveries), statuses.into());
+        let listener = Listener::sequential(port.address(), move |mut stream| {
+            let Ok(delivery) = read(&stream) else { return };
+            log.lock().unwrap().push(delivery);
+            let status = statuses.pop_front().unwrap_or(200);
+            let answer =
+                format!("HTTP/1.1 {status} \r\nContent-Length: 0\r\nConnection: close\r\n\r\n");
+            // The sender may have been killed meanwhile.
+            let _ = stream.write_all(answer.as_bytes());
         });
-        receiver
+        Self { _listener: listener, deliveries }
     }
 
     /// Every request so far, refused ones included.
     pub fn deliveries(&self) -> Vec<Delivery> {
         self.deliveries.lock().unwrap().clone()
-    }
-}
-
-impl Drop for Receiver {
-    fn drop(&mut self) {
-        // Wakes the listener, which finds the log gone.
-        self.deliveries = Arc::default();
-        let _ = TcpStream::connect(self.address);
     }
 }
 

@@ -125,7 +125,7 @@ impl Spend {
 
 /// Confirmed coins of nearly 0.2 BTC. Each is handed out once, so no payment depends on another.
 #[derive(Clone, Debug, Default)]
-pub struct Faucet {
+pub(crate) struct Faucet {
     coins: Vec<Coin>,
 }
 
@@ -149,7 +149,7 @@ impl Faucet {
 
     /// Takes a coin.
     #[track_caller]
-    pub fn take(&mut self) -> Coin {
+    pub(crate) fn take(&mut self) -> Coin {
         self.coins.pop().expect("a funded faucet with a coin left")
     }
 }

@@ -1,12 +1,12 @@
 //! A relay on loopback that behaves like a slower, longer network path.
 
 use std::io::{self, Read, Write};
-use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
-use std::sync::{Arc, mpsc};
+use std::net::{Shutdown, SocketAddr, TcpStream};
+use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use bloomlight_tests::Peer;
+use bloomlight_tests::{Listener, Peer};
 
 /// Data moves in lumps of about this much sending time, which keeps the relay's CPU use low.
 const LUMP: Duration = Duration::from_millis(2);
@@ -30,17 +30,10 @@ impl Link {
         Self { round_trip: Duration::from_secs(1), bits_per_second: 100e3 };
 
     /// Starts relaying to `peer`.
-    pub(crate) fn to(self, peer: &impl Peer) -> Relay {
-        let listener = TcpListener::bind("127.0.0.1:0").expect("a free loopback port");
-        let address = listener.local_addr().expect("a bound socket has an address");
-        let relay = Relay { address, alive: Arc::default() };
-        let (peer, alive) = (peer.address(), Arc::downgrade(&relay.alive));
-        thread::spawn(move || {
-            for client in listener.incoming().flatten().take_while(|_| alive.strong_count() > 0) {
-                thread::spawn(move || self.join(&client, peer));
-            }
-        });
-        relay
+    pub(crate) fn to(self, peer: &impl Peer) -> Listener {
+        let peer = peer.address();
+        // An error is one end going away.
+        Listener::concurrent(move |client| drop(self.join(&client, peer)))
     }
 
     fn join(self, client: &TcpStream, peer: SocketAddr) -> io::Result<()> {
@@ -90,24 +83,4 @@ fn deliver(arrivals: mpsc::Receiver<(Instant, Vec<u8>)>, mut to: &TcpStream) {
 
 fn sleep_until(time: Instant) {
     thread::sleep(time.saturating_duration_since(Instant::now()));
-}
-
-/// A listening relay, which stops on drop.
-pub(crate) struct Relay {
-    address: SocketAddr,
-    alive: Arc<()>,
-}
-
-impl Peer for Relay {
-    fn address(&self) -> SocketAddr {
-        self.address
-    }
-}
-
-impl Drop for Relay {
-    fn drop(&mut self) {
-        self.alive = Arc::default();
-        // Wakes the listener, so that it notices.
-        let _ = TcpStream::connect(self.address);
-    }
 }

@@ -11,7 +11,6 @@ mod link;
 mod measure;
 mod options;
 mod report;
-mod running;
 mod shape;
 mod suites;
 mod wire;

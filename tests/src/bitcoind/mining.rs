@@ -10,11 +10,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Bitcoind;
-use crate::{Chain, Coin, Faucet, Key, Ledger, Oracle, Payee, Spend};
+use crate::spend::Faucet;
+use crate::{Chain, Coin, Key, Ledger, Oracle, Payee, Spend};
 
 impl Bitcoind {
     /// Mines 102 blocks, which fill the faucet.
-    pub fn fund(&self) {
+    pub(super) fn fund(&self) {
         let coinbase = self.mine_to(&Faucet::key());
         self.mine(COINBASE_MATURITY);
         let (faucet, split) = Faucet::fill(&coinbase);
@@ -34,6 +35,15 @@ impl Bitcoind {
         let payment = Spend::of(&self.faucet()).pay(key, sat).sign();
         self.send(&payment);
         key.coin(&payment)
+    }
+
+    /// Mines a block of nothing but a payment to `payee`, and returns the coin that it makes.
+    #[track_caller]
+    pub fn mine_payment(&self, payee: &impl Payee, sat: u64) -> OutPoint {
+        let payment = Spend::of(&self.faucet()).pay(payee, sat).sign();
+        let coin = OutPoint::new(payment.compute_txid(), 0);
+        self.mine_only([payment]);
+        coin
     }
 
     /// Puts `tx` in the mempool, where it may replace others.
@@ -101,7 +111,7 @@ impl Bitcoind {
     }
 
     /// A block of any branch.
-    pub fn block(&self, hash: BlockHash) -> Block {
+    fn block(&self, hash: BlockHash) -> Block {
         self.decode("getblock", json!([hash, 0]))
     }
 
@@ -124,10 +134,17 @@ impl Bitcoind {
         mirror.clone()
     }
 
+    /// The ids of the transactions in the mempool, in no particular order.
+    pub fn mempool_ids(&self) -> Vec<Txid> {
+        self.rpc("getrawmempool", json!([]))
+    }
+
     /// The transactions in the mempool, in no particular order.
     pub fn mempool(&self) -> Vec<Transaction> {
-        let txids: Vec<Txid> = self.rpc("getrawmempool", json!([]));
-        txids.iter().map(|txid| self.decode("getrawtransaction", json!([txid]))).collect()
+        self.mempool_ids()
+            .iter()
+            .map(|txid| self.decode("getrawtransaction", json!([txid])))
+            .collect()
     }
 
     /// The outpoint, value and height of each coin of `scripts` in the node's UTXO set.

@@ -2,6 +2,7 @@
 //!
 //! No wallet call is used, so any build of Core or Knots will do.
 
+mod descriptors;
 mod locate;
 mod mining;
 mod rpc;
@@ -17,8 +18,9 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-pub use self::rpc::RpcError;
-use crate::{Chain, Faucet, Peer, Port, wait_until};
+pub use self::descriptors::branches;
+use crate::spend::Faucet;
+use crate::{Chain, Peer, Port, wait_until};
 
 /// Keeps the node from listening on, or reaching for, anything but loopback.
 const ISOLATED: &[&str] = &[
@@ -260,14 +262,14 @@ impl Bitcoind {
     pub fn call(&self, method: &str, params: Value) -> Value {
         match self.try_rpc(method, params) {
             Ok(result) => result,
-            Err(error) => panic!("bitcoind refused {method}: {}", error.message),
+            Err(reason) => panic!("bitcoind refused {method}: {reason}"),
         }
     }
 
-    /// Makes a call that the node may refuse.
+    /// Makes a call that the node may refuse, with a reason.
     #[track_caller]
     #[expect(clippy::needless_pass_by_value, reason = "callers write `json!` in place")]
-    pub fn try_rpc(&self, method: &str, params: Value) -> Result<Value, RpcError> {
+    pub fn try_rpc(&self, method: &str, params: Value) -> Result<Value, String> {
         rpc::call(self.rpc_address(), &self.cookie(), method, &params).expect("bitcoind answers")
     }
 

@@ -9,28 +9,24 @@ use bitcoin::base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-/// A node's refusal of a call.
-#[derive(Debug, Deserialize)]
-pub struct RpcError {
-    /// The node's error code.
-    pub code: i32,
-    /// The node's explanation.
-    pub message: String,
-}
-
 #[derive(Deserialize)]
 struct Reply {
     result: Value,
-    error: Option<RpcError>,
+    error: Option<Refusal>,
 }
 
-/// Makes one call. The outer error is a failure to reach the node at all.
+#[derive(Deserialize)]
+struct Refusal {
+    message: String,
+}
+
+/// Makes one call. The outer error is a failure to reach the node, and the inner its refusal.
 pub(super) fn call(
     server: SocketAddr,
     cookie: &Path,
     method: &str,
     params: &Value,
-) -> io::Result<Result<Value, RpcError>> {
+) -> io::Result<Result<Value, String>> {
     let credentials = BASE64_STANDARD.encode(fs::read(cookie)?);
     let body = json!({ "id": 0, "method": method, "params": params }).to_string();
     let request = format!(
@@ -49,5 +45,5 @@ pub(super) fn call(
         }
     }
     let reply = Reply::deserialize(&mut serde_json::Deserializer::from_reader(response))?;
-    Ok(reply.error.map_or(Ok(reply.result), Err))
+    Ok(reply.error.map_or(Ok(reply.result), |refusal| Err(refusal.message)))
 }

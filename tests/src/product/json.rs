@@ -1,6 +1,6 @@
 //! The JSON that scripts rely on, declared apart from the product so that a renamed field fails.
 
-use bitcoin::{BlockHash, Txid};
+use bitcoin::{BlockHash, OutPoint, Txid};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -93,6 +93,12 @@ pub struct CoinRow {
     pub address: Option<String>,
     /// The height of its block, if confirmed.
     pub height: Option<u32>,
+}
+
+impl CoinRow {
+    pub(crate) fn outpoint(&self) -> OutPoint {
+        OutPoint::new(self.txid, self.vout)
+    }
 }
 
 /// What happened to a transaction.

@@ -19,7 +19,7 @@ pub use self::json::{
     Balance, CoinRow, Event, EventOutput, EventType, HistoryRow, Status, TxStatus,
 };
 pub use self::process::{Output, Process};
-use crate::wait::poll;
+use crate::time::poll;
 use crate::{Ledger, Oracle, Payee, Peer};
 
 /// One user's Bloomlight: a temporary data directory, and the options given to every command.

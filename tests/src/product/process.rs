@@ -54,7 +54,7 @@ impl Process {
     }
 
     /// Its standard error so far.
-    pub fn stderr(&self) -> String {
+    fn stderr(&self) -> String {
         read(&self.stderr)
     }
 
@@ -74,6 +74,12 @@ impl Process {
         });
         let Some(value) = outcome else { panic!("bloomlight exited while we waited for {what}") };
         value
+    }
+
+    /// Waits until its standard error contains `words`.
+    #[track_caller]
+    pub fn wait_until_it_says(&mut self, words: &str) {
+        self.wait_for(words, |process| process.stderr().contains(words).then_some(()));
     }
 
     /// Waits until it has printed an event of this type for `txid`, and returns the latest.

@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::time::UNIX_EPOCH;
 
 use bitcoin::hashes::Hash;
 use bitcoin::p2p::message::NetworkMessage;
@@ -13,11 +12,16 @@ use bitcoin::{Block, BlockHash, MerkleBlock, Transaction, Txid, Witness};
 use bloomlight_filter::BloomFilter;
 
 use super::World;
-use crate::Chain;
+use crate::{Chain, unix_time};
 
 const PROTOCOL_VERSION: u32 = 70016;
 const MAX_HEADERS: usize = 2000;
 pub(super) const MSG_FILTERED_BLOCK: u32 = 3;
+
+/// The services of a full node with Bloom filters.
+pub fn full_node() -> ServiceFlags {
+    ServiceFlags::NETWORK | ServiceFlags::WITNESS | ServiceFlags::BLOOM
+}
 
 /// The proof of those transactions of `block` that are in `txids`.
 pub fn merkle_block(block: &Block, txids: &[Txid]) -> MerkleBlock {
@@ -51,12 +55,8 @@ impl Session {
         match request {
             NetworkMessage::Version(theirs) => {
                 self.relay = theirs.relay;
-                let mut ours = version(&world.chain);
-                if let (NetworkMessage::Version(ours), Some(services)) = (&mut ours, world.services)
-                {
-                    ours.services = services;
-                }
-                return vec![ours, NetworkMessage::Verack];
+                let services = world.services.unwrap_or_else(full_node);
+                return vec![version(&world.chain, services), NetworkMessage::Verack];
             }
             NetworkMessage::Ping(nonce) => return vec![NetworkMessage::Pong(*nonce)],
             NetworkMessage::GetHeaders(request) => return vec![headers(request, &world.chain)],
@@ -137,13 +137,12 @@ impl Session {
     }
 }
 
-pub(super) fn version(chain: &Chain) -> NetworkMessage {
-    let services = ServiceFlags::NETWORK | ServiceFlags::BLOOM | ServiceFlags::WITNESS;
+pub(super) fn version(chain: &Chain, services: ServiceFlags) -> NetworkMessage {
     let nowhere = Address::new(&SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)), ServiceFlags::NONE);
     NetworkMessage::Version(VersionMessage {
         version: PROTOCOL_VERSION,
         services,
-        timestamp: UNIX_EPOCH.elapsed().expect("a clock past 1970").as_secs().cast_signed(),
+        timestamp: unix_time().into(),
         receiver: nowhere.clone(),
         sender: nowhere,
         nonce: rand::random(),

@@ -27,14 +27,9 @@ impl Exchange {
     pub fn filtered_block(&self) -> Option<BlockHash> {
         filtered_block(item(&self.request)?)
     }
-
-    /// The block asked for, if it is asked for whole.
-    pub fn whole_block(&self) -> Option<BlockHash> {
-        whole_block(item(&self.request)?)
-    }
 }
 
-/// Holds every connection that asks for one block, and all that it asks later, until dropped.
+/// Holds every connection that makes one request, and all that it asks later, until dropped.
 #[derive(Debug)]
 #[must_use]
 pub struct Gate(pub(super) Arc<GateState>);
@@ -49,7 +44,7 @@ impl Gate {
     /// Waits until a client is held here, having had the answers to all its earlier requests.
     #[track_caller]
     pub fn wait_until_reached(&self) {
-        wait_until("the held block to be requested", || self.0.reached.get().is_some());
+        wait_until("a client to reach the gate", || self.0.reached.get().is_some());
     }
 
     /// Lets the answers go on.
@@ -71,32 +66,31 @@ impl GateState {
 
 /// What a gate can hold.
 #[derive(PartialEq, Eq, Hash)]
-pub(super) enum BlockRequest {
-    Filtered(BlockHash),
-    Whole(BlockHash),
+pub(super) enum Held {
+    Handshake,
     Headers,
+    FilteredBlock(BlockHash),
+    WholeBlock(BlockHash),
 }
 
-impl BlockRequest {
+impl Held {
     pub(super) fn of(request: &NetworkMessage) -> Option<Self> {
-        if let NetworkMessage::GetHeaders(_) = request {
-            return Some(Self::Headers);
+        match request {
+            NetworkMessage::Version(_) => Some(Self::Handshake),
+            NetworkMessage::GetHeaders(_) => Some(Self::Headers),
+            _ => match item(request)? {
+                Inventory::Block(hash) | Inventory::WitnessBlock(hash) => {
+                    Some(Self::WholeBlock(*hash))
+                }
+                other => filtered_block(other).map(Self::FilteredBlock),
+            },
         }
-        let item = item(request)?;
-        filtered_block(item).map(Self::Filtered).or_else(|| whole_block(item).map(Self::Whole))
     }
 }
 
 fn item(request: &NetworkMessage) -> Option<&Inventory> {
     match request {
         NetworkMessage::GetData(items) => items.first(),
-        _ => None,
-    }
-}
-
-fn whole_block(item: &Inventory) -> Option<BlockHash> {
-    match *item {
-        Inventory::Block(hash) | Inventory::WitnessBlock(hash) => Some(hash),
         _ => None,
     }
 }

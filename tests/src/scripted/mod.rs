@@ -3,6 +3,7 @@
 //! It speaks only the unencrypted transport, and announces blocks by `inv` alone.
 
 mod compact;
+mod connection;
 mod honest;
 mod hooks;
 #[cfg(test)]
@@ -10,11 +11,9 @@ mod tests;
 mod wire;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::io::{self, BufReader, Write};
-use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
-use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::thread;
+use std::net::{SocketAddr, TcpStream};
+use std::sync::mpsc::Sender;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bitcoin::p2p::ServiceFlags;
 use bitcoin::p2p::message::NetworkMessage;
@@ -23,18 +22,15 @@ use bitcoin::p2p::message_bloom::FilterLoad;
 use bitcoin::{BlockHash, ScriptBuf, Transaction, Txid};
 
 use self::compact::FilterIndex;
-use self::honest::Session;
-pub use self::honest::merkle_block;
-use self::hooks::{BlockRequest, GateState, Hooks};
+use self::connection::{Input, close, converse};
+pub use self::honest::{full_node, merkle_block};
 pub use self::hooks::{Exchange, Gate};
-use crate::{Chain, Ledger, Oracle, Peer};
-
-/// How often each round of a flood is written, so that making messages is not what limits it.
-const FLOOD_REPEATS: usize = 4;
+use self::hooks::{GateState, Held, Hooks};
+use crate::{Chain, Ledger, Listener, Oracle, Peer};
 
 /// A listening peer, which stops on drop.
 pub struct ScriptedPeer {
-    address: SocketAddr,
+    listener: Listener,
     shared: Arc<Shared>,
 }
 
@@ -42,7 +38,6 @@ pub struct ScriptedPeer {
 struct Shared {
     world: Mutex<World>,
     hooks: Hooks,
-    stopped: OnceLock<()>,
 }
 
 #[derive(Default)]
@@ -54,8 +49,9 @@ struct World {
     index: FilterIndex,
     flood: Option<Flood>,
     flooded_bytes: usize,
-    gates: HashMap<BlockRequest, Arc<GateState>>,
+    gates: HashMap<Held, Arc<GateState>>,
     received: Vec<NetworkMessage>,
+    connections: usize,
     handshakes: usize,
     clients: Vec<(TcpStream, Sender<Input>)>,
 }
@@ -63,25 +59,13 @@ struct World {
 /// Makes the messages of each round.
 type Flood = Arc<dyn Fn(u32) -> Vec<NetworkMessage> + Send + Sync>;
 
-/// Work for the thread that answers one client.
-enum Input {
-    Request(NetworkMessage),
-    Relay(Vec<Transaction>),
-    Send(NetworkMessage),
-    Flood(u32),
-    Close,
-}
-
 impl ScriptedPeer {
     /// Starts serving a copy of `chain`.
     pub fn serve(chain: &Chain) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").expect("a free loopback port");
-        let address = listener.local_addr().expect("a bound socket has an address");
         let shared = Arc::new(Shared::default());
         shared.world().chain = chain.clone();
         let server = Arc::clone(&shared);
-        thread::spawn(move || accept(&listener, &server));
-        Self { address, shared }
+        Self { listener: Listener::concurrent(move |client| converse(&client, &server)), shared }
     }
 
     /// Advertises whole blocks and these kinds of filter to later connections.
@@ -147,17 +131,22 @@ impl ScriptedPeer {
 
     /// Holds back the filtered form of `block` while the gate lives.
     pub fn hold(&self, block: BlockHash) -> Gate {
-        self.gate(BlockRequest::Filtered(block))
+        self.gate(Held::FilteredBlock(block))
     }
 
     /// Holds back the whole of `block` while the gate lives.
     pub fn hold_whole(&self, block: BlockHash) -> Gate {
-        self.gate(BlockRequest::Whole(block))
+        self.gate(Held::WholeBlock(block))
     }
 
     /// Holds back all headers while the gate lives.
     pub fn hold_headers(&self) -> Gate {
-        self.gate(BlockRequest::Headers)
+        self.gate(Held::Headers)
+    }
+
+    /// Holds back the answer to `version` while the gate lives, so that no handshake ends.
+    pub fn hold_handshake(&self) -> Gate {
+        self.gate(Held::Handshake)
     }
 
     /// Closes every connection, and keeps listening.
@@ -181,14 +170,19 @@ impl ScriptedPeer {
         loads.collect()
     }
 
+    /// How many connections have been opened so far, whatever came of them.
+    pub fn connections(&self) -> usize {
+        self.shared.world().connections
+    }
+
     /// How many connections have completed the handshake so far.
     pub fn handshakes(&self) -> usize {
         self.shared.world().handshakes
     }
 
-    fn gate(&self, request: BlockRequest) -> Gate {
+    fn gate(&self, held: Held) -> Gate {
         let gate = Arc::<GateState>::default();
-        self.shared.world().gates.insert(request, Arc::clone(&gate));
+        self.shared.world().gates.insert(held, Arc::clone(&gate));
         Gate(gate)
     }
 
@@ -199,7 +193,7 @@ impl ScriptedPeer {
 
 impl Peer for ScriptedPeer {
     fn address(&self) -> SocketAddr {
-        self.address
+        self.listener.address()
     }
 }
 
@@ -212,10 +206,9 @@ impl Oracle for ScriptedPeer {
 
 impl Drop for ScriptedPeer {
     fn drop(&mut self) {
-        self.shared.stopped.get_or_init(|| ());
+        // First, or a client that is hung up on could call straight back.
+        self.listener.stop();
         self.hang_up();
-        // Wakes the listener, so that it sees the flag.
-        let _ = TcpStream::connect(self.address);
     }
 }
 
@@ -224,115 +217,4 @@ impl Shared {
     fn world(&self) -> MutexGuard<'_, World> {
         self.world.lock().unwrap_or_else(PoisonError::into_inner)
     }
-}
-
-fn accept(listener: &TcpListener, shared: &Arc<Shared>) {
-    for stream in listener.incoming().flatten().take_while(|_| shared.stopped.get().is_none()) {
-        let shared = Arc::clone(shared);
-        thread::spawn(move || converse(&stream, &shared));
-    }
-}
-
-/// Reads on one thread and answers on another, so that requests are recorded even behind a gate.
-fn converse(stream: &TcpStream, shared: &Shared) {
-    let (inputs, queue) = mpsc::channel();
-    let requeue = inputs.clone();
-    thread::scope(|scope| {
-        scope.spawn(move || {
-            // An error is the client going away, which is its right.
-            let _ = answer(stream, queue, &requeue, shared);
-            close(stream);
-        });
-        let _ = listen(stream, &inputs, shared);
-        let _ = inputs.send(Input::Close);
-    });
-}
-
-fn listen(stream: &TcpStream, inputs: &Sender<Input>, shared: &Shared) -> io::Result<()> {
-    let mut reader = BufReader::new(stream);
-    loop {
-        let message = wire::read(&mut reader)?;
-        let mut world = shared.world();
-        world.received.push(message.clone());
-        let requests = match message {
-            NetworkMessage::Verack => {
-                world.handshakes += 1;
-                world.clients.push((stream.try_clone()?, inputs.clone()));
-                vec![message]
-            }
-            NetworkMessage::GetData(items) => {
-                items.into_iter().map(|item| NetworkMessage::GetData(vec![item])).collect()
-            }
-            _ => vec![message],
-        };
-        for request in requests {
-            inputs.send(Input::Request(request)).map_err(|_| io::ErrorKind::BrokenPipe)?;
-        }
-    }
-}
-
-fn answer(
-    stream: &TcpStream,
-    queue: Receiver<Input>,
-    requeue: &Sender<Input>,
-    shared: &Shared,
-) -> io::Result<()> {
-    stream.set_nodelay(true)?;
-    let mut session = Session::default();
-    for input in queue {
-        let (messages, hang_up) = match input {
-            Input::Request(request) => {
-                if request == NetworkMessage::Verack {
-                    flood(0, stream, requeue, shared)?;
-                }
-                let exchange = exchange(request, &mut session, shared);
-                (exchange.replies, exchange.hang_up)
-            }
-            Input::Relay(txs) => (session.relay(&txs), false),
-            Input::Send(message) => (vec![message], false),
-            Input::Flood(round) => {
-                flood(round, stream, requeue, shared)?;
-                continue;
-            }
-            Input::Close => break,
-        };
-        messages.into_iter().try_for_each(|message| wire::write(stream, message))?;
-        if hang_up {
-            break;
-        }
-    }
-    Ok(())
-}
-
-/// Writes one round of the flood, if there is one, and queues the next behind the requests so far.
-fn flood(
-    round: u32,
-    mut stream: &TcpStream,
-    requeue: &Sender<Input>,
-    shared: &Shared,
-) -> io::Result<()> {
-    let Some(make) = shared.world().flood.clone() else { return Ok(()) };
-    let mut frames = Vec::new();
-    make(round).into_iter().try_for_each(|message| wire::write(&mut frames, message))?;
-    for _ in 0..FLOOD_REPEATS {
-        shared.world().flooded_bytes += frames.len();
-        stream.write_all(&frames)?;
-    }
-    requeue.send(Input::Flood(round + 1)).map_err(|_| io::ErrorKind::BrokenPipe.into())
-}
-
-fn exchange(request: NetworkMessage, session: &mut Session, shared: &Shared) -> Exchange {
-    let block = BlockRequest::of(&request);
-    if let Some(gate) = block.and_then(|block| shared.world().gates.get(&block).cloned()) {
-        gate.pass();
-    }
-    let replies = session.answer(&request, &shared.world());
-    let mut exchange = Exchange { request, replies, hang_up: false };
-    shared.hooks.lock().unwrap().iter_mut().for_each(|hook| hook(&mut exchange));
-    exchange
-}
-
-fn close(stream: &TcpStream) {
-    // Fails only if it is closed already.
-    let _ = stream.shutdown(Shutdown::Both);
 }

@@ -9,14 +9,14 @@ use bitcoin::p2p::message::NetworkMessage;
 use bitcoin::p2p::message_blockdata::{GetHeadersMessage, Inventory};
 use bitcoin::p2p::message_bloom::{BloomFlags, FilterAdd, FilterLoad};
 
-use super::honest::{MSG_FILTERED_BLOCK, version};
+use super::honest::{MSG_FILTERED_BLOCK, full_node, version};
 use super::{ScriptedPeer, wire};
 use crate::{Bitcoind, Chain, Key, Payee, Peer};
 
 /// The headers, proofs, blocks and transactions that `peer` sends for `requests`.
 fn answers(peer: &impl Peer, requests: &[NetworkMessage]) -> Vec<NetworkMessage> {
     let stream = TcpStream::connect(peer.address()).unwrap();
-    let greeting = [version(&Chain::default()), NetworkMessage::Verack];
+    let greeting = [version(&Chain::default(), full_node()), NetworkMessage::Verack];
     let fence = NetworkMessage::Ping(1);
     for message in greeting.iter().chain(requests).chain([&fence]) {
         wire::write(&stream, message.clone()).unwrap();

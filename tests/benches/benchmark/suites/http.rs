@@ -5,14 +5,13 @@ use std::net::TcpStream;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use bloomlight_tests::{Bloomlight, EventType, Key, Peer, Port, Process};
+use bloomlight_tests::{Bloomlight, EventType, Key, Peer, Port, Process, usage};
 use serde_json::Value;
 
 use crate::fixture::{Fixture, Service};
 use crate::measure::percentile;
 use crate::options::{Options, name};
 use crate::report::{self, Table, duration, megabytes};
-use crate::running;
 use crate::shape::Shape;
 
 const STREAMS: usize = 200;
@@ -62,8 +61,8 @@ fn streams(options: &Options) {
             (readers + stalled).to_string(),
             expected.len().to_string(),
             duration(time),
-            duration(running::cpu_time(api.watch.id())),
-            megabytes(running::peak_bytes(api.watch.id())),
+            duration(usage::cpu_time(api.watch.id())),
+            megabytes(usage::peak_bytes(api.watch.id())),
         ]);
     }
 }

@@ -3,12 +3,12 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use bloomlight_tests::{Bitcoind, Peer, Status, wait_until};
+use bloomlight_tests::{Bitcoind, Listener, Peer, Status, wait_until};
 use serde_json::{Value, json};
 
 use crate::chart::{Bar, Panel};
 use crate::fixture::{Fixture, Service};
-use crate::link::{Link, Relay};
+use crate::link::Link;
 use crate::measure::{self, Cost, median};
 use crate::options::{Options, Route, Variant, name};
 use crate::report::{self, Table, duration, megabytes, verdict};
@@ -143,7 +143,7 @@ struct Cell<'a> {
     nodes: &'a [Bitcoind],
     route: Route,
     peers: Vec<SocketAddr>,
-    _relays: Vec<Relay>,
+    _relays: Vec<Listener>,
 }
 
 impl<'a> Cell<'a> {

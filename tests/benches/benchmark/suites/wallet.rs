@@ -6,14 +6,15 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use bloomlight_tests::{Bitcoind, Bloomlight, Event, EventType, Kind, Payee, Peer, wait_until};
+use bloomlight_tests::{
+    Bitcoind, Bloomlight, Event, EventType, Kind, Payee, Peer, usage, wait_until,
+};
 use serde_json::{Value, json};
 
 use crate::fixture::Fixture;
 use crate::measure::{self, Cost, median};
 use crate::options::Options;
 use crate::report::{self, Table, duration, megabytes, verdict};
-use crate::running;
 use crate::shape::Shape;
 
 const IDLE_TIME: Duration = Duration::from_secs(10);
@@ -125,20 +126,20 @@ fn follow(options: &Options, client: &Bloomlight, node: &Bitcoind, address: &str
     // Once this has been reported, starting up is over.
     pay();
 
-    let before = running::cpu_time(pid);
+    let before = usage::cpu_time(pid);
     thread::sleep(IDLE_TIME);
-    let percent = 100.0 * (running::cpu_time(pid) - before).div_duration_f64(IDLE_TIME);
+    let percent = 100.0 * (usage::cpu_time(pid) - before).div_duration_f64(IDLE_TIME);
     let idle = Row {
         what: "idle watch, of a core",
         value: format!("{percent:.1}%"),
-        peak_bytes: running::peak_bytes(pid),
+        peak_bytes: usage::peak_bytes(pid),
         verdict: verdict(format!("{IDLE_TARGET_PERCENT}%"), percent < IDLE_TARGET_PERCENT),
     };
     let latency = median((0..options.repeats * BLOCKS_PER_REPEAT).map(|_| pay()));
     let event = Row {
         what: "from block to event",
         value: duration(latency),
-        peak_bytes: running::peak_bytes(pid),
+        peak_bytes: usage::peak_bytes(pid),
         verdict: report::within(EVENT_TARGET, latency),
     };
     [idle, event]

@@ -6,14 +6,16 @@ use std::time::Duration;
 /// The unit of CPU time in `/proc`, on every architecture in use.
 const TICK: Duration = Duration::from_millis(10);
 
-pub(crate) fn cpu_time(pid: u32) -> Duration {
+/// Its user and system time together.
+pub fn cpu_time(pid: u32) -> Duration {
     let stat = read(pid, "stat");
     let (_, after_name) = stat.rsplit_once(") ").expect("a name in brackets");
     let user_and_system = after_name.split(' ').skip(11).take(2);
     user_and_system.map(|ticks| TICK * ticks.parse().expect("a count of ticks")).sum()
 }
 
-pub(crate) fn peak_bytes(pid: u32) -> u64 {
+/// The most memory that it has held at once.
+pub fn peak_bytes(pid: u32) -> u64 {
     let status = read(pid, "status");
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
     1024 * peak.and_then(|peak| peak.trim().parse::<u64>().ok()).expect("a peak size")

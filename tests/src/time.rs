@@ -1,13 +1,18 @@
-//! Waiting on conditions.
+//! The clock, and waiting on conditions.
 
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 /// Long enough that only a real fault reaches it, even on an overloaded machine.
-pub(crate) const DEADLINE: Duration = Duration::from_secs(90);
+const DEADLINE: Duration = Duration::from_secs(90);
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+
+/// The present, as block headers and gossip state it.
+pub fn unix_time() -> u32 {
+    UNIX_EPOCH.elapsed().expect("a clock past 1970").as_secs() as u32
+}
 
 /// Polls until `probe` yields a value, and panics with `what` if it never does.
 #[track_caller]

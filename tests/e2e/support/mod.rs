@@ -1,5 +1,9 @@
 //! Helpers that several topics share.
 
+pub(crate) mod embedded;
+pub(crate) mod gossip;
+pub(crate) mod hot_wallet;
+
 use bitcoin::absolute::LockTime;
 use bitcoin::hashes::Hash;
 use bitcoin::transaction::Version;

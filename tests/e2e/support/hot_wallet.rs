@@ -3,7 +3,7 @@
 use std::ops::{Deref, DerefMut};
 
 use bitcoin::{Address, Amount, OutPoint, ScriptBuf, Transaction, Txid};
-use bloomlight_tests::{Bitcoind, Bloomlight, Key, Output, Payee, Process, Spend};
+use bloomlight_tests::{Bitcoind, Bloomlight, Key, Output, Payee, Process};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -20,7 +20,7 @@ impl HotWallet {
     pub(crate) fn create(node: &Bitcoind, light: Bloomlight, options: &[&str]) -> Self {
         let mut wallet = Self::around(light, "");
         let created: Value = wallet.unlocked(&[&["wallet", "create"], options].concat()).json();
-        wallet.expect(&scripts(node, created["descriptor"].as_str().unwrap()));
+        wallet.expect(&node.derive(created["descriptor"].as_str().unwrap(), 10));
         wallet.words = created["mnemonic"].as_str().unwrap().to_owned();
         wallet
     }
@@ -40,7 +40,7 @@ impl HotWallet {
         sats: [u64; N],
     ) -> (Self, [OutPoint; N]) {
         let wallet = Self::create(node, Bloomlight::new(node), &[]);
-        let coins = sats.map(|sat| fund(node, &receive(&wallet), sat));
+        let coins = sats.map(|sat| node.mine_payment(&receive(&wallet), sat));
         wallet.sync();
         (wallet, coins)
     }
@@ -129,14 +129,6 @@ pub(crate) fn confirm(node: &Bitcoind, light: &Bloomlight) {
     light.assert_matches(node);
 }
 
-/// Mines a block that pays `script`.
-pub(crate) fn fund(node: &Bitcoind, script: &ScriptBuf, sat: u64) -> OutPoint {
-    let payment = Spend::of(&node.faucet()).pay(script, sat).sign();
-    let coin = OutPoint::new(payment.compute_txid(), 0);
-    node.mine_only([payment]);
-    coin
-}
-
 /// The script of the next address that `receive` hands out.
 pub(crate) fn receive(light: &Bloomlight) -> ScriptBuf {
     script_of(light.json::<Value>(&["receive"])["address"].as_str().unwrap())
@@ -144,21 +136,6 @@ pub(crate) fn receive(light: &Bloomlight) -> ScriptBuf {
 
 pub(crate) fn script_of(address: &str) -> ScriptBuf {
     address.parse::<Address<_>>().unwrap().assume_checked().script_pubkey()
-}
-
-/// The first ten receiving and then change scripts of a `<0;1>` descriptor, as the node has them.
-pub(crate) fn scripts(node: &Bitcoind, descriptor: &str) -> Vec<ScriptBuf> {
-    let derive = |branch: &String| -> Vec<String> {
-        let info = node.call("getdescriptorinfo", json!([branch]));
-        let checked = format!("{branch}#{}", info["checksum"].as_str().unwrap());
-        node.rpc("deriveaddresses", json!([checked, 9]))
-    };
-    branches(descriptor).iter().flat_map(derive).map(|address| script_of(&address)).collect()
-}
-
-/// The two halves of a `<0;1>` descriptor, without checksums.
-pub(crate) fn branches(descriptor: &str) -> [String; 2] {
-    ["0", "1"].map(|step| descriptor.split('#').next().unwrap().replace("<0;1>", step))
 }
 
 pub(crate) fn inputs(tx: &Transaction) -> Vec<OutPoint> {
@@ -169,8 +146,4 @@ pub(crate) fn inputs(tx: &Transaction) -> Vec<OutPoint> {
 pub(crate) fn paid(tx: &Transaction, payee: &impl Payee) -> u64 {
     let outputs = tx.output.iter().filter(|output| output.script_pubkey == payee.script());
     outputs.map(|output| output.value.to_sat()).sum()
-}
-
-pub(crate) fn mempool_ids(node: &Bitcoind) -> Vec<Txid> {
-    node.rpc("getrawmempool", json!([]))
 }
