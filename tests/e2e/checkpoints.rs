@@ -88,7 +88,8 @@ fn a_recent_birthday_skips_old_headers_and_a_lowered_one_fetches_them() {
     let light = born(&peer, "490");
     let _node = start(&light, &chain, naming([&peer]));
     assert_eq!(found(&light), [500]);
-    assert!(*lowest_sent.lock().unwrap() > 384, "{lowest_sent:?}");
+    let lowest = *lowest_sent.lock().unwrap();
+    assert!((385..=490).contains(&lowest), "headers came from {lowest} on");
 
     light.run(&["rescan", "--since", "96"]).ok();
     assert!(found(&light).ends_with(&[96, 97, 500]));
@@ -118,6 +119,7 @@ fn stretches_between_checkpoints_come_from_several_peers_at_once() {
     let _node = start(&light, &chain, naming(&peers));
     light.run(&["sync", "--timeout", "10s"]).ok();
     light.assert_matches(&chain);
+    assert!(asked.lock().unwrap().len() >= 3, "the headers were not asked for in stretches");
 }
 
 #[test]

@@ -77,8 +77,9 @@ fn a_lone_stranger_confirms_nothing_until_gossip_brings_a_second() {
     let [first, second] = [(); 2].map(|()| ScriptedPeer::serve(&chain));
     let light = user();
     let _node = discover(&light, &Dns::default().listing("xd.", &first));
-    let status = light.wait_for_status("the wait", |status| status.waits_for("second"));
-    assert!(status.says_of(&first, "at our tip"), "{status:?}");
+    light.wait_for_status("the wait", |status| {
+        status.says_of(&first, "at our tip") && status.waits_for("second")
+    });
     assert_eq!(light.events(), []);
 
     let address = Address::new(&second.address(), full_node());

@@ -45,7 +45,8 @@ fn sync_waits_on_a_running_watch_instead_of_connecting() {
     let mut watch = light.spawn(&["watch"]);
     gate.wait_until_reached();
 
-    let sync = light.spawn(&["sync"]);
+    let mut sync = light.spawn(&["sync"]);
+    sync.wait_until_it_says("following its progress");
     gate.open();
     sync.finish().ok();
     light.assert_matches(&chain);
@@ -64,6 +65,7 @@ fn sync_takes_over_from_a_watch_that_dies() {
     gate.wait_until_reached();
 
     let mut sync = light.spawn(&["sync"]);
+    sync.wait_until_it_says("following its progress");
     assert!(!light.status().synced && sync.is_running());
     watch.kill();
     gate.open();

@@ -6,7 +6,7 @@ use bitcoin::consensus::{deserialize, serialize};
 use bitcoin::hashes::Hash;
 use bitcoin::p2p::message::NetworkMessage;
 use bitcoin::{Amount, MerkleBlock, OutPoint, ScriptBuf, Transaction, Txid, WPubkeyHash};
-use bloomlight_tests::{Bitcoind, Bloomlight, Chain, Key, ScriptedPeer, Spend};
+use bloomlight_tests::{Bitcoind, Bloomlight, Chain, Key, Output, ScriptedPeer, Spend};
 use serde_json::{Value, json};
 
 use crate::support::{invented, our_key, watching_one_key};
@@ -20,6 +20,14 @@ fn answer_with(peer: &ScriptedPeer, proof: &MerkleBlock, tx: &Transaction) {
             exchange.replies = forgery.to_vec();
         }
     });
+}
+
+/// Requires a command to fail without crashing, and to print no result.
+#[track_caller]
+fn assert_refused(light: &Bloomlight, args: &[&str]) -> Output {
+    let output = light.run(args);
+    assert!(matches!(output.code, Some(1 | 2)) && output.stdout.is_empty(), "{output:?}");
+    output
 }
 
 #[test]
@@ -89,8 +97,7 @@ fn a_64_byte_transaction_posing_as_an_inner_node_proves_nothing() {
     light.assert_confirmed_matches(&chain);
     assert_eq!(light.balance().confirmed_sat, 0);
 
-    let verdict = light.run(&["verify-proof", &serialize_hex(&forged)]).says("64-byte");
-    assert_ne!(verdict.code, Some(0));
+    assert_refused(&light, &["verify-proof", &serialize_hex(&forged)]).says("64-byte");
 }
 
 #[test]
@@ -125,17 +132,13 @@ fn an_altered_or_orphaned_proof_is_refused() {
     light.sync();
     let proof: String = node.rpc("gettxoutproof", json!([[txid], block]));
     light.run(&["verify-proof", &proof]).ok();
-    let assert_refused = |args: &[&str]| {
-        let output = light.run(args);
-        assert!(matches!(output.code, Some(1 | 2)) && output.stdout.is_empty(), "{output:?}");
-    };
 
     let altered = proof.replace(&serialize_hex(&txid), &"00".repeat(32));
-    assert_refused(&["verify-proof", &altered]);
-    assert_refused(&["verify-proof", &proof[..proof.len() - 10]]);
+    assert_refused(&light, &["verify-proof", &altered]);
+    assert_refused(&light, &["verify-proof", &proof[..proof.len() - 10]]);
 
     node.reorg(1, []);
     light.sync();
-    assert_refused(&["verify-proof", &proof]);
-    assert_refused(&["proof", &txid.to_string()]);
+    assert_refused(&light, &["verify-proof", &proof]);
+    assert_refused(&light, &["proof", &txid.to_string()]);
 }

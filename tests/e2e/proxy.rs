@@ -3,7 +3,7 @@
 use bitcoin::p2p::address::AddrV2;
 use bitcoin::p2p::message::NetworkMessage;
 use bloomlight_node::Config;
-use bloomlight_tests::{Bitcoind, Bloomlight, Chain, Peer, Port, Proxy, ScriptedPeer};
+use bloomlight_tests::{Bitcoind, Bloomlight, Chain, Peer, Port, Proxy, ScriptedPeer, Status};
 
 use crate::support::embedded::{Dns, Embedded, SEED, discovering};
 use crate::support::gossip::{ONION, ONION_KEY, addrv2, gossip};
@@ -39,7 +39,7 @@ fn a_name_is_left_to_the_proxy_to_look_up() {
     let proxy = Proxy::start().route(&name, &behind_proxy);
     assert_eq!(behind(&proxy).with(&["--peer", &name]).sync().height, 102);
     assert_eq!(proxy.take_requests(), [name]);
-    assert_eq!(direct.received(), []);
+    assert_eq!(direct.connections(), 0);
 }
 
 #[test]
@@ -49,7 +49,32 @@ fn a_proxy_that_is_down_is_named_and_never_bypassed() {
     let (light, _) = watching_one_key(&peer);
     light.run(&["--proxy", &proxy, "sync"]).exits_with(1).says("proxy").says(&proxy);
     light.run(&["sync"]).exits_with(1).says(&proxy);
-    assert_eq!(peer.received(), []);
+    assert_eq!(peer.connections(), 0);
+}
+
+#[test]
+fn through_a_proxy_sync_waits_for_every_named_peer() {
+    let stale = Chain::funded();
+    let mut current = stale.clone();
+    current.pay(&our_key(), 50_000);
+    let [quick, slow] = [&stale, &current].map(ScriptedPeer::serve);
+    let handshake = slow.hold_handshake();
+
+    // Without a proxy, the quicker peer is enough.
+    assert_eq!(watching_one_key(&quick).0.and_peer(&slow).sync().best_block, stale.tip());
+
+    let proxy = Proxy::start().route("quick.test:1", &quick).route("slow.test:1", &slow);
+    let light = behind(&proxy).with(&["--peer", "quick.test:1", "--peer", "slow.test:1"]);
+    let mut sync = light.spawn(&["--json", "sync"]);
+    light.wait_for_status("the quicker peer's chain", |status| status.best_block == stale.tip());
+    // A second `sync` follows the first, for four times as long as a direct peer is waited for.
+    light.run(&["sync", "--timeout", "2s"]).exits_with(1).says("no progress");
+    assert!(sync.is_running() && !light.status().synced);
+
+    handshake.open();
+    let status: Status = sync.finish().json();
+    assert_eq!((status.synced, status.best_block), (true, current.tip()));
+    light.assert_matches(&current);
 }
 
 #[test]
