@@ -79,15 +79,18 @@ impl Fixture {
 
     /// Starts `count` nodes on the cached directories, so nothing may be mined on them.
     pub(crate) fn nodes(&self, count: usize, service: Service) -> Vec<Bitcoind> {
-        NODES[..count].iter().map(|name| self.start(&self.dir.join(name), service)).collect()
+        let public = |name| node(&self.dir.join(name), service).without_noban();
+        NODES[..count].iter().map(|name| self.start(public(name), service)).collect()
     }
 
     /// Starts a node on a copy of the chain, which lasts as long as the returned directory.
+    ///
+    /// It relays without the usual random delay of seconds, which would swamp the time of a payment.
     pub(crate) fn disposable_node(&self) -> (TempDir, Bitcoind) {
         let dir = TempDir::new().expect("a temporary directory");
         let datadir = dir.path().join("node");
         copy(&self.dir.join(NODES[0]), &datadir);
-        (dir, self.start(&datadir, Service::Bloom))
+        (dir, self.start(node(&datadir, Service::Bloom), Service::Bloom))
     }
 
     /// Requires `client` to have exactly the right coins, history and balance.
@@ -96,8 +99,8 @@ impl Fixture {
         client.ledger().assert_is(&self.truth.ledger);
     }
 
-    fn start(&self, datadir: &Path, service: Service) -> Bitcoind {
-        let node = node(datadir, service).without_noban().arg("-checkblocks=1").start();
+    fn start(&self, node: BitcoindBuilder, service: Service) -> Bitcoind {
+        let node = node.arg("-checkblocks=1").start();
         assert_eq!(node.tip(), self.truth.tip, "delete {}, which has changed", self.dir.display());
         if service == Service::BloomAndCompact {
             wait_for_filters(&node);

@@ -6,8 +6,10 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use bitcoin::consensus::encode::serialize_hex;
+use bitcoin::constants::COINBASE_MATURITY;
 use bloomlight_tests::{
-    Bitcoind, Bloomlight, Event, EventType, Kind, Payee, Peer, usage, wait_until,
+    Bitcoind, Bloomlight, Event, EventType, Key, Kind, Payee, Peer, usage, wait_until,
 };
 use serde_json::{Value, json};
 
@@ -94,7 +96,45 @@ fn measure_wallet(options: &Options, fixture: &Fixture) -> Vec<Row> {
         ("receive", &["receive"]),
     ];
     rows.extend(changes.map(|(what, args)| timed(what, once(&client, args), None)));
+    let watched = fixture.account().key(Kind::P2wpkh, 0, 1);
+    rows.extend(spend(options, &client, &node, &passphrase, &watched));
     rows
+}
+
+/// Times a payment with the wallet's own keys, its bump, and one that `watched` signs elsewhere.
+/// Each lasts until the node is seen to have taken it.
+fn spend(
+    options: &Options,
+    client: &Bloomlight,
+    node: &Bitcoind,
+    passphrase: &str,
+    watched: &Key,
+) -> [Row; 3] {
+    // This node has no faucet, so block rewards are the funds.
+    let invoice: Value = client.json(&["receive"]);
+    node.call("generatetoaddress", json!([1, invoice["address"]]));
+    let sweep = watched.coin(&node.mine_to(watched)).sweep();
+    node.mine(COINBASE_MATURITY);
+    client.sync();
+
+    let publish = |what, args: &[&str]| {
+        let command = client.command(&[&["--json"], args].concat());
+        let (cost, output) = measure::run(&command, options.limit());
+        let sent: Value = serde_json::from_str(&output).expect("a verdict within the time limit");
+        let txid = sent["txid"].as_str().expect("a txid").to_owned();
+        assert_eq!(sent["broadcast"], "accepted");
+        assert!(node.mempool_ids().iter().any(|id| id.to_string() == txid), "{what} went nowhere");
+        (timed(what, cost, None), txid)
+    };
+    let sign = |what, args: &[&str]| {
+        publish(what, &[args, &["--yes", "--passphrase-file", passphrase]].concat())
+    };
+    let payee = Key::stranger().address();
+    let (send, txid) = sign("send", &["send", &payee, "10000sat", "--fee-rate", "2"]);
+    let (bump, _) = sign("bump", &["bump", &txid, "--fee-rate", "5"]);
+    let file = client.file("signed", serialize_hex(&sweep));
+    let (broadcast, _) = publish("broadcast", &["broadcast", &file]);
+    [send, bump, broadcast]
 }
 
 fn timed(what: &'static str, cost: Cost, target_millis: Option<u64>) -> Row {
