@@ -4,7 +4,7 @@
 use bitcoin::Network;
 use bloomlight_p2p::PeerAddress;
 use bloomlight_wallet::input::{
-    Birthday, PaymentUri, Target, parse_amount, parse_fee_rate, parse_list,
+    Birthday, Branch, PaymentUri, Target, parse_amount, parse_fee_rate, parse_list,
 };
 use libfuzzer_sys::fuzz_target;
 
@@ -22,7 +22,7 @@ fuzz_target!(|text: &str| {
         assert_eq!(PaymentUri::parse(&uri.to_string(), NETWORK), Ok(uri));
     }
     if let Ok(birthday) = Birthday::parse(text, NOW) {
-        birthday.to_string();
+        assert_eq!(Birthday::parse(&birthday.to_string(), NOW).ok(), Some(birthday));
     }
     let _ = parse_fee_rate(text);
     Target::parse(text, NETWORK).iter().for_each(check);
@@ -34,7 +34,7 @@ fn check(target: &Target) {
     assert_eq!(Target::parse(&printed, NETWORK).unwrap().to_string(), printed);
     // Branches are stored as text.
     for branch in target.branches() {
-        let stored: bloomlight_wallet::input::Branch = branch.to_string().parse().unwrap();
+        let stored: Branch = branch.to_string().parse().unwrap();
         assert_eq!(stored.scripts(0..1).ok(), branch.scripts(0..1).ok());
     }
 }
