@@ -102,7 +102,8 @@ fn measure_wallet(options: &Options, fixture: &Fixture) -> Vec<Row> {
 }
 
 /// Times a payment with the wallet's own keys, its bump, and one that `watched` signs elsewhere.
-/// Each lasts until the node is seen to have taken it.
+/// Each lasts until the node has taken it, which includes the two seconds that a node waits before
+/// it asks a light client for a transaction (`NONPREF_PEER_TX_DELAY` in Core).
 fn spend(
     options: &Options,
     client: &Bloomlight,
