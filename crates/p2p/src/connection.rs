@@ -3,7 +3,7 @@
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
-use crate::transport::{Deframer, Frame, Framer, ReadBuffer, key_exchange, v1, v2};
+use crate::transport::{Deframer, Frame, Framer, ReadBuffer, key_exchange, v1};
 use crate::version::PROTOCOL_VERSION;
 use crate::wire::Command;
 use crate::writer::write_flushed;
@@ -67,9 +67,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Link<S> {
     pub(crate) async fn encrypted(mut stream: S, config: &Config) -> Result<Self, Error> {
         let mut buffer = ReadBuffer::default();
         let session = key_exchange::initiate(&mut stream, &mut buffer, config.magic).await;
-        let (inbound, outbound) = session.map_err(Error::during_handshake)?.into_split();
-        let deframer = Deframer::V2(v2::Deframer::new(inbound));
-        Ok(Self { stream, buffer, deframer, framer: Framer::V2(outbound) })
+        let (deframer, cipher) = session.map_err(Error::during_handshake)?;
+        Ok(Self { stream, buffer, deframer: Deframer::V2(deframer), framer: Framer::V2(cipher) })
     }
 
     pub(crate) async fn greet(mut self, config: &Config) -> Result<Connection<S>, Error> {

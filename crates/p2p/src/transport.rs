@@ -1,9 +1,10 @@
 //! The two ways of framing messages on a stream: in clear (v1) and encrypted (v2, BIP324).
 
 mod buffer;
+mod cipher;
 pub(crate) mod key_exchange;
 pub(crate) mod v1;
-pub(crate) mod v2;
+mod v2;
 
 pub(crate) use buffer::ReadBuffer;
 
@@ -41,7 +42,7 @@ impl Deframer {
 /// The sending side of either transport.
 pub(crate) enum Framer {
     V1(bitcoin::p2p::Magic),
-    V2(bip324::OutboundCipher),
+    V2(cipher::Cipher),
 }
 
 impl Framer {

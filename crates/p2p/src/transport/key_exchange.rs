@@ -1,20 +1,20 @@
 //! The initiator's side of the BIP324 handshake, which also finds out what else may have answered.
 
-use bip324::{
-    CipherSession, FillBytes, GarbageResult, Handshake, Initialized, NUM_LENGTH_BYTES,
-    ReceivedGarbage, ReceivedKey, Role, SentKey, SentVersion, VersionResult,
-};
 use bitcoin::Network;
 use bitcoin::p2p::Magic;
-use bitcoin::secp256k1::Secp256k1;
+use bitcoin::secp256k1::ellswift::{ElligatorSwift, Party};
+use bitcoin::secp256k1::{self, Secp256k1, SecretKey};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::{HTTP_PREFIX, ReadBuffer, v2};
+use super::cipher::{Cipher, SessionKeys};
+use super::v2::{self, Deframer, Packet};
+use super::{HTTP_PREFIX, ReadBuffer};
 use crate::Error;
 use crate::writer::write_flushed;
 
 const KEY_BYTES: usize = 64;
-/// BIP324 allows 4,095; this keeps our first flight within one TCP segment.
+const MAX_GARBAGE_BYTES: usize = 4095;
+/// This keeps our first flight within one TCP segment.
 const MAX_OWN_GARBAGE_BYTES: usize = 1024;
 /// Core sends no decoys before its version packet, and nobody needs many.
 const MAX_EARLY_DECOYS: usize = 1_000;
@@ -26,138 +26,95 @@ pub(crate) async fn initiate(
     stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
     buffer: &mut ReadBuffer,
     magic: Magic,
-) -> Result<CipherSession, Error> {
-    let opening = Opening::random();
-    let (handshake, first_flight) = opening.send_key(magic)?;
-    write_flushed(stream, &first_flight).await?;
+) -> Result<(Deframer, Cipher), Error> {
+    let secret = SecretKey::new(&mut secp256k1::rand::thread_rng());
+    let our_key = ElligatorSwift::from_seckey(&Secp256k1::new(), secret, Some(rand::random()));
+    let our_garbage = garbage();
+    write_flushed(stream, &[&our_key.to_array()[..], &our_garbage].concat()).await?;
 
+    let their_key = read_key(stream, buffer).await?;
+    let shared = ElligatorSwift::shared_secret(our_key, their_key, secret, Party::Initiator, None);
+    let keys = SessionKeys::new(shared.as_secret_bytes(), magic);
+    let (mut sending, [our_terminator, _]) = (keys.sending(), keys.terminators());
+    let mut flight = our_terminator.to_vec();
+    // The version packet, which is empty in this version.
+    v2::packet(&mut sending, &[], &our_garbage, &mut flight);
+    write_flushed(stream, &flight).await?;
+
+    let their_garbage = read_garbage(stream, buffer, shared.as_secret_bytes(), magic).await?;
+    let mut deframer = Deframer::new(keys.receiving(), their_garbage);
+    read_version(stream, buffer, &mut deframer).await?;
+    Ok((deframer, sending))
+}
+
+fn garbage() -> Vec<u8> {
+    let length = rand::random_range(1..=MAX_OWN_GARBAGE_BYTES);
+    let mut garbage = vec![0; length];
+    rand::fill(&mut garbage[..]);
+    // An HTTP server, such as a node's RPC port, stays silent until it has a line to refuse.
+    garbage[rand::random_range(0..length)] = b'\n';
+    garbage
+}
+
+async fn read_key(
+    stream: &mut (impl AsyncRead + Unpin),
+    buffer: &mut ReadBuffer,
+) -> Result<ElligatorSwift, Error> {
     buffer.fill(stream, HTTP_PREFIX.len()).await?;
     if buffer.unread().starts_with(HTTP_PREFIX) {
         return Err(Error::Http);
     }
-    let their_key = read_array(stream, buffer).await?;
-    let (mut handshake, second_flight) = send_version(handshake, their_key)?;
-    write_flushed(stream, &second_flight).await?;
-
-    let mut other_networks = None;
-    loop {
-        let garbage = buffer.unread().to_vec();
-        match handshake.receive_garbage(&garbage) {
-            Ok(GarbageResult::FoundGarbage { handshake, consumed_bytes }) => {
-                buffer.take(consumed_bytes);
-                return receive_version(stream, buffer, handshake).await;
-            }
-            unterminated => {
-                other_networks
-                    .get_or_insert_with(|| OtherNetworks::new(&opening, magic, their_key))
-                    .rule_out(&garbage)?;
-                let Ok(GarbageResult::NeedMoreData(waiting)) = unterminated else {
-                    return Err(Error::NotBitcoin);
-                };
-                handshake = waiting;
-            }
-        }
-        buffer.fill(stream, garbage.len() + 1).await?;
-    }
+    buffer.fill(stream, KEY_BYTES).await?;
+    let key = buffer.take(KEY_BYTES).and_then(|bytes| bytes.first_chunk().copied());
+    key.map(ElligatorSwift::from_array).ok_or(Error::Closed)
 }
 
-/// Our secret key and garbage, from which the handshake can be run for any network.
-struct Opening {
-    secret: Secret,
-    garbage: Vec<u8>,
-}
-
-#[derive(Clone, Copy)]
-struct Secret([u8; 32]);
-
-impl FillBytes for Secret {
-    fn fill_bytes(&mut self, destination: &mut [u8; 32]) {
-        *destination = self.0;
-    }
-}
-
-impl Opening {
-    fn random() -> Self {
-        let length = rand::random_range(1..=MAX_OWN_GARBAGE_BYTES);
-        let mut garbage = vec![0; length];
-        rand::fill(&mut garbage[..]);
-        // An HTTP server, such as a node's RPC port, stays silent until it has a line to refuse.
-        garbage[rand::random_range(0..length)] = b'\n';
-        Self { secret: Secret(rand::random()), garbage }
-    }
-
-    fn send_key(&self, magic: Magic) -> Result<(Handshake<SentKey<'_>>, Vec<u8>), Error> {
-        let (mut secret, curve) = (self.secret, Secp256k1::signing_only());
-        let garbage = Some(&self.garbage[..]);
-        let mut flight = vec![0; Handshake::<Initialized>::send_key_len(garbage)];
-        Handshake::new_with_rng(magic.to_bytes(), Role::Initiator, &mut secret, &curve)
-            .and_then(|handshake| handshake.send_key(garbage, &mut flight))
-            .map(|handshake| (handshake, flight))
-            .map_err(|error| std::io::Error::other(error).into())
-    }
-}
-
-fn send_version(
-    handshake: Handshake<SentKey<'_>>,
-    their_key: [u8; KEY_BYTES],
-) -> Result<(Handshake<SentVersion>, Vec<u8>), Error> {
-    let mut flight = vec![0; Handshake::<ReceivedKey<'_>>::send_version_len(None)];
-    handshake
-        .receive_key(their_key)
-        .and_then(|handshake| handshake.send_version(&mut flight, None))
-        .map(|handshake| (handshake, flight))
-        .map_err(|_| Error::NotBitcoin)
-}
-
-async fn receive_version(
+/// Consumes the peer's garbage and its terminator, and returns the garbage.
+///
+/// The magic is never sent, only mixed into the keys, so nodes of different networks would each
+/// wait for a terminator that never comes. Recognising theirs ends the wait and names the network.
+async fn read_garbage(
     stream: &mut (impl AsyncRead + Unpin),
     buffer: &mut ReadBuffer,
-    mut handshake: Handshake<ReceivedGarbage<'_>>,
-) -> Result<CipherSession, Error> {
-    for _ in 0..=MAX_EARLY_DECOYS {
-        let prefix = read_array::<NUM_LENGTH_BYTES>(stream, buffer).await?;
-        let length = handshake.decrypt_packet_len(prefix).map_err(|_| Error::Corrupted)?;
-        buffer.fill(stream, v2::check_length(length)?).await?;
-        let packet = buffer.take(length).ok_or(Error::Closed)?;
-        match handshake.receive_version(packet).map_err(|_| Error::Corrupted)? {
-            VersionResult::Complete { cipher } => return Ok(cipher),
-            VersionResult::Decoy(next) => handshake = next,
+    shared_secret: &[u8; 32],
+    magic: Magic,
+) -> Result<Vec<u8>, Error> {
+    let terminator_on = |magic| SessionKeys::new(shared_secret, magic).terminators()[1];
+    let terminator = terminator_on(magic);
+    let others = NETWORKS.map(|network| (network, terminator_on(network.magic())));
+    loop {
+        let unread = buffer.unread();
+        let find = |wanted: &[u8]| {
+            unread.windows(wanted.len()).take(MAX_GARBAGE_BYTES + 1).position(|at| at == wanted)
+        };
+        if let Some(length) = find(&terminator) {
+            let garbage = unread[..length].to_vec();
+            buffer.take(length + terminator.len());
+            return Ok(garbage);
+        }
+        if let Some(&(network, _)) = others.iter().find(|(_, other)| find(other).is_some()) {
+            return Err(Error::WrongNetwork(network));
+        }
+        if unread.len() >= MAX_GARBAGE_BYTES + terminator.len() {
+            return Err(Error::NotBitcoin);
+        }
+        buffer.fill(stream, unread.len() + 1).await?;
+    }
+}
+
+/// Consumes the version packet, whose contents are for later versions.
+async fn read_version(
+    stream: &mut (impl AsyncRead + Unpin),
+    buffer: &mut ReadBuffer,
+    deframer: &mut Deframer,
+) -> Result<(), Error> {
+    let mut decoys = 0;
+    while decoys <= MAX_EARLY_DECOYS {
+        match deframer.next_packet(buffer)? {
+            Packet::Contents(_) => return Ok(()),
+            Packet::Decoy => decoys += 1,
+            Packet::Needs(bytes) => buffer.fill(stream, bytes).await?,
         }
     }
     Err(Error::HandshakeSilent)
-}
-
-async fn read_array<const N: usize>(
-    stream: &mut (impl AsyncRead + Unpin),
-    buffer: &mut ReadBuffer,
-) -> Result<[u8; N], Error> {
-    buffer.fill(stream, N).await?;
-    buffer.take(N).and_then(|bytes| bytes.first_chunk().copied()).ok_or(Error::Closed)
-}
-
-/// The same handshake as it would stand on each other network.
-///
-/// The magic is never sent, only mixed into the keys, so nodes of different networks would each
-/// wait for a garbage terminator that never comes. Recognising theirs ends the wait and names it.
-struct OtherNetworks(Vec<(Network, Handshake<SentVersion>)>);
-
-impl OtherNetworks {
-    fn new(opening: &Opening, own: Magic, their_key: [u8; KEY_BYTES]) -> Self {
-        let replay = |network: Network| {
-            let (handshake, _) = opening.send_key(network.magic()).ok()?;
-            Some((network, send_version(handshake, their_key).ok()?.0))
-        };
-        Self(NETWORKS.into_iter().filter(|other| other.magic() != own).filter_map(replay).collect())
-    }
-
-    fn rule_out(&mut self, garbage: &[u8]) -> Result<(), Error> {
-        for (network, handshake) in std::mem::take(&mut self.0) {
-            match handshake.receive_garbage(garbage) {
-                Ok(GarbageResult::FoundGarbage { .. }) => return Err(Error::WrongNetwork(network)),
-                Ok(GarbageResult::NeedMoreData(handshake)) => self.0.push((network, handshake)),
-                Err(_) => {}
-            }
-        }
-        Ok(())
-    }
 }

@@ -1,74 +1,90 @@
 //! BIP324 packets: an encrypted length, then an authenticated header byte, command and payload.
 
-use bip324::{
-    DECOY_BYTE, InboundCipher, NUM_HEADER_BYTES, NUM_LENGTH_BYTES, OutboundCipher, PacketType,
-};
-
+use super::cipher::{Cipher, LENGTH_BYTES, TAG_BYTES};
 use super::{Frame, ReadBuffer};
 use crate::Error;
 use crate::wire::{Command, MAX_PAYLOAD_BYTES, NAME_BYTES};
 
+const HEADER_BYTES: usize = 1;
+/// The header bit of a packet that is to be ignored.
+const DECOY: u8 = 0x80;
 /// In place of a short id: the command's name follows.
 const NAMED: u8 = 0;
-const TAG_BYTES: usize = 16;
-const MAX_PACKET_BYTES: usize = NUM_HEADER_BYTES + 1 + NAME_BYTES + MAX_PAYLOAD_BYTES + TAG_BYTES;
+const MAX_CONTENTS_BYTES: usize = 1 + NAME_BYTES + MAX_PAYLOAD_BYTES;
 
 pub(crate) struct Deframer {
-    cipher: InboundCipher,
-    /// The length of the packet being received, which can be decrypted only once.
-    length: Option<usize>,
+    cipher: Cipher,
+    /// The peer's garbage, which its first packet authenticates.
+    garbage: Vec<u8>,
 }
 
 impl Deframer {
-    pub(crate) fn new(cipher: InboundCipher) -> Self {
-        Self { cipher, length: None }
+    pub(super) fn new(cipher: Cipher, garbage: Vec<u8>) -> Self {
+        Self { cipher, garbage }
     }
 
     pub(super) fn next<'a>(&mut self, buffer: &'a mut ReadBuffer) -> Result<Frame<'a>, Error> {
-        let length = match (self.length, buffer.unread().first_chunk()) {
-            (Some(length), _) => length,
-            (None, Some(prefix)) => check_length(self.cipher.decrypt_packet_len(*prefix))?,
-            (None, None) => return Ok(Frame::Needs(NUM_LENGTH_BYTES)),
+        let contents = match self.next_packet(buffer)? {
+            Packet::Contents(contents) => contents,
+            Packet::Decoy => return Ok(Frame::Decoy),
+            Packet::Needs(bytes) => return Ok(Frame::Needs(bytes)),
         };
-        let Some(packet) = buffer.take(NUM_LENGTH_BYTES + length) else {
-            self.length = Some(length);
-            return Ok(Frame::Needs(NUM_LENGTH_BYTES + length));
-        };
-        self.length = None;
-
-        let (_, plaintext) = self
-            .cipher
-            .decrypt_in_place(&mut packet[NUM_LENGTH_BYTES..], None)
-            .map_err(|_| Error::Corrupted)?;
-        let (command, payload) = match plaintext {
-            [header, ..] if header & DECOY_BYTE != 0 => return Ok(Frame::Decoy),
-            [_, NAMED, rest @ ..] => match rest.split_first_chunk() {
+        let (command, payload) = match contents {
+            [NAMED, rest @ ..] => match rest.split_first_chunk() {
                 Some((name, payload)) => (Command::from_padded_name(name), payload),
                 None => (Command::Other, rest),
             },
-            [_, id, payload @ ..] => (Command::from_short_id(*id), payload),
-            _ => (Command::Other, plaintext),
+            [id, payload @ ..] => (Command::from_short_id(*id), payload),
+            [] => (Command::Other, contents),
         };
         // The command is encrypted with the payload, so its own limit cannot be applied sooner.
         command.check_length(payload.len() as u64)?;
         Ok(Frame::Message(command, payload))
     }
+
+    pub(super) fn next_packet<'a>(
+        &mut self,
+        buffer: &'a mut ReadBuffer,
+    ) -> Result<Packet<'a>, Error> {
+        let Some(&prefix) = buffer.unread().first_chunk() else {
+            return Ok(Packet::Needs(LENGTH_BYTES));
+        };
+        let [low, middle, high] = self.cipher.mask(prefix);
+        let declared = u32::from_le_bytes([low, middle, high, 0]);
+        let contents = Error::check_size("packet", declared.into(), MAX_CONTENTS_BYTES)?;
+        let length = LENGTH_BYTES + HEADER_BYTES + contents + TAG_BYTES;
+        let Some(packet) = buffer.take(length) else { return Ok(Packet::Needs(length)) };
+
+        let garbage = std::mem::take(&mut self.garbage);
+        Ok(match self.cipher.open(&mut packet[LENGTH_BYTES..], &garbage)? {
+            [header, contents @ ..] if header & DECOY == 0 => Packet::Contents(contents),
+            _ => Packet::Decoy,
+        })
+    }
 }
 
-/// Refuses a packet too long for any message, before it is buffered.
-pub(super) fn check_length(length: usize) -> Result<usize, Error> {
-    Error::check_size("packet", length as u64, MAX_PACKET_BYTES)
+/// Like [`Frame`], but before the contents are read as a message.
+pub(super) enum Packet<'a> {
+    Contents(&'a [u8]),
+    Decoy,
+    Needs(usize),
 }
 
-pub(super) fn frame(
-    cipher: &mut OutboundCipher,
-    command: Command,
-    payload: &[u8],
-    out: &mut Vec<u8>,
-) {
-    let contents = match command.short_id() {
-        Some(id) => [&[id], payload].concat(),
-        None => [&[NAMED][..], &command.padded_name(), payload].concat(),
-    };
-    out.append(&mut cipher.encrypt_to_vec(&contents, PacketType::Genuine, None));
+pub(super) fn frame(cipher: &mut Cipher, command: Command, payload: &[u8], out: &mut Vec<u8>) {
+    match command.short_id() {
+        Some(id) => packet(cipher, &[&[id], payload], &[], out),
+        None => packet(cipher, &[&[NAMED], &command.padded_name(), payload], &[], out),
+    }
+}
+
+/// Appends a packet whose contents are `parts`, and which authenticates `garbage` too.
+pub(super) fn packet(cipher: &mut Cipher, parts: &[&[u8]], garbage: &[u8], out: &mut Vec<u8>) {
+    let length: usize = parts.iter().map(|part| part.len()).sum();
+    let [low, middle, high, ..] = length.to_le_bytes();
+    out.extend(cipher.mask([low, middle, high]));
+    let start = out.len();
+    out.extend([0; HEADER_BYTES]);
+    parts.iter().for_each(|part| out.extend_from_slice(part));
+    let tag = cipher.seal(&mut out[start..], garbage);
+    out.extend_from_slice(tag.as_ref());
 }

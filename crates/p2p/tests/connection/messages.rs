@@ -196,3 +196,14 @@ async fn nothing_is_lost_when_a_read_is_cancelled_after_every_byte() {
         assert_eq!(received, expected);
     }
 }
+
+#[tokio::test]
+async fn both_directions_outlast_several_changes_of_key() {
+    let (mut reader, mut writer, mut node) = connect(Transport::V2).await;
+    for nonce in 0..1_000 {
+        writer.send(&Outgoing::Ping(nonce)).await.unwrap();
+        assert_eq!(node.receive().await, Wire::Ping(nonce));
+        node.send([Wire::Pong(nonce)]).await;
+        assert_eq!(reader.recv().await, Ok(Incoming::Pong(nonce)));
+    }
+}
