@@ -1,4 +1,5 @@
 //! Runs the [`Machine`] on one thread, and carries out its actions on another with tokio.
+//! Commits that the machine need not wait for take a third.
 
 mod connection;
 mod publisher;
@@ -6,11 +7,12 @@ mod sockets;
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
+use std::ops::ControlFlow;
 use std::sync::{Arc, mpsc};
+use std::thread::{self, Scope};
 use std::time::Instant;
 
 use bloomlight_p2p::{Dialer, Incoming, PeerVersion};
-
 use tokio::sync::OwnedSemaphorePermit;
 
 use self::connection::Connection;
@@ -37,6 +39,7 @@ pub(crate) enum Input {
     },
     Closed(PeerId, bloomlight_p2p::Error),
     Resolved(String, Vec<SocketAddr>),
+    Committed,
     StoreChanged,
     Shutdown,
 }
@@ -69,36 +72,47 @@ pub(crate) struct Driver {
     pub(crate) _lock: Lock,
 }
 
+/// What carries out the machine's actions.
+struct Outside<'scope, 'env> {
+    sockets: Sockets,
+    connections: HashMap<PeerId, Connection>,
+    /// Its threads end before the data directory's lock is released.
+    commits: &'scope Scope<'scope, 'env>,
+}
+
 impl Driver {
     pub(crate) fn run(mut self) -> Result<(), Error> {
-        let sockets = Sockets::start()?;
-        let mut connections = HashMap::new();
-        loop {
-            let deadline = self.machine.advance(self.clock.now())?;
-            while let Some(action) = self.machine.poll_action() {
-                self.act(action, &mut connections, &sockets);
-            }
-            self.publisher.update(&mut self.machine, self.clock.now())?;
-
-            let mut input =
-                self.inputs.recv_timeout(deadline.saturating_sub(self.clock.now().uptime)).ok();
-            let mut allowance = 1..INPUTS_PER_ROUND;
-            while let Some(next) = input {
-                if !self.handle(next, &mut connections)? {
-                    self.machine.finish(self.clock.now())?;
-                    return self.publisher.finish(&mut self.machine, self.clock.now());
-                }
-                input = allowance.next().and_then(|_| self.inputs.try_recv().ok());
-            }
-        }
+        thread::scope(|commits| {
+            let sockets = Sockets::start()?;
+            let mut outside = Outside { sockets, connections: HashMap::new(), commits };
+            while self.round(&mut outside)?.is_continue() {}
+            self.machine.finish(self.clock.now())?;
+            self.publisher.finish(&mut self.machine, self.clock.now())
+        })
     }
 
-    /// Returns false when it is time to stop.
+    fn round(&mut self, outside: &mut Outside<'_, '_>) -> Result<ControlFlow<()>, Error> {
+        let deadline = self.machine.advance(self.clock.now())?;
+        while let Some(action) = self.machine.poll_action() {
+            self.act(action, outside);
+        }
+        self.publisher.update(&mut self.machine, self.clock.now())?;
+
+        let mut patience = deadline.saturating_sub(self.clock.now().uptime);
+        for _ in 0..INPUTS_PER_ROUND {
+            let Ok(input) = self.inputs.recv_timeout(std::mem::take(&mut patience)) else { break };
+            if self.handle(input, outside)?.is_break() {
+                return Ok(ControlFlow::Break(()));
+            }
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
     fn handle(
         &mut self,
         input: Input,
-        connections: &mut HashMap<PeerId, Connection>,
-    ) -> Result<bool, Error> {
+        outside: &mut Outside<'_, '_>,
+    ) -> Result<ControlFlow<()>, Error> {
         match input {
             Input::Connected(peer, version) => {
                 self.machine.handle_connected(peer, version, self.clock.now());
@@ -106,39 +120,30 @@ impl Driver {
             Input::Received { peer, messages, bytes, at, _permit } => {
                 self.publisher.bytes_received += bytes as u64;
                 let now = self.clock.at(at);
-                messages
-                    .into_iter()
-                    .try_for_each(|message| self.machine.handle_message(peer, message, now))?;
+                for message in messages {
+                    self.machine.handle_message(peer, message, now)?;
+                }
             }
             Input::Closed(peer, error) => {
-                connections.remove(&peer);
+                outside.connections.remove(&peer);
                 self.machine.handle_closed(peer, error, self.clock.now());
             }
             Input::Resolved(name, addresses) => self.machine.handle_resolved(&name, &addresses),
+            Input::Committed => self.machine.handle_committed()?,
             Input::StoreChanged => self.machine.handle_store_change(),
-            Input::Shutdown => return Ok(false),
+            Input::Shutdown => return Ok(ControlFlow::Break(())),
         }
-        Ok(true)
+        Ok(ControlFlow::Continue(()))
     }
 
-    fn act(
-        &mut self,
-        action: Action,
-        connections: &mut HashMap<PeerId, Connection>,
-        sockets: &Sockets,
-    ) {
+    fn act(&mut self, action: Action, outside: &mut Outside<'_, '_>) {
+        let Outside { sockets, connections, commits } = outside;
+        let sender = || self.sender.clone();
         match action {
             Action::Dial { peer, address } => {
-                connections.insert(
-                    peer,
-                    Connection::open(
-                        sockets,
-                        self.dialer.clone(),
-                        peer,
-                        address,
-                        self.sender.clone(),
-                    ),
-                );
+                let dialer = self.dialer.clone();
+                connections
+                    .insert(peer, Connection::open(sockets, dialer, peer, address, sender()));
             }
             Action::Send { peer, messages } => {
                 if connections.get(&peer).is_some_and(|connection| !connection.send(messages)) {
@@ -146,10 +151,17 @@ impl Driver {
                 }
             }
             Action::Disconnect(peer) => drop(connections.remove(&peer)),
+            Action::Commit(commit) => {
+                let sender = sender();
+                commits.spawn(move || {
+                    commit.run();
+                    sender.send(Input::Committed).ok();
+                });
+            }
             Action::Resolve { name, port } => {
-                let (resolver, sender) = (self.resolver.clone(), self.sender.clone());
-                // Not a blocking task, since a runtime waits for those when it shuts down.
-                std::thread::spawn(move || {
+                let (resolver, sender) = (self.resolver.clone(), sender());
+                // A look-up cannot be cancelled, so nothing waits for this thread.
+                thread::spawn(move || {
                     let addresses = resolver.resolve(&name, port).unwrap_or_default();
                     sender.send(Input::Resolved(name, addresses)).ok();
                 });

@@ -15,36 +15,33 @@ mod mempool;
 mod pace;
 mod peer;
 mod report;
+mod round;
 mod scanner;
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
+use std::ops::Deref;
 use std::time::{Duration, SystemTime};
 
 use bloomlight_chain::Chain;
 use bloomlight_p2p::{Incoming, Outgoing, PeerAddress, PeerVersion};
-use bloomlight_wallet::{Refresh, Store};
+use bloomlight_wallet::Store;
 
 use self::books::Books;
+pub use self::books::Commit;
 use self::broadcast::Broadcast;
 use self::connections::Connections;
 use self::fault::Fault;
 use self::fees::Fees;
 pub(crate) use self::filters::Filters;
-use self::headers::{Headers, Loss};
+use self::headers::Headers;
 use self::mempool::Mempool;
 pub use self::peer::PeerId;
-use self::peer::{Awaited, Expect, Peer, Peers, Witness};
-use self::report::Wait;
+use self::peer::{Awaited, Expect, Peers};
 use self::scanner::Scanner;
 pub use crate::address_book::AddressBook;
 use crate::requests::Requests;
 use crate::{Config, Error, Ticket};
-
-/// How often an idle machine looks at the store and its timers.
-const IDLE_TICK: Duration = Duration::from_millis(200);
-/// The same while blocks are being scanned.
-const BUSY_TICK: Duration = Duration::from_millis(20);
 
 /// A moment, by two clocks.
 #[derive(Clone, Copy, Debug, Default)]
@@ -61,7 +58,7 @@ pub fn unix_time() -> u64 {
 }
 
 /// Something for the machine's driver to do.
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 pub enum Action {
     /// Connect, and then call [`Machine::handle_connected`] or [`Machine::handle_closed`].
     Dial {
@@ -79,6 +76,8 @@ pub enum Action {
     },
     /// Close a connection. Whatever it still delivers is ignored.
     Disconnect(PeerId),
+    /// Run this, best on another thread, and then call [`Machine::handle_committed`].
+    Commit(Commit),
     /// Look up a DNS seed, and then call [`Machine::handle_resolved`].
     Resolve {
         /// The name to look up.
@@ -101,6 +100,7 @@ pub struct Machine {
     broadcast: Broadcast,
     fees: Fees,
     actions: VecDeque<Action>,
+    commits_running: u32,
     requests: Requests,
     served: Ticket,
     is_synced: bool,
@@ -130,6 +130,7 @@ impl Machine {
             broadcast: Broadcast::default(),
             fees: Fees::new(chain.params()),
             actions: VecDeque::new(),
+            commits_running: 0,
             requests: Requests::default(),
             served: Ticket::default(),
             is_synced: false,
@@ -148,13 +149,13 @@ impl Machine {
     }
 
     /// The machine's connection to the store. After writing through it, call [`Self::handle_store_change`].
-    pub fn store(&self) -> &Store {
-        &self.books.store
+    pub fn store(&self) -> impl Deref<Target = Store> {
+        self.books.store.lock()
     }
 
-    /// Gives up the store and the chain, as a crash would leave them.
-    pub fn into_parts(self) -> (Store, Chain) {
-        (self.books.store, self.chain)
+    /// Gives up the store and the chain, as a crash would leave them. `None` while a [`Commit`] runs.
+    pub fn into_parts(self) -> Option<(Store, Chain)> {
+        Some((self.books.store.into_inner()?, self.chain))
     }
 
     /// The id of the newest committed event.
@@ -199,6 +200,16 @@ impl Machine {
     /// A DNS seed has answered, with no addresses if it failed.
     pub fn handle_resolved(&mut self, name: &str, addresses: &[SocketAddr]) {
         self.connections.resolved(name, addresses);
+    }
+
+    /// An [`Action::Commit`] has run.
+    pub fn handle_committed(&mut self) -> Result<(), Error> {
+        self.commits_running = self.commits_running.saturating_sub(1);
+        // We may have waited for that one ourselves, and begun another since.
+        if self.commits_running == 0 {
+            self.books.finish_commit()?;
+        }
+        Ok(())
     }
 
     /// The store may have been changed by somebody else.
@@ -272,213 +283,8 @@ impl Machine {
         }
     }
 
-    /// Acts on everything handled so far, and returns the uptime at which to be called again.
-    pub fn advance(&mut self, now: Now) -> Result<Duration, Error> {
-        let absence = now.uptime.saturating_sub(self.deadline);
-        self.peers.iter_mut().for_each(|peer| peer.excuse(absence, now));
-        self.drop_faulty_peers(now);
-        // A watch added just before a block must be stamped with the height before it.
-        if now.uptime >= self.store_check_due
-            || self.chain.tip().is_some_and(|tip| self.books.is_next(tip))
-        {
-            self.store_check_due = now.uptime + IDLE_TICK;
-            self.follow_store(now)?;
-        }
-        self.connections.plan(&mut self.peers, now, &mut self.actions);
-
-        let needed = self.books.headers_needed(&mut self.chain)?;
-        self.headers.plan(&mut self.peers, &mut self.chain, needed, &self.connections, now)?;
-        self.follow_chain()?;
-        self.books.stamp_new_watches(&self.peers, &self.chain, &self.headers, now)?;
-        let is_informed = self.headers.is_credible() && self.peers.iter().next().is_some();
-        if is_informed && self.books.settle_on(&mut self.chain, self.headers.has_ended(), now)? {
-            self.scanner.forget_progress();
-            self.mempool.examine_again();
-            self.follow_store(now)?;
-        }
-
-        self.scanner.follow_watch_set(&mut self.books.watch_set, &mut self.peers);
-        let is_commit_due = self.books.is_anchored() && self.scan(now)?;
-        // Requests leave before a commit, so that the peers work while the disk does.
-        let is_commit_waiting = is_commit_due && self.peers.iter().any(Peer::has_unsent_request);
-        if is_commit_due && !is_commit_waiting {
-            self.commit(now)?;
-        }
-        self.follow_network(now)?;
-
-        let wait = self.wait_reason(now);
-        self.is_synced = wait.is_none();
-        if wait.as_ref().is_none_or(Wait::is_work) {
-            self.last_worked = now.uptime;
-        }
-        self.serve_requests(now)?;
-        self.drop_faulty_peers(now);
-        for peer in self.peers.iter_mut() {
-            self.actions.extend(
-                peer.take_outbox().map(|messages| Action::Send { peer: peer.id, messages }),
-            );
-        }
-        let is_starting = !self.headers.has_ended()
-            && self.peers.iter().any(|peer| peer.witness == Witness::Trusted);
-        let pause = match (is_commit_due, is_starting || self.scanner.is_busy()) {
-            (true, _) => Duration::ZERO,
-            (false, true) => BUSY_TICK,
-            (false, false) => IDLE_TICK,
-        };
-        self.deadline = now.uptime + pause;
-        Ok(self.deadline)
-    }
-
     /// The next thing for the driver to do.
     pub fn poll_action(&mut self) -> Option<Action> {
         self.actions.pop_front()
-    }
-
-    /// Commits what has been scanned, before stopping.
-    pub fn finish(&mut self, now: Now) -> Result<(), Error> {
-        if self.books.is_anchored() && self.scanner.has_progress() {
-            self.commit(now)
-        } else {
-            Ok(())
-        }
-    }
-
-    /// Lets go of what rested on a tip that has left the chain.
-    fn follow_chain(&mut self) -> Result<(), Error> {
-        if let Some(loss) = self.headers.take_loss(&mut self.chain)? {
-            if loss == Loss::Forgotten {
-                self.headers.start_over(&mut self.peers);
-            }
-            self.books.lose_anchor(loss);
-            self.scanner.forget_progress();
-        }
-        Ok(())
-    }
-
-    /// Takes in the answers so far and asks for more. Returns whether a commit is due.
-    fn scan(&mut self, now: Now) -> Result<bool, Error> {
-        let is_credible = self.headers.is_credible();
-        self.scanner.choose_cursors(&self.books.scans, &mut self.peers, &self.chain);
-        if is_credible {
-            self.scanner.collect(&mut self.peers);
-        }
-        self.scanner.plan(&mut self.peers, &mut self.chain, &self.books.watch_set, now)?;
-        if let Some(bytes) = self.scanner.filters.take_growth() {
-            self.books.write(now, |ledger| ledger.grow_filter(bytes))?;
-        }
-        if !is_credible {
-            return Ok(false);
-        }
-        self.headers.set_aside_if_unserved(
-            &mut self.scanner,
-            &mut self.peers,
-            &mut self.chain,
-            now,
-        )?;
-        if self.headers.has_ended()
-            && self.connections.has_tried_enough(&self.peers, now)
-            && !self.scanner.has_progress()
-            && self.books.post_lookout(&self.peers, &mut self.chain, now)?
-        {
-            self.follow_store(now)?;
-            return Ok(false);
-        }
-        let is_tip_new = self.headers.has_ended() && self.books.is_behind(&self.chain);
-        Ok(self.scanner.is_commit_due(self.headers.has_ended(), now)
-            || is_tip_new && !self.scanner.is_busy())
-    }
-
-    fn commit(&mut self, now: Now) -> Result<(), Error> {
-        let progress = self.scanner.take_progress(now);
-        tracing::trace!(
-            matches = progress.iter().map(|scan| scan.matches.len()).sum::<usize>(),
-            "committing"
-        );
-        match self.books.commit(progress, &mut self.chain, now)? {
-            books::Committed::Done => {}
-            books::Committed::Merged => {
-                self.scanner.forget_progress();
-                self.mempool.examine_again();
-            }
-            books::Committed::Refused => {
-                self.scanner.forget_progress();
-                self.handle_store_change();
-            }
-        }
-        Ok(())
-    }
-
-    /// Picks up the watches, transactions and requests that others have stored.
-    fn follow_store(&mut self, now: Now) -> Result<(), Error> {
-        if !self.books.has_changed()? {
-            return Ok(());
-        }
-        if self.scanner.has_progress() && self.books.is_anchored() {
-            self.commit(now)?;
-        }
-        let (refresh, requests) = self.books.refresh()?;
-        if refresh == Refresh::Rebuilt {
-            self.scanner.start_over(&mut self.peers);
-            self.mempool.examine_again();
-        }
-        if requests.reset.is_some() && requests.reset != self.requests.reset {
-            self.chain.clear()?;
-            self.headers.start_over(&mut self.peers);
-            self.books.reset(requests.reset);
-            self.scanner.forget_progress();
-        }
-        if requests.mempool.is_some() && requests.mempool != self.requests.mempool {
-            self.mempool.switch_on();
-        }
-        if requests.fees.is_some() && requests.fees != self.requests.fees {
-            self.fees.start();
-        }
-        if requests.newest != self.requests.newest {
-            self.peers.iter_mut().for_each(|peer| peer.headers.ask_afresh());
-            self.connections.hurry(now);
-        }
-        self.requests = requests;
-        Ok(())
-    }
-
-    /// Everything that concerns unconfirmed transactions.
-    fn follow_network(&mut self, now: Now) -> Result<(), Error> {
-        let at_tip = self.books.scan_at_tip(&self.chain).filter(|_| self.headers.has_ended());
-        if let Some(scan) = at_tip {
-            self.mempool.record(scan, &mut self.books, &mut self.peers, now)?;
-        }
-        self.broadcast.advance(&mut self.books, &mut self.peers, now)?;
-        self.mempool.track(&self.books, now);
-        self.scanner.follow_watch_set(&mut self.books.watch_set, &mut self.peers);
-        if at_tip.is_some() && self.mempool.is_on() {
-            self.scanner.listen(&mut self.peers);
-            self.mempool.plan(&mut self.books, &mut self.peers, now)?;
-        }
-        if self.headers.has_ended() {
-            self.fees.plan(&mut self.peers, &mut self.chain, now)?;
-        }
-        Ok(())
-    }
-
-    fn serve_requests(&mut self, now: Now) -> Result<(), Error> {
-        let is_open = self.served < self.requests.newest;
-        let is_mempool_done =
-            || self.requests.mempool.is_none() || self.mempool.is_quiet(&self.peers, now);
-        let is_fresh = || !self.peers.iter().any(|peer| peer.headers.owes_fresh_answer());
-        if is_open && self.is_synced && is_fresh() && is_mempool_done() && !self.fees.is_busy() {
-            self.served = self.requests.newest;
-            self.books.close_requests(self.requests, now)?;
-        }
-        Ok(())
-    }
-
-    fn drop_faulty_peers(&mut self, now: Now) {
-        self.peers.iter_mut().for_each(|peer| peer.check_stall(now));
-        while let Some((peer, fault)) = self.peers.take_faulty() {
-            tracing::debug!(peer = %peer.address, "disconnected: {fault}");
-            self.scanner.peer_left(&peer, fault.taints_answers());
-            self.connections.left(&peer, fault, now);
-            self.actions.push_back(Action::Disconnect(peer.id));
-        }
     }
 }

@@ -20,7 +20,7 @@ pub use address::{AddressError, Host, PeerAddress};
 pub use connection::Connection;
 pub use dial::Dialer;
 pub use error::Error;
-pub use message::{FilteredBlock, Gossip, Incoming, Outgoing};
+pub use message::{FilteredBlock, Gossip, Incoming, Outgoing, RawBlock};
 pub use reader::Reader;
 pub use version::{Config, PeerVersion};
 pub use writer::Writer;

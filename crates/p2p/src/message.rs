@@ -1,12 +1,14 @@
 //! The messages that a light client sends and receives after the handshake.
 
 use bitcoin::block::Header;
+use bitcoin::consensus::serialize;
 use bitcoin::p2p::ServiceFlags;
 use bitcoin::p2p::message_bloom::FilterLoad;
 use bitcoin::p2p::message_filter::{CFHeaders, CFilter};
 use bitcoin::{Block, BlockHash, MerkleBlock, Transaction, Txid};
 
-use crate::PeerAddress;
+use crate::wire::block_transactions;
+use crate::{Error, PeerAddress};
 
 /// A message to a peer.
 ///
@@ -42,7 +44,7 @@ pub enum Outgoing {
         /// Whether they should come with witnesses.
         witness: bool,
     },
-    /// Asks for unconfirmed transactions, with witnesses.
+    /// Asks for unconfirmed transactions.
     GetTransactions(Vec<Txid>),
     /// Asks the peer to announce the transactions of its mempool that match the filter (BIP35).
     Mempool,
@@ -87,11 +89,8 @@ pub enum Incoming {
     /// A `merkleblock` with its transactions.
     FilteredBlock(FilteredBlock),
     /// A whole block.
-    ///
-    /// Witnesses beyond a message's first 500,000 witness items are left empty, since they would
-    /// take many times their size in memory. Txids and the Merkle root are unaffected.
-    Block(Block),
-    /// A transaction that is no part of a filtered block. Witnesses are limited as in a block.
+    Block(RawBlock),
+    /// A transaction that is no part of a filtered block, without its witnesses.
     Transaction(Transaction),
     /// Transactions that were asked for and that the peer will not serve.
     NotFound(Vec<Txid>),
@@ -120,6 +119,31 @@ pub struct FilteredBlock {
     pub proof: MerkleBlock,
     /// Matched transactions in order of arrival, without witnesses; none if the tree is invalid.
     pub transactions: Vec<Transaction>,
+}
+
+/// A block whose transactions are left as they came, since a scan decodes only those that it wants.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RawBlock {
+    /// Its header.
+    pub header: Header,
+    /// What follows the header: supposedly a count, and that many transactions.
+    pub transactions: Vec<u8>,
+}
+
+impl RawBlock {
+    /// Decodes every transaction.
+    ///
+    /// Witnesses beyond the first 500,000 witness items are left empty, since they would take many
+    /// times their size in memory. Txids and the Merkle root are unaffected.
+    pub fn decode(&self) -> Result<Block, Error> {
+        Ok(Block { header: self.header, txdata: block_transactions(&self.transactions)? })
+    }
+}
+
+impl From<&Block> for RawBlock {
+    fn from(block: &Block) -> Self {
+        Self { header: block.header, transactions: serialize(&block.txdata) }
+    }
 }
 
 /// What a peer says of another node.

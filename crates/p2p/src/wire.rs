@@ -11,6 +11,7 @@ pub(crate) use command::{Command, NAME_BYTES};
 pub(crate) use cursor::Cursor;
 pub(crate) use decode::decode;
 pub(crate) use encode::encode;
+pub(crate) use transaction::block_transactions;
 
 /// The largest payload (Core's `MAX_PROTOCOL_MESSAGE_LENGTH`).
 pub(crate) const MAX_PAYLOAD_BYTES: usize = 4_000_000;

@@ -1,8 +1,10 @@
 //! The append-only log of what happened to our transactions.
 
-use bitcoin::{BlockHash, Txid};
+use bitcoin::{BlockHash, Network, ScriptBuf, Txid};
+use rusqlite::types::FromSqlError;
 use serde::{Deserialize, Serialize};
 
+use crate::query::address_of;
 use crate::store::sql::Columns;
 use crate::{Store, StoreError};
 
@@ -22,6 +24,20 @@ pub enum EventKind {
     Replaced,
     /// The network has forgotten it.
     Dropped,
+}
+
+impl EventKind {
+    /// The kind as it is written in JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Seen => "seen",
+            Self::Confirmed => "confirmed",
+            Self::Settled => "settled",
+            Self::Reorged => "reorged",
+            Self::Replaced => "replaced",
+            Self::Dropped => "dropped",
+        }
+    }
 }
 
 /// One real change to one transaction.
@@ -75,19 +91,83 @@ pub struct EventOutput {
     pub change: bool,
 }
 
+/// An [`Event`] as it is stored, in postcard's encoding. The order of these fields, and of the
+/// variants of [`EventKind`], is part of the storage format.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub(crate) kind: EventKind,
+    pub(crate) txid: Txid,
+    pub(crate) net_sat: i64,
+    pub(crate) block: Option<(u32, BlockHash)>,
+    pub(crate) confirmations: u32,
+    pub(crate) historical: bool,
+    pub(crate) outputs: Vec<EntryOutput>,
+    /// The rival, and what it still pays.
+    pub(crate) replaced_by: Option<(Txid, u64)>,
+    pub(crate) replaces: Vec<Txid>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct EntryOutput {
+    pub(crate) vout: u32,
+    pub(crate) script: ScriptBuf,
+    pub(crate) value_sat: u64,
+    pub(crate) label: Option<String>,
+    pub(crate) change: bool,
+}
+
+impl Entry {
+    fn into_event(self, id: u64, network: Network) -> Event {
+        let output = |EntryOutput { vout, script, value_sat, label, change }| EventOutput {
+            vout,
+            address: address_of(&script, network),
+            value_sat,
+            label,
+            change,
+        };
+        let (height, block_hash) = self.block.unzip();
+        let (replaced_by, still_paid_sat) = self.replaced_by.unzip();
+        Event {
+            id,
+            kind: self.kind,
+            txid: self.txid,
+            net_sat: self.net_sat,
+            height,
+            block_hash,
+            confirmations: self.confirmations,
+            historical: self.historical,
+            outputs: self.outputs.into_iter().map(output).collect(),
+            replaced_by,
+            still_paid_sat,
+            replaces: self.replaces,
+        }
+    }
+}
+
 impl Store {
     /// Up to `limit` events with ids above `after`, oldest first.
     pub fn events(&self, after: u64, limit: u32) -> Result<Vec<Event>, StoreError> {
-        let after = i64::try_from(after).unwrap_or(i64::MAX);
-        let sql =
-            "SELECT id, body IS NULL, coalesce(body, (SELECT body FROM events WHERE id = e.id - 1))
-                   FROM events e WHERE id > ? ORDER BY id LIMIT ?";
-        self.all(sql, (after, limit), |row| {
-            let event: Event = serde_json::from_str(row.get_ref(2)?.as_str()?)
-                .map_err(rusqlite::types::FromSqlError::other)?;
-            let kind = if row.get(1)? { EventKind::Settled } else { event.kind };
-            Ok(Event { id: row.unsigned(0)?, kind, ..event })
-        })
+        let sql = "SELECT id, settles, body FROM events WHERE id > ? ORDER BY id LIMIT ?";
+        let mut statement = self.db.prepare_cached(sql)?;
+        let start = i64::try_from(after).unwrap_or(i64::MAX);
+        let rows = statement.query_map((start, limit), |row| {
+            let (last_id, settles): (u64, bool) = (row.unsigned(0)?, row.get(1)?);
+            let entry: Entry =
+                postcard::from_bytes(row.get_ref(2)?.as_blob()?).map_err(FromSqlError::other)?;
+            let event = entry.into_event(last_id - u64::from(settles), self.network());
+            let settled =
+                settles.then(|| Event { id: last_id, kind: EventKind::Settled, ..event.clone() });
+            Ok(std::iter::once(event).chain(settled))
+        })?;
+        let mut events = Vec::new();
+        for row in rows {
+            events.extend(row?.filter(|event| event.id > after));
+            if events.len() >= limit as usize {
+                break;
+            }
+        }
+        events.truncate(limit as usize);
+        Ok(events)
     }
 
     /// The id of the newest event, or zero.

@@ -27,7 +27,7 @@ pub use self::query::{Balance, COINBASE_CONFIRMATIONS, Coin, HistoryEntry, Page,
 pub use self::scans::{Position, Scan, ScanId, Since};
 pub use self::store::{Store, StoreError};
 pub use self::watch_set::{
-    Evidence, Generation, Match, NewCoin, Refresh, SetChange, Sighting, WatchSet,
+    Evidence, Generation, Match, NewCoin, Refresh, SetChange, Sighting, Unsaved, WatchSet,
 };
 pub use self::watches::{
     AddOptions, Added, MAX_GAP, MAX_LABEL_BYTES, MAX_SCRIPTS, Watch, WatchError, WatchId,

@@ -32,7 +32,19 @@ pub(crate) struct Lookahead {
     pub(crate) rumoured: u32,
 }
 
+/// What the store keeps of a [`Lookahead`].
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Extent {
+    id: BranchId,
+    used: u32,
+    derived: u32,
+}
+
 impl Lookahead {
+    pub(crate) fn extent(&self) -> Extent {
+        Extent { id: self.id, used: self.used, derived: self.derived }
+    }
+
     /// How many scripts must be watched.
     pub(crate) fn due(&self) -> u32 {
         if self.branch.is_ranged() { self.used.saturating_add(self.gap) } else { 1 }
@@ -87,23 +99,23 @@ impl Ledger<'_> {
         let mut lookahead = self.store.lookahead(id)?;
         lookahead.used = lookahead.used.max(used);
         let scripts = lookahead.top_up()?;
-        self.save_lookahead(&lookahead, &scripts)
+        self.save_lookahead(lookahead.extent(), &scripts)
     }
 
     /// Stores a branch's growth, less what another process has stored meanwhile.
     pub(crate) fn save_lookahead(
         &self,
-        lookahead: &Lookahead,
+        Extent { id, used, derived }: Extent,
         scripts: &[(u32, ScriptBuf)],
     ) -> Result<(), StoreError> {
         for (child, script) in scripts {
             self.store.run(
                 "INSERT INTO scripts (script, watch, branch, child)
                  SELECT ?1, watch, id, ?3 FROM branches WHERE id = ?2 AND derived <= ?3",
-                (script.as_bytes(), lookahead.id, child),
+                (script.as_bytes(), id, child),
             )?;
         }
         let sql = "UPDATE branches SET used = max(used, ?), derived = max(derived, ?) WHERE id = ?";
-        self.store.run(sql, (lookahead.used, lookahead.derived, lookahead.id)).map(drop)
+        self.store.run(sql, (used, derived, id)).map(drop)
     }
 }

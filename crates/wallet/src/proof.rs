@@ -3,13 +3,18 @@
 //! A [`ProvenTransaction`] comes from a [`ProvenBlock`] alone, and that from verification alone.
 
 mod tree;
+mod whole;
+
+use std::collections::BTreeMap;
 
 use bitcoin::block::Header;
 use bitcoin::consensus::{self, Decodable, Encodable};
-use bitcoin::{Block, MerkleBlock, Transaction, Txid};
+use bitcoin::{MerkleBlock, Transaction, Txid};
 use bloomlight_chain::BlockId;
 
 use self::tree::Tree;
+use self::whole::RawTransactions;
+pub(crate) use self::whole::Sieve;
 
 /// Why a proof shows nothing.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -17,8 +22,8 @@ pub enum ProofError {
     /// The header is not that of the block in question.
     #[error("the proof is for another block")]
     WrongBlock,
-    /// The counts, flags and hashes do not describe a tree.
-    #[error("the proof's Merkle tree is malformed")]
+    /// The counts, flags and hashes do not describe a tree, or the bytes do not make a block.
+    #[error("the proof or block is malformed")]
     Malformed,
     /// Trailing transactions were repeated, which keeps the root (CVE-2012-2459).
     #[error("the proof repeats a transaction to imitate another tree")]
@@ -54,13 +59,20 @@ pub struct ProvenBlock {
     id: BlockId,
     header: Header,
     tree: Tree,
-    leaves: Vec<Leaf>,
+    body: Body,
+}
+
+#[derive(Debug)]
+enum Body {
+    /// The matches, in block order.
+    Filtered(Vec<Leaf>),
+    Whole(RawTransactions),
 }
 
 /// One transaction of a [`ProvenBlock`].
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Leaf {
-    position: u32,
+    pub(crate) position: u32,
     pub(crate) txid: Txid,
     pub(crate) transaction: Transaction,
 }
@@ -76,7 +88,7 @@ impl ProvenBlock {
             return Err(ProofError::WrongBlock);
         }
         let (tree, matched) = Tree::from_partial(proof)?;
-        let mut sent: std::collections::BTreeMap<_, _> = transactions
+        let mut sent: BTreeMap<_, _> = transactions
             .into_iter()
             .map(|transaction| (transaction.compute_txid(), transaction))
             .collect();
@@ -88,29 +100,26 @@ impl ProvenBlock {
                 Some(transaction) => Ok(Leaf { position, txid, transaction }),
             })
             .collect::<Result<_, _>>()?;
-        Ok(Self { id, header: proof.header, tree, leaves })
+        Ok(Self { id, header: proof.header, tree, body: Body::Filtered(leaves) })
     }
 
-    /// Verifies a whole block against `id`, a block of the best chain.
-    pub fn from_whole(id: BlockId, block: Block) -> Result<Self, ProofError> {
-        if block.block_hash() != id.hash {
+    /// Verifies a header and the encoded `transactions` that follow it against `id`, a block of
+    /// the best chain.
+    pub fn from_whole(
+        id: BlockId,
+        header: Header,
+        transactions: Vec<u8>,
+    ) -> Result<Self, ProofError> {
+        if header.block_hash() != id.hash {
             return Err(ProofError::WrongBlock);
         }
+        let (transactions, txids) = RawTransactions::parse(transactions)?;
         // A real coinbase in first place fixes the tree's depth, so 64-byte transactions are harmless.
-        if !block.txdata.first().is_some_and(Transaction::is_coinbase) {
+        if !transactions.decode(0).is_some_and(|first| first.is_coinbase()) {
             return Err(ProofError::Malformed);
         }
-        let leaves: Vec<_> = (0..)
-            .zip(block.txdata)
-            .map(|(position, transaction)| Leaf {
-                position,
-                txid: transaction.compute_txid(),
-                transaction,
-            })
-            .collect();
-        let tree =
-            Tree::from_leaves(leaves.iter().map(|leaf| leaf.txid), block.header.merkle_root)?;
-        Ok(Self { id, header: block.header, tree, leaves })
+        let tree = Tree::from_leaves(txids.into_iter(), header.merkle_root)?;
+        Ok(Self { id, header, tree, body: Body::Whole(transactions) })
     }
 
     /// The block's height and hash.
@@ -123,24 +132,32 @@ impl ProvenBlock {
         self.tree.width()
     }
 
-    /// The proven transactions, in block order.
-    pub fn transactions(&self) -> impl ExactSizeIterator<Item = &Transaction> {
-        self.leaves.iter().map(|leaf| &leaf.transaction)
+    /// The transactions that a filtered block came with, in block order. A whole block has none.
+    pub fn filtered_transactions(&self) -> impl ExactSizeIterator<Item = &Transaction> {
+        let leaves = if let Body::Filtered(leaves) = &self.body { &leaves[..] } else { &[] };
+        leaves.iter().map(|leaf| &leaf.transaction)
     }
 
-    pub(crate) fn leaves(&self) -> &[Leaf] {
-        &self.leaves
+    /// The first proven transaction from position `from` on that `sieve` may want.
+    pub(crate) fn next_leaf(&self, from: u32, sieve: &impl Sieve) -> Option<Leaf> {
+        match &self.body {
+            Body::Filtered(leaves) => {
+                leaves.get(leaves.partition_point(|leaf| leaf.position < from)).cloned()
+            }
+            Body::Whole(transactions) => {
+                let position = transactions.find(from, sieve)?;
+                let transaction = transactions.decode(position).expect("its form was checked");
+                Some(Leaf { position, txid: self.tree.txid_at(position), transaction })
+            }
+        }
     }
 
-    pub(crate) fn prove(&self, leaf: &Leaf) -> ProvenTransaction {
-        // No proof covers witnesses, so they are not kept.
-        let mut transaction = leaf.transaction.clone();
-        transaction.input.iter_mut().for_each(|input| input.witness.clear());
+    pub(crate) fn prove(&self, leaf: Leaf) -> ProvenTransaction {
         let mut proof = consensus::serialize(&self.header);
         self.tree.write_proof_of(leaf.position, &mut proof);
         ProvenTransaction {
             txid: leaf.txid,
-            transaction,
+            transaction: without_witnesses(leaf.transaction),
             inclusion: Inclusion { block: self.id, time: self.header.time },
             position: leaf.position,
             proof,
@@ -187,6 +204,12 @@ impl Inclusion {
             time: header.time,
         }))
     }
+}
+
+/// Nothing vouches for the witnesses that a peer sends, so they are never stored.
+pub(crate) fn without_witnesses(mut transaction: Transaction) -> Transaction {
+    transaction.input.iter_mut().for_each(|input| input.witness.clear());
+    transaction
 }
 
 fn append(bytes: &mut Vec<u8>, value: &impl Encodable) {

@@ -6,7 +6,6 @@ use std::sync::mpsc::Sender;
 use std::time::Instant;
 
 use bloomlight_p2p::{Dialer, Error, Incoming, Outgoing, PeerAddress};
-
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::AbortHandle;
 

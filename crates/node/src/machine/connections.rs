@@ -102,7 +102,7 @@ impl Connections {
     }
 
     pub(super) fn plan(&mut self, peers: &mut Peers, now: Now, actions: &mut VecDeque<Action>) {
-        self.is_alone = peers.iter().next().is_none();
+        self.is_alone = peers.is_empty();
         for index in 0..self.named.len() {
             let named = &self.named[index];
             let due = named.retry_at

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use bitcoin::p2p::ServiceFlags;
 use bitcoin::{Amount, Block, Transaction};
 use bloomlight_chain::{BlockId, Chain, Params};
-use bloomlight_p2p::Outgoing;
+use bloomlight_p2p::{Outgoing, RawBlock};
 use bloomlight_wallet::{ProofError, ProvenBlock};
 
 use super::peer::{Expect, Peer, Peers, Witness};
@@ -87,8 +87,8 @@ impl Fees {
         Ok(())
     }
 
-    pub(super) fn block(&mut self, peer: &mut Peer, block: Block, now: Now) {
-        let hash = block.block_hash();
+    pub(super) fn block(&mut self, peer: &mut Peer, raw: RawBlock, now: Now) {
+        let hash = raw.header.block_hash();
         let Some(Expect::FeeBlocks(missing)) = peer.answering() else { return };
         let Some(id) =
             missing.iter().position(|id| id.hash == hash).and_then(|index| missing.remove(index))
@@ -96,19 +96,11 @@ impl Fees {
             return peer.note_unsolicited();
         };
         peer.note_progress(now);
-        // Leaving out witnesses would shrink the weight and so inflate the rate.
-        let has_witnesses = block
-            .txdata
-            .first()
-            .is_some_and(|coinbase| !commits_to_witnesses(coinbase) || has_witness(coinbase));
-        if !has_witnesses || !block.check_witness_commitment() {
-            return peer.dismiss(Fault::Proof(ProofError::WrongRoot));
-        }
-        match ProvenBlock::from_whole(id, block) {
-            Ok(block) => drop(
-                self.rates.insert(hash, mean_rate(&block, self.params.block_subsidy(id.height))),
-            ),
-            Err(error) => peer.dismiss(Fault::Proof(error)),
+        match verify(id, raw) {
+            Ok(block) => {
+                self.rates.insert(hash, mean_rate(&block, self.params.block_subsidy(id.height)));
+            }
+            Err(fault) => peer.dismiss(fault),
         }
     }
 
@@ -150,8 +142,22 @@ fn lower_median(mut values: Vec<u64>) -> Option<u64> {
     values.get(values.len().checked_sub(1)? / 2).copied()
 }
 
-fn mean_rate(block: &ProvenBlock, subsidy: Amount) -> Option<u64> {
-    let mut transactions = block.transactions();
+/// Checks the witnesses too, since leaving them out would shrink the weight and inflate the rate.
+fn verify(id: BlockId, raw: RawBlock) -> Result<Block, Fault> {
+    let block = raw.decode().map_err(Fault::Connection)?;
+    ProvenBlock::from_whole(id, raw.header, raw.transactions).map_err(Fault::Proof)?;
+    let has_witnesses = block
+        .coinbase()
+        .is_some_and(|coinbase| !commits_to_witnesses(coinbase) || has_witness(coinbase));
+    if has_witnesses && block.check_witness_commitment() {
+        Ok(block)
+    } else {
+        Err(Fault::Proof(ProofError::WrongRoot))
+    }
+}
+
+fn mean_rate(block: &Block, subsidy: Amount) -> Option<u64> {
+    let mut transactions = block.txdata.iter();
     let claimed = transactions
         .next()?
         .output

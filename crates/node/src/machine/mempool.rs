@@ -58,7 +58,6 @@ pub(super) struct Relay {
 }
 
 impl Peer {
-    /// Asks for transactions, with their witnesses.
     pub(super) fn ask_for_transactions(&mut self, txids: Vec<Txid>, now: Now) {
         let expected = Expect::Transactions(txids.iter().copied().collect());
         self.request([Outgoing::GetTransactions(txids)], expected, now.uptime);
@@ -166,7 +165,7 @@ impl Mempool {
         &mut self,
         peer: &mut Peer,
         txid: Txid,
-        mut transaction: Transaction,
+        transaction: Transaction,
         now: Now,
     ) {
         if matches!(peer.answering(), Some(Expect::Transactions(missing)) if missing.contains(&txid))
@@ -192,7 +191,6 @@ impl Mempool {
             peer.relay.must_list = true;
             return;
         }
-        transaction.input.iter_mut().for_each(|input| input.witness = bitcoin::Witness::new());
         peer.relay.inbox_bytes += bytes.max(UNIT_BYTES as usize);
         peer.relay.inbox.push((txid, transaction));
     }
@@ -299,7 +297,7 @@ impl Mempool {
                 }
                 examined.push(txid);
             }
-            watch_set.save(ledger)
+            watch_set.take_unsaved().save(ledger).map(drop)
         })?;
         if books.watch_set.generation() != generation {
             self.examine_again();
@@ -317,7 +315,7 @@ impl Mempool {
         let loads = match &mut self.loads {
             Some(loads) => loads,
             empty => empty.insert(
-                books.store.source_loads(now.unix, UNIT_BYTES as u32)?.into_iter().collect(),
+                books.store.lock().source_loads(now.unix, UNIT_BYTES as u32)?.into_iter().collect(),
             ),
         };
         let left = |quota: u64, load: SourceLoad| {

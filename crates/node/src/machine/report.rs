@@ -71,7 +71,7 @@ impl Machine {
     }
 
     pub(super) fn wait_reason(&self, now: Now) -> Option<Wait> {
-        if self.peers.iter().next().is_none() {
+        if self.peers.is_empty() {
             return Some(Wait::Peers);
         }
         if self.peers.iter().any(|peer| peer.headers.is_unfinished(self.config.has_strangers())) {
@@ -100,6 +100,9 @@ impl Machine {
         }
         if self.books.scanned_height() != Some(tip.height) {
             return Some(self.why_unscanned(tip.height));
+        }
+        if self.books.is_committing() {
+            return Some(Wait::Scanning);
         }
         if let Some(age) = self.headers.staleness(&self.chain, now) {
             return Some(Wait::StaleTip { hours: age.as_secs() / 3_600 });
@@ -148,7 +151,7 @@ impl Machine {
                 _ => Wait::Scanning,
             };
         }
-        let front = self.books.scans.last().and_then(|scan| scan.position.height());
+        let front = self.books.scans().last().and_then(|scan| scan.position.height());
         let is_rest_done =
             front == Some(tip_height) && !self.scanner.is_busy() && self.books.is_followed_to_tip();
         match (self.books.scanned_height(), self.peers.lowest_held(&self.chain)) {
@@ -174,7 +177,7 @@ impl Machine {
         let claimed =
             claims.get(claims.len().saturating_sub(1) / 2).filter(|_| !self.headers.has_ended());
         let lowest_scan =
-            self.books.scans.first().map(|scan| self.scanner.covered_by(scan).unwrap_or(0));
+            self.books.scans().first().map(|scan| self.scanner.covered_by(scan).unwrap_or(0));
         Status {
             scanned_height: lowest_scan.or(self.books.scanned_height()).unwrap_or(0),
             synced: self.is_synced,

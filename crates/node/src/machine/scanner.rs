@@ -27,6 +27,7 @@ use self::cursor::Cursor;
 use self::dispute::Dispute;
 pub(super) use self::screening::ScreenAsk;
 use self::screening::ScreenRecord;
+use self::worth::BlockSize;
 use super::books::Progress;
 use super::filters::{Filters, Loaded, Session};
 use super::pace::Frequency;
@@ -37,8 +38,9 @@ use crate::{Config, ScanMode};
 /// How long scanned blocks may go uncommitted: briefly if they hold something to tell.
 const NEWS_DELAY: Duration = Duration::from_millis(100);
 const QUIET_DELAY: Duration = Duration::from_secs(1);
-/// The matches at which a commit is due anyway.
-const COMMIT_MATCHES: usize = 2_000;
+/// The matches at which a commit is due anyway, and at which the scan waits for the one before.
+const COMMIT_MATCHES: usize = 1_000;
+const MAX_UNCOMMITTED: usize = 4_000;
 
 /// One request for blocks.
 pub(super) struct BlockAsk {
@@ -62,6 +64,7 @@ pub(super) struct ScanRecord {
     doubts: u64,
     resume_at: Duration,
     screening: ScreenRecord,
+    block_size: BlockSize,
 }
 
 /// How many of other people's transactions were tested, and how many matched.
@@ -228,7 +231,7 @@ impl Scanner {
     }
 
     pub(super) fn has_progress(&self) -> bool {
-        self.cursors.iter().any(|cursor| cursor.committed < cursor.next)
+        self.cursors.iter().any(Cursor::has_progress)
     }
 
     /// The lowest block that the most urgent scan with work left is waiting for.
@@ -250,19 +253,31 @@ impl Scanner {
         cursor.map(|cursor| cursor.next - 1).or(scan.position.height())
     }
 
-    pub(super) fn is_commit_due(&self, have_headers_ended: bool, now: Now) -> bool {
+    pub(super) fn is_commit_due(
+        &self,
+        have_headers_ended: bool,
+        is_committing: bool,
+        now: Now,
+    ) -> bool {
         let waited = now.uptime.saturating_sub(self.last_commit);
-        self.cursors.iter().filter(|cursor| cursor.committed < cursor.next).any(|cursor| {
+        self.cursors.iter().filter(|cursor| cursor.has_progress()).any(|cursor| {
             let is_done = cursor.next == cursor.limit && have_headers_ended
                 || Some(cursor.next) == cursor.meeting;
             let delay = if cursor.ready.is_empty() { QUIET_DELAY } else { NEWS_DELAY };
-            is_done || waited >= delay || cursor.ready.len() >= COMMIT_MATCHES
+            let is_ripe = waited >= delay || cursor.ready.len() >= COMMIT_MATCHES;
+            is_done || is_ripe && !is_committing || cursor.ready.len() >= MAX_UNCOMMITTED
         })
+    }
+
+    /// Whether scans have moved, and each of those has further to go.
+    pub(super) fn is_midway(&self) -> bool {
+        let mut moved = self.cursors.iter().filter(|cursor| cursor.has_progress());
+        self.has_progress() && moved.all(|cursor| cursor.next < cursor.limit)
     }
 
     pub(super) fn take_progress(&mut self, now: Now) -> Vec<Progress> {
         self.last_commit = now.uptime;
-        let moved = self.cursors.iter_mut().filter(|cursor| cursor.committed < cursor.next);
+        let moved = self.cursors.iter_mut().filter(|cursor| cursor.has_progress());
         moved
             .map(|cursor| {
                 cursor.committed = cursor.next;

@@ -26,6 +26,10 @@ impl<'a> Cursor<'a> {
         Error::Malformed { what: self.command.name(), reason }
     }
 
+    pub(crate) fn finish(&self) -> Result<(), Error> {
+        if self.rest.is_empty() { Ok(()) } else { Err(self.malformed("bytes follow its end")) }
+    }
+
     fn truncated(&self) -> Error {
         self.malformed("it ends too soon")
     }

@@ -8,7 +8,7 @@ use super::{
     Command, Cursor, MAX_BLOCK_TRANSACTIONS, MAX_FLAG_BYTES, MAX_HEADERS, MAX_INVENTORY,
     MAX_PAYLOAD_BYTES, gossip, item, transaction,
 };
-use crate::{Error, FilteredBlock, Incoming};
+use crate::{Error, FilteredBlock, Incoming, RawBlock};
 
 /// Decodes one message. A `merkleblock` comes out without its transactions.
 pub(crate) fn decode(command: Command, payload: &[u8]) -> Result<Incoming, Error> {
@@ -30,8 +30,11 @@ pub(crate) fn decode(command: Command, payload: &[u8]) -> Result<Incoming, Error
             proof: merkle_block(cursor)?,
             transactions: Vec::new(),
         }),
-        Command::Block => Incoming::Block(transaction::block(cursor)?),
-        Command::Tx => Incoming::Transaction(transaction::single(cursor)?),
+        Command::Block => Incoming::Block(RawBlock {
+            header: cursor.decode()?,
+            transactions: cursor.bytes(cursor.rest().len())?.to_vec(),
+        }),
+        Command::Tx => Incoming::Transaction(transaction::stripped(cursor)?),
         Command::Addr => Incoming::Addresses(gossip::addr(cursor)?),
         Command::AddrV2 => Incoming::Addresses(gossip::addr_v2(cursor)?),
         Command::CFHeaders => Incoming::FilterHeaders(CFHeaders {
@@ -47,9 +50,7 @@ pub(crate) fn decode(command: Command, payload: &[u8]) -> Result<Incoming, Error
         }),
         _ => return Ok(Incoming::Ignored),
     };
-    if !cursor.rest().is_empty() {
-        return Err(cursor.malformed("bytes follow its end"));
-    }
+    cursor.finish()?;
     Ok(message)
 }
 

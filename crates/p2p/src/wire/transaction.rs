@@ -5,9 +5,9 @@
 
 use bitcoin::absolute::LockTime;
 use bitcoin::transaction::Version;
-use bitcoin::{Amount, Block, OutPoint, ScriptBuf, Sequence, Transaction, TxIn, TxOut, Witness};
+use bitcoin::{Amount, OutPoint, ScriptBuf, Sequence, Transaction, TxIn, TxOut, Witness};
 
-use super::{Cursor, MAX_BLOCK_TRANSACTIONS, MAX_PAYLOAD_BYTES, MAX_STRIPPED_BYTES};
+use super::{Command, Cursor, MAX_BLOCK_TRANSACTIONS, MAX_PAYLOAD_BYTES, MAX_STRIPPED_BYTES};
 use crate::Error;
 
 const MIN_TRANSACTION_BYTES: usize = 10;
@@ -18,18 +18,19 @@ const WITNESS_MARKER: [u8; 2] = [0, 1];
 /// Consensus allows eight times as many, so witnesses past this are skipped rather than refused.
 const MAX_WITNESS_ITEMS: usize = 500_000;
 
-pub(super) fn block(cursor: &mut Cursor<'_>) -> Result<Block, Error> {
+pub(crate) fn block_transactions(bytes: &[u8]) -> Result<Vec<Transaction>, Error> {
+    let mut cursor = Cursor::new(Command::Block, bytes);
     let mut allowance = Allowance::ONE_BLOCK;
-    let header = cursor.decode()?;
-    let txdata = cursor.list(MAX_BLOCK_TRANSACTIONS, MIN_TRANSACTION_BYTES, |cursor| {
+    let transactions = cursor.list(MAX_BLOCK_TRANSACTIONS, MIN_TRANSACTION_BYTES, |cursor| {
         allowance.transaction(cursor)
     })?;
-    Ok(Block { header, txdata })
+    cursor.finish()?;
+    Ok(transactions)
 }
 
-pub(super) fn single(cursor: &mut Cursor<'_>) -> Result<Transaction, Error> {
-    let mut allowance = Allowance::ONE_BLOCK;
-    allowance.transaction(cursor)
+/// Nothing proves a lone transaction's witnesses, so they are skipped.
+pub(super) fn stripped(cursor: &mut Cursor<'_>) -> Result<Transaction, Error> {
+    Allowance { witness_items: 0, ..Allowance::ONE_BLOCK }.transaction(cursor)
 }
 
 /// What the rest of a message may still hold.

@@ -12,6 +12,11 @@ use crate::joining::proof;
 use crate::messages::incoming_samples;
 use crate::node::{MAGIC, TRANSPORTS, Transport, block_of, connect, transaction, v1_frame};
 
+fn decode_block(payload: &[u8]) -> Result<Block, Error> {
+    let Incoming::Block(block) = decode("block", payload)? else { panic!("no block") };
+    block.decode()
+}
+
 fn decode(command: &str, payload: &[u8]) -> Result<Incoming, Error> {
     let (mut messages, end) = fuzz::v1_stream(MAGIC, &v1_frame(MAGIC, command, payload));
     messages.pop().ok_or(end)
@@ -89,7 +94,11 @@ fn a_payload_that_is_cut_short_or_runs_on_is_a_violation() {
     for message in samples.map(|(message, _)| message).chain([Wire::MerkleBlock(proof(&[1]))]) {
         let payload = [serialize(&message), vec![0]].concat();
         for length in (0..=payload.len()).filter(|&length| length != payload.len() - 1) {
-            assert!(decode(message.cmd(), &payload[..length]).unwrap_err().is_violation());
+            let error = match message {
+                Wire::Block(_) => decode_block(&payload[..length]).err(),
+                _ => decode(message.cmd(), &payload[..length]).err(),
+            };
+            assert!(error.unwrap().is_violation());
         }
     }
 }
@@ -103,9 +112,9 @@ fn an_altered_payload_decodes_only_to_what_it_says() {
     for _ in 0..5_000 {
         let mut payload = original.clone();
         payload[random.random_range(80..original.len())] = random.random();
-        match decode("block", &payload) {
-            Ok(message) => {
-                assert_eq!(message, Incoming::Block(deserialize(&payload).unwrap()));
+        match decode_block(&payload) {
+            Ok(block) => {
+                assert_eq!(block, deserialize(&payload).unwrap());
                 accepted += 1;
             }
             Err(error) => assert!(error.is_violation()),
@@ -136,8 +145,8 @@ fn the_largest_valid_messages_pass() {
 fn a_block_with_more_outputs_than_could_be_valid_is_refused() {
     let mut wide = transaction(0);
     wide.output = vec![bitcoin::TxOut::NULL; 60_000];
-    assert!(decode("block", &serialize(&block_of(vec![wide.clone()]))).is_ok());
-    let outcome = decode("block", &serialize(&block_of(vec![wide; 2])));
+    assert!(decode_block(&serialize(&block_of(vec![wide.clone()]))).is_ok());
+    let outcome = decode_block(&serialize(&block_of(vec![wide; 2])));
     assert!(matches!(outcome, Err(Error::Oversized { .. })));
 }
 
@@ -145,7 +154,10 @@ fn a_block_with_more_outputs_than_could_be_valid_is_refused() {
 fn a_witness_of_countless_empty_items_is_left_out() {
     let mut bloated = transaction(0);
     bloated.input[0].witness = Witness::from_slice(&[[]; 500_001]);
-    assert_eq!(decode("tx", &serialize(&bloated)), Ok(Incoming::Transaction(transaction(0))));
+    assert_eq!(
+        decode_block(&serialize(&block_of(vec![bloated]))),
+        Ok(block_of(vec![transaction(0)]))
+    );
 }
 
 #[tokio::test]
@@ -159,7 +171,8 @@ async fn real_blocks_arrive_intact() {
             let frame = node.frame("block", &bytes);
             node.write(&frame).await;
             let expected: Block = deserialize(&bytes).unwrap();
-            assert!(reader.recv().await == Ok(Incoming::Block(expected)), "block {height}");
+            let Ok(Incoming::Block(block)) = reader.recv().await else { panic!("no block") };
+            assert!(block.decode() == Ok(expected), "block {height}");
         }
     }
 }

@@ -4,9 +4,9 @@ use bitcoin::{Network, Script};
 
 use super::record::Share;
 use super::{Ledger, OwnedOutput, Record, confirmations};
+use crate::events::{Entry, EntryOutput};
 use crate::proof::Inclusion;
-use crate::query::address_of;
-use crate::{Event, EventKind, EventOutput, StoreError};
+use crate::{EventKind, StoreError};
 
 /// How far a public network's block timestamps may lag behind the clock.
 const TIMESTAMP_SLACK: i64 = 2 * 60 * 60;
@@ -27,15 +27,15 @@ impl Ledger<'_> {
         kind: EventKind,
         record: &Record,
         share: &Share,
-    ) -> Result<Event, StoreError> {
+    ) -> Result<Entry, StoreError> {
         let mut historical = record.inclusion.is_some() && !record.was_seen;
         let mut outputs = Vec::with_capacity(share.outputs.len());
         for OwnedOutput { vout, value_sat, script } in &share.outputs {
             let owner = self.owner(script)?;
             historical &= self.predates(record.inclusion, &owner);
-            outputs.push(EventOutput {
+            outputs.push(EntryOutput {
                 vout: *vout,
-                address: address_of(script, self.store.network()),
+                script: script.clone(),
                 value_sat: value_sat.cast_unsigned(),
                 label: owner.label,
                 change: owner.is_change,
@@ -46,18 +46,15 @@ impl Ledger<'_> {
                 historical && self.predates(record.inclusion, &self.owner(&coin.output.script)?);
         }
         let block = record.inclusion.map(|inclusion| inclusion.block);
-        Ok(Event {
-            id: 0,
+        Ok(Entry {
             kind,
             txid: record.txid,
             net_sat: record.net_sat,
-            height: block.map(|block| block.height),
-            block_hash: block.map(|block| block.hash),
+            block: block.map(|block| (block.height, block.hash)),
             confirmations: block.map_or(0, |block| confirmations(block.height, self.tip_height)),
             historical,
             outputs,
             replaced_by: None,
-            still_paid_sat: None,
             replaces: Vec::new(),
         })
     }
@@ -69,7 +66,7 @@ impl Ledger<'_> {
         record: &Record,
         share: &Share,
         added: &[OwnedOutput],
-    ) -> Result<Option<Event>, StoreError> {
+    ) -> Result<Option<Entry>, StoreError> {
         let net_sat = share.net_sat().saturating_sub(record.net_sat);
         if added.is_empty() && net_sat == 0 && record.is_ours != share.is_empty() {
             return Ok(None);
@@ -87,23 +84,24 @@ impl Ledger<'_> {
                 .iter()
                 .try_fold(true, |all, output| predates(&output.script).map(|it| all && it))?
         };
-        Ok(Some(Event { net_sat, historical, ..event }))
+        Ok(Some(Entry { net_sat, historical, ..event }))
     }
 
-    /// Gives `event` the next id and appends it to the log.
-    pub(super) fn announce(&mut self, event: &mut Event) -> Result<(), StoreError> {
-        self.last_event_id += 1;
-        event.id = self.last_event_id;
-        let body = serde_json::to_string(event).expect("an event is plain data");
-        self.store.run("INSERT INTO events VALUES (?, ?)", (event.id.cast_signed(), body)).map(drop)
+    /// Appends `event` to the log.
+    pub(super) fn announce(&mut self, event: &Entry) -> Result<(), StoreError> {
+        self.announce_settling(event, false)
     }
 
-    /// Appends the last event once more, as `Settled`.
-    pub(super) fn announce_again_as_settled(&mut self) -> Result<(), StoreError> {
-        self.last_event_id += 1;
-        self.store
-            .run("INSERT INTO events VALUES (?, NULL)", [self.last_event_id.cast_signed()])
-            .map(drop)
+    /// Appends `event` to the log and, if it `settles`, once more as `Settled`.
+    pub(super) fn announce_settling(
+        &mut self,
+        event: &Entry,
+        settles: bool,
+    ) -> Result<(), StoreError> {
+        self.last_event_id += 1 + u64::from(settles);
+        let body = postcard::to_extend(event, Vec::with_capacity(256)).expect("it is plain data");
+        let row = (self.last_event_id.cast_signed(), settles, body);
+        self.store.run("INSERT INTO events VALUES (?, ?, ?)", row).map(drop)
     }
 
     fn owner(&self, script: &Script) -> Result<Owner, StoreError> {

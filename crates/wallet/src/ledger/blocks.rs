@@ -44,7 +44,7 @@ impl Ledger<'_> {
         {
             self.store.run("UPDATE transactions SET is_settled = 1 WHERE id = ?", [record.id])?;
             if record.is_ours {
-                self.announce(&mut self.event(
+                self.announce(&self.event(
                     EventKind::Settled,
                     &record,
                     &self.stored_share(&record)?,
@@ -134,10 +134,7 @@ impl Ledger<'_> {
         self.mark_spent(&share.coins, Some(height))?;
         if let Some(mut event) = event {
             event.replaces = replaces;
-            self.announce(&mut event)?;
-            if record.is_settled {
-                self.announce_again_as_settled()?;
-            }
+            self.announce_settling(&event, record.is_settled)?;
         }
         self.debit_spenders(early_spenders)
     }
@@ -164,7 +161,7 @@ impl Ledger<'_> {
             if record.is_ours {
                 let mut event = self.event(EventKind::Reorged, record, &share)?;
                 (event.confirmations, event.historical) = (0, false);
-                self.announce(&mut event)?;
+                self.announce(&event)?;
             }
             // It may spend a coin of a late watch, whose scan will now never reach it.
             if share.net_sat() != record.net_sat {

@@ -4,6 +4,7 @@ use bitcoin::{OutPoint, Transaction, Txid};
 
 use super::record::{select_records, spent_by};
 use super::{Ledger, PENDING_PLACE, Record, TxStatus};
+use crate::proof::without_witnesses;
 use crate::store::sql::{Columns, Wire};
 use crate::{EventKind, Store, StoreError};
 
@@ -99,10 +100,11 @@ impl Ledger<'_> {
     /// Takes a peer's word that a transaction is in its mempool, unless better knowledge says otherwise.
     /// Returns whether it became pending.
     pub fn record_relayed(&mut self, relayed: Relayed, source: &str) -> Result<bool, StoreError> {
-        let Relayed { mut transaction, vouts } = relayed;
-        // Nothing vouches for a peer's witness, and only our own transactions are ever sent on.
-        transaction.input.iter_mut().for_each(|input| input.witness.clear());
-        self.record_unconfirmed(&transaction, &vouts, Some(source))
+        self.record_unconfirmed(
+            &without_witnesses(relayed.transaction),
+            &relayed.vouts,
+            Some(source),
+        )
     }
 
     /// Stores a signed transaction made here, to be broadcast until it confirms. It displaces pending rivals.
@@ -158,13 +160,13 @@ impl Ledger<'_> {
         let vouts = self.paying_vouts(transaction, vouts)?;
         let (share, added) = self.share(transaction, known.as_ref(), &vouts)?;
         if let Some(mut record) = known.filter(|record| record.status == TxStatus::Pending) {
-            if let Some(mut event) =
+            if let Some(event) =
                 self.event_for_new_part(EventKind::Seen, &record, &share, &added)?
             {
                 let early_spenders = self.add_outputs(record.id, txid, &added, None)?;
                 self.store_share(&mut record, &share)?;
                 self.pending_changed = true;
-                self.announce(&mut event)?;
+                self.announce(&event)?;
                 self.debit_spenders(early_spenders)?;
             }
             return Ok(false);
@@ -204,7 +206,7 @@ impl Ledger<'_> {
         {
             let mut event = self.event(EventKind::Seen, &record, &share)?;
             event.replaces = replaces;
-            self.announce(&mut event)?;
+            self.announce(&event)?;
         }
         self.debit_spenders(early_spenders)?;
         Ok(true)
@@ -236,8 +238,8 @@ impl Ledger<'_> {
             let share = self.stored_share(&spender)?;
             let event = self.event_for_new_part(EventKind::Seen, &spender, &share, &[])?;
             self.store_share(&mut spender, &share)?;
-            if let Some(mut event) = event.filter(|_| spender.status == TxStatus::Pending) {
-                self.announce(&mut event)?;
+            if let Some(event) = event.filter(|_| spender.status == TxStatus::Pending) {
+                self.announce(&event)?;
             }
         }
         Ok(())

@@ -7,7 +7,7 @@ use bitcoin::{MerkleBlock, Transaction, TxMerkleNode, Txid};
 use super::{ProofError, append};
 
 /// The most transactions that fit in a block: its weight limit over the least weight of one.
-const MAX_TRANSACTIONS: u32 = 16_666;
+pub(super) const MAX_TRANSACTIONS: u32 = 16_666;
 
 #[derive(Debug)]
 pub(super) struct Tree {
@@ -74,11 +74,18 @@ impl Tree {
         self.width
     }
 
+    /// The id at `position` in a tree that was built from all its leaves.
+    pub(super) fn txid_at(&self, position: u32) -> Txid {
+        self.levels[0][position as usize].1.to_raw_hash().into()
+    }
+
     /// Appends the partial tree that marks the verified leaf at `position` and nothing else.
     pub(super) fn write_proof_of(&self, position: u32, bytes: &mut Vec<u8>) {
-        let (mut flags, mut hashes) = (Vec::new(), Vec::new());
+        let mut flags = Vec::with_capacity(2 * self.depth() + 1);
+        let mut hashes = Vec::with_capacity(self.depth() + 1);
         self.describe(self.depth(), 0, position, &mut flags, &mut hashes);
         let pack = |bits: &[bool]| bits.iter().rfold(0, |byte, &bit| byte << 1 | u8::from(bit));
+        bytes.reserve_exact(size_of_val(&hashes[..]) + 16);
         append(bytes, &self.width);
         append(bytes, &hashes);
         append(bytes, &flags.chunks(8).map(pack).collect::<Vec<u8>>());

@@ -150,9 +150,11 @@ CREATE TABLE payments (
 CREATE INDEX payments_exported ON payments (is_released) WHERE exported IS NOT NULL;
 CREATE INDEX own_transactions_lost ON transactions (id) WHERE is_own AND status IN ('dropped', 'replaced');
 
--- Append-only. The body is the event as JSON, as it stood at the time. Without one, the event is
--- the one before it again as `settled`, which halves the log of a long history.
+-- Append-only. The body is an `Entry` of events.rs, as it stood at the time.
 CREATE TABLE events (
-    id   INTEGER PRIMARY KEY,
-    body TEXT
+    id      INTEGER PRIMARY KEY,
+    -- The row stands for two events: the body as id - 1, and then again as `settled`.
+    -- That halves the log of a long history.
+    settles INTEGER NOT NULL,
+    body    BLOB NOT NULL
 ) STRICT;

@@ -12,8 +12,22 @@ use crate::{ScanId, Store, StoreError};
 /// How much of the store is in memory.
 #[derive(Debug, Default)]
 pub(super) struct Progress {
-    reshuffles: Option<i64>,
+    pub(super) basis: Basis,
     last_script: i64,
+}
+
+/// The store's count of removals and rescans when the set was built, once it has been.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Basis(Option<i64>);
+
+impl Basis {
+    fn read(store: &Store) -> Result<Self, StoreError> {
+        store.value("SELECT reshuffles FROM wallet", []).map(Self)
+    }
+
+    pub(super) fn is_outdated(self, store: &Store) -> Result<bool, StoreError> {
+        Ok(self != Self::read(store)?)
+    }
 }
 
 /// What [`WatchSet::refresh`] found.
@@ -50,7 +64,7 @@ impl StoredCoin {
 impl WatchSet {
     /// Whether watches were removed or moved since the last refresh, so that findings may not be committed.
     pub fn is_outdated(&self, store: &Store) -> Result<bool, StoreError> {
-        Ok(self.loaded.reshuffles != Some(reshuffles(store)?))
+        self.loaded.basis.is_outdated(store)
     }
 
     /// Forgets everything, so that the next refresh builds the set anew.
@@ -65,7 +79,7 @@ impl WatchSet {
             return Ok(Refresh::Extended);
         }
         self.discard();
-        self.loaded.reshuffles = Some(reshuffles(store)?);
+        self.loaded.basis = Basis::read(store)?;
         self.load_scripts(store)?;
         for coin in store.all(select_coins!("spent_height IS NULL"), [], StoredCoin::read)? {
             for group in
@@ -149,8 +163,4 @@ impl WatchSet {
         growing.extents.push((growing.lookahead.derived, self.generation));
         Ok(())
     }
-}
-
-fn reshuffles(store: &Store) -> Result<i64, StoreError> {
-    store.value("SELECT reshuffles FROM wallet", [])
 }

@@ -175,7 +175,7 @@ impl Batch<'_> {
         }
         for lookahead in self.growing.values_mut() {
             let scripts = lookahead.top_up()?;
-            self.ledger.save_lookahead(lookahead, &scripts)?;
+            self.ledger.save_lookahead(lookahead.extent(), &scripts)?;
         }
         if self.is_reshuffled {
             self.ledger.note_reshuffle()?;

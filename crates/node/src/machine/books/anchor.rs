@@ -28,7 +28,7 @@ impl Books {
 
     /// The height that the chain must reach before an unanchored ledger can be judged.
     pub(in crate::machine) fn anchor_height(&self) -> u32 {
-        self.trail.first().map_or(0, |block| block.height)
+        self.standing.trail.first().map_or(0, |block| block.height)
     }
 
     pub(in crate::machine) fn lose_anchor(&mut self, loss: Loss) {
@@ -56,7 +56,8 @@ impl Books {
     }
 
     fn anchor_in(&mut self, chain: &mut Chain, has_ended: bool, now: Now) -> Result<bool, Error> {
-        let top = self.trail.first().copied().unwrap_or(chain.params().genesis());
+        self.finish_commit()?;
+        let top = self.standing.trail.first().copied().unwrap_or(chain.params().genesis());
         let found = chain.hash_at(top.height)?;
         let reset = if let Anchor::Reset(ticket) = self.anchor { Some(ticket) } else { None };
         let close_reset = |store: &Store, ledger: &mut Ledger<'_>| match reset {
@@ -87,7 +88,7 @@ impl Books {
                 .map_or(block.height <= checkpoint, |hash| hash == block.hash))
         };
         let mut base = BlockId { height: 0, hash: top.hash };
-        for &block in &self.trail {
+        for &block in &self.standing.trail {
             base = block;
             if is_kept(block)? {
                 break;
@@ -95,7 +96,7 @@ impl Books {
         }
         // The trail thins out, so blocks above the base may still be good.
         let mut last_kept = base.height;
-        for block in self.store.blocks_above(base.height)? {
+        for block in self.store.lock().blocks_above(base.height)? {
             if !is_kept(block)? {
                 break;
             }
@@ -121,8 +122,8 @@ impl Books {
             let kept = store.blocks_above(base.height)?.pop();
             ledger.set_trail(&kept.into_iter().chain(trail).collect::<Vec<_>>())
         })?;
-        (self.trail, self.tip_height, self.anchor) =
-            (self.store.trail()?, tip.height, Anchor::Held);
+        (self.standing.trail, self.standing.tip_height, self.anchor) =
+            (self.store.lock().trail()?, tip.height, Anchor::Held);
         self.expect_change();
         Ok(true)
     }

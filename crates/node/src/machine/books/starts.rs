@@ -5,7 +5,7 @@ use std::time::Duration;
 use bloomlight_chain::{BlockId, Chain};
 use bloomlight_wallet::{Position, Scan, Since};
 
-use super::{Books, Committed, Progress};
+use super::{Books, Committed, Progress, Urgency};
 use crate::Error;
 use crate::machine::Now;
 use crate::machine::headers::{Headers, Needed};
@@ -19,10 +19,10 @@ const CLOCK_MARGIN_SECONDS: u32 = 2 * 60 * 60;
 impl Books {
     pub(in crate::machine) fn headers_needed(&self, chain: &mut Chain) -> Result<Needed, Error> {
         let mut needed = Needed {
-            from_height: self.trail.first().map_or(u32::MAX, |top| top.height),
+            from_height: self.standing.trail.first().map_or(u32::MAX, |top| top.height),
             is_seeking_date: false,
         };
-        for scan in &self.scans {
+        for scan in self.scans() {
             let last_before = match scan.position {
                 Position::At(block) => Some(block.height),
                 Position::Before(Since { height, time }) => {
@@ -76,7 +76,7 @@ impl Books {
         now: Now,
     ) -> Result<bool, Error> {
         let mut starts = Vec::new();
-        for scan in &self.scans {
+        for scan in self.scans() {
             let Position::Before(since) = scan.position else { break };
             if let Some(height) = last_height_before(since, chain, has_ended, now)? {
                 starts.push(Progress { scan: scan.id, height, matches: Vec::new() });
@@ -86,14 +86,14 @@ impl Books {
             return Ok(false);
         }
         for start in &starts {
-            self.watch_set.go_back(&self.store, start.scan, start.height)?;
+            self.watch_set.go_back(&self.store.lock(), start.scan, start.height)?;
         }
-        Ok(matches!(self.commit(starts, chain, now)?, Committed::Merged))
+        Ok(matches!(self.commit(starts, Urgency::Now, chain, now)?, Committed::Merged))
     }
 
     /// Whether the watches of every scan but the highest are also followed by another.
     pub(in crate::machine) fn is_followed_to_tip(&self) -> bool {
-        self.scans.iter().rev().skip(1).all(|scan| scan.lookout.is_some())
+        self.scans().iter().rev().skip(1).all(|scan| scan.lookout.is_some())
     }
 
     /// Has the watches whose history no peer holds followed from where the peers' blocks begin.
@@ -108,10 +108,10 @@ impl Books {
         let is_stuck =
             |scan: &Scan| scan.position.height().is_some_and(|height| height + 1 < floor);
         let is_covered = |scan: &Scan| {
-            self.scans.iter().any(|other| Some(other.id) == scan.lookout && !is_stuck(other))
+            self.scans().iter().any(|other| Some(other.id) == scan.lookout && !is_stuck(other))
         };
         let stuck: Vec<_> = self
-            .scans
+            .scans()
             .iter()
             .filter(|scan| is_stuck(scan) && !is_covered(scan))
             .map(|scan| scan.id)
@@ -120,13 +120,13 @@ impl Books {
             return Ok(false);
         };
         let block = BlockId { height: floor - 1, hash };
-        let trail =
-            (block.height > self.anchor_height()).then(|| chain.locator(block)).transpose()?;
+        self.finish_commit()?;
+        let trail = self.trail_to(Some(block), chain)?;
         self.write(now, |ledger| {
             ledger.post_lookout(&stuck, block)?;
             trail.iter().try_for_each(|trail| ledger.set_trail(trail))
         })?;
-        self.trail = self.store.trail()?;
+        self.standing.trail = self.store.lock().trail()?;
         self.expect_change();
         Ok(true)
     }

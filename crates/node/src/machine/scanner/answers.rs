@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use bitcoin::{Block, BlockHash};
+use bitcoin::BlockHash;
 use bloomlight_chain::BlockId;
 use bloomlight_filter::outpoint_element;
-use bloomlight_p2p::FilteredBlock;
+use bloomlight_p2p::{FilteredBlock, RawBlock};
 use bloomlight_wallet::input::filter_element;
 use bloomlight_wallet::{NewCoin, ProofError, ProvenBlock, WatchSet};
 
@@ -47,9 +47,10 @@ impl Scanner {
         };
         let proven = ProvenBlock::from_filtered(answer.block, &proof, transactions);
         if let Ok(block) = &proven {
-            block.transactions().for_each(|transaction| peer.note_match(transaction));
-            self.outputs
-                .observe(block.transactions().map(|transaction| transaction.output.len()).sum());
+            block.filtered_transactions().for_each(|transaction| peer.note_match(transaction));
+            self.outputs.observe(
+                block.filtered_transactions().map(|transaction| transaction.output.len()).sum(),
+            );
         }
         self.take(&answer, proven, peers, watch_set)
     }
@@ -57,19 +58,21 @@ impl Scanner {
     pub(in crate::machine) fn whole_block(
         &mut self,
         id: PeerId,
-        block: Block,
+        block: RawBlock,
         peers: &mut Peers,
         watch_set: &mut WatchSet,
         now: Now,
     ) -> Result<(), Error> {
         let Some(peer) = peers.get_mut(id) else { return Ok(()) };
-        let Some(answer) = self.claim(peer, block.block_hash(), false, now) else { return Ok(()) };
+        let Some(answer) = self.claim(peer, block.header.block_hash(), false, now) else {
+            return Ok(());
+        };
         let disputed =
             self.dispute.as_mut().filter(|dispute| dispute.height == answer.block.height);
         let evidence = disputed.map(|dispute| (dispute, block.clone()));
-        let proven = ProvenBlock::from_whole(answer.block, block);
+        let proven = ProvenBlock::from_whole(answer.block, block.header, block.transactions);
         if let Some((dispute, block)) = evidence.filter(|_| proven.is_ok()) {
-            dispute.block = Some(block);
+            dispute.block = block.decode().ok();
         }
         self.take(&answer, proven, peers, watch_set)
     }
@@ -114,7 +117,12 @@ impl Scanner {
     ) -> Result<(), Error> {
         let height = answer.block.height;
         let proven = match proven {
-            Ok(block) => Some(block),
+            Ok(block) => {
+                if let Some(peer) = peers.get_mut(answer.peer) {
+                    peer.scan.block_size.observe(block.total_transactions());
+                }
+                Some(block)
+            }
             Err(error) if error.needs_whole_block() => {
                 tracing::debug!("fetching block {height} whole: {error}");
                 if let Some(peer) = peers.get_mut(answer.peer) {
@@ -158,7 +166,7 @@ impl Scanner {
         if answer.is_filtered {
             let ours = sighting.matches.len() as u64;
             self.false_matches.tested += u64::from(block.total_transactions()) - ours;
-            self.false_matches.matched += block.transactions().len() as u64 - ours;
+            self.false_matches.matched += block.filtered_transactions().len() as u64 - ours;
         }
         self.coins.observe(usize::from(!sighting.coins.is_empty()));
         if sighting.matches.is_empty() {

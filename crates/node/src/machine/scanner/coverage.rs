@@ -207,6 +207,8 @@ impl Coverage {
         let is_outdated = |run: &&mut Run| {
             let due = match run.lens {
                 Lens::Filter { shard, .. } => generation.min(filters.generation(shard)),
+                // Whole blocks that are yet to come will be read with all that is known by then.
+                Lens::Whole if run.answered_until <= height.max(run.heights.start) => return false,
                 Lens::Whole => generation,
             };
             run.generation < due && run.heights.end > height.max(run.heights.start)

@@ -66,6 +66,10 @@ impl Cursor {
         }
     }
 
+    pub(super) fn has_progress(&self) -> bool {
+        self.committed < self.next
+    }
+
     /// Whether so few blocks are left that fetching them all whole is not downloading the chain.
     pub(super) fn is_near_tip(&self, chain: &Chain) -> bool {
         chain.tip().is_some_and(|tip| tip.height < self.next + NEAR_TIP)
@@ -154,7 +158,6 @@ impl Cursor {
         }
         if until > self.next {
             self.next = until;
-
             self.screen.prune(until);
             self.doubted.retain(|&height| height >= until);
         }

@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Duration;
 
+use bitcoin::p2p::ServiceFlags;
 use bloomlight_chain::{BlockId, Chain};
 use bloomlight_p2p::Outgoing;
 use bloomlight_wallet::WatchSet;
@@ -16,10 +17,10 @@ use super::coverage::{Lens, Run, RunId, Stage};
 use super::cursor::Cursor;
 use super::worth::is_whole_cheaper;
 use super::{BlockAsk, Scanner};
-use crate::Error;
 use crate::machine::filters::{Loaded, Shard};
 use crate::machine::peer::{Expect, Peer, Peers, Witness};
 use crate::machine::{Now, PeerId};
+use crate::{Error, ScanMode};
 
 /// The seconds of work queued at a peer beyond one round trip: enough to span our commits if
 /// answers stay good, and as little as keeps it busy if they do not.
@@ -102,7 +103,8 @@ impl Scanner {
             let per_block = peer.pace.blocks.per_block().unwrap_or(0.0);
             let cushion = (CUSHION_WASTE * per_block / stale_rate).clamp(MIN_CUSHION, MAX_CUSHION);
             let mut window = peer.pace.blocks.window(peer.pace.round_trip() + cushion);
-            if may_share {
+            // Likewise, the next blocks may be so full that they are better fetched whole.
+            if may_share || self.may_send_all_whole(peer) {
                 window = window.min(peer.pace.blocks.cautious_limit());
             }
             if let Some(session) = peer.session() {
@@ -237,7 +239,9 @@ impl Scanner {
             let request = if is_filtered {
                 Outgoing::GetFilteredBlocks(hashes)
             } else {
-                Outgoing::GetBlocks { hashes, witness: false }
+                // With witnesses a node sends a block as it is stored, without decoding it.
+                let witness = peer.is_local() && peer.offers(ServiceFlags::WITNESS);
+                Outgoing::GetBlocks { hashes, witness }
             };
             let ask = BlockAsk {
                 run,
@@ -282,15 +286,21 @@ impl Scanner {
     }
 
     /// The end of the blocks that `peer` is to send whole: never more than compact filters have
-    /// picked out, except near the tip.
+    /// picked out, except near the tip or within this machine.
     fn whole_until(&self, peer: &Peer, cursor: &Cursor, chain: &Chain) -> u32 {
         let is_at_tip = chain.tip().is_some_and(|tip| tip.height < cursor.next + WHOLE_NEAR_TIP);
         match self.uses_bloom(peer) {
             true if self.filters.is_split() && is_at_tip => u32::MAX,
             true if !is_whole_cheaper(peer, self.filters.shards().count()) => 0,
+            true if self.may_send_all_whole(peer) => u32::MAX,
             false if cursor.is_near_tip(chain) => u32::MAX,
             _ => cursor.screen.screened_until(),
         }
+    }
+
+    /// A node that offers only Bloom filters is scanned by those alone, as is any in `bloom` mode.
+    fn may_send_all_whole(&self, peer: &Peer) -> bool {
+        self.mode == ScanMode::Auto && peer.offers(ServiceFlags::COMPACT_FILTERS) && peer.is_local()
     }
 }
 

@@ -1,20 +1,29 @@
-//! Which way to a block is the cheaper, by rough costs and by what a peer's compact filters have shown.
+//! Which way to a block is the cheaper, by rough costs and by what a peer's answers have shown.
+//!
+//! A block's size is counted in the entries of its compact filter, and costs are in seconds.
 
 use crate::machine::peer::Peer;
 
-/// A node's seconds for a filtered block, and for each entry of that block's compact filter.
+/// A node's time for a filtered block, and for each of its entries.
 const BLOCK_COST: f64 = 20e-6;
 const ENTRY_COST: f64 = 0.5e-6;
-/// Our seconds for testing one script against a compact filter, and for each byte of a whole block.
+/// Our time for testing one script against a compact filter.
 const SCRIPT_COST: f64 = 20e-9;
-const BYTE_COST: f64 = 8e-9;
+/// The time for a byte of a whole block: from this machine, and at best from any other.
+const LOCAL_BYTE_COST: f64 = 3e-9;
+const REMOTE_BYTE_COST: f64 = 8e-9;
+/// What a whole block must save to be worth its data.
+const WHOLE_MARGIN: f64 = 20e-6;
 /// The bytes for each entry: of the filter at BIP158's parameters, and of a typical block.
 const FILTER_BYTES: f64 = 2.63;
 const BLOCK_BYTES: f64 = 80.0;
+const ENTRIES_PER_TRANSACTION: f64 = 3.0;
 /// Filtered blocks that are shared among peers must partly be asked again; compact filters need not.
 const STALENESS: f64 = 1.5;
 /// The share of hits from which screening only delays the fetching.
 const CROWDED: f64 = 0.7;
+/// What earlier observations still weigh after each new one.
+const MEMORY: f64 = 0.8;
 
 /// The blocks that a peer has screened lately, their hits and their filters' bytes.
 #[derive(Default)]
@@ -26,29 +35,38 @@ pub(super) struct Yield {
 
 impl Yield {
     pub(super) fn observe(&mut self, blocks: usize, hits: usize, bytes: usize) {
-        const MEMORY: f64 = 0.8;
         self.blocks = self.blocks * MEMORY + blocks as f64;
         self.hits = self.hits * MEMORY + hits as f64;
         self.bytes = self.bytes * MEMORY + bytes as f64;
     }
 
-    fn entries(&self) -> f64 {
-        self.bytes / self.blocks.max(1.0) / FILTER_BYTES
-    }
-
-    /// The seconds for one block through each of `shards` Bloom filters.
-    fn filtering(&self, shards: usize) -> f64 {
-        (BLOCK_COST + ENTRY_COST * self.entries()) * shards as f64
+    fn block_size(&self) -> BlockSize {
+        BlockSize { entries: self.bytes / self.blocks.max(1.0) / FILTER_BYTES }
     }
 }
 
-/// The seconds that one of the peer's filters takes to arrive. Small transfers say little about the link.
+/// How large blocks have lately been.
+#[derive(Clone, Copy, Default)]
+pub(super) struct BlockSize {
+    entries: f64,
+}
+
+impl BlockSize {
+    pub(super) fn observe(&mut self, transactions: u32) {
+        let entries = f64::from(transactions) * ENTRIES_PER_TRANSACTION;
+        self.entries = self.entries * MEMORY + entries * (1.0 - MEMORY);
+    }
+
+    /// The time for one such block through each of `shards` Bloom filters.
+    fn filtering(self, shards: usize) -> f64 {
+        (BLOCK_COST + ENTRY_COST * self.entries) * shards as f64
+    }
+}
+
+/// The time that one of the peer's filters takes to arrive. Small transfers say little about the link.
 fn transfer(peer: &Peer) -> f64 {
-    peer.pace
-        .compact_filters
-        .per_block()
-        .filter(|_| peer.scan.screening.recent.bytes > 1e6)
-        .unwrap_or(0.0)
+    let is_telling = peer.scan.screening.recent.bytes > 1e6;
+    peer.pace.compact_filters.per_block().filter(|_| is_telling).unwrap_or(0.0)
 }
 
 /// Whether screening with this peer, and then fetching the hits, beats fetching every block filtered.
@@ -56,13 +74,22 @@ pub(super) fn screening_pays(peer: &Peer, scripts: usize, shards: usize) -> bool
     let recent = &peer.scan.screening.recent;
     let screening = transfer(peer).max(SCRIPT_COST * scripts as f64);
     let hit_rate = recent.hits / recent.blocks.max(1.0);
-    hit_rate < CROWDED && screening < (1.0 - hit_rate) * STALENESS * recent.filtering(shards)
+    let saving = (1.0 - hit_rate) * STALENESS * recent.block_size().filtering(shards);
+    hit_rate < CROWDED && screening < saving
 }
 
 /// Whether one whole block from this peer costs less than that block through each Bloom filter.
 pub(super) fn is_whole_cheaper(peer: &Peer, shards: usize) -> bool {
-    let recent = &peer.scan.screening.recent;
-    let decoding = BYTE_COST * BLOCK_BYTES * recent.entries();
-    let whole = BLOCK_COST + decoding.max(transfer(peer) * BLOCK_BYTES / FILTER_BYTES);
-    recent.blocks > 0.0 && whole < recent.filtering(shards)
+    let screened = &peer.scan.screening.recent;
+    let (size, cost) = if peer.is_local() {
+        let entries = screened.block_size().entries.max(peer.scan.block_size.entries);
+        (BlockSize { entries }, LOCAL_BYTE_COST * BLOCK_BYTES * entries)
+    } else if screened.blocks > 0.0 {
+        let size = screened.block_size();
+        let by_filters = transfer(peer) * BLOCK_BYTES / FILTER_BYTES;
+        (size, by_filters.max(REMOTE_BYTE_COST * BLOCK_BYTES * size.entries))
+    } else {
+        return false;
+    };
+    BLOCK_COST + cost + WHOLE_MARGIN < size.filtering(shards)
 }

@@ -1,0 +1,102 @@
+//! Growing the look-ahead in memory, and storing that with the next commit.
+
+use bitcoin::ScriptBuf;
+
+use super::load::Basis;
+use super::{Generation, SetChange, WatchSet};
+use crate::lookahead::{BranchId, Extent, Lookahead};
+use crate::{Ledger, StoreError};
+
+/// How far unconfirmed payments, which a peer can invent, may move a look-ahead.
+const MAX_UNPROVEN_GROWTH: u32 = 1_000;
+
+#[derive(Debug)]
+pub(super) struct Growing {
+    pub(super) lookahead: Lookahead,
+    /// How many scripts had been derived at each generation.
+    pub(super) extents: Vec<(u32, Generation)>,
+}
+
+/// The growth of the look-ahead that the store has yet to learn of.
+#[derive(Debug)]
+#[must_use]
+pub struct Unsaved {
+    basis: Basis,
+    branches: Vec<(Extent, Vec<(u32, ScriptBuf)>)>,
+}
+
+impl Unsaved {
+    /// Stores the growth. Returns false, storing nothing, if the set that it came from
+    /// [is outdated](WatchSet::is_outdated); then nothing that the set found may be committed.
+    pub fn save(self, ledger: &mut Ledger<'_>) -> Result<bool, StoreError> {
+        if self.basis.is_outdated(ledger.store)? {
+            return Ok(false);
+        }
+        for (extent, scripts) in self.branches {
+            ledger.save_lookahead(extent, &scripts)?;
+        }
+        Ok(true)
+    }
+}
+
+impl WatchSet {
+    /// Takes the growth since the last call.
+    pub fn take_unsaved(&mut self) -> Unsaved {
+        let grown = std::mem::take(&mut self.unsaved).into_iter();
+        let with_extent = |(id, scripts)| (self.branches[&id].lookahead.extent(), scripts);
+        Unsaved { basis: self.loaded.basis, branches: grown.map(with_extent).collect() }
+    }
+
+    /// Marks an index as used, and returns the oldest generation that holds the look-ahead after it.
+    pub(super) fn use_child(
+        &mut self,
+        branch: BranchId,
+        child: u32,
+    ) -> Result<Generation, StoreError> {
+        if let Some(growing) =
+            self.branches.get_mut(&branch).filter(|growing| child >= growing.lookahead.used)
+        {
+            growing.lookahead.used = child + 1;
+            self.top_up(branch)?;
+        }
+        let Some(Growing { lookahead, extents }) = self.branches.get(&branch) else {
+            return Ok(Generation::default());
+        };
+        // Blocks are sighted in any order, so this is what this block asks for, not the branch as a whole.
+        let due = child.saturating_add(1).saturating_add(lookahead.gap).min(lookahead.due());
+        let extent = extents.iter().find(|(derived, _)| *derived >= due);
+        Ok(extent.map_or(self.generation, |(_, generation)| *generation))
+    }
+
+    /// Watches beyond an index that a peer says was paid.
+    pub(super) fn rumour_child(&mut self, branch: BranchId, child: u32) -> Result<(), StoreError> {
+        if let Some(Growing { lookahead, .. }) = self.branches.get_mut(&branch)
+            && (lookahead.rumoured..lookahead.due().saturating_add(MAX_UNPROVEN_GROWTH))
+                .contains(&child)
+        {
+            lookahead.rumoured = child + 1;
+            self.top_up(branch)?;
+        }
+        Ok(())
+    }
+
+    /// Derives and watches the scripts that a branch now lacks.
+    fn top_up(&mut self, branch: BranchId) -> Result<(), StoreError> {
+        let Some(Growing { lookahead, extents }) = self.branches.get_mut(&branch) else {
+            return Ok(());
+        };
+        let scripts = lookahead.top_up()?;
+        if !scripts.is_empty() {
+            self.generation.0 += 1;
+            extents.push((lookahead.derived, self.generation));
+        }
+        for group in self.groups.values_mut().filter(|group| group.branches.contains(&branch)) {
+            for (child, script) in &scripts {
+                group.watch(script.clone(), self.generation, &[(branch, *child)]);
+            }
+        }
+        self.changes.extend(scripts.iter().map(|(_, script)| SetChange::Script(script.clone())));
+        self.unsaved.entry(branch).or_default().extend(scripts);
+        Ok(())
+    }
+}

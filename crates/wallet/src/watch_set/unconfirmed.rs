@@ -1,0 +1,60 @@
+//! Picking out the unconfirmed transactions that concern us, and watching for their rivals.
+
+use std::collections::BTreeSet;
+
+use bitcoin::{OutPoint, Transaction};
+
+use super::{SetChange, WatchSet, could_be_valid};
+use crate::{Pending, Relayed, ScanId, StoreError};
+
+impl WatchSet {
+    /// Whether an unconfirmed transaction pays `scan`, spends from it, or is kin to a pending one.
+    pub fn concerns(&self, scan: ScanId, transaction: &Transaction) -> bool {
+        self.unconfirmed_vouts(scan, transaction).is_some()
+    }
+
+    /// Returns an unconfirmed transaction for the ledger if it concerns `scan`.
+    pub fn examine(&self, scan: ScanId, transaction: Transaction) -> Option<Relayed> {
+        let vouts = self.unconfirmed_vouts(scan, &transaction)?;
+        Some(Relayed { transaction, vouts })
+    }
+
+    /// Looks out for the rivals and children of `relayed` at once, until the next [`Self::set_pending`].
+    /// It also grows the look-ahead, as far as a peer's word may.
+    pub fn expect_kin(&mut self, scan: ScanId, relayed: &Relayed) -> Result<(), StoreError> {
+        let Relayed { transaction, vouts } = relayed;
+        let scripts = vouts.iter().map(|&vout| &transaction.output[vout as usize].script_pubkey);
+        let watched = scripts.filter_map(|script| self.groups.get(&scan)?.scripts.get(script));
+        let children: Vec<_> = watched.flat_map(|watched| &watched.children).copied().collect();
+        children.into_iter().try_for_each(|(branch, child)| self.rumour_child(branch, child))?;
+
+        let txid = transaction.compute_txid();
+        let inputs = transaction.input.iter().map(|input| input.previous_output);
+        for outpoint in inputs.chain(vouts.iter().map(|&vout| OutPoint { txid, vout })) {
+            if self.unconfirmed.insert(outpoint) {
+                self.changes.push(SetChange::Outpoint(outpoint));
+            }
+        }
+        Ok(())
+    }
+
+    /// Watches for the rivals and children of exactly these transactions.
+    pub fn set_pending(&mut self, pending: &[Pending]) {
+        let wanted: BTreeSet<_> =
+            pending.iter().flat_map(|pending| pending.outpoints.iter().copied()).collect();
+        self.changes.extend(wanted.difference(&self.unconfirmed).copied().map(SetChange::Outpoint));
+        for outpoint in std::mem::replace(&mut self.unconfirmed, wanted) {
+            self.release_if_unwanted(outpoint);
+        }
+    }
+
+    /// Like [`Self::relevance`], but the parent of a pending transaction counts too.
+    fn unconfirmed_vouts(&self, scan: ScanId, transaction: &Transaction) -> Option<Vec<u32>> {
+        self.relevance(scan, transaction).map(|(vouts, _)| vouts).or_else(|| {
+            let txid = transaction.compute_txid();
+            let mut spent =
+                self.unconfirmed.range(OutPoint::new(txid, 0)..=OutPoint::new(txid, u32::MAX));
+            (spent.next().is_some() && could_be_valid(transaction)).then(Vec::new)
+        })
+    }
+}
