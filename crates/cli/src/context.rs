@@ -1,5 +1,6 @@
 //! What every command starts from: the options, and the data directory that they name.
 
+use std::cell::OnceCell;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -18,11 +19,14 @@ use crate::peers;
 pub(crate) struct Context {
     pub(crate) options: Options,
     pub(crate) datadir: PathBuf,
+    store: OnceCell<Store>,
+    stand_in: OnceCell<Store>,
 }
 
 impl Context {
     pub(crate) fn new(options: Options) -> Result<Self> {
-        Ok(Self { datadir: options.datadir()?, options })
+        let (store, stand_in) = Default::default();
+Ok(Self { datadir: options.datadir()?, options, store, stand_in })
     }
 
     pub(crate) fn is_json(&self) -> bool {
@@ -35,41 +39,50 @@ impl Context {
     }
 
     /// The store, if the data directory has one.
-    pub(crate) fn existing_store(&self) -> Result<Option<Store>> {
-        let store = match Store::open(&self.datadir) {
-            Err(StoreError::Missing(_)) => return Ok(None),
-            opened => opened?,
-        };
-        match self.options.network {
-            Some(wanted) if wanted != store.network() => {
-                Err(StoreError::WrongNetwork { stored: store.network(), wanted }.into())
+    pub(crate) fn existing_store(&self) -> Result<Option<&Store>> {
+        if self.store.get().is_none() {
+            match Store::open(&self.datadir) {
+                Err(StoreError::Missing(_)) => return Ok(None),
+                opened => drop(self.store.set(opened?)),
             }
-            _ => Ok(Some(store)),
+        }
+        match (self.store.get().map(Store::network), self.options.network) {
+            (Some(stored), Some(wanted)) if stored != wanted => {
+                Err(StoreError::WrongNetwork { stored, wanted }.into())
+            }
+            _ => Ok(self.store.get()),
         }
     }
 
     /// The network that the data directory holds, or else the one named for it.
     pub(crate) fn network(&self) -> Result<Network> {
-        let stored = self.existing_store()?.map(|store| store.network());
+        let stored = self.existing_store()?.map(Store::network);
         stored.or(self.options.network).ok_or_else(|| self.unnamed_network())
     }
 
     /// The store, or an empty stand-in, for a command that must not create a data directory.
-    pub(crate) fn read_store(&self) -> Result<Store> {
+    pub(crate) fn read_store(&self) -> Result<&Store> {
         if let Some(store) = self.existing_store()? {
             return Ok(store);
         }
         let network = self.options.network.ok_or_else(|| self.unnamed_network())?;
         tracing::warn!("{} holds no wallet yet", self.datadir.display());
-        Ok(Store::in_memory(network, 0)?)
+        let empty = Store::in_memory(network, 0)?;
+Ok(self.stand_in.get_or_init(|| empty))
     }
 
     /// The store to change, created if need be. Call this only once all input has been checked.
-    pub(crate) fn write_store(&self) -> Result<Store> {
+    pub(crate) fn write_store(&self) -> Result<&Store> {
         let network = self.network()?;
         let given = peers::Given::new(&self.options, network)?;
-        let store = Store::open_or_create(&self.datadir, network)?;
-        given.remember(&store)?;
+        let store = match self.store.get() {
+            Some(store) => store,
+            None => {
+                let created = Store::open_or_create(&self.datadir, network)?;
+                self.store.get_or_init(|| created)
+            }
+        };
+        given.remember(store)?;
         Ok(store)
     }
 
@@ -80,12 +93,12 @@ impl Context {
 
     /// How to connect, or `None` with nobody to dial. Creates and remembers nothing.
     pub(crate) fn node_config(&self) -> Result<Option<Config>> {
-        self.given()?.node_config(self.existing_store()?.as_ref())
+        self.given()?.node_config(self.existing_store()?)
     }
 
     /// Refuses a scan mode, given or remembered, in which nothing unconfirmed is ever seen.
     pub(crate) fn require_mempool(&self) -> Result<()> {
-        if self.given()?.scan(self.existing_store()?.as_ref())? == ScanMode::Compact {
+        if self.given()?.scan(self.existing_store()?)? == ScanMode::Compact {
             return Err(bad_input(
                 "the scan mode is compact, which cannot see unconfirmed transactions; --scan auto \
                  can, but gives the peers a Bloom filter",

@@ -41,7 +41,7 @@ pub(crate) struct Session<'a> {
 
 impl<'a> Session<'a> {
     /// Opens the store for a command that needs peers, unless it would have none to ask.
-    pub(crate) fn open_store(context: &Context) -> Result<Store> {
+    pub(crate) fn open_store(context: &Context) -> Result<&Store> {
         if context.node_config()?.is_none() {
             let status = context.existing_store()?.map(|store| context.status(&store));
             if !status.transpose()?.is_some_and(|status| status.running) {

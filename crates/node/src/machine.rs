@@ -270,8 +270,8 @@ impl Machine {
     /// The peer has sent all that it will for one request.
     fn complete(&mut self, id: PeerId, done: Awaited, now: Now) {
         let Some(peer) = self.peers.get_mut(id) else { return };
+        peer.pace.observe_round_trip(now.uptime.saturating_sub(done.sent));
         match done.what {
-            Expect::Nothing => peer.pace.observe_round_trip(now.uptime.saturating_sub(done.sent)),
             Expect::Headers { is_answered } => peer.headers.complete(is_answered, now),
             Expect::Stretch { is_answered } => peer.headers.complete_stretch(is_answered, now),
             Expect::Blocks(ask) => self.scanner.complete_blocks(peer, &ask, done.sent, now),
@@ -279,7 +279,7 @@ impl Machine {
                 self.scanner.complete_screening(peer, *ask, &self.books.watch_set, done.sent, now);
             }
             Expect::Transactions(missing) => self.mempool.denied(peer, &missing, now),
-            Expect::FeeBlocks(_) => {}
+            Expect::Nothing | Expect::FeeBlocks(_) => {}
         }
     }
 

@@ -6,14 +6,18 @@
 
 mod announce;
 mod blocks;
+mod confirm;
 mod conflicts;
 mod record;
 mod unconfirmed;
+
+use std::sync::Arc;
 
 use serde::Serialize;
 
 pub(crate) use self::record::{OwnedOutput, PENDING_PLACE, Record, spent_by};
 pub use self::unconfirmed::{Pending, Relayed, SourceLoad};
+use crate::proof::SharedProof;
 use crate::{Store, StoreError};
 
 /// Where a transaction stands.
@@ -68,6 +72,10 @@ pub struct Ledger<'a> {
     pending_changed: bool,
     /// What is to be added to the stored sum of unspent outputs.
     unspent_change: i64,
+    /// The proof that was stored last, with its row.
+    last_proof: Option<(Arc<SharedProof>, i64)>,
+    /// The place of the last stored transaction, once looked up.
+    last_place: Option<confirm::Place>,
 }
 
 impl<'a> Ledger<'a> {
@@ -79,6 +87,8 @@ impl<'a> Ledger<'a> {
             last_event_id: store.last_event_id()?,
             pending_changed: false,
             unspent_change: 0,
+            last_proof: None,
+            last_place: None,
         })
     }
 

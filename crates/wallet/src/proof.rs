@@ -6,15 +6,17 @@ mod tree;
 mod whole;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use bitcoin::block::Header;
-use bitcoin::consensus::{self, Decodable, Encodable};
+use bitcoin::consensus::deserialize;
 use bitcoin::{MerkleBlock, Transaction, Txid};
 use bloomlight_chain::BlockId;
 
 use self::tree::Tree;
 use self::whole::RawTransactions;
 pub(crate) use self::whole::Sieve;
+use crate::store::sql::Columns;
 
 /// Why a proof shows nothing.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -118,7 +120,7 @@ impl ProvenBlock {
         if !transactions.decode(0).is_some_and(|first| first.is_coinbase()) {
             return Err(ProofError::Malformed);
         }
-        let tree = Tree::from_leaves(txids.into_iter(), header.merkle_root)?;
+        let tree = Tree::from_leaves(&txids, header.merkle_root)?;
         Ok(Self { id, header, tree, body: Body::Whole(transactions) })
     }
 
@@ -152,16 +154,22 @@ impl ProvenBlock {
         }
     }
 
-    pub(crate) fn prove(&self, leaf: Leaf) -> ProvenTransaction {
-        let mut proof = consensus::serialize(&self.header);
-        self.tree.write_proof_of(leaf.position, &mut proof);
-        ProvenTransaction {
-            txid: leaf.txid,
-            transaction: without_witnesses(leaf.transaction),
-            inclusion: Inclusion { block: self.id, time: self.header.time },
-            position: leaf.position,
-            proof,
+    /// Proves `leaves`, which are in block order, with one proof for all.
+    pub(crate) fn prove(&self, leaves: Vec<Leaf>) -> Vec<ProvenTransaction> {
+        if leaves.is_empty() {
+            return Vec::new();
         }
+        let positions: Vec<_> = leaves.iter().map(|leaf| leaf.position).collect();
+        let tree = self.tree.encode_marking(&positions);
+        let proof = Arc::new(SharedProof { header: self.header, tree });
+        let prove = |Leaf { position, txid, transaction }| ProvenTransaction {
+            txid,
+            transaction: without_witnesses(transaction),
+            inclusion: Inclusion { block: self.id, time: self.header.time },
+            position,
+            proof: proof.clone(),
+        };
+        leaves.into_iter().map(prove).collect()
     }
 }
 
@@ -172,14 +180,26 @@ pub(crate) struct ProvenTransaction {
     pub(crate) transaction: Transaction,
     pub(crate) inclusion: Inclusion,
     pub(crate) position: u32,
-    /// In `gettxoutproof` format, marking this transaction only.
-    proof: Vec<u8>,
+    proof: Arc<SharedProof>,
 }
 
 impl ProvenTransaction {
-    pub(crate) fn proof(&self) -> &[u8] {
+    pub(crate) fn proof(&self) -> &Arc<SharedProof> {
         &self.proof
     }
+}
+
+/// The proof of all our transactions in one answer, since their paths have most hashes in common.
+#[derive(Debug)]
+pub(crate) struct SharedProof {
+    pub(crate) header: Header,
+    /// A partial Merkle tree, in BIP37's encoding.
+    pub(crate) tree: Vec<u8>,
+}
+
+/// The part of a stored proof that marks `txid` and no other transaction.
+pub(crate) fn narrow(proof: &MerkleBlock, txid: Txid) -> Option<MerkleBlock> {
+    Some(MerkleBlock { header: proof.header, txn: deserialize(&Tree::narrow(proof, txid)?).ok()? })
 }
 
 /// The block that holds a transaction.
@@ -190,19 +210,15 @@ pub(crate) struct Inclusion {
 }
 
 impl Inclusion {
-    /// Reads the block back from a stored proof, which opens with the header.
+    /// Reads the block at `place`, if the row has a `header`.
     pub(crate) fn read(
         row: &rusqlite::Row<'_>,
         place: usize,
-        proof: usize,
+        header: usize,
     ) -> rusqlite::Result<Option<Self>> {
-        let Some(mut proof) = row.get_ref(proof)?.as_blob_or_null()? else { return Ok(None) };
-        let header =
-            Header::consensus_decode(&mut proof).map_err(rusqlite::types::FromSqlError::other)?;
-        Ok(Some(Self {
-            block: BlockId { height: row.get(place)?, hash: header.block_hash() },
-            time: header.time,
-        }))
+        let Some(header) = row.optional_wire::<Header>(header)? else { return Ok(None) };
+        let block = BlockId { height: row.get(place)?, hash: header.block_hash() };
+        Ok(Some(Self { block, time: header.time }))
     }
 }
 
@@ -210,8 +226,4 @@ impl Inclusion {
 pub(crate) fn without_witnesses(mut transaction: Transaction) -> Transaction {
     transaction.input.iter_mut().for_each(|input| input.witness.clear());
     transaction
-}
-
-fn append(bytes: &mut Vec<u8>, value: &impl Encodable) {
-    value.consensus_encode(bytes).expect("writing to a vector cannot fail");
 }

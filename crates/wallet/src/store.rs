@@ -138,7 +138,7 @@ impl Store {
         }
         db.execute_batch(
             "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON;
-             PRAGMA temp_store = MEMORY; PRAGMA cache_size = -12000; PRAGMA wal_autocheckpoint = 2500;",
+             PRAGMA temp_store = MEMORY; PRAGMA cache_size = -12000; PRAGMA wal_autocheckpoint = 625;",
         )?;
         db.set_prepared_statement_cache_capacity(96);
         // Otherwise SQLite plans a statement again whenever a bound value might suggest another index.
@@ -197,7 +197,10 @@ fn create(directory: &Path, network: Network) -> Result<(), StoreError> {
 
     let draft = tempfile::NamedTempFile::new_in(directory).map_err(failed)?;
     let db = Connection::open(draft.path())?;
-    db.execute_batch("PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF")?;
+    // Large pages quarter the system calls of a long scan.
+    db.execute_batch(
+        "PRAGMA page_size = 16384; PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF",
+    )?;
     initialise(&db, network, rand::random())?;
     db.execute_batch("PRAGMA journal_mode = WAL")?;
     drop(db);

@@ -24,7 +24,7 @@ pub(crate) struct Selection {
 }
 
 impl Selection {
-    fn open(&self, context: &Context) -> Result<(Store, Scope, Status)> {
+    fn open<'a>(&self, context: &'a Context) -> Result<(&'a Store, Scope, Status)> {
         let store = context.read_store()?;
         let scope = operations::scope(&store, &self.watch)?;
         let status = warn_if_behind(context, &store)?;
@@ -91,11 +91,11 @@ impl History {
 
 pub(crate) fn filter(context: &Context) -> Result<()> {
     let rate = context.options.fp_rate.unwrap_or_default();
-    context.print(&FilterInfo::read(&context.datadir, &context.read_store()?, rate)?)
+    context.print(&FilterInfo::read(&context.datadir, context.read_store()?, rate)?)
 }
 
 pub(crate) fn proof(context: &Context, txid: Txid) -> Result<()> {
-    context.print(&operations::proof(&context.read_store()?, txid)?)
+    context.print(&operations::proof(context.read_store()?, txid)?)
 }
 
 pub(crate) fn verify_proof(context: &Context, hex: String) -> Result<()> {

@@ -30,7 +30,7 @@ impl Receive {
     pub(crate) fn run(self, context: &Context) -> Result<()> {
         let Self { watch, label, amount } = self;
         let request = AddressRequest { watch, label, amount_sat: amount.map(Amount::to_sat) };
-        let invoice = operations::receive(&context.read_store()?, request)?;
+        let invoice = operations::receive(context.read_store()?, request)?;
         if let Some(warning) = &invoice.warning {
             tracing::warn!("{warning}");
         }

@@ -99,7 +99,7 @@ impl Pay {
 }
 
 /// The store of a data directory that has one already.
-fn wallet_store(context: &Context) -> Result<Store> {
+fn wallet_store(context: &Context) -> Result<&Store> {
     context.existing_store()?.ok_or(SpendError::NoWallet)?;
     context.write_store()
 }

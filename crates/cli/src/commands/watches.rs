@@ -61,7 +61,7 @@ impl Add {
         if watches.is_empty() {
             return Err(bad_input("there is nothing to add; give a TARGET or --file"));
         }
-        let added = watches.add(&context.write_store()?)?;
+        let added = watches.add(context.write_store()?)?;
         match added.iter().filter(|added| !added.is_new).count() {
             0 => {}
             repeats => tracing::info!("{repeats} of {} already watched", added.len()),

@@ -18,9 +18,6 @@ const QUEUED_READS: usize = 2;
 /// The batches that may await one peer's socket. Beyond that it has stopped reading.
 const QUEUED_WRITES: usize = 256;
 
-/// A batch smaller than this shows that we read faster than the peer sends.
-const TRICKLE_BYTES: usize = 64 << 10;
-
 /// Dropping it closes the socket.
 pub(super) struct Connection {
     outbox: mpsc::Sender<Vec<Outgoing>>,
@@ -75,20 +72,13 @@ async fn converse(
                 permits.clone().acquire_owned().await.expect("the semaphore is never closed");
             let mut messages = Vec::new();
             let bytes = reader.recv_batch(&mut messages).await?;
-            if bytes < TRICKLE_BYTES
-                && matches!(messages.last(), Some(Incoming::FilteredBlock(_) | Incoming::Filter(_)))
+            if let Some(Incoming::FilteredBlock(_) | Incoming::Block(_) | Incoming::Filter(_)) =
+                messages.last()
             {
                 stream.expect_more();
             }
-            inputs
-                .send(Input::Received {
-                    peer,
-                    messages,
-                    bytes,
-                    at: Instant::now(),
-                    _permit: permit,
-                })
-                .ok();
+            let at = Instant::now();
+            inputs.send(Input::Received { peer, messages, bytes, at, _permit: permit }).ok();
             // A socket that is always readable must not keep the others waiting.
             tokio::task::yield_now().await;
         }

@@ -70,7 +70,6 @@ impl Pace {
     /// Notes that a request for `blocks` was sent and completed at these times.
     pub(super) fn observe(&mut self, work: Work, blocks: u32, sent: Duration, completed: Duration) {
         self.last_duration = completed.saturating_sub(sent);
-        self.observe_round_trip(self.last_duration);
         // The peer could not start before the request reached it, nor before it was done with the last.
         let started = self.last_completion.max(sent + self.round_trip.unwrap_or_default());
         self.last_completion = completed;

@@ -29,7 +29,7 @@ const MAX_UNSOLICITED: u32 = 1_000;
 /// A node that is still syncing asks for about 9,000 sat/vB, so as to be sent nothing.
 const SYNCING_FEE_FILTER: u64 = 5_000_000;
 /// The longest round trip within one machine, in seconds.
-const LOCAL_ROUND_TRIP: f64 = 0.001;
+const LOCAL_ROUND_TRIP: f64 = 0.002;
 
 /// Names one connection. A reconnect gets a new one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

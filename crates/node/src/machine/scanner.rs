@@ -39,8 +39,8 @@ use crate::{Config, ScanMode};
 const NEWS_DELAY: Duration = Duration::from_millis(100);
 const QUIET_DELAY: Duration = Duration::from_secs(1);
 /// The matches at which a commit is due anyway, and at which the scan waits for the one before.
-const COMMIT_MATCHES: usize = 1_000;
-const MAX_UNCOMMITTED: usize = 4_000;
+const COMMIT_MATCHES: usize = 300;
+const MAX_UNCOMMITTED: usize = 3_000;
 
 /// One request for blocks.
 pub(super) struct BlockAsk {

@@ -1,11 +1,10 @@
-//! What blocks do to the ledger: confirming, settling and reorganising.
+//! What the chain does to confirmed transactions: settling them, and taking them back.
 
 use bloomlight_chain::BlockId;
 
 use super::record::select_records;
-use super::{Ledger, PENDING_PLACE, Record, TxStatus, confirmations};
-use crate::store::sql::{Wire, json_array};
-use crate::{EventKind, Match, Store, StoreError};
+use super::{Ledger, PENDING_PLACE, Record};
+use crate::{EventKind, Store, StoreError};
 
 impl Store {
     /// The height of the header tip that confirmations are counted from.
@@ -54,91 +53,6 @@ impl Ledger<'_> {
         Ok(())
     }
 
-    /// Records a proven transaction, settling it at once if it has `depth` confirmations.
-    /// Recording it again changes nothing.
-    pub fn confirm(&mut self, found: Match, depth: u32) -> Result<(), StoreError> {
-        let Match { proven, vouts, .. } = found;
-        let (txid, inclusion) = (proven.txid, proven.inclusion);
-        let height = inclusion.block.height;
-        let known = self.store.record(txid)?;
-        let (share, added) = self.share(&proven.transaction, known.as_ref(), &vouts)?;
-        let rivals = self.rivals(txid, &proven.transaction)?;
-        if known.is_none() && share.is_empty() && rivals.is_empty() {
-            return Ok(());
-        }
-        let mut replaces = self.displace(&rivals, &proven.transaction)?;
-        if known.as_ref().is_some_and(|record| !record.is_ours) {
-            // It displaced these before it was known to be ours, so no event of its own names them.
-            let earlier =
-                rivals.iter().filter(|rival| rival.is_ours && rival.replaced_by == Some(txid));
-            replaces.extend(earlier.map(|rival| rival.txid));
-        }
-        let is_deep = confirmations(height, self.tip_height) >= depth;
-
-        let (record, event) = match known {
-            Some(mut record) if record.status == TxStatus::Confirmed => {
-                let event =
-                    self.event_for_new_part(EventKind::Confirmed, &record, &share, &added)?;
-                self.store_share(&mut record, &share)?;
-                (record, event)
-            }
-            _ => {
-                let (is_ours, net_sat) = (!share.is_empty(), share.net_sat());
-                let id = if let Some(record) = &known {
-                    self.pending_changed = true;
-                    self.store.run(
-                        "UPDATE transactions SET status = 'confirmed', place = ?, position = ?, is_ours = ?,
-                             is_settled = ?, net_sat = ?, proof = ?, replaced_by = NULL, source = NULL
-                         WHERE id = ?",
-                        (height, proven.position, is_ours, is_deep, net_sat, proven.proof(), record.id),
-                    )?;
-                    record.id
-                } else {
-                    let raw = Wire(&proven.transaction);
-                    let is_coinbase = proven.transaction.is_coinbase();
-                    let id = self.store.insert(
-                        "INSERT INTO transactions
-                             (txid, status, place, position, is_ours, is_coinbase, is_settled, net_sat, raw, proof)
-                         VALUES (?, 'confirmed', ?, ?, ?, ?, ?, ?, ?, ?)",
-                        (Wire(txid), height, proven.position, is_ours, is_coinbase, is_deep, net_sat, raw, proven.proof()),
-                    )?;
-                    self.index_inputs(id, &proven.transaction)?;
-                    id
-                };
-                let record = Record {
-                    id,
-                    txid,
-                    status: TxStatus::Confirmed,
-                    inclusion: Some(inclusion),
-                    is_ours,
-                    is_own: known.as_ref().is_some_and(|record| record.is_own),
-                    is_settled: is_deep,
-                    was_seen: known.as_ref().is_some_and(|record| record.was_seen),
-                    net_sat,
-                    replaced_by: None,
-                    transaction: proven.transaction,
-                };
-                let event = is_ours
-                    .then(|| self.event(EventKind::Confirmed, &record, &share))
-                    .transpose()?;
-                (record, event)
-            }
-        };
-
-        // Only the outputs that this scan follows become coins: nobody else would look for their spends.
-        if added.len() < vouts.len() {
-            let sql = "UPDATE outputs SET height = ?1 WHERE tx = ?2 AND vout IN (SELECT value FROM json_each(?3))";
-            self.change_outputs(record.id, sql, (height, record.id, json_array(&vouts)))?;
-        }
-        let early_spenders = self.add_outputs(record.id, txid, &added, Some(height))?;
-        self.mark_spent(&share.coins, Some(height))?;
-        if let Some(mut event) = event {
-            event.replaces = replaces;
-            self.announce_settling(&event, record.is_settled)?;
-        }
-        self.debit_spenders(early_spenders)
-    }
-
     /// Makes everything confirmed above `height` pending again. Coinbases and their descendants are dropped.
     pub fn disconnect_above(&mut self, height: u32) -> Result<(), StoreError> {
         // The blocks that take these heights are mined after every watch was added.
@@ -147,6 +61,7 @@ impl Ledger<'_> {
         for record in &records {
             let share = self.stored_share(record)?;
             self.mark_spent(&share.coins, None)?;
+            self.release_proof(record)?;
             self.change_outputs(
                 record.id,
                 "UPDATE outputs SET height = NULL WHERE tx = ?",

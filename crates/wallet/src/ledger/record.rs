@@ -55,7 +55,7 @@ macro_rules! select_records {
     ($rest:literal) => {
         concat!(
             "SELECT t.id, t.txid, t.status, t.place, t.is_ours, t.is_own, t.is_settled, t.seen_at IS NOT NULL,
-                    t.net_sat, t.raw, t.proof, t.replaced_by
+                    t.net_sat, t.raw, (SELECT header FROM proofs WHERE id = proof), t.replaced_by
              FROM transactions t ",
             $rest
         )
@@ -209,17 +209,28 @@ impl Ledger<'_> {
             let spenders = self.store.spenders(OutPoint { txid, vout: output.vout })?;
             let spent_height =
                 spenders.iter().find_map(|spender| Some(spender.inclusion?.block.height));
-            self.store.run(
-                "INSERT INTO outputs VALUES (?, ?, ?, ?, ?, ?)",
-                (id, output.vout, output.value_sat, output.script.as_bytes(), height, spent_height),
-            )?;
-            self.unspent_change +=
-                output.value_sat * i64::from(height.is_some() && spent_height.is_none());
+            self.add_output(id, output, height, spent_height)?;
             // A confirmed spender gets its due when the scan reaches its block.
             unconfirmed_spenders
                 .extend(spenders.into_iter().filter(|spender| spender.inclusion.is_none()));
         }
         Ok(unconfirmed_spenders)
+    }
+
+    pub(super) fn add_output(
+        &mut self,
+        id: i64,
+        output: &OwnedOutput,
+        height: Option<u32>,
+        spent_height: Option<u32>,
+    ) -> Result<(), StoreError> {
+        self.store.run(
+            "INSERT INTO outputs VALUES (?, ?, ?, ?, ?, ?)",
+            (id, output.vout, output.value_sat, output.script.as_bytes(), height, spent_height),
+        )?;
+        self.unspent_change +=
+            output.value_sat * i64::from(height.is_some() && spent_height.is_none());
+        Ok(())
     }
 
     /// Runs a statement that changes outputs of transaction `id`, and keeps the unspent total in step.
@@ -265,6 +276,7 @@ impl Ledger<'_> {
     }
 
     pub(super) fn delete(&mut self, record: &Record) -> Result<(), StoreError> {
+        self.release_proof(record)?;
         self.store.run("DELETE FROM inputs WHERE spender = ?", [record.id])?;
         self.pending_changed |= record.status == TxStatus::Pending;
         self.change_outputs(record.id, "DELETE FROM outputs WHERE tx = ?", [record.id])?;

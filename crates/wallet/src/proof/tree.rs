@@ -1,10 +1,11 @@
 //! The verified part of a block's Merkle tree.
 
-use bitcoin::consensus::deserialize;
+use bitcoin::consensus::{deserialize, serialize};
 use bitcoin::hashes::Hash;
 use bitcoin::{MerkleBlock, Transaction, TxMerkleNode, Txid};
+use bitcoin_hashes::sha256d;
 
-use super::{ProofError, append};
+use super::ProofError;
 
 /// The most transactions that fit in a block: its weight limit over the least weight of one.
 pub(super) const MAX_TRANSACTIONS: u32 = 16_666;
@@ -21,53 +22,39 @@ impl Tree {
     pub(super) fn from_partial(
         proof: &MerkleBlock,
     ) -> Result<(Self, Vec<(u32, Txid)>), ProofError> {
-        let width = proof.txn.num_transactions();
-        if !(1..=MAX_TRANSACTIONS).contains(&width) {
-            return Err(ProofError::Malformed);
-        }
-        let mut walk = Walk {
-            tree: Self { width, levels: Vec::new() },
-            flags: proof.txn.bits().iter(),
-            hashes: proof.txn.hashes().iter(),
-            matches: Vec::new(),
-            is_ambiguous: false,
-        };
-        let root = walk.node(walk.tree.depth(), 0)?;
-        // Flags come in whole bytes, so up to seven are padding.
-        if walk.hashes.len() > 0 || walk.flags.len() >= 8 {
-            Err(ProofError::Malformed)
-        } else if root != proof.header.merkle_root {
-            Err(ProofError::WrongRoot)
-        } else if walk.is_ambiguous {
-            Err(ProofError::Ambiguous)
-        } else {
-            Ok((walk.tree, walk.matches))
-        }
+        let walk = Walk::over(proof)?;
+        if walk.is_ambiguous { Err(ProofError::Ambiguous) } else { Ok((walk.tree, walk.matches)) }
+    }
+
+    /// Narrows a proof that we stored to the one that marks only `txid`, if that is among its own.
+    ///
+    /// It may be ambiguous, if it was the whole block that settled the matter.
+    pub(super) fn narrow(proof: &MerkleBlock, txid: Txid) -> Option<Vec<u8>> {
+        let Walk { tree, matches, .. } = Walk::over(proof).ok()?;
+        let (position, _) = matches.into_iter().find(|found| found.1 == txid)?;
+        Some(tree.encode_marking(&[position]))
     }
 
     /// Builds the whole tree over `txids` and checks it against `root`.
-    pub(super) fn from_leaves(
-        txids: impl Iterator<Item = Txid>,
-        root: TxMerkleNode,
-    ) -> Result<Self, ProofError> {
-        let mut level: Vec<_> =
-            (0..).zip(txids.map(|txid| TxMerkleNode::from(txid.to_raw_hash()))).collect();
-        let mut tree = Self { width: level.len() as u32, levels: Vec::new() };
-        while level.len() > 1 {
-            let parent = |(position, pair): (u32, &[(u32, TxMerkleNode)])| {
-                Ok((
-                    position,
-                    TxMerkleNode::hash(&join(pair[0].1, pair.get(1).map(|right| right.1))?),
-                ))
-            };
-            let parents = (0..).zip(level.chunks(2)).map(parent).collect::<Result<_, _>>()?;
-            tree.levels.push(std::mem::replace(&mut level, parents));
+    pub(super) fn from_leaves(txids: &[Txid], root: TxMerkleNode) -> Result<Self, ProofError> {
+        let mut tree = Self { width: txids.len() as u32, levels: Vec::new() };
+        let mut level: Vec<_> = txids.iter().map(|txid| txid.to_byte_array()).collect();
+        loop {
+            let nodes = level.iter().copied().map(TxMerkleNode::from_byte_array);
+            tree.levels.push((0..).zip(nodes).collect());
+            if level.len() <= 1 {
+                break;
+            }
+            let (pairs, odd) = level.as_chunks::<2>();
+            if pairs.iter().any(|[left, right]| left == right) {
+                return Err(ProofError::DuplicateLeaf);
+            }
+            level.extend(odd.first().copied());
+            let mut parents = vec![[0; 32]; level.len() / 2];
+            sha256d::Hash::hash_64_many(&mut parents, level.as_flattened().as_chunks().0);
+            level = parents;
         }
-        if level != [(0, root)] {
-            return Err(ProofError::WrongRoot);
-        }
-        tree.levels.push(level);
-        Ok(tree)
+        if level == [root.to_byte_array()] { Ok(tree) } else { Err(ProofError::WrongRoot) }
     }
 
     pub(super) fn width(&self) -> u32 {
@@ -79,35 +66,34 @@ impl Tree {
         self.levels[0][position as usize].1.to_raw_hash().into()
     }
 
-    /// Appends the partial tree that marks the verified leaf at `position` and nothing else.
-    pub(super) fn write_proof_of(&self, position: u32, bytes: &mut Vec<u8>) {
-        let mut flags = Vec::with_capacity(2 * self.depth() + 1);
-        let mut hashes = Vec::with_capacity(self.depth() + 1);
-        self.describe(self.depth(), 0, position, &mut flags, &mut hashes);
+    /// Encodes the partial tree that marks the verified leaves at `positions`, which are in order.
+    pub(super) fn encode_marking(&self, positions: &[u32]) -> Vec<u8> {
+        let (mut flags, mut hashes) = (Vec::new(), Vec::new());
+        self.describe(self.depth(), 0, positions, &mut flags, &mut hashes);
         let pack = |bits: &[bool]| bits.iter().rfold(0, |byte, &bit| byte << 1 | u8::from(bit));
-        bytes.reserve_exact(size_of_val(&hashes[..]) + 16);
-        append(bytes, &self.width);
-        append(bytes, &hashes);
-        append(bytes, &flags.chunks(8).map(pack).collect::<Vec<u8>>());
+        serialize(&(self.width, hashes, flags.chunks(8).map(pack).collect::<Vec<u8>>()))
     }
 
+    /// `marked` are the positions to mark beneath the node at `level` and `at`.
     fn describe(
         &self,
         level: usize,
         at: u32,
-        leaf: u32,
+        marked: &[u32],
         flags: &mut Vec<bool>,
         hashes: &mut Vec<TxMerkleNode>,
     ) {
-        let is_above_leaf = leaf >> level == at;
-        flags.push(is_above_leaf);
-        if level == 0 || !is_above_leaf {
+        flags.push(!marked.is_empty());
+        if level == 0 || marked.is_empty() {
             let nodes = &self.levels[level];
             hashes.push(nodes[nodes.partition_point(|node| node.0 < at)].1);
             return;
         }
-        for child in (2 * at..=2 * at + 1).filter(|&child| child < self.width_at(level - 1)) {
-            self.describe(level - 1, child, leaf, flags, hashes);
+        let (left, right) = (2 * at, 2 * at + 1);
+        let middle = marked.partition_point(|&leaf| leaf >> (level - 1) == left);
+        self.describe(level - 1, left, &marked[..middle], flags, hashes);
+        if right < self.width_at(level - 1) {
+            self.describe(level - 1, right, &marked[middle..], flags, hashes);
         }
     }
 
@@ -129,7 +115,30 @@ struct Walk<'a> {
     is_ambiguous: bool,
 }
 
-impl Walk<'_> {
+impl<'a> Walk<'a> {
+    fn over(proof: &'a MerkleBlock) -> Result<Self, ProofError> {
+        let width = proof.txn.num_transactions();
+        if !(1..=MAX_TRANSACTIONS).contains(&width) {
+            return Err(ProofError::Malformed);
+        }
+        let mut walk = Self {
+            tree: Tree { width, levels: Vec::new() },
+            flags: proof.txn.bits().iter(),
+            hashes: proof.txn.hashes().iter(),
+            matches: Vec::new(),
+            is_ambiguous: false,
+        };
+        let root = walk.node(walk.tree.depth(), 0)?;
+        // Flags come in whole bytes, so up to seven are padding.
+        if walk.hashes.len() > 0 || walk.flags.len() >= 8 {
+            Err(ProofError::Malformed)
+        } else if root != proof.header.merkle_root {
+            Err(ProofError::WrongRoot)
+        } else {
+            Ok(walk)
+        }
+    }
+
     fn node(&mut self, level: usize, position: u32) -> Result<TxMerkleNode, ProofError> {
         let is_flagged = *self.flags.next().ok_or(ProofError::Malformed)?;
         // Most answers match nothing, and then no node is worth keeping.

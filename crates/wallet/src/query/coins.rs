@@ -97,7 +97,8 @@ impl Store {
                      UNION ALL
                      SELECT i.spender, -o.value_sat FROM outputs o JOIN transactions t ON t.id = o.tx
                      JOIN inputs i ON i.txid = t.txid AND i.vout = o.vout WHERE o.script = ?1)
-                 SELECT txid, CAST(total(value_sat) AS INTEGER) AS paid, place, proof FROM flows JOIN transactions ON id = tx
+                 SELECT txid, CAST(total(value_sat) AS INTEGER) AS paid, place, (SELECT header FROM proofs WHERE id = proof)
+                 FROM flows JOIN transactions ON id = tx
                  WHERE status IN ('pending', 'confirmed') GROUP BY id HAVING paid > 0 ORDER BY place, position, id",
                 [script.as_bytes()],
                 |row| {

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::{Scope, json_array, with_my_outputs};
 use crate::ledger::confirmations;
-use crate::proof::Inclusion;
+use crate::proof::{Inclusion, narrow};
 use crate::store::sql::{Columns, Wire};
 use crate::{Store, StoreError, TxStatus};
 
@@ -46,7 +46,7 @@ pub struct Page {
 macro_rules! select_history {
     ($net:literal, $from_where:literal, $my_watches:literal) => {
         concat!(
-            "SELECT txid, status, place, proof, ",
+            "SELECT txid, status, place, (SELECT header FROM proofs WHERE id = proof), ",
             $net,
             ", seen_at, replaced_by,
                  (SELECT coalesce(h.label, w.label) AS name
@@ -154,7 +154,12 @@ impl Store {
 
     /// The Merkle proof of a confirmed transaction, which marks no other.
     pub fn proof(&self, txid: Txid) -> Result<Option<MerkleBlock>, StoreError> {
-        let sql = "SELECT proof FROM transactions WHERE txid = ? AND proof IS NOT NULL";
-        self.first(sql, [Wire(txid)], |row| row.wire(0))
+        let sql =
+            "SELECT header, tree FROM transactions JOIN proofs p ON p.id = proof WHERE txid = ?";
+        let read =
+            |row: &rusqlite::Row<'_>| Ok(MerkleBlock { header: row.wire(0)?, txn: row.wire(1)? });
+        let Some(shared) = self.first(sql, [Wire(txid)], read)? else { return Ok(None) };
+        let damaged = || StoreError::Damaged(format!("the stored proof does not show {txid}"));
+        narrow(&shared, txid).map(Some).ok_or_else(damaged)
     }
 }

@@ -69,7 +69,7 @@ CREATE TABLE scripts (
     branch INTEGER,
     child  INTEGER
 ) STRICT;
-CREATE INDEX scripts_by_script ON scripts (script);
+CREATE INDEX scripts_by_script ON scripts (script, id, watch, branch);
 CREATE INDEX scripts_by_watch ON scripts (watch, branch, child);
 
 -- Our transactions, the foreign rivals that displaced one of them, and their unconfirmed parents.
@@ -93,12 +93,21 @@ CREATE TABLE transactions (
     seen_at     INTEGER,
     source      TEXT,
     raw         BLOB NOT NULL,
-    proof       BLOB
+    -- Its row in `proofs`, exactly when it is confirmed.
+    proof       INTEGER
 ) STRICT;
 CREATE INDEX transactions_by_place ON transactions (place, position);
 CREATE INDEX transactions_to_settle ON transactions (place) WHERE status = 'confirmed' AND NOT is_settled;
+CREATE INDEX transactions_unconfirmed ON transactions (id) WHERE status != 'confirmed';
 CREATE INDEX coinbases_by_place ON transactions (place) WHERE is_coinbase;
 CREATE INDEX transactions_relayed ON transactions (seen_at) WHERE source IS NOT NULL;
+
+-- A header and a BIP37 partial Merkle tree, shared by the transactions that were found together.
+CREATE TABLE proofs (
+    id     INTEGER PRIMARY KEY,
+    header BLOB NOT NULL,
+    tree   BLOB NOT NULL
+) STRICT;
 
 -- Every input of every stored transaction; rivals share an outpoint.
 CREATE TABLE inputs (

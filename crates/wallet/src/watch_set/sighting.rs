@@ -8,6 +8,9 @@ use super::{Generation, Group, WatchSet, Watched};
 use crate::proof::{Leaf, ProvenTransaction, Sieve};
 use crate::{ProvenBlock, ScanId, StoreError};
 
+/// The most that one transaction adds to its block's proof.
+const PROOF_SHARE_BYTES: usize = 16 * 32;
+
 /// A proven transaction that concerns a scan's watches.
 #[derive(Clone, Debug)]
 pub struct Match {
@@ -45,7 +48,7 @@ impl Match {
 
     /// Roughly how much memory it takes.
     pub fn size(&self) -> usize {
-        2 * self.proven.transaction.base_size() + self.proven.proof().len() + size_of::<Self>()
+        2 * self.proven.transaction.base_size() + PROOF_SHARE_BYTES + size_of::<Self>()
     }
 
     /// Why an honest peer could not have left it out, if that is certain.
@@ -88,18 +91,24 @@ impl WatchSet {
     pub fn sight(&mut self, scan: ScanId, block: &ProvenBlock) -> Result<Sighting, StoreError> {
         let mut sighting = Sighting::default();
         // Growth in mid-block may bring in scripts that earlier outputs pay.
-        loop {
+        let (leaves, reasons): (Vec<_>, Vec<_>) = loop {
             let generation = self.generation;
-            let mut from = 0;
+            let (mut found, mut from) = (Vec::new(), 0);
             while let Some(leaf) = self.next_candidate(scan, block, from) {
                 from = leaf.position + 1;
-                self.sight_leaf(scan, block, leaf, &mut sighting)?;
+                if let Some((vouts, cause)) = self.relevance(scan, &leaf.transaction) {
+                    self.learn_outputs(scan, block.id().height, &leaf, &vouts, &mut sighting)?;
+                    found.push((leaf, (vouts, cause)));
+                }
             }
             if self.generation == generation {
-                return Ok(sighting);
+                break found.into_iter().unzip();
             }
-            sighting.matches.clear();
-        }
+        };
+        let proven = block.prove(leaves).into_iter().zip(reasons);
+        sighting.matches =
+            proven.map(|(proven, (vouts, cause))| Match { proven, vouts, cause }).collect();
+        Ok(sighting)
     }
 
     fn next_candidate(&self, scan: ScanId, block: &ProvenBlock, from: u32) -> Option<Leaf> {
@@ -107,16 +116,15 @@ impl WatchSet {
         block.next_leaf(from, &Wanted { group, unconfirmed: &self.unconfirmed })
     }
 
-    fn sight_leaf(
+    fn learn_outputs(
         &mut self,
         scan: ScanId,
-        block: &ProvenBlock,
-        leaf: Leaf,
+        height: u32,
+        leaf: &Leaf,
+        vouts: &[u32],
         sighting: &mut Sighting,
     ) -> Result<(), StoreError> {
-        let Some((vouts, cause)) = self.relevance(scan, &leaf.transaction) else { return Ok(()) };
-        let height = block.id().height;
-        for &vout in &vouts {
+        for &vout in vouts {
             let script = &leaf.transaction.output[vout as usize].script_pubkey;
             let group = self.groups.entry(scan).or_default();
             let Watched { since, children } = group.scripts[script].clone();
@@ -133,7 +141,6 @@ impl WatchSet {
                 sighting.due = sighting.due.max(self.use_child(branch, child)?);
             }
         }
-        sighting.matches.push(Match { proven: block.prove(leaf), vouts, cause });
         Ok(())
     }
 }

@@ -1,0 +1,171 @@
+//! Recording a proven transaction, and keeping its proof.
+
+use std::sync::Arc;
+
+use super::record::Share;
+use super::{Ledger, Record, TxStatus, confirmations};
+use crate::proof::ProvenTransaction;
+use crate::store::sql::{Wire, json_array};
+use crate::{EventKind, Match, Store, StoreError};
+
+/// A height, and a position in that block.
+pub(super) type Place = (u32, u32);
+
+impl Store {
+    /// The place of the last transaction. An unconfirmed one may come to lie beyond any.
+    fn last_place(&self) -> Result<Place, StoreError> {
+        if self
+            .value("SELECT EXISTS (SELECT 1 FROM transactions WHERE status != 'confirmed')", [])?
+        {
+            return Ok((u32::MAX, u32::MAX));
+        }
+        let sql =
+            "SELECT place, position FROM transactions ORDER BY place DESC, position DESC LIMIT 1";
+        Ok(self.first(sql, [], |row| row.try_into())?.unwrap_or_default())
+    }
+}
+
+impl Ledger<'_> {
+    /// Records a proven transaction, settling it at once if it has `depth` confirmations.
+    /// Recording it again changes nothing.
+    pub fn confirm(&mut self, found: Match, depth: u32) -> Result<(), StoreError> {
+        let Match { proven, vouts, .. } = found;
+        let (txid, height) = (proven.txid, proven.inclusion.block.height);
+        let known = self.store.record(txid)?;
+        let (share, added) = self.share(&proven.transaction, known.as_ref(), &vouts)?;
+        let is_newest = self.comes_after_all((height, proven.position))?;
+        let rivals = if is_newest { Vec::new() } else { self.rivals(txid, &proven.transaction)? };
+        if known.is_none() && share.is_empty() && rivals.is_empty() {
+            return Ok(());
+        }
+        let mut replaces = self.displace(&rivals, &proven.transaction)?;
+        if known.as_ref().is_some_and(|record| !record.is_ours) {
+            // It displaced these before it was known to be ours, so no event of its own names them.
+            let earlier =
+                rivals.iter().filter(|rival| rival.is_ours && rival.replaced_by == Some(txid));
+            replaces.extend(earlier.map(|rival| rival.txid));
+        }
+
+        let kind = EventKind::Confirmed;
+        let (record, event) = match known {
+            Some(mut record) if record.status == TxStatus::Confirmed => {
+                let event = self.event_for_new_part(kind, &record, &share, &added)?;
+                self.store_share(&mut record, &share)?;
+                (record, event)
+            }
+            _ => {
+                let record = self.store_confirmed(proven, known.as_ref(), &share, depth)?;
+                let event =
+                    record.is_ours.then(|| self.event(kind, &record, &share)).transpose()?;
+                (record, event)
+            }
+        };
+
+        // Only the outputs that this scan follows become coins: nobody else would look for their spends.
+        if added.len() < vouts.len() {
+            let sql = "UPDATE outputs SET height = ?1
+                       WHERE tx = ?2 AND vout IN (SELECT value FROM json_each(?3))";
+            self.change_outputs(record.id, sql, (height, record.id, json_array(&vouts)))?;
+        }
+        let early_spenders = if is_newest {
+            added
+                .iter()
+                .try_for_each(|output| self.add_output(record.id, output, Some(height), None))?;
+            Vec::new()
+        } else {
+            self.add_outputs(record.id, txid, &added, Some(height))?
+        };
+        self.mark_spent(&share.coins, Some(height))?;
+        if let Some(mut event) = event {
+            event.replaces = replaces;
+            self.announce_settling(&event, record.is_settled)?;
+        }
+        self.debit_spenders(early_spenders)
+    }
+
+    /// Whether every stored transaction is confirmed before `place`, as throughout a first scan.
+    /// One at that place then has neither rivals nor spenders to look for.
+    fn comes_after_all(&mut self, place: Place) -> Result<bool, StoreError> {
+        if self.pending_changed {
+            return Ok(false);
+        }
+        let last = self.last_place.map_or_else(|| self.store.last_place(), Ok)?;
+        self.last_place = Some(last.max(place));
+        Ok(place > last)
+    }
+
+    /// Stores a transaction as confirmed, which was unconfirmed if it is `known` at all.
+    fn store_confirmed(
+        &mut self,
+        proven: ProvenTransaction,
+        known: Option<&Record>,
+        share: &Share,
+        depth: u32,
+    ) -> Result<Record, StoreError> {
+        let proof = self.store_proof(&proven)?;
+        let ProvenTransaction { txid, transaction, inclusion, position, .. } = proven;
+        let height = inclusion.block.height;
+        let is_settled = confirmations(height, self.tip_height) >= depth;
+        let (is_ours, net_sat) = (!share.is_empty(), share.net_sat());
+        let id = if let Some(&Record { id, .. }) = known {
+            self.pending_changed = true;
+            self.store.run(
+                "UPDATE transactions SET status = 'confirmed', place = ?, position = ?, is_ours = ?,
+                     is_settled = ?, net_sat = ?, proof = ?, replaced_by = NULL, source = NULL
+                 WHERE id = ?",
+                (height, position, is_ours, is_settled, net_sat, proof, id),
+            )?;
+            id
+        } else {
+            let (is_coinbase, raw) = (transaction.is_coinbase(), Wire(&transaction));
+            let id = self.store.insert(
+                "INSERT INTO transactions
+                     (txid, status, place, position, is_ours, is_coinbase, is_settled, net_sat, raw, proof)
+                 VALUES (?, 'confirmed', ?, ?, ?, ?, ?, ?, ?, ?)",
+                (Wire(txid), height, position, is_ours, is_coinbase, is_settled, net_sat, raw, proof),
+            )?;
+            self.index_inputs(id, &transaction)?;
+            id
+        };
+        Ok(Record {
+            id,
+            txid,
+            status: TxStatus::Confirmed,
+            inclusion: Some(inclusion),
+            is_ours,
+            is_own: known.is_some_and(|record| record.is_own),
+            is_settled,
+            was_seen: known.is_some_and(|record| record.was_seen),
+            net_sat,
+            replaced_by: None,
+            transaction,
+        })
+    }
+
+    /// Returns the proof's row, which the transaction before has usually made.
+    fn store_proof(&mut self, proven: &ProvenTransaction) -> Result<i64, StoreError> {
+        let proof = proven.proof();
+        if let Some((last, id)) = &self.last_proof
+            && Arc::ptr_eq(last, proof)
+        {
+            return Ok(*id);
+        }
+        let sql = "INSERT INTO proofs (header, tree) VALUES (?, ?)";
+        let id = self.store.insert(sql, (Wire(proof.header), &proof.tree))?;
+        self.last_proof = Some((proof.clone(), id));
+        Ok(id)
+    }
+
+    /// Deletes the proof of a transaction that is about to lose it, unless another one shares it.
+    pub(super) fn release_proof(&mut self, record: &Record) -> Result<(), StoreError> {
+        if record.inclusion.is_none() {
+            return Ok(());
+        }
+        self.last_proof = None;
+        let sql = "DELETE FROM proofs WHERE id = (
+                       SELECT proof FROM transactions t WHERE id = ? AND NOT EXISTS (
+                           SELECT 1 FROM transactions other
+                           WHERE other.place = t.place AND other.proof = t.proof AND other.id != t.id))";
+        self.store.run(sql, [record.id]).map(drop)
+    }
+}
