@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use bloomlight_node::bitcoin::Network;
-pub(crate) use bloomlight_node::machine::unix_time as now;
+pub(crate) use bloomlight_node::unix_time as now;
 use bloomlight_node::wallet::{Store, StoreError};
 use bloomlight_node::{Config, ScanMode, Status};
 use serde::Serialize;

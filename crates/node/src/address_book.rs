@@ -78,18 +78,15 @@ impl AddressBook {
                 && !self.is_banned(&entry.address, now)
                 && is_wanted(&entry.address)
         };
-        let due = |entries| Iterator::collect::<Vec<_>>(<[Entry]>::iter(entries).filter(is_due));
-        let proven = self.sources.get(PROVEN).map(|entries| due(entries)).unwrap_or_default();
-        if !proven.is_empty() && rng.random() {
-            return Some(proven.choose(rng)?.address.clone());
-        }
-        let sources: Vec<_> = self
-            .sources
-            .values()
-            .map(|entries| due(entries))
-            .filter(|due| !due.is_empty())
+        let due: BTreeMap<_, Vec<_>> = (self.sources.iter())
+            .map(|(source, entries)| (source.as_str(), entries.iter().filter(is_due).collect()))
+            .filter(|(_, due): &(_, Vec<_>)| !due.is_empty())
             .collect();
-        Some(sources.choose(rng)?.choose(rng)?.address.clone())
+        let entries = match due.get(PROVEN) {
+            Some(proven) if rng.random() => proven,
+            _ => *Vec::from_iter(due.values()).choose(rng)?,
+        };
+        Some(entries.choose(rng)?.address.clone())
     }
 
     /// Notes that `address` has served us.

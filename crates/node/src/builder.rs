@@ -2,20 +2,22 @@
 
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use bitcoin::Network;
 use bloomlight_chain::{Chain, Params};
 use bloomlight_p2p::Dialer;
 use bloomlight_wallet::Store;
 
-use crate::driver::{Clock, Driver, Input, Publisher};
+use crate::clock::Clock;
+use crate::driver::{Driver, Input, Publisher};
 use crate::files::{self, Lock};
 use crate::machine::Machine;
 use crate::{Config, Error, Handle, Resolver, resolver};
 
 /// Long enough for a Tor circuit.
-const PROXY_DIAL_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(30);
-const DIAL_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(8);
+const PROXY_DIAL_TIMEOUT: Duration = Duration::from_secs(30);
+const DIAL_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// Makes a [`Node`] and its [`Handle`].
 pub struct Builder {

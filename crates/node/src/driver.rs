@@ -18,8 +18,9 @@ use tokio::sync::OwnedSemaphorePermit;
 use self::connection::Connection;
 pub(crate) use self::publisher::Publisher;
 use self::sockets::Sockets;
+use crate::clock::Clock;
 use crate::files::Lock;
-use crate::machine::{Action, Machine, Now, PeerId, unix_time};
+use crate::machine::{Action, Machine, PeerId};
 use crate::{Error, Resolver};
 
 /// The most inputs handled between two rounds of decisions, so that a flood cannot postpone them.
@@ -42,22 +43,6 @@ pub(crate) enum Input {
     Committed,
     StoreChanged,
     Shutdown,
-}
-
-pub(crate) struct Clock(Instant);
-
-impl Clock {
-    pub(crate) fn start() -> Self {
-        Self(Instant::now())
-    }
-
-    pub(crate) fn now(&self) -> Now {
-        self.at(Instant::now())
-    }
-
-    fn at(&self, instant: Instant) -> Now {
-        Now { uptime: instant.duration_since(self.0), unix: unix_time() }
-    }
 }
 
 pub(crate) struct Driver {

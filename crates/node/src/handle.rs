@@ -8,8 +8,8 @@ use bloomlight_wallet::input::NewWatch;
 use bloomlight_wallet::{AddOptions, Added, Event, Store};
 use tokio::sync::{Semaphore, watch};
 
+use crate::clock::unix_time;
 use crate::driver::Input;
-use crate::machine::unix_time;
 use crate::{Error, Status};
 
 /// The most store connections in use at once; further calls wait their turn.

@@ -2,6 +2,7 @@
 
 mod address_book;
 mod builder;
+mod clock;
 mod config;
 mod driver;
 mod error;
@@ -20,6 +21,7 @@ pub use bloomlight_p2p as p2p;
 pub use bloomlight_wallet as wallet;
 
 pub use self::builder::{Builder, Node};
+pub use self::clock::unix_time;
 pub use self::config::{Config, ScanMode, UnknownScanMode};
 pub use self::error::Error;
 pub use self::handle::{EventStream, Handle};

@@ -17,11 +17,12 @@ mod peer;
 mod report;
 mod round;
 mod scanner;
+mod wait;
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::ops::Deref;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use bloomlight_chain::Chain;
 use bloomlight_p2p::{Incoming, Outgoing, PeerAddress, PeerVersion};
@@ -50,11 +51,6 @@ pub struct Now {
     pub uptime: Duration,
     /// The wall clock, in Unix seconds.
     pub unix: u64,
-}
-
-/// The wall clock, in Unix seconds.
-pub fn unix_time() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_secs())
 }
 
 /// Something for the machine's driver to do.

@@ -3,7 +3,7 @@
 use bloomlight_wallet::{Ledger, Store, StoreError};
 use serde::{Deserialize, Serialize};
 
-use crate::machine::unix_time;
+use crate::clock::unix_time;
 
 const SETTING: &str = "requests";
 

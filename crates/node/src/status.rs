@@ -120,7 +120,6 @@ impl Status {
                 Self::at(store.network(), store.trail()?.first().copied().unwrap_or(genesis))
             }
         };
-
         status.running = Lock::is_held(directory);
         if !status.running {
             (status.peers, status.stuck) = (0, false);

@@ -61,6 +61,7 @@ pub struct WatchSet {
     unsaved: BTreeMap<BranchId, Vec<(u32, ScriptBuf)>>,
     /// The inputs of pending transactions, and their outputs to us.
     unconfirmed: BTreeSet<OutPoint>,
+    has_pending_receipt: bool,
     generation: Generation,
     changes: Vec<SetChange>,
     loaded: load::Progress,
@@ -88,11 +89,6 @@ impl WatchSet {
     /// How many scripts one scan has.
     pub fn script_count(&self, scan: ScanId) -> usize {
         self.groups.get(&scan).map_or(0, |group| group.scripts.len())
-    }
-
-    /// Whether a pending transaction could meet a rival that pays none of our scripts.
-    pub fn has_unconfirmed(&self) -> bool {
-        !self.unconfirmed.is_empty()
     }
 
     /// Lets go of the coins that `found` spends. Blocks must come here in order.

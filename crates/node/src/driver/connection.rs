@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::time::Instant;
 
-use bloomlight_p2p::{Dialer, Error, Incoming, Outgoing, PeerAddress};
+use bloomlight_p2p::{Dialer, Error, Outgoing, PeerAddress};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::AbortHandle;
 
 use super::Input;
-use super::sockets::{Sockets, Stream};
+use super::sockets::{Nap, Sockets};
 use crate::machine::PeerId;
 
 /// The batches of one peer that may await the machine. Beyond that its socket is not read.
@@ -33,8 +33,8 @@ impl Connection {
         inputs: Sender<Input>,
     ) -> Self {
         let (outbox, queued) = mpsc::channel(QUEUED_WRITES);
-        let task = sockets.spawn(|stream| async move {
-            let Err(error) = converse(&dialer, peer, &address, &inputs, queued, &stream).await;
+        let task = sockets.spawn(|nap| async move {
+            let Err(error) = converse(&dialer, peer, &address, &inputs, queued, &nap).await;
             inputs.send(Input::Closed(peer, error)).ok();
         });
         Self { outbox, task }
@@ -58,7 +58,7 @@ async fn converse(
     address: &PeerAddress,
     inputs: &Sender<Input>,
     mut queued: mpsc::Receiver<Vec<Outgoing>>,
-    stream: &Stream,
+    nap: &Nap,
 ) -> Result<Infallible, Error> {
     let connection = dialer.dial(address).await?;
     inputs.send(Input::Connected(peer, connection.version().clone())).ok();
@@ -72,11 +72,7 @@ async fn converse(
                 permits.clone().acquire_owned().await.expect("the semaphore is never closed");
             let mut messages = Vec::new();
             let bytes = reader.recv_batch(&mut messages).await?;
-            if let Some(Incoming::FilteredBlock(_) | Incoming::Block(_) | Incoming::Filter(_)) =
-                messages.last()
-            {
-                stream.expect_more();
-            }
+            nap.allow_after(&messages, bytes);
             let at = Instant::now();
             inputs.send(Input::Received { peer, messages, bytes, at, _permit: permit }).ok();
             // A socket that is always readable must not keep the others waiting.

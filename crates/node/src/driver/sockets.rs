@@ -3,50 +3,64 @@
 //! A node sends each filtered block by itself, and being woken for each costs more than verifying
 //! it. So while answers are streaming in, this thread naps instead of waiting on the sockets.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use bloomlight_p2p::Incoming;
 use tokio::runtime;
 use tokio::sync::oneshot;
 use tokio::task::AbortHandle;
 
 use crate::Error;
 
-/// Well below the least work that a peer is given to go on with.
-const NAP: Duration = Duration::from_micros(900);
+/// Well below the least work that a peer is given to go on with, in blocks and in compact filters.
+const BLOCK_NAP: Duration = Duration::from_micros(900);
+const FILTER_NAP: Duration = Duration::from_millis(3);
+/// With more than this to read at once, a long nap would leave the peer waiting for room.
+const TRICKLE_BYTES: usize = 32 << 10;
 
 /// Dropping it ends the thread and closes its sockets.
 pub(super) struct Sockets {
     runtime: runtime::Handle,
-    stream: Stream,
+    nap: Nap,
     _stop: oneshot::Sender<()>,
 }
 
-/// Lets a connection say that more answers are right behind those that it has read.
+/// The nap that the connections allow before they are read again.
 #[derive(Clone, Default)]
-pub(super) struct Stream(Arc<AtomicBool>);
+pub(super) struct Nap(Arc<Mutex<Option<Duration>>>);
 
-impl Stream {
-    pub(super) fn expect_more(&self) {
-        self.0.store(true, Ordering::Relaxed);
+impl Nap {
+    /// Each request ends with a pong, so a batch that ends with an answer has more right behind it.
+    pub(super) fn allow_after(&self, batch: &[Incoming], bytes: usize) {
+        let allowed = match batch.last() {
+            Some(Incoming::Filter(_)) if bytes < TRICKLE_BYTES => FILTER_NAP,
+            Some(Incoming::Filter(_) | Incoming::FilteredBlock(_) | Incoming::Block(_)) => {
+                BLOCK_NAP
+            }
+            _ => return,
+        };
+        let mut nap = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        *nap = Some(nap.map_or(allowed, |nap| nap.min(allowed)));
+    }
+
+    fn take(&self) {
+        let nap = self.0.lock().unwrap_or_else(PoisonError::into_inner).take();
+        nap.into_iter().for_each(std::thread::sleep);
     }
 }
 
 impl Sockets {
     pub(super) fn start() -> Result<Self, Error> {
-        let stream = Stream::default();
-        let Stream(is_streaming) = stream.clone();
-        let nap = move || {
-            if is_streaming.swap(false, Ordering::Relaxed) {
-                std::thread::sleep(NAP);
-            }
-        };
-        let runtime =
-            runtime::Builder::new_current_thread().enable_all().on_thread_park(nap).build();
+        let nap = Nap::default();
+        let allowed = nap.clone();
+        let runtime = runtime::Builder::new_current_thread()
+            .enable_all()
+            .on_thread_park(move || allowed.take())
+            .build();
         let runtime = runtime.map_err(|_| Error::Stopped)?;
         let (stop, stopped) = oneshot::channel();
-        let sockets = Self { runtime: runtime.handle().clone(), stream, _stop: stop };
+        let sockets = Self { runtime: runtime.handle().clone(), nap, _stop: stop };
         let run = move || {
             runtime.block_on(stopped).ok();
             // A name look-up cannot be cancelled, and is not worth waiting for.
@@ -61,8 +75,8 @@ impl Sockets {
 
     pub(super) fn spawn<F: Future<Output = ()> + Send + 'static>(
         &self,
-        task: impl FnOnce(Stream) -> F,
+        task: impl FnOnce(Nap) -> F,
     ) -> AbortHandle {
-        self.runtime.spawn(task(self.stream.clone())).abort_handle()
+        self.runtime.spawn(task(self.nap.clone())).abort_handle()
     }
 }

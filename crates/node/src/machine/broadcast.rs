@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use bitcoin::Txid;
 use bloomlight_p2p::Outgoing;
+use bloomlight_wallet::Pending;
 
 use super::books::Books;
 use super::peer::{Peer, Peers, Witness};
@@ -75,81 +76,31 @@ impl Broadcast {
         peers: &mut Peers,
         now: Now,
     ) -> Result<(), Error> {
-        if std::mem::replace(&mut self.pending_version, books.pending_version)
-            != books.pending_version
-        {
-            let mut former = std::mem::take(&mut self.attempts);
-            let own = books.pending.iter().filter(|pending| pending.own.is_some());
-            self.attempts = own
-                .map(|pending| (pending.txid, former.remove(&pending.txid).unwrap_or_default()))
-                .collect();
-        }
-        if self.attempts.is_empty() {
+        self.track(books);
+        if self.attempts.is_empty() || !peers.iter().any(|peer| peer.version.relays) {
             return Ok(());
         }
-        let relaying: Vec<_> = peers
-            .iter()
-            .filter(|peer| peer.version.relays)
-            .map(|peer| (peer.id, peer.witness))
-            .collect();
         let mut accepted = Vec::new();
         let mut probes: BTreeMap<PeerId, Vec<Txid>> = BTreeMap::new();
         // In the order in which they were made, so that parents go first.
         for pending in &books.pending {
-            let (Some(transaction), Some(attempt)) =
-                (&pending.own, self.attempts.get_mut(&pending.txid))
-            else {
-                continue;
-            };
-            attempt.told.retain(|id, _| peers.get(*id).is_some());
-            if relaying.is_empty() {
-                continue;
+            let Some(attempt) = self.attempts.get_mut(&pending.txid) else { continue };
+            let Roles { checker, judges } = attempt.cast(pending, peers, now);
+            for peer in
+                peers.iter_mut().filter(|peer| peer.version.relays && Some(peer.id) != checker)
+            {
+                attempt.tell(peer, pending, now);
             }
-            let waited = now.uptime - *attempt.started.get_or_insert(now.uptime);
-            let is_overdue = waited >= RELAY_PATIENCE;
-            let untold = relaying.iter().rfind(|(id, _)| !attempt.told.contains_key(id));
-            let checker = untold.filter(|(_, witness)| {
-                let may_keep_waiting = !is_overdue || *witness != Witness::Trusted;
-                !pending.is_accepted && relaying.len() > 1 && may_keep_waiting
-            });
-            let is_credible = |&&(id, witness): &&(PeerId, Witness)| match checker {
-                Some(checker) => id == checker.0 || is_overdue && witness == Witness::Trusted,
-                None => true,
-            };
-            let judges: Vec<_> = relaying.iter().filter(is_credible).map(|judge| judge.0).collect();
-
-            let repeat = if pending.is_accepted { REPEAT_ACCEPTED } else { REPEAT_UNACCEPTED };
-            for peer in peers.iter_mut().filter(|peer| {
-                peer.version.relays && checker.is_none_or(|checker| checker.0 != peer.id)
-            }) {
-                match attempt.told.get_mut(&peer.id) {
-                    Some(telling) if telling.request == Delivery::Asked => {
-                        telling.request = Delivery::Sent;
-                        peer.send(Outgoing::Transaction(transaction.clone()));
-                    }
-                    Some(telling) if now.uptime < telling.at + repeat => {}
-                    _ => {
-                        attempt.told.insert(
-                            peer.id,
-                            Telling { at: now.uptime, request: Delivery::NotAsked },
-                        );
-                        peer.send(Outgoing::Announce(vec![pending.txid]));
-                    }
-                }
-            }
-
             let echoes = std::mem::take(&mut attempt.echoes);
             if pending.is_accepted {
                 continue;
             }
             if judges.iter().any(|judge| echoes.contains(judge)) {
                 accepted.push(pending.txid);
-            } else if now.uptime >= attempt.probe_due {
-                attempt.probe_due = now.uptime
-                    + if waited < REPEAT_UNACCEPTED { PROBE_INTERVAL } else { SLOW_PROBE_INTERVAL };
-                judges
-                    .into_iter()
-                    .for_each(|judge| probes.entry(judge).or_default().push(pending.txid));
+            } else if attempt.take_probe(now) {
+                for judge in judges {
+                    probes.entry(judge).or_default().push(pending.txid);
+                }
             }
         }
         for (id, txids) in probes {
@@ -163,5 +114,68 @@ impl Broadcast {
             })?;
         }
         Ok(())
+    }
+
+    /// Follows the ledger's pending transactions that are ours to broadcast.
+    fn track(&mut self, books: &Books) {
+        if self.pending_version != books.pending_version {
+            self.pending_version = books.pending_version;
+            let mut former = std::mem::take(&mut self.attempts);
+            let own = books.pending.iter().filter(|pending| pending.own.is_some());
+            self.attempts = own
+                .map(|pending| (pending.txid, former.remove(&pending.txid).unwrap_or_default()))
+                .collect();
+        }
+    }
+}
+
+/// The peers' parts in finding out whether the network took a transaction.
+struct Roles {
+    /// The peer that is told nothing.
+    checker: Option<PeerId>,
+    /// Those whose having it shows that it was taken.
+    judges: Vec<PeerId>,
+}
+
+impl Attempt {
+    fn cast(&mut self, pending: &Pending, peers: &Peers, now: Now) -> Roles {
+        self.told.retain(|id, _| peers.get(*id).is_some());
+        let is_overdue = now.uptime >= *self.started.get_or_insert(now.uptime) + RELAY_PATIENCE;
+        let is_own_word_enough = |peer: &Peer| is_overdue && peer.witness == Witness::Trusted;
+        let relaying = || peers.iter().filter(|peer| peer.version.relays);
+        let needs_checker = !pending.is_accepted && relaying().count() > 1;
+        let untold = relaying().filter(|peer| !self.told.contains_key(&peer.id)).last();
+        let checker = untold.filter(|peer| needs_checker && !is_own_word_enough(peer));
+        let checker = checker.map(|peer| peer.id);
+        let is_judge =
+            |peer: &&Peer| checker.is_none_or(|id| id == peer.id) || is_own_word_enough(peer);
+        Roles { checker, judges: relaying().filter(is_judge).map(|peer| peer.id).collect() }
+    }
+
+    /// Sends the transaction if `peer` has asked for it, or announces it if that is due.
+    fn tell(&mut self, peer: &mut Peer, pending: &Pending, now: Now) {
+        let repeat = if pending.is_accepted { REPEAT_ACCEPTED } else { REPEAT_UNACCEPTED };
+        match (self.told.get_mut(&peer.id), &pending.own) {
+            (Some(telling), Some(transaction)) if telling.request == Delivery::Asked => {
+                telling.request = Delivery::Sent;
+                peer.send(Outgoing::Transaction(transaction.clone()));
+            }
+            (Some(telling), _) if now.uptime < telling.at + repeat => {}
+            _ => {
+                self.told.insert(peer.id, Telling { at: now.uptime, request: Delivery::NotAsked });
+                peer.send(Outgoing::Announce(vec![pending.txid]));
+            }
+        }
+    }
+
+    /// Whether it is time to ask the judges again.
+    fn take_probe(&mut self, now: Now) -> bool {
+        let is_due = now.uptime >= self.probe_due;
+        if is_due {
+            let is_young = self.started.is_some_and(|since| now.uptime < since + REPEAT_UNACCEPTED);
+            self.probe_due =
+                now.uptime + if is_young { PROBE_INTERVAL } else { SLOW_PROBE_INTERVAL };
+        }
+        is_due
     }
 }

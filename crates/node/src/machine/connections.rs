@@ -2,7 +2,7 @@
 
 mod discovery;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::hash::BuildHasher;
 use std::time::Duration;
 
@@ -77,7 +77,7 @@ pub(super) struct Connections {
 
 impl Connections {
     pub(super) fn new(config: &Config, params: &Params, seed: u64) -> Self {
-        let addresses: std::collections::BTreeSet<_> = config.peers.iter().cloned().collect();
+        let addresses: BTreeSet<_> = config.peers.iter().cloned().collect();
         let named = |address| Named {
             address,
             last_fault: None,

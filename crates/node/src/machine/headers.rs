@@ -29,6 +29,8 @@ const SOON_VALID_SECONDS: u64 = 130 * 60;
 const NAMED_GRACE: Duration = Duration::from_millis(500);
 /// How long a new stranger has to reach our tip.
 const PROBATION: Duration = Duration::from_secs(30);
+/// The blocks by which it may then be behind.
+const LAG_ALLOWED: u32 = 6;
 /// Requests in a row that a peer may ignore.
 const MAX_IGNORED: u32 = 15;
 /// How long the peer that supplies headers may take before others are asked as well.
@@ -257,6 +259,7 @@ impl Headers {
         }
         self.time_out_strangers(peers, now);
         self.judge(peers, chain, connections, now);
+        self.review_strangers(peers, chain, now);
         Ok(())
     }
 
@@ -272,17 +275,15 @@ impl Headers {
         }
     }
 
+    /// Decides whether the headers have ended, and whether they can be believed.
     fn judge(&mut self, peers: &mut Peers, chain: &Chain, connections: &Connections, now: Now) {
-        let finished = peers.iter().filter(|peer| peer.headers.has_answered);
-        let has_quorum = Witness::suffice(finished.map(|peer| peer.witness));
+        let has_quorum = peers.suffice(|peer| peer.headers.has_answered);
         if has_quorum {
             self.quorum_at.get_or_insert(now.uptime);
         }
-        let is_suspect = self
-            .max_tip_age
-            .is_some_and(|limit| tip_age(chain, now) > Some(limit.min(SUSPECT_TIP_AGE)));
+
         let is_grace_over = !self.waits_for_all
-            && !is_suspect
+            && !self.is_tip_suspect(chain, now)
             && self.quorum_at.is_some_and(|time| now.uptime >= time + NAMED_GRACE);
         for peer in peers.iter_mut() {
             let claims_more = chain.tip().is_none_or(|tip| peer.version.height > tip.height)
@@ -296,15 +297,22 @@ impl Headers {
                 || !self.quorum_at.is_some_and(|time| connections.is_dialling_since(time)))
             && !peers.iter().any(|peer| peer.headers.is_unfinished(self.has_strangers));
         self.is_credible = self.has_ended || !self.has_strangers;
+    }
 
-        let mut must_rotate = is_suspect && now.uptime >= self.rotation_due;
+    fn is_tip_suspect(&self, chain: &Chain, now: Now) -> bool {
+        self.max_tip_age.is_some_and(|limit| tip_age(chain, now) > Some(limit.min(SUSPECT_TIP_AGE)))
+    }
+
+    /// Marks the strangers that lag, and trades one in now and then while the tip is suspect.
+    fn review_strangers(&mut self, peers: &mut Peers, chain: &Chain, now: Now) {
+        let mut must_rotate = self.is_tip_suspect(chain, now) && now.uptime >= self.rotation_due;
         for peer in peers.iter_mut().filter(|peer| !peer.is_named) {
             let is_settled = now.uptime >= peer.connected_at + PROBATION;
             let standing = chain.standing(&peer.headers.follower);
             peer.headers.is_level = standing == Standing::Level;
             let is_lagging = match standing {
                 Standing::Behind { height } => {
-                    chain.tip().is_none_or(|tip| tip.height > height + 6)
+                    chain.tip().is_none_or(|tip| tip.height > height + LAG_ALLOWED)
                 }
                 Standing::WeakerFork { .. } => true,
                 Standing::Unknown | Standing::Level => false,

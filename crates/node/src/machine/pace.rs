@@ -8,7 +8,8 @@ const MEMORY: f64 = 0.9;
 const MEMORY_SECONDS: f64 = 0.005;
 /// No node answers faster than this, in seconds a block, whatever a burst of arrivals suggests.
 const FASTEST: f64 = 2e-6;
-/// How much a window may grow for each block answered; it starts at twice this.
+/// The window before any answer, and how much it may grow for each block answered.
+const FIRST_WINDOW: u32 = 32;
 const WINDOW_GROWTH: u32 = 8;
 const MAX_WINDOW: u32 = 16_384;
 
@@ -28,13 +29,13 @@ impl Speed {
 
     /// A window that grows by half each round trip, since the next blocks may be far fuller than the last.
     pub(super) fn cautious_limit(&self) -> u32 {
-        self.total_blocks / 2 + 2 * WINDOW_GROWTH
+        self.total_blocks / 2 + FIRST_WINDOW
     }
 
     /// The blocks to keep in flight so that the peer has `seconds` of work.
     pub(super) fn window(&self, seconds: f64) -> u32 {
-        let limit =
-            self.total_blocks.saturating_add(2).saturating_mul(WINDOW_GROWTH).min(MAX_WINDOW);
+        let limit = self.total_blocks.min(MAX_WINDOW) * WINDOW_GROWTH + FIRST_WINDOW;
+        let limit = limit.min(MAX_WINDOW);
         self.per_block()
             .map_or(limit, |per_block| ((seconds / per_block).ceil() as u32).clamp(2, limit))
     }

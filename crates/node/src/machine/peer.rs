@@ -290,13 +290,16 @@ impl Peers {
         self.0.values_mut().filter(|peer| peer.fault.is_none())
     }
 
+    /// Whether the peers that are `able` together have a word that is enough.
+    pub(super) fn suffice(&self, able: impl Fn(&Peer) -> bool) -> bool {
+        Witness::suffice(self.iter().filter(|peer| able(peer)).map(|peer| peer.witness))
+    }
+
     /// The lowest block that enough peers hold, if they are pruned.
     pub(super) fn lowest_held(&self, chain: &Chain) -> Option<u32> {
-        let holdings = || self.iter().map(|peer| (peer.holds(chain).start, peer.witness));
-        let is_enough = |floor: &u32| {
-            Witness::suffice(holdings().filter(|held| held.0 <= *floor).map(|held| held.1))
-        };
-        holdings().map(|held| held.0).filter(is_enough).min().filter(|&floor| floor > 1)
+        let floors = self.iter().map(|peer| peer.holds(chain).start);
+        let is_enough = |&floor: &u32| self.suffice(|peer| peer.holds(chain).start <= floor);
+        floors.filter(is_enough).min().filter(|&floor| floor > 1)
     }
 
     pub(super) fn dismiss(&mut self, id: PeerId, fault: Fault) {

@@ -7,7 +7,7 @@ use bloomlight_wallet::Refresh;
 use super::books::{Committed, Urgency};
 use super::headers::Loss;
 use super::peer::{Peer, Witness};
-use super::report::Wait;
+use super::wait::Wait;
 use super::{Action, Machine, Now};
 use crate::Error;
 

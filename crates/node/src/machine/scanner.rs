@@ -5,12 +5,14 @@
 //! look-ahead, every request that could have missed it is struck out, to be asked again.
 
 mod answers;
+mod compact;
 mod coverage;
 mod cursor;
 mod dispute;
 mod schedule;
 mod screen;
 mod screening;
+mod tasks;
 mod worth;
 
 use std::collections::VecDeque;
@@ -22,11 +24,11 @@ use bloomlight_filter::compact::Matcher;
 use bloomlight_p2p::Outgoing;
 use bloomlight_wallet::{Scan, WatchSet};
 
+pub(super) use self::compact::ScreenAsk;
+use self::compact::ScreenRecord;
 use self::coverage::RunId;
 use self::cursor::Cursor;
 use self::dispute::Dispute;
-pub(super) use self::screening::ScreenAsk;
-use self::screening::ScreenRecord;
 use self::worth::BlockSize;
 use super::books::Progress;
 use super::filters::{Filters, Loaded, Session};

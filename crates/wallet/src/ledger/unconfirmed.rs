@@ -1,5 +1,7 @@
 //! Unconfirmed transactions: those that peers relay, and those made here.
 
+use std::collections::BTreeMap;
+
 use bitcoin::{OutPoint, Transaction, Txid};
 
 use super::record::{select_records, spent_by};
@@ -75,8 +77,8 @@ impl Store {
         &self,
         now: u64,
         least_bytes: u32,
-    ) -> Result<Vec<(String, SourceLoad)>, StoreError> {
-        self.all(
+    ) -> Result<BTreeMap<String, SourceLoad>, StoreError> {
+        let loads = self.all(
             "SELECT source, sum(max(length(raw), ?3) * (status = 'pending')), sum(max(length(raw), ?3))
              FROM transactions
              WHERE source IS NOT NULL AND id IN (
@@ -85,7 +87,8 @@ impl Store {
              GROUP BY source",
             (PENDING_PLACE, now.cast_signed() - LOAD_MEMORY_SECONDS, least_bytes),
             |row| Ok((row.get(0)?, SourceLoad { pending: row.unsigned(1)?, recent: row.unsigned(2)? })),
-        )
+        )?;
+        Ok(loads.into_iter().collect())
     }
 
     /// Where a stored transaction stands, and whether the network is known to have taken it.

@@ -8,6 +8,16 @@ use super::{SetChange, WatchSet, could_be_valid};
 use crate::{Pending, Relayed, ScanId, StoreError};
 
 impl WatchSet {
+    /// Whether any transaction is pending.
+    pub fn has_unconfirmed(&self) -> bool {
+        !self.unconfirmed.is_empty()
+    }
+
+    /// Whether one that was not made here is pending, whose rival need not touch our scripts.
+    pub fn has_pending_receipt(&self) -> bool {
+        self.has_pending_receipt
+    }
+
     /// Whether an unconfirmed transaction pays `scan`, spends from it, or is kin to a pending one.
     pub fn concerns(&self, scan: ScanId, transaction: &Transaction) -> bool {
         self.unconfirmed_vouts(scan, transaction).is_some()
@@ -40,6 +50,7 @@ impl WatchSet {
 
     /// Watches for the rivals and children of exactly these transactions.
     pub fn set_pending(&mut self, pending: &[Pending]) {
+        self.has_pending_receipt = pending.iter().any(|pending| pending.own.is_none());
         let wanted: BTreeSet<_> =
             pending.iter().flat_map(|pending| pending.outpoints.iter().copied()).collect();
         self.changes.extend(wanted.difference(&self.unconfirmed).copied().map(SetChange::Outpoint));

@@ -150,5 +150,11 @@ fn last_height_before(
     }
     let end = chain.tip().filter(|_| has_ended).map_or(u32::MAX, |tip| tip.height);
     let height = first.saturating_sub(1).min(end);
+    if first.saturating_sub(1) > end && since.time.is_none() {
+        tracing::warn!(
+            "a watch starts at block {first}, but the chain ends at {end}, so no block so far is \
+             scanned for it; if that height was a mistake, run `rescan --since` with the right one"
+        );
+    }
     Ok((chain.held_until(height) > height).then_some(height))
 }

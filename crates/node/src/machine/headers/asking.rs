@@ -12,7 +12,7 @@ use crate::Error;
 use crate::machine::Now;
 use crate::machine::peer::{Expect, Peer, Peers};
 
-/// The same for a peer that is syncing or behind, since it announces nothing.
+/// How often a peer that is syncing or behind is asked, since it announces nothing.
 const LAGGARD_POLL_INTERVAL: Duration = Duration::from_secs(2);
 /// How long a peer is taken to lack a stretch.
 const LACK_MEMORY: Duration = Duration::from_secs(10);

@@ -70,13 +70,9 @@ impl Headers {
 
     pub(super) fn reconsider(&mut self, peers: &mut Peers, chain: &mut Chain, now: Now) {
         let Some(since) = self.set_aside_at else { return };
-        let level =
-            peers.iter().filter(|peer| chain.standing(&peer.headers.follower) == Standing::Level);
-        let delay = if Witness::suffice(level.map(|peer| peer.witness)) {
-            RECONSIDER_LATE
-        } else {
-            RECONSIDER_SOON
-        };
+        let is_followed =
+            peers.suffice(|peer| chain.standing(&peer.headers.follower) == Standing::Level);
+        let delay = if is_followed { RECONSIDER_LATE } else { RECONSIDER_SOON };
         if now.uptime >= since + delay {
             self.set_aside_at = None;
             chain.reconsider();

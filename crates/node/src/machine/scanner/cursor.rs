@@ -19,6 +19,8 @@ use crate::machine::peer::Witness;
 pub(super) const REACH: u32 = 32_768;
 /// Two days of blocks.
 const NEAR_TIP: u32 = 288;
+/// Two weeks of blocks, after which nodes have let go of what was pending.
+const MEMPOOL_EXPIRY: u32 = 2_016;
 /// With several filters, the blocks that each goes through before the next is loaded.
 const PASS: u32 = 8_192;
 /// The matches and runs at which requests stop reaching further, until the first blocks are covered.
@@ -45,6 +47,9 @@ pub(super) struct Cursor {
     pub(super) screen: Screen,
     /// Blocks about which filtered answers prove nothing.
     pub(super) doubted: BTreeSet<u32>,
+    pub(super) may_fetch_all: bool,
+    /// Where it began.
+    first: u32,
     found: BTreeMap<u32, BTreeMap<Txid, Found>>,
     found_bytes: usize,
 }
@@ -61,6 +66,8 @@ impl Cursor {
             coverage: Coverage::default(),
             screen: Screen::new(next),
             doubted: BTreeSet::new(),
+            may_fetch_all: false,
+            first: next,
             found: BTreeMap::new(),
             found_bytes: 0,
         }
@@ -70,9 +77,12 @@ impl Cursor {
         self.committed < self.next
     }
 
-    /// Whether so few blocks are left that fetching them all whole is not downloading the chain.
-    pub(super) fn is_near_tip(&self, chain: &Chain) -> bool {
-        chain.tip().is_some_and(|tip| tip.height < self.next + NEAR_TIP)
+    /// Decides whether blocks may be fetched whole without screening, which is not downloading the
+    /// chain if few are left, or if they may hold the rival of a pending payment.
+    pub(super) fn consider_fetching_all(&mut self, chain: &Chain, has_pending_receipt: bool) {
+        let is_near_tip = chain.tip().is_some_and(|tip| tip.height < self.next + NEAR_TIP);
+        let may_hold_rival = self.meeting.is_none() && self.next < self.first + MEMPOOL_EXPIRY;
+        self.may_fetch_all = is_near_tip || has_pending_receipt && may_hold_rival;
     }
 
     /// Adds one answer's matches to the union for its block.

@@ -5,7 +5,7 @@ use bloomlight_chain::Chain;
 use bloomlight_filter::compact::omits_an_output;
 
 use super::Scanner;
-use super::screening::Span;
+use super::compact::Span;
 use crate::Error;
 use crate::machine::peer::Peers;
 use crate::machine::{Fault, Now, PeerId};
@@ -15,12 +15,20 @@ pub(super) struct Dispute {
     pub(super) block: Option<Block>,
     is_asked: bool,
     /// Each peer, with its filter once that has come.
-    pub(super) parties: [(PeerId, Option<Vec<u8>>); 2],
+    parties: [(PeerId, Option<Vec<u8>>); 2],
 }
 
 impl Dispute {
     pub(super) fn new(height: u32, parties: [PeerId; 2]) -> Self {
         Self { height, block: None, is_asked: false, parties: parties.map(|peer| (peer, None)) }
+    }
+
+    /// Takes a peer's filter for the block at `height`, if that is evidence here.
+    pub(super) fn hear(&mut self, peer: PeerId, height: u32, filter: Vec<u8>) {
+        let party = self.parties.iter_mut().find(|party| party.0 == peer);
+        if let Some(party) = party.filter(|_| height == self.height) {
+            party.1 = Some(filter);
+        }
     }
 
     pub(super) fn involves(&self, peer: PeerId) -> bool {

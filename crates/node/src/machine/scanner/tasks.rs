@@ -1,0 +1,153 @@
+//! Which blocks a peer is asked for next, and whether filtered or whole.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use bitcoin::p2p::ServiceFlags;
+use bloomlight_chain::{BlockId, Chain};
+use bloomlight_p2p::Outgoing;
+use bloomlight_wallet::WatchSet;
+
+use super::coverage::{Lens, Run, RunId, Stage};
+use super::cursor::Cursor;
+use super::worth::is_whole_cheaper;
+use super::{BlockAsk, Scanner};
+use crate::machine::Now;
+use crate::machine::filters::{Loaded, Shard};
+use crate::machine::peer::{Expect, Peer};
+use crate::{Error, ScanMode};
+
+/// The work in one request, where the window leaves a choice. Less would be mostly overhead.
+const ASK_SECONDS: f64 = 0.002;
+/// The blocks from the tip within which one whole block beats a pass with each filter.
+const WHOLE_NEAR_TIP: u32 = 12;
+/// The most blocks in one `getdata`, as Core sends them.
+const MAX_ASK: u32 = 1_000;
+
+/// What a peer can be asked for next.
+struct Task {
+    cursor: usize,
+    heights: Range<u32>,
+    /// The filter to ask with, or none for whole blocks.
+    shard: Option<Shard>,
+}
+
+pub(super) fn in_flight(peer: &Peer) -> u32 {
+    let count = |expected: &Expect| {
+        if let Expect::Blocks(ask) = expected { ask.unanswered.len() as u32 } else { 0 }
+    };
+    peer.awaited().map(count).sum()
+}
+
+impl Scanner {
+    /// Asks `peer` for blocks until it has `window` of them in flight, or nothing is left for it.
+    pub(super) fn fill(
+        &mut self,
+        peer: &mut Peer,
+        window: u32,
+        chain: &mut Chain,
+        watch_set: &WatchSet,
+        now: Now,
+    ) -> Result<(), Error> {
+        // Several requests make up a window, so that one is always waiting when another ends.
+        let size = peer.pace.blocks.window(ASK_SECONDS).clamp(window / 8, window / 2);
+        let size = size.clamp(1, MAX_ASK);
+        while in_flight(peer) + size <= window {
+            let Some(task) = self.next_task(peer, chain) else { break };
+            let lens = match task.shard.map(|shard| (shard, self.filters.equip(peer, shard))) {
+                Some((shard, Some(session))) => Lens::Filter { shard, session },
+                Some((_, None)) => break,
+                None => Lens::Whole,
+            };
+            let cursor = &mut self.cursors[task.cursor];
+            let blocks = read_blocks(cursor.screen.uncleared(task.heights, size), chain)?;
+            let (Some(first), Some(last)) = (blocks.front(), blocks.back()) else { break };
+
+            // Cleared blocks just before the first are taken in, so that this can extend the peer's last run.
+            let heights =
+                cursor.screen.cleared_before(first.height).max(cursor.next)..last.height + 1;
+            tracing::trace!(peer = %peer.address, ?heights, window, ?lens, "asking for blocks");
+            self.last_request += 1;
+            let run =
+                Run::new(RunId(self.last_request), peer, lens, watch_set.generation(), heights);
+            ask(peer, cursor.coverage.add(run), lens, blocks, now);
+        }
+        Ok(())
+    }
+
+    fn next_task(&self, peer: &Peer, chain: &Chain) -> Option<Task> {
+        let held = peer.holds(chain);
+        self.cursors.iter().enumerate().find_map(|(index, cursor)| {
+            if let Some(height) =
+                cursor.first_doubted(Stage::Asked).filter(|height| held.contains(height))
+            {
+                return Some(Task { cursor: index, heights: height..height + 1, shard: None });
+            }
+            let start = cursor.next.max(held.start);
+            let end = cursor.horizon(&self.filters).min(cursor.screen.decided_until).min(held.end);
+            let whole_until = self.whole_until(peer, cursor, chain).min(end);
+            let whole_gap = |shard| cursor.first_gap(shard, start..whole_until, Stage::Asked, None);
+            if let Some(heights) =
+                self.filters.shards().filter_map(whole_gap).min_by_key(|gap| gap.start)
+            {
+                return Some(Task { cursor: index, heights, shard: None });
+            }
+            let loaded =
+                if let Loaded::Filter(session) = &peer.loaded { Some(session.shard) } else { None };
+            let in_use = self.filters.shards().filter(|&shard| Some(shard) == loaded);
+            let mut shards = in_use.chain(self.filters.shards()).filter(|_| self.uses_bloom(peer));
+            shards.find_map(|shard| {
+                let heights =
+                    cursor.first_gap(shard, start..end, Stage::Asked, Some(peer.witness))?;
+                Some(Task { cursor: index, heights, shard: Some(shard) })
+            })
+        })
+    }
+
+    /// The end of the blocks that `peer` is to send whole: never more than compact filters have
+    /// picked out, except near the tip, after a pending payment, or within this machine.
+    fn whole_until(&self, peer: &Peer, cursor: &Cursor, chain: &Chain) -> u32 {
+        let is_at_tip = chain.tip().is_some_and(|tip| tip.height < cursor.next + WHOLE_NEAR_TIP);
+        match self.uses_bloom(peer) {
+            true if self.filters.is_split() && is_at_tip => u32::MAX,
+            true if !is_whole_cheaper(peer, self.filters.shards().count()) => 0,
+            true if self.may_send_all_whole(peer) => u32::MAX,
+            false if cursor.may_fetch_all => u32::MAX,
+            _ => cursor.screen.screened_until(),
+        }
+    }
+
+    /// A node that offers only Bloom filters is scanned by those alone, as is any in `bloom` mode.
+    pub(super) fn may_send_all_whole(&self, peer: &Peer) -> bool {
+        self.mode == ScanMode::Auto && peer.offers(ServiceFlags::COMPACT_FILTERS) && peer.is_local()
+    }
+}
+
+fn ask(peer: &mut Peer, run: RunId, lens: Lens, blocks: VecDeque<BlockId>, now: Now) {
+    let hashes = blocks.iter().map(|block| block.hash).collect();
+    let is_filtered = lens != Lens::Whole;
+    // With witnesses a node sends a block as it is stored, without decoding it.
+    let witness = peer.is_local() && peer.offers(ServiceFlags::WITNESS);
+    let request = if is_filtered {
+        Outgoing::GetFilteredBlocks(hashes)
+    } else {
+        Outgoing::GetBlocks { hashes, witness }
+    };
+    let count = blocks.len() as u32;
+    let ask = BlockAsk { run, is_filtered, count, unanswered: blocks, has_skipped: false };
+    peer.request([request], Expect::Blocks(ask), now.uptime);
+}
+
+/// The blocks at these heights, up to the first whose header is not held.
+fn read_blocks(ranges: Vec<Range<u32>>, chain: &mut Chain) -> Result<VecDeque<BlockId>, Error> {
+    let mut blocks = VecDeque::new();
+    for heights in ranges {
+        let hashes = chain.hashes(heights.clone())?;
+        let is_whole = hashes.len() == heights.len();
+        blocks.extend(heights.zip(hashes).map(|(height, hash)| BlockId { height, hash }));
+        if !is_whole {
+            break;
+        }
+    }
+    Ok(blocks)
+}
