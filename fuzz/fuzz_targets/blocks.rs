@@ -3,13 +3,14 @@
 #![no_main]
 
 use bitcoin::bip158::BlockFilter;
+use bitcoin::block::Header;
 use bitcoin::consensus::deserialize_partial;
 use bitcoin::hashes::Hash;
 use bitcoin::merkle_tree::PartialMerkleTree;
 use bitcoin::{Block, BlockHash, MerkleBlock, Transaction, TxMerkleNode};
 use bloomlight_chain::BlockId;
 use bloomlight_filter::compact::{Matcher, omits_an_output};
-use bloomlight_wallet::{ProvenBlock, proven_txids};
+use bloomlight_wallet::{ProofError, ProvenBlock, proven_txids};
 use libfuzzer_sys::fuzz_target;
 
 fuzz_target!(|data: &[u8]| {
@@ -42,29 +43,37 @@ fn proof(bytes: &[u8]) {
     let id = BlockId { height: 1, hash: proof.header.block_hash() };
     let sent = deserialize_partial(&bytes[used..]).map_or(Vec::new(), |(sent, _)| sent);
     if let Ok(block) = ProvenBlock::from_filtered(id, &proof, sent) {
-        assert_eq!(Vec::from_iter(block.transactions().map(Transaction::compute_txid)), txids);
+        assert_eq!(
+            Vec::from_iter(block.filtered_transactions().map(Transaction::compute_txid)),
+            txids
+        );
     }
 }
 
 /// A block, followed by what claims to be its filter.
 fn whole(bytes: &[u8]) {
-    let Ok((mut block, used)) = deserialize_partial::<Block>(bytes) else { return };
+    let prove = |header: Header, transactions: &[u8]| {
+        let id = BlockId { height: 1, hash: header.block_hash() };
+        ProvenBlock::from_whole(id, header, transactions.into())
+    };
+    let Ok((mut block, used)) = deserialize_partial::<Block>(bytes) else {
+        // Whatever reaches the check of its root is later decoded without a second thought.
+        if let Ok((header, used)) = deserialize_partial(bytes) {
+            assert_eq!(prove(header, &bytes[used..]).err(), Some(ProofError::Malformed));
+        }
+        return;
+    };
     omits_an_output(&block, &bytes[used..]);
-    let id = |block: &Block| BlockId { height: 1, hash: block.block_hash() };
-    let is_proven = ProvenBlock::from_whole(id(&block), block.clone()).is_ok();
-    assert!(block.check_merkle_root() || !is_proven);
+    let transactions = &bytes[Header::SIZE..used];
+    assert!(block.check_merkle_root() || prove(block.header, transactions).is_err());
 
     let Some(root) = block.compute_merkle_root() else { return };
     block.header.merkle_root = root;
     let honest = BlockFilter::new_script_filter(&block, |_| Ok(bitcoin::ScriptBuf::new())).unwrap();
     assert!(!omits_an_output(&block, &honest.content));
-    if let Ok(proven) = ProvenBlock::from_whole(id(&block), block.clone()) {
-        assert!(
-            proven
-                .transactions()
-                .map(Transaction::compute_txid)
-                .eq(block.txdata.iter().map(Transaction::compute_txid))
-        );
+    match prove(block.header, transactions) {
+        Ok(proven) => assert_eq!(proven.total_transactions() as usize, block.txdata.len()),
+        Err(error) => assert_ne!(error, ProofError::WrongRoot),
     }
 }
 

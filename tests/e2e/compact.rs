@@ -3,26 +3,12 @@
 use bitcoin::p2p::ServiceFlags;
 use bitcoin::p2p::message::NetworkMessage;
 use bloomlight_tests::{
-    Account, Bitcoind, Bloomlight, Chain, EventType, Key, Kind, ScriptedPeer, Spend, wait_for,
-    wait_until,
+    Account, Bitcoind, Bloomlight, Chain, Coin, EventType, Key, Kind, ScriptedPeer, Spend, wait_for,
 };
-use serde_json::json;
 
-use crate::hostile::cross_checking;
-use crate::support::{keep_away, our_key, watching_one_key};
+use crate::support::{cross_checking, keep_away, our_key, watching_one_key};
 
 const BLOOM_MESSAGES: [&str; 4] = ["filterload", "filteradd", "filterclear", "mempool"];
-
-fn wait_for_index(node: &Bitcoind) {
-    wait_until("the filter index", || {
-        let indexes = node.call("getindexinfo", json!([]));
-        indexes
-            .as_object()
-            .unwrap()
-            .values()
-            .all(|index| index["best_block_height"] == node.height())
-    });
-}
 
 /// The kinds of message that the node has had from its one client.
 fn heard_by(node: &Bitcoind) -> Vec<String> {
@@ -39,7 +25,7 @@ fn make_history(node: &Bitcoind) -> Vec<Key> {
         node.send(&swept.sweep());
         node.mine(4);
     }
-    wait_for_index(node);
+    node.wait_for_indexes();
     keys.into()
 }
 
@@ -114,8 +100,9 @@ fn compact_mode_keeps_the_addresses_to_itself_through_reorgs_and_new_watches() {
     assert!(!BLOOM_MESSAGES.iter().any(|message| has(&heard, message)), "{heard:?}");
 }
 
-#[test]
-fn the_rival_of_a_pending_payment_is_found_though_no_compact_filter_shows_it() {
+/// Has a pending payment replaced while nobody watches, and buried under `blocks`.
+#[track_caller]
+fn check_rival_is_found(mode: &str, blocks: u32) {
     let node = Bitcoind::builder().compact_filters().start();
     let (light, key) = watching_one_key(&node);
     let spend = Spend::of(&node.faucet());
@@ -129,12 +116,49 @@ fn the_rival_of_a_pending_payment_is_found_though_no_compact_filter_shows_it() {
     for _ in 0..20 {
         node.mine_only([]);
     }
-    node.mine(40);
-    wait_for_index(&node);
-    light.sync();
+    node.mine(blocks);
+    node.wait_for_indexes();
+    light.run(&["sync", "--scan", mode]).ok();
     light.assert_matches(&node);
     let last = light.events().pop().unwrap();
     assert_eq!((last.kind, last.replaced_by), (EventType::Replaced, Some(rival.compute_txid())));
+}
+
+#[test]
+fn the_rival_of_a_pending_payment_is_found_though_no_compact_filter_shows_it() {
+    check_rival_is_found("auto", 40);
+}
+
+#[test]
+fn without_bloom_filters_a_rival_is_found_days_later() {
+    check_rival_is_found("compact", 400);
+}
+
+#[test]
+fn a_busy_wallet_is_exact_whether_its_full_blocks_come_whole_or_filtered() {
+    let node = Bitcoind::builder().compact_filters().start();
+    let keys = Vec::from_iter((1..=4).map(Key::segwit));
+    let (stranger, mut kept) = (Key::segwit(9), Vec::new());
+    let mut funds = node.pay(&stranger, 2_000_000);
+    node.mine(1);
+    for key in keys.iter().cycle().take(24) {
+        let mut block = Vec::from_iter(kept.pop().as_ref().map(Coin::sweep));
+        for place in 0..50 {
+            let spend = Spend::of(&funds).fee(200);
+            let is_ours = place % 20 == 0;
+            let tx = if is_ours { spend.pay(key, 10_000) } else { spend }.rest_to(&stranger);
+            funds = stranger.coin(&tx);
+            kept.extend(is_ours.then(|| key.coin(&tx)));
+            block.push(tx);
+            // A coin that is made and spent within one block.
+            block.extend(kept.pop_if(|_| place == 20).as_ref().map(Coin::sweep));
+        }
+        node.mine_only(block);
+    }
+    node.wait_for_indexes();
+    for mode in ["auto", "bloom", "compact"] {
+        scan(&node, &keys, mode);
+    }
 }
 
 #[test]
@@ -148,7 +172,7 @@ fn blocks_are_screened_again_when_the_look_ahead_grows() {
         node.pay(key, 10_000);
         node.mine(blocks);
     }
-    wait_for_index(&node);
+    node.wait_for_indexes();
 
     for mode in ["auto", "compact"] {
         let light = Bloomlight::new(&node).with(&["--scan", mode]);

@@ -6,15 +6,7 @@ use bloomlight_tests::{
     Bloomlight, Chain, EventType, Exchange, Payee, ScriptedPeer, merkle_block, wait_until,
 };
 
-use crate::support::{invented, keep_away, keyless_script, our_key};
-
-/// A user who names `peers` and trusts none of them alone.
-pub(crate) fn cross_checking(peers: &[&ScriptedPeer]) -> Bloomlight {
-    let light =
-        peers[1..].iter().fold(Bloomlight::new(peers[0]), |light, peer| light.and_peer(*peer));
-    light.add(&our_key());
-    light.with(&["--cross-check"])
-}
+use crate::support::{cross_checking, invented, keep_away, keyless_script, our_key};
 
 #[test]
 fn a_payment_that_one_peer_omits_is_found_and_that_peer_dropped() {

@@ -26,7 +26,7 @@ pub(crate) struct Context {
 impl Context {
     pub(crate) fn new(options: Options) -> Result<Self> {
         let (store, stand_in) = Default::default();
-Ok(Self { datadir: options.datadir()?, options, store, stand_in })
+        Ok(Self { datadir: options.datadir()?, options, store, stand_in })
     }
 
     pub(crate) fn is_json(&self) -> bool {
@@ -68,7 +68,7 @@ Ok(Self { datadir: options.datadir()?, options, store, stand_in })
         let network = self.options.network.ok_or_else(|| self.unnamed_network())?;
         tracing::warn!("{} holds no wallet yet", self.datadir.display());
         let empty = Store::in_memory(network, 0)?;
-Ok(self.stand_in.get_or_init(|| empty))
+        Ok(self.stand_in.get_or_init(|| empty))
     }
 
     /// The store to change, created if need be. Call this only once all input has been checked.

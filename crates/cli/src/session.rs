@@ -6,8 +6,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
-use bloomlight_node::bitcoin::Txid;
-use bloomlight_node::wallet::{Store, TxStatus};
+use bloomlight_node::wallet::Store;
 use bloomlight_node::{Config, Request, Status, Ticket};
 
 use crate::context::Context;
@@ -43,7 +42,7 @@ impl<'a> Session<'a> {
     /// Opens the store for a command that needs peers, unless it would have none to ask.
     pub(crate) fn open_store(context: &Context) -> Result<&Store> {
         if context.node_config()?.is_none() {
-            let status = context.existing_store()?.map(|store| context.status(&store));
+            let status = context.existing_store()?.map(|store| context.status(store));
             if !status.transpose()?.is_some_and(|status| status.running) {
                 return Err(peers::nobody_to_dial());
             }
@@ -131,11 +130,6 @@ impl<'a> Session<'a> {
         if let Some(own) = &self.own {
             own.wake();
         }
-    }
-
-    /// Whether our transaction `txid` still waits for the network to take it.
-    pub(crate) fn is_queued(&self, txid: Txid) -> Result<bool> {
-        Ok(self.store.acceptance(txid)? == Some((TxStatus::Pending, false)))
     }
 
     /// Has `request` served. Fails if no peer can, or if nothing moves for as long as `patience`.

@@ -10,7 +10,7 @@ use murmur3::murmur3_32_of_slice;
 use crate::{MAX_FILTER_BYTES, MAX_HASH_FUNCTIONS, Shape};
 
 /// The largest element that `filteradd` may carry, which is also the largest script push (BIP37).
-pub const MAX_ELEMENT_BYTES: usize = 520;
+const MAX_ELEMENT_BYTES: usize = 520;
 
 /// The distance between the seeds of consecutive hash functions (BIP37).
 const SEED_STEP: u32 = 0xfba4_c795;
@@ -26,7 +26,7 @@ pub enum Update {
     PubkeyOnly,
 }
 
-/// An element longer than [`MAX_ELEMENT_BYTES`].
+/// An element longer than BIP37's 520 bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("a filter element has {bytes} bytes, but BIP37 allows at most {MAX_ELEMENT_BYTES}")]
 pub struct ElementTooLarge {
@@ -77,7 +77,7 @@ impl BloomFilter {
     }
 
     /// Adds an outpoint, so that the transaction that spends it matches.
-    pub fn insert_outpoint(&mut self, outpoint: OutPoint) {
+    pub(crate) fn insert_outpoint(&mut self, outpoint: OutPoint) {
         self.set_bits(&outpoint_element(outpoint));
     }
 
@@ -90,7 +90,7 @@ impl BloomFilter {
     }
 
     /// Whether `outpoint` was inserted or is a false positive.
-    pub fn contains_outpoint(&self, outpoint: OutPoint) -> bool {
+    pub(crate) fn contains_outpoint(&self, outpoint: OutPoint) -> bool {
         self.contains(&outpoint_element(outpoint))
     }
 

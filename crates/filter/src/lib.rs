@@ -8,8 +8,6 @@ mod shape;
 
 pub use bitcoin;
 
-pub use bloom::{
-    BloomFilter, ElementTooLarge, InvalidShape, MAX_ELEMENT_BYTES, Update, outpoint_element,
-};
+pub use bloom::{BloomFilter, ElementTooLarge, InvalidShape, Update, outpoint_element};
 pub use rate::{FalsePositiveRate, InvalidRate};
 pub use shape::{MAX_FILTER_BYTES, MAX_HASH_FUNCTIONS, Shape};

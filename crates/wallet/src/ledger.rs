@@ -9,6 +9,7 @@ mod blocks;
 mod confirm;
 mod conflicts;
 mod record;
+mod share;
 mod unconfirmed;
 
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 pub(crate) use self::record::{OwnedOutput, PENDING_PLACE, Record, spent_by};
-pub use self::unconfirmed::{Pending, Relayed, SourceLoad};
+pub use self::unconfirmed::Relayed;
 use crate::proof::SharedProof;
 use crate::{Store, StoreError};
 

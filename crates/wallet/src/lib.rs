@@ -2,7 +2,7 @@
 //!
 //! A block reaches the ledger in three steps: [`ProvenBlock`] verifies a peer's answer, the
 //! [`WatchSet`] picks out each [`Match`], and [`Ledger::confirm`] records it together with its
-//! events. The [`Store`] answers queries. Nothing here opens a socket or reads a clock.
+//! events. The [`Store`] answers queries. Nothing here opens a socket, and the ledger is told the time.
 
 mod events;
 pub mod input;
@@ -20,10 +20,10 @@ mod watches;
 pub use bitcoin;
 
 pub use self::events::{Event, EventKind, EventOutput};
-pub use self::ledger::{Ledger, Pending, Relayed, SourceLoad, TxStatus};
+pub use self::ledger::{Ledger, Relayed, TxStatus};
 pub use self::lookahead::{BranchId, DEFAULT_GAP};
 pub use self::proof::{ProofError, ProvenBlock, proven_txids};
-pub use self::query::{Balance, COINBASE_CONFIRMATIONS, Coin, HistoryEntry, Page, Receipt, Scope};
+pub use self::query::{Balance, Coin, HistoryEntry, Page, Pending, Receipt, Scope, SourceLoad};
 pub use self::scans::{Position, Scan, ScanId, Since};
 pub use self::store::{Store, StoreError};
 pub use self::watch_set::{

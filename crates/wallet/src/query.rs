@@ -3,17 +3,19 @@
 mod balance;
 mod coins;
 mod history;
+mod pending;
 
 use bitcoin::{Address, Network, Script};
 
 pub use self::balance::Balance;
 pub use self::coins::{Coin, Receipt};
 pub use self::history::{HistoryEntry, Page};
+pub use self::pending::{Pending, SourceLoad};
 use crate::WatchId;
 use crate::store::sql::json_array;
 
 /// As in Bitcoin Core's wallet, which waits one block longer than consensus requires.
-pub const COINBASE_CONFIRMATIONS: u32 = 101;
+pub(crate) const COINBASE_CONFIRMATIONS: u32 = 101;
 
 /// Which watches a query is about.
 #[derive(Clone, Debug, Default)]

@@ -4,19 +4,21 @@
 //! [`Ledger`] and commits durably or not at all. Reads made inside that closure see its changes and
 //! hold its lock, so several processes can share one store.
 
+mod create;
+mod error;
 mod settings;
 pub(crate) mod sql;
 
-use std::fs::{DirBuilder, File};
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use bitcoin::Network;
-use bloomlight_chain::{network_name, parse_network};
+use bloomlight_chain::parse_network;
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction, TransactionBehavior};
+use rusqlite::{Connection, OpenFlags, Transaction, TransactionBehavior};
 
+use self::create::{create, initialise};
+pub use self::error::StoreError;
 use crate::Ledger;
 
 const FILE_NAME: &str = "wallet.sqlite";
@@ -25,62 +27,6 @@ const APPLICATION_ID: u32 = 0x426c_6f6d;
 const SCHEMA_VERSION: u32 = 1;
 /// How long to wait for another process's commit.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
-
-/// A failure to open, read or write the wallet's file.
-#[derive(Debug, thiserror::Error)]
-pub enum StoreError {
-    /// The directory holds no wallet yet.
-    #[error("{} holds no wallet yet", .0.display())]
-    Missing(PathBuf),
-    /// The file is not what this library wrote.
-    #[error(
-        "{FILE_NAME} is damaged ({0}) and was left as it is; restore it from a backup, or use a new data directory"
-    )]
-    Damaged(String),
-    /// A later release wrote the file.
-    #[error(
-        "{FILE_NAME} has format version {0}, but this release reads only version {SCHEMA_VERSION}; upgrade Bloomlight"
-    )]
-    Newer(u32),
-    /// The wallet belongs to another network.
-    #[error("this data directory is for {}, not {}; use another data directory", network_name(*stored), network_name(*wanted))]
-    WrongNetwork {
-        /// The network that the store was created for.
-        stored: Network,
-        /// The network that was asked for.
-        wanted: Network,
-    },
-    /// The disk refused a read or a write.
-    #[error(
-        "cannot use {FILE_NAME} ({0}); nothing was lost: check the disk's free space and permissions"
-    )]
-    Disk(rusqlite::Error),
-    /// The directory or the file could not be made.
-    #[error("cannot create a wallet in {}: {cause}", path.display())]
-    Create {
-        /// The data directory.
-        path: PathBuf,
-        /// What the system reported.
-        cause: io::Error,
-    },
-    /// Any other database failure.
-    #[error("{FILE_NAME}: {0}")]
-    Database(rusqlite::Error),
-}
-
-impl From<rusqlite::Error> for StoreError {
-    fn from(error: rusqlite::Error) -> Self {
-        use ErrorCode::*;
-        match (error.sqlite_error_code(), &error) {
-            (Some(DatabaseCorrupt | NotADatabase), _)
-            | (_, rusqlite::Error::FromSqlConversionFailure(..)) => {
-                Self::Damaged(error.to_string())
-            }
-            (Some(DiskFull | SystemIoFailure | ReadOnly | CannotOpen), _) => Self::Disk(error),
-            _ => Self::Database(error),
-        }
-    }
-}
 
 /// One connection to a wallet's watches, ledger and event log.
 #[derive(Debug)]
@@ -92,6 +38,9 @@ pub struct Store {
 impl Store {
     /// Opens the wallet in `directory`.
     pub fn open(directory: &Path) -> Result<Self, StoreError> {
+        if directory.is_file() {
+            return Err(StoreError::NotADirectory(directory.to_owned()));
+        }
         let path = directory.join(FILE_NAME);
         if matches!(path.try_exists(), Ok(false)) {
             return Err(StoreError::Missing(directory.to_owned()));
@@ -185,43 +134,6 @@ impl Store {
     pub fn outside_version(&self) -> Result<i64, StoreError> {
         self.value("PRAGMA data_version", [])
     }
-}
-
-/// Builds the file aside and links it into place, so that a file under the real name is always whole.
-fn create(directory: &Path, network: Network) -> Result<(), StoreError> {
-    let failed = |cause| StoreError::Create { path: directory.to_owned(), cause };
-    let mut builder = DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(directory).map_err(failed)?;
-
-    let draft = tempfile::NamedTempFile::new_in(directory).map_err(failed)?;
-    let db = Connection::open(draft.path())?;
-    // Large pages quarter the system calls of a long scan.
-    db.execute_batch(
-        "PRAGMA page_size = 16384; PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF",
-    )?;
-    initialise(&db, network, rand::random())?;
-    db.execute_batch("PRAGMA journal_mode = WAL")?;
-    drop(db);
-    draft.as_file().sync_all().map_err(failed)?;
-    match draft.persist_noclobber(directory.join(FILE_NAME)) {
-        Err(lost) if lost.error.kind() != io::ErrorKind::AlreadyExists => Err(failed(lost.error)),
-        _ if cfg!(unix) => File::open(directory).and_then(|entry| entry.sync_all()).map_err(failed),
-        _ => Ok(()),
-    }
-}
-
-fn initialise(db: &Connection, network: Network, filter_tweak: u32) -> rusqlite::Result<()> {
-    let transaction = db.unchecked_transaction()?;
-    db.execute_batch(include_str!("store/schema.sql"))?;
-    db.execute(
-        "INSERT INTO wallet (id, network, instance, filter_tweak) VALUES (1, ?, lower(hex(randomblob(8))), ?)",
-        (network_name(network), filter_tweak),
-    )?;
-    db.pragma_update(None, "application_id", APPLICATION_ID)?;
-    db.pragma_update(None, "user_version", SCHEMA_VERSION)?;
-    transaction.commit()
 }
 
 #[cfg(test)]

@@ -8,10 +8,9 @@ use bitcoin::BlockHash;
 use bitcoin::p2p::message::NetworkMessage;
 use bloomlight_tests::{
     Account, Bitcoind, BitcoindBuilder, Bloomlight, Chain, Kind, Ledger, Oracle, Payee, Peer,
-    wait_until,
 };
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 use tempfile::TempDir;
 
 use crate::generate::generate;
@@ -103,7 +102,7 @@ impl Fixture {
         let node = node.arg("-checkblocks=1").start();
         assert_eq!(node.tip(), self.truth.tip, "delete {}, which has changed", self.dir.display());
         if service == Service::BloomAndCompact {
-            wait_for_filters(&node);
+            node.wait_for_indexes();
         }
         node
     }
@@ -127,7 +126,7 @@ fn build(shape: Shape, dir: &Path) {
     let mut node = node(&first, Service::BloomAndCompact).arg("-maxtipage=1").start();
     load(&node, &chain).expect("the node takes the blocks");
     assert_eq!(node.tip(), chain.tip(), "the node refused a generated block");
-    wait_for_filters(&node);
+    node.wait_for_indexes();
     node.stop();
     copy(&first, &second);
 }
@@ -139,13 +138,6 @@ fn load(node: &Bitcoind, chain: &Chain) -> std::io::Result<()> {
     }
     wire.send(NetworkMessage::Ping(0))?;
     wire.receive("pong").map(drop)
-}
-
-fn wait_for_filters(node: &Bitcoind) {
-    wait_until("the filter index", || {
-        let index = &node.rpc::<Value>("getindexinfo", json!([]))["basic block filter index"];
-        index["synced"] == true && index["best_block_height"] == node.height()
-    });
 }
 
 fn copy(from: &Path, to: &Path) {

@@ -50,3 +50,11 @@ pub(crate) fn invented(n: u32, scripts: impl IntoIterator<Item = ScriptBuf>) -> 
 pub(crate) fn keep_away(peer: &ScriptedPeer) {
     peer.on(|exchange| (exchange.replies, exchange.hang_up) = (Vec::new(), true));
 }
+
+/// A user who names `peers` and trusts none of them alone.
+pub(crate) fn cross_checking(peers: &[&ScriptedPeer]) -> Bloomlight {
+    let light =
+        peers[1..].iter().fold(Bloomlight::new(peers[0]), |light, peer| light.and_peer(*peer));
+    light.add(&our_key());
+    light.with(&["--cross-check"])
+}

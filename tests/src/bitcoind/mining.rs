@@ -1,6 +1,6 @@
 //! Paying, mining and reorganising on a real node, and reading back what it holds.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bitcoin::consensus::Decodable;
 use bitcoin::consensus::encode::{deserialize_hex, serialize_hex};
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::Bitcoind;
 use crate::spend::Faucet;
-use crate::{Chain, Coin, Key, Ledger, Oracle, Payee, Spend};
+use crate::{Chain, Coin, Key, Ledger, Oracle, Payee, Spend, wait_until};
 
 impl Bitcoind {
     /// Mines 102 blocks, which fill the faucet.
@@ -98,6 +98,17 @@ impl Bitcoind {
             }
         }
         assert_eq!(self.tip(), chain.tip(), "bitcoind did not adopt the chain");
+    }
+
+    /// Waits until the filter index, if there is one, has reached the tip.
+    pub fn wait_for_indexes(&self) {
+        wait_until("the node's indexes", || {
+            let indexes: BTreeMap<String, Value> = self.rpc("getindexinfo", json!([]));
+            let is_current = |index: &Value| {
+                index["synced"] == true && index["best_block_height"] == self.height()
+            };
+            indexes.values().all(is_current)
+        });
     }
 
     /// The height of the tip.

@@ -25,7 +25,7 @@ pub(crate) struct Events {
 impl Events {
     pub(crate) fn run(mut self, context: &Context) -> Result<()> {
         let store = if self.follow { context.write_store()? } else { context.read_store()? };
-        let status = warn_if_behind(context, &store)?;
+        let status = warn_if_behind(context, store)?;
         let newest = store.last_event_id()?;
         if self.after > newest {
             tracing::warn!(
@@ -33,7 +33,7 @@ impl Events {
                  that id is from another data directory, start from 0"
             );
         }
-        self.print_new(context, &store)?;
+        self.print_new(context, store)?;
         if !self.follow {
             return Ok(());
         }
@@ -42,7 +42,7 @@ impl Events {
         }
         runtime::block_on(async |mut stop: Stop| {
             while tokio::time::timeout(POLL, stop.requested()).await.is_err() {
-                self.print_new(context, &store)?;
+                self.print_new(context, store)?;
             }
             Ok(())
         })

@@ -26,8 +26,8 @@ pub(crate) struct Selection {
 impl Selection {
     fn open<'a>(&self, context: &'a Context) -> Result<(&'a Store, Scope, Status)> {
         let store = context.read_store()?;
-        let scope = operations::scope(&store, &self.watch)?;
-        let status = warn_if_behind(context, &store)?;
+        let scope = operations::scope(store, &self.watch)?;
+        let status = warn_if_behind(context, store)?;
         Ok((store, scope, status))
     }
 }
@@ -52,12 +52,12 @@ pub(crate) fn warn_if_behind(context: &Context, store: &Store) -> Result<Status>
 
 pub(crate) fn status(context: &Context) -> Result<()> {
     let store = context.read_store()?;
-    context.print(&operations::status(&store, context.status(&store)?)?)
+    context.print(&operations::status(store, context.status(store)?)?)
 }
 
 pub(crate) fn balance(context: &Context, selection: &Selection) -> Result<()> {
     let (store, scope, status) = selection.open(context)?;
-    context.print(&operations::balance(&store, &scope, &status)?)
+    context.print(&operations::balance(store, &scope, &status)?)
 }
 
 pub(crate) fn coins(context: &Context, selection: &Selection) -> Result<()> {
@@ -105,5 +105,5 @@ pub(crate) fn verify_proof(context: &Context, hex: String) -> Result<()> {
         bad_input("this is not a Merkle proof; give the hex that `proof` or gettxoutproof prints")
     })?;
     let store = context.read_store()?;
-    context.print(&bloomlight_node::verify_proof(&context.datadir, &store, &proof)?)
+    context.print(&bloomlight_node::verify_proof(&context.datadir, store, &proof)?)
 }

@@ -83,17 +83,17 @@ impl Pay {
         let recipients = recipients::parse(&self.recipients, context.network()?)?;
         let approver = self.approval.prepare(context)?;
         let store = wallet_store(context)?;
-        let from = match operations::scope(&store, &self.watch)? {
+        let from = match operations::scope(store, &self.watch)? {
             Scope::Watches(watches) => watches,
             Scope::All => Vec::new(),
         };
-        store_and_announce(context, &store, self.patience.timeout, async |session| {
+        store_and_announce(context, store, self.patience.timeout, async |session| {
             let fee_rate =
                 self.patience.fee_rate(session, self.fee_rate).await.ok_or_else(|| {
                     bad_input("there is no basis for a fee estimate; give --fee-rate SAT_PER_VB")
                 })?;
             let payment = Payment { recipients, fee_rate, from, coins: self.coin };
-            approver.commit(&store, || store.prepare_payment(payment.clone())).await
+            approver.commit(store, || store.prepare_payment(payment.clone())).await
         })
     }
 }
@@ -122,7 +122,7 @@ impl Bump {
     pub(crate) fn run(self, context: &Context) -> Result<()> {
         let approver = self.approval.prepare(context)?;
         let store = wallet_store(context)?;
-        store_and_announce(context, &store, self.patience.timeout, async |session| {
+        store_and_announce(context, store, self.patience.timeout, async |session| {
             let fee_rate = self.patience.fee_rate(session, self.fee_rate).await;
             let prepare = || match store.prepare_bump(self.txid, fee_rate) {
                 Err(SpendError::BumpTooLow { .. }) if self.fee_rate.is_none() => {
@@ -130,7 +130,7 @@ impl Bump {
                 }
                 prepared => prepared,
             };
-            approver.commit(&store, prepare).await
+            approver.commit(store, prepare).await
         })
     }
 }
@@ -150,7 +150,7 @@ impl Broadcast {
     pub(crate) fn run(self, context: &Context) -> Result<()> {
         let signed = decode_signed(&files::read_bytes(&self.file)?).or_bad_input()?;
         let store = Session::open_store(context)?;
-        store_and_announce(context, &store, self.patience.timeout, async |session| {
+        store_and_announce(context, store, self.patience.timeout, async |session| {
             self.patience.catch_up(session).await;
             let outgoing = store.import_signed(&signed, now())?;
             let fee_rate = outgoing.fee.map(|fee| fee / signed.weight());

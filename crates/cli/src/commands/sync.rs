@@ -45,7 +45,7 @@ impl CatchUp {
         }
         let follow = if listen.is_some() { Follow::BlocksAndMempool } else { Follow::Blocks };
         let store = Session::open_store(context)?;
-        let status = Session::run(context, &store, follow, async |session| {
+        let status = Session::run(context, store, follow, async |session| {
             if let Some(listen) = listen {
                 session.serve(Request::Mempool, self.patience.timeout).await?;
                 let length = humantime::format_duration(listen);
@@ -59,7 +59,7 @@ impl CatchUp {
             offer_queued(session).await?;
             Ok(status)
         })?;
-        context.print(&operations::status(&store, status)?)
+        context.print(&operations::status(store, status)?)
     }
 }
 
@@ -67,7 +67,7 @@ impl CatchUp {
 async fn offer_queued(session: &mut Session<'_>) -> Result<()> {
     let start = Instant::now();
     for Pending { txid, .. } in session.store.pending()?.into_iter().filter(|tx| tx.own.is_some()) {
-        while session.is_queued(txid)? {
+        while session.store.is_queued(txid)? {
             if start.elapsed() >= OFFER_WAIT {
                 tracing::warn!("{txid} is still queued; `bump` or `abandon` it if that lasts");
                 break;
@@ -95,9 +95,9 @@ impl Rescan {
         let store = Session::open_store(context)?;
         store.write(now(), |ledger| ledger.rescan(self.since))?;
         let request = if self.reset { Request::Reset } else { Request::Sync };
-        let status = Session::run(context, &store, Follow::Blocks, async |session| {
+        let status = Session::run(context, store, Follow::Blocks, async |session| {
             session.serve(request, self.patience.timeout).await
         })?;
-        context.print(&operations::status(&store, status)?)
+        context.print(&operations::status(store, status)?)
     }
 }

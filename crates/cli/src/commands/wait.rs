@@ -79,8 +79,8 @@ impl Wait {
         let mut order = Order::new(wanted_sat, depth, since, now());
 
         let store = Session::open_store(context)?;
-        watch(&store, target, birthday)?;
-        let payment = Session::run(context, &store, Follow::BlocksAndMempool, async |session| {
+        watch(store, target, birthday)?;
+        let payment = Session::run(context, store, Follow::BlocksAndMempool, async |session| {
             let limit = self.timeout.unwrap_or(Duration::MAX);
             let payment = await_payment(session, &uri.address, &mut order);
             tokio::time::timeout(limit, payment).await.ok().transpose()

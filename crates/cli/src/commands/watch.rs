@@ -54,21 +54,20 @@ impl Watch {
 
         runtime::block_on(async |mut stop: Stop| {
             let built = tokio::select! {
-                built = take_over(context, &store, &config) => built?,
+                built = take_over(context, store, &config) => built?,
                 () = stop.requested() => return Ok(()),
             };
             let handle = built.1.clone();
-            add(watches, &store)?;
-            let deliveries =
-                webhook.map(|hook| hook.start(context, &store, &handle)).transpose()?;
+            add(watches, store)?;
+            let deliveries = webhook.map(|hook| hook.start(context, store, &handle)).transpose()?;
             if let Some(server) = server {
                 server.start(&context.datadir, handle.clone())?;
             }
-            let mut node = OwnNode::start(built, &store, &config)?;
+            let mut node = OwnNode::start(built, store, &config)?;
 
             let mut printing = pin!(print_events(handle.events(last_event), context).fuse());
             let result = tokio::select! {
-                result = narrate(&mut node, &store) => result,
+                result = narrate(&mut node, store) => result,
                 Err(error) = &mut printing => Err(error),
                 Some(Err(error)) = async { Some(deliveries?.await) } => Err(error),
                 () = stop.requested() => Ok(()),

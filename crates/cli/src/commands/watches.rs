@@ -77,7 +77,7 @@ pub(crate) fn list(context: &Context) -> Result<()> {
 pub(crate) fn remove(context: &Context, name: &str) -> Result<()> {
     let store = context.read_store()?;
     let accounts = store.accounts()?;
-    let removed = operations::remove(&store, name)?;
+    let removed = operations::remove(store, name)?;
     tracing::info!("removed watch {}", removed.id);
     if accounts.contains(&removed.id) {
         tracing::warn!("that was an account of the wallet; `wallet restore` watches it again");

@@ -4,8 +4,7 @@ use anyhow::Result;
 use bloomlight_node::bitcoin::Network;
 use bloomlight_node::wallet::input::{Birthday, NewWatch, Target};
 use bloomlight_node::wallet::{
-    AddOptions, Added, DEFAULT_GAP, Ledger, MAX_GAP, MAX_LABEL_BYTES, MAX_SCRIPTS, Store, Watch,
-    WatchError,
+    AddOptions, Added, Ledger, MAX_GAP, MAX_LABEL_BYTES, MAX_SCRIPTS, Store, Watch, WatchError,
 };
 use serde::Serialize;
 
@@ -54,9 +53,10 @@ pub(crate) struct AddedWatch {
 }
 
 impl NewWatches {
-    /// Refuses what even an empty store would, so that no data directory is made in vain.
+    /// Refuses what any store would, so that no data directory is made in vain.
     pub(crate) fn new(watches: Vec<NewWatch>, options: AddOptions) -> Result<Self, WatchError> {
-        let gap = options.gap.unwrap_or(DEFAULT_GAP);
+        // Without a gap, a descriptor that is stored already keeps its own, however small.
+        let gap = options.gap.unwrap_or(1);
         let mut labels = watches.iter().flat_map(|watch| &watch.label).chain(&options.label);
         let scripts = watches.iter().map(|watch| script_count(&watch.target, gap)).sum();
         if !(1..=MAX_GAP).contains(&gap) {

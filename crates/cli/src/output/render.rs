@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use bloomlight_node::wallet::{Coin, Event, EventKind, HistoryEntry, Watch};
+use bloomlight_node::wallet::{Coin, Event, HistoryEntry, Watch};
 use bloomlight_node::{FilterInfo, VerifiedProof};
 use indicatif::HumanBytes;
 
@@ -129,14 +129,7 @@ impl Render for [Coin] {
 
 impl Render for Event {
     fn render(&self, out: &mut dyn Write) -> io::Result<()> {
-        let kind = match self.kind {
-            EventKind::Seen => "seen",
-            EventKind::Confirmed => "confirmed",
-            EventKind::Settled => "settled",
-            EventKind::Reorged => "reorged",
-            EventKind::Replaced => "replaced",
-            EventKind::Dropped => "dropped",
-        };
+        let kind = self.kind.name();
         write!(out, "{:>4}  {kind:9}  {:>+14} BTC  {}", self.id, Btc(self.net_sat), self.txid)?;
         if let Some(height) = self.height {
             write!(out, "  block {height}")?;

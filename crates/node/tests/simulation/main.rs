@@ -46,8 +46,9 @@ fn seeds_that_found_faults_still_pass() {
 
 fn simulate(seed: u64) {
     let mut rng = StdRng::seed_from_u64(seed);
-    let world = World::new(StdRng::seed_from_u64(rng.random()));
-    let (config, remotes) = cast(&mut rng);
+    let is_local = seed % 8 == 3;
+    let world = World::new(StdRng::seed_from_u64(rng.random()), is_local);
+    let (config, remotes) = cast(&mut rng, is_local);
     let about = format!("seed {seed}: {config:?} {remotes:?}");
     let checkpoints = [3, 5].map(|height| BlockId { height, hash: world.best[height as usize] });
     let checkpoints = if rng.random_bool(0.3) { checkpoints.to_vec() } else { Vec::new() };
@@ -71,7 +72,7 @@ fn simulate(seed: u64) {
         network.run(Duration::from_millis(rng.random_range(0..pause)), |_| false);
         network = disturb(network, &mut late, &mut rng);
     }
-    add(network.machine.store(), late);
+    add(&network.machine.store(), late);
     network.machine.handle_store_change();
     network.world.mine();
     network.announce_tip();
@@ -83,7 +84,8 @@ fn simulate(seed: u64) {
 }
 
 /// Picks the settings and the nodes. Liars are all of one network group, so any two answers have an honest one.
-fn cast(rng: &mut StdRng) -> (Config, Vec<Remote>) {
+/// With `is_local`, named nodes are on loopback.
+fn cast(rng: &mut StdRng, is_local: bool) -> (Config, Vec<Remote>) {
     let scan = *[ScanMode::Auto, ScanMode::Bloom, ScanMode::Compact].choose(rng).unwrap();
     let (discover, cross_check) =
         *[(false, false), (false, true), (true, false)].choose(rng).unwrap();
@@ -103,13 +105,14 @@ fn cast(rng: &mut StdRng) -> (Config, Vec<Remote>) {
 
     let (bloom, compact) = (ServiceFlags::BLOOM, ServiceFlags::COMPACT_FILTERS);
     let common = *[bloom, compact, bloom | compact].choose(rng).unwrap();
+    let first_octet = if is_local && !discover { 127 } else { 11 };
     let remote = |(index, conduct): (u8, Conduct)| {
         let filters = match scan {
             ScanMode::Auto => common | *[common, bloom, compact].choose(rng).unwrap(),
             ScanMode::Bloom | ScanMode::Compact => bloom | compact,
         };
         Remote {
-            ip: [11, if conduct.is_lying() { 0 } else { index }, 0, index].into(),
+            ip: [first_octet, if conduct.is_lying() { 0 } else { index }, 0, index].into(),
             conduct,
             services: ServiceFlags::NETWORK | ServiceFlags::WITNESS | filters,
             latency: Duration::from_micros(*[50, 2_000, 25_000].choose(rng).unwrap()),
@@ -149,7 +152,7 @@ fn disturb(mut network: Network, late: &mut Vec<Target>, rng: &mut StdRng) -> Ne
             let transaction = network.world.mempool.last().unwrap().clone();
             network.announce_transaction(&transaction);
         }
-        7..9 => add(network.machine.store(), late.pop().into_iter().collect()),
+        7..9 => add(&network.machine.store(), late.pop().into_iter().collect()),
         9 | 10 => {
             let height = rng.random_range(0..network.world.best.len() as u32);
             let time = network.world.blocks[&network.world.best[height as usize]].header.time;

@@ -114,7 +114,7 @@ impl Server {
                 served(hashes).map(|block| self.filtered(block, world, rng)).collect()
             }
             Outgoing::GetBlocks { hashes, .. } => {
-                served(hashes).cloned().map(Incoming::Block).collect()
+                served(hashes).map(|block| Incoming::Block(block.into())).collect()
             }
             Outgoing::Mempool => self.relay(&world.mempool).into_iter().collect(),
             Outgoing::GetTransactions(txids) => {

@@ -45,6 +45,7 @@ pub(crate) struct World {
     children: Vec<ScriptBuf>,
     /// The chance that a block has something for the wallet.
     pub(crate) busyness: f64,
+    is_crowded: bool,
     rng: StdRng,
 }
 
@@ -53,7 +54,8 @@ fn script(bytes: [u8; 20]) -> ScriptBuf {
 }
 
 impl World {
-    pub(crate) fn new(mut rng: StdRng) -> Self {
+    /// With `is_crowded`, stretches of blocks are full enough to be worth fetching whole.
+    pub(crate) fn new(mut rng: StdRng, is_crowded: bool) -> Self {
         let parse = |text: String| Target::parse(&text, Network::Regtest).unwrap();
         let addresses: Vec<_> = (1..=ADDRESSES).map(|byte| script([byte; 20])).collect();
         let mut targets: Vec<_> = addresses
@@ -87,6 +89,7 @@ impl World {
             addresses,
             children: children.clone(),
             busyness: *[0.03, 0.2, 0.8].choose(&mut rng).unwrap(),
+            is_crowded,
             rng,
         };
         for _ in 0..world.rng.random_range(20..120) {
@@ -135,7 +138,8 @@ impl World {
         while self.rng.random_bool(self.busyness) {
             self.transact();
         }
-        for _ in 0..self.rng.random_range(0..3) {
+        let crowd = if self.is_crowded && self.best.len() % 40 >= 20 { 40 } else { 0 };
+        for _ in 0..crowd + self.rng.random_range(0..3) {
             let stranger = script(self.rng.random());
             let noise = self.transaction(None, vec![stranger]);
             self.mempool.push(noise);

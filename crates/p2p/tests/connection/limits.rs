@@ -17,9 +17,14 @@ fn decode_block(payload: &[u8]) -> Result<Block, Error> {
     block.decode()
 }
 
+/// Decodes a message to the end, which for a block takes a second step.
 fn decode(command: &str, payload: &[u8]) -> Result<Incoming, Error> {
     let (mut messages, end) = fuzz::v1_stream(MAGIC, &v1_frame(MAGIC, command, payload));
-    messages.pop().ok_or(end)
+    let message = messages.pop().ok_or(end)?;
+    if let Incoming::Block(block) = &message {
+        block.decode()?;
+    }
+    Ok(message)
 }
 
 fn count(count: u64) -> Vec<u8> {
@@ -94,11 +99,7 @@ fn a_payload_that_is_cut_short_or_runs_on_is_a_violation() {
     for message in samples.map(|(message, _)| message).chain([Wire::MerkleBlock(proof(&[1]))]) {
         let payload = [serialize(&message), vec![0]].concat();
         for length in (0..=payload.len()).filter(|&length| length != payload.len() - 1) {
-            let error = match message {
-                Wire::Block(_) => decode_block(&payload[..length]).err(),
-                _ => decode(message.cmd(), &payload[..length]).err(),
-            };
-            assert!(error.unwrap().is_violation());
+            assert!(decode(message.cmd(), &payload[..length]).unwrap_err().is_violation());
         }
     }
 }

@@ -64,10 +64,7 @@ async fn every_outgoing_message_has_its_wire_form() {
             Outgoing::GetBlocks { hashes: vec![hash], witness: true },
             Wire::GetData(vec![Inventory::WitnessBlock(hash)]),
         ),
-        (
-            Outgoing::GetTransactions(vec![txid]),
-            Wire::GetData(vec![Inventory::WitnessTransaction(txid)]),
-        ),
+        (Outgoing::GetTransactions(vec![txid]), Wire::GetData(vec![Inventory::Transaction(txid)])),
         (Outgoing::Mempool, Wire::MemPool),
         (Outgoing::Announce(vec![txid]), Wire::Inv(vec![Inventory::Transaction(txid)])),
         (Outgoing::Transaction(payment.clone()), Wire::Tx(payment)),

@@ -2,7 +2,7 @@
 
 use bitcoin::{Network, Script};
 
-use super::record::Share;
+use super::share::Share;
 use super::{Ledger, OwnedOutput, Record, confirmations};
 use crate::events::{Entry, EntryOutput};
 use crate::proof::Inclusion;

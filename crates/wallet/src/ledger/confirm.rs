@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::record::Share;
+use super::share::Share;
 use super::{Ledger, Record, TxStatus, confirmations};
 use crate::proof::ProvenTransaction;
 use crate::store::sql::{Wire, json_array};

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use bitcoin::{Transaction, Txid};
 
-use super::record::{Share, select_records, spent_by};
+use super::record::{select_records, spent_by};
+use super::share::Share;
 use super::{Ledger, Record, TxStatus};
 use crate::store::sql::Wire;
 use crate::{EventKind, StoreError};

@@ -1,102 +1,19 @@
-//! Unconfirmed transactions: those that peers relay, and those made here.
+//! Recording unconfirmed transactions: those that peers relay, and those made here.
 
-use std::collections::BTreeMap;
-
-use bitcoin::{OutPoint, Transaction, Txid};
+use bitcoin::{Transaction, Txid};
 
 use super::record::{select_records, spent_by};
-use super::{Ledger, PENDING_PLACE, Record, TxStatus};
+use super::share::Share;
+use super::{Ledger, OwnedOutput, PENDING_PLACE, Record, TxStatus};
 use crate::proof::without_witnesses;
-use crate::store::sql::{Columns, Wire};
-use crate::{EventKind, Store, StoreError};
-
-/// How long a replaced or dropped transaction still counts against its source.
-const LOAD_MEMORY_SECONDS: i64 = 24 * 60 * 60;
+use crate::store::sql::Wire;
+use crate::{EventKind, StoreError};
 
 /// An unconfirmed transaction that concerns a watch, from [`WatchSet::examine`](crate::WatchSet::examine).
 #[derive(Debug)]
 pub struct Relayed {
     pub(crate) transaction: Transaction,
     pub(crate) vouts: Vec<u32>,
-}
-
-/// A pending transaction, as a node needs to follow it.
-#[derive(Clone, Debug)]
-pub struct Pending {
-    /// Its id.
-    pub txid: Txid,
-    /// The outpoints that betray a rival or a child: its inputs, and its outputs to us.
-    pub outpoints: Vec<OutPoint>,
-    /// The peer that relayed it, if one did.
-    pub source: Option<String>,
-    /// The transaction with its witness, if it was made here and is ours to broadcast.
-    pub own: Option<Transaction>,
-    /// Whether a peer has shown that the network took our own transaction.
-    pub is_accepted: bool,
-}
-
-/// The bytes of unconfirmed transactions stored on somebody's word.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct SourceLoad {
-    /// Those still pending.
-    pub pending: u64,
-    /// Those, and the ones replaced or dropped that came within the last day.
-    pub recent: u64,
-}
-
-impl Store {
-    /// Every pending transaction, foreign rivals included, oldest first.
-    pub fn pending(&self) -> Result<Vec<Pending>, StoreError> {
-        let sql = "SELECT txid, raw, source, is_own, is_accepted, id FROM transactions WHERE place = ? ORDER BY id";
-        let rows = self.all(sql, [PENDING_PLACE], |row| {
-            let transaction: Transaction = row.wire(1)?;
-            let pending = Pending {
-                txid: row.wire(0)?,
-                outpoints: spent_by(&transaction).collect(),
-                source: row.get(2)?,
-                own: row.get::<_, bool>(3)?.then_some(transaction),
-                is_accepted: row.get(4)?,
-            };
-            Ok((pending, row.get::<_, i64>(5)?))
-        })?;
-        let with_outputs = |(mut pending, id): (Pending, i64)| {
-            let outpoint =
-                |row: &rusqlite::Row<'_>| Ok(OutPoint { txid: pending.txid, vout: row.get(0)? });
-            pending.outpoints.extend(self.all(
-                "SELECT vout FROM outputs WHERE tx = ?",
-                [id],
-                outpoint,
-            )?);
-            Ok(pending)
-        };
-        rows.into_iter().map(with_outputs).collect()
-    }
-
-    /// The load of each source that has any, with each transaction counted as at least `least_bytes`.
-    pub fn source_loads(
-        &self,
-        now: u64,
-        least_bytes: u32,
-    ) -> Result<BTreeMap<String, SourceLoad>, StoreError> {
-        let loads = self.all(
-            "SELECT source, sum(max(length(raw), ?3) * (status = 'pending')), sum(max(length(raw), ?3))
-             FROM transactions
-             WHERE source IS NOT NULL AND id IN (
-                 SELECT id FROM transactions WHERE place = ?1
-                 UNION ALL SELECT id FROM transactions WHERE source IS NOT NULL AND seen_at > ?2)
-             GROUP BY source",
-            (PENDING_PLACE, now.cast_signed() - LOAD_MEMORY_SECONDS, least_bytes),
-            |row| Ok((row.get(0)?, SourceLoad { pending: row.unsigned(1)?, recent: row.unsigned(2)? })),
-        )?;
-        Ok(loads.into_iter().collect())
-    }
-
-    /// Where a stored transaction stands, and whether the network is known to have taken it.
-    pub fn acceptance(&self, txid: Txid) -> Result<Option<(TxStatus, bool)>, StoreError> {
-        let sql =
-            "SELECT status, is_accepted OR status = 'confirmed' FROM transactions WHERE txid = ?";
-        self.first(sql, [Wire(txid)], |row| row.try_into())
-    }
 }
 
 impl Ledger<'_> {
@@ -162,16 +79,8 @@ impl Ledger<'_> {
         }
         let vouts = self.paying_vouts(transaction, vouts)?;
         let (share, added) = self.share(transaction, known.as_ref(), &vouts)?;
-        if let Some(mut record) = known.filter(|record| record.status == TxStatus::Pending) {
-            if let Some(event) =
-                self.event_for_new_part(EventKind::Seen, &record, &share, &added)?
-            {
-                let early_spenders = self.add_outputs(record.id, txid, &added, None)?;
-                self.store_share(&mut record, &share)?;
-                self.pending_changed = true;
-                self.announce(&event)?;
-                self.debit_spenders(early_spenders)?;
-            }
+        if let Some(record) = known.filter(|record| record.status == TxStatus::Pending) {
+            self.widen_pending(record, &share, &added)?;
             return Ok(false);
         }
 
@@ -193,26 +102,55 @@ impl Ledger<'_> {
         }
 
         let replaces = self.displace(&rivals, transaction)?;
-        let id = self.store.value(
-            "INSERT INTO transactions (txid, status, place, is_ours, is_coinbase, net_sat, seen_at, source, raw)
-             VALUES (?1, 'pending', ?2, ?3, 0, ?4, ?5, ?6, ?7)
-             ON CONFLICT (txid) DO UPDATE SET status = 'pending', place = ?2, is_ours = ?3, net_sat = ?4,
-                 seen_at = ?5, source = iif(is_own, NULL, ?6), replaced_by = NULL, is_accepted = ?6 IS NOT NULL
-             RETURNING id",
-            (Wire(txid), PENDING_PLACE, !share.is_empty(), share.net_sat(), self.now, source, Wire(transaction)),
-        )?;
-        self.pending_changed = true;
-        self.index_inputs(id, transaction)?;
+        let id = self.store_pending(txid, transaction, &share, source)?;
         let early_spenders = self.add_outputs(id, txid, &added, None)?;
-        if let Some(record) =
-            self.store.first(select_records!("WHERE id = ? AND is_ours"), [id], Record::read)?
-        {
+        let if_ours = select_records!("WHERE id = ? AND is_ours");
+        if let Some(record) = self.store.first(if_ours, [id], Record::read)? {
             let mut event = self.event(EventKind::Seen, &record, &share)?;
             event.replaces = replaces;
             self.announce(&event)?;
         }
         self.debit_spenders(early_spenders)?;
         Ok(true)
+    }
+
+    /// Stores a new transaction as pending, or revives a lost one. Returns its row.
+    fn store_pending(
+        &mut self,
+        txid: Txid,
+        transaction: &Transaction,
+        share: &Share,
+        source: Option<&str>,
+    ) -> Result<i64, StoreError> {
+        let (is_ours, net_sat) = (!share.is_empty(), share.net_sat());
+        let id = self.store.value(
+            "INSERT INTO transactions (txid, status, place, is_ours, is_coinbase, net_sat, seen_at, source, raw)
+             VALUES (?1, 'pending', ?2, ?3, 0, ?4, ?5, ?6, ?7)
+             ON CONFLICT (txid) DO UPDATE SET status = 'pending', place = ?2, is_ours = ?3, net_sat = ?4,
+                 seen_at = ?5, source = iif(is_own, NULL, ?6), replaced_by = NULL, is_accepted = ?6 IS NOT NULL
+             RETURNING id",
+            (Wire(txid), PENDING_PLACE, is_ours, net_sat, self.now, source, Wire(transaction)),
+        )?;
+        self.pending_changed = true;
+        self.index_inputs(id, transaction)?;
+        Ok(id)
+    }
+
+    /// Records the part in a pending transaction of the watches that were added since it came.
+    fn widen_pending(
+        &mut self,
+        mut record: Record,
+        share: &Share,
+        added: &[OwnedOutput],
+    ) -> Result<(), StoreError> {
+        let Some(event) = self.event_for_new_part(EventKind::Seen, &record, share, added)? else {
+            return Ok(());
+        };
+        let early_spenders = self.add_outputs(record.id, record.txid, added, None)?;
+        self.store_share(&mut record, share)?;
+        self.pending_changed = true;
+        self.announce(&event)?;
+        self.debit_spenders(early_spenders)
     }
 
     /// Whether a parent is replaced or dropped, or is among those `falling` to this very transaction.
@@ -222,10 +160,8 @@ impl Ledger<'_> {
         falling: &[Record],
     ) -> Result<bool, StoreError> {
         for parent in spent_by(transaction).map(|outpoint| outpoint.txid) {
-            let is_lost = matches!(
-                self.store.acceptance(parent)?,
-                Some((TxStatus::Replaced | TxStatus::Dropped, _))
-            );
+            let is_lost =
+                matches!(self.store.status(parent)?, Some(TxStatus::Replaced | TxStatus::Dropped));
             if is_lost || falling.iter().any(|loser| loser.txid == parent) {
                 return Ok(true);
             }

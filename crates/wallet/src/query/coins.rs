@@ -5,6 +5,7 @@ use serde::Serialize;
 
 use super::{COINBASE_CONFIRMATIONS, Scope, address_of, json_array, with_my_outputs};
 use crate::ledger::confirmations;
+use crate::proof::Inclusion;
 use crate::store::sql::Columns;
 use crate::{Store, StoreError};
 
@@ -102,7 +103,7 @@ impl Store {
                  WHERE status IN ('pending', 'confirmed') GROUP BY id HAVING paid > 0 ORDER BY place, position, id",
                 [script.as_bytes()],
                 |row| {
-                    let inclusion = crate::proof::Inclusion::read(row, 2, 3)?;
+                    let inclusion = Inclusion::read(row, 2, 3)?;
                     let height = inclusion.map(|inclusion| inclusion.block.height);
                     Ok(Receipt {
                         txid: row.wire(0)?,

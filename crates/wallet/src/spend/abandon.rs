@@ -18,15 +18,15 @@ impl Store {
             let was_exported = ledger.release_export(txid)?;
             let txid = self.signed_id(txid)?.unwrap_or(txid);
             let is_own = self.record(txid)?.is_some_and(|record| record.is_own);
-            match self.acceptance(txid)? {
+            match self.status(txid)? {
                 _ if !is_own && !was_exported => Err(SpendError::NotOurs(txid)),
-                None | Some((TxStatus::Dropped, _)) => Ok(Vec::new()),
-                Some((TxStatus::Pending, false)) if is_own => {
+                None | Some(TxStatus::Dropped) => Ok(Vec::new()),
+                Some(TxStatus::Pending) if is_own && self.is_queued(txid)? => {
                     ledger.drop_transaction(txid)?;
                     Ok(ledger.revive_accepted_rivals(txid)?)
                 }
-                Some((TxStatus::Pending, _)) => Err(SpendError::Accepted),
-                Some((status, _)) => Err(SpendError::NotPending(status)),
+                Some(TxStatus::Pending) => Err(SpendError::Accepted),
+                Some(status) => Err(SpendError::NotPending(status)),
             }
         })
     }

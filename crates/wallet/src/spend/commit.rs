@@ -76,8 +76,8 @@ impl Store {
 
     /// Whether `signed` was replaced or abandoned, be it as a transaction or as a PSBT.
     fn was_given_up(&self, signed: &Transaction) -> Result<bool, StoreError> {
-        match self.acceptance(signed.compute_txid())? {
-            Some((status, _)) => Ok(matches!(status, TxStatus::Replaced | TxStatus::Dropped)),
+        match self.status(signed.compute_txid())? {
+            Some(status) => Ok(matches!(status, TxStatus::Replaced | TxStatus::Dropped)),
             None => self.value(
                 "SELECT EXISTS (SELECT 1 FROM payments WHERE txid = ? AND is_released)",
                 [Wire(unsigned_id(signed))],

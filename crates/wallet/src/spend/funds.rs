@@ -9,8 +9,9 @@ use super::SpendError;
 use super::coin::{Coin, Derivation};
 use super::owners::StoredBranch;
 use crate::ledger::spent_by;
+use crate::query::COINBASE_CONFIRMATIONS;
 use crate::store::sql::{Columns, Wire};
-use crate::{COINBASE_CONFIRMATIONS, Store, StoreError, WatchId};
+use crate::{Store, StoreError, WatchId};
 
 /// Core's `-limitancestorcount`, which counts the new transaction too.
 const MAX_UNCONFIRMED_CHAIN: u32 = 25;

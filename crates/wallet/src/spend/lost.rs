@@ -81,7 +81,7 @@ impl Store {
     /// A confirmed coin of whichever watch.
     fn confirmed_coin_among(&self, coins: &[OutPoint]) -> Result<Option<OutPoint>, StoreError> {
         for &coin in coins {
-            if matches!(self.acceptance(coin.txid)?, Some((TxStatus::Confirmed, _)))
+            if self.status(coin.txid)? == Some(TxStatus::Confirmed)
                 && self.owned_output(coin)?.is_some()
             {
                 return Ok(Some(coin));

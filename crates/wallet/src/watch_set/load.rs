@@ -67,18 +67,13 @@ impl WatchSet {
         self.loaded.basis.is_outdated(store)
     }
 
-    /// Forgets everything, so that the next refresh builds the set anew.
-    pub fn discard(&mut self) {
-        *self = Self { generation: self.generation, ..Self::default() };
-    }
-
     /// Catches up with the store. Call it inside [`Store::snapshot`], with the reads that must agree with it.
     pub fn refresh(&mut self, store: &Store) -> Result<Refresh, StoreError> {
         if !self.is_outdated(store)? {
             self.load_scripts(store)?;
             return Ok(Refresh::Extended);
         }
-        self.discard();
+        *self = Self { generation: self.generation, ..Self::default() };
         self.loaded.basis = Basis::read(store)?;
         self.load_scripts(store)?;
         for coin in store.all(select_coins!("spent_height IS NULL"), [], StoredCoin::read)? {

@@ -86,6 +86,19 @@ fn a_peer_neither_locks_a_coin_nor_displaces_our_spend_or_its_parent() {
 }
 
 #[test]
+fn a_lagging_peer_cannot_bring_back_a_payment_whose_parent_was_replaced() {
+    let mut rig = Rig::watching(&[1]);
+    let [parent, rival] = [900, 800].map(|sat| pay(&[foreign(0)], &[(STRANGER, sat)]));
+    let payment = pay(&[output(&parent, 0)], &[(1, 500)]);
+    assert!(rig.relay(&payment) && rig.relay(&parent));
+    rig.mine(&[&rival]);
+
+    assert!(!rig.relay(&payment));
+    assert_eq!(rig.status(&payment), Some(TxStatus::Replaced));
+    assert_eq!(rig.balance(), (0, 0, 0));
+}
+
+#[test]
 fn an_orphaned_coinbase_kills_its_spend_and_frees_the_other_coin() {
     let mut rig = Rig::watching(&[1]);
     let (ordinary, reward) = (pay(&[foreign(0)], &[(1, 500)]), coinbase(0, 1, 50));
@@ -131,7 +144,7 @@ fn a_dropped_transaction_counts_against_its_source_for_a_day() {
     rig.relay(&dropped);
     rig.write(|ledger| ledger.drop_transaction(dropped.compute_txid()));
     let load = |now| {
-        rig.store.source_loads(now, 0).map(|all| (all[0].1.pending, all[0].1.recent)).unwrap()
+        rig.store.source_loads(now, 0).map(|all| (all["peer"].pending, all["peer"].recent)).unwrap()
     };
     let size = kept.base_size() as u64;
     assert_eq!([load(rig.now + 86_399), load(rig.now + 86_400)], [(size, 2 * size), (size, size)]);

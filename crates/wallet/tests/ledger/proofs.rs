@@ -11,7 +11,7 @@ use bloomlight_wallet::input::Target;
 use bloomlight_wallet::{AddOptions, ProofError, ProvenBlock, proven_txids};
 use serde_json::Value;
 
-use crate::rig::{DEPTH, Rig, block, coinbase, foreign, pay, pay_scripts};
+use crate::rig::{DEPTH, Rig, address, block, coinbase, foreign, pay, pay_scripts, script};
 
 fn id(proof_or_block: &bitcoin::block::Header) -> BlockId {
     BlockId { height: 1, hash: proof_or_block.block_hash() }
@@ -50,13 +50,13 @@ fn filtered(proof: &MerkleBlock, sent: &[Transaction]) -> Result<ProvenBlock, Pr
 }
 
 fn whole(block: &Block) -> Result<ProvenBlock, ProofError> {
-    ProvenBlock::from_whole(id(&block.header), block.clone())
+    ProvenBlock::from_whole(id(&block.header), block.header, serialize(&block.txdata))
 }
 
 /// Records the transactions `wanted`, and compares their stored proofs with rust-bitcoin's.
 fn check_exports(block: &Block, proven: &ProvenBlock, wanted: &[Txid]) {
     let mut rig = Rig::new();
-    let transactions = proven.transactions().filter(|tx| wanted.contains(&tx.compute_txid()));
+    let transactions = block.txdata.iter().filter(|tx| wanted.contains(&tx.compute_txid()));
     let watches: Vec<_> = transactions
         .flat_map(|transaction| &transaction.output)
         .map(|output| format!("raw({:x})", output.script_pubkey))
@@ -94,8 +94,13 @@ fn only_the_marked_transactions_are_proven_and_all_of_them_must_come() {
     let block = block_of(5);
     let marked = txids(&block)[3];
     let proof = proof_of(&block, &[marked]);
-    assert!(filtered(&proof, &block.txdata).unwrap().transactions().eq([&block.txdata[3]]));
-    assert_eq!(filtered(&proof_of(&block, &[]), &block.txdata).unwrap().transactions().len(), 0);
+    assert!(
+        filtered(&proof, &block.txdata).unwrap().filtered_transactions().eq([&block.txdata[3]])
+    );
+    assert_eq!(
+        filtered(&proof_of(&block, &[]), &block.txdata).unwrap().filtered_transactions().len(),
+        0
+    );
 
     let error = filtered(&proof, &block.txdata[..3]).unwrap_err();
     assert_eq!(error, ProofError::MissingTransaction(marked));
@@ -107,7 +112,8 @@ fn an_answer_about_another_block_is_refused() {
     let (block, asked) = (block_of(2), id(&block_of(3).header));
     let from_proof = ProvenBlock::from_filtered(asked, &proof_of(&block, &[]), Vec::new());
     assert_eq!(from_proof.unwrap_err(), ProofError::WrongBlock);
-    assert_eq!(ProvenBlock::from_whole(asked, block).unwrap_err(), ProofError::WrongBlock);
+    let from_whole = ProvenBlock::from_whole(asked, block.header, serialize(&block.txdata));
+    assert_eq!(from_whole.unwrap_err(), ProofError::WrongBlock);
 }
 
 #[test]
@@ -124,7 +130,7 @@ fn repeated_trailing_transactions_are_refused_though_they_keep_the_root() {
 
 /// A transaction of 64 bytes, in a block of two.
 fn block_with_short_transaction() -> Block {
-    let short = pay_scripts(&[foreign(1)], [(ScriptBuf::from_bytes(vec![0x51; 4]), 1)]);
+    let short = pay_scripts(&[foreign(1)], [(ScriptBuf::from_bytes(vec![3, 1, 2, 3]), 1)]);
     assert_eq!(short.base_size(), 64);
     block(1, BlockHash::all_zeros(), vec![coinbase(1, 1, 1), short])
 }
@@ -149,7 +155,7 @@ fn a_64_byte_leaf_could_be_an_inner_node_so_only_the_whole_block_proves_it() {
     let error = filtered(&proof_of(&block, &txids(&block)), &block.txdata).unwrap_err();
     assert_eq!(error, ProofError::Ambiguous);
     assert!(error.needs_whole_block());
-    assert!(whole(&block).unwrap().transactions().eq(&block.txdata));
+    check_exports(&block, &whole(&block).unwrap(), &txids(&block));
 }
 
 #[test]
@@ -181,6 +187,38 @@ fn a_whole_block_needs_its_coinbase_and_every_transaction() {
     assert_eq!(whole(&block).unwrap_err(), ProofError::Malformed);
     block.txdata.clear();
     assert_eq!(whole(&block).unwrap_err(), ProofError::Malformed);
+}
+
+#[test]
+fn a_whole_block_that_is_cut_short_or_runs_on_is_refused() {
+    let mut block = block_of(3);
+    block.txdata[1].input[0].witness.push([7; 64]);
+    let bytes = [serialize(&block.txdata), vec![0]].concat();
+    for length in 0..=bytes.len() {
+        let proven =
+            ProvenBlock::from_whole(id(&block.header), block.header, bytes[..length].into());
+        let expected = (length != bytes.len() - 1).then_some(ProofError::Malformed);
+        assert_eq!(proven.err(), expected, "{length} bytes");
+    }
+}
+
+#[test]
+fn a_proof_outlasts_the_other_transactions_of_its_block_and_no_longer() {
+    let mut rig = Rig::on_disk();
+    let watches = [1, 2].map(|owner| rig.add_one(&address(&script(owner)), &AddOptions::default()));
+    rig.catch_up();
+    let payments = [1, 2].map(|owner| pay(&[foreign(owner.into())], &[(owner, 500)]));
+    rig.mine(&payments.each_ref());
+    assert_eq!(rig.stored_proofs(), 1);
+
+    rig.remove(watches[0]);
+    let kept = payments[1].compute_txid();
+    assert_eq!(proven_txids(&rig.store.proof(kept).unwrap().unwrap()), Ok(vec![kept]));
+    rig.reorg(0);
+    assert_eq!((rig.store.proof(kept).unwrap(), rig.stored_proofs()), (None, 0));
+    rig.mine(&[&payments[1]]);
+    rig.remove(watches[1]);
+    assert_eq!(rig.stored_proofs(), 0);
 }
 
 #[test]

@@ -25,6 +25,24 @@ fn a_payment_settles_once_and_again_only_after_a_reorg() {
 }
 
 #[test]
+fn a_page_of_events_may_begin_or_end_between_confirmed_and_settled() {
+    let mut rig = Rig::new();
+    (0..3).for_each(|number| rig.mine(&[&pay(&[foreign(number)], &[(1, 500)])]));
+    rig.mine_empty(DEPTH);
+    rig.add_one(&address(&script(1)), &AddOptions::default());
+    rig.catch_up();
+
+    let all = rig.store.events(0, 100).unwrap();
+    let outline = all.iter().map(|event| (event.id, event.kind));
+    assert!(outline.eq((1..=6).zip([Confirmed, Settled].into_iter().cycle())));
+    assert_eq!(rig.store.last_event_id().unwrap(), 6);
+    for (after, limit) in (0..=6).flat_map(|after| (0..=3).map(move |limit| (after, limit))) {
+        let page = rig.store.events(after as u64, limit as u32).unwrap();
+        assert_eq!(page, all[after..all.len().min(after + limit)]);
+    }
+}
+
+#[test]
 fn only_what_was_mined_before_its_watch_is_historical() {
     // Without a height from a running node, the clock decides.
     for (stamp, expected) in [(None, [true, false, false]), (Some(2), [true, true, false])] {

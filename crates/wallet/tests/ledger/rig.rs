@@ -3,6 +3,7 @@
 use std::slice;
 
 use bitcoin::block::{self, Header};
+use bitcoin::consensus::serialize;
 use bitcoin::hashes::Hash;
 use bitcoin::transaction::Version;
 use bitcoin::{
@@ -127,7 +128,9 @@ impl Rig {
     fn around(store: Store, directory: Option<TempDir>) -> Self {
         let chain = vec![block(0, BlockHash::all_zeros(), vec![coinbase(0, STRANGER, 1)])];
         let (set, now) = (WatchSet::default(), START.into());
-        Self { store, set, chain, now, directory, blocks_made: 0, last_event: 0 }
+        let mut rig = Self { store, set, chain, now, directory, blocks_made: 0, last_event: 0 };
+        rig.follow_store();
+        rig
     }
 
     pub(crate) fn restart(&mut self) {
@@ -148,7 +151,7 @@ impl Rig {
         change: impl FnOnce(&mut Ledger<'_>) -> Result<T, E>,
     ) -> Result<T, E> {
         let result = self.store.write(self.now, |ledger| {
-            self.set.save(ledger)?;
+            assert!(self.set.take_unsaved().save(ledger)?);
             change(ledger)
         });
         self.follow_store();
@@ -212,7 +215,7 @@ impl Rig {
     fn scan_block(&mut self, scan: ScanId, height: u32) {
         let (id, block) = (self.id(height), self.chain[height as usize].clone());
         let proven = if height.is_multiple_of(2) {
-            ProvenBlock::from_whole(id, block)
+            ProvenBlock::from_whole(id, block.header, serialize(&block.txdata))
         } else {
             let proof = MerkleBlock::from_block_with_predicate(&block, |_| true);
             ProvenBlock::from_filtered(id, &proof, block.txdata)
@@ -303,7 +306,14 @@ impl Rig {
         history.iter().map(|entry| entry.net_sat).collect()
     }
 
+    /// The rows of the table of proofs, for a rig on disk.
+    pub(crate) fn stored_proofs(&self) -> u32 {
+        let file = self.directory.as_ref().unwrap().path().join("wallet.sqlite");
+        let db = rusqlite::Connection::open(file).unwrap();
+        db.query_row("SELECT count(*) FROM proofs", [], |row| row.get(0)).unwrap()
+    }
+
     pub(crate) fn status(&self, transaction: &Transaction) -> Option<TxStatus> {
-        self.store.acceptance(transaction.compute_txid()).unwrap().map(|(status, _)| status)
+        self.store.status(transaction.compute_txid()).unwrap()
     }
 }

@@ -314,8 +314,8 @@ fn abandoning_a_refused_bump_brings_back_the_last_accepted_payment() {
     assert_eq!(rig.store.abandon(refused.compute_txid(), 0).unwrap(), [accepted.compute_txid()]);
 
     assert!(!share_a_coin(&accepted, &send(&mut rig, other_payment(30_000, 9))));
-    let state = rig.store.acceptance(accepted.compute_txid()).unwrap();
-    assert_eq!(state, Some((TxStatus::Pending, true)));
+    assert_eq!(rig.status(&accepted), Some(TxStatus::Pending));
+    assert!(!rig.store.is_queued(accepted.compute_txid()).unwrap());
     assert_eq!(rig.status(&first), Some(TxStatus::Replaced));
 }
 

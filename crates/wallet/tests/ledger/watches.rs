@@ -55,7 +55,9 @@ fn a_block_that_uses_up_the_look_ahead_outdates_older_filters() {
     let (scan, filter) = (rig.store.scans().unwrap()[0].id, rig.set.generation());
     rig.mine(&[&pay_child(2)]);
     let id = bloomlight_chain::BlockId { height: 1, hash: rig.chain[1].block_hash() };
-    let block = bloomlight_wallet::ProvenBlock::from_whole(id, rig.chain[1].clone()).unwrap();
+    let transactions = bitcoin::consensus::serialize(&rig.chain[1].txdata);
+    let block =
+        bloomlight_wallet::ProvenBlock::from_whole(id, rig.chain[1].header, transactions).unwrap();
 
     assert!(rig.set.sight(scan, &block).unwrap().due > filter);
     assert!(rig.set.take_changes().contains(&bloomlight_wallet::SetChange::Script(child(5))));

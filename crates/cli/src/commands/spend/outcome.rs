@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use bloomlight_node::bitcoin::{Amount, FeeRate, Txid};
 use bloomlight_node::wallet::spend::Outgoing;
-use bloomlight_node::wallet::{Store, TxStatus};
+use bloomlight_node::wallet::{Store, StoreError, TxStatus};
 use serde::Serialize;
 
 use crate::context::Context;
@@ -77,8 +77,8 @@ pub(super) fn store_and_announce(
         }
         Some(Stored::Signed { outgoing, .. }) => {
             // A store that cannot be read leaves the payment queued, for all we know.
-            let acceptance = store.acceptance(outgoing.txid).ok().flatten();
-            report(outgoing, acceptance, waited, |report| context.print(report))
+            let state = state_of(store, outgoing.txid).unwrap_or(None);
+            report(outgoing, state, waited, |report| context.print(report))
         }
     }
 }
@@ -92,7 +92,7 @@ async fn await_verdict(
 ) -> Result<()> {
     session.wake();
     let start = Instant::now();
-    while session.is_queued(txid)? {
+    while session.store.is_queued(txid)? {
         let status = session.next_status().await?;
         let floor = FeeRate::from_sat_per_kwu(status.fee_floor_sat_per_kvb.unwrap_or(0) / 4);
         if status.peers > 0 && fee_rate.is_some_and(|rate| rate < floor) {
@@ -108,26 +108,31 @@ async fn await_verdict(
     Ok(())
 }
 
+/// Where the transaction has come to stand, unless it is still queued.
+fn state_of(store: &Store, txid: Txid) -> Result<Option<TxStatus>, StoreError> {
+    store.snapshot(|| if store.is_queued(txid)? { Ok(None) } else { store.status(txid) })
+}
+
 fn report(
     outgoing: Outgoing,
-    acceptance: Option<(TxStatus, bool)>,
+    state: Option<TxStatus>,
     waited: Result<()>,
     print: impl FnOnce(&Report) -> Result<()>,
 ) -> Result<()> {
     let txid = outgoing.txid;
-    let (broadcast, result) = match acceptance {
-        Some((TxStatus::Dropped, _)) => {
+    let (broadcast, result) = match state {
+        Some(TxStatus::Dropped) => {
             bail!("transaction {txid} was dropped meanwhile; see `history`")
         }
-        Some((TxStatus::Replaced, _)) => {
+        Some(TxStatus::Replaced) => {
             let advice = format!(
                 "transaction {txid} was replaced meanwhile, as by `bump`, so do not send again; \
                  `history` shows its replacement"
             );
             ("queued", Err(Failure::Queued(advice)))
         }
-        Some((_, true)) => ("accepted", Ok(())),
-        _ => {
+        Some(TxStatus::Pending | TxStatus::Confirmed) => ("accepted", Ok(())),
+        None => {
             let cause = waited.err().map_or("no answer".to_owned(), |why| failure::describe(&why));
             let advice = format!(
                 "the network has not taken the transaction ({cause}). It is stored, and `sync` and \
@@ -151,7 +156,7 @@ mod tests {
 
     fn report_to_full_disk(status: TxStatus) -> Result<()> {
         let outgoing = Outgoing { txid: Txid::all_zeros(), fee: None };
-        report(outgoing, Some((status, true)), Ok(()), |_| bail!("no space left"))
+        report(outgoing, Some(status), Ok(()), |_| bail!("no space left"))
     }
 
     #[test]

@@ -1,0 +1,69 @@
+//! What can go wrong with the wallet's file, in words that name the remedy.
+
+use std::io;
+use std::path::PathBuf;
+
+use bitcoin::Network;
+use bloomlight_chain::network_name;
+use rusqlite::ErrorCode;
+
+use super::{FILE_NAME, SCHEMA_VERSION};
+
+/// A failure to open, read or write the wallet's file.
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    /// The directory holds no wallet yet.
+    #[error("{} holds no wallet yet", .0.display())]
+    Missing(PathBuf),
+    /// The data directory's path names something else.
+    #[error("{} is not a directory; name a directory for the wallet", .0.display())]
+    NotADirectory(PathBuf),
+    /// The file is not what this library wrote.
+    #[error(
+        "{FILE_NAME} is damaged ({0}) and was left as it is; restore it from a backup, or use a new data directory"
+    )]
+    Damaged(String),
+    /// A later release wrote the file.
+    #[error(
+        "{FILE_NAME} has format version {0}, but this release reads only version {SCHEMA_VERSION}; upgrade Bloomlight"
+    )]
+    Newer(u32),
+    /// The wallet belongs to another network.
+    #[error("this data directory is for {}, not {}; use another data directory", network_name(*stored), network_name(*wanted))]
+    WrongNetwork {
+        /// The network that the store was created for.
+        stored: Network,
+        /// The network that was asked for.
+        wanted: Network,
+    },
+    /// The disk refused a read or a write.
+    #[error(
+        "cannot use {FILE_NAME} ({0}); nothing was lost: check the disk's free space and permissions"
+    )]
+    Disk(rusqlite::Error),
+    /// The directory or the file could not be made.
+    #[error("cannot create a wallet in {}: {cause}", path.display())]
+    Create {
+        /// The data directory.
+        path: PathBuf,
+        /// What the system reported.
+        cause: io::Error,
+    },
+    /// Any other database failure.
+    #[error("{FILE_NAME}: {0}")]
+    Database(rusqlite::Error),
+}
+
+impl From<rusqlite::Error> for StoreError {
+    fn from(error: rusqlite::Error) -> Self {
+        use ErrorCode::*;
+        match (error.sqlite_error_code(), &error) {
+            (Some(DatabaseCorrupt | NotADatabase), _)
+            | (_, rusqlite::Error::FromSqlConversionFailure(..)) => {
+                Self::Damaged(error.to_string())
+            }
+            (Some(DiskFull | SystemIoFailure | ReadOnly | CannotOpen), _) => Self::Disk(error),
+            _ => Self::Database(error),
+        }
+    }
+}
