@@ -62,6 +62,7 @@ async fn converse(
 ) -> Result<Infallible, Error> {
     let connection = dialer.dial(address).await?;
     inputs.send(Input::Connected(peer, connection.version().clone())).ok();
+    let opened = Instant::now();
     let (mut reader, mut writer) = connection.into_split();
 
     // A node stops reading while its replies pile up, so we read while we write.
@@ -72,8 +73,8 @@ async fn converse(
                 permits.clone().acquire_owned().await.expect("the semaphore is never closed");
             let mut messages = Vec::new();
             let bytes = reader.recv_batch(&mut messages).await?;
-            nap.allow_after(&messages, bytes);
             let at = Instant::now();
+            nap.allow_after(&messages, bytes, at - opened);
             inputs.send(Input::Received { peer, messages, bytes, at, _permit: permit }).ok();
             // A socket that is always readable must not keep the others waiting.
             tokio::task::yield_now().await;

@@ -16,6 +16,8 @@ use crate::Error;
 /// Well below the least work that a peer is given to go on with, in blocks and in compact filters.
 const BLOCK_NAP: Duration = Duration::from_micros(900);
 const FILTER_NAP: Duration = Duration::from_millis(3);
+/// A young connection has been asked for little, so it allows only this fraction of its age.
+const AGE_PER_NAP: u32 = 100;
 /// With more than this to read at once, a long nap would leave the peer waiting for room.
 const TRICKLE_BYTES: usize = 32 << 10;
 
@@ -32,7 +34,7 @@ pub(super) struct Nap(Arc<Mutex<Option<Duration>>>);
 
 impl Nap {
     /// Each request ends with a pong, so a batch that ends with an answer has more right behind it.
-    pub(super) fn allow_after(&self, batch: &[Incoming], bytes: usize) {
+    pub(super) fn allow_after(&self, batch: &[Incoming], bytes: usize, age: Duration) {
         let allowed = match batch.last() {
             Some(Incoming::Filter(_)) if bytes < TRICKLE_BYTES => FILTER_NAP,
             Some(Incoming::Filter(_) | Incoming::FilteredBlock(_) | Incoming::Block(_)) => {
@@ -40,6 +42,7 @@ impl Nap {
             }
             _ => return,
         };
+        let allowed = allowed.min(age / AGE_PER_NAP);
         let mut nap = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         *nap = Some(nap.map_or(allowed, |nap| nap.min(allowed)));
     }

@@ -6,8 +6,10 @@ use crate::Error;
 
 /// The usual size: one read brings in a thousand small messages.
 const CAPACITY: usize = 256 * 1024;
+/// Blocks and small messages take turns, so a buffer that has grown this far is not shrunk.
+const KEPT_CAPACITY: usize = 4 * CAPACITY;
 
-/// Bytes received and not yet consumed. It outgrows [`CAPACITY`] only while a frame needs that.
+/// Bytes received and not yet consumed. It outgrows [`KEPT_CAPACITY`] only while a frame needs that.
 #[derive(Default)]
 pub(crate) struct ReadBuffer {
     bytes: Vec<u8>,
@@ -56,7 +58,7 @@ impl ReadBuffer {
 
         // Room past a large frame shows whether another follows, before the buffer is shrunk.
         let size = if needed > CAPACITY { needed + CAPACITY / 4 } else { CAPACITY.max(self.end) };
-        if self.bytes.len() < size || size == CAPACITY && self.bytes.len() > size {
+        if self.bytes.len() < size || size == CAPACITY && self.bytes.len() > KEPT_CAPACITY {
             let mut resized = vec![0; size];
             resized[..self.end].copy_from_slice(self.unread());
             self.bytes = resized;
