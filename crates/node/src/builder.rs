@@ -92,7 +92,7 @@ impl Node {
         let _stop = StopOnDrop(self.driver.sender.clone());
         let (done, result) = tokio::sync::oneshot::channel();
         let thread = std::thread::Builder::new().name("bloomlight".into());
-        thread.spawn(move || done.send(self.driver.run())).map_err(|_| Error::Stopped)?;
+        thread.spawn(move || done.send(self.driver.run())).map_err(Error::Start)?;
         result.await.map_err(|_| Error::Stopped)?
     }
 }

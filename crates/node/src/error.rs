@@ -39,7 +39,10 @@ pub enum Error {
         "the proof's block is not in the stored best chain; sync first, from a birthday before that block"
     )]
     UnknownBlock,
-    /// The node's thread could not be started, or a task ended without an answer.
+    /// The system refused the node a thread or a runtime.
+    #[error("cannot start the node")]
+    Start(#[source] io::Error),
+    /// A thread or a task ended without an answer.
     #[error("the node stopped unexpectedly")]
     Stopped,
 }

@@ -144,7 +144,9 @@ impl Machine {
         self.scanner.filters.capacity = elements;
     }
 
-    /// The machine's connection to the store. After writing through it, call [`Self::handle_store_change`].
+    /// The machine's connection to the store, once any outstanding commit is made.
+    ///
+    /// This is a lock: drop it before the next call. After writing, call [`Self::handle_store_change`].
     pub fn store(&self) -> impl Deref<Target = Store> {
         self.books.store.lock()
     }

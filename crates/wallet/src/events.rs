@@ -162,6 +162,7 @@ impl Store {
         let mut events = Vec::new();
         for row in rows {
             events.extend(row?.filter(|event| event.id > after));
+            // A row may hold two events, so the rest need not even be decoded.
             if events.len() >= limit as usize {
                 break;
             }

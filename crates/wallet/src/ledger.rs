@@ -73,8 +73,8 @@ pub struct Ledger<'a> {
     pending_changed: bool,
     /// What is to be added to the stored sum of unspent outputs.
     unspent_change: i64,
-    /// The proof that was stored last, with its row.
-    last_proof: Option<(Arc<SharedProof>, i64)>,
+    /// The proofs stored for the block at hand, with their rows: one for each answer about it.
+    block_proofs: Vec<(Arc<SharedProof>, i64)>,
     /// The place of the last stored transaction, once looked up.
     last_place: Option<confirm::Place>,
 }
@@ -88,7 +88,7 @@ impl<'a> Ledger<'a> {
             last_event_id: store.last_event_id()?,
             pending_changed: false,
             unspent_change: 0,
-            last_proof: None,
+            block_proofs: Vec::new(),
             last_place: None,
         })
     }

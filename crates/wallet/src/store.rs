@@ -87,7 +87,7 @@ impl Store {
         }
         db.execute_batch(
             "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON;
-             PRAGMA temp_store = MEMORY; PRAGMA cache_size = -12000; PRAGMA wal_autocheckpoint = 625;",
+             PRAGMA temp_store = MEMORY; PRAGMA cache_size = -12000; PRAGMA wal_autocheckpoint = 250;",
         )?;
         db.set_prepared_statement_cache_capacity(96);
         // Otherwise SQLite plans a statement again whenever a bound value might suggest another index.

@@ -61,7 +61,8 @@ pub struct WatchSet {
     unsaved: BTreeMap<BranchId, Vec<(u32, ScriptBuf)>>,
     /// The inputs of pending transactions, and their outputs to us.
     unconfirmed: BTreeSet<OutPoint>,
-    has_pending_receipt: bool,
+    /// The heights from which pending transactions are contested.
+    contested: BTreeSet<u32>,
     generation: Generation,
     changes: Vec<SetChange>,
     loaded: load::Progress,

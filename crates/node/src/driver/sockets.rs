@@ -47,7 +47,7 @@ impl Nap {
         *nap = Some(nap.map_or(allowed, |nap| nap.min(allowed)));
     }
 
-    fn take(&self) {
+    fn sleep(&self) {
         let nap = self.0.lock().unwrap_or_else(PoisonError::into_inner).take();
         nap.into_iter().for_each(std::thread::sleep);
     }
@@ -59,9 +59,9 @@ impl Sockets {
         let allowed = nap.clone();
         let runtime = runtime::Builder::new_current_thread()
             .enable_all()
-            .on_thread_park(move || allowed.take())
+            .on_thread_park(move || allowed.sleep())
             .build();
-        let runtime = runtime.map_err(|_| Error::Stopped)?;
+        let runtime = runtime.map_err(Error::Start)?;
         let (stop, stopped) = oneshot::channel();
         let sockets = Self { runtime: runtime.handle().clone(), nap, _stop: stop };
         let run = move || {
@@ -72,7 +72,7 @@ impl Sockets {
         std::thread::Builder::new()
             .name("bloomlight-net".into())
             .spawn(run)
-            .map_err(|_| Error::Stopped)?;
+            .map_err(Error::Start)?;
         Ok(sockets)
     }
 

@@ -5,6 +5,7 @@
 
 mod anchor;
 mod commit;
+mod shared_store;
 mod starts;
 
 use std::time::Duration;
@@ -15,23 +16,23 @@ use bloomlight_wallet::{
 };
 
 use self::anchor::Anchor;
-pub use self::commit::Commit;
-use self::commit::SharedStore;
 pub(super) use self::commit::{Committed, Progress, Urgency};
+pub use self::shared_store::Commit;
+use self::shared_store::SharedStore;
 use super::Now;
 use crate::Error;
 use crate::requests::Requests;
 
 /// How far the ledger has come.
 #[derive(Clone)]
-struct Standing {
+struct Marks {
     /// Those that have not started, and then the others from lowest to highest.
     scans: Vec<Scan>,
     trail: Vec<BlockId>,
     tip_height: u32,
 }
 
-impl Standing {
+impl Marks {
     fn set_scans(&mut self, mut scans: Vec<Scan>) {
         scans.sort_by_key(|scan| (scan.position.height(), scan.id));
         self.scans = scans;
@@ -45,9 +46,9 @@ pub(super) struct Books {
     /// Counts changes to `pending`.
     pub(super) pending_version: u64,
     pub(super) last_event_id: u64,
-    standing: Standing,
+    marks: Marks,
     /// Where to fall back to if the commit that is under way is refused.
-    before_commit: Option<Standing>,
+    before_commit: Option<Marks>,
     anchor: Anchor,
     settle_depth: u32,
     outside_version: Option<i64>,
@@ -67,7 +68,7 @@ impl Books {
             pending: Vec::new(),
             pending_version: 0,
             last_event_id: store.last_event_id()?,
-            standing: Standing { scans: Vec::new(), trail, tip_height },
+            marks: Marks { scans: Vec::new(), trail, tip_height },
             before_commit: None,
             anchor: Anchor::Unknown,
             settle_depth: settle_depth.max(1),
@@ -82,7 +83,7 @@ impl Books {
 
     /// Those that have not started, and then the others from lowest to highest.
     pub(super) fn scans(&self) -> &[Scan] {
-        &self.standing.scans
+        &self.marks.scans
     }
 
     pub(super) fn expect_change(&mut self) {
@@ -101,7 +102,7 @@ impl Books {
         self.outside_version = Some(store.outside_version()?);
         let (refresh, requests) = store.snapshot(|| {
             let refresh = self.watch_set.refresh(&store)?;
-            self.standing.set_scans(store.scans()?);
+            self.marks.set_scans(store.scans()?);
             self.newest_watch = store.newest_watch()?;
             Ok::<_, StoreError>((refresh, Requests::read(&store)?))
         })?;
@@ -153,7 +154,7 @@ impl Books {
 
     /// Whether the stored tip is not the chain's, or two scans stand at the same block.
     pub(super) fn is_behind(&self, chain: &Chain) -> bool {
-        chain.tip().is_some_and(|tip| tip.height != self.standing.tip_height)
+        chain.tip().is_some_and(|tip| tip.height != self.marks.tip_height)
             || meetings(self.scans()).next().is_some()
     }
 
@@ -165,7 +166,7 @@ impl Books {
 
     /// The height up to which every watch is scanned, once all have started.
     pub(super) fn scanned_height(&self) -> Option<u32> {
-        self.scans().first().map_or(Some(self.standing.tip_height), |scan| scan.position.height())
+        self.scans().first().map_or(Some(self.marks.tip_height), |scan| scan.position.height())
     }
 
     pub(super) fn close_requests(&mut self, done: Requests, now: Now) -> Result<(), Error> {

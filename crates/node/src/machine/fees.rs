@@ -5,11 +5,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use bitcoin::block::Header;
 use bitcoin::p2p::ServiceFlags;
 use bitcoin::{Amount, Block, Transaction};
 use bloomlight_chain::{BlockId, Chain, Params};
 use bloomlight_p2p::{Outgoing, RawBlock};
-use bloomlight_wallet::{ProofError, ProvenBlock};
+use bloomlight_wallet::ProvenBlock;
 
 use super::peer::{Expect, Peer, Peers, Witness};
 use super::{Fault, Now};
@@ -97,7 +98,8 @@ impl Fees {
         };
         peer.note_progress(now);
         match verify(id, raw) {
-            Ok(block) => {
+            Ok(None) => {}
+            Ok(Some(block)) => {
                 self.rates.insert(hash, mean_rate(&block, self.params.block_subsidy(id.height)));
             }
             Err(fault) => peer.dismiss(fault),
@@ -143,16 +145,21 @@ fn lower_median(mut values: Vec<u64>) -> Option<u64> {
 }
 
 /// Checks the witnesses too, since leaving them out would shrink the weight and inflate the rate.
-fn verify(id: BlockId, raw: RawBlock) -> Result<Block, Fault> {
+/// Returns `None` for a block with more of them than are ever decoded, which may well be valid.
+fn verify(id: BlockId, raw: RawBlock) -> Result<Option<Block>, Fault> {
     let block = raw.decode().map_err(Fault::Connection)?;
+    let is_complete = block.total_size() == Header::SIZE + raw.transactions.len();
     ProvenBlock::from_whole(id, raw.header, raw.transactions).map_err(Fault::Proof)?;
+    if !is_complete {
+        return Ok(None);
+    }
     let has_witnesses = block
         .coinbase()
         .is_some_and(|coinbase| !commits_to_witnesses(coinbase) || has_witness(coinbase));
     if has_witnesses && block.check_witness_commitment() {
-        Ok(block)
+        Ok(Some(block))
     } else {
-        Err(Fault::Proof(ProofError::WrongRoot))
+        Err(Fault::WrongWitnesses)
     }
 }
 

@@ -232,6 +232,7 @@ impl Mempool {
                 }
                 examined.push(txid);
             }
+            // The set was found current above, within this same transaction.
             watch_set.take_unsaved().save(ledger).map(drop)
         })?;
         if books.watch_set.generation() != generation {

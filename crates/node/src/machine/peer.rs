@@ -28,8 +28,8 @@ const PRUNED_DEPTH: u32 = 288;
 const MAX_UNSOLICITED: u32 = 1_000;
 /// A node that is still syncing asks for about 9,000 sat/vB, so as to be sent nothing.
 const SYNCING_FEE_FILTER: u64 = 5_000_000;
-/// The longest round trip within one machine, in seconds.
-const LOCAL_ROUND_TRIP: f64 = 0.002;
+/// The longest round trip within one machine.
+const LOCAL_ROUND_TRIP: Duration = Duration::from_millis(2);
 
 /// Names one connection. A reconnect gets a new one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -140,7 +140,7 @@ impl Peer {
             Host::Name(name) => name == "localhost",
             Host::Onion(_) => false,
         };
-        is_loopback && self.pace.round_trip() < LOCAL_ROUND_TRIP
+        is_loopback && self.pace.is_round_trip_below(LOCAL_ROUND_TRIP)
     }
 
     /// The heights of our chain whose blocks it can be asked for.

@@ -15,6 +15,8 @@ use crate::Error;
 const IDLE_TICK: Duration = Duration::from_millis(200);
 /// The same while blocks are being scanned.
 const BUSY_TICK: Duration = Duration::from_millis(20);
+/// How long a look at the store is put off rather than wait for a commit.
+const STORE_CHECK_DEFERRAL: Duration = Duration::from_millis(400);
 
 impl Machine {
     /// Acts on everything handled so far, and returns the uptime at which to be called again.
@@ -31,13 +33,11 @@ impl Machine {
 
         self.scanner.follow_watch_set(&mut self.books.watch_set, &mut self.peers);
         let is_commit_due = self.books.is_anchored() && self.scan(now)?;
-        if is_commit_due {
-            if self.scanner.is_midway() {
-                self.commit(Urgency::Behind, now)?;
-            // Requests leave before a commit that we wait for, so that the peers work meanwhile.
-            } else if !self.peers.iter().any(Peer::has_unsent_request) {
-                self.commit(Urgency::Now, now)?;
-            }
+        // Requests leave before a commit that we wait for, so that the peers work meanwhile.
+        if is_commit_due && self.scanner.is_midway() {
+            self.commit(Urgency::Behind, now)?;
+        } else if is_commit_due && !self.peers.iter().any(Peer::has_unsent_request) {
+            self.commit(Urgency::Now, now)?;
         }
         self.follow_network(now)?;
 
@@ -55,9 +55,11 @@ impl Machine {
     }
 
     fn is_store_check_due(&self, now: Now) -> bool {
+        let deferral =
+            if self.books.is_committing() { STORE_CHECK_DEFERRAL } else { Duration::ZERO };
         // A watch added just before a block must be stamped with the height before it.
         self.chain.tip().is_some_and(|tip| self.books.is_next(tip))
-            || now.uptime >= self.store_check_due && !self.books.is_committing()
+            || now.uptime >= self.store_check_due + deferral
     }
 
     /// Picks up the watches, transactions and requests that others have stored.

@@ -5,6 +5,7 @@
 //! `BLOOMLIGHT_SIMULATION_SEEDS=0..10000` runs other seeds than the usual few.
 
 mod network;
+mod screening;
 mod server;
 mod stories;
 mod world;

@@ -54,7 +54,10 @@ pub(crate) struct Network {
     pub(crate) remotes: Vec<Remote>,
     /// Whether connections have stopped failing, so that the machine can finish.
     pub(crate) is_calm: bool,
-    config: Config,
+    /// A change takes effect at the next crash.
+    pub(crate) config: Config,
+    /// How many blocks the machine has asked for, whole and filtered.
+    pub(crate) blocks_asked: [usize; 2],
     filter_capacity: Option<usize>,
     links: BTreeMap<PeerId, Link>,
     agenda: BTreeMap<(Duration, u64), (PeerId, Happening)>,
@@ -97,6 +100,7 @@ impl Network {
             world,
             remotes,
             is_calm: false,
+            blocks_asked: [0; 2],
             config,
             filter_capacity,
             links,
@@ -260,6 +264,11 @@ impl Network {
             }
             Happening::Request(_) if link.is_frozen => {}
             Happening::Request(request) => {
+                match &request {
+                    Outgoing::GetBlocks { hashes, .. } => self.blocks_asked[0] += hashes.len(),
+                    Outgoing::GetFilteredBlocks(hashes) => self.blocks_asked[1] += hashes.len(),
+                    _ => {}
+                }
                 let fails = !self.is_calm && self.rng.random_bool(0.05);
                 link.is_frozen |= fails && link.remote.conduct == Conduct::Freezing;
                 if fails && link.remote.conduct == Conduct::Vanishing {

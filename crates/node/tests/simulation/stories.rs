@@ -15,20 +15,21 @@ use crate::network::{Network, Remote};
 use crate::server::Conduct;
 use crate::world::{EPOCH, World};
 
-const PATIENCE: Duration = Duration::from_secs(600);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(600);
 
 /// A machine that watches the first address, synced with one slow peer.
 fn synced() -> Network {
+    synced_with(Conduct::Slow, ServiceFlags::BLOOM)
+}
+
+/// The same with any one peer.
+pub(crate) fn synced_with(conduct: Conduct, filters: ServiceFlags) -> Network {
     let mut world = World::new(StdRng::seed_from_u64(0), false);
     world.busyness = 0.0;
     (0..100).for_each(|_| world.mine());
-    let services = ServiceFlags::NETWORK | ServiceFlags::BLOOM;
-    let remote = Remote {
-        ip: [11, 0, 0, 1].into(),
-        conduct: Conduct::Slow,
-        services,
-        latency: Duration::from_millis(1),
-    };
+    let services = ServiceFlags::NETWORK | filters;
+    let remote =
+        Remote { ip: [11, 0, 0, 1].into(), conduct, services, latency: Duration::from_millis(1) };
     let config = Config {
         peers: vec![remote.address()],
         drop_after: Duration::from_secs(1),
@@ -45,7 +46,7 @@ fn synced() -> Network {
     network
 }
 
-fn watch(network: &mut Network, address: usize, since: usize) {
+pub(crate) fn watch(network: &mut Network, address: usize, since: usize) {
     let watches = [network.world.targets[address].clone().into()];
     let options =
         AddOptions { since: Some(Birthday::Height(since as u32)), ..AddOptions::default() };
@@ -54,12 +55,12 @@ fn watch(network: &mut Network, address: usize, since: usize) {
 }
 
 #[track_caller]
-fn sync(network: &mut Network) {
+pub(crate) fn sync(network: &mut Network) {
     network.announce_tip();
     assert!(network.run(PATIENCE, Network::is_at_tip));
 }
 
-fn story(network: &Network, txid: Txid) -> Vec<EventKind> {
+pub(crate) fn story(network: &Network, txid: Txid) -> Vec<EventKind> {
     let events = network.machine.store().events(0, u32::MAX).unwrap();
     events.iter().filter(|event| event.txid == txid).map(|event| event.kind).collect()
 }

@@ -57,6 +57,8 @@ impl Ledger<'_> {
     pub fn disconnect_above(&mut self, height: u32) -> Result<(), StoreError> {
         // The blocks that take these heights are mined after every watch was added.
         self.store.run("UPDATE watches SET added_height = ?1 WHERE added_height > ?1", [height])?;
+        let sql = "UPDATE transactions SET seen_height = ?1 WHERE place = ?2 AND seen_height > ?1";
+        self.pending_changed |= self.store.run(sql, (height, PENDING_PLACE))? > 0;
         let records = self.store.confirmed_above(height)?;
         for record in &records {
             let share = self.stored_share(record)?;
@@ -69,8 +71,8 @@ impl Ledger<'_> {
             )?;
             self.store.run(
                 "UPDATE transactions SET status = 'pending', place = ?, position = 0, is_settled = 0,
-                     is_accepted = 0, proof = NULL, seen_at = ? WHERE id = ?",
-                (PENDING_PLACE, self.now, record.id),
+                     is_accepted = 0, proof = NULL, seen_at = ?, seen_height = ? WHERE id = ?",
+                (PENDING_PLACE, self.now, height, record.id),
             )?;
             self.pending_changed = true;
             if record.is_ours {

@@ -11,13 +11,15 @@ use crate::{EventKind, Match, Store, StoreError};
 /// A height, and a position in that block.
 pub(super) type Place = (u32, u32);
 
+const BEYOND_ALL: Place = (u32::MAX, u32::MAX);
+
 impl Store {
     /// The place of the last transaction. An unconfirmed one may come to lie beyond any.
     fn last_place(&self) -> Result<Place, StoreError> {
         if self
             .value("SELECT EXISTS (SELECT 1 FROM transactions WHERE status != 'confirmed')", [])?
         {
-            return Ok((u32::MAX, u32::MAX));
+            return Ok(BEYOND_ALL);
         }
         let sql =
             "SELECT place, position FROM transactions ORDER BY place DESC, position DESC LIMIT 1";
@@ -33,7 +35,7 @@ impl Ledger<'_> {
         let (txid, height) = (proven.txid, proven.inclusion.block.height);
         let known = self.store.record(txid)?;
         let (share, added) = self.share(&proven.transaction, known.as_ref(), &vouts)?;
-        let is_newest = self.comes_after_all((height, proven.position))?;
+        let is_newest = self.note_place((height, proven.position))?;
         let rivals = if is_newest { Vec::new() } else { self.rivals(txid, &proven.transaction)? };
         if known.is_none() && share.is_empty() && rivals.is_empty() {
             return Ok(());
@@ -83,9 +85,9 @@ impl Ledger<'_> {
         self.debit_spenders(early_spenders)
     }
 
-    /// Whether every stored transaction is confirmed before `place`, as throughout a first scan.
-    /// One at that place then has neither rivals nor spenders to look for.
-    fn comes_after_all(&mut self, place: Place) -> Result<bool, StoreError> {
+    /// Notes a transaction at `place`, and returns whether every stored one is confirmed before it,
+    /// as throughout a first scan. It then has neither rivals nor spenders to look for.
+    fn note_place(&mut self, place: Place) -> Result<bool, StoreError> {
         if self.pending_changed {
             return Ok(false);
         }
@@ -142,17 +144,18 @@ impl Ledger<'_> {
         })
     }
 
-    /// Returns the proof's row, which the transaction before has usually made.
+    /// Returns the proof's row, which an earlier transaction of the block has usually made.
     fn store_proof(&mut self, proven: &ProvenTransaction) -> Result<i64, StoreError> {
         let proof = proven.proof();
-        if let Some((last, id)) = &self.last_proof
-            && Arc::ptr_eq(last, proof)
+        self.block_proofs.retain(|(stored, _)| stored.header == proof.header);
+        if let Some(&(_, id)) =
+            self.block_proofs.iter().find(|(stored, _)| Arc::ptr_eq(stored, proof))
         {
-            return Ok(*id);
+            return Ok(id);
         }
         let sql = "INSERT INTO proofs (header, tree) VALUES (?, ?)";
         let id = self.store.insert(sql, (Wire(proof.header), &proof.tree))?;
-        self.last_proof = Some((proof.clone(), id));
+        self.block_proofs.push((proof.clone(), id));
         Ok(id)
     }
 
@@ -161,7 +164,7 @@ impl Ledger<'_> {
         if record.inclusion.is_none() {
             return Ok(());
         }
-        self.last_proof = None;
+        self.block_proofs.clear();
         let sql = "DELETE FROM proofs WHERE id = (
                        SELECT proof FROM transactions t WHERE id = ? AND NOT EXISTS (
                            SELECT 1 FROM transactions other

@@ -122,14 +122,16 @@ impl Ledger<'_> {
         share: &Share,
         source: Option<&str>,
     ) -> Result<i64, StoreError> {
-        let (is_ours, net_sat) = (!share.is_empty(), share.net_sat());
+        let (is_ours, net_sat, raw) = (!share.is_empty(), share.net_sat(), Wire(transaction));
         let id = self.store.value(
-            "INSERT INTO transactions (txid, status, place, is_ours, is_coinbase, net_sat, seen_at, source, raw)
-             VALUES (?1, 'pending', ?2, ?3, 0, ?4, ?5, ?6, ?7)
+            "INSERT INTO transactions (txid, status, place, is_ours, is_coinbase, net_sat,
+                 seen_at, source, raw, seen_height)
+             VALUES (?1, 'pending', ?2, ?3, 0, ?4, ?5, ?6, ?7, ?8)
              ON CONFLICT (txid) DO UPDATE SET status = 'pending', place = ?2, is_ours = ?3, net_sat = ?4,
-                 seen_at = ?5, source = iif(is_own, NULL, ?6), replaced_by = NULL, is_accepted = ?6 IS NOT NULL
+                 seen_at = ?5, seen_height = ?8, source = iif(is_own, NULL, ?6), replaced_by = NULL,
+                 is_accepted = ?6 IS NOT NULL
              RETURNING id",
-            (Wire(txid), PENDING_PLACE, is_ours, net_sat, self.now, source, Wire(transaction)),
+            (Wire(txid), PENDING_PLACE, is_ours, net_sat, self.now, source, raw, self.tip_height),
         )?;
         self.pending_changed = true;
         self.index_inputs(id, transaction)?;

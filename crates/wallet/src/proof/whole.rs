@@ -71,7 +71,8 @@ impl RawTransactions {
 fn stripped(bytes: &[u8]) -> Option<([&[u8]; 3], usize)> {
     let parsed = bsl::Transaction::parse(bytes).ok()?;
     let (first, middle, last) = parsed.parsed().txid_preimage();
-    // Without inputs, its stripped form would read as a witness marker.
+    // Without inputs, its stripped form would read as a witness marker. `middle` opens with the
+    // input count, or is empty if there is no marker, in which case that count is not zero.
     (middle.first() != Some(&0)).then_some(([first, middle, last], parsed.consumed()))
 }
 

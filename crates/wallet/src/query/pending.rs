@@ -18,6 +18,9 @@ pub struct Pending {
     pub txid: Txid,
     /// The outpoints that betray a rival or a child: its inputs, and its outputs to us.
     pub outpoints: Vec<OutPoint>,
+    /// The first block that may hold a rival which touches none of our scripts. There is none if it
+    /// spends only our own coins.
+    pub contested_from: Option<u32>,
     /// The peer that relayed it, if one did.
     pub source: Option<String>,
     /// The transaction with its witness, if it was made here and is ours to broadcast.
@@ -38,12 +41,17 @@ pub struct SourceLoad {
 impl Store {
     /// Every pending transaction, foreign rivals included, oldest first.
     pub fn pending(&self) -> Result<Vec<Pending>, StoreError> {
-        let sql = "SELECT txid, raw, source, is_own, is_accepted, id FROM transactions WHERE place = ? ORDER BY id";
+        let sql = "SELECT txid, raw, source, is_own, is_accepted, id,
+                       iif(EXISTS (SELECT 1 FROM inputs i WHERE spender = t.id AND NOT EXISTS (
+                           SELECT 1 FROM transactions p JOIN outputs o ON o.tx = p.id
+                           WHERE p.txid = i.txid AND o.vout = i.vout)), seen_height + 1, NULL)
+                   FROM transactions t WHERE place = ? ORDER BY id";
         let rows = self.all(sql, [PENDING_PLACE], |row| {
             let transaction: Transaction = row.wire(1)?;
             let pending = Pending {
                 txid: row.wire(0)?,
                 outpoints: spent_by(&transaction).collect(),
+                contested_from: row.get(6)?,
                 source: row.get(2)?,
                 own: row.get::<_, bool>(3)?.then_some(transaction),
                 is_accepted: row.get(4)?,

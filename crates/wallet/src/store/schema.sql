@@ -92,6 +92,8 @@ CREATE TABLE transactions (
     -- When it was last seen to be unconfirmed, and by whose word.
     seen_at     INTEGER,
     source      TEXT,
+    -- The chain's height then, above which it or a rival may be mined.
+    seen_height INTEGER,
     raw         BLOB NOT NULL,
     -- Its row in `proofs`, exactly when it is confirmed.
     proof       INTEGER

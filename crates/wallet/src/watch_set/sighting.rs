@@ -80,7 +80,7 @@ pub struct NewCoin {
 pub struct Sighting {
     /// The transactions that concern the scan.
     pub matches: Vec<Match>,
-    /// Coins that are due from this block on. They are not repeated as [`SetChange`]s.
+    /// Coins that are due from this block on. They are not repeated as [`SetChange`](super::SetChange)s.
     pub coins: Vec<NewCoin>,
     /// Filters older than this lack scripts that are due from this block on.
     pub due: Generation,

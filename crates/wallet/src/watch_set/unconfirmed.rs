@@ -1,6 +1,7 @@
 //! Picking out the unconfirmed transactions that concern us, and watching for their rivals.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use bitcoin::{OutPoint, Transaction};
 
@@ -8,14 +9,11 @@ use super::{SetChange, WatchSet, could_be_valid};
 use crate::{Pending, Relayed, ScanId, StoreError};
 
 impl WatchSet {
-    /// Whether any transaction is pending.
-    pub fn has_unconfirmed(&self) -> bool {
-        !self.unconfirmed.is_empty()
-    }
-
-    /// Whether one that was not made here is pending, whose rival need not touch our scripts.
-    pub fn has_pending_receipt(&self) -> bool {
-        self.has_pending_receipt
+    /// The first heights from `from` on that may hold a rival which no compact filter would show,
+    /// if each pending transaction is [contested](Pending::contested_from) for `span` blocks.
+    pub fn next_contested(&self, from: u32, span: u32) -> Option<Range<u32>> {
+        let start = *self.contested.range(from.saturating_add(1).saturating_sub(span)..).next()?;
+        Some(start.max(from)..start.saturating_add(span))
     }
 
     /// Whether an unconfirmed transaction pays `scan`, spends from it, or is kin to a pending one.
@@ -50,7 +48,7 @@ impl WatchSet {
 
     /// Watches for the rivals and children of exactly these transactions.
     pub fn set_pending(&mut self, pending: &[Pending]) {
-        self.has_pending_receipt = pending.iter().any(|pending| pending.own.is_none());
+        self.contested = pending.iter().filter_map(|pending| pending.contested_from).collect();
         let wanted: BTreeSet<_> =
             pending.iter().flat_map(|pending| pending.outpoints.iter().copied()).collect();
         self.changes.extend(wanted.difference(&self.unconfirmed).copied().map(SetChange::Outpoint));

@@ -99,6 +99,22 @@ fn a_lagging_peer_cannot_bring_back_a_payment_whose_parent_was_replaced() {
 }
 
 #[test]
+fn blocks_are_contested_from_where_a_foreign_coin_was_last_seen_unspent() {
+    let mut rig = Rig::watching(&[1]);
+    let payment = pay(&[foreign(0)], &[(1, 500)]);
+    rig.mine(&[&payment]);
+    rig.mine_empty(4);
+    rig.send(&pay(&[output(&payment, 0)], &[(STRANGER, 400)]));
+    assert_eq!(rig.set.next_contested(0, 10), None);
+
+    rig.send(&pay(&[foreign(1)], &[(1, 500)]));
+    let from = |rig: &Rig, height| rig.set.next_contested(height, 10);
+    assert_eq!([0, 15, 16].map(|height| from(&rig, height)), [Some(6..16), Some(15..16), None]);
+    rig.reorg(3);
+    assert_eq!(from(&rig, 0), Some(4..14));
+}
+
+#[test]
 fn an_orphaned_coinbase_kills_its_spend_and_frees_the_other_coin() {
     let mut rig = Rig::watching(&[1]);
     let (ordinary, reward) = (pay(&[foreign(0)], &[(1, 500)]), coinbase(0, 1, 50));

@@ -8,7 +8,7 @@ use bitcoin::hashes::Hash;
 use bitcoin::{Block, BlockHash, MerkleBlock, ScriptBuf, Transaction, TxMerkleNode, Txid};
 use bloomlight_chain::BlockId;
 use bloomlight_wallet::input::Target;
-use bloomlight_wallet::{AddOptions, ProofError, ProvenBlock, proven_txids};
+use bloomlight_wallet::{AddOptions, Match, ProofError, ProvenBlock, Scope, proven_txids};
 use serde_json::Value;
 
 use crate::rig::{DEPTH, Rig, address, block, coinbase, foreign, pay, pay_scripts, script};
@@ -219,6 +219,22 @@ fn a_proof_outlasts_the_other_transactions_of_its_block_and_no_longer() {
     rig.mine(&[&payments[1]]);
     rig.remove(watches[1]);
     assert_eq!(rig.stored_proofs(), 0);
+}
+
+#[test]
+fn each_answers_proof_is_stored_once_however_their_matches_alternate() {
+    let mut rig = Rig::on_disk();
+    rig.add_one(&address(&script(1)), &AddOptions::default());
+    let (block, scan) = (block_of(9), rig.store.scans().unwrap()[0].id);
+    let mut matches = Vec::new();
+    for first in [0, 1] {
+        let marked: Vec<_> = txids(&block).into_iter().skip(first).step_by(2).collect();
+        let proven = filtered(&proof_of(&block, &marked), &block.txdata).unwrap();
+        matches.extend(rig.set.sight(scan, &proven).unwrap().matches);
+    }
+    matches.sort_by_key(Match::position);
+    rig.write(|ledger| matches.into_iter().try_for_each(|found| ledger.confirm(found, DEPTH)));
+    assert_eq!((rig.amounts(&Scope::All).len(), rig.stored_proofs()), (9, 2));
 }
 
 #[test]

@@ -28,7 +28,7 @@ impl Books {
 
     /// The height that the chain must reach before an unanchored ledger can be judged.
     pub(in crate::machine) fn anchor_height(&self) -> u32 {
-        self.standing.trail.first().map_or(0, |block| block.height)
+        self.marks.trail.first().map_or(0, |block| block.height)
     }
 
     pub(in crate::machine) fn lose_anchor(&mut self, loss: Loss) {
@@ -57,7 +57,7 @@ impl Books {
 
     fn anchor_in(&mut self, chain: &mut Chain, has_ended: bool, now: Now) -> Result<bool, Error> {
         self.finish_commit()?;
-        let top = self.standing.trail.first().copied().unwrap_or(chain.params().genesis());
+        let top = self.marks.trail.first().copied().unwrap_or(chain.params().genesis());
         let found = chain.hash_at(top.height)?;
         let reset = if let Anchor::Reset(ticket) = self.anchor { Some(ticket) } else { None };
         let close_reset = |store: &Store, ledger: &mut Ledger<'_>| match reset {
@@ -88,7 +88,7 @@ impl Books {
                 .map_or(block.height <= checkpoint, |hash| hash == block.hash))
         };
         let mut base = BlockId { height: 0, hash: top.hash };
-        for &block in &self.standing.trail {
+        for &block in &self.marks.trail {
             base = block;
             if is_kept(block)? {
                 break;
@@ -122,7 +122,7 @@ impl Books {
             let kept = store.blocks_above(base.height)?.pop();
             ledger.set_trail(&kept.into_iter().chain(trail).collect::<Vec<_>>())
         })?;
-        (self.standing.trail, self.standing.tip_height, self.anchor) =
+        (self.marks.trail, self.marks.tip_height, self.anchor) =
             (self.store.lock().trail()?, tip.height, Anchor::Held);
         self.expect_change();
         Ok(true)

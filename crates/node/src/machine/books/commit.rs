@@ -1,17 +1,11 @@
 //! Committing what was scanned: at once, or behind the scan while that goes on.
-//!
-//! At most one commit is under way. Whoever needs the store meanwhile waits for it, or makes it if
-//! nobody has begun to, so the store is always seen in the order in which things were decided.
 
 use std::collections::BTreeMap;
-use std::fmt;
-use std::ops::Deref;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use bloomlight_chain::{BlockId, Chain};
 use bloomlight_wallet::{Match, Position, Scan, ScanId, Store, StoreError, Unsaved};
 
-use super::{Books, Standing, meetings};
+use super::{Books, Commit, Marks, meetings};
 use crate::Error;
 use crate::machine::Now;
 
@@ -39,65 +33,8 @@ pub(in crate::machine) enum Committed {
     Refused,
 }
 
-/// A write to the store that can be made on another thread.
-pub struct Commit(Weak<Mutex<Desk>>);
-
-impl Commit {
-    /// Makes the write, unless the machine has had to make it itself, or is gone.
-    pub fn run(self) {
-        if let Some(desk) = self.0.upgrade() {
-            drop(SharedStore(desk).lock());
-        }
-    }
-}
-
-impl fmt::Debug for Commit {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Commit").finish_non_exhaustive()
-    }
-}
-
-/// The store, shared with the commit that is under way.
-pub(in crate::machine) struct SharedStore(Arc<Mutex<Desk>>);
-
-struct Desk {
-    store: Store,
-    waiting: Option<Changes>,
-    outcome: Option<Result<Outcome, StoreError>>,
-}
-
-impl SharedStore {
-    pub(super) fn new(store: Store) -> Self {
-        Self(Arc::new(Mutex::new(Desk { store, waiting: None, outcome: None })))
-    }
-
-    /// The store, once no commit is outstanding.
-    pub(in crate::machine) fn lock(&self) -> StoreGuard<'_> {
-        let mut desk = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(changes) = desk.waiting.take() {
-            desk.outcome = Some(changes.write(&desk.store));
-        }
-        StoreGuard(desk)
-    }
-
-    /// Gives up the store without making a commit that is waiting. `None` while one is being made.
-    pub(in crate::machine) fn into_inner(self) -> Option<Store> {
-        Some(Arc::into_inner(self.0)?.into_inner().ok()?.store)
-    }
-}
-
-pub(in crate::machine) struct StoreGuard<'a>(MutexGuard<'a, Desk>);
-
-impl Deref for StoreGuard<'_> {
-    type Target = Store;
-
-    fn deref(&self) -> &Store {
-        &self.0.store
-    }
-}
-
 /// Everything that one commit writes.
-struct Changes {
+pub(super) struct Changes {
     time: u64,
     growth: Unsaved,
     tip_height: u32,
@@ -108,7 +45,7 @@ struct Changes {
     trail: Option<Vec<BlockId>>,
 }
 
-enum Outcome {
+pub(super) enum Outcome {
     /// `scans` is given if some were merged.
     Written {
         is_pending_changed: bool,
@@ -118,7 +55,7 @@ enum Outcome {
 }
 
 impl Changes {
-    fn write(self, store: &Store) -> Result<Outcome, StoreError> {
+    pub(super) fn write(self, store: &Store) -> Result<Outcome, StoreError> {
         store.write(self.time, |ledger| {
             if !self.growth.save(ledger)? {
                 return Ok(Outcome::Outdated);
@@ -161,9 +98,9 @@ impl Books {
         let tip_height = chain.tip().unwrap_or(chain.params().last_checkpoint()).height;
 
         // The scan goes on from here as if the commit were made.
-        self.before_commit = Some(self.standing.clone());
-        self.standing.advance(&moves, tip_height, trail.as_deref());
-        let merges: Vec<_> = meetings(&self.standing.scans).collect();
+        self.before_commit = Some(self.marks.clone());
+        self.marks.advance(&moves, tip_height, trail.as_deref());
+        let merges: Vec<_> = meetings(&self.marks.scans).collect();
         let mut matches = Vec::new();
         for mut part in progress {
             part.matches.iter().for_each(|found| self.watch_set.apply(part.scan, found));
@@ -173,7 +110,7 @@ impl Books {
 
         let may_lag = urgency == Urgency::Behind && merges.is_empty();
         let (growth, settle_depth) = (self.watch_set.take_unsaved(), self.settle_depth);
-        self.store.lock().0.waiting = Some(Changes {
+        let commit = self.store.submit(Changes {
             time: now.unix,
             growth,
             tip_height,
@@ -184,19 +121,20 @@ impl Books {
             trail,
         });
         if may_lag {
-            return Ok(Committed::Behind(Commit(Arc::downgrade(&self.store.0))));
+            return Ok(Committed::Behind(commit));
         }
         self.finish_commit()
     }
 
     /// Waits for the commit that is under way, if one is, and takes in what came of it.
+    ///
+    /// The answer may be ignored for a commit that lagged: it merges nothing, and after a refusal
+    /// every commit is refused until a refresh has built the watch set anew.
     pub(in crate::machine) fn finish_commit(&mut self) -> Result<Committed, Error> {
         let Some(before) = self.before_commit.take() else { return Ok(Committed::Done) };
-        // There is no outcome if the thread that was making it has panicked.
-        let outcome = self.store.lock().0.outcome.take().ok_or(Error::Stopped)??;
+        let outcome = self.store.take_outcome().ok_or(Error::Stopped)??;
         let Outcome::Written { is_pending_changed, scans } = outcome else {
-            // Every commit is now refused, until the refresh has built the watch set anew.
-            self.standing = before;
+            self.marks = before;
             self.expect_change();
             return Ok(Committed::Refused);
         };
@@ -205,7 +143,7 @@ impl Books {
         // Scans that others have added meanwhile wait for the refresh that loads their scripts.
         let newest = before.scans.iter().map(|scan| scan.id).max();
         scans.retain(|scan| Some(scan.id) <= newest);
-        self.standing.set_scans(scans);
+        self.marks.set_scans(scans);
         Ok(Committed::Merged)
     }
 
@@ -220,7 +158,7 @@ impl Books {
     }
 }
 
-impl Standing {
+impl Marks {
     fn advance(
         &mut self,
         moves: &BTreeMap<ScanId, BlockId>,

@@ -19,7 +19,7 @@ const CLOCK_MARGIN_SECONDS: u32 = 2 * 60 * 60;
 impl Books {
     pub(in crate::machine) fn headers_needed(&self, chain: &mut Chain) -> Result<Needed, Error> {
         let mut needed = Needed {
-            from_height: self.standing.trail.first().map_or(u32::MAX, |top| top.height),
+            from_height: self.marks.trail.first().map_or(u32::MAX, |top| top.height),
             is_seeking_date: false,
         };
         for scan in self.scans() {
@@ -126,7 +126,7 @@ impl Books {
             ledger.post_lookout(&stuck, block)?;
             trail.iter().try_for_each(|trail| ledger.set_trail(trail))
         })?;
-        self.standing.trail = self.store.lock().trail()?;
+        self.marks.trail = self.store.lock().trail()?;
         self.expect_change();
         Ok(true)
     }

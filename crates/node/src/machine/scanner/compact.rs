@@ -102,7 +102,7 @@ impl ScreenAsk {
 }
 
 /// The filters that `peer` has yet to send.
-pub(super) fn in_flight(peer: &Peer) -> u32 {
+pub(super) fn filters_in_flight(peer: &Peer) -> u32 {
     let count = |expected: &Expect| match expected {
         Expect::Screening(ask) if ask.wants_filters => ask.lacking() as u32,
         _ => 0,

@@ -7,7 +7,7 @@ use bitcoin::Txid;
 use bloomlight_chain::Chain;
 use bloomlight_filter::outpoint_element;
 use bloomlight_wallet::input::filter_element;
-use bloomlight_wallet::{Evidence, Generation, Match, ScanId};
+use bloomlight_wallet::{Evidence, Generation, Match, ScanId, WatchSet};
 
 use super::coverage::{Coverage, Lens, Run, RunId, Stage};
 use super::screen::Screen;
@@ -47,9 +47,6 @@ pub(super) struct Cursor {
     pub(super) screen: Screen,
     /// Blocks about which filtered answers prove nothing.
     pub(super) doubted: BTreeSet<u32>,
-    pub(super) may_fetch_all: bool,
-    /// Where it began.
-    first: u32,
     found: BTreeMap<u32, BTreeMap<Txid, Found>>,
     found_bytes: usize,
 }
@@ -66,8 +63,6 @@ impl Cursor {
             coverage: Coverage::default(),
             screen: Screen::new(next),
             doubted: BTreeSet::new(),
-            may_fetch_all: false,
-            first: next,
             found: BTreeMap::new(),
             found_bytes: 0,
         }
@@ -77,12 +72,16 @@ impl Cursor {
         self.committed < self.next
     }
 
-    /// Decides whether blocks may be fetched whole without screening, which is not downloading the
-    /// chain if few are left, or if they may hold the rival of a pending payment.
-    pub(super) fn consider_fetching_all(&mut self, chain: &Chain, has_pending_receipt: bool) {
-        let is_near_tip = chain.tip().is_some_and(|tip| tip.height < self.next + NEAR_TIP);
-        let may_hold_rival = self.meeting.is_none() && self.next < self.first + MEMPOOL_EXPIRY;
-        self.may_fetch_all = is_near_tip || has_pending_receipt && may_hold_rival;
+    /// The next heights that may hold the rival of a pending payment, which pays none of our scripts
+    /// and so is in no compact filter. Without Bloom filters they come whole, and so must end.
+    pub(super) fn contested(&self, watch_set: &WatchSet, has_bloom: bool) -> Option<Range<u32>> {
+        watch_set.next_contested(self.next, if has_bloom { u32::MAX } else { MEMPOOL_EXPIRY })
+    }
+
+    /// Whether the next blocks may be fetched whole without screening: few are left, or they are contested.
+    pub(super) fn may_fetch_all(&self, chain: &Chain, watch_set: &WatchSet) -> bool {
+        chain.tip().is_some_and(|tip| tip.height < self.next + NEAR_TIP)
+            || self.contested(watch_set, false).is_some_and(|heights| heights.contains(&self.next))
     }
 
     /// Adds one answer's matches to the union for its block.

@@ -10,7 +10,7 @@ use bloomlight_chain::Chain;
 use bloomlight_wallet::WatchSet;
 
 use super::Scanner;
-use super::tasks::in_flight;
+use super::tasks::blocks_in_flight;
 use crate::Error;
 use crate::machine::peer::{Peer, Peers, Witness};
 use crate::machine::{Now, PeerId};
@@ -74,7 +74,7 @@ impl Scanner {
         self.choose_leads(&able, peers, now);
         let helpers = self.choose_helpers(&able, peers, now);
         let is_helped =
-            peers.iter().any(|peer| !self.leads.contains(&peer.id) && in_flight(peer) > 0);
+            peers.iter().any(|peer| !self.leads.contains(&peer.id) && blocks_in_flight(peer) > 0);
         let could_be_helped =
             able.len() > self.leads.len() && self.coins.per_block() < HELPER_WASTE / 4.0;
         let company = match helpers[..] {
@@ -136,7 +136,7 @@ impl Scanner {
             let cost = cost(peer, now).unwrap_or(HICCUP + peer.pace.round_trip());
             if self.leads.contains(&peer.id) {
                 cost / 2.0
-            } else if in_flight(peer) > 0 {
+            } else if blocks_in_flight(peer) > 0 {
                 cost
             } else {
                 // Its record is of other blocks, which may have been far emptier.

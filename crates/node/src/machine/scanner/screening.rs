@@ -7,7 +7,7 @@ use bloomlight_chain::Chain;
 use bloomlight_wallet::WatchSet;
 
 use super::Scanner;
-use super::compact::{Span, in_flight};
+use super::compact::{Span, filters_in_flight};
 use super::cursor::REACH;
 use super::screen::{Batch, Testimony};
 use crate::machine::Now;
@@ -26,7 +26,8 @@ const LONGEST_PATIENCE: Duration = Duration::from_secs(10);
 
 /// What to do about a scan's next blocks.
 enum Step {
-    Screen,
+    /// Screen those below this height.
+    Screen(u32),
     /// Let those below this height through unscreened.
     Bypass(u32),
     Wait,
@@ -37,7 +38,7 @@ fn room(peer: &Peer) -> Option<u32> {
     let speed = &peer.pace.compact_filters;
     let window = speed.window(peer.pace.round_trip() + CUSHION).min(2 * speed.cautious_limit());
     let size = if speed.per_block().is_some() { (window / 3).clamp(1, MAX_BATCH) } else { window };
-    (in_flight(peer) + size <= window).then_some(size)
+    (filters_in_flight(peer) + size <= window).then_some(size)
 }
 
 /// The end of the heights that `peer` can be asked filters for. It disconnects if asked beyond its chain.
@@ -66,8 +67,8 @@ impl Scanner {
             let has_bloom =
                 peers.suffice(|peer| self.uses_bloom(peer) && peer.holds(chain).start <= next);
             let cursor = &mut self.cursors[index];
-            cursor.consider_fetching_all(chain, watch_set.has_pending_receipt());
-            if !has_bloom && !cursor.may_fetch_all && self.mode != ScanMode::Bloom {
+            if !has_bloom && !cursor.may_fetch_all(chain, watch_set) && self.mode != ScanMode::Bloom
+            {
                 cursor.screen.resume(next);
             }
             // A slow peer's batches are given up only if there is another way to their blocks.
@@ -77,7 +78,9 @@ impl Scanner {
                 }
             }
             match self.next_step(index, has_bloom, peers, chain, watch_set, now) {
-                Step::Screen => while self.ask_for_batch(index, peers, chain, watch_set, now)? {},
+                Step::Screen(until) => {
+                    while self.ask_for_batch(index, until, peers, chain, watch_set, now)? {}
+                }
                 Step::Bypass(height) => self.cursors[index].screen.bypass(height),
                 Step::Wait => {}
             }
@@ -96,10 +99,12 @@ impl Scanner {
     ) -> Step {
         let cursor = &self.cursors[index];
         let (screen, start) = (&cursor.screen, cursor.screen.asked_until());
-        // A rival of a pending payment pays none of our scripts, so no compact filter would show it.
-        let is_contested = watch_set.has_unconfirmed() && cursor.meeting.is_none();
-        if self.mode == ScanMode::Bloom || is_contested && (has_bloom || cursor.may_fetch_all) {
+        if self.mode == ScanMode::Bloom {
             return Step::Bypass(cursor.limit);
+        }
+        let contested = cursor.contested(watch_set, has_bloom);
+        if let Some(heights) = contested.as_ref().filter(|heights| heights.contains(&cursor.next)) {
+            return Step::Bypass(cursor.limit.min(heights.end));
         }
         if has_bloom && start < screen.paused_until {
             return Step::Bypass(cursor.limit.min(screen.paused_until));
@@ -116,7 +121,7 @@ impl Scanner {
                 peer.offers(ServiceFlags::COMPACT_FILTERS)
                     && peer.scan.screening.index_end(now) > start
             });
-            (cursor.may_fetch_all && !has_index, WORTHWHILE_BLOCKS)
+            (cursor.may_fetch_all(chain, watch_set) && !has_index, WORTHWHILE_BLOCKS)
         };
         if is_futile && screen.batches.is_empty() {
             // Peers that have yet to show a block may be about to, and its filter with it.
@@ -125,7 +130,7 @@ impl Scanner {
         } else if screen.is_bypassing(cursor.next) {
             Step::Wait
         } else {
-            Step::Screen
+            Step::Screen(contested.map_or(cursor.limit, |heights| cursor.limit.min(heights.start)))
         }
     }
 
@@ -133,6 +138,7 @@ impl Scanner {
     fn ask_for_batch(
         &mut self,
         index: usize,
+        until: u32,
         peers: &mut Peers,
         chain: &mut Chain,
         watch_set: &WatchSet,
@@ -145,7 +151,7 @@ impl Scanner {
         let spares_supplier = able().any(|peer| !peer.headers.is_supplying);
         let free = able().filter(|peer| !(spares_supplier && peer.headers.is_supplying));
         let with_room = free.filter_map(|peer| Some((peer, room(peer)?)));
-        let Some((sender, size)) = with_room.min_by_key(|(peer, _)| in_flight(peer)) else {
+        let Some((sender, size)) = with_room.min_by_key(|(peer, _)| filters_in_flight(peer)) else {
             return Ok(false);
         };
         let second = able()
@@ -154,7 +160,7 @@ impl Scanner {
         if !Witness::suffice(parties().map(|peer| peer.witness)) {
             return Ok(false);
         }
-        let reach = cursor.limit.min(cursor.next + REACH).min(start + size);
+        let reach = until.min(cursor.next + REACH).min(start + size);
         let end = parties().map(|peer| filters_until(peer, chain, now)).fold(reach, u32::min);
         let (sender, second) = (sender.id, second.map(|peer| peer.id));
         let Some(span) = Span::read(start..end.max(start), chain)? else { return Ok(false) };

@@ -32,7 +32,7 @@ struct Task {
     shard: Option<Shard>,
 }
 
-pub(super) fn in_flight(peer: &Peer) -> u32 {
+pub(super) fn blocks_in_flight(peer: &Peer) -> u32 {
     let count = |expected: &Expect| {
         if let Expect::Blocks(ask) = expected { ask.unanswered.len() as u32 } else { 0 }
     };
@@ -52,8 +52,8 @@ impl Scanner {
         // Several requests make up a window, so that one is always waiting when another ends.
         let size = peer.pace.blocks.window(ASK_SECONDS).clamp(window / 8, window / 2);
         let size = size.clamp(1, MAX_ASK);
-        while in_flight(peer) + size <= window {
-            let Some(task) = self.next_task(peer, chain) else { break };
+        while blocks_in_flight(peer) + size <= window {
+            let Some(task) = self.next_task(peer, chain, watch_set) else { break };
             let lens = match task.shard.map(|shard| (shard, self.filters.equip(peer, shard))) {
                 Some((shard, Some(session))) => Lens::Filter { shard, session },
                 Some((_, None)) => break,
@@ -75,7 +75,7 @@ impl Scanner {
         Ok(())
     }
 
-    fn next_task(&self, peer: &Peer, chain: &Chain) -> Option<Task> {
+    fn next_task(&self, peer: &Peer, chain: &Chain, watch_set: &WatchSet) -> Option<Task> {
         let held = peer.holds(chain);
         self.cursors.iter().enumerate().find_map(|(index, cursor)| {
             if let Some(height) =
@@ -85,7 +85,7 @@ impl Scanner {
             }
             let start = cursor.next.max(held.start);
             let end = cursor.horizon(&self.filters).min(cursor.screen.decided_until).min(held.end);
-            let whole_until = self.whole_until(peer, cursor, chain).min(end);
+            let whole_until = self.whole_until(peer, cursor, chain, watch_set).min(end);
             let whole_gap = |shard| cursor.first_gap(shard, start..whole_until, Stage::Asked, None);
             if let Some(heights) =
                 self.filters.shards().filter_map(whole_gap).min_by_key(|gap| gap.start)
@@ -106,18 +106,29 @@ impl Scanner {
 
     /// The end of the blocks that `peer` is to send whole: never more than compact filters have
     /// picked out, except near the tip, after a pending payment, or within this machine.
-    fn whole_until(&self, peer: &Peer, cursor: &Cursor, chain: &Chain) -> u32 {
+    fn whole_until(
+        &self,
+        peer: &Peer,
+        cursor: &Cursor,
+        chain: &Chain,
+        watch_set: &WatchSet,
+    ) -> u32 {
+        let all_or_hits = |all: bool| if all { u32::MAX } else { cursor.screen.screened_until() };
+        if !self.uses_bloom(peer) {
+            return all_or_hits(cursor.may_fetch_all(chain, watch_set));
+        }
         let is_at_tip = chain.tip().is_some_and(|tip| tip.height < cursor.next + WHOLE_NEAR_TIP);
-        match self.uses_bloom(peer) {
-            true if self.filters.is_split() && is_at_tip => u32::MAX,
-            true if !is_whole_cheaper(peer, self.filters.shards().count()) => 0,
-            true if self.may_send_all_whole(peer) => u32::MAX,
-            false if cursor.may_fetch_all => u32::MAX,
-            _ => cursor.screen.screened_until(),
+        if is_at_tip && self.filters.is_split() {
+            u32::MAX
+        } else if is_whole_cheaper(peer, self.filters.shards().count()) {
+            all_or_hits(self.may_send_all_whole(peer))
+        } else {
+            0
         }
     }
 
-    /// A node that offers only Bloom filters is scanned by those alone, as is any in `bloom` mode.
+    /// Whether `peer` may send unscreened blocks whole where that is cheaper: it is local, and
+    /// neither the mode nor its services confine us to BIP37.
     pub(super) fn may_send_all_whole(&self, peer: &Peer) -> bool {
         self.mode == ScanMode::Auto && peer.offers(ServiceFlags::COMPACT_FILTERS) && peer.is_local()
     }

@@ -1,0 +1,102 @@
+//! Which blocks are fetched, and how, when a peer offers both kinds of filter.
+
+use std::time::Duration;
+
+use bloomlight_node::ScanMode;
+use bloomlight_node::bitcoin::p2p::ServiceFlags;
+use bloomlight_node::bitcoin::{OutPoint, Txid};
+use bloomlight_node::wallet::EventKind::{Replaced, Seen};
+
+use crate::network::{Network, Remote};
+use crate::server::Conduct;
+use crate::stories::{PATIENCE, story, sync, synced_with, watch};
+use crate::world::EPOCH;
+
+fn synced() -> Network {
+    synced_with(Conduct::Honest, ServiceFlags::BLOOM | ServiceFlags::COMPACT_FILTERS)
+}
+
+/// A machine that saw a payment pending, and now only catches up in `mode`. Also the coin that it spends.
+fn after_a_pending_payment(mode: ScanMode) -> (Network, Txid, OutPoint) {
+    let mut network = synced();
+    let payment = network.world.submit(&[], Some(0));
+    let txid = payment.compute_txid();
+    network.announce_transaction(&payment);
+    assert!(network.run(PATIENCE, |network| story(network, txid) == [Seen]));
+    network.world.mempool.clear();
+    (network.config.scan, network.config.mempool, network.blocks_asked) = (mode, false, [0; 2]);
+    (network.crash(false), txid, payment.input[0].previous_output)
+}
+
+fn mine(network: &mut Network, blocks: usize) {
+    (0..blocks).for_each(|_| network.world.mine());
+}
+
+#[test]
+fn a_rival_is_found_below_a_newer_watch() {
+    for mode in [ScanMode::Auto, ScanMode::Compact] {
+        let (mut network, payment, coin) = after_a_pending_payment(mode);
+        mine(&mut network, 5);
+        network.world.submit(&[coin], None);
+        mine(&mut network, 40);
+        let tip = network.world.best.len() - 1;
+        watch(&mut network, 1, tip);
+        sync(&mut network);
+        assert_eq!(story(&network, payment), [Seen, Replaced], "{mode}");
+    }
+}
+
+#[test]
+fn a_rescan_finds_the_rival_and_still_screens_what_came_before() {
+    for mode in [ScanMode::Auto, ScanMode::Compact] {
+        let (mut network, payment, coin) = after_a_pending_payment(mode);
+        network.world.submit(&[coin], None);
+        mine(&mut network, 300);
+        network.machine.store().write(EPOCH, |ledger| ledger.rescan(None)).unwrap();
+        sync(&mut network);
+        assert_eq!(story(&network, payment), [Seen, Replaced], "{mode}");
+        let asked: usize = network.blocks_asked.iter().sum();
+        assert!(asked < network.world.best.len() - 100, "{mode}: {asked} blocks");
+    }
+}
+
+#[test]
+fn without_bloom_filters_a_forgotten_payment_costs_two_weeks_of_blocks_and_no_more() {
+    let (mut network, ..) = after_a_pending_payment(ScanMode::Compact);
+    for _ in 0..2 {
+        mine(&mut network, 1_050);
+        sync(&mut network);
+        network = network.crash(false);
+    }
+    assert_eq!(network.blocks_asked, [2_016, 0]);
+}
+
+#[test]
+fn full_blocks_come_whole_only_from_a_local_node_with_compact_filters() {
+    let both = ServiceFlags::BLOOM | ServiceFlags::COMPACT_FILTERS;
+    for (first_octet, filters, mode, is_whole) in [
+        (127, both, ScanMode::Auto, true),
+        (127, both, ScanMode::Bloom, false),
+        (127, ServiceFlags::BLOOM, ScanMode::Auto, false),
+        (11, both, ScanMode::Auto, false),
+    ] {
+        let mut network = synced();
+        for _ in 0..60 {
+            for place in 0..40 {
+                network.world.submit(&[], (place == 0).then_some(0));
+            }
+            network.world.mine();
+        }
+        let remote = Remote {
+            ip: [first_octet, 0, 0, 1].into(),
+            conduct: Conduct::Honest,
+            services: ServiceFlags::NETWORK | filters,
+            latency: Duration::from_micros(50),
+        };
+        (network.config.peers, network.config.scan) = (vec![remote.address()], mode);
+        network.remotes = vec![remote];
+        let mut network = network.crash(false);
+        sync(&mut network);
+        assert_eq!(network.blocks_asked[0] > 0, is_whole, "{first_octet} {filters} {mode}");
+    }
+}
