@@ -32,11 +32,47 @@ impl Ledger<'_> {
     /// Recording it again changes nothing.
     pub fn confirm(&mut self, found: Match, depth: u32) -> Result<(), StoreError> {
         let Match { proven, vouts, .. } = found;
+        if self.note_place((proven.inclusion.block.height, proven.position))? {
+            self.append(proven, &vouts, depth)
+        } else {
+            self.reconcile(proven, &vouts, depth)
+        }
+    }
+
+    /// Records a transaction that comes after all others, and so has no rivals or spenders to look for.
+    fn append(
+        &mut self,
+        proven: ProvenTransaction,
+        vouts: &[u32],
+        depth: u32,
+    ) -> Result<(), StoreError> {
+        let height = Some(proven.inclusion.block.height);
+        let (share, _) = self.share(&proven.transaction, None, vouts)?;
+        if share.is_empty() {
+            return Ok(());
+        }
+        let Some(record) = self.store_confirmed(proven, None, &share, depth)? else {
+            return Ok(());
+        };
+        for output in &share.outputs {
+            self.add_output(record.id, output, height, None)?;
+        }
+        self.mark_spent(&share.coins, height)?;
+        let event = self.event(EventKind::Confirmed, &record, &share)?;
+        self.announce_settling(&event, record.is_settled)
+    }
+
+    /// Records a transaction that may be known already, or meet others that are.
+    fn reconcile(
+        &mut self,
+        proven: ProvenTransaction,
+        vouts: &[u32],
+        depth: u32,
+    ) -> Result<(), StoreError> {
         let (txid, height) = (proven.txid, proven.inclusion.block.height);
         let known = self.store.record(txid)?;
-        let (share, added) = self.share(&proven.transaction, known.as_ref(), &vouts)?;
-        let is_newest = self.note_place((height, proven.position))?;
-        let rivals = if is_newest { Vec::new() } else { self.rivals(txid, &proven.transaction)? };
+        let (share, added) = self.share(&proven.transaction, known.as_ref(), vouts)?;
+        let rivals = self.rivals(txid, &proven.transaction)?;
         if known.is_none() && share.is_empty() && rivals.is_empty() {
             return Ok(());
         }
@@ -56,7 +92,8 @@ impl Ledger<'_> {
                 (record, event)
             }
             _ => {
-                let record = self.store_confirmed(proven, known.as_ref(), &share, depth)?;
+                let stored = self.store_confirmed(proven, known.as_ref(), &share, depth)?;
+                let Some(record) = stored else { return Ok(()) };
                 let event =
                     record.is_ours.then(|| self.event(kind, &record, &share)).transpose()?;
                 (record, event)
@@ -67,16 +104,9 @@ impl Ledger<'_> {
         if added.len() < vouts.len() {
             let sql = "UPDATE outputs SET height = ?1
                        WHERE tx = ?2 AND vout IN (SELECT value FROM json_each(?3))";
-            self.change_outputs(record.id, sql, (height, record.id, json_array(&vouts)))?;
+            self.change_outputs(record.id, sql, (height, record.id, json_array(vouts)))?;
         }
-        let early_spenders = if is_newest {
-            added
-                .iter()
-                .try_for_each(|output| self.add_output(record.id, output, Some(height), None))?;
-            Vec::new()
-        } else {
-            self.add_outputs(record.id, txid, &added, Some(height))?
-        };
+        let early_spenders = self.add_outputs(record.id, txid, &added, Some(height))?;
         self.mark_spent(&share.coins, Some(height))?;
         if let Some(mut event) = event {
             event.replaces = replaces;
@@ -86,7 +116,7 @@ impl Ledger<'_> {
     }
 
     /// Notes a transaction at `place`, and returns whether every stored one is confirmed before it,
-    /// as throughout a first scan. It then has neither rivals nor spenders to look for.
+    /// as throughout a first scan.
     fn note_place(&mut self, place: Place) -> Result<bool, StoreError> {
         if self.pending_changed {
             return Ok(false);
@@ -97,13 +127,15 @@ impl Ledger<'_> {
     }
 
     /// Stores a transaction as confirmed, which was unconfirmed if it is `known` at all.
+    ///
+    /// Returns `None` if an earlier block has its id too, as two old coinbases do (BIP30).
     fn store_confirmed(
         &mut self,
         proven: ProvenTransaction,
         known: Option<&Record>,
         share: &Share,
         depth: u32,
-    ) -> Result<Record, StoreError> {
+    ) -> Result<Option<Record>, StoreError> {
         let proof = self.store_proof(&proven)?;
         let ProvenTransaction { txid, transaction, inclusion, position, .. } = proven;
         let height = inclusion.block.height;
@@ -120,16 +152,20 @@ impl Ledger<'_> {
             id
         } else {
             let (is_coinbase, raw) = (transaction.is_coinbase(), Wire(&transaction));
-            let id = self.store.insert(
+            let rows = self.store.run(
                 "INSERT INTO transactions
                      (txid, status, place, position, is_ours, is_coinbase, is_settled, net_sat, raw, proof)
-                 VALUES (?, 'confirmed', ?, ?, ?, ?, ?, ?, ?, ?)",
+                 VALUES (?, 'confirmed', ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (txid) DO NOTHING",
                 (Wire(txid), height, position, is_ours, is_coinbase, is_settled, net_sat, raw, proof),
             )?;
+            if rows == 0 {
+                return Ok(None);
+            }
+            let id = self.store.db.last_insert_rowid();
             self.index_inputs(id, &transaction)?;
             id
         };
-        Ok(Record {
+        Ok(Some(Record {
             id,
             txid,
             status: TxStatus::Confirmed,
@@ -141,7 +177,7 @@ impl Ledger<'_> {
             net_sat,
             replaced_by: None,
             transaction,
-        })
+        }))
     }
 
     /// Returns the proof's row, which an earlier transaction of the block has usually made.

@@ -115,6 +115,16 @@ fn blocks_are_contested_from_where_a_foreign_coin_was_last_seen_unspent() {
 }
 
 #[test]
+fn a_coinbase_that_is_mined_twice_counts_once() {
+    let mut rig = Rig::watching(&[1]);
+    let reward = coinbase(0, 1, 50);
+    rig.mine(&[&reward]);
+    rig.mine(&[&reward]);
+    assert_eq!(outline(&rig.news()), [(Confirmed, reward.compute_txid(), 50)]);
+    assert_eq!(rig.balance(), (0, 0, 50));
+}
+
+#[test]
 fn an_orphaned_coinbase_kills_its_spend_and_frees_the_other_coin() {
     let mut rig = Rig::watching(&[1]);
     let (ordinary, reward) = (pay(&[foreign(0)], &[(1, 500)]), coinbase(0, 1, 50));
