@@ -213,7 +213,6 @@ impl Machine {
     /// The store may have been changed by somebody else.
     pub fn handle_store_change(&mut self) {
         self.books.expect_change();
-        self.store_check_due = Duration::ZERO;
     }
 
     /// A message arrived at `now`.

@@ -90,6 +90,10 @@ impl Books {
         self.outside_version = None;
     }
 
+    pub(super) fn expects_change(&self) -> bool {
+        self.outside_version.is_none()
+    }
+
     pub(super) fn has_changed(&mut self) -> Result<bool, Error> {
         self.finish_commit()?;
         Ok(self.outside_version != Some(self.store.lock().outside_version()?))

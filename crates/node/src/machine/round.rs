@@ -15,7 +15,7 @@ use crate::Error;
 const IDLE_TICK: Duration = Duration::from_millis(200);
 /// The same while blocks are being scanned.
 const BUSY_TICK: Duration = Duration::from_millis(20);
-/// How long a look at the store is put off rather than wait for a commit.
+/// How long a routine look at the store is put off rather than wait for a commit.
 const STORE_CHECK_DEFERRAL: Duration = Duration::from_millis(400);
 
 impl Machine {
@@ -59,6 +59,7 @@ impl Machine {
             if self.books.is_committing() { STORE_CHECK_DEFERRAL } else { Duration::ZERO };
         // A watch added just before a block must be stamped with the height before it.
         self.chain.tip().is_some_and(|tip| self.books.is_next(tip))
+            || self.books.expects_change()
             || now.uptime >= self.store_check_due + deferral
     }
 
