@@ -28,7 +28,7 @@ use self::server::Conduct;
 use self::world::{GAP, Ledger, World};
 
 /// Seeds that once found a fault.
-const PINNED: &[u64] = &[118, 209, 504, 1937, 2265];
+const PINNED: &[u64] = &[118, 209, 504, 1937, 2265, 6138];
 
 #[test]
 fn random_networks_end_with_the_exact_ledger() {

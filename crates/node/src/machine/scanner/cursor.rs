@@ -130,6 +130,16 @@ impl Cursor {
         }
     }
 
+    /// The first `count` blocks of `heights` that screening has not cleared, or else the first block
+    /// alone if it is doubted: that must come even if a later screening has cleared it.
+    pub(super) fn to_fetch(&self, heights: Range<u32>, count: u32) -> Vec<Range<u32>> {
+        if self.doubted.contains(&heights.start) {
+            std::iter::once(heights.start..heights.start + 1).collect()
+        } else {
+            self.screen.uncleared(heights, count)
+        }
+    }
+
     /// The first doubted block that has not been asked for whole, or has not come.
     pub(super) fn first_doubted(&self, stage: Stage) -> Option<u32> {
         let whole = || self.coverage.runs().iter().filter(|run| run.lens == Lens::Whole);

@@ -60,7 +60,7 @@ impl Scanner {
                 None => Lens::Whole,
             };
             let cursor = &mut self.cursors[task.cursor];
-            let blocks = read_blocks(cursor.screen.uncleared(task.heights, size), chain)?;
+            let blocks = read_blocks(cursor.to_fetch(task.heights, size), chain)?;
             let (Some(first), Some(last)) = (blocks.front(), blocks.back()) else { break };
 
             // Cleared blocks just before the first are taken in, so that this can extend the peer's last run.
