@@ -89,7 +89,6 @@ impl Rig {
             }
             for action in actions {
                 match action {
-                    Action::Commit(_) => unreachable!("no block is served"),
                     Action::Dial { peer, address } => dials.push((peer, address)),
                     Action::Resolve { name, .. } => {
                         self.lookups += 1;

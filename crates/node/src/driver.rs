@@ -1,5 +1,4 @@
 //! Runs the [`Machine`] on one thread, and carries out its actions on another with tokio.
-//! Commits that the machine need not wait for take a third.
 
 mod connection;
 mod publisher;
@@ -9,7 +8,7 @@ use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::ops::ControlFlow;
 use std::sync::{Arc, mpsc};
-use std::thread::{self, Scope};
+use std::thread;
 use std::time::Instant;
 
 use bloomlight_p2p::{Dialer, Incoming, PeerVersion};
@@ -40,7 +39,6 @@ pub(crate) enum Input {
     },
     Closed(PeerId, bloomlight_p2p::Error),
     Resolved(String, Vec<SocketAddr>),
-    Committed,
     StoreChanged,
     Shutdown,
 }
@@ -58,25 +56,20 @@ pub(crate) struct Driver {
 }
 
 /// What carries out the machine's actions.
-struct Outside<'scope, 'env> {
+struct Outside {
     sockets: Sockets,
     connections: HashMap<PeerId, Connection>,
-    /// Its threads end before the data directory's lock is released.
-    commits: &'scope Scope<'scope, 'env>,
 }
 
 impl Driver {
     pub(crate) fn run(mut self) -> Result<(), Error> {
-        thread::scope(|commits| {
-            let sockets = Sockets::start()?;
-            let mut outside = Outside { sockets, connections: HashMap::new(), commits };
-            while self.round(&mut outside)?.is_continue() {}
-            self.machine.finish(self.clock.now())?;
-            self.publisher.finish(&mut self.machine, self.clock.now())
-        })
+        let mut outside = Outside { sockets: Sockets::start()?, connections: HashMap::new() };
+        while self.round(&mut outside)?.is_continue() {}
+        self.machine.finish(self.clock.now())?;
+        self.publisher.finish(&mut self.machine, self.clock.now())
     }
 
-    fn round(&mut self, outside: &mut Outside<'_, '_>) -> Result<ControlFlow<()>, Error> {
+    fn round(&mut self, outside: &mut Outside) -> Result<ControlFlow<()>, Error> {
         let deadline = self.machine.advance(self.clock.now())?;
         while let Some(action) = self.machine.poll_action() {
             self.act(action, outside);
@@ -93,11 +86,7 @@ impl Driver {
         Ok(ControlFlow::Continue(()))
     }
 
-    fn handle(
-        &mut self,
-        input: Input,
-        outside: &mut Outside<'_, '_>,
-    ) -> Result<ControlFlow<()>, Error> {
+    fn handle(&mut self, input: Input, outside: &mut Outside) -> Result<ControlFlow<()>, Error> {
         match input {
             Input::Connected(peer, version) => {
                 self.machine.handle_connected(peer, version, self.clock.now());
@@ -114,15 +103,14 @@ impl Driver {
                 self.machine.handle_closed(peer, error, self.clock.now());
             }
             Input::Resolved(name, addresses) => self.machine.handle_resolved(&name, &addresses),
-            Input::Committed => self.machine.handle_committed()?,
             Input::StoreChanged => self.machine.handle_store_change(),
             Input::Shutdown => return Ok(ControlFlow::Break(())),
         }
         Ok(ControlFlow::Continue(()))
     }
 
-    fn act(&mut self, action: Action, outside: &mut Outside<'_, '_>) {
-        let Outside { sockets, connections, commits } = outside;
+    fn act(&mut self, action: Action, outside: &mut Outside) {
+        let Outside { sockets, connections } = outside;
         let sender = || self.sender.clone();
         match action {
             Action::Dial { peer, address } => {
@@ -136,13 +124,6 @@ impl Driver {
                 }
             }
             Action::Disconnect(peer) => drop(connections.remove(&peer)),
-            Action::Commit(commit) => {
-                let sender = sender();
-                commits.spawn(move || {
-                    commit.run();
-                    sender.send(Input::Committed).ok();
-                });
-            }
             Action::Resolve { name, port } => {
                 let (resolver, sender) = (self.resolver.clone(), sender());
                 // A look-up cannot be cancelled, so nothing waits for this thread.

@@ -21,7 +21,6 @@ mod wait;
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
-use std::ops::Deref;
 use std::time::Duration;
 
 use bloomlight_chain::Chain;
@@ -29,7 +28,6 @@ use bloomlight_p2p::{Incoming, Outgoing, PeerAddress, PeerVersion};
 use bloomlight_wallet::Store;
 
 use self::books::Books;
-pub use self::books::Commit;
 use self::broadcast::Broadcast;
 use self::connections::Connections;
 use self::fault::Fault;
@@ -72,8 +70,6 @@ pub enum Action {
     },
     /// Close a connection. Whatever it still delivers is ignored.
     Disconnect(PeerId),
-    /// Run this, best on another thread, and then call [`Machine::handle_committed`].
-    Commit(Commit),
     /// Look up a DNS seed, and then call [`Machine::handle_resolved`].
     Resolve {
         /// The name to look up.
@@ -96,7 +92,6 @@ pub struct Machine {
     broadcast: Broadcast,
     fees: Fees,
     actions: VecDeque<Action>,
-    commits_running: u32,
     requests: Requests,
     served: Ticket,
     is_synced: bool,
@@ -126,7 +121,6 @@ impl Machine {
             broadcast: Broadcast::default(),
             fees: Fees::new(chain.params()),
             actions: VecDeque::new(),
-            commits_running: 0,
             requests: Requests::default(),
             served: Ticket::default(),
             is_synced: false,
@@ -144,16 +138,14 @@ impl Machine {
         self.scanner.filters.capacity = elements;
     }
 
-    /// The machine's connection to the store, once any outstanding commit is made.
-    ///
-    /// This is a lock: drop it before the next call. After writing, call [`Self::handle_store_change`].
-    pub fn store(&self) -> impl Deref<Target = Store> {
-        self.books.store.lock()
+    /// The machine's connection to the store. After writing, call [`Self::handle_store_change`].
+    pub fn store(&self) -> &Store {
+        &self.books.store
     }
 
-    /// Gives up the store and the chain, as a crash would leave them. `None` while a [`Commit`] runs.
-    pub fn into_parts(self) -> Option<(Store, Chain)> {
-        Some((self.books.store.into_inner()?, self.chain))
+    /// Gives up the store and the chain, as a crash would leave them.
+    pub fn into_parts(self) -> (Store, Chain) {
+        (self.books.store, self.chain)
     }
 
     /// The id of the newest committed event.
@@ -198,16 +190,6 @@ impl Machine {
     /// A DNS seed has answered, with no addresses if it failed.
     pub fn handle_resolved(&mut self, name: &str, addresses: &[SocketAddr]) {
         self.connections.resolved(name, addresses);
-    }
-
-    /// An [`Action::Commit`] has run.
-    pub fn handle_committed(&mut self) -> Result<(), Error> {
-        self.commits_running = self.commits_running.saturating_sub(1);
-        // We may have waited for that one ourselves, and begun another since.
-        if self.commits_running == 0 {
-            self.books.finish_commit()?;
-        }
-        Ok(())
     }
 
     /// The store may have been changed by somebody else.

@@ -5,7 +5,6 @@
 
 mod anchor;
 mod commit;
-mod shared_store;
 mod starts;
 
 use std::time::Duration;
@@ -16,15 +15,12 @@ use bloomlight_wallet::{
 };
 
 use self::anchor::Anchor;
-pub(super) use self::commit::{Committed, Progress, Urgency};
-pub use self::shared_store::Commit;
-use self::shared_store::SharedStore;
+pub(super) use self::commit::{Committed, Progress};
 use super::Now;
 use crate::Error;
 use crate::requests::Requests;
 
 /// How far the ledger has come.
-#[derive(Clone)]
 struct Marks {
     /// Those that have not started, and then the others from lowest to highest.
     scans: Vec<Scan>,
@@ -40,15 +36,13 @@ impl Marks {
 }
 
 pub(super) struct Books {
-    pub(super) store: SharedStore,
+    pub(super) store: Store,
     pub(super) watch_set: WatchSet,
     pub(super) pending: Vec<Pending>,
     /// Counts changes to `pending`.
     pub(super) pending_version: u64,
     pub(super) last_event_id: u64,
     marks: Marks,
-    /// Where to fall back to if the commit that is under way is refused.
-    before_commit: Option<Marks>,
     anchor: Anchor,
     settle_depth: u32,
     outside_version: Option<i64>,
@@ -69,7 +63,6 @@ impl Books {
             pending_version: 0,
             last_event_id: store.last_event_id()?,
             marks: Marks { scans: Vec::new(), trail, tip_height },
-            before_commit: None,
             anchor: Anchor::Unknown,
             settle_depth: settle_depth.max(1),
             outside_version: None,
@@ -77,7 +70,7 @@ impl Books {
             newest_watch,
             last_tip: None,
             started: now.uptime,
-            store: SharedStore::new(store),
+            store,
         })
     }
 
@@ -94,23 +87,20 @@ impl Books {
         self.outside_version.is_none()
     }
 
-    pub(super) fn has_changed(&mut self) -> Result<bool, Error> {
-        self.finish_commit()?;
-        Ok(self.outside_version != Some(self.store.lock().outside_version()?))
+    pub(super) fn has_changed(&self) -> Result<bool, Error> {
+        Ok(self.outside_version != Some(self.store.outside_version()?))
     }
 
     /// Reads what others have written.
     pub(super) fn refresh(&mut self) -> Result<(Refresh, Requests), Error> {
-        self.finish_commit()?;
-        let store = self.store.lock();
+        let store = &self.store;
         self.outside_version = Some(store.outside_version()?);
         let (refresh, requests) = store.snapshot(|| {
-            let refresh = self.watch_set.refresh(&store)?;
+            let refresh = self.watch_set.refresh(store)?;
             self.marks.set_scans(store.scans()?);
             self.newest_watch = store.newest_watch()?;
-            Ok::<_, StoreError>((refresh, Requests::read(&store)?))
+            Ok::<_, StoreError>((refresh, Requests::read(store)?))
         })?;
-        drop(store);
         self.follow_write(true)?;
         Ok((refresh, requests))
     }
@@ -129,19 +119,17 @@ impl Books {
         now: Now,
         change: impl FnOnce(&mut Ledger<'_>, &Store, &mut WatchSet) -> Result<T, StoreError>,
     ) -> Result<T, Error> {
-        self.finish_commit()?;
-        let store = self.store.lock();
+        let store = &self.store;
         let (result, is_pending_changed) = store.write(now.unix, |ledger| {
-            let result = change(ledger, &store, &mut self.watch_set)?;
+            let result = change(ledger, store, &mut self.watch_set)?;
             Ok::<_, StoreError>((result, ledger.pending_changed()))
         })?;
-        drop(store);
         self.follow_write(is_pending_changed)?;
         Ok(result)
     }
 
     fn follow_write(&mut self, is_pending_changed: bool) -> Result<(), Error> {
-        let store = self.store.lock();
+        let store = &self.store;
         self.last_event_id = store.last_event_id()?;
         if is_pending_changed {
             self.pending = store.pending()?;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bloomlight_wallet::Refresh;
 
-use super::books::{Committed, Urgency};
+use super::books::Committed;
 use super::headers::Loss;
 use super::peer::{Peer, Witness};
 use super::wait::Wait;
@@ -15,8 +15,6 @@ use crate::Error;
 const IDLE_TICK: Duration = Duration::from_millis(200);
 /// The same while blocks are being scanned.
 const BUSY_TICK: Duration = Duration::from_millis(20);
-/// How long a routine look at the store is put off rather than wait for a commit.
-const STORE_CHECK_DEFERRAL: Duration = Duration::from_millis(400);
 
 impl Machine {
     /// Acts on everything handled so far, and returns the uptime at which to be called again.
@@ -33,11 +31,9 @@ impl Machine {
 
         self.scanner.follow_watch_set(&mut self.books.watch_set, &mut self.peers);
         let is_commit_due = self.books.is_anchored() && self.scan(now)?;
-        // Requests leave before a commit that we wait for, so that the peers work meanwhile.
-        if is_commit_due && self.scanner.is_midway() {
-            self.commit(Urgency::Behind, now)?;
-        } else if is_commit_due && !self.peers.iter().any(Peer::has_unsent_request) {
-            self.commit(Urgency::Now, now)?;
+        // Requests leave before a commit, so that the peers work meanwhile.
+        if is_commit_due && !self.peers.iter().any(Peer::has_unsent_request) {
+            self.commit(now)?;
         }
         self.follow_network(now)?;
 
@@ -50,17 +46,14 @@ impl Machine {
 
     /// Commits what has been scanned, before stopping.
     pub fn finish(&mut self, now: Now) -> Result<(), Error> {
-        self.books.finish_commit()?;
         self.commit_progress(now)
     }
 
     fn is_store_check_due(&self, now: Now) -> bool {
-        let deferral =
-            if self.books.is_committing() { STORE_CHECK_DEFERRAL } else { Duration::ZERO };
         // A watch added just before a block must be stamped with the height before it.
         self.chain.tip().is_some_and(|tip| self.books.is_next(tip))
             || self.books.expects_change()
-            || now.uptime >= self.store_check_due + deferral
+            || now.uptime >= self.store_check_due
     }
 
     /// Picks up the watches, transactions and requests that others have stored.
@@ -144,27 +137,22 @@ impl Machine {
             return Ok(false);
         }
         let is_tip_new = has_ended && books.is_behind(chain);
-        Ok(scanner.is_commit_due(has_ended, books.is_committing(), now)
-            || is_tip_new && !scanner.is_busy())
+        Ok(scanner.is_commit_due(has_ended, now) || is_tip_new && !scanner.is_busy())
     }
 
     fn commit_progress(&mut self, now: Now) -> Result<(), Error> {
         if self.books.is_anchored() && self.scanner.has_progress() {
-            self.commit(Urgency::Now, now)?;
+            self.commit(now)?;
         }
         Ok(())
     }
 
-    fn commit(&mut self, urgency: Urgency, now: Now) -> Result<(), Error> {
+    fn commit(&mut self, now: Now) -> Result<(), Error> {
         let progress = self.scanner.take_progress(now);
         let matches: usize = progress.iter().map(|scan| scan.matches.len()).sum();
         tracing::trace!(matches, "committing");
-        match self.books.commit(progress, urgency, &mut self.chain, now)? {
+        match self.books.commit(progress, &mut self.chain, now)? {
             Committed::Done => {}
-            Committed::Behind(commit) => {
-                self.commits_running += 1;
-                self.actions.push_back(Action::Commit(commit));
-            }
             Committed::Merged => {
                 self.scanner.forget_progress();
                 self.mempool.examine_again();

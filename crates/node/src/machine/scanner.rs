@@ -40,9 +40,8 @@ use crate::{Config, ScanMode};
 /// How long scanned blocks may go uncommitted: briefly if they hold something to tell.
 const NEWS_DELAY: Duration = Duration::from_millis(100);
 const QUIET_DELAY: Duration = Duration::from_secs(1);
-/// The matches at which a commit is due anyway, and at which the scan waits for the one before.
-const COMMIT_MATCHES: usize = 300;
-const MAX_UNCOMMITTED: usize = 3_000;
+/// The matches at which a commit is due anyway.
+const COMMIT_MATCHES: usize = 1_000;
 
 /// One request for blocks.
 pub(super) struct BlockAsk {
@@ -255,26 +254,14 @@ impl Scanner {
         cursor.map(|cursor| cursor.next - 1).or(scan.position.height())
     }
 
-    pub(super) fn is_commit_due(
-        &self,
-        have_headers_ended: bool,
-        is_committing: bool,
-        now: Now,
-    ) -> bool {
+    pub(super) fn is_commit_due(&self, have_headers_ended: bool, now: Now) -> bool {
         let waited = now.uptime.saturating_sub(self.last_commit);
         self.cursors.iter().filter(|cursor| cursor.has_progress()).any(|cursor| {
             let is_done = cursor.next == cursor.limit && have_headers_ended
                 || Some(cursor.next) == cursor.meeting;
             let delay = if cursor.ready.is_empty() { QUIET_DELAY } else { NEWS_DELAY };
-            let is_ripe = waited >= delay || cursor.ready.len() >= COMMIT_MATCHES;
-            is_done || is_ripe && !is_committing || cursor.ready.len() >= MAX_UNCOMMITTED
+            is_done || waited >= delay || cursor.ready.len() >= COMMIT_MATCHES
         })
-    }
-
-    /// Whether scans have moved, and each of those has further to go.
-    pub(super) fn is_midway(&self) -> bool {
-        let mut moved = self.cursors.iter().filter(|cursor| cursor.has_progress());
-        self.has_progress() && moved.all(|cursor| cursor.next < cursor.limit)
     }
 
     pub(super) fn take_progress(&mut self, now: Now) -> Vec<Progress> {

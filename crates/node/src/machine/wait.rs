@@ -86,9 +86,6 @@ impl Machine {
         if self.books.scanned_height() != Some(tip.height) {
             return Some(self.why_unscanned(tip.height));
         }
-        if self.books.is_committing() {
-            return Some(Wait::Scanning);
-        }
         if let Some(age) = self.headers.staleness(&self.chain, now) {
             return Some(Wait::StaleTip { hours: age.as_secs() / 3_600 });
         }

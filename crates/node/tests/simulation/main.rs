@@ -73,7 +73,7 @@ fn simulate(seed: u64) {
         network.run(Duration::from_millis(rng.random_range(0..pause)), |_| false);
         network = disturb(network, &mut late, &mut rng);
     }
-    add(&network.machine.store(), late);
+    add(network.machine.store(), late);
     network.machine.handle_store_change();
     network.world.mine();
     network.announce_tip();
@@ -153,7 +153,7 @@ fn disturb(mut network: Network, late: &mut Vec<Target>, rng: &mut StdRng) -> Ne
             let transaction = network.world.mempool.last().unwrap().clone();
             network.announce_transaction(&transaction);
         }
-        7..9 => add(&network.machine.store(), late.pop().into_iter().collect()),
+        7..9 => add(network.machine.store(), late.pop().into_iter().collect()),
         9 | 10 => {
             let height = rng.random_range(0..network.world.best.len() as u32);
             let time = network.world.blocks[&network.world.best[height as usize]].header.time;

@@ -1,6 +1,6 @@
 //! Runs the real [`Machine`] against simulated nodes, on a clock that jumps from event to event.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
@@ -8,12 +8,11 @@ use bloomlight_node::Config;
 use bloomlight_node::bitcoin::Transaction;
 use bloomlight_node::bitcoin::p2p::ServiceFlags;
 use bloomlight_node::chain::Chain;
-use bloomlight_node::machine::{Action, AddressBook, Commit, Machine, Now, PeerId};
+use bloomlight_node::machine::{Action, AddressBook, Machine, Now, PeerId};
 use bloomlight_node::p2p::{self, Host, Incoming, Outgoing, PeerAddress, PeerVersion};
 use bloomlight_node::wallet::Store;
 use rand::RngExt;
 use rand::rngs::StdRng;
-use rand::seq::IndexedRandom;
 
 use crate::server::{Conduct, Server};
 use crate::world::{EPOCH, World};
@@ -61,8 +60,6 @@ pub(crate) struct Network {
     filter_capacity: Option<usize>,
     links: BTreeMap<PeerId, Link>,
     agenda: BTreeMap<(Duration, u64), (PeerId, Happening)>,
-    /// The commits that the disk has yet to finish, and when it will.
-    commits: VecDeque<(Duration, Commit)>,
     scheduled: u64,
     uptime: Duration,
     rng: StdRng,
@@ -94,7 +91,7 @@ impl Network {
         mut rng: StdRng,
     ) -> Self {
         let machine = start(&config, filter_capacity, storage, rng.random(), at(Duration::ZERO));
-        let (links, agenda, commits) = Default::default();
+        let (links, agenda) = Default::default();
         Self {
             machine,
             world,
@@ -105,7 +102,6 @@ impl Network {
             filter_capacity,
             links,
             agenda,
-            commits,
             scheduled: 0,
             uptime: Duration::ZERO,
             rng,
@@ -122,24 +118,19 @@ impl Network {
             && self.world.best.last() == Some(&self.machine.status(self.now()).best_block)
     }
 
-    /// Whether a commit is on its way to the disk.
-    pub(crate) fn is_committing(&self) -> bool {
-        !self.commits.is_empty()
-    }
-
     /// Kills the machine and starts another on what it had stored, perhaps without its headers.
     pub(crate) fn crash(self, loses_headers: bool) -> Self {
         let Self { machine, mut rng, config, filter_capacity, uptime, .. } = self;
         let book: AddressBook =
             serde_json::from_value(serde_json::to_value(machine.address_book()).unwrap()).unwrap();
-        let (store, mut chain) = machine.into_parts().unwrap();
+        let (store, mut chain) = machine.into_parts();
         if loses_headers {
             chain.clear().unwrap();
         }
         let mut machine = start(&config, filter_capacity, (store, chain), rng.random(), at(uptime));
         machine.restore_address_book(book);
-        let (links, agenda, commits) = Default::default();
-        Self { machine, rng, config, links, agenda, commits, ..self }
+        let (links, agenda) = Default::default();
+        Self { machine, rng, config, links, agenda, ..self }
     }
 
     /// Has every node announce its tip, by header or by `inv`.
@@ -180,10 +171,6 @@ impl Network {
             // Input piles up while a real machine is busy.
             self.uptime = next.min(end).max(self.uptime)
                 + Duration::from_micros(self.rng.random_range(0..600));
-            while let Some((_, commit)) = self.commits.pop_front_if(|next| next.0 <= self.uptime) {
-                commit.run();
-                self.machine.handle_committed().unwrap();
-            }
             while let Some(due) =
                 self.agenda.first_entry().filter(|entry| entry.key().0 <= self.uptime)
             {
@@ -226,10 +213,6 @@ impl Network {
                     .for_each(|message| self.schedule(arrival, peer, Happening::Request(message)));
             }
             Action::Disconnect(peer) => drop(self.links.remove(&peer)),
-            Action::Commit(commit) => {
-                let delay = *[1, 30, 2_000].choose(&mut self.rng).unwrap();
-                self.commits.push_back((self.uptime + Duration::from_millis(delay), commit));
-            }
             Action::Resolve { name, port } => {
                 let addresses: Vec<_> =
                     self.remotes.iter().map(|remote| SocketAddr::from((remote.ip, port))).collect();

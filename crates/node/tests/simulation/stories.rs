@@ -130,33 +130,3 @@ fn a_coin_freed_by_a_reorg_is_watched_by_a_scan_that_starts_after_it() {
             .all(|found| found.txid != coin.txid)
     );
 }
-
-/// A machine midway through a second watch's history, with a payment in a commit that is not yet made.
-fn committing_a_payment() -> (Network, Txid) {
-    let mut network = synced();
-    let payment = network.world.submit(&[], Some(1)).compute_txid();
-    (0..60).for_each(|_| network.world.mine());
-    sync(&mut network);
-    assert!(network.run(PATIENCE, |network| !network.is_committing()));
-    let height = network.world.best.len() - 60;
-    watch(&mut network, 1, height);
-    assert!(network.run(PATIENCE, Network::is_committing));
-    (network, payment)
-}
-
-#[test]
-fn a_payment_is_not_told_before_its_commit_and_survives_the_loss_of_it() {
-    let (network, payment) = committing_a_payment();
-    let told = network.machine.last_event_id();
-    let mut network = network.crash(false);
-    assert_eq!((network.machine.last_event_id(), story(&network, payment)), (told, vec![]));
-
-    sync(&mut network);
-    assert_eq!(story(&network, payment), [EventKind::Confirmed, EventKind::Settled]);
-}
-
-#[test]
-fn whoever_needs_the_store_finds_the_outstanding_commit_made() {
-    let (network, payment) = committing_a_payment();
-    assert_eq!(story(&network, payment), [EventKind::Confirmed, EventKind::Settled]);
-}

@@ -56,7 +56,6 @@ impl Books {
     }
 
     fn anchor_in(&mut self, chain: &mut Chain, has_ended: bool, now: Now) -> Result<bool, Error> {
-        self.finish_commit()?;
         let top = self.marks.trail.first().copied().unwrap_or(chain.params().genesis());
         let found = chain.hash_at(top.height)?;
         let reset = if let Anchor::Reset(ticket) = self.anchor { Some(ticket) } else { None };
@@ -96,7 +95,7 @@ impl Books {
         }
         // The trail thins out, so blocks above the base may still be good.
         let mut last_kept = base.height;
-        for block in self.store.lock().blocks_above(base.height)? {
+        for block in self.store.blocks_above(base.height)? {
             if !is_kept(block)? {
                 break;
             }
@@ -123,7 +122,7 @@ impl Books {
             ledger.set_trail(&kept.into_iter().chain(trail).collect::<Vec<_>>())
         })?;
         (self.marks.trail, self.marks.tip_height, self.anchor) =
-            (self.store.lock().trail()?, tip.height, Anchor::Held);
+            (self.store.trail()?, tip.height, Anchor::Held);
         self.expect_change();
         Ok(true)
     }

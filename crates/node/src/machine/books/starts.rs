@@ -5,7 +5,7 @@ use std::time::Duration;
 use bloomlight_chain::{BlockId, Chain};
 use bloomlight_wallet::{Position, Scan, Since};
 
-use super::{Books, Committed, Progress, Urgency};
+use super::{Books, Committed, Progress};
 use crate::Error;
 use crate::machine::Now;
 use crate::machine::headers::{Headers, Needed};
@@ -86,9 +86,9 @@ impl Books {
             return Ok(false);
         }
         for start in &starts {
-            self.watch_set.go_back(&self.store.lock(), start.scan, start.height)?;
+            self.watch_set.go_back(&self.store, start.scan, start.height)?;
         }
-        Ok(matches!(self.commit(starts, Urgency::Now, chain, now)?, Committed::Merged))
+        Ok(matches!(self.commit(starts, chain, now)?, Committed::Merged))
     }
 
     /// Whether the watches of every scan but the highest are also followed by another.
@@ -120,13 +120,12 @@ impl Books {
             return Ok(false);
         };
         let block = BlockId { height: floor - 1, hash };
-        self.finish_commit()?;
         let trail = self.trail_to(Some(block), chain)?;
         self.write(now, |ledger| {
             ledger.post_lookout(&stuck, block)?;
             trail.iter().try_for_each(|trail| ledger.set_trail(trail))
         })?;
-        self.marks.trail = self.store.lock().trail()?;
+        self.marks.trail = self.store.trail()?;
         self.expect_change();
         Ok(true)
     }

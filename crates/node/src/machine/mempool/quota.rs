@@ -47,7 +47,7 @@ impl Quotas {
     ) -> Result<u64, Error> {
         let loads = match &mut self.loads {
             Some(loads) => loads,
-            empty => empty.insert(books.store.lock().source_loads(now.unix, UNIT_BYTES as u32)?),
+            empty => empty.insert(books.store.source_loads(now.unix, UNIT_BYTES as u32)?),
         };
         let own = loads.get(source).copied().unwrap_or_default();
         if self.named.contains(source) {
