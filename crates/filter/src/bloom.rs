@@ -51,6 +51,7 @@ pub struct InvalidShape {
 #[derive(Clone, PartialEq, Eq)]
 pub struct BloomFilter {
     bits: Vec<u8>,
+    bits_set: u32,
     shape: Shape,
     tweak: u32,
     pub(crate) update: Update,
@@ -59,7 +60,7 @@ pub struct BloomFilter {
 impl BloomFilter {
     /// An empty filter. The `tweak` (BIP37's `nTweak`) selects the hash functions.
     pub fn new(shape: Shape, tweak: u32, update: Update) -> Self {
-        Self { bits: vec![0; shape.bytes()], shape, tweak, update }
+        Self { bits: vec![0; shape.bytes()], bits_set: 0, shape, tweak, update }
     }
 
     /// The size and number of hash functions.
@@ -96,8 +97,7 @@ impl BloomFilter {
 
     /// The share of bits that are set, from 0 to 1.
     pub fn fill(&self) -> f64 {
-        let set: u32 = self.bits.iter().map(|byte| byte.count_ones()).sum();
-        f64::from(set) / self.shape.bits() as f64
+        f64::from(self.bits_set) / self.shape.bits() as f64
     }
 
     /// The chance that an unrelated element matches, given the present fill.
@@ -108,6 +108,7 @@ impl BloomFilter {
     fn set_bits(&mut self, element: &[u8]) {
         for function in 0..self.shape.hash_functions() {
             let (byte, mask) = self.locate(function, element);
+            self.bits_set += u32::from(self.bits[byte] & mask == 0);
             self.bits[byte] |= mask;
         }
     }
@@ -168,6 +169,7 @@ impl TryFrom<FilterLoad> for BloomFilter {
             BloomFlags::All => Update::All,
             BloomFlags::PubkeyOnly => Update::PubkeyOnly,
         };
-        Ok(Self { bits: load.filter, shape, tweak: load.tweak, update })
+        let bits_set = load.filter.iter().map(|byte| byte.count_ones()).sum();
+        Ok(Self { bits: load.filter, bits_set, shape, tweak: load.tweak, update })
     }
 }

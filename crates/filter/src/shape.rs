@@ -55,6 +55,12 @@ impl Shape {
         self.rate_at_fill(1.0 - (-draws_per_bit).exp())
     }
 
+    /// How many distinct elements it takes to bring the false-positive rate up to `rate`.
+    pub fn capacity(self, rate: f64) -> f64 {
+        let functions = f64::from(self.hash_functions);
+        -(self.bits() as f64) / functions * (-rate.powf(functions.recip())).ln_1p()
+    }
+
     pub(crate) fn rate_at_fill(self, fill: f64) -> f64 {
         fill.powf(f64::from(self.hash_functions))
     }

@@ -37,13 +37,13 @@ impl FilterInfo {
         let mut filters = Filters::new(store, rate)?;
         filters.follow(&mut watch_set);
         let fullest = filters.shards().map(|shard| filters.len(shard)).max().unwrap_or(0);
-        let shape = filters.shape(fullest);
+        let shape = filters.recipe.shape(fullest);
         Ok(Self {
             filters: filters.shards().count(),
             bytes: shape.bytes(),
             hash_functions: shape.hash_functions(),
             elements: filters.shards().map(|shard| filters.len(shard)).sum(),
-            expected_fp_rate: shape.expected_rate(fullest),
+            expected_fp_rate: filters.recipe.expected_rate(fullest),
             observed_fp_rate: Status::read(directory, store)?.observed_fp_rate,
         })
     }

@@ -71,7 +71,7 @@ impl Store {
     /// Makes a wallet that lasts only as long as the value, with the given filter tweak.
     pub fn in_memory(network: Network, filter_tweak: u32) -> Result<Self, StoreError> {
         let db = Connection::open_in_memory()?;
-        initialise(&db, network, filter_tweak)?;
+        initialise(&db, network, filter_tweak.into(), filter_tweak)?;
         Self::adopt(db)
     }
 

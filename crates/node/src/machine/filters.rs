@@ -2,30 +2,24 @@
 //!
 //! Every element lives in exactly one shard, and one shard is one filter. Most wallets have one.
 
+mod recipe;
+mod session;
+
 use bitcoin::Transaction;
-use bloomlight_filter::{
-    BloomFilter, FalsePositiveRate, MAX_FILTER_BYTES, MAX_HASH_FUNCTIONS, Shape, Update,
-    outpoint_element,
-};
+use bloomlight_filter::{FalsePositiveRate, outpoint_element};
 use bloomlight_p2p::Outgoing;
 use bloomlight_wallet::input::filter_element;
 use bloomlight_wallet::{Generation, SetChange, Store, StoreError, WatchSet};
 use rustc_hash::FxHashSet;
 
+use self::recipe::Recipe;
+pub(super) use self::session::Session;
 use super::Fault;
 use super::peer::{Expect, Peer};
 
 /// The elements placed in one filter: the largest then matches about one stranger's in 10,000.
 const SHARD_FILL: usize = 15_000;
 
-/// Room for the first coins of a small wallet.
-const HEADROOM: usize = 20;
-/// Sizes go in steps of this factor, since each new size reveals more to whoever saw the last.
-const SIZE_STEP: usize = 4;
-/// With more elements than this to add, a peer is sent a new filter instead.
-const MAX_BACKLOG: usize = 200;
-/// Unrelated transactions that a peer may send, as its filter also learns from relay that we miss.
-const MAX_PADDING: u32 = 32;
 /// Reloads that may fail to stop the padding.
 const MAX_PADDED_RELOADS: u32 = 2;
 
@@ -44,24 +38,16 @@ struct Contents {
 pub(crate) struct Filters {
     shards: Vec<Contents>,
     pub(super) capacity: usize,
-    tweak: u32,
-    rate: FalsePositiveRate,
-    /// The size in use, and the size in the store.
-    bytes: usize,
-    stored_bytes: usize,
+    pub(crate) recipe: Recipe,
     last_session: u64,
 }
 
 impl Filters {
     pub(crate) fn new(store: &Store, rate: FalsePositiveRate) -> Result<Self, StoreError> {
-        let bytes = store.filter_bytes()? as usize;
         Ok(Self {
             shards: Vec::new(),
             capacity: SHARD_FILL,
-            tweak: store.filter_tweak()?,
-            rate,
-            bytes,
-            stored_bytes: bytes,
+            recipe: Recipe::new(store, rate)?,
             last_session: 0,
         })
     }
@@ -136,63 +122,31 @@ impl Filters {
         shard
     }
 
-    /// A roomy filter with as few hash functions as reach the rate: it costs a node least to test,
-    /// and stays near the rate as coins are added.
-    pub(crate) fn shape(&self, elements: usize) -> Shape {
-        let wanted = (2 * Shape::optimal(elements + HEADROOM, self.rate).bytes()).max(self.bytes);
-        let steps = std::iter::successors(Some(MAX_FILTER_BYTES), |bytes| Some(bytes / SIZE_STEP));
-        let bytes =
-            steps.take_while(|&bytes| bytes >= wanted.max(1)).last().unwrap_or(MAX_FILTER_BYTES);
-        let rate = |shape: &Shape| shape.expected_rate(elements).max(self.rate.get());
-        let shapes = (1..=MAX_HASH_FUNCTIONS).map(|functions| Shape::clamped(bytes, functions));
-        shapes.min_by(|a, b| rate(a).total_cmp(&rate(b))).unwrap_or(Shape::clamped(bytes, 1))
-    }
-
-    /// The new size, if it has grown past the stored one.
-    pub(super) fn take_growth(&mut self) -> Option<u32> {
-        (std::mem::replace(&mut self.stored_bytes, self.bytes) != self.bytes)
-            .then_some(self.bytes as u32)
-    }
-
     /// Makes `peer` hold `shard` as it stands now, and returns the session that its next requests belong to.
     ///
     /// Returns `None` while a reload waits for answers in flight, whose coins it would otherwise wipe.
     pub(super) fn equip(&mut self, peer: &mut Peer, shard: Shard) -> Option<u64> {
         let is_answering = peer.awaited().any(|expected| matches!(expected, Expect::Blocks(_)));
-        if let Loaded::Filter(session) = &mut peer.loaded
-            && session.shard == shard
-            && !session.is_spent()
-        {
-            let (id, backlog) = (session.id, std::mem::take(&mut session.backlog));
-            for element in &backlog {
-                session.mirror.insert(element).ok();
-            }
+        let sound = peer.session().filter(|session| session.shard == shard && !session.is_void());
+        let held_everything = sound.is_some();
+        if let Some(session) = sound {
+            let (id, is_worn, backlog) = (session.id, session.is_worn(), session.take_backlog());
             backlog.into_iter().for_each(|element| peer.send(Outgoing::FilterAdd(element.into())));
-            return Some(id);
+            if !is_worn {
+                return Some(id);
+            }
         }
         if is_answering {
             return None;
         }
-        let shape = self.shape(self.len(shard));
-        self.bytes = shape.bytes();
-        let mut mirror = BloomFilter::new(shape, self.tweak, Update::All);
-        for element in &self.shards[shard].elements {
-            mirror.insert(element).ok();
-        }
-        peer.send(Outgoing::FilterLoad((&mirror).into()));
-        let worn_rate = (10.0 * self.rate.get())
-            .min(self.rate.get() + 0.05)
-            .max(2.0 * mirror.false_positive_rate());
+        let filter = self.recipe.make(self.shards[shard].elements.iter().map(AsRef::as_ref));
+        peer.send(Outgoing::FilterLoad((&filter).into()));
+        // A new filter is not shown what arrived while the old one lacked something. A listing
+        // wears a filter, so wear alone must never lead to another.
+        peer.relay.must_list |= !held_everything;
         self.last_session += 1;
-        let session = Session {
-            id: self.last_session,
-            shard,
-            mirror,
-            worn_rate,
-            backlog: Vec::new(),
-            padding: 0,
-            is_void: false,
-        };
+        let worn_rate = self.recipe.worn_rate(&filter);
+        let session = Session::new(self.last_session, shard, filter, worn_rate);
         peer.loaded = Loaded::Filter(Box::new(session));
         Some(self.last_session)
     }
@@ -207,47 +161,6 @@ pub(super) enum Loaded {
     Cleared,
 }
 
-/// The life of one `filterload` on one connection.
-pub(super) struct Session {
-    pub(super) id: u64,
-    pub(super) shard: Shard,
-    /// Our estimate of the peer's copy. It measures decay; coverage never rests on it.
-    mirror: BloomFilter,
-    /// The false-positive rate at which it is reloaded.
-    worn_rate: f64,
-    /// Elements to add before the next request.
-    backlog: Vec<Element>,
-    padding: u32,
-    is_void: bool,
-}
-
-impl Session {
-    pub(super) fn add(&mut self, element: Element) {
-        self.is_void |= self.backlog.len() >= MAX_BACKLOG;
-        if !self.is_void {
-            self.backlog.push(element);
-        }
-    }
-
-    /// The peer may lack something that we counted on, so it must be loaded again.
-    pub(super) fn void(&mut self) {
-        self.is_void = true;
-    }
-
-    fn is_spent(&self) -> bool {
-        self.is_void || self.mirror.false_positive_rate() > self.worn_rate
-    }
-
-    /// How many more elements it can take before it matches far too much.
-    pub(super) fn endurance(&self) -> f64 {
-        let shape = self.mirror.shape();
-        let functions = f64::from(shape.hash_functions());
-        let ruinous_fill = (2.0 * self.worn_rate).clamp(0.01, 0.9).powf(functions.recip());
-        let elements_at = |fill: f64| -(8.0 * shape.bytes() as f64) / functions * (-fill).ln_1p();
-        (elements_at(ruinous_fill) - elements_at(self.mirror.fill().min(ruinous_fill))).max(0.0)
-    }
-}
-
 impl Peer {
     pub(super) fn session(&mut self) -> Option<&mut Session> {
         match &mut self.loaded {
@@ -259,12 +172,7 @@ impl Peer {
     /// Follows a transaction that the peer says its filter matched.
     pub(super) fn note_match(&mut self, transaction: &Transaction) {
         let Some(session) = self.session() else { return };
-        if session.mirror.matches_and_update(transaction) {
-            return;
-        }
-        session.padding += 1;
-        if session.padding == MAX_PADDING {
-            session.void();
+        if !session.follow(transaction) && session.note_padding() {
             self.scan.padded_reloads += 1;
         }
         if self.scan.padded_reloads > MAX_PADDED_RELOADS {
@@ -275,7 +183,7 @@ impl Peer {
     /// Follows a transaction from its mempool, which may or may not have matched.
     pub(super) fn note_relay(&mut self, transaction: &Transaction) {
         if let Some(session) = self.session() {
-            session.mirror.matches_and_update(transaction);
+            session.follow(transaction);
         }
     }
 }

@@ -122,9 +122,6 @@ impl Machine {
             scanner.collect(peers);
         }
         scanner.plan(peers, chain, &books.watch_set, now)?;
-        if let Some(bytes) = scanner.filters.take_growth() {
-            books.write(now, |ledger| ledger.grow_filter(bytes))?;
-        }
         if !headers.is_credible() {
             return Ok(false);
         }

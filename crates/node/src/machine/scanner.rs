@@ -200,11 +200,8 @@ impl Scanner {
             if !self.filters.is_split() {
                 let was_listening =
                     matches!(&peer.loaded, Loaded::Filter(session) if session.shard == shard);
-                let former = peer.session().map(|session| session.id);
                 peer.relay.is_listening =
                     self.filters.equip(peer, shard).is_some() || was_listening;
-                // A new filter is not shown what arrived while the old one lacked something.
-                peer.relay.must_list |= former != peer.session().map(|session| session.id);
             } else if !matches!(peer.loaded, Loaded::Cleared) {
                 // Each such peer sends every transaction there is, so two are enough.
                 peer.relay.is_listening = !is_busy && cleared < 2;

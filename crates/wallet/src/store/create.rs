@@ -24,7 +24,7 @@ pub(super) fn create(directory: &Path, network: Network) -> Result<(), StoreErro
     db.execute_batch(
         "PRAGMA page_size = 16384; PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF",
     )?;
-    initialise(&db, network, rand::random())?;
+    initialise(&db, network, rand::random(), rand::random())?;
     db.execute_batch("PRAGMA journal_mode = WAL")?;
     drop(db);
     draft.as_file().sync_all().map_err(failed)?;
@@ -38,13 +38,14 @@ pub(super) fn create(directory: &Path, network: Network) -> Result<(), StoreErro
 pub(super) fn initialise(
     db: &Connection,
     network: Network,
+    instance: u64,
     filter_tweak: u32,
 ) -> rusqlite::Result<()> {
     let transaction = db.unchecked_transaction()?;
     db.execute_batch(include_str!("schema.sql"))?;
     db.execute(
-        "INSERT INTO wallet (id, network, instance, filter_tweak) VALUES (1, ?, lower(hex(randomblob(8))), ?)",
-        (network_name(network), filter_tweak),
+        "INSERT INTO wallet (id, network, instance, filter_tweak) VALUES (1, ?, ?, ?)",
+        (network_name(network), format!("{instance:016x}"), filter_tweak),
     )?;
     db.pragma_update(None, "application_id", APPLICATION_ID)?;
     db.pragma_update(None, "user_version", SCHEMA_VERSION)?;

@@ -17,11 +17,6 @@ impl Store {
         self.value("SELECT filter_tweak FROM wallet", [])
     }
 
-    /// The size of the largest filter sent so far; a filter never shrinks.
-    pub fn filter_bytes(&self) -> Result<u32, StoreError> {
-        self.value("SELECT filter_bytes FROM wallet", [])
-    }
-
     /// The value stored under `name`, if any.
     pub fn setting<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, StoreError> {
         self.first("SELECT value FROM settings WHERE name = ?", [name], |row| {
@@ -39,10 +34,5 @@ impl Ledger<'_> {
         let json = serde_json::to_string(value)
             .map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))?;
         self.store.run("INSERT OR REPLACE INTO settings VALUES (?, ?)", (name, json)).map(drop)
-    }
-
-    /// Records the size of a filter that is about to be sent.
-    pub fn grow_filter(&mut self, bytes: u32) -> Result<(), StoreError> {
-        self.store.run("UPDATE wallet SET filter_bytes = max(filter_bytes, ?)", [bytes]).map(drop)
     }
 }

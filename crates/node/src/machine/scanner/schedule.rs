@@ -103,10 +103,9 @@ impl Scanner {
         if company != Company::Alone || self.may_send_all_whole(peer) {
             window = window.min(speed.cautious_limit());
         }
-        let blocks_to_ruin = peer.session().map_or(f64::INFINITY, |session| {
-            session.endurance() / self.outputs.per_block().max(f64::EPSILON)
-        });
-        window.min((blocks_to_ruin as u32).max(2))
+        let matched_outputs = self.outputs.per_block();
+        let endurance = peer.session().map(|session| session.endurance(matched_outputs));
+        endurance.map_or(window, |blocks| window.min(blocks.max(2)))
     }
 
     /// The peers that could answer for the block at `frontier`.
