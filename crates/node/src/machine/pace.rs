@@ -64,10 +64,6 @@ impl Pace {
         self.round_trip.unwrap_or_default().as_secs_f64()
     }
 
-    pub(super) fn is_round_trip_below(&self, limit: Duration) -> bool {
-        self.round_trip.is_some_and(|shortest| shortest < limit)
-    }
-
     pub(super) fn observe_round_trip(&mut self, sample: Duration) {
         self.round_trip = Some(self.round_trip.map_or(sample, |known| known.min(sample)));
     }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use bitcoin::Txid;
 use bitcoin::p2p::ServiceFlags;
 use bloomlight_chain::{BlockId, Chain};
-use bloomlight_p2p::{Host, Outgoing, PeerAddress, PeerVersion};
+use bloomlight_p2p::{Outgoing, PeerAddress, PeerVersion};
 
 use super::filters::Loaded;
 use super::headers::HeaderSync;
@@ -28,8 +28,6 @@ const PRUNED_DEPTH: u32 = 288;
 const MAX_UNSOLICITED: u32 = 1_000;
 /// A node that is still syncing asks for about 9,000 sat/vB, so as to be sent nothing.
 const SYNCING_FEE_FILTER: u64 = 5_000_000;
-/// The longest round trip within one machine.
-const LOCAL_ROUND_TRIP: Duration = Duration::from_millis(2);
 
 /// Names one connection. A reconnect gets a new one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -130,17 +128,6 @@ impl Peer {
 
     pub(super) fn offers(&self, service: ServiceFlags) -> bool {
         self.version.services.has(service)
-    }
-
-    /// Whether it runs on this machine, where bytes cost next to nothing. A tunnel that only ends
-    /// here shows in its round trip.
-    pub(super) fn is_local(&self) -> bool {
-        let is_loopback = match &self.address.host {
-            Host::Ip(ip) => ip.is_loopback(),
-            Host::Name(name) => name == "localhost",
-            Host::Onion(_) => false,
-        };
-        is_loopback && self.pace.is_round_trip_below(LOCAL_ROUND_TRIP)
     }
 
     /// The heights of our chain whose blocks it can be asked for.

@@ -29,7 +29,6 @@ use self::compact::ScreenRecord;
 use self::coverage::RunId;
 use self::cursor::Cursor;
 use self::dispute::Dispute;
-use self::worth::BlockSize;
 use super::books::Progress;
 use super::filters::{Filters, Loaded, Session};
 use super::pace::Frequency;
@@ -65,7 +64,6 @@ pub(super) struct ScanRecord {
     doubts: u64,
     resume_at: Duration,
     screening: ScreenRecord,
-    block_size: BlockSize,
 }
 
 /// How many of other people's transactions were tested, and how many matched.

@@ -47,9 +47,8 @@ fn seeds_that_found_faults_still_pass() {
 
 fn simulate(seed: u64) {
     let mut rng = StdRng::seed_from_u64(seed);
-    let is_local = seed % 8 == 3;
-    let world = World::new(StdRng::seed_from_u64(rng.random()), is_local);
-    let (config, remotes) = cast(&mut rng, is_local);
+    let world = World::new(StdRng::seed_from_u64(rng.random()), seed % 8 == 3);
+    let (config, remotes) = cast(&mut rng);
     let about = format!("seed {seed}: {config:?} {remotes:?}");
     let checkpoints = [3, 5].map(|height| BlockId { height, hash: world.best[height as usize] });
     let checkpoints = if rng.random_bool(0.3) { checkpoints.to_vec() } else { Vec::new() };
@@ -85,8 +84,7 @@ fn simulate(seed: u64) {
 }
 
 /// Picks the settings and the nodes. Liars are all of one network group, so any two answers have an honest one.
-/// With `is_local`, named nodes are on loopback.
-fn cast(rng: &mut StdRng, is_local: bool) -> (Config, Vec<Remote>) {
+fn cast(rng: &mut StdRng) -> (Config, Vec<Remote>) {
     let scan = *[ScanMode::Auto, ScanMode::Bloom, ScanMode::Compact].choose(rng).unwrap();
     let (discover, cross_check) =
         *[(false, false), (false, true), (true, false)].choose(rng).unwrap();
@@ -106,14 +104,13 @@ fn cast(rng: &mut StdRng, is_local: bool) -> (Config, Vec<Remote>) {
 
     let (bloom, compact) = (ServiceFlags::BLOOM, ServiceFlags::COMPACT_FILTERS);
     let common = *[bloom, compact, bloom | compact].choose(rng).unwrap();
-    let first_octet = if is_local && !discover { 127 } else { 11 };
     let remote = |(index, conduct): (u8, Conduct)| {
         let filters = match scan {
             ScanMode::Auto => common | *[common, bloom, compact].choose(rng).unwrap(),
             ScanMode::Bloom | ScanMode::Compact => bloom | compact,
         };
         Remote {
-            ip: [first_octet, if conduct.is_lying() { 0 } else { index }, 0, index].into(),
+            ip: [11, if conduct.is_lying() { 0 } else { index }, 0, index].into(),
             conduct,
             services: ServiceFlags::NETWORK | ServiceFlags::WITNESS | filters,
             latency: Duration::from_micros(*[50, 2_000, 25_000].choose(rng).unwrap()),
@@ -123,7 +120,7 @@ fn cast(rng: &mut StdRng, is_local: bool) -> (Config, Vec<Remote>) {
     let config = Config {
         peers: remotes.iter().filter(|_| !discover).map(Remote::address).collect(),
         seeds: Some(vec!["seed.invalid".into()]),
-        false_positive_rate: FalsePositiveRate::new(*[0.00001, 0.05].choose(rng).unwrap()).unwrap(),
+        false_positive_rate: FalsePositiveRate::new(*[0.00001, 0.01].choose(rng).unwrap()).unwrap(),
         discover,
         cross_check,
         scan,

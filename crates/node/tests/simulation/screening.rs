@@ -7,7 +7,7 @@ use bloomlight_node::bitcoin::p2p::ServiceFlags;
 use bloomlight_node::bitcoin::{OutPoint, Txid};
 use bloomlight_node::wallet::EventKind::{Replaced, Seen};
 
-use crate::network::{Network, Remote};
+use crate::network::Network;
 use crate::server::Conduct;
 use crate::stories::{PATIENCE, story, sync, synced_with, watch};
 use crate::world::EPOCH;
@@ -72,31 +72,18 @@ fn without_bloom_filters_a_forgotten_payment_costs_two_weeks_of_blocks_and_no_mo
 }
 
 #[test]
-fn full_blocks_come_whole_only_from_a_local_node_with_compact_filters() {
-    let both = ServiceFlags::BLOOM | ServiceFlags::COMPACT_FILTERS;
-    for (first_octet, filters, mode, is_whole) in [
-        (127, both, ScanMode::Auto, true),
-        (127, both, ScanMode::Bloom, false),
-        (127, ServiceFlags::BLOOM, ScanMode::Auto, false),
-        (11, both, ScanMode::Auto, false),
-    ] {
-        let mut network = synced();
-        for _ in 0..60 {
-            for place in 0..40 {
-                network.world.submit(&[], (place == 0).then_some(0));
-            }
-            network.world.mine();
+fn blocks_never_come_whole_just_because_a_node_is_close() {
+    let mut network = synced();
+    for _ in 0..60 {
+        for place in 0..40 {
+            network.world.submit(&[], (place == 0).then_some(0));
         }
-        let remote = Remote {
-            ip: [first_octet, 0, 0, 1].into(),
-            conduct: Conduct::Honest,
-            services: ServiceFlags::NETWORK | filters,
-            latency: Duration::from_micros(50),
-        };
-        (network.config.peers, network.config.scan) = (vec![remote.address()], mode);
-        network.remotes = vec![remote];
-        let mut network = network.crash(false);
-        sync(&mut network);
-        assert_eq!(network.blocks_asked[0] > 0, is_whole, "{first_octet} {filters} {mode}");
+        network.world.mine();
     }
+    let remote = &mut network.remotes[0];
+    (remote.ip, remote.latency) = ([127, 0, 0, 1].into(), Duration::from_micros(50));
+    network.config.peers = vec![remote.address()];
+    let mut network = network.crash(false);
+    sync(&mut network);
+    assert_eq!(network.blocks_asked[0], 0);
 }

@@ -117,12 +117,7 @@ impl Scanner {
     ) -> Result<(), Error> {
         let height = answer.block.height;
         let proven = match proven {
-            Ok(block) => {
-                if let Some(peer) = peers.get_mut(answer.peer) {
-                    peer.scan.block_size.observe(block.total_transactions());
-                }
-                Some(block)
-            }
+            Ok(block) => Some(block),
             Err(error) if error.needs_whole_block() => {
                 tracing::debug!("fetching block {height} whole: {error}");
                 if let Some(peer) = peers.get_mut(answer.peer) {

@@ -99,8 +99,8 @@ impl Scanner {
         let cushion = CUSHION_WASTE * speed.per_block().unwrap_or(0.0) / stale_rate;
         let mut window =
             speed.window(peer.pace.round_trip() + cushion.clamp(MIN_CUSHION, MAX_CUSHION));
-        // Another peer's coin would outdate a deep window, and fuller blocks may be better fetched whole.
-        if company != Company::Alone || self.may_send_all_whole(peer) {
+        // Another peer's coin would outdate a deep window.
+        if company != Company::Alone {
             window = window.min(speed.cautious_limit());
         }
         let matched_outputs = self.outputs.per_block();

@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use bitcoin::p2p::ServiceFlags;
 use bloomlight_chain::{BlockId, Chain};
 use bloomlight_p2p::Outgoing;
 use bloomlight_wallet::WatchSet;
@@ -12,10 +11,10 @@ use super::coverage::{Lens, Run, RunId, Stage};
 use super::cursor::Cursor;
 use super::worth::is_whole_cheaper;
 use super::{BlockAsk, Scanner};
+use crate::Error;
 use crate::machine::Now;
 use crate::machine::filters::{Loaded, Shard};
 use crate::machine::peer::{Expect, Peer};
-use crate::{Error, ScanMode};
 
 /// The work in one request, where the window leaves a choice. Less would be mostly overhead.
 const ASK_SECONDS: f64 = 0.002;
@@ -105,7 +104,7 @@ impl Scanner {
     }
 
     /// The end of the blocks that `peer` is to send whole: never more than compact filters have
-    /// picked out, except near the tip, after a pending payment, or within this machine.
+    /// picked out, except near the tip or after a pending payment.
     fn whole_until(
         &self,
         peer: &Peer,
@@ -113,36 +112,29 @@ impl Scanner {
         chain: &Chain,
         watch_set: &WatchSet,
     ) -> u32 {
-        let all_or_hits = |all: bool| if all { u32::MAX } else { cursor.screen.screened_until() };
-        if !self.uses_bloom(peer) {
-            return all_or_hits(cursor.may_fetch_all(chain, watch_set));
-        }
-        let is_at_tip = chain.tip().is_some_and(|tip| tip.height < cursor.next + WHOLE_NEAR_TIP);
-        if is_at_tip && self.filters.is_split() {
+        let needs_all = if self.uses_bloom(peer) {
+            let is_at_tip = |tip: BlockId| tip.height < cursor.next + WHOLE_NEAR_TIP;
+            self.filters.is_split() && chain.tip().is_some_and(is_at_tip)
+        } else {
+            cursor.may_fetch_all(chain, watch_set)
+        };
+        if needs_all {
             u32::MAX
-        } else if is_whole_cheaper(peer, self.filters.shards().count()) {
-            all_or_hits(self.may_send_all_whole(peer))
+        } else if !self.uses_bloom(peer) || is_whole_cheaper(peer, self.filters.shards().count()) {
+            cursor.screen.screened_until()
         } else {
             0
         }
-    }
-
-    /// Whether `peer` may send unscreened blocks whole where that is cheaper: it is local, and
-    /// neither the mode nor its services confine us to BIP37.
-    pub(super) fn may_send_all_whole(&self, peer: &Peer) -> bool {
-        self.mode == ScanMode::Auto && peer.offers(ServiceFlags::COMPACT_FILTERS) && peer.is_local()
     }
 }
 
 fn ask(peer: &mut Peer, run: RunId, lens: Lens, blocks: VecDeque<BlockId>, now: Now) {
     let hashes = blocks.iter().map(|block| block.hash).collect();
     let is_filtered = lens != Lens::Whole;
-    // With witnesses a node sends a block as it is stored, without decoding it.
-    let witness = peer.is_local() && peer.offers(ServiceFlags::WITNESS);
     let request = if is_filtered {
         Outgoing::GetFilteredBlocks(hashes)
     } else {
-        Outgoing::GetBlocks { hashes, witness }
+        Outgoing::GetBlocks { hashes, witness: false }
     };
     let count = blocks.len() as u32;
     let ask = BlockAsk { run, is_filtered, count, unanswered: blocks, has_skipped: false };

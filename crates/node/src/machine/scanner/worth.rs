@@ -9,19 +9,19 @@ const BLOCK_COST: f64 = 20e-6;
 const ENTRY_COST: f64 = 0.5e-6;
 /// Our time for testing one script against a compact filter.
 const SCRIPT_COST: f64 = 20e-9;
-/// The time for a byte of a whole block: from this machine, and at best from any other.
-const LOCAL_BYTE_COST: f64 = 3e-9;
-const REMOTE_BYTE_COST: f64 = 8e-9;
+/// The time for a byte of a whole block, at best.
+const BYTE_COST: f64 = 8e-9;
 /// What a whole block must save to be worth its data.
 const WHOLE_MARGIN: f64 = 20e-6;
 /// The bytes for each entry: of the filter at BIP158's parameters, and of a typical block.
 const FILTER_BYTES: f64 = 2.63;
 const BLOCK_BYTES: f64 = 80.0;
-const ENTRIES_PER_TRANSACTION: f64 = 3.0;
 /// Filtered blocks that are shared among peers must partly be asked again; compact filters need not.
 const STALENESS: f64 = 1.5;
 /// The share of hits from which screening only delays the fetching.
 const CROWDED: f64 = 0.7;
+/// The seconds that screening may lose before it is paused. Every chain opens with empty blocks.
+const TOLERATED_LOSS: f64 = 0.05;
 /// What earlier observations still weigh after each new one.
 const MEMORY: f64 = 0.8;
 
@@ -31,11 +31,14 @@ pub(super) struct Yield {
     blocks: f64,
     hits: f64,
     bytes: f64,
+    /// All blocks since the last pause.
+    total_blocks: f64,
 }
 
 impl Yield {
     pub(super) fn observe(&mut self, blocks: usize, hits: usize, bytes: usize) {
         self.blocks = self.blocks * MEMORY + blocks as f64;
+        self.total_blocks += blocks as f64;
         self.hits = self.hits * MEMORY + hits as f64;
         self.bytes = self.bytes * MEMORY + bytes as f64;
     }
@@ -46,17 +49,12 @@ impl Yield {
 }
 
 /// How large blocks have lately been.
-#[derive(Clone, Copy, Default)]
-pub(super) struct BlockSize {
+#[derive(Clone, Copy)]
+struct BlockSize {
     entries: f64,
 }
 
 impl BlockSize {
-    pub(super) fn observe(&mut self, transactions: u32) {
-        let entries = f64::from(transactions) * ENTRIES_PER_TRANSACTION;
-        self.entries = self.entries * MEMORY + entries * (1.0 - MEMORY);
-    }
-
     /// The time for one such block through each of `shards` Bloom filters.
     fn filtering(self, shards: usize) -> f64 {
         (BLOCK_COST + ENTRY_COST * self.entries) * shards as f64
@@ -75,21 +73,13 @@ pub(super) fn screening_pays(peer: &Peer, scripts: usize, shards: usize) -> bool
     let screening = transfer(peer).max(SCRIPT_COST * scripts as f64);
     let hit_rate = recent.hits / recent.blocks.max(1.0);
     let saving = (1.0 - hit_rate) * STALENESS * recent.block_size().filtering(shards);
-    hit_rate < CROWDED && screening < saving
+    hit_rate < CROWDED && (screening - saving) * recent.total_blocks < TOLERATED_LOSS
 }
 
 /// Whether one whole block from this peer costs less than that block through each Bloom filter.
 pub(super) fn is_whole_cheaper(peer: &Peer, shards: usize) -> bool {
-    let screened = &peer.scan.screening.recent;
-    let (size, cost) = if peer.is_local() {
-        let entries = screened.block_size().entries.max(peer.scan.block_size.entries);
-        (BlockSize { entries }, LOCAL_BYTE_COST * BLOCK_BYTES * entries)
-    } else if screened.blocks > 0.0 {
-        let size = screened.block_size();
-        let by_filters = transfer(peer) * BLOCK_BYTES / FILTER_BYTES;
-        (size, by_filters.max(REMOTE_BYTE_COST * BLOCK_BYTES * size.entries))
-    } else {
-        return false;
-    };
-    BLOCK_COST + cost + WHOLE_MARGIN < size.filtering(shards)
+    let size = peer.scan.screening.recent.block_size();
+    let by_filters = transfer(peer) * BLOCK_BYTES / FILTER_BYTES;
+    let cost = by_filters.max(BYTE_COST * BLOCK_BYTES * size.entries);
+    size.entries > 0.0 && BLOCK_COST + cost + WHOLE_MARGIN < size.filtering(shards)
 }
