@@ -85,7 +85,7 @@ impl Backlog {
     /// `None` if this data directory never had a webhook.
     pub(crate) fn read(store: &Store) -> Result<Option<Self>, StoreError> {
         let Some(Cursor { done, error }) = store.setting(SETTING)? else { return Ok(None) };
-        Ok(Some(Self { events: store.last_event_id()?.saturating_sub(done), error }))
+        Ok(Some(Self { events: store.count_events(done)?, error }))
     }
 }
 

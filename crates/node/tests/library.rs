@@ -42,18 +42,19 @@ async fn an_application_follows_a_payment_shuts_down_and_resumes_from_an_id() {
 
     let (mut events, mut unread) = (handle.events(0), handle.events(0));
     let txid = bitcoind.pay(&key, 50_000).txid();
-    assert_eq!(next(&mut events).await, Some((1, Seen, txid)));
+    let (id, kind, seen) = next(&mut events).await.unwrap();
+    assert_eq!((kind, seen), (Seen, txid));
     handle.shutdown();
     in_time(running).await.unwrap().unwrap();
     assert_eq!(next(&mut events).await, None);
-    assert_eq!(next(&mut unread).await, Some((1, Seen, txid)));
+    assert_eq!(next(&mut unread).await, Some((id, Seen, txid)));
 
     // The lock is free at once, although the old handle lives on.
     bitcoind.mine(1);
     let (node, handle) = build(directory.path(), &bitcoind).unwrap();
     let running = tokio::spawn(node.run());
-    let mut events = handle.events(1);
-    assert_eq!(next(&mut events).await, Some((2, Confirmed, txid)));
+    let mut events = handle.events(id);
+    assert!(matches!(next(&mut events).await, Some((_, Confirmed, mined)) if mined == txid));
     let balance = handle.with_store(|store| store.balance(&Scope::All)).await.unwrap().unwrap();
     assert_eq!((balance.confirmed_sat, balance.pending_sat), (50_000, 0));
 

@@ -18,6 +18,7 @@ use serde::Serialize;
 
 pub(crate) use self::record::{OwnedOutput, PENDING_PLACE, Record, spent_by};
 pub use self::unconfirmed::Relayed;
+use crate::db::EventLog;
 use crate::proof::SharedProof;
 use crate::{Store, StoreError};
 
@@ -69,14 +70,12 @@ pub struct Ledger<'a> {
     pub(crate) store: &'a Store,
     pub(crate) now: i64,
     tip_height: u32,
-    last_event_id: u64,
+    events: EventLog,
     pending_changed: bool,
     /// What is to be added to the stored sum of unspent outputs.
     unspent_change: i64,
     /// The proofs stored for the block at hand, with their rows: one for each answer about it.
     block_proofs: Vec<(Arc<SharedProof>, i64)>,
-    /// The place of the last stored transaction, once looked up.
-    last_place: Option<confirm::Place>,
 }
 
 impl<'a> Ledger<'a> {
@@ -85,11 +84,10 @@ impl<'a> Ledger<'a> {
             store,
             now: now.cast_signed(),
             tip_height: store.tip_height()?,
-            last_event_id: store.last_event_id()?,
+            events: EventLog::read(store, store.least_event_id)?,
             pending_changed: false,
             unspent_change: 0,
             block_proofs: Vec::new(),
-            last_place: None,
         })
     }
 

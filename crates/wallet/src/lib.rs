@@ -4,6 +4,7 @@
 //! [`WatchSet`] picks out each [`Match`], and [`Ledger::confirm`] records it together with its
 //! events. The [`Store`] answers queries. Nothing here opens a socket, and the ledger is told the time.
 
+mod db;
 mod events;
 pub mod input;
 pub mod keys;

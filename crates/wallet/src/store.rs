@@ -10,7 +10,7 @@ mod settings;
 pub(crate) mod sql;
 
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use bitcoin::Network;
 use bloomlight_chain::parse_network;
@@ -20,11 +20,11 @@ use rusqlite::{Connection, OpenFlags, Transaction, TransactionBehavior};
 use self::create::{create, initialise};
 pub use self::error::StoreError;
 use crate::Ledger;
+use crate::db::{self, EventLog, SCHEMA_VERSION};
 
 const FILE_NAME: &str = "wallet.sqlite";
 /// "Blom", which tells our files from other SQLite files and from emptied ones.
 const APPLICATION_ID: u32 = 0x426c_6f6d;
-const SCHEMA_VERSION: u32 = 1;
 /// How long to wait for another process's commit.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -33,10 +33,11 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 pub struct Store {
     pub(crate) db: Connection,
     network: Network,
+    pub(crate) least_event_id: u64,
 }
 
 impl Store {
-    /// Opens the wallet in `directory`.
+    /// Opens the wallet in `directory`, first upgrading one that an earlier release wrote.
     pub fn open(directory: &Path) -> Result<Self, StoreError> {
         if directory.is_file() {
             return Err(StoreError::NotADirectory(directory.to_owned()));
@@ -50,7 +51,10 @@ impl Store {
             return Err(StoreError::Damaged("it is empty".into()));
         }
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        Self::adopt(Connection::open_with_flags(path, flags)?)
+        let mut store = Self::adopt(Connection::open_with_flags(path, flags)?)?;
+        let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
+        store.least_event_id = EventLog::least_id(&store, now)?;
+        Ok(store)
     }
 
     /// Opens the wallet in `directory`, first creating one for `network` if there is none.
@@ -95,7 +99,11 @@ impl Store {
         let name: String = db.query_row("SELECT network FROM wallet", [], |row| row.get(0))?;
         let network =
             parse_network(&name).map_err(|error| StoreError::Damaged(error.to_string()))?;
-        Ok(Self { db, network })
+        let store = Self { db, network, least_event_id: 1 };
+        if version < SCHEMA_VERSION {
+            db::upgrade(&store)?;
+        }
+        Ok(store)
     }
 
     /// The network that this wallet belongs to.

@@ -4,7 +4,6 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
 use axum::response::sse::{self, KeepAlive, Sse};
-use bloomlight_node::wallet::Store;
 use bloomlight_node::{EventStream, Handle};
 use futures_util::{StreamExt as _, stream};
 use serde::Deserialize;
@@ -36,11 +35,9 @@ pub(super) async fn stream(
             .ok_or_else(|| bad_input("Last-Event-ID must be the id of an event"))?,
         None => start.after.unwrap_or(0),
     };
-    let newest = handle.with_store(Store::last_event_id).await??;
-    if after > newest {
-        let message = format!(
-            "the newest event is {newest}, so that id is from another data directory; start from 0"
-        );
+    if !handle.with_store(move |store| store.can_resume_after(after)).await?? {
+        let message = "that id is ahead of this data directory and its clock, so events to come \
+                       would be skipped; start from 0";
         return Err(ApiError::new(StatusCode::CONFLICT, message));
     }
     let slot = STREAMS.try_acquire().map_err(|_| {

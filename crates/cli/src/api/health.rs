@@ -45,7 +45,7 @@ fn render(
         ("confirmed_sat", "Confirmed balance.", &balance.confirmed_sat),
         ("pending_sat", "Net effect of pending transactions.", &balance.pending_sat),
         ("webhook_backlog", "Events that the webhook has yet to take.", &backlog),
-        ("events_total", "Events recorded.", &store.last_event_id()?),
+        ("events_total", "Events recorded.", &store.count_events(0)?),
         ("received_bytes_total", "Bytes received from peers.", &node.bytes_received),
     ];
     let lines = metrics.map(|(name, help, value)| {

@@ -26,11 +26,10 @@ impl Events {
     pub(crate) fn run(mut self, context: &Context) -> Result<()> {
         let store = if self.follow { context.write_store()? } else { context.read_store()? };
         let status = warn_if_behind(context, store)?;
-        let newest = store.last_event_id()?;
-        if self.after > newest {
+        if !store.can_resume_after(self.after)? {
             tracing::warn!(
-                "the newest event is {newest}, so --after skips events that are yet to come; if \
-                 that id is from another data directory, start from 0"
+                "that id is ahead of this data directory and its clock, so --after skips events \
+                 that are yet to come; start from 0"
             );
         }
         self.print_new(context, store)?;

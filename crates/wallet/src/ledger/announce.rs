@@ -4,9 +4,9 @@ use bitcoin::{Network, Script};
 
 use super::share::Share;
 use super::{Ledger, OwnedOutput, Record, confirmations};
-use crate::events::{Entry, EntryOutput};
 use crate::proof::Inclusion;
-use crate::{EventKind, StoreError};
+use crate::query::address_of;
+use crate::{Event, EventKind, EventOutput, StoreError, WatchId};
 
 /// How far a public network's block timestamps may lag behind the clock.
 const TIMESTAMP_SLACK: i64 = 2 * 60 * 60;
@@ -14,6 +14,7 @@ const TIMESTAMP_SLACK: i64 = 2 * 60 * 60;
 /// The oldest watch that holds a script.
 #[derive(Default)]
 struct Owner {
+    watch: Option<WatchId>,
     label: Option<String>,
     is_change: bool,
     added_at: i64,
@@ -27,16 +28,17 @@ impl Ledger<'_> {
         kind: EventKind,
         record: &Record,
         share: &Share,
-    ) -> Result<Entry, StoreError> {
+    ) -> Result<Event, StoreError> {
         let mut historical = record.inclusion.is_some() && !record.was_seen;
         let mut outputs = Vec::with_capacity(share.outputs.len());
         for OwnedOutput { vout, value_sat, script } in &share.outputs {
             let owner = self.owner(script)?;
             historical &= self.predates(record.inclusion, &owner);
-            outputs.push(EntryOutput {
+            outputs.push(EventOutput {
                 vout: *vout,
-                script: script.clone(),
+                address: address_of(script, self.store.network()),
                 value_sat: value_sat.cast_unsigned(),
+                watch: owner.watch,
                 label: owner.label,
                 change: owner.is_change,
             });
@@ -46,15 +48,19 @@ impl Ledger<'_> {
                 historical && self.predates(record.inclusion, &self.owner(&coin.output.script)?);
         }
         let block = record.inclusion.map(|inclusion| inclusion.block);
-        Ok(Entry {
+        Ok(Event {
+            id: 0,
             kind,
+            time: Some(self.now.cast_unsigned()),
             txid: record.txid,
             net_sat: record.net_sat,
-            block: block.map(|block| (block.height, block.hash)),
+            height: block.map(|block| block.height),
+            block_hash: block.map(|block| block.hash),
             confirmations: block.map_or(0, |block| confirmations(block.height, self.tip_height)),
             historical,
             outputs,
             replaced_by: None,
+            still_paid_sat: None,
             replaces: Vec::new(),
         })
     }
@@ -66,7 +72,7 @@ impl Ledger<'_> {
         record: &Record,
         share: &Share,
         added: &[OwnedOutput],
-    ) -> Result<Option<Entry>, StoreError> {
+    ) -> Result<Option<Event>, StoreError> {
         let net_sat = share.net_sat().saturating_sub(record.net_sat);
         if added.is_empty() && net_sat == 0 && record.is_ours != share.is_empty() {
             return Ok(None);
@@ -84,36 +90,37 @@ impl Ledger<'_> {
                 .iter()
                 .try_fold(true, |all, output| predates(&output.script).map(|it| all && it))?
         };
-        Ok(Some(Entry { net_sat, historical, ..event }))
+        Ok(Some(Event { net_sat, historical, ..event }))
     }
 
     /// Appends `event` to the log.
-    pub(super) fn announce(&mut self, event: &Entry) -> Result<(), StoreError> {
+    pub(super) fn announce(&mut self, event: Event) -> Result<(), StoreError> {
         self.announce_settling(event, false)
     }
 
     /// Appends `event` to the log and, if it `settles`, once more as `Settled`.
     pub(super) fn announce_settling(
         &mut self,
-        event: &Entry,
+        mut event: Event,
         settles: bool,
     ) -> Result<(), StoreError> {
-        self.last_event_id += 1 + u64::from(settles);
-        let body = postcard::to_extend(event, Vec::with_capacity(256)).expect("it is plain data");
-        let row = (self.last_event_id.cast_signed(), settles, body);
-        self.store.run("INSERT INTO events VALUES (?, ?, ?)", row).map(drop)
+        self.events.append(self.store, &mut event)?;
+        if settles {
+            self.events.append(self.store, &mut Event { kind: EventKind::Settled, ..event })?;
+        }
+        Ok(())
     }
 
     fn owner(&self, script: &Script) -> Result<Owner, StoreError> {
         let owner = self.store.first(
-            "SELECT coalesce((SELECT label FROM handed_out WHERE script = s.script), w.label),
+            "SELECT w.id, coalesce((SELECT label FROM handed_out WHERE script = s.script), w.label),
                  coalesce(b.is_change, 0), w.added_at, w.added_height
              FROM scripts s JOIN watches w ON w.id = s.watch LEFT JOIN branches b ON b.id = s.branch
              WHERE s.script = ? ORDER BY s.id",
             [script.as_bytes()],
             |row| {
-                let (label, is_change, added_at, added_height) = row.try_into()?;
-                Ok(Owner { label, is_change, added_at, added_height })
+                let (watch, label, is_change, added_at, added_height) = row.try_into()?;
+                Ok(Owner { watch, label, is_change, added_at, added_height })
             },
         )?;
         Ok(owner.unwrap_or_default())

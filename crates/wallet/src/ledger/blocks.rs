@@ -43,7 +43,7 @@ impl Ledger<'_> {
         {
             self.store.run("UPDATE transactions SET is_settled = 1 WHERE id = ?", [record.id])?;
             if record.is_ours {
-                self.announce(&self.event(
+                self.announce(self.event(
                     EventKind::Settled,
                     &record,
                     &self.stored_share(&record)?,
@@ -78,7 +78,7 @@ impl Ledger<'_> {
             if record.is_ours {
                 let mut event = self.event(EventKind::Reorged, record, &share)?;
                 (event.confirmations, event.historical) = (0, false);
-                self.announce(&event)?;
+                self.announce(event)?;
             }
             // It may spend a coin of a late watch, whose scan will now never reach it.
             if share.net_sat() != record.net_sat {

@@ -6,72 +6,16 @@ use super::share::Share;
 use super::{Ledger, Record, TxStatus, confirmations};
 use crate::proof::ProvenTransaction;
 use crate::store::sql::{Wire, json_array};
-use crate::{EventKind, Match, Store, StoreError};
-
-/// A height, and a position in that block.
-pub(super) type Place = (u32, u32);
-
-const BEYOND_ALL: Place = (u32::MAX, u32::MAX);
-
-impl Store {
-    /// The place of the last transaction. An unconfirmed one may come to lie beyond any.
-    fn last_place(&self) -> Result<Place, StoreError> {
-        if self
-            .value("SELECT EXISTS (SELECT 1 FROM transactions WHERE status != 'confirmed')", [])?
-        {
-            return Ok(BEYOND_ALL);
-        }
-        let sql =
-            "SELECT place, position FROM transactions ORDER BY place DESC, position DESC LIMIT 1";
-        Ok(self.first(sql, [], |row| row.try_into())?.unwrap_or_default())
-    }
-}
+use crate::{Event, EventKind, Match, StoreError};
 
 impl Ledger<'_> {
     /// Records a proven transaction, settling it at once if it has `depth` confirmations.
     /// Recording it again changes nothing.
     pub fn confirm(&mut self, found: Match, depth: u32) -> Result<(), StoreError> {
         let Match { proven, vouts, .. } = found;
-        if self.note_place((proven.inclusion.block.height, proven.position))? {
-            self.append(proven, &vouts, depth)
-        } else {
-            self.reconcile(proven, &vouts, depth)
-        }
-    }
-
-    /// Records a transaction that comes after all others, and so has no rivals or spenders to look for.
-    fn append(
-        &mut self,
-        proven: ProvenTransaction,
-        vouts: &[u32],
-        depth: u32,
-    ) -> Result<(), StoreError> {
-        let height = Some(proven.inclusion.block.height);
-        let (share, _) = self.share(&proven.transaction, None, vouts)?;
-        if share.is_empty() {
-            return Ok(());
-        }
-        let Some(record) = self.store_confirmed(proven, None, &share, depth)? else {
-            return Ok(());
-        };
-        for output in &share.outputs {
-            self.add_output(record.id, output, height, None)?;
-        }
-        self.mark_spent(&share.coins, height)?;
-        let event = self.event(EventKind::Confirmed, &record, &share)?;
-        self.announce_settling(&event, record.is_settled)
-    }
-
-    /// Records a transaction that may be known already, or meet others that are.
-    fn reconcile(
-        &mut self,
-        proven: ProvenTransaction,
-        vouts: &[u32],
-        depth: u32,
-    ) -> Result<(), StoreError> {
         let (txid, height) = (proven.txid, proven.inclusion.block.height);
         let known = self.store.record(txid)?;
-        let (share, added) = self.share(&proven.transaction, known.as_ref(), vouts)?;
+        let (share, added) = self.share(&proven.transaction, known.as_ref(), &vouts)?;
         let rivals = self.rivals(txid, &proven.transaction)?;
         if known.is_none() && share.is_empty() && rivals.is_empty() {
             return Ok(());
@@ -92,8 +36,7 @@ impl Ledger<'_> {
                 (record, event)
             }
             _ => {
-                let stored = self.store_confirmed(proven, known.as_ref(), &share, depth)?;
-                let Some(record) = stored else { return Ok(()) };
+                let record = self.store_confirmed(proven, known.as_ref(), &share, depth)?;
                 let event =
                     record.is_ours.then(|| self.event(kind, &record, &share)).transpose()?;
                 (record, event)
@@ -104,38 +47,24 @@ impl Ledger<'_> {
         if added.len() < vouts.len() {
             let sql = "UPDATE outputs SET height = ?1
                        WHERE tx = ?2 AND vout IN (SELECT value FROM json_each(?3))";
-            self.change_outputs(record.id, sql, (height, record.id, json_array(vouts)))?;
+            self.change_outputs(record.id, sql, (height, record.id, json_array(&vouts)))?;
         }
         let early_spenders = self.add_outputs(record.id, txid, &added, Some(height))?;
         self.mark_spent(&share.coins, Some(height))?;
-        if let Some(mut event) = event {
-            event.replaces = replaces;
-            self.announce_settling(&event, record.is_settled)?;
+        if let Some(event) = event {
+            self.announce_settling(Event { replaces, ..event }, record.is_settled)?;
         }
         self.debit_spenders(early_spenders)
     }
 
-    /// Notes a transaction at `place`, and returns whether every stored one is confirmed before it,
-    /// as throughout a first scan.
-    fn note_place(&mut self, place: Place) -> Result<bool, StoreError> {
-        if self.pending_changed {
-            return Ok(false);
-        }
-        let last = self.last_place.map_or_else(|| self.store.last_place(), Ok)?;
-        self.last_place = Some(last.max(place));
-        Ok(place > last)
-    }
-
     /// Stores a transaction as confirmed, which was unconfirmed if it is `known` at all.
-    ///
-    /// Returns `None` if an earlier block has its id too, as two old coinbases do (BIP30).
     fn store_confirmed(
         &mut self,
         proven: ProvenTransaction,
         known: Option<&Record>,
         share: &Share,
         depth: u32,
-    ) -> Result<Option<Record>, StoreError> {
+    ) -> Result<Record, StoreError> {
         let proof = self.store_proof(&proven)?;
         let ProvenTransaction { txid, transaction, inclusion, position, .. } = proven;
         let height = inclusion.block.height;
@@ -152,20 +81,16 @@ impl Ledger<'_> {
             id
         } else {
             let (is_coinbase, raw) = (transaction.is_coinbase(), Wire(&transaction));
-            let rows = self.store.run(
+            let id = self.store.insert(
                 "INSERT INTO transactions
                      (txid, status, place, position, is_ours, is_coinbase, is_settled, net_sat, raw, proof)
-                 VALUES (?, 'confirmed', ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (txid) DO NOTHING",
+                 VALUES (?, 'confirmed', ?, ?, ?, ?, ?, ?, ?, ?)",
                 (Wire(txid), height, position, is_ours, is_coinbase, is_settled, net_sat, raw, proof),
             )?;
-            if rows == 0 {
-                return Ok(None);
-            }
-            let id = self.store.db.last_insert_rowid();
             self.index_inputs(id, &transaction)?;
             id
         };
-        Ok(Some(Record {
+        Ok(Record {
             id,
             txid,
             status: TxStatus::Confirmed,
@@ -177,7 +102,7 @@ impl Ledger<'_> {
             net_sat,
             replaced_by: None,
             transaction,
-        }))
+        })
     }
 
     /// Returns the proof's row, which an earlier transaction of the block has usually made.

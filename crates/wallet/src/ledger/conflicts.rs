@@ -104,9 +104,10 @@ impl Ledger<'_> {
             let lost = self.stored_share(&record)?;
             let mut event = self.event(kind, &record, &lost)?;
             if let Fate::Replaced { rival, transaction } = fate {
-                event.replaced_by = Some((rival, paid_to_same_scripts(&lost, transaction)));
+                event.replaced_by = Some(rival);
+                event.still_paid_sat = Some(paid_to_same_scripts(&lost, transaction));
             }
-            self.announce(&event)?;
+            self.announce(event)?;
             fallen.push(txid);
         }
         Ok(fallen)

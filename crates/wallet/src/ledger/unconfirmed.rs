@@ -108,7 +108,7 @@ impl Ledger<'_> {
         if let Some(record) = self.store.first(if_ours, [id], Record::read)? {
             let mut event = self.event(EventKind::Seen, &record, &share)?;
             event.replaces = replaces;
-            self.announce(&event)?;
+            self.announce(event)?;
         }
         self.debit_spenders(early_spenders)?;
         Ok(true)
@@ -151,7 +151,7 @@ impl Ledger<'_> {
         let early_spenders = self.add_outputs(record.id, record.txid, added, None)?;
         self.store_share(&mut record, share)?;
         self.pending_changed = true;
-        self.announce(&event)?;
+        self.announce(event)?;
         self.debit_spenders(early_spenders)
     }
 
@@ -180,7 +180,7 @@ impl Ledger<'_> {
             let event = self.event_for_new_part(EventKind::Seen, &spender, &share, &[])?;
             self.store_share(&mut spender, &share)?;
             if let Some(event) = event.filter(|_| spender.status == TxStatus::Pending) {
-                self.announce(&event)?;
+                self.announce(event)?;
             }
         }
         Ok(())

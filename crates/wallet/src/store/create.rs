@@ -8,7 +8,8 @@ use bitcoin::Network;
 use bloomlight_chain::network_name;
 use rusqlite::Connection;
 
-use super::{APPLICATION_ID, FILE_NAME, SCHEMA_VERSION, StoreError};
+use super::{APPLICATION_ID, FILE_NAME, StoreError};
+use crate::db::{SCHEMA, SCHEMA_VERSION};
 
 /// Builds the file aside and links it into place, so that a file under the real name is always whole.
 pub(super) fn create(directory: &Path, network: Network) -> Result<(), StoreError> {
@@ -42,7 +43,7 @@ pub(super) fn initialise(
     filter_tweak: u32,
 ) -> rusqlite::Result<()> {
     let transaction = db.unchecked_transaction()?;
-    db.execute_batch(include_str!("schema.sql"))?;
+    db.execute_batch(SCHEMA)?;
     db.execute(
         "INSERT INTO wallet (id, network, instance, filter_tweak) VALUES (1, ?, ?, ?)",
         (network_name(network), format!("{instance:016x}"), filter_tweak),

@@ -7,7 +7,8 @@ use bitcoin::Network;
 use bloomlight_chain::network_name;
 use rusqlite::ErrorCode;
 
-use super::{FILE_NAME, SCHEMA_VERSION};
+use super::FILE_NAME;
+use crate::db::SCHEMA_VERSION;
 
 /// A failure to open, read or write the wallet's file.
 #[derive(Debug, thiserror::Error)]
@@ -25,7 +26,7 @@ pub enum StoreError {
     Damaged(String),
     /// A later release wrote the file.
     #[error(
-        "{FILE_NAME} has format version {0}, but this release reads only version {SCHEMA_VERSION}; upgrade Bloomlight"
+        "{FILE_NAME} has format version {0}, but this release reads only up to version {SCHEMA_VERSION}; upgrade Bloomlight"
     )]
     Newer(u32),
     /// The wallet belongs to another network.

@@ -72,7 +72,7 @@ fn events_and_history_carry_the_block_and_the_label() {
     assert_eq!(
         serde_json::to_value(event.outputs).unwrap(),
         serde_json::json!([{
-            "vout": 1, "address": watch.target.to_string(), "value_sat": 500, "label": "it's rent", "change": false
+            "vout": 1, "address": watch.target.to_string(), "value_sat": 500, "watch": 1, "label": "it's rent", "change": false
         }])
     );
     for scope in [Scope::All, Scope::Watches(rig.store.find_watches("it's rent").unwrap())] {

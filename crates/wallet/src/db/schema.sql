@@ -1,12 +1,11 @@
--- Version 1. Hashes are in wire order, amounts in satoshis, times in Unix seconds.
+-- Version 2. Hashes are in wire order, amounts in satoshis, times in Unix seconds.
 
 CREATE TABLE wallet (
     id            INTEGER PRIMARY KEY CHECK (id = 1),
     network       TEXT NOT NULL,
-    -- Tells this store's event ids from those of a rebuilt one.
+    -- A random name, for webhook ids and the filter's decoys.
     instance      TEXT NOT NULL,
     filter_tweak  INTEGER NOT NULL,
-    filter_bytes  INTEGER NOT NULL DEFAULT 0,
     -- The header tip that confirmations are counted from.
     tip_height    INTEGER NOT NULL DEFAULT 0,
     -- A locator for the highest block that anything here rests on. It finds
@@ -161,11 +160,11 @@ CREATE TABLE payments (
 CREATE INDEX payments_exported ON payments (is_released) WHERE exported IS NOT NULL;
 CREATE INDEX own_transactions_lost ON transactions (id) WHERE is_own AND status IN ('dropped', 'replaced');
 
--- Append-only. The body is an `Entry` of events.rs, as it stood at the time.
+-- Append-only.
 CREATE TABLE events (
-    id      INTEGER PRIMARY KEY,
-    -- The row stands for two events: the body as id - 1, and then again as `settled`.
-    -- That halves the log of a long history.
-    settles INTEGER NOT NULL,
-    body    BLOB NOT NULL
+    id     INTEGER PRIMARY KEY,
+    -- Counts from 1 without gaps, which ids do not.
+    number INTEGER NOT NULL,
+    -- The event's public JSON, as it stood at the time.
+    body   TEXT NOT NULL
 ) STRICT;

@@ -1,0 +1,10 @@
+//! The schema, the migrations to it, and the statements for each of its parts.
+
+mod event_log;
+mod migrate;
+
+pub(crate) use self::event_log::EventLog;
+pub(crate) use self::migrate::upgrade;
+
+pub(crate) const SCHEMA: &str = include_str!("db/schema.sql");
+pub(crate) const SCHEMA_VERSION: u32 = 2;

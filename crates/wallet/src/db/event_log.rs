@@ -1,0 +1,85 @@
+//! The append-only log of events, and how they are numbered.
+//!
+//! A copy of the file cannot know which ids its original went on to use. So a process numbers its
+//! events from the microsecond at which it opened the file, which is beyond all of those.
+
+use rusqlite::types::FromSqlError;
+
+use crate::store::sql::Columns;
+use crate::{Event, Store, StoreError};
+
+/// The most ids skipped when the log is ahead of the clock.
+const MAX_RANDOM_SKIP: u64 = 1 << 30;
+
+/// The end of the log, during one write.
+#[derive(Debug)]
+pub(crate) struct EventLog {
+    next_id: u64,
+    length: u64,
+}
+
+impl EventLog {
+    /// The least id for the events of a connection that opens at `now`, in Unix microseconds.
+    pub(crate) fn least_id(store: &Store, now: u64) -> Result<u64, StoreError> {
+        let newest = store.last_event_id()?;
+        // Once a clock has been wrong, chance at least keeps two copies' ids apart.
+        Ok(if now > newest { now } else { newest + rand::random_range(1..MAX_RANDOM_SKIP) })
+    }
+
+    pub(crate) fn read(store: &Store, least_id: u64) -> Result<Self, StoreError> {
+        let (id, length) = last_up_to(store, u64::MAX)?;
+        Ok(Self { next_id: least_id.max(id + 1), length })
+    }
+
+    /// Gives `event` its id, and appends it.
+    pub(crate) fn append(&mut self, store: &Store, event: &mut Event) -> Result<(), StoreError> {
+        event.id = self.next_id;
+        self.next_id += 1;
+        self.length += 1;
+        insert(store, self.length, event)
+    }
+}
+
+pub(super) fn insert(store: &Store, number: u64, event: &Event) -> Result<(), StoreError> {
+    let body = serde_json::to_string(event).expect("it is plain data");
+    let row = (event.id.cast_signed(), number.cast_signed(), body);
+    store.run("INSERT INTO events (id, number, body) VALUES (?, ?, ?)", row).map(drop)
+}
+
+/// The id and number of the last event up to `id`, or zeros.
+fn last_up_to(store: &Store, id: u64) -> Result<(u64, u64), StoreError> {
+    let sql = "SELECT id, number FROM events WHERE id <= ? ORDER BY id DESC LIMIT 1";
+    let last = store.first(sql, [clamped(id)], |row| Ok((row.unsigned(0)?, row.unsigned(1)?)))?;
+    Ok(last.unwrap_or_default())
+}
+
+fn clamped(id: u64) -> i64 {
+    id.try_into().unwrap_or(i64::MAX)
+}
+
+impl Store {
+    /// Up to `limit` events with ids above `after`, oldest first.
+    pub fn events(&self, after: u64, limit: u32) -> Result<Vec<Event>, StoreError> {
+        let sql = "SELECT body FROM events WHERE id > ? ORDER BY id LIMIT ?";
+        self.all(sql, (clamped(after), limit), |row| {
+            Ok(serde_json::from_str(row.get_ref(0)?.as_str()?).map_err(FromSqlError::other)?)
+        })
+    }
+
+    /// The id of the newest event, or zero.
+    pub fn last_event_id(&self) -> Result<u64, StoreError> {
+        Ok(last_up_to(self, u64::MAX)?.0)
+    }
+
+    /// How many events have ids above `after`.
+    pub fn count_events(&self, after: u64) -> Result<u64, StoreError> {
+        self.snapshot(|| Ok(last_up_to(self, u64::MAX)?.1 - last_up_to(self, after)?.1))
+    }
+
+    /// Whether every event that is yet to be made will have an id above `id`.
+    ///
+    /// That holds for any id of this store, or of the one that it is a copy of, unless a clock was wrong.
+    pub fn can_resume_after(&self, id: u64) -> Result<bool, StoreError> {
+        Ok(id < self.least_event_id || id <= self.last_event_id()?)
+    }
+}

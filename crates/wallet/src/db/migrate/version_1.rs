@@ -1,0 +1,91 @@
+//! From version 1, which release 0.1.0 wrote.
+
+use bitcoin::{BlockHash, ScriptBuf, Txid};
+use rusqlite::types::FromSqlError;
+use serde::Deserialize;
+
+use crate::db::event_log;
+use crate::query::address_of;
+use crate::store::sql::Columns;
+use crate::{Event, EventKind, EventOutput, Store, StoreError};
+
+/// An event in postcard's encoding, which goes by the order of these fields.
+#[derive(Deserialize)]
+struct OldEvent {
+    /// An index into [`KINDS`].
+    kind: u32,
+    txid: Txid,
+    net_sat: i64,
+    block: Option<(u32, BlockHash)>,
+    confirmations: u32,
+    historical: bool,
+    outputs: Vec<OldOutput>,
+    replaced_by: Option<(Txid, u64)>,
+    replaces: Vec<Txid>,
+}
+
+#[derive(Deserialize)]
+struct OldOutput {
+    vout: u32,
+    script: ScriptBuf,
+    value_sat: u64,
+    label: Option<String>,
+    change: bool,
+}
+
+const KINDS: [EventKind; 6] = {
+    use EventKind::*;
+    [Seen, Confirmed, Settled, Reorged, Replaced, Dropped]
+};
+
+pub(super) fn migrate(store: &Store) -> Result<(), StoreError> {
+    store.db.execute_batch(include_str!("version_1.sql"))?;
+    copy_events(store)?;
+    Ok(store.db.execute_batch("DROP TABLE old_events")?)
+}
+
+/// A row that `settles` stood for two events: its body under the id before, and then as `settled`.
+fn copy_events(store: &Store) -> Result<(), StoreError> {
+    let mut statement = store.db.prepare("SELECT id, settles, body FROM old_events ORDER BY id")?;
+    let rows = statement.query_map([], |row| {
+        let old = postcard::from_bytes(row.get_ref(2)?.as_blob()?).map_err(FromSqlError::other)?;
+        Ok((row.unsigned(0)?, row.get::<_, bool>(1)?, old))
+    })?;
+    for row in rows {
+        let (id, settles, old) = row?;
+        let event = convert(old, id - u64::from(settles), store)?;
+        // Ids had no gaps, so each is also its event's number.
+        event_log::insert(store, event.id, &event)?;
+        if settles {
+            event_log::insert(store, id, &Event { id, kind: EventKind::Settled, ..event })?;
+        }
+    }
+    Ok(())
+}
+
+fn convert(old: OldEvent, id: u64, store: &Store) -> Result<Event, StoreError> {
+    let output = |OldOutput { vout, script, value_sat, label, change }| {
+        let sql = "SELECT watch FROM scripts WHERE script = ? ORDER BY id";
+        let watch = store.first(sql, [script.as_bytes()], |row| row.get(0))?;
+        let address = address_of(&script, store.network());
+        Ok::<_, StoreError>(EventOutput { vout, address, value_sat, watch, label, change })
+    };
+    let unknown_kind = || StoreError::Damaged(format!("event {id} is of no known type"));
+    let (height, block_hash) = old.block.unzip();
+    let (replaced_by, still_paid_sat) = old.replaced_by.unzip();
+    Ok(Event {
+        id,
+        kind: *KINDS.get(old.kind as usize).ok_or_else(unknown_kind)?,
+        time: None,
+        txid: old.txid,
+        net_sat: old.net_sat,
+        height,
+        block_hash,
+        confirmations: old.confirmations,
+        historical: old.historical,
+        outputs: old.outputs.into_iter().map(output).collect::<Result<_, _>>()?,
+        replaced_by,
+        still_paid_sat,
+        replaces: old.replaces,
+    })
+}
