@@ -61,8 +61,14 @@ impl Rig {
 
     fn accept(&mut self, peer: PeerId, services: ServiceFlags) {
         let user_agent = String::new();
-        let version =
-            PeerVersion { services, height: 0, user_agent, relays: true, encrypted: true };
+        let version = PeerVersion {
+            services,
+            height: 0,
+            time: None,
+            user_agent,
+            relays: true,
+            encrypted: true,
+        };
         self.machine.handle_connected(peer, version, self.now);
     }
 

@@ -73,6 +73,19 @@ impl Context {
 
     /// The store to change, created if need be. Call this only once all input has been checked.
     pub(crate) fn write_store(&self) -> Result<&Store> {
+        // Whatever is stored, a running process soon tells its peers.
+        if let Some(store) = self.existing_store()? {
+            self.check_safeguards(&self.status(store)?)?;
+        }
+        self.store_to_take_over()
+    }
+
+    pub(crate) fn check_safeguards(&self, other: &Status) -> Result<()> {
+        self.given()?.check_safeguards(self.existing_store()?, other)
+    }
+
+    /// As [`Self::write_store`], for a command that stores nothing until it has the peers to itself.
+    pub(crate) fn store_to_take_over(&self) -> Result<&Store> {
         let network = self.network()?;
         let given = peers::Given::new(&self.options, network)?;
         let store = match self.store.get() {

@@ -69,6 +69,7 @@ fn is_bad_request_to_spend(error: &SpendError) -> bool {
             matches!(error, SeedFileError::WrongPassphrase | SeedFileError::Exists(_))
         }
         NoRecipient
+        | SkipTo { .. }
         | SeveralSweeps
         | Dust { .. }
         | AbsurdFee

@@ -11,9 +11,7 @@ use bloomlight_node::wallet::spend::COMMON_GAP;
 use bloomlight_node::wallet::{Balance, Scope, Store};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::watches::{
-    AddedWatch, NewWatches, add_with_short_history, parse_targets, remove,
-};
+pub(crate) use self::watches::{AddedWatch, NewWatches, parse_targets, remove};
 use crate::context::now;
 use crate::failure::{Failure, bad_input};
 use crate::webhook::Backlog;
@@ -27,10 +25,23 @@ pub(crate) struct StatusReport {
     /// The exported PSBTs that reserve coins.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) open_psbts: Vec<Txid>,
+    /// The `--gap` that a restore needs, if the default would not do.
+    pub(crate) restore_gap: Option<u32>,
 }
 
 pub(crate) fn status(store: &Store, node: Status) -> Result<StatusReport> {
-    Ok(StatusReport { node, webhook: Backlog::read(store)?, open_psbts: store.open_psbts()? })
+    Ok(StatusReport {
+        node,
+        webhook: Backlog::read(store)?,
+        open_psbts: store.open_psbts()?,
+        restore_gap: store.restore_gap()?,
+    })
+}
+
+pub(crate) fn restore_advice(gap: u32) -> String {
+    format!(
+        "so many addresses are unpaid that a restore needs --gap {gap}; note that with the backup"
+    )
 }
 
 #[derive(Debug, Serialize)]
@@ -75,6 +86,7 @@ pub(crate) struct AddressRequest {
     pub(crate) watch: Option<String>,
     pub(crate) label: Option<String>,
     pub(crate) amount_sat: Option<u64>,
+    pub(crate) skip_to: Option<u32>,
 }
 
 #[derive(Debug, Serialize)]
@@ -87,20 +99,33 @@ pub(crate) struct Invoice {
 }
 
 pub(crate) fn receive(store: &Store, request: AddressRequest) -> Result<Invoice> {
-    let AddressRequest { watch, label, amount_sat } = request;
+    let AddressRequest { watch, label, amount_sat, skip_to } = request;
     let amount = amount_sat.map(Amount::from_sat);
     if amount > Some(Amount::MAX_MONEY) {
         return Err(bad_input("the amount is more than 21 million bitcoins"));
     }
     let watch = watch.map(|name| store.find_watch(&name)).transpose()?;
-    let fresh = store.receive(watch, label.as_deref(), now())?;
-    let warning = fresh.is_past_common_gap().then(|| {
-        format!(
+    let fresh = match skip_to {
+        Some(index) => store.receive_at(watch, index, label.as_deref(), now())?,
+        None => store.receive(watch, label.as_deref(), now())?,
+    };
+    let mut warnings = Vec::new();
+    if fresh.skipped > 0 {
+        warnings.push(format!(
+            "left out {} addresses that may have been handed out elsewhere or before a restore; if \
+             more were, skip to an index beyond them",
+            fresh.skipped
+        ));
+    }
+    if fresh.is_past_common_gap() {
+        warnings.push(format!(
             "{} addresses in a row are unused; other wallets with these keys stop looking after \
              {COMMON_GAP}, and would miss a payment to this one",
             fresh.unused
-        )
-    });
+        ));
+    }
+    warnings.extend(store.restore_gap()?.map(restore_advice));
+    let warning = (!warnings.is_empty()).then(|| warnings.join(". Also, "));
     let uri = PaymentUri { amount, label, ..fresh.address.into() };
     Ok(Invoice {
         address: uri.address.to_string(),

@@ -113,6 +113,24 @@ impl<'a> Given<'a> {
         self.applied_to(store)?.scan()
     }
 
+    /// Refuses to work beside another process whose connections protect less than ours would.
+    pub(crate) fn check_safeguards(&self, store: Option<&Store>, other: &Status) -> Result<()> {
+        let wanted = self.applied_to(store)?;
+        let compact = ScanMode::Compact.to_string();
+        let lacks = [
+            (wanted.proxy.is_some() && other.proxy.is_none(), "--proxy"),
+            (wanted.scan.as_ref() == Some(&compact) && other.scan != compact, "--scan compact"),
+            (wanted.cross_check && !other.cross_check, "--cross-check"),
+        ];
+        if let Some((_, option)) = lacks.iter().find(|(is_lacking, _)| *is_lacking && other.running)
+        {
+            bail!(
+                "another process is talking to the peers without {option}; stop it, or restart it with that"
+            );
+        }
+        Ok(())
+    }
+
     /// The node's configuration, or `None` on mainnet with nobody to dial.
     pub(crate) fn node_config(&self, store: Option<&Store>) -> Result<Option<Config>> {
         let remembered = self.applied_to(store)?;
@@ -140,24 +158,6 @@ impl<'a> Given<'a> {
             ..defaults
         }))
     }
-}
-
-/// Refuses to work through another process whose connections protect less than ours would.
-pub(crate) fn check_safeguards(wanted: &Config, other: &Status) -> Result<()> {
-    let lacks = [
-        (wanted.proxy.is_some() && other.proxy.is_none(), "--proxy"),
-        (
-            wanted.scan == ScanMode::Compact && other.scan != wanted.scan.to_string(),
-            "--scan compact",
-        ),
-        (wanted.cross_check && !other.cross_check, "--cross-check"),
-    ];
-    if let Some((_, option)) = lacks.iter().find(|(is_lacking, _)| *is_lacking && other.running) {
-        bail!(
-            "another process is talking to the peers without {option}; stop it, or restart it with that"
-        );
-    }
-    Ok(())
 }
 
 pub(crate) fn nobody_to_dial() -> anyhow::Error {
@@ -253,11 +253,12 @@ mod tests {
             cross_check: true,
             ..Status::at(Network::Signet, Params::new(Network::Signet).genesis())
         };
-        assert!(
-            check_safeguards(&plain, &other).unwrap_err().to_string().contains("--scan compact")
-        );
+        let options = Options::default();
+        let given = Given::new(&options, Network::Signet).unwrap();
+        let refusal = given.check_safeguards(Some(&store), &other).unwrap_err();
+        assert!(refusal.to_string().contains("--scan compact"));
         other.scan = "compact".into();
-        check_safeguards(&plain, &other).unwrap();
+        given.check_safeguards(Some(&store), &other).unwrap();
 
         let changed = run(&store, "peer = 'own'\nscan = 'auto'").unwrap();
         assert_eq!((changed.cross_check, changed.scan), (false, ScanMode::Auto));

@@ -59,9 +59,6 @@ impl<'a> Session<'a> {
     ) -> Result<T> {
         let mempool = follow == Follow::BlocksAndMempool;
         let config = context.node_config()?.map(|config| Config { mempool, ..config });
-        if let Some(config) = &config {
-            peers::check_safeguards(config, &context.status(store)?)?;
-        }
         let progress = Progress::default();
         let mut session = Self { context, store, config, own: None, progress, is_beside: false };
         runtime::block_on(async move |mut stop: Stop| {
@@ -99,9 +96,7 @@ impl<'a> Session<'a> {
     async fn status_of_other(&mut self) -> Result<Status> {
         tokio::time::sleep(POLL).await;
         let status = self.context.status(self.store)?;
-        if let Some(config) = &self.config {
-            peers::check_safeguards(config, &status)?;
-        }
+        self.context.check_safeguards(&status)?;
         if !status.running {
             if self.config.is_none() && !WatchLock::is_held(&self.context.datadir) {
                 return Err(peers::nobody_to_dial());

@@ -241,7 +241,7 @@ fn the_api_needs_its_token_and_answers_as_the_command_line_does() {
     assert_eq!(api.request("GET /balance", ""), (200, api.home.json(&["balance"])));
     assert_eq!(api.request("GET /health", "").0, 503);
     assert_eq!(api.request("GET /history?limit=0", "").0, 400);
-    assert_eq!(api.request("GET /events?after=5", "").0, 409);
+    assert_eq!(api.request("GET /events?after=9000000000000000", "").0, 409);
     assert_eq!(api.request("POST /watches", r#"{"target": "nonsense"}"#).0, 400);
     assert_eq!(api.request("DELETE /watches/%ff", "").0, 400);
     let relabel = json!({"target": ADDRESS, "label": "till 1"}).to_string();
@@ -319,9 +319,10 @@ fn a_remembered_compact_mode_refuses_what_needs_the_mempool() {
 }
 
 #[test]
-fn an_event_id_beyond_the_newest_is_pointed_out() {
-    let output = Home::with_a_watch().command(&["events", "--after", "5"]).output().unwrap();
-    assert!(String::from_utf8_lossy(&output.stderr).contains("the newest event is 0"));
+fn an_event_id_from_the_future_is_pointed_out() {
+    let output =
+        Home::with_a_watch().command(&["events", "--after", "9000000000000000"]).output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("ahead of this data directory"));
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Setting up a node.
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -12,7 +13,9 @@ use bloomlight_wallet::Store;
 use crate::clock::Clock;
 use crate::driver::{Driver, Input, Publisher};
 use crate::files::{self, Lock};
+use crate::handle::Shared;
 use crate::machine::Machine;
+use crate::store_pool::StorePool;
 use crate::{Config, Error, Handle, Resolver, resolver};
 
 /// Long enough for a Tor circuit.
@@ -72,16 +75,33 @@ impl Builder {
         let (sender, inputs) = mpsc::channel();
         let (publisher, status, last_event) =
             Publisher::new(directory.clone(), &machine, clock.now())?;
-        let handle = Handle::new(directory, sender.clone(), status, last_event);
-        let driver =
-            Driver { machine, clock, dialer, resolver, inputs, sender, publisher, _lock: lock };
-        Ok((Node { driver }, handle))
+        let (stores, has_started) = (StorePool::new(directory), Arc::<AtomicBool>::default());
+        let handle = Handle::new(Shared {
+            stores: Arc::clone(&stores),
+            inputs: sender.clone(),
+            has_started: Arc::clone(&has_started),
+            status,
+            last_event,
+        });
+        let driver = Driver {
+            machine,
+            clock,
+            dialer,
+            resolver,
+            inputs,
+            sender,
+            publisher,
+            stores,
+            _lock: lock,
+        };
+        Ok((Node { driver, has_started }, handle))
     }
 }
 
 /// A node that is ready to run. It holds the data directory's lock until it stops.
 pub struct Node {
     driver: Driver,
+    has_started: Arc<AtomicBool>,
 }
 
 impl Node {
@@ -89,6 +109,7 @@ impl Node {
     ///
     /// The work is done on two threads of the node's own, so it never holds up the caller's runtime.
     pub async fn run(self) -> Result<(), Error> {
+        self.has_started.store(true, Ordering::SeqCst);
         let _stop = StopOnDrop(self.driver.sender.clone());
         let (done, result) = tokio::sync::oneshot::channel();
         let thread = std::thread::Builder::new().name("bloomlight".into());

@@ -12,7 +12,7 @@ use std::thread;
 use std::time::Instant;
 
 use bloomlight_p2p::{Dialer, Incoming, PeerVersion};
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use self::connection::Connection;
 pub(crate) use self::publisher::Publisher;
@@ -20,6 +20,7 @@ use self::sockets::Sockets;
 use crate::clock::Clock;
 use crate::files::Lock;
 use crate::machine::{Action, Machine, PeerId};
+use crate::store_pool::StorePool;
 use crate::{Error, Resolver};
 
 /// The most inputs handled between two rounds of decisions, so that a flood cannot postpone them.
@@ -39,7 +40,8 @@ pub(crate) enum Input {
     },
     Closed(PeerId, bloomlight_p2p::Error),
     Resolved(String, Vec<SocketAddr>),
-    StoreChanged,
+    /// The sender is dropped once the status reflects the change.
+    StoreChanged(Option<oneshot::Sender<()>>),
     Shutdown,
 }
 
@@ -51,6 +53,7 @@ pub(crate) struct Driver {
     pub(crate) inputs: mpsc::Receiver<Input>,
     pub(crate) sender: mpsc::Sender<Input>,
     pub(crate) publisher: Publisher,
+    pub(crate) stores: Arc<StorePool>,
     /// Last, so that it is released after the files are closed.
     pub(crate) _lock: Lock,
 }
@@ -59,13 +62,21 @@ pub(crate) struct Driver {
 struct Outside {
     sockets: Sockets,
     connections: HashMap<PeerId, Connection>,
+    /// Those who wait for the next status.
+    writers: Vec<oneshot::Sender<()>>,
 }
 
 impl Driver {
     pub(crate) fn run(mut self) -> Result<(), Error> {
-        let mut outside = Outside { sockets: Sockets::start()?, connections: HashMap::new() };
+        let mut outside = Outside {
+            sockets: Sockets::start()?,
+            connections: HashMap::new(),
+            writers: Vec::new(),
+        };
         while self.round(&mut outside)?.is_continue() {}
         self.machine.finish(self.clock.now())?;
+        self.stores.close();
+        self.machine.store().make_whole()?;
         self.publisher.finish(&mut self.machine, self.clock.now())
     }
 
@@ -75,6 +86,7 @@ impl Driver {
             self.act(action, outside);
         }
         self.publisher.update(&mut self.machine, self.clock.now())?;
+        outside.writers.clear();
 
         let mut patience = deadline.saturating_sub(self.clock.now().uptime);
         for _ in 0..INPUTS_PER_ROUND {
@@ -103,14 +115,17 @@ impl Driver {
                 self.machine.handle_closed(peer, error, self.clock.now());
             }
             Input::Resolved(name, addresses) => self.machine.handle_resolved(&name, &addresses),
-            Input::StoreChanged => self.machine.handle_store_change(),
+            Input::StoreChanged(writer) => {
+                outside.writers.extend(writer);
+                self.machine.handle_store_change();
+            }
             Input::Shutdown => return Ok(ControlFlow::Break(())),
         }
         Ok(ControlFlow::Continue(()))
     }
 
     fn act(&mut self, action: Action, outside: &mut Outside) {
-        let Outside { sockets, connections } = outside;
+        let Outside { sockets, connections, .. } = outside;
         let sender = || self.sender.clone();
         match action {
             Action::Dial { peer, address } => {

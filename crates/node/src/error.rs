@@ -3,6 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
+use bloomlight_wallet::input::TargetError;
 use bloomlight_wallet::{ProofError, StoreError, WatchError};
 
 /// Why a node could not start or go on, or a call on it failed.
@@ -20,6 +21,9 @@ pub enum Error {
     /// Watches could not be added.
     #[error(transparent)]
     Watch(#[from] WatchError),
+    /// An address cannot be watched, as one of another network.
+    #[error(transparent)]
+    Target(#[from] TargetError),
     /// The header file failed.
     #[error(transparent)]
     Headers(#[from] bloomlight_chain::StoreError),

@@ -1,19 +1,21 @@
 //! Talking to a running node from its own process.
 
 use std::collections::VecDeque;
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use bloomlight_wallet::input::NewWatch;
 use bloomlight_wallet::{AddOptions, Added, Event, Store};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{oneshot, watch};
 
 use crate::clock::unix_time;
 use crate::driver::Input;
-use crate::{Error, Status};
+use crate::store_pool::StorePool;
+use crate::{Error, Order, Paid, Status, Waiter};
 
-/// The most store connections in use at once; further calls wait their turn.
-const CONNECTIONS: usize = 4;
+/// How often a wait looks at the store without having been told of a change.
+const WAIT_POLL: Duration = Duration::from_millis(200);
 /// The most events that a stream holds in memory.
 const EVENT_PAGE: u32 = 128;
 
@@ -22,31 +24,17 @@ const EVENT_PAGE: u32 = 128;
 pub struct Handle(Arc<Shared>);
 
 #[derive(Debug)]
-struct Shared {
-    directory: PathBuf,
-    inputs: mpsc::Sender<Input>,
-    status: watch::Receiver<Status>,
-    last_event: watch::Receiver<u64>,
-    idle_stores: Mutex<Vec<Store>>,
-    store_permits: Arc<Semaphore>,
+pub(crate) struct Shared {
+    pub(crate) stores: Arc<StorePool>,
+    pub(crate) inputs: mpsc::Sender<Input>,
+    pub(crate) has_started: Arc<AtomicBool>,
+    pub(crate) status: watch::Receiver<Status>,
+    pub(crate) last_event: watch::Receiver<u64>,
 }
 
 impl Handle {
-    pub(crate) fn new(
-        directory: PathBuf,
-        inputs: mpsc::Sender<Input>,
-        status: watch::Receiver<Status>,
-        last_event: watch::Receiver<u64>,
-    ) -> Self {
-        let store_permits = Arc::new(Semaphore::new(CONNECTIONS));
-        Self(Arc::new(Shared {
-            directory,
-            inputs,
-            status,
-            last_event,
-            idle_stores: Mutex::default(),
-            store_permits,
-        }))
+    pub(crate) fn new(shared: Shared) -> Self {
+        Self(Arc::new(shared))
     }
 
     /// Asks the node to commit what it has and stop.
@@ -56,7 +44,7 @@ impl Handle {
 
     /// Has the node look at the store now, rather than within a quarter of a second.
     pub fn wake(&self) {
-        self.0.inputs.send(Input::StoreChanged).ok();
+        self.0.inputs.send(Input::StoreChanged(None)).ok();
     }
 
     /// The node's status, and word of each change.
@@ -76,17 +64,44 @@ impl Handle {
 
     /// A connection of one's own to the node's store.
     pub fn open_store(&self) -> Result<Store, Error> {
-        Ok(Store::open(&self.0.directory)?)
+        self.0.stores.open()
     }
 
-    /// Runs `work` on the store without blocking the runtime, then has the node look at what changed.
+    /// Runs `work` on the store without blocking the runtime. If it writes, this returns once
+    /// [`Self::status`] takes that into account.
     pub async fn with_store<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Store) -> T + Send + 'static,
     ) -> Result<T, Error> {
-        let result = self.read(work).await;
-        self.wake();
-        result
+        let work = |store: &Store| {
+            let before = store.own_version();
+            (work(store), store.own_version() != before)
+        };
+        let (result, has_written) = self.0.stores.run(work).await?;
+        if has_written && self.0.has_started.load(Ordering::SeqCst) {
+            let (done, looked) = oneshot::channel();
+            self.0.inputs.send(Input::StoreChanged(Some(done))).ok();
+            looked.await.ok();
+        }
+        Ok(result)
+    }
+
+    /// Waits until `order` has been paid. Fails with [`Error::Stopped`] if the node stops first.
+    pub async fn wait_for(&self, order: Order) -> Result<Paid, Error> {
+        let mut waiter = self.with_store(|store| Waiter::start(store, order)).await??;
+        let mut statuses = self.status();
+        loop {
+            let status = statuses.borrow_and_update().clone();
+            let look = move |store: &Store| waiter.look(store, &status).map(|news| (waiter, news));
+            let news;
+            (waiter, news) = self.0.stores.run(look).await??;
+            if let Some(paid) = news.and_then(|news| news.paid) {
+                return Ok(paid);
+            }
+            if let Ok(Err(_)) = tokio::time::timeout(WAIT_POLL, statuses.changed()).await {
+                return Err(Error::Stopped);
+            }
+        }
     }
 
     /// Stores watches, all or none, and starts scanning for them.
@@ -95,30 +110,8 @@ impl Handle {
         watches: Vec<NewWatch>,
         options: AddOptions,
     ) -> Result<Vec<Added>, Error> {
-        let add = move |store: &Store| {
-            store.write(unix_time(), |ledger| ledger.add_watches(&watches, &options))
-        };
+        let add = move |store: &Store| store.add_watches(&watches, &options, unix_time());
         Ok(self.with_store(add).await??)
-    }
-
-    async fn read<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Store) -> T + Send + 'static,
-    ) -> Result<T, Error> {
-        let permit =
-            self.0.store_permits.clone().acquire_owned().await.map_err(|_| Error::Stopped)?;
-        let handle = self.clone();
-        let task = tokio::task::spawn_blocking(move || {
-            let idle_stores =
-                || handle.0.idle_stores.lock().unwrap_or_else(PoisonError::into_inner);
-            let idle = idle_stores().pop();
-            let store = idle.map_or_else(|| handle.open_store(), Ok)?;
-            let result = work(&store);
-            idle_stores().push(store);
-            drop(permit);
-            Ok(result)
-        });
-        task.await.map_err(|_| Error::Stopped)?
     }
 }
 
@@ -140,8 +133,13 @@ impl EventStream {
             if self.last_event.wait_for(|&newest| newest > after).await.is_err() {
                 return Ok(None);
             }
-            self.page =
-                self.handle.read(move |store| store.events(after, EVENT_PAGE)).await??.into();
+            self.page = self
+                .handle
+                .0
+                .stores
+                .run(move |store| store.events(after, EVENT_PAGE))
+                .await??
+                .into();
             self.after = self.page.back().map_or(after, |event| event.id);
         }
         Ok(self.page.pop_front())

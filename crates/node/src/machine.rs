@@ -17,6 +17,7 @@ mod peer;
 mod report;
 mod round;
 mod scanner;
+mod tickets;
 mod wait;
 
 use std::collections::VecDeque;
@@ -38,9 +39,9 @@ use self::mempool::Mempool;
 pub use self::peer::PeerId;
 use self::peer::{Awaited, Expect, Peers};
 use self::scanner::Scanner;
+use self::tickets::Tickets;
 pub use crate::address_book::AddressBook;
-use crate::requests::Requests;
-use crate::{Config, Error, Ticket};
+use crate::{Config, Error};
 
 /// A moment, by two clocks.
 #[derive(Clone, Copy, Debug, Default)]
@@ -92,8 +93,9 @@ pub struct Machine {
     broadcast: Broadcast,
     fees: Fees,
     actions: VecDeque<Action>,
-    requests: Requests,
-    served: Ticket,
+    tickets: Tickets,
+    /// Whether the file that we hold open is no longer the data directory's.
+    is_store_gone: bool,
     is_synced: bool,
     /// When we were last synced or at work, rather than waiting on others.
     last_worked: Duration,
@@ -121,8 +123,8 @@ impl Machine {
             broadcast: Broadcast::default(),
             fees: Fees::new(chain.params()),
             actions: VecDeque::new(),
-            requests: Requests::default(),
-            served: Ticket::default(),
+            tickets: Tickets::default(),
+            is_store_gone: false,
             is_synced: false,
             last_worked: now.uptime,
             store_check_due: now.uptime,
@@ -211,7 +213,9 @@ impl Machine {
             Incoming::FilteredBlock(block) => {
                 self.scanner.filtered_block(id, block, &mut self.peers, watch_set, now)?;
             }
-            Incoming::Block(block) if peer.expects_fee_block() => self.fees.block(peer, block, now),
+            Incoming::Block(block) if peer.expects_fee_block() => {
+                self.fees.block(peer, &block, now);
+            }
             Incoming::Block(block) => {
                 self.scanner.whole_block(id, block, &mut self.peers, watch_set, now)?;
             }
@@ -239,7 +243,7 @@ impl Machine {
                 }
             }
             Incoming::Ping(nonce) => peer.pong = Some(nonce),
-            Incoming::FeeFilter(rate) => peer.fee_filter = Some(rate),
+            Incoming::FeeFilter(rate) => peer.set_fee_filter(rate),
             // The fence after each request tells what did not come.
             Incoming::NotFound(_) | Incoming::Addresses(_) | Incoming::Ignored => {}
         }
@@ -257,8 +261,10 @@ impl Machine {
             Expect::Screening(ask) => {
                 self.scanner.complete_screening(peer, *ask, &self.books.watch_set, done.sent, now);
             }
-            Expect::Transactions(missing) => self.mempool.denied(peer, &missing, now),
-            Expect::Nothing | Expect::FeeBlocks(_) => {}
+            Expect::Poll(missing) => {
+                self.mempool.poller.note_denied(peer, &missing, &self.books.pending);
+            }
+            Expect::Nothing | Expect::Transactions(_) | Expect::FeeBlocks(_) => {}
         }
     }
 

@@ -8,7 +8,20 @@ use bloomlight_wallet::Store;
 use serde::{Deserialize, Serialize};
 
 use crate::files::{self, Lock};
-use crate::{Error, ScanMode, Ticket};
+use crate::{Error, ScanMode, Ticket, unix_time};
+
+/// An unchanged status is still written now and then, so that its time tells how current it is.
+pub(crate) const HEARTBEAT_SECONDS: u64 = 60;
+
+/// A status as it is kept for other processes.
+#[derive(Serialize, Deserialize)]
+struct StatusFile {
+    #[serde(flatten)]
+    status: Status,
+    /// Whether its node had yet to stop. Release 0.1.0 left `running` true for good.
+    #[serde(default)]
+    is_open: bool,
+}
 
 /// The state of a node, or the last state of one that has stopped.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -55,6 +68,22 @@ pub struct Status {
     pub proxy: Option<String>,
     /// The newest request that has been dealt with.
     pub served: Ticket,
+    /// The newest request since which new blocks have been scanned and pending transactions asked
+    /// after, whatever history is still missing.
+    #[serde(default)]
+    pub at_tip: Option<TipReport>,
+    /// Whether unconfirmed payments are going unseen, because a peer has sent too many.
+    #[serde(default)]
+    pub pending_quota_full: bool,
+}
+
+/// Where the network stood when a request was made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TipReport {
+    /// The request.
+    pub ticket: Ticket,
+    /// The first height that the peers gave after it.
+    pub height: u32,
 }
 
 /// One peer.
@@ -108,19 +137,30 @@ impl Status {
             cross_check: false,
             proxy: None,
             served: Ticket::default(),
+            at_tip: None,
+            pending_quota_full: false,
         }
     }
 
     /// The status of the data directory that `store` belongs to, whether or not a node is running.
     pub fn read(directory: &Path, store: &Store) -> Result<Self, Error> {
-        let mut status = match files::read_json(directory, files::STATUS) {
-            Some(status) => status,
+        // The lock comes first, since a node writes its last status before it lets go.
+        let is_running = Lock::is_held(directory);
+        let StatusFile { mut status, is_open } = match files::read_json(directory, files::STATUS) {
+            Some(file) => file,
             None => {
                 let genesis = Params::new(store.network()).genesis();
-                Self::at(store.network(), store.trail()?.first().copied().unwrap_or(genesis))
+                let tip = store.trail()?.first().copied().unwrap_or(genesis);
+                StatusFile { status: Self::at(store.network(), tip), is_open: false }
             }
         };
-        status.running = Lock::is_held(directory);
+        status.running = is_running;
+        let is_frozen = unix_time() > status.updated_at + 3 * HEARTBEAT_SECONDS;
+        if is_open && (!is_running || is_frozen) {
+            let cause = if is_running { "does not respond" } else { "was cut off" };
+            status.waiting = Some(format!("the process that last talked to the peers {cause}"));
+            status.synced = false;
+        }
         if !status.running {
             (status.peers, status.stuck) = (0, false);
             status.peer_details.clear();
@@ -133,6 +173,11 @@ impl Status {
             status.waiting = Some("the chain has not been scanned for every watch yet".into());
         }
         Ok(status)
+    }
+
+    pub(crate) fn write(&self, directory: &Path) -> Result<(), Error> {
+        let file = StatusFile { status: self.clone(), is_open: self.running };
+        files::write_json(directory, files::STATUS, &file)
     }
 
     /// Whether the request behind `ticket` has been dealt with, after it was made.

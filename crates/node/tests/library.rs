@@ -4,11 +4,11 @@ use std::path::Path;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use bloomlight_node::bitcoin::{Network, Txid};
+use bloomlight_node::bitcoin::{Address, Amount, Network, Txid};
 use bloomlight_node::wallet::EventKind::{self, Confirmed, Seen};
 use bloomlight_node::wallet::input::Target;
 use bloomlight_node::wallet::{AddOptions, Scope};
-use bloomlight_node::{Builder, Config, Error, EventStream, Handle, Node};
+use bloomlight_node::{Builder, Config, Error, EventStream, Handle, Node, Order};
 use bloomlight_tests::{Bitcoind, Key, Payee, Peer};
 
 /// Fails a test that would otherwise hang.
@@ -61,6 +61,33 @@ async fn an_application_follows_a_payment_shuts_down_and_resumes_from_an_id() {
     // Dropping the future stops the node too.
     running.abort();
     assert_eq!(next(&mut events).await, None);
+}
+
+#[tokio::test]
+async fn a_status_is_never_synced_for_a_watch_that_is_not_scanned() {
+    let chain = bloomlight_tests::Chain::funded();
+    let peer = bloomlight_tests::ScriptedPeer::serve(&chain);
+    let directory = tempfile::tempdir().unwrap();
+    let (node, handle) = build(directory.path(), &peer).unwrap();
+    let _running = tokio::spawn(node.run());
+    in_time(handle.status().wait_for(|status| status.synced)).await.unwrap();
+    let _history = peer.hold(chain.hash(1));
+    watch(&handle, &Key::segwit(1)).await;
+    assert!(!handle.status().borrow().synced);
+}
+
+#[tokio::test]
+async fn an_application_waits_for_an_order() {
+    let (bitcoind, key) = (Bitcoind::start(), Key::segwit(1));
+    let directory = tempfile::tempdir().unwrap();
+    let (node, handle) = build(directory.path(), &bitcoind).unwrap();
+    let _running = tokio::spawn(node.run());
+    bitcoind.mine_payment(&key, 90_000);
+    let txid = bitcoind.pay(&key, 50_000).txid();
+    let address = Address::from_script(&key.script(), Network::Regtest).unwrap();
+    let order = Order { address, amount: Amount::from_sat(50_000), confirmations: 0, since: None };
+    let paid = in_time(handle.wait_for(order)).await.unwrap();
+    assert_eq!((paid.txid, paid.value_sat), (txid, 50_000));
 }
 
 #[tokio::test]

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use bitcoin::{MerkleBlock, Transaction, Txid};
+use bitcoin::{MerkleBlock, Transaction, Txid, Witness};
 
 use crate::wire::MAX_STRIPPED_BYTES;
 use crate::{Error, FilteredBlock, Incoming};
@@ -65,9 +65,10 @@ impl Joiner {
 }
 
 impl Waiting {
-    fn add(&mut self, transaction: Transaction) -> Result<(), Error> {
+    fn add(&mut self, mut transaction: Transaction) -> Result<(), Error> {
         self.bytes += transaction.base_size() as u64;
         Error::check_size("filtered block", self.bytes, MAX_STRIPPED_BYTES)?;
+        transaction.input.iter_mut().for_each(|input| input.witness = Witness::new());
         self.block.transactions.push(transaction);
         Ok(())
     }

@@ -90,7 +90,8 @@ pub enum Incoming {
     FilteredBlock(FilteredBlock),
     /// A whole block.
     Block(RawBlock),
-    /// A transaction that is no part of a filtered block, without its witnesses.
+    /// A transaction that is no part of a filtered block. Its witnesses prove nothing, and past
+    /// 20,000 items are left out.
     Transaction(Transaction),
     /// Transactions that were asked for and that the peer will not serve.
     NotFound(Vec<Txid>),
@@ -137,6 +138,12 @@ impl RawBlock {
     /// times their size in memory. Txids and the Merkle root are unaffected.
     pub fn decode(&self) -> Result<Block, Error> {
         Ok(Block { header: self.header, txdata: block_transactions(&self.transactions)? })
+    }
+
+    /// As [`Self::decode`], but `None` for a block that would lose witnesses, and may well be valid.
+    pub fn decode_exactly(&self) -> Result<Option<Block>, Error> {
+        let size = Header::SIZE + self.transactions.len();
+        Ok(Some(self.decode()?).filter(|block| block.total_size() == size))
     }
 }
 

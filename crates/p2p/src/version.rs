@@ -13,8 +13,8 @@ use crate::wire::{Command, Cursor};
 pub(crate) const PROTOCOL_VERSION: u32 = 70016;
 /// Core's `MAX_SUBVERSION_LENGTH`.
 const MAX_USER_AGENT_BYTES: usize = 256;
-/// The time, two addresses and a nonce, none of which a client needs.
-const UNUSED_FIELD_BYTES: usize = 8 + 2 * 26 + 8;
+/// Two addresses and a nonce, none of which a client needs.
+const UNUSED_FIELD_BYTES: usize = 2 * 26 + 8;
 
 /// How we present ourselves to peers.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,6 +57,8 @@ pub struct PeerVersion {
     pub services: ServiceFlags,
     /// The height of its best block when we connected.
     pub height: u32,
+    /// Its clock when we connected, in Unix seconds, if it gave one.
+    pub time: Option<u64>,
     /// Its software's name: at most 256 printable ASCII characters, safe to show on a terminal.
     pub user_agent: String,
     /// Whether it takes transactions; a blocks-only node disconnects those who offer one.
@@ -71,6 +73,7 @@ impl PeerVersion {
         let mut cursor = Cursor::new(Command::Version, payload);
         let protocol = cursor.u32()?;
         let services = cursor.u64()?.into();
+        let time = Some(cursor.u64()?).filter(|&time| time.cast_signed() > 0);
         cursor.bytes(UNUSED_FIELD_BYTES)?;
         let user_agent = cursor
             .prefixed_bytes(payload.len())?
@@ -82,6 +85,6 @@ impl PeerVersion {
         let height = cursor.array().map(i32::from_le_bytes)?.try_into().unwrap_or(0);
         // BIP37 added this field, and its absence means yes.
         let relays = cursor.rest().first() != Some(&0);
-        Ok((protocol, Self { services, height, user_agent, relays, encrypted }))
+        Ok((protocol, Self { services, height, time, user_agent, relays, encrypted }))
     }
 }

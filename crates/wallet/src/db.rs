@@ -1,5 +1,6 @@
 //! The schema, the migrations to it, and the statements for each of its parts.
 
+mod address_use;
 mod event_log;
 mod migrate;
 

@@ -39,8 +39,8 @@ impl EventKind {
 
 /// One real change to one transaction.
 ///
-/// When a watch added later turns out to have a part in a known transaction, the event for its
-/// present state is emitted again with that part alone in `net_sat` and `outputs`.
+/// When history turns out to have a further part in a known transaction, the event for its present
+/// state is emitted again as a `correction`, with that part alone in the amounts and `outputs`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Event {
     /// Grows with every event of a store, by any amount.
@@ -54,6 +54,10 @@ pub struct Event {
     pub txid: Txid,
     /// What it pays us less what it spends of ours.
     pub net_sat: i64,
+    /// What comes back from coins of ours that no scan has found. It is no gain, so it is left out
+    /// of `net_sat`.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub returned_sat: i64,
     /// The height of its block; for `Reorged`, of the block that it lost.
     pub height: Option<u32>,
     /// The hash of that block.
@@ -62,6 +66,12 @@ pub struct Event {
     pub confirmations: u32,
     /// Whether it was mined before its watch was added.
     pub historical: bool,
+    /// Whether the history before it was known, for the watches that it touches. If not, a
+    /// correction may follow.
+    pub complete: bool,
+    /// Whether it adds to an earlier event about the same state.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub correction: bool,
     /// Its outputs that pay us.
     pub outputs: Vec<EventOutput>,
     /// For `Replaced`, the rival.
@@ -73,6 +83,10 @@ pub struct Event {
     /// Our transactions that this one displaced.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replaces: Vec<Txid>,
+}
+
+fn is_zero(sat: &i64) -> bool {
+    *sat == 0
 }
 
 /// An output that pays us.
@@ -88,6 +102,6 @@ pub struct EventOutput {
     pub watch: Option<WatchId>,
     /// The label of its address or watch.
     pub label: Option<String>,
-    /// Whether it is on a change branch.
+    /// Whether it is on a change branch, or only returns what the transaction spends from its address.
     pub change: bool,
 }

@@ -14,6 +14,7 @@ mod uri;
 
 pub use address::AddressError;
 pub use amount::{AmountError, FeeRateError, parse_amount, parse_fee_rate};
+pub(crate) use birthday::BLOCK_TIME_MARGIN;
 pub use birthday::{Birthday, BirthdayError};
 pub use branch::{Branch, DeriveError};
 pub use list::{LineError, ListError, NewWatch, parse_list};

@@ -8,6 +8,7 @@ mod announce;
 mod blocks;
 mod confirm;
 mod conflicts;
+mod presence;
 mod record;
 mod share;
 mod unconfirmed;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+pub use self::presence::{PollAnswers, Presence};
 pub(crate) use self::record::{OwnedOutput, PENDING_PLACE, Record, spent_by};
 pub use self::unconfirmed::Relayed;
 use crate::db::EventLog;
@@ -69,9 +71,9 @@ impl rusqlite::types::FromSql for TxStatus {
 pub struct Ledger<'a> {
     pub(crate) store: &'a Store,
     pub(crate) now: i64,
-    tip_height: u32,
+    pub(crate) tip_height: u32,
     events: EventLog,
-    pending_changed: bool,
+    pub(crate) pending_changed: bool,
     /// What is to be added to the stored sum of unspent outputs.
     unspent_change: i64,
     /// The proofs stored for the block at hand, with their rows: one for each answer about it.

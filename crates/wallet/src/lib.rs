@@ -14,6 +14,7 @@ mod proof;
 mod query;
 mod scans;
 pub mod spend;
+mod spent_script;
 mod store;
 mod watch_set;
 mod watches;
@@ -21,15 +22,17 @@ mod watches;
 pub use bitcoin;
 
 pub use self::events::{Event, EventKind, EventOutput};
-pub use self::ledger::{Ledger, Relayed, TxStatus};
+pub use self::ledger::{Ledger, PollAnswers, Presence, Relayed, TxStatus};
 pub use self::lookahead::{BranchId, DEFAULT_GAP};
 pub use self::proof::{ProofError, ProvenBlock, proven_txids};
-pub use self::query::{Balance, Coin, HistoryEntry, Page, Pending, Receipt, Scope, SourceLoad};
-pub use self::scans::{Position, Scan, ScanId, Since};
+pub use self::query::{
+    Balance, Coin, HistoryEntry, HistoryPart, Page, Pending, Receipt, Scope, SourceLoad,
+};
+pub use self::scans::{NewsStart, Position, Scan, ScanId, Since};
 pub use self::store::{Store, StoreError};
 pub use self::watch_set::{
     Evidence, Generation, Match, NewCoin, Refresh, SetChange, Sighting, Unsaved, WatchSet,
 };
 pub use self::watches::{
-    AddOptions, Added, MAX_GAP, MAX_LABEL_BYTES, MAX_SCRIPTS, Watch, WatchError, WatchId,
+    AddOptions, Added, Dating, MAX_GAP, MAX_LABEL_BYTES, MAX_SCRIPTS, Watch, WatchError, WatchId,
 };

@@ -1,5 +1,8 @@
 //! How far ahead of its last used address a descriptor's branch is watched.
 
+use std::collections::HashMap;
+use std::ops::Range;
+
 use bitcoin::ScriptBuf;
 
 use crate::input::Branch;
@@ -68,13 +71,43 @@ impl Lookahead {
 
     /// Derives the scripts that are lacking, and returns them with their indexes.
     pub(crate) fn top_up(&mut self) -> Result<Vec<(u32, ScriptBuf)>, StoreError> {
+        self.top_up_from(&mut DerivedScripts::default())
+    }
+
+    /// The same, but takes them from `derived` if it has them.
+    pub(crate) fn top_up_from(
+        &mut self,
+        derived: &mut DerivedScripts,
+    ) -> Result<Vec<(u32, ScriptBuf)>, StoreError> {
         let lacking = self.derived..self.wanted();
         if lacking.is_empty() {
             return Ok(Vec::new());
         }
-        let scripts = self.branch.scripts(lacking.clone()).map_err(|error| unusable(&error))?;
+        let scripts = derived.derive(&self.branch, lacking.clone())?.to_vec();
         self.derived = lacking.end;
         Ok(lacking.zip(scripts).collect())
+    }
+}
+
+/// Scripts that were derived ahead of the write that stores them.
+#[derive(Default)]
+pub(crate) struct DerivedScripts(HashMap<(String, Range<u32>), Vec<ScriptBuf>>);
+
+impl DerivedScripts {
+    pub(crate) fn has(&self, branch: &Branch, indexes: &Range<u32>) -> bool {
+        indexes.is_empty() || self.0.contains_key(&(branch.to_string(), indexes.clone()))
+    }
+
+    pub(crate) fn derive(
+        &mut self,
+        branch: &Branch,
+        indexes: Range<u32>,
+    ) -> Result<&[ScriptBuf], StoreError> {
+        let scripts = self.0.entry((branch.to_string(), indexes.clone())).or_default();
+        if scripts.len() < indexes.len() {
+            *scripts = branch.scripts(indexes).map_err(|error| unusable(&error))?;
+        }
+        Ok(scripts)
     }
 }
 
@@ -85,7 +118,7 @@ fn unusable(error: &dyn std::error::Error) -> StoreError {
 
 impl Store {
     pub(crate) fn lookahead(&self, id: BranchId) -> Result<Lookahead, StoreError> {
-        let sql = "SELECT descriptor, gap, used, derived FROM branches b JOIN watches w ON w.id = watch WHERE b.id = ?";
+        let sql = "SELECT descriptor, max(gap, wide_gap), used, derived FROM branches b JOIN watches w ON w.id = watch WHERE b.id = ?";
         let row: Option<(String, _, _, _)> = self.first(sql, [id], |row| row.try_into())?;
         let (descriptor, gap, used, derived) = row.ok_or(rusqlite::Error::QueryReturnedNoRows)?;
         let branch = descriptor.parse::<Branch>().map_err(|error| unusable(&error))?;
@@ -95,10 +128,15 @@ impl Store {
 
 impl Ledger<'_> {
     /// Counts the first `used` addresses of a branch as used, and watches far enough beyond them.
-    pub(crate) fn use_branch(&mut self, id: BranchId, used: u32) -> Result<(), StoreError> {
+    pub(crate) fn use_branch(
+        &mut self,
+        id: BranchId,
+        used: u32,
+        derived: &mut DerivedScripts,
+    ) -> Result<(), StoreError> {
         let mut lookahead = self.store.lookahead(id)?;
         lookahead.used = lookahead.used.max(used);
-        let scripts = lookahead.top_up()?;
+        let scripts = lookahead.top_up_from(derived)?;
         self.save_lookahead(lookahead.extent(), &scripts)
     }
 

@@ -10,12 +10,13 @@ use std::sync::Arc;
 
 use bitcoin::block::Header;
 use bitcoin::consensus::deserialize;
-use bitcoin::{MerkleBlock, Transaction, Txid};
+use bitcoin::{Block, MerkleBlock, Transaction, Txid};
 use bloomlight_chain::BlockId;
 
 use self::tree::Tree;
 use self::whole::RawTransactions;
 pub(crate) use self::whole::Sieve;
+use crate::spent_script::{ShownCoins, shown_coins};
 use crate::store::sql::Columns;
 
 /// Why a proof shows nothing.
@@ -38,6 +39,9 @@ pub enum ProofError {
         "the proof has a node that is also a 64-byte transaction, so only the whole block can tell"
     )]
     Ambiguous,
+    /// The witnesses are not those that the coinbase commits to (BIP141).
+    #[error("the block has other witnesses than it commits to")]
+    WrongWitnesses,
     /// A transaction that the proof names did not come with it.
     #[error("the proof names transaction {0}, which was not sent")]
     MissingTransaction(Txid),
@@ -69,6 +73,8 @@ enum Body {
     /// The matches, in block order.
     Filtered(Vec<Leaf>),
     Whole(RawTransactions),
+    /// Every transaction, with its witnesses.
+    Witnessed(Vec<Leaf>),
 }
 
 /// One transaction of a [`ProvenBlock`].
@@ -92,7 +98,7 @@ impl ProvenBlock {
         let (tree, matched) = Tree::from_partial(proof)?;
         let mut sent: BTreeMap<_, _> = transactions
             .into_iter()
-            .map(|transaction| (transaction.compute_txid(), transaction))
+            .map(|transaction| (transaction.compute_txid(), without_witnesses(transaction)))
             .collect();
         let leaves = matched
             .into_iter()
@@ -124,6 +130,25 @@ impl ProvenBlock {
         Ok(Self { id, header, tree, body: Body::Whole(transactions) })
     }
 
+    /// Verifies `block` and its witnesses against `id`, a block of the best chain.
+    pub fn from_witnessed(id: BlockId, block: Block) -> Result<Self, ProofError> {
+        if block.block_hash() != id.hash {
+            return Err(ProofError::WrongBlock);
+        }
+        let coinbase = block.coinbase().filter(|first| first.is_coinbase());
+        let coinbase = coinbase.ok_or(ProofError::Malformed)?;
+        let txids: Vec<_> = block.txdata.iter().map(Transaction::compute_txid).collect();
+        let tree = Tree::from_leaves(&txids, block.header.merkle_root)?;
+        // The library passes a block from which all witnesses were stripped.
+        let is_stripped = commits_to_witnesses(coinbase) && coinbase.input[0].witness.is_empty();
+        if is_stripped || !block.check_witness_commitment() {
+            return Err(ProofError::WrongWitnesses);
+        }
+        let leaf = |(position, (txid, transaction))| Leaf { position, txid, transaction };
+        let leaves = (0..).zip(txids.into_iter().zip(block.txdata)).map(leaf).collect();
+        Ok(Self { id, header: block.header, tree, body: Body::Witnessed(leaves) })
+    }
+
     /// The block's height and hash.
     pub fn id(&self) -> BlockId {
         self.id
@@ -143,7 +168,7 @@ impl ProvenBlock {
     /// The first proven transaction from position `from` on that `sieve` may want.
     pub(crate) fn next_leaf(&self, from: u32, sieve: &impl Sieve) -> Option<Leaf> {
         match &self.body {
-            Body::Filtered(leaves) => {
+            Body::Filtered(leaves) | Body::Witnessed(leaves) => {
                 leaves.get(leaves.partition_point(|leaf| leaf.position < from)).cloned()
             }
             Body::Whole(transactions) => {
@@ -164,6 +189,8 @@ impl ProvenBlock {
         let proof = Arc::new(SharedProof { header: self.header, tree });
         let prove = |Leaf { position, txid, transaction }| ProvenTransaction {
             txid,
+            shown_coins: shown_coins(&transaction),
+            has_witnesses: matches!(self.body, Body::Witnessed(_)),
             transaction: without_witnesses(transaction),
             inclusion: Inclusion { block: self.id, time: self.header.time },
             position,
@@ -178,6 +205,9 @@ impl ProvenBlock {
 pub(crate) struct ProvenTransaction {
     pub(crate) txid: Txid,
     pub(crate) transaction: Transaction,
+    pub(crate) shown_coins: ShownCoins,
+    /// Whether its witnesses were seen and verified, so that `shown_coins` is all that it shows.
+    pub(crate) has_witnesses: bool,
     pub(crate) inclusion: Inclusion,
     pub(crate) position: u32,
     proof: Arc<SharedProof>,
@@ -220,6 +250,12 @@ impl Inclusion {
         let block = BlockId { height: row.get(place)?, hash: header.block_hash() };
         Ok(Some(Self { block, time: header.time }))
     }
+}
+
+fn commits_to_witnesses(coinbase: &Transaction) -> bool {
+    /// `OP_RETURN`, a 36-byte push, and BIP141's tag.
+    const COMMITMENT: [u8; 6] = [0x6a, 0x24, 0xaa, 0x21, 0xa9, 0xed];
+    coinbase.output.iter().any(|output| output.script_pubkey.as_bytes().starts_with(&COMMITMENT))
 }
 
 /// Nothing vouches for the witnesses that a peer sends, so they are never stored.

@@ -9,7 +9,7 @@ use bitcoin::{Address, Network, Script};
 
 pub use self::balance::Balance;
 pub use self::coins::{Coin, Receipt};
-pub use self::history::{HistoryEntry, Page};
+pub use self::history::{HistoryEntry, HistoryPart, Page};
 pub use self::pending::{Pending, SourceLoad};
 use crate::WatchId;
 use crate::store::sql::json_array;

@@ -6,10 +6,11 @@
 
 mod create;
 mod error;
+mod file_id;
 mod settings;
 pub(crate) mod sql;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use bitcoin::Network;
@@ -19,6 +20,8 @@ use rusqlite::{Connection, OpenFlags, Transaction, TransactionBehavior};
 
 use self::create::{create, initialise};
 pub use self::error::StoreError;
+use self::file_id::FileId;
+use self::sql::Json;
 use crate::Ledger;
 use crate::db::{self, EventLog, SCHEMA_VERSION};
 
@@ -34,6 +37,8 @@ pub struct Store {
     pub(crate) db: Connection,
     network: Network,
     pub(crate) least_event_id: u64,
+    /// None in memory.
+    file: Option<(PathBuf, FileId)>,
 }
 
 impl Store {
@@ -51,7 +56,8 @@ impl Store {
             return Err(StoreError::Damaged("it is empty".into()));
         }
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let mut store = Self::adopt(Connection::open_with_flags(path, flags)?)?;
+        let db = Connection::open_with_flags(&path, flags)?;
+        let mut store = Self::adopt(db, FileId::of(&path).map(|id| (path, id)))?;
         let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
         store.least_event_id = EventLog::least_id(&store, now)?;
         Ok(store)
@@ -76,10 +82,10 @@ impl Store {
     pub fn in_memory(network: Network, filter_tweak: u32) -> Result<Self, StoreError> {
         let db = Connection::open_in_memory()?;
         initialise(&db, network, filter_tweak.into(), filter_tweak)?;
-        Self::adopt(db)
+        Self::adopt(db, None)
     }
 
-    fn adopt(db: Connection) -> Result<Self, StoreError> {
+    fn adopt(db: Connection, file: Option<(PathBuf, FileId)>) -> Result<Self, StoreError> {
         db.busy_timeout(BUSY_TIMEOUT)?;
         let pragma = |name| db.pragma_query_value(None, name, |row| row.get::<_, u32>(0));
         if pragma("application_id")? != APPLICATION_ID {
@@ -99,7 +105,7 @@ impl Store {
         let name: String = db.query_row("SELECT network FROM wallet", [], |row| row.get(0))?;
         let network =
             parse_network(&name).map_err(|error| StoreError::Damaged(error.to_string()))?;
-        let store = Self { db, network, least_event_id: 1 };
+        let store = Self { db, network, least_event_id: 1, file };
         if version < SCHEMA_VERSION {
             db::upgrade(&store)?;
         }
@@ -136,6 +142,28 @@ impl Store {
         let begin = || self.db.unchecked_transaction().map_err(StoreError::from);
         let _held = self.db.is_autocommit().then(begin).transpose()?;
         read()
+    }
+
+    /// Whether the file that this has open is still the one in its directory.
+    pub fn is_in_place(&self) -> bool {
+        self.file
+            .as_ref()
+            .is_none_or(|(path, id)| FileId::of(path).is_some_and(|now| now.has_inode_of(*id)))
+    }
+
+    /// What tells this file from its copies.
+    pub(crate) fn file_id(&self) -> Json<Option<FileId>> {
+        Json(self.file.as_ref().map(|(_, id)| *id))
+    }
+
+    /// Moves all that is committed from SQLite's log into the file, so that a copy of that alone is whole.
+    pub fn make_whole(&self) -> Result<(), StoreError> {
+        self.value::<i64>("PRAGMA wal_checkpoint(TRUNCATE)", []).map(drop)
+    }
+
+    /// A number that changes whenever this connection writes.
+    pub fn own_version(&self) -> u64 {
+        self.db.total_changes()
     }
 
     /// A number that changes whenever another connection commits.

@@ -7,19 +7,21 @@ mod growth;
 mod load;
 mod sighting;
 mod unconfirmed;
+mod view;
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
-use bitcoin::{Amount, OutPoint, Script, ScriptBuf, Transaction};
+use bitcoin::{OutPoint, Script, ScriptBuf, Txid};
 use rustc_hash::FxHashMap;
 
 use self::growth::Growing;
 pub use self::growth::Unsaved;
 pub use self::load::Refresh;
-use self::sighting::Cause;
 pub use self::sighting::{Evidence, Match, NewCoin, Sighting};
-use crate::ScanId;
+use self::view::View;
 use crate::lookahead::BranchId;
+use crate::{Scan, ScanId};
 
 /// Counts the times that scripts were added. A filter built at one generation holds all earlier ones.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,6 +41,10 @@ pub enum SetChange {
 #[derive(Clone, Debug, Default)]
 struct Watched {
     since: Generation,
+    /// Below this height it is scanned already, or not born yet.
+    first_height: u32,
+    /// Whether it may have coins from before its birthday.
+    is_partial: bool,
     /// Its indexes in descriptor branches.
     children: Vec<(BranchId, u32)>,
 }
@@ -49,13 +55,16 @@ struct Group {
     scripts: FxHashMap<ScriptBuf, Watched>,
     /// Each coin with the height from which it is due.
     coins: FxHashMap<OutPoint, u32>,
-    branches: BTreeSet<BranchId>,
+    /// Each branch with the `first_height` of its scripts.
+    branches: BTreeMap<BranchId, u32>,
 }
 
 /// The scripts and outpoints to look for.
 #[derive(Debug, Default)]
 pub struct WatchSet {
     groups: BTreeMap<ScanId, Group>,
+    /// Lowest first.
+    scans: Vec<Scan>,
     branches: BTreeMap<BranchId, Growing>,
     /// Branches whose use has grown since the last save, with the scripts that were derived.
     unsaved: BTreeMap<BranchId, Vec<(u32, ScriptBuf)>>,
@@ -63,6 +72,8 @@ pub struct WatchSet {
     unconfirmed: BTreeSet<OutPoint>,
     /// The heights from which pending transactions are contested.
     contested: BTreeSet<u32>,
+    /// The pending transactions that a peer has shown to spend unknown coins of ours.
+    spending_unknown: BTreeSet<Txid>,
     generation: Generation,
     changes: Vec<SetChange>,
     loaded: load::Progress,
@@ -79,17 +90,25 @@ impl WatchSet {
         std::mem::take(&mut self.changes)
     }
 
-    /// The scripts of one scan.
-    pub fn scripts(&self, scan: ScanId) -> impl Iterator<Item = &Script> {
-        self.groups
-            .get(&scan)
-            .into_iter()
-            .flat_map(|group| group.scripts.keys().map(ScriptBuf::as_script))
+    /// Notes where the scans stand, lowest first, and so which look out for which.
+    pub fn set_scans(&mut self, scans: Vec<Scan>) {
+        self.scans = scans;
     }
 
-    /// How many scripts one scan has.
+    /// The scans as they were last noted or read.
+    pub fn scans(&self) -> &[Scan] {
+        &self.scans
+    }
+
+    /// The scripts that one scan looks for.
+    pub fn scripts(&self, scan: ScanId) -> impl Iterator<Item = &Script> {
+        let groups = View::of_scan(self, scan, u32::MAX).into_groups();
+        groups.flat_map(|group| group.scripts.keys().map(ScriptBuf::as_script))
+    }
+
+    /// How many scripts one scan looks for.
     pub fn script_count(&self, scan: ScanId) -> usize {
-        self.groups.get(&scan).map_or(0, |group| group.scripts.len())
+        View::of_scan(self, scan, u32::MAX).into_groups().map(|group| group.scripts.len()).sum()
     }
 
     /// Lets go of the coins that `found` spends. Blocks must come here in order.
@@ -102,40 +121,20 @@ impl WatchSet {
         }
     }
 
-    /// Joins the watches of `from` to those of `into`.
-    pub fn merge(&mut self, from: ScanId, into: ScanId) {
-        let Some(mut from) = self.groups.remove(&from) else { return };
+    /// Joins the watches of `from` to those of `into`, as [`Ledger::merge_scans`](crate::Ledger::merge_scans) does.
+    pub fn merge(&mut self, from: &Scan, into: ScanId) {
+        let Some(mut joining) = self.groups.remove(&from.id) else { return };
+        let next = from.next_height().unwrap_or(0);
+        joining.first_heights().for_each(|height| *height = next.max(*height));
         let into = self.groups.entry(into).or_default();
-        if from.scripts.len() > into.scripts.len() {
-            std::mem::swap(&mut from, into);
+        if joining.scripts.len() > into.scripts.len() {
+            std::mem::swap(&mut joining, into);
         }
-        for (script, watched) in from.scripts {
-            into.watch(script, watched.since, &watched.children);
+        for (script, watched) in joining.scripts {
+            into.watch(script, watched);
         }
-        into.coins.extend(from.coins);
-        into.branches.extend(from.branches);
-    }
-
-    fn relevance(&self, scan: ScanId, transaction: &Transaction) -> Option<(Vec<u32>, Cause)> {
-        let group = self.groups.get(&scan)?;
-        let paid: Vec<_> = (0..)
-            .zip(&transaction.output)
-            .filter_map(|(vout, output)| {
-                Some((vout, group.scripts.get(&output.script_pubkey)?.since))
-            })
-            .collect();
-        let spent = || transaction.input.iter().map(|input| input.previous_output);
-        let cause = (paid.first().map(|&(vout, since)| Cause::Pays(vout, since)))
-            .or_else(|| {
-                spent().find(|outpoint| group.coins.contains_key(outpoint)).map(Cause::Spends)
-            })
-            .or_else(|| {
-                spent()
-                    .any(|outpoint| self.unconfirmed.contains(&outpoint))
-                    .then_some(Cause::Contests)
-            })?;
-        could_be_valid(transaction)
-            .then(|| (paid.into_iter().map(|(vout, _)| vout).collect(), cause))
+        into.coins.extend(joining.coins);
+        into.branches.extend(joining.branches);
     }
 
     fn release_if_unwanted(&mut self, outpoint: OutPoint) {
@@ -147,24 +146,25 @@ impl WatchSet {
 }
 
 impl Group {
-    fn watch(&mut self, script: ScriptBuf, since: Generation, children: &[(BranchId, u32)]) {
-        let watched = self.scripts.entry(script).or_insert(Watched { since, children: Vec::new() });
-        for child in children {
-            if !watched.children.contains(child) {
-                watched.children.push(*child);
+    fn watch(&mut self, script: ScriptBuf, new: Watched) {
+        let known = match self.scripts.entry(script) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(slot) => {
+                slot.insert(new);
+                return;
+            }
+        };
+        known.first_height = known.first_height.min(new.first_height);
+        known.is_partial &= new.is_partial;
+        for child in new.children {
+            if !known.children.contains(&child) {
+                known.children.push(child);
             }
         }
     }
-}
 
-/// The consensus rules that need no other transaction, and that the ledger's sums rely on.
-fn could_be_valid(transaction: &Transaction) -> bool {
-    let total = transaction
-        .output
-        .iter()
-        .try_fold(Amount::ZERO, |total, output| total.checked_add(output.value));
-    let inputs: BTreeSet<_> = transaction.input.iter().map(|input| input.previous_output).collect();
-    total.is_some_and(|total| total <= Amount::MAX_MONEY)
-        && inputs.len() == transaction.input.len()
-        && (transaction.is_coinbase() || !inputs.is_empty() && !inputs.contains(&OutPoint::null()))
+    fn first_heights(&mut self) -> impl Iterator<Item = &mut u32> {
+        let of_scripts = self.scripts.values_mut().map(|watched| &mut watched.first_height);
+        of_scripts.chain(self.branches.values_mut())
+    }
 }

@@ -1,6 +1,7 @@
 //! The stored watches: finding, listing and removing them.
 
 mod add;
+mod dating;
 mod rescan;
 
 use std::collections::BTreeSet;
@@ -10,6 +11,7 @@ use serde::Serialize;
 
 pub(crate) use self::add::checked_label;
 pub use self::add::{AddOptions, Added, MAX_GAP, MAX_LABEL_BYTES, MAX_SCRIPTS};
+pub use self::dating::Dating;
 use crate::input::Target;
 use crate::query::address_of;
 use crate::store::sql::{Columns, row_id};
@@ -61,7 +63,7 @@ pub struct Watch {
 macro_rules! select_watches {
     ($rest:literal) => {
         concat!(
-            "SELECT w.id, target, label, height FROM watches w JOIN scans s ON s.id = scan ",
+            "SELECT w.id, target, label, max(height, first_height - 1) FROM watches w JOIN scans s ON s.id = scan ",
             $rest
         )
     };
@@ -158,11 +160,5 @@ impl Ledger<'_> {
         self.store.run("DELETE FROM watches WHERE id = ?", [id])?;
         self.note_reshuffle()?;
         Ok(watch)
-    }
-
-    /// Records the network's height for the watches newer than `after`, to tell history from news.
-    pub fn stamp_watches(&mut self, after: WatchId, height: u32) -> Result<(), StoreError> {
-        let sql = "UPDATE watches SET added_height = ? WHERE id > ? AND added_height IS NULL";
-        self.store.run(sql, (height, after)).map(drop)
     }
 }

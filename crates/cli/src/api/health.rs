@@ -12,6 +12,9 @@ use super::error::Answer;
 use crate::operations::{self, StatusReport};
 
 pub(super) async fn health(State(handle): State<Handle>) -> Response {
+    // The status already tells of a store that cannot be read.
+    let restore_gap =
+        handle.with_store(Store::restore_gap).await.ok().and_then(Result::ok).flatten();
     let status = handle.status().borrow().clone();
     let healthy = status.synced && status.peers > 0;
     let code = if healthy { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
@@ -20,6 +23,8 @@ pub(super) async fn health(State(handle): State<Handle>) -> Response {
         "synced": status.synced,
         "peers": status.peers,
         "waiting": status.waiting,
+        "pending_quota_full": status.pending_quota_full,
+        "restore_gap": restore_gap,
     });
     (code, Json(body)).into_response()
 }
@@ -33,7 +38,7 @@ pub(super) async fn metrics(State(handle): State<Handle>) -> Answer {
 
 fn render(
     store: &Store,
-    StatusReport { node, webhook, .. }: StatusReport,
+    StatusReport { node, webhook, restore_gap, .. }: StatusReport,
 ) -> anyhow::Result<String> {
     let balance = store.balance(&Scope::All)?;
     let backlog = webhook.map_or(0, |backlog| backlog.events);
@@ -45,6 +50,16 @@ fn render(
         ("confirmed_sat", "Confirmed balance.", &balance.confirmed_sat),
         ("pending_sat", "Net effect of pending transactions.", &balance.pending_sat),
         ("webhook_backlog", "Events that the webhook has yet to take.", &backlog),
+        (
+            "pending_quota_full",
+            "1 if unconfirmed payments go unseen.",
+            &u8::from(node.pending_quota_full),
+        ),
+        (
+            "restore_gap",
+            "The gap that a restore needs, or 0 for the default.",
+            &restore_gap.unwrap_or(0),
+        ),
         ("events_total", "Events recorded.", &store.count_events(0)?),
         ("received_bytes_total", "Bytes received from peers.", &node.bytes_received),
     ];

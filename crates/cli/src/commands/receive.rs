@@ -24,12 +24,16 @@ pub(crate) struct Receive {
     /// The amount that the URI asks for, such as 0.01btc or 15000sat
     #[arg(long, value_parser = parse_amount)]
     amount: Option<Amount>,
+    /// Hand out the address with this index and go on from there, as after a restore
+    #[arg(long, value_name = "INDEX")]
+    skip_to: Option<u32>,
 }
 
 impl Receive {
     pub(crate) fn run(self, context: &Context) -> Result<()> {
-        let Self { watch, label, amount } = self;
-        let request = AddressRequest { watch, label, amount_sat: amount.map(Amount::to_sat) };
+        let Self { watch, label, amount, skip_to } = self;
+        let request =
+            AddressRequest { watch, label, amount_sat: amount.map(Amount::to_sat), skip_to };
         let invoice = operations::receive(context.read_store()?, request)?;
         if let Some(warning) = &invoice.warning {
             tracing::warn!("{warning}");

@@ -1,24 +1,19 @@
 //! `wait`: block until an address has been paid.
 
-mod order;
-
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
-use bloomlight_node::Request;
-use bloomlight_node::bitcoin::{Address, Amount, Txid};
+use bloomlight_node::bitcoin::Amount;
+use bloomlight_node::wallet::Receipt;
 use bloomlight_node::wallet::input::{Birthday, PaymentUri, Target, parse_amount};
-use bloomlight_node::wallet::{Receipt, Store};
+use bloomlight_node::{News, Order, Paid, Waiter};
 use clap::Args;
-use serde::Serialize;
 
-use self::order::{CaughtUp, Order, total};
 use crate::args::values;
-use crate::context::{Context, now};
+use crate::context::Context;
 use crate::failure::{Failure, OrBadInput, bad_input};
-use crate::operations;
-use crate::output::{Btc, Render};
+use crate::output::{self, Btc, Render};
 use crate::session::{EXPLAIN_AFTER, Follow, Session};
 
 #[derive(Debug, Args)]
@@ -39,18 +34,7 @@ pub(crate) struct Wait {
     timeout: Option<Duration>,
 }
 
-#[derive(Debug, Serialize)]
-struct Payment {
-    address: String,
-    /// The part that came last.
-    txid: Txid,
-    value_sat: u64,
-    height: Option<u32>,
-    confirmations: u32,
-    parts: Vec<Receipt>,
-}
-
-impl Render for Payment {
+impl Render for Paid {
     fn render(&self, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "{} has received {} BTC", self.address, Btc(self.value_sat))?;
         self.parts.iter().try_for_each(|part| {
@@ -63,7 +47,7 @@ impl Render for Payment {
 impl Wait {
     pub(crate) fn run(self, context: &Context) -> Result<()> {
         let network = context.network()?;
-        let target = Target::parse(&self.address, network).or_bad_input()?;
+        Target::parse(&self.address, network).or_bad_input()?;
         let uri = PaymentUri::parse(&self.address, network)
             .map_err(|_| bad_input("`wait` takes one address or bitcoin: URI"))?;
         let depth = self.depth.unwrap_or(1);
@@ -73,56 +57,35 @@ impl Wait {
         // As a birthday `now` reaches back by a margin, which here would let old payments count.
         let since = self.since.filter(|since| !since.trim().eq_ignore_ascii_case("now"));
         let birthday = since.as_deref().map(str::parse::<Birthday>).transpose();
-        let birthday = birthday.context("--since").or_bad_input()?;
-        let since = since.as_deref().map(Birthday::parse_exact).transpose().or_bad_input()?;
-        let wanted_sat = self.amount.or(uri.amount).map_or(1, Amount::to_sat).max(1);
-        let mut order = Order::new(wanted_sat, depth, since, now());
+        birthday.context("--since").or_bad_input()?;
+        let order = Order {
+            amount: self.amount.or(uri.amount).unwrap_or_default(),
+            address: uri.address,
+            confirmations: depth,
+            since: since.as_deref().map(Birthday::parse_exact).transpose().or_bad_input()?,
+        };
 
         let store = Session::open_store(context)?;
-        watch(store, target, birthday)?;
-        let payment = Session::run(context, store, Follow::BlocksAndMempool, async |session| {
-            let limit = self.timeout.unwrap_or(Duration::MAX);
-            let payment = await_payment(session, &uri.address, &mut order);
-            tokio::time::timeout(limit, payment).await.ok().transpose()
-        })?;
-        let timed_out = || {
-            let received = Btc(order.received_sat);
-            Failure::TimedOut(format!(
-                "timed out before the payment was complete; {received} BTC has arrived, counting \
-                 what lacks confirmations"
-            ))
-        };
-        context.print(&payment.ok_or_else(timed_out)?)
-    }
-}
-
-/// Makes sure that `target` is scanned from `since`, or else from now.
-fn watch(store: &Store, target: Target, since: Option<Birthday>) -> Result<()> {
-    // An address from `receive` has no past to scan for, however early `since` is.
-    if let Some(script) = target.script()
-        && store.is_watched(script)?
-        && (since.is_none() || store.was_handed_out(script)?)
-    {
-        return Ok(());
-    }
-    let birthday = match since {
-        Some(since) => since,
-        None => {
+        if order.since.is_none() && !store.is_watched(&order.address.script_pubkey())? {
             tracing::info!("watching the address from now on; its earlier history is not scanned");
-            "now".parse()?
         }
-    };
-    Ok(store.write(now(), |ledger| operations::add_with_short_history(ledger, target, birthday))?)
+        let mut waiter = Waiter::start(store, order.clone())?;
+        let mut narrator = Narrator { order, received_sat: None };
+        let paid = Session::run(context, store, Follow::BlocksAndMempool, async |session| {
+            let limit = self.timeout.unwrap_or(Duration::MAX);
+            let paid = await_payment(session, &mut waiter, &mut narrator);
+            tokio::time::timeout(limit, paid).await.ok().transpose()
+        })?;
+        context.print(&paid.ok_or_else(|| narrator.time_out())?)
+    }
 }
 
 async fn await_payment(
     session: &mut Session<'_>,
-    address: &Address,
-    order: &mut Order,
-) -> Result<Payment> {
-    let ticket = session.submit(Request::Sync)?;
-    let script = address.script_pubkey();
-    let (mut start, mut synced_at) = (None, Instant::now());
+    waiter: &mut Waiter,
+    narrator: &mut Narrator,
+) -> Result<Paid> {
+    let mut synced_at = Instant::now();
     loop {
         let status = session.next_status().await?;
         if status.synced {
@@ -131,22 +94,49 @@ async fn await_payment(
         if status.synced || status.stuck || synced_at.elapsed() >= EXPLAIN_AFTER {
             session.progress.explain(&status);
         }
-        if start.is_none() && status.has_served(ticket) {
-            let height = status.height;
-            tracing::info!("waiting for a payment to {address} {}", order.period(height));
-            start = Some(CaughtUp { height, at: now() });
+        let Some(news) = waiter.look(session.store, &status)? else { continue };
+        narrator.tell(&news);
+        if let Some(paid) = news.paid {
+            return Ok(paid);
         }
-        let Some(start) = start else { continue };
-        let parts = order.deep_parts(session.store.receipts(&script)?, start);
-        if let Some(last) = parts.last().filter(|_| total(&parts) >= order.wanted_sat) {
-            return Ok(Payment {
-                address: address.to_string(),
-                txid: last.txid,
-                value_sat: total(&parts),
-                height: last.height,
-                confirmations: last.confirmations,
-                parts,
-            });
+    }
+}
+
+/// Tells on standard error how the order fares.
+struct Narrator {
+    order: Order,
+    /// What was last said to have arrived, once the peers have been heard.
+    received_sat: Option<u64>,
+}
+
+impl Narrator {
+    fn tell(&mut self, news: &News) {
+        if self.received_sat.is_none() {
+            let period = match self.order.since {
+                Some(Birthday::Height(height)) => format!("since block {height}"),
+                Some(Birthday::Time(time)) => format!("since {}", output::timestamp(time.into())),
+                None => format!("after block {}", news.start_height),
+            };
+            tracing::info!("waiting for a payment to {} {period}", self.order.address);
         }
+        if let Some(height) = news.left_out.first().and_then(|oldest| oldest.height) {
+            tracing::warn!(
+                "leaving out {} BTC that was confirmed earlier; --since {height} would count it",
+                Btc(Receipt::total(&news.left_out))
+            );
+        }
+        if self.received_sat.replace(news.received_sat).unwrap_or(0) != news.received_sat {
+            tracing::info!("{} BTC has arrived so far", Btc(news.received_sat));
+        }
+    }
+
+    fn time_out(&self) -> Failure {
+        Failure::TimedOut(match self.received_sat.map(Btc) {
+            Some(received) => format!(
+                "timed out before the payment was complete; {received} BTC has arrived, counting \
+                 what lacks confirmations"
+            ),
+            None => "timed out before the peers had shown their newest blocks".to_owned(),
+        })
     }
 }

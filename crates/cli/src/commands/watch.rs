@@ -48,7 +48,7 @@ impl Watch {
         let lock = || WatchLock::acquire(&context.datadir);
         let early_lock = context.existing_store()?.map(|_| lock()).transpose()?;
         let server = self.listen.map(api::Server::bind).transpose()?;
-        let store = context.write_store()?;
+        let store = context.store_to_take_over()?;
         let _lock = early_lock.map_or_else(lock, Ok)?;
         let last_event = store.last_event_id()?;
 

@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use bloomlight_node::bitcoin::Network;
-use bloomlight_node::wallet::input::{Birthday, NewWatch, Target};
+use bloomlight_node::wallet::input::{NewWatch, Target};
 use bloomlight_node::wallet::{
-    AddOptions, Added, Ledger, MAX_GAP, MAX_LABEL_BYTES, MAX_SCRIPTS, Store, Watch, WatchError,
+    AddOptions, Added, MAX_GAP, MAX_LABEL_BYTES, MAX_SCRIPTS, Store, Watch, WatchError,
 };
 use serde::Serialize;
 
@@ -79,17 +79,9 @@ impl NewWatches {
         self.watches.iter().any(|watch| watch.target.is_ambiguous())
     }
 
-    pub(crate) fn add(mut self, store: &Store) -> Result<Vec<AddedWatch>> {
-        store.write(now(), |ledger| {
-            // What `wait` began to watch now gets its whole history.
-            for watch in &mut self.watches {
-                let setting = short_history_setting(&watch.target);
-                if store.setting(&setting)? == Some(true) {
-                    watch.birthday.get_or_insert_default();
-                    ledger.set_setting(&setting, &false)?;
-                }
-            }
-            let added = ledger.add_watches(&self.watches, &self.options)?;
+    pub(crate) fn add(self, store: &Store) -> Result<Vec<AddedWatch>> {
+        let added = store.add_watches(&self.watches, &self.options, now())?;
+        store.snapshot(|| {
             let report = |(added, new): (&Added, &NewWatch)| {
                 let first_addresses = match new.target.script() {
                     Some(_) => Vec::new(),
@@ -107,22 +99,4 @@ impl NewWatches {
 fn script_count(target: &Target, gap: u32) -> u64 {
     let is_ranged = target.script().is_none() && target.to_string().contains('*');
     if is_ranged { target.branches().len() as u64 * u64::from(gap) } else { 1 }
-}
-
-/// Watches `target` from `since` only, until an ordinary add asks for its whole history.
-pub(crate) fn add_with_short_history(
-    ledger: &mut Ledger<'_>,
-    target: Target,
-    since: Birthday,
-) -> Result<(), WatchError> {
-    let setting = short_history_setting(&target);
-    let options = AddOptions { since: Some(since), ..AddOptions::default() };
-    if ledger.add_watches(&[target.into()], &options)?.iter().any(|added| added.is_new) {
-        ledger.set_setting(&setting, &true)?;
-    }
-    Ok(())
-}
-
-fn short_history_setting(target: &Target) -> String {
-    format!("short history of {target}")
 }

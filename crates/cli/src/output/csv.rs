@@ -1,28 +1,59 @@
-//! The history as CSV, in which a label stays text in a spreadsheet.
+//! The history as CSV, whose amounts add up to the balance, and in which a label stays text.
 
 use std::io::{self, Write};
 
-use bloomlight_node::wallet::HistoryEntry;
+use bloomlight_node::wallet::{HistoryEntry, HistoryPart, TxStatus};
 
 use super::{Btc, Escaped, timestamp};
 
-const HEADINGS: [&str; 8] =
-    ["txid", "status", "height", "confirmations", "net_sat", "net_btc", "time", "label"];
+const HEADINGS: [&str; 10] = [
+    "txid",
+    "status",
+    "height",
+    "confirmations",
+    "net_sat",
+    "net_btc",
+    "time",
+    "label",
+    "vout",
+    "address",
+];
 
 pub(crate) fn write_history_csv(out: &mut dyn Write, history: &[HistoryEntry]) -> io::Result<()> {
     let mut csv = csv::Writer::from_writer(out);
     let mut write_rows = || {
         csv.write_record(HEADINGS)?;
-        history.iter().try_for_each(|entry| {
+        let mut parts = history
+            .iter()
+            .flat_map(|entry| entry.parts().into_iter().map(move |part| (entry, part)));
+        parts.try_for_each(|(entry, part)| {
+            let (sat, label, output) = match part {
+                HistoryPart::Received(output) => {
+                    (output.value_sat.cast_signed(), &output.label, Some(output))
+                }
+                HistoryPart::Spent(sat) => (
+                    sat,
+                    entry
+                        .outputs
+                        .iter()
+                        .find(|output| output.change)
+                        .map_or(&None, |change| &change.label),
+                    None,
+                ),
+            };
+            let is_lost = matches!(entry.status, TxStatus::Replaced | TxStatus::Dropped);
+            let sat = if is_lost { 0 } else { sat };
             csv.serialize((
                 entry.txid.to_string(),
                 entry.status.name(),
                 entry.height,
                 entry.confirmations,
-                entry.net_sat,
-                Btc(entry.net_sat).to_string(),
+                sat,
+                Btc(sat).to_string(),
                 entry.time.map(timestamp),
-                entry.label.as_deref().map(as_text),
+                label.as_deref().map(as_text),
+                output.map(|output| output.vout),
+                output.map(|output| &output.address),
             ))
         })
     };

@@ -3,12 +3,12 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use bloomlight_node::wallet::{Coin, Event, HistoryEntry, Watch};
+use bloomlight_node::wallet::{Coin, Event, EventOutput, HistoryEntry, Watch};
 use bloomlight_node::{FilterInfo, VerifiedProof};
 use indicatif::HumanBytes;
 
 use super::{Btc, Escaped, Render, timestamp};
-use crate::operations::{AddedWatch, BalanceReport, Proof, StatusReport};
+use crate::operations::{AddedWatch, BalanceReport, Proof, StatusReport, restore_advice};
 
 fn or_dash(value: Option<impl Display>) -> String {
     value.map_or_else(|| "-".to_owned(), |value| value.to_string())
@@ -17,6 +17,24 @@ fn or_dash(value: Option<impl Display>) -> String {
 /// A label in quotes after two spaces, or nothing.
 fn suffix(label: Option<&str>) -> String {
     label.map(|label| format!("  \"{}\"", Escaped(label))).unwrap_or_default()
+}
+
+fn payments(outputs: &[EventOutput]) -> Vec<&EventOutput> {
+    outputs.iter().filter(|output| !output.change).collect()
+}
+
+fn payee(output: &EventOutput) -> String {
+    format!("to {}{}", or_dash(output.address.as_ref()), suffix(output.label.as_deref()))
+}
+
+/// A line for each payment, if there are several, with its amount ending at `column`.
+fn itemise(out: &mut dyn Write, column: usize, outputs: &[EventOutput]) -> io::Result<()> {
+    match &payments(outputs)[..] {
+        [_] => Ok(()),
+        several => several.iter().try_for_each(|output| {
+            writeln!(out, "{:>+column$}  {}", Btc(output.value_sat), payee(output))
+        }),
+    }
 }
 
 fn field(out: &mut dyn Write, name: &str, value: impl Display) -> io::Result<()> {
@@ -74,6 +92,16 @@ impl Render for StatusReport {
                 field(out, "", Escaped(error))?;
             }
         }
+        if node.pending_quota_full {
+            field(
+                out,
+                "warning",
+                "the quota of unconfirmed payments is full; more show once mined",
+            )?;
+        }
+        if let Some(gap) = self.restore_gap {
+            field(out, "warning", restore_advice(gap))?;
+        }
         self.open_psbts.iter().try_for_each(|txid| field(out, "open PSBT", txid))
     }
 }
@@ -102,7 +130,8 @@ impl Render for [HistoryEntry] {
                 Btc(entry.net_sat),
                 entry.txid,
                 suffix(entry.label.as_deref()),
-            )
+            )?;
+            itemise(out, 58, &entry.outputs)
         })
     }
 }
@@ -130,7 +159,7 @@ impl Render for [Coin] {
 impl Render for Event {
     fn render(&self, out: &mut dyn Write) -> io::Result<()> {
         let kind = self.kind.name();
-        write!(out, "{:>4}  {kind:9}  {:>+14} BTC  {}", self.id, Btc(self.net_sat), self.txid)?;
+        write!(out, "{:>16}  {kind:9}  {:>+14} BTC  {}", self.id, Btc(self.net_sat), self.txid)?;
         if let Some(height) = self.height {
             write!(out, "  block {height}")?;
         }
@@ -138,11 +167,20 @@ impl Render for Event {
             let still_paid = Btc(self.still_paid_sat.unwrap_or(0));
             write!(out, "  by {rival}, which pays {still_paid} BTC")?;
         }
-        if let Some(output) = self.outputs.iter().find(|output| !output.change) {
-            let address = or_dash(output.address.as_ref());
-            write!(out, "  to {address}{}", suffix(output.label.as_deref()))?;
+        if let [output] = payments(&self.outputs)[..] {
+            write!(out, "  {}", payee(output))?;
         }
-        writeln!(out, "{}", if self.historical { "  (historical)" } else { "" })
+        let remarks = [
+            (self.historical, "historical"),
+            (self.correction, "correction"),
+            (self.returned_sat > 0, "our own change"),
+            (!self.complete, "history incomplete"),
+        ];
+        for (_, remark) in remarks.iter().filter(|(applies, _)| *applies) {
+            write!(out, "  ({remark})")?;
+        }
+        writeln!(out)?;
+        itemise(out, 43, &self.outputs)
     }
 }
 

@@ -6,12 +6,11 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use crate::machine::{Machine, Now};
+use crate::status::HEARTBEAT_SECONDS;
 use crate::{Error, Status, files};
 
 const STATUS_INTERVAL: Duration = Duration::from_millis(100);
 const STATUS_FILE_INTERVAL: Duration = Duration::from_millis(400);
-/// An unchanged status is still written now and then, so that its time tells how current it is.
-const HEARTBEAT_SECONDS: u64 = 60;
 const BOOK_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(crate) struct Publisher {
@@ -33,7 +32,7 @@ impl Publisher {
         now: Now,
     ) -> Result<(Self, watch::Receiver<Status>, watch::Receiver<u64>), Error> {
         let first = machine.status(now);
-        files::write_json(&directory, files::STATUS, &first)?;
+        first.write(&directory)?;
         let (status, statuses) = watch::channel(first);
         let (last_event, last_events) = watch::channel(machine.last_event_id());
         let publisher = Self {
@@ -55,7 +54,7 @@ impl Publisher {
 
         let is_milestone = {
             let known = self.status.borrow();
-            (known.synced, known.served) != (machine.is_synced(), machine.served())
+            (known.synced, known.served, known.at_tip) != machine.milestones()
         };
         if is_milestone || now.uptime >= self.status_due {
             self.status_due = now.uptime + STATUS_INTERVAL;
@@ -68,7 +67,7 @@ impl Publisher {
             self.is_file_current &= !is_news;
             // The file comes first: whoever hears of a milestone may start a process that reads it.
             if !self.is_file_current && (is_milestone || now.uptime >= self.file_due) {
-                files::write_json(&self.directory, files::STATUS, &status)?;
+                status.write(&self.directory)?;
                 (self.is_file_current, self.file_due) = (true, now.uptime + STATUS_FILE_INTERVAL);
             }
             if is_news {
@@ -86,6 +85,11 @@ impl Publisher {
 
     pub(super) fn finish(&mut self, machine: &mut Machine, now: Now) -> Result<(), Error> {
         (self.status_due, self.file_due, self.book_due) = (now.uptime, now.uptime, now.uptime);
-        self.update(machine, now)
+        self.update(machine, now)?;
+        let last = Status { running: false, ..self.status.borrow().clone() };
+        last.write(&self.directory)?;
+        // Nothing will correct this one when watches are added.
+        self.status.send_replace(Status { synced: false, ..last });
+        Ok(())
     }
 }

@@ -5,35 +5,21 @@
 
 mod anchor;
 mod commit;
+mod dating;
+mod live;
 mod starts;
 
 use std::time::Duration;
 
 use bloomlight_chain::{BlockId, Chain};
-use bloomlight_wallet::{
-    Ledger, Pending, Position, Refresh, Scan, ScanId, Store, StoreError, WatchId, WatchSet,
-};
+use bloomlight_wallet::{Ledger, Pending, Position, Refresh, Scan, Store, StoreError, WatchSet};
 
 use self::anchor::Anchor;
-pub(super) use self::commit::{Committed, Progress};
+pub(super) use self::commit::{Merge, Progress};
+use self::dating::Dater;
 use super::Now;
 use crate::Error;
 use crate::requests::Requests;
-
-/// How far the ledger has come.
-struct Marks {
-    /// Those that have not started, and then the others from lowest to highest.
-    scans: Vec<Scan>,
-    trail: Vec<BlockId>,
-    tip_height: u32,
-}
-
-impl Marks {
-    fn set_scans(&mut self, mut scans: Vec<Scan>) {
-        scans.sort_by_key(|scan| (scan.position.height(), scan.id));
-        self.scans = scans;
-    }
-}
 
 pub(super) struct Books {
     pub(super) store: Store,
@@ -42,41 +28,38 @@ pub(super) struct Books {
     /// Counts changes to `pending`.
     pub(super) pending_version: u64,
     pub(super) last_event_id: u64,
-    marks: Marks,
+    /// A locator for the highest block that the ledger rests on.
+    trail: Vec<BlockId>,
+    tip_height: u32,
     anchor: Anchor,
     settle_depth: u32,
     outside_version: Option<i64>,
-    /// Watches newer than `stamped` were added while we ran, and are to be dated by the network's height.
-    stamped: WatchId,
-    newest_watch: WatchId,
-    last_tip: Option<BlockId>,
-    started: Duration,
+    pub(super) dater: Dater,
+    /// When to see to the watches that still wait for their history.
+    live_due: Option<Duration>,
 }
 
 impl Books {
     pub(super) fn new(store: Store, settle_depth: u32, now: Now) -> Result<Self, Error> {
-        let newest_watch = store.newest_watch()?;
-        let (trail, tip_height) = (store.trail()?, store.tip_height()?);
         Ok(Self {
             watch_set: WatchSet::default(),
             pending: Vec::new(),
             pending_version: 0,
             last_event_id: store.last_event_id()?,
-            marks: Marks { scans: Vec::new(), trail, tip_height },
+            trail: store.trail()?,
+            tip_height: store.tip_height()?,
             anchor: Anchor::Unknown,
             settle_depth: settle_depth.max(1),
             outside_version: None,
-            stamped: newest_watch,
-            newest_watch,
-            last_tip: None,
-            started: now.uptime,
+            dater: Dater::new(&store, now)?,
+            live_due: None,
             store,
         })
     }
 
     /// Those that have not started, and then the others from lowest to highest.
     pub(super) fn scans(&self) -> &[Scan] {
-        &self.marks.scans
+        self.watch_set.scans()
     }
 
     pub(super) fn expect_change(&mut self) {
@@ -97,8 +80,7 @@ impl Books {
         self.outside_version = Some(store.outside_version()?);
         let (refresh, requests) = store.snapshot(|| {
             let refresh = self.watch_set.refresh(store)?;
-            self.marks.set_scans(store.scans()?);
-            self.newest_watch = store.newest_watch()?;
+            self.dater.refresh(store)?;
             Ok::<_, StoreError>((refresh, Requests::read(store)?))
         })?;
         self.follow_write(true)?;
@@ -139,26 +121,30 @@ impl Books {
         Ok(())
     }
 
-    /// Whether `tip` is news since the last round.
-    pub(super) fn is_next(&self, tip: BlockId) -> bool {
-        self.last_tip.is_some_and(|last| last != tip)
-    }
-
-    /// Whether the stored tip is not the chain's, or two scans stand at the same block.
+    /// Whether the stored tip is not the chain's.
     pub(super) fn is_behind(&self, chain: &Chain) -> bool {
-        chain.tip().is_some_and(|tip| tip.height != self.marks.tip_height)
-            || meetings(self.scans()).next().is_some()
+        chain.tip().is_some_and(|tip| tip.height != self.tip_height)
     }
 
-    /// The scan that has reached the chain's tip, if one has.
-    pub(super) fn scan_at_tip(&self, chain: &Chain) -> Option<ScanId> {
-        let front = self.scans().last().filter(|_| self.is_anchored())?;
-        (Some(front.position) == chain.tip().map(Position::At)).then_some(front.id)
+    /// Whether the highest scan has reached the chain's tip, or nothing is watched.
+    pub(super) fn is_at_tip(&self, chain: &Chain) -> bool {
+        let tip = chain.tip().map(Position::At);
+        self.is_anchored() && self.scans().last().is_none_or(|front| Some(front.position) == tip)
+    }
+
+    /// Reads the scans again after we have moved or merged some.
+    pub(super) fn reload_scans(&mut self) -> Result<(), Error> {
+        // Scans that others have added meanwhile wait for the refresh that loads their scripts.
+        let newest = self.scans().iter().map(|scan| scan.id).max();
+        let mut scans = self.store.scans()?;
+        scans.retain(|scan| Some(scan.id) <= newest);
+        self.watch_set.set_scans(scans);
+        Ok(())
     }
 
     /// The height up to which every watch is scanned, once all have started.
     pub(super) fn scanned_height(&self) -> Option<u32> {
-        self.scans().first().map_or(Some(self.marks.tip_height), |scan| scan.position.height())
+        self.scans().first().map_or(Some(self.tip_height), |scan| scan.position.height())
     }
 
     pub(super) fn close_requests(&mut self, done: Requests, now: Now) -> Result<(), Error> {
@@ -167,11 +153,4 @@ impl Books {
         }
         self.write_with(now, |ledger, store, _| Requests::close(store, ledger, done))
     }
-}
-
-/// Each scan that stands at the same block as an older one, with the oldest of those.
-fn meetings(sorted: &[Scan]) -> impl Iterator<Item = (ScanId, ScanId)> {
-    let together =
-        sorted.chunk_by(|a, b| a.position == b.position && a.position.height().is_some());
-    together.flat_map(|scans| scans[1..].iter().map(|scan| (scan.id, scans[0].id)))
 }

@@ -41,8 +41,6 @@ pub(super) enum Fault {
     Disputed,
     #[error("sent a compact filter that contradicts its own filter headers or the block")]
     WrongFilter,
-    #[error("sent a block with other witnesses than it commits to")]
-    WrongWitnesses,
     #[error(transparent)]
     Header(bloomlight_chain::Error),
     #[error(transparent)]
@@ -55,14 +53,14 @@ impl Fault {
         match self {
             Self::Connection(error) => error.is_violation(),
             Self::Header(error) => error.is_misbehaviour(),
-            Self::Proof(_) | Self::WrongFilter | Self::WrongWitnesses => true,
+            Self::Proof(_) | Self::WrongFilter => true,
             _ => false,
         }
     }
 
     /// Whether its earlier answers should stop counting as a word on what blocks hold.
     pub(super) fn taints_answers(&self) -> bool {
-        matches!(self, Self::Omitted | Self::Proof(_) | Self::WrongFilter | Self::WrongWitnesses)
+        matches!(self, Self::Omitted | Self::Proof(_) | Self::WrongFilter)
     }
 
     /// Whether trying again soon would end the same way.

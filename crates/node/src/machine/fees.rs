@@ -5,9 +5,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use bitcoin::block::Header;
 use bitcoin::p2p::ServiceFlags;
-use bitcoin::{Amount, Block, Transaction};
+use bitcoin::{Amount, Block};
 use bloomlight_chain::{BlockId, Chain, Params};
 use bloomlight_p2p::{Outgoing, RawBlock};
 use bloomlight_wallet::ProvenBlock;
@@ -88,7 +87,7 @@ impl Fees {
         Ok(())
     }
 
-    pub(super) fn block(&mut self, peer: &mut Peer, raw: RawBlock, now: Now) {
+    pub(super) fn block(&mut self, peer: &mut Peer, raw: &RawBlock, now: Now) {
         let hash = raw.header.block_hash();
         let Some(Expect::FeeBlocks(missing)) = peer.answering() else { return };
         let Some(id) =
@@ -97,12 +96,16 @@ impl Fees {
             return peer.note_unsolicited();
         };
         peer.note_progress(now);
-        match verify(id, raw) {
-            Ok(None) => {}
-            Ok(Some(block)) => {
-                self.rates.insert(hash, mean_rate(&block, self.params.block_subsidy(id.height)));
-            }
-            Err(fault) => peer.dismiss(fault),
+        let block = match raw.decode_exactly() {
+            Ok(Some(block)) => block,
+            Ok(None) => return,
+            Err(error) => return peer.dismiss(Fault::Connection(error)),
+        };
+        // Leaving out witnesses would shrink the weight and inflate the rate.
+        let rate = mean_rate(&block, self.params.block_subsidy(id.height));
+        match ProvenBlock::from_witnessed(id, block) {
+            Ok(_) => drop(self.rates.insert(hash, rate)),
+            Err(error) => peer.dismiss(Fault::Proof(error)),
         }
     }
 
@@ -144,25 +147,6 @@ fn lower_median(mut values: Vec<u64>) -> Option<u64> {
     values.get(values.len().checked_sub(1)? / 2).copied()
 }
 
-/// Checks the witnesses too, since leaving them out would shrink the weight and inflate the rate.
-/// Returns `None` for a block with more of them than are ever decoded, which may well be valid.
-fn verify(id: BlockId, raw: RawBlock) -> Result<Option<Block>, Fault> {
-    let block = raw.decode().map_err(Fault::Connection)?;
-    let is_complete = block.total_size() == Header::SIZE + raw.transactions.len();
-    ProvenBlock::from_whole(id, raw.header, raw.transactions).map_err(Fault::Proof)?;
-    if !is_complete {
-        return Ok(None);
-    }
-    let has_witnesses = block
-        .coinbase()
-        .is_some_and(|coinbase| !commits_to_witnesses(coinbase) || has_witness(coinbase));
-    if has_witnesses && block.check_witness_commitment() {
-        Ok(Some(block))
-    } else {
-        Err(Fault::WrongWitnesses)
-    }
-}
-
 fn mean_rate(block: &Block, subsidy: Amount) -> Option<u64> {
     let mut transactions = block.txdata.iter();
     let claimed = transactions
@@ -177,16 +161,6 @@ fn mean_rate(block: &Block, subsidy: Amount) -> Option<u64> {
         .checked_mul(1_000)?
         .checked_div(vsize)
         .filter(|&rate| rate > 0)
-}
-
-fn commits_to_witnesses(coinbase: &Transaction) -> bool {
-    /// `OP_RETURN`, a 36-byte push, and BIP141's tag.
-    const COMMITMENT: [u8; 6] = [0x6a, 0x24, 0xaa, 0x21, 0xa9, 0xed];
-    coinbase.output.iter().any(|output| output.script_pubkey.as_bytes().starts_with(&COMMITMENT))
-}
-
-fn has_witness(transaction: &Transaction) -> bool {
-    transaction.input.iter().any(|input| !input.witness.is_empty())
 }
 
 #[cfg(test)]

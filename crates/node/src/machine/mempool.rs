@@ -2,18 +2,18 @@
 //!
 //! No message reports a replacement. A rival shows up because the filter holds the payer's outpoints.
 
+mod poll;
 mod quota;
-mod tracking;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
-use bitcoin::{Transaction, Txid};
+use bitcoin::{Transaction, Txid, Weight};
 use bloomlight_p2p::Outgoing;
-use bloomlight_wallet::ScanId;
+use bloomlight_wallet::TxStatus;
 
-use self::quota::{Quotas, cost};
-use self::tracking::Tracked;
+use self::poll::Poller;
+use self::quota::Quotas;
 use super::books::Books;
 use super::filters::Loaded;
 use super::peer::{Expect, Peer, Peers};
@@ -24,10 +24,12 @@ use crate::{Config, Error, ScanMode};
 const MAX_ANNOUNCED: usize = 100_000;
 /// The transactions asked for at once.
 const FETCH_BATCH: usize = 250;
-/// The largest transaction that nodes relay, without its witness.
-const MAX_TRANSACTION_BYTES: u64 = 100_000;
+/// The largest transaction that nodes relay.
+const MAX_TRANSACTION_WEIGHT: Weight = Weight::from_wu(400_000);
+/// The least that a transaction takes in memory.
+const LEAST_TRANSACTION_BYTES: usize = 250;
 /// The bytes of one peer's transactions that may wait for the scan to reach the tip.
-const MAX_INBOX_BYTES: u64 = 2 << 20;
+const MAX_INBOX_BYTES: usize = 2 << 20;
 /// The least time between two requests for a peer's mempool, filtered and unfiltered.
 const LIST_INTERVAL: Duration = Duration::from_millis(500);
 const FULL_LIST_INTERVAL: Duration = Duration::from_secs(60);
@@ -46,7 +48,7 @@ pub(super) struct Relay {
     round_began: Duration,
     wanted: VecDeque<Txid>,
     inbox: Vec<(Txid, Transaction)>,
-    inbox_bytes: u64,
+    inbox_bytes: usize,
 }
 
 impl Peer {
@@ -63,15 +65,13 @@ impl Peer {
 pub(super) struct Mempool {
     is_on: bool,
     is_private: bool,
-    drop_after: Duration,
-    tracked: BTreeMap<Txid, Tracked>,
+    pub(super) poller: Poller,
+    /// The pending transactions that have been examined since the watch set last widened.
+    examined: BTreeSet<Txid>,
     pending_version: u64,
     quotas: Quotas,
-    /// Counts the times that every peer's mempool had to be listed, and that the watch set widened.
+    /// Counts the times that every peer's mempool had to be listed.
     list_round: u64,
-    examine_round: u64,
-    poll_due: Duration,
-    last_poll: Duration,
 }
 
 impl Mempool {
@@ -79,19 +79,21 @@ impl Mempool {
         Self {
             is_on: config.mempool,
             is_private: config.scan == ScanMode::Compact,
-            drop_after: config.drop_after,
-            tracked: BTreeMap::new(),
+            poller: Poller::new(config.drop_after),
+            examined: BTreeSet::new(),
             pending_version: 0,
             quotas: Quotas::new(config),
             list_round: 1,
-            examine_round: 0,
-            poll_due: Duration::ZERO,
-            last_poll: Duration::ZERO,
         }
     }
 
     pub(super) fn is_on(&self) -> bool {
         self.is_on
+    }
+
+    /// Whether a payment is going unseen because a quota is full.
+    pub(super) fn is_full(&self) -> bool {
+        self.quotas.is_full()
     }
 
     pub(super) fn switch_on(&mut self) {
@@ -105,7 +107,7 @@ impl Mempool {
 
     /// More is watched now, so even the transactions that we have may hold something new.
     pub(super) fn examine_again(&mut self) {
-        self.examine_round += 1;
+        self.examined.clear();
         self.ask_again();
     }
 
@@ -125,13 +127,11 @@ impl Mempool {
         if !self.is_on || !peer.relay.is_listening {
             return;
         }
-        for txid in txids {
-            match self.tracked.get_mut(&txid) {
-                Some(tracked) if tracked.examined == Some(self.examine_round) => {
-                    tracked.add_holder(peer);
-                }
-                _ if peer.relay.wanted.len() < MAX_ANNOUNCED => peer.relay.wanted.push_back(txid),
-                _ => peer.relay.must_list = true,
+        for txid in txids.into_iter().filter(|txid| !self.examined.contains(txid)) {
+            if peer.relay.wanted.len() < MAX_ANNOUNCED {
+                peer.relay.wanted.push_back(txid);
+            } else {
+                peer.relay.must_list = true;
             }
         }
     }
@@ -143,19 +143,14 @@ impl Mempool {
         transaction: Transaction,
         now: Now,
     ) {
-        if let Some(Expect::Transactions(missing)) = peer.answering()
+        if let Some(Expect::Transactions(missing) | Expect::Poll(missing)) = peer.answering()
             && missing.remove(&txid)
         {
             peer.note_progress(now);
+            self.poller.note_sent(peer, txid);
         }
-        if let Some(tracked) = self.tracked.get_mut(&txid) {
-            tracked.affirm(peer, now);
-            if tracked.examined == Some(self.examine_round) {
-                return;
-            }
-        }
-        let bytes = cost(&transaction);
-        if !self.is_on || self.is_private || bytes > MAX_TRANSACTION_BYTES {
+        let is_wanted = self.is_on && !self.is_private && !self.examined.contains(&txid);
+        if !is_wanted || transaction.weight() > MAX_TRANSACTION_WEIGHT {
             return;
         }
         peer.note_relay(&transaction);
@@ -163,14 +158,13 @@ impl Mempool {
             peer.relay.must_list = true;
             return;
         }
-        peer.relay.inbox_bytes += bytes;
+        peer.relay.inbox_bytes += transaction.total_size().max(LEAST_TRANSACTION_BYTES);
         peer.relay.inbox.push((txid, transaction));
     }
 
-    /// Records what has arrived. `scan` must be at the tip.
+    /// Records what has arrived. The highest scan must be at the tip.
     pub(super) fn record(
         &mut self,
-        scan: ScanId,
         books: &mut Books,
         peers: &mut Peers,
         now: Now,
@@ -181,11 +175,11 @@ impl Mempool {
             let Some(peer) = peers.get_mut(id) else { continue };
             peer.relay.inbox_bytes = 0;
             let inbox = std::mem::take(&mut peer.relay.inbox);
-            let parents = self.record_inbox(scan, inbox, &peer.address.to_string(), books, now)?;
+            let parents = self.record_inbox(inbox, &peer.address.to_string(), books, now)?;
             // Replacing an unconfirmed parent takes a payment back too, and only its inputs show that.
             let room = MAX_ANNOUNCED.saturating_sub(peer.relay.wanted.len());
             peer.relay.wanted.extend(
-                parents.into_iter().filter(|txid| !self.tracked.contains_key(txid)).take(room),
+                parents.into_iter().filter(|txid| !self.examined.contains(txid)).take(room),
             );
         }
         Ok(())
@@ -194,7 +188,6 @@ impl Mempool {
     /// Returns the parents of the transactions that became pending.
     fn record_inbox(
         &mut self,
-        scan: ScanId,
         inbox: Vec<(Txid, Transaction)>,
         source: &str,
         books: &mut Books,
@@ -202,70 +195,98 @@ impl Mempool {
     ) -> Result<BTreeSet<Txid>, Error> {
         let mut parents = BTreeSet::new();
         let Some(first) =
-            inbox.iter().position(|(_, transaction)| books.watch_set.concerns(scan, transaction))
+            inbox.iter().position(|(_, transaction)| books.watch_set.concerns(transaction))
         else {
             return Ok(parents);
         };
-        let mut allowance = self.quotas.allowance(source, books, now)?;
-        if allowance == 0 {
-            return Ok(parents);
-        }
+        let mut allowance = self.quotas.allowance(source, &books.store, now)?;
         let mut examined = Vec::new();
-        let (generation, round) = (books.watch_set.generation(), self.examine_round);
+        let generation = books.watch_set.generation();
         books.write_with(now, |ledger, store, watch_set| {
             if watch_set.is_outdated(store)? {
                 return Ok(());
             }
             for (txid, transaction) in inbox.into_iter().skip(first) {
-                let cost = cost(&transaction);
                 let spent: Vec<_> =
                     transaction.input.iter().map(|input| input.previous_output.txid).collect();
-                let Some(relayed) =
-                    watch_set.examine(scan, transaction).filter(|_| cost <= allowance)
-                else {
-                    continue;
-                };
-                watch_set.expect_kin(scan, &relayed)?;
+                let Some(relayed) = watch_set.examine(transaction) else { continue };
+                let slots = relayed.slots();
+                if !allowance.covers(slots, false) && store.status(txid)? != Some(TxStatus::Pending)
+                {
+                    let is_rival = ledger.is_rival(&relayed)?;
+                    if !allowance.covers(slots, is_rival) {
+                        self.quotas.note_refusal(source, slots);
+                        if is_rival {
+                            ledger.record_displacement(relayed)?;
+                        }
+                        continue;
+                    }
+                }
+                watch_set.expect_kin(&relayed)?;
                 if ledger.record_relayed(relayed, source)? {
-                    allowance -= cost;
+                    allowance.spend(slots);
                     parents.extend(spent);
+                    self.poller.note_new_transaction(now);
                 }
                 examined.push(txid);
             }
             // The set was found current above, within this same transaction.
             watch_set.take_unsaved().save(ledger).map(drop)
         })?;
-        if books.watch_set.generation() != generation {
+        if books.watch_set.generation() == generation {
+            self.examined.extend(examined);
+        } else {
             self.examine_again();
         }
         books.watch_set.set_pending(&books.pending);
-        self.track(books, now);
-        for txid in examined {
-            self.tracked.entry(txid).and_modify(|tracked| tracked.examined = Some(round));
-        }
+        self.track(books);
         Ok(parents)
     }
 
-    /// Asks for mempools and transactions. The highest scan must be at the tip.
-    pub(super) fn plan(
+    /// Lets go of what is no longer pending.
+    fn track(&mut self, books: &Books) {
+        let pending: BTreeSet<_> = books.pending.iter().map(|pending| pending.txid).collect();
+        self.examined.retain(|txid| pending.contains(txid));
+        self.pending_version = books.pending_version;
+        self.quotas.forget_loads();
+    }
+
+    /// Asks the peers that `can_tell` after the pending transactions, and drops those that are gone.
+    /// The highest scan must be at the tip, and all blocks from `unbroken_above` on scanned.
+    pub(super) fn poll(
         &mut self,
         books: &mut Books,
         peers: &mut Peers,
+        can_tell: impl Fn(&Peer) -> bool,
+        unbroken_above: u32,
         now: Now,
     ) -> Result<(), Error> {
-        let is_polling = self.begin_poll(books, now)?;
+        if self.poller.begin(&books.pending, peers, can_tell, now) {
+            let relieved = self.quotas.take_relieved(&books.store, now)?;
+            for peer in peers.iter_mut() {
+                peer.relay.must_list |= relieved.contains(&peer.address.to_string());
+            }
+        }
+        if self.poller.conclude(books, peers, unbroken_above, now)? {
+            // What they displaced may still be there.
+            self.ask_again();
+        }
+        if self.pending_version != books.pending_version {
+            self.track(books);
+        }
+        Ok(())
+    }
+
+    /// Asks for mempools and announced transactions. The highest scan must be at the tip.
+    pub(super) fn plan(&mut self, peers: &mut Peers, now: Now) {
         for peer in peers.iter_mut().filter(|peer| peer.relay.is_listening) {
             self.list_if_due(peer, now);
-            if is_polling && peer.relay.wanted.len() < self.tracked.len().max(FETCH_BATCH) {
-                peer.relay.wanted.extend(self.tracked.keys());
-            }
             if !peer.relay.wanted.is_empty() && !peer.is_fetching_transactions() {
                 let count = peer.relay.wanted.len().min(FETCH_BATCH);
                 let txids = peer.relay.wanted.drain(..count).collect();
                 peer.ask_for_transactions(txids, now);
             }
         }
-        Ok(())
     }
 
     /// Asks for the peer's mempool if that may hold something new, and it was not just asked.

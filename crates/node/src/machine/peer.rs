@@ -22,6 +22,8 @@ use super::{Fault, Now};
 /// How long a peer may leave its oldest request without any progress.
 const NAMED_STALL: Duration = Duration::from_secs(45);
 const STRANGER_STALL: Duration = Duration::from_secs(20);
+/// How often an idle peer is pinged, so that a dead link shows.
+const PING_INTERVAL: Duration = Duration::from_secs(15);
 /// The blocks that a pruned node promises to keep (BIP159).
 const PRUNED_DEPTH: u32 = 288;
 /// Blocks and filters that nobody asked for, beyond which a peer is dropped.
@@ -55,11 +57,17 @@ impl Witness {
 /// What a request is to bring.
 pub(super) enum Expect {
     Nothing,
-    Headers { is_answered: bool },
-    Stretch { is_answered: bool },
+    Headers {
+        is_answered: bool,
+    },
+    Stretch {
+        is_answered: bool,
+    },
     Blocks(BlockAsk),
     Screening(Box<ScreenAsk>),
+    /// Each holds those that have not come yet.
     Transactions(BTreeSet<Txid>),
+    Poll(BTreeSet<Txid>),
     FeeBlocks(VecDeque<BlockId>),
 }
 
@@ -76,7 +84,11 @@ pub(super) struct Peer {
     pub(super) witness: Witness,
     pub(super) version: PeerVersion,
     pub(super) connected_at: Duration,
+    /// The seconds by which our clock was ahead of its clock.
+    pub(super) clock_lead: u32,
     pub(super) fee_filter: Option<u64>,
+    /// Whether it has ever said that it is syncing, so that the height that it gave says little.
+    pub(super) was_syncing: bool,
     /// The ping to answer. Only the newest counts, so a flood of them queues nothing.
     pub(super) pong: Option<u64>,
     pub(super) fault: Option<Fault>,
@@ -101,11 +113,14 @@ impl Peer {
         version: PeerVersion,
         now: Now,
     ) -> Self {
+        let lead = version.time.map_or(0, |time| now.unix.saturating_sub(time));
         let mut peer = Self {
             id,
             address,
             is_named,
             witness,
+            clock_lead: lead.try_into().unwrap_or(u32::MAX),
+            was_syncing: false,
             version,
             connected_at: now.uptime,
             fee_filter: None,
@@ -135,6 +150,11 @@ impl Peer {
         let shown = chain.shared_height(&self.headers.follower);
         let pruned_below = shown.max(self.version.height).saturating_sub(PRUNED_DEPTH - 1);
         (if self.offers(ServiceFlags::NETWORK) { 0 } else { pruned_below })..shown + 1
+    }
+
+    pub(super) fn set_fee_filter(&mut self, rate: u64) {
+        self.fee_filter = Some(rate);
+        self.was_syncing |= self.is_syncing();
     }
 
     pub(super) fn is_syncing(&self) -> bool {
@@ -230,6 +250,8 @@ impl Peer {
     pub(super) fn check_stall(&mut self, now: Now) {
         if self.silence(now) > if self.is_named { NAMED_STALL } else { STRANGER_STALL } {
             self.dismiss(Fault::Stalled);
+        } else if self.awaited.is_empty() && now.uptime >= self.last_progress + PING_INTERVAL {
+            self.request([], Expect::Nothing, now.uptime);
         }
     }
 

@@ -8,7 +8,7 @@ use bloomlight_chain::Standing;
 use super::peer::Peer;
 use super::wait::Wait;
 use super::{Machine, Now};
-use crate::{PeerStatus, Status, Ticket};
+use crate::{PeerStatus, Status, Ticket, TipReport};
 
 /// How long after one peer a new block may reach the second.
 const PROPAGATION: Duration = Duration::from_secs(3);
@@ -19,9 +19,18 @@ impl Machine {
         self.is_synced
     }
 
-    /// The newest request that has been dealt with.
-    pub fn served(&self) -> Ticket {
-        self.served
+    /// What callers wait for: whether it is synced, and how far their requests have come.
+    pub(crate) fn milestones(&self) -> (bool, Ticket, Option<TipReport>) {
+        (self.is_synced, self.tickets.served, self.tickets.at_tip)
+    }
+
+    /// The height of the tip, or what the peers claim while their headers are still coming.
+    pub(super) fn target_height(&self) -> u32 {
+        let mut claims: Vec<_> = self.peers.iter().map(|peer| peer.version.height).collect();
+        claims.sort_unstable();
+        let claimed =
+            claims.get(claims.len().saturating_sub(1) / 2).filter(|_| !self.headers.has_ended());
+        claimed.copied().max(self.chain.tip().map(|tip| tip.height)).unwrap_or(0)
     }
 
     /// The machine's state, for people and programs.
@@ -34,27 +43,25 @@ impl Machine {
                 matches!(wait, Wait::SecondPeer) && now.uptime < self.last_worked + PROPAGATION;
             !wait.is_work() && !may_pass && is_exhausted && !self.scanner.has_progress()
         };
-        let mut claims: Vec<_> = self.peers.iter().map(|peer| peer.version.height).collect();
-        claims.sort_unstable();
-        let claimed =
-            claims.get(claims.len().saturating_sub(1) / 2).filter(|_| !self.headers.has_ended());
         let lowest_scan =
             self.books.scans().first().map(|scan| self.scanner.covered_by(scan).unwrap_or(0));
         Status {
             scanned_height: lowest_scan.or(self.books.scanned_height()).unwrap_or(0),
             synced: self.is_synced,
-            peers: claims.len(),
+            peers: self.peers.iter().count(),
             peer_details: self.peer_details(),
             stuck: wait.as_ref().is_some_and(has_given_up),
             waiting: wait.map(|wait| self.describe(&wait, is_exhausted)),
             progress: self.headers.progress + self.scanner.progress,
-            target_height: claimed.map_or(tip.height, |&claimed| claimed.max(tip.height)),
+            target_height: self.target_height(),
             running: true,
             updated_at: now.unix,
             observed_fp_rate: self.scanner.observed_false_positive_rate(),
             fee_floor_sat_per_kvb: self.peers.iter().filter_map(Peer::fee_floor).min(),
             fee_estimate: self.fees.estimate.clone(),
-            served: self.served,
+            served: self.tickets.served,
+            at_tip: self.tickets.at_tip,
+            pending_quota_full: self.mempool.is_full(),
             scan: self.config.scan.to_string(),
             cross_check: self.config.cross_check,
             proxy: self.config.proxy.as_ref().map(ToString::to_string),

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use bloomlight_wallet::Refresh;
 
-use super::books::Committed;
 use super::headers::Loss;
 use super::peer::{Peer, Witness};
 use super::wait::Wait;
@@ -50,24 +49,28 @@ impl Machine {
     }
 
     fn is_store_check_due(&self, now: Now) -> bool {
-        // A watch added just before a block must be stamped with the height before it.
-        self.chain.tip().is_some_and(|tip| self.books.is_next(tip))
+        // A watch added just before a block must be dated with the height before it.
+        self.chain.tip().is_some_and(|tip| self.books.dater.is_next(tip))
             || self.books.expects_change()
             || now.uptime >= self.store_check_due
     }
 
     /// Picks up the watches, transactions and requests that others have stored.
     fn follow_store(&mut self, now: Now) -> Result<(), Error> {
+        self.is_store_gone = !self.books.store.is_in_place();
         if !self.books.has_changed()? {
             return Ok(());
         }
         self.commit_progress(now)?;
+        let newest_watch = self.books.dater.newest();
         let (refresh, requests) = self.books.refresh()?;
         if refresh == Refresh::Rebuilt {
             self.scanner.start_over(&mut self.peers);
+        }
+        if refresh == Refresh::Rebuilt || newest_watch != self.books.dater.newest() {
             self.mempool.examine_again();
         }
-        let former = std::mem::replace(&mut self.requests, requests);
+        let former = self.tickets.update(requests, now);
         if requests.reset.is_some() && requests.reset != former.reset {
             self.chain.clear()?;
             self.headers.start_over(&mut self.peers);
@@ -83,6 +86,7 @@ impl Machine {
         if requests.newest != former.newest {
             self.peers.iter_mut().for_each(|peer| peer.headers.ask_afresh());
             self.connections.hurry(now);
+            self.mempool.poller.request();
         }
         Ok(())
     }
@@ -92,14 +96,27 @@ impl Machine {
         let needed = self.books.headers_needed(&mut self.chain)?;
         self.headers.plan(&mut self.peers, &mut self.chain, needed, &self.connections, now)?;
         self.follow_chain()?;
-        self.books.stamp_new_watches(&self.peers, &self.chain, &self.headers, now)?;
-        let is_informed = self.headers.is_credible() && !self.peers.is_empty();
+        let is_informed = self.is_informed();
+        let tip = self.chain.tip().filter(|_| self.headers.has_ended());
+        if let Some(datings) =
+            self.books.dater.take_datings(is_informed.then_some(&self.peers), tip, now)
+        {
+            self.books.write(now, |ledger| {
+                datings.into_iter().try_for_each(|(last, dating)| ledger.date_watches(last, dating))
+            })?;
+            self.books.reload_scans()?;
+        }
         if is_informed && self.books.settle_on(&mut self.chain, self.headers.has_ended(), now)? {
             self.scanner.forget_progress();
             self.mempool.examine_again();
             self.follow_store(now)?;
         }
         Ok(())
+    }
+
+    /// Whether there are peers, and what they have said of the chain can be believed.
+    fn is_informed(&self) -> bool {
+        self.headers.is_credible() && !self.peers.is_empty()
     }
 
     /// Lets go of what rested on a tip that has left the chain.
@@ -116,8 +133,12 @@ impl Machine {
 
     /// Takes in the answers so far and asks for more. Returns whether a commit is due.
     fn scan(&mut self, now: Now) -> Result<bool, Error> {
-        let Self { books, chain, connections, headers, peers, scanner, .. } = self;
-        scanner.choose_cursors(books.scans(), peers, chain);
+        let end = self.target_height().saturating_add(1);
+        if self.is_informed() {
+            self.merge_scans(end, now)?;
+        }
+        let Self { books, chain, connections, headers, mempool, peers, scanner, .. } = self;
+        scanner.choose_cursors(books.scans(), end, peers, chain);
         if headers.is_credible() {
             scanner.collect(peers);
         }
@@ -128,13 +149,26 @@ impl Machine {
         headers.set_aside_if_unserved(scanner, peers, chain, now)?;
 
         let has_ended = headers.has_ended();
-        let must_make_do = has_ended && connections.has_tried_enough(peers, now);
-        if must_make_do && !scanner.has_progress() && books.post_lookout(peers, chain, now)? {
+        let floor = peers.lowest_held(chain).filter(|_| connections.has_tried_enough(peers, now));
+        if has_ended && books.is_anchored() && books.go_live(mempool.is_on(), floor, chain, now)? {
             self.follow_store(now)?;
             return Ok(false);
         }
         let is_tip_new = has_ended && books.is_behind(chain);
         Ok(scanner.is_commit_due(has_ended, now) || is_tip_new && !scanner.is_busy())
+    }
+
+    fn merge_scans(&mut self, end: u32, now: Now) -> Result<(), Error> {
+        let floor = self.peers.lowest_held(&self.chain);
+        let merges = self.scanner.merges(self.books.scans(), end, floor);
+        if !merges.is_empty() && self.books.merge(&merges, now)? {
+            self.scanner.note_merges(&merges);
+            // The mempool may spend coins that a history has brought to light.
+            if merges.iter().any(|merge| merge.from.next_height() == Some(end)) {
+                self.mempool.examine_again();
+            }
+        }
+        Ok(())
     }
 
     fn commit_progress(&mut self, now: Now) -> Result<(), Error> {
@@ -145,19 +179,14 @@ impl Machine {
     }
 
     fn commit(&mut self, now: Now) -> Result<(), Error> {
-        let progress = self.scanner.take_progress(now);
+        let progress = self.scanner.take_progress();
         let matches: usize = progress.iter().map(|scan| scan.matches.len()).sum();
         tracing::trace!(matches, "committing");
-        match self.books.commit(progress, &mut self.chain, now)? {
-            Committed::Done => {}
-            Committed::Merged => {
-                self.scanner.forget_progress();
-                self.mempool.examine_again();
-            }
-            Committed::Refused => {
-                self.scanner.forget_progress();
-                self.handle_store_change();
-            }
+        if self.books.commit(progress, &mut self.chain, now)? {
+            self.scanner.note_commit(now);
+        } else {
+            self.scanner.forget_progress();
+            self.handle_store_change();
         }
         Ok(())
     }
@@ -165,16 +194,18 @@ impl Machine {
     /// Everything that concerns unconfirmed transactions.
     fn follow_network(&mut self, now: Now) -> Result<(), Error> {
         let Self { books, chain, headers, mempool, peers, scanner, .. } = self;
-        let at_tip = books.scan_at_tip(chain).filter(|_| headers.has_ended());
-        if let Some(scan) = at_tip {
-            mempool.record(scan, books, peers, now)?;
+        let is_at_tip = headers.has_ended() && books.is_at_tip(chain);
+        if is_at_tip {
+            mempool.record(books, peers, now)?;
+            let unbroken_above = books.unbroken_above(peers.lowest_held(chain));
+            let can_tell = |peer: &Peer| scanner.uses_bloom(peer) && peer.version.relays;
+            mempool.poll(books, peers, can_tell, unbroken_above, now)?;
         }
         self.broadcast.advance(books, peers, now)?;
-        mempool.track(books, now);
         scanner.follow_watch_set(&mut books.watch_set, peers);
-        if at_tip.is_some() && mempool.is_on() {
+        if is_at_tip && mempool.is_on() {
             scanner.listen(peers);
-            mempool.plan(books, peers, now)?;
+            mempool.plan(peers, now);
         }
         if headers.has_ended() {
             self.fees.plan(peers, chain, now)?;
@@ -189,13 +220,20 @@ impl Machine {
         if wait.as_ref().is_none_or(Wait::is_work) {
             self.last_worked = now.uptime;
         }
-        let is_open = self.served < self.requests.newest;
+        let is_fresh = !self.peers.iter().any(|peer| peer.headers.owes_fresh_answer());
+        let Some(tip) = self.agreed_tip(now).ok().filter(|_| is_fresh) else { return Ok(()) };
+        self.tickets.note_headers(tip.height, &self.peers);
+        if !self.books.is_at_tip(&self.chain) || !self.mempool.poller.is_fresh() {
+            return Ok(());
+        }
+        self.tickets.note_at_tip();
+        let requests = self.tickets.requests;
         let is_mempool_done =
-            || self.requests.mempool.is_none() || self.mempool.is_quiet(&self.peers, now);
-        let is_fresh = || !self.peers.iter().any(|peer| peer.headers.owes_fresh_answer());
-        if is_open && self.is_synced && is_fresh() && is_mempool_done() && !self.fees.is_busy() {
-            self.served = self.requests.newest;
-            self.books.close_requests(self.requests, now)?;
+            || requests.mempool.is_none() || self.mempool.is_quiet(&self.peers, now);
+        let is_open = self.tickets.served < requests.newest;
+        if is_open && self.is_synced && is_mempool_done() && !self.fees.is_busy() {
+            self.tickets.served = requests.newest;
+            self.books.close_requests(requests, now)?;
         }
         Ok(())
     }

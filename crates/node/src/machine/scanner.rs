@@ -13,8 +13,10 @@ mod schedule;
 mod screen;
 mod screening;
 mod tasks;
+mod turns;
 mod worth;
 
+use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::time::Duration;
 
@@ -26,10 +28,11 @@ use bloomlight_wallet::{Scan, WatchSet};
 
 pub(super) use self::compact::ScreenAsk;
 use self::compact::ScreenRecord;
-use self::coverage::RunId;
+use self::coverage::{Lens, RunId};
 use self::cursor::Cursor;
 use self::dispute::Dispute;
-use super::books::Progress;
+use self::turns::{Candidate, Turns};
+use super::books::{Merge, Progress};
 use super::filters::{Filters, Loaded, Session};
 use super::pace::Frequency;
 use super::peer::{Peer, Peers};
@@ -45,7 +48,7 @@ const COMMIT_MATCHES: usize = 1_000;
 /// One request for blocks.
 pub(super) struct BlockAsk {
     run: RunId,
-    is_filtered: bool,
+    lens: Lens,
     count: u32,
     unanswered: VecDeque<BlockId>,
     has_skipped: bool,
@@ -80,6 +83,7 @@ pub(super) struct Scanner {
     mode: ScanMode,
     /// The scans under way, nearest the tip first.
     cursors: Vec<Cursor>,
+    turns: Turns,
     /// The fewest peers that can cover a block, and the fastest such.
     leads: Vec<PeerId>,
     /// Blocks that bring a new coin, which outdates what other peers were asked.
@@ -102,6 +106,7 @@ impl Scanner {
             progress: 0,
             mode: config.scan,
             cursors: Vec::new(),
+            turns: Turns::default(),
             leads: Vec::new(),
             coins: Frequency::default(),
             growth: Frequency::default(),
@@ -136,41 +141,61 @@ impl Scanner {
         }
     }
 
+    /// The scans that can run, lowest first. `end` is the height after the network's tip.
+    fn candidates(&self, scans: &[Scan], end: u32, floor: Option<u32>) -> Vec<Candidate> {
+        let candidate = |scan: &Scan| {
+            let next = scan.next_height().filter(|&next| Some(next) >= floor)?;
+            let cursor = self.cursors.iter().find(|cursor| cursor.scan == scan.id);
+            let unasked = cursor.map_or(next, |cursor| cursor.unasked.max(cursor.next));
+            Some(Candidate { scan: *scan, next, unasked, to_go: end.saturating_sub(next) })
+        };
+        scans.iter().filter_map(candidate).collect()
+    }
+
+    /// The scans that are better joined.
+    pub(super) fn merges(&self, scans: &[Scan], end: u32, floor: Option<u32>) -> Vec<Merge> {
+        self.turns.merges(&self.candidates(scans, end, floor))
+    }
+
+    pub(super) fn note_merges(&mut self, merges: &[Merge]) {
+        merges.iter().for_each(|merge| self.turns.note_merge(merge));
+    }
+
     /// Decides which scans run, and how far each may go.
-    pub(super) fn choose_cursors(&mut self, scans: &[Scan], peers: &mut Peers, chain: &Chain) {
+    pub(super) fn choose_cursors(
+        &mut self,
+        scans: &[Scan],
+        end: u32,
+        peers: &mut Peers,
+        chain: &Chain,
+    ) {
         let oldest_needed =
             scans.iter().find_map(|scan| scan.position.height()).unwrap_or(u32::MAX);
         for peer in peers.iter_mut() {
             peer.scan.is_poor = peer.holds(chain).start.saturating_sub(1) > oldest_needed;
         }
-        let floor = peers.lowest_held(chain).unwrap_or(0);
-        let first_servable = scans
-            .partition_point(|scan| scan.position.height().is_none_or(|height| height + 1 < floor));
-        let next_of = |scan: &Scan| scan.position.height().map_or(0, |height| height + 1);
-        let scans = &scans[first_servable..];
-        let end = chain.tip().map_or(u32::MAX, |tip| tip.height + 1);
-        // The two nearest the tip, so that no long history holds up a new watch, and the furthest behind.
-        let candidates = (0..scans.len()).rev().take(2).chain((scans.len() > 2).then_some(0));
-        let chosen = candidates.filter_map(|index| {
-            let (next, meeting) = (next_of(&scans[index]), scans.get(index + 1).map(next_of));
-            // Whatever it scans alone, the scan below must scan again. So it waits for one that is close.
-            let is_chased = index > 0
-                && next - next_of(&scans[index - 1]) <= meeting.unwrap_or(end).saturating_sub(next);
-            (!is_chased).then_some((&scans[index], meeting))
-        });
-
+        let candidates = self.candidates(scans, end, peers.lowest_held(chain));
         let mut former = std::mem::take(&mut self.cursors);
-        for (scan, meeting) in chosen {
+        for Candidate { scan, next, unasked, .. } in self.turns.choose(&candidates) {
             let known = former.iter().position(|cursor| cursor.scan == scan.id);
-            let mut cursor = known.map_or_else(
-                || Cursor::new(scan.id, next_of(scan)),
-                |index| former.swap_remove(index),
-            );
-            cursor.limit =
-                chain.held_until(cursor.next).min(meeting.unwrap_or(u32::MAX)).max(cursor.next);
-            cursor.meeting = meeting;
+            let mut cursor =
+                known.map_or_else(|| Cursor::new(scan.id, next), |index| former.swap_remove(index));
+            let mut ahead = candidates.iter().map(|other| other.next);
+            cursor.meeting = ahead.find(|&other| other > next && other >= unasked);
+            cursor.limit = chain
+                .held_until(cursor.next)
+                .min(cursor.meeting.unwrap_or(u32::MAX))
+                .max(cursor.next);
             self.cursors.push(cursor);
         }
+        self.cursors.sort_by_key(|cursor| Reverse(cursor.next));
+    }
+
+    /// The cursors' indexes, with the one that has gone longest without a request first.
+    fn in_turn(&self) -> Vec<usize> {
+        let mut indexes = Vec::from_iter(0..self.cursors.len());
+        indexes.sort_by_key(|&index| self.cursors[index].last_request);
+        indexes
     }
 
     /// Moves each scan past the blocks that are covered.
@@ -239,7 +264,7 @@ impl Scanner {
     pub(super) fn doubt(&mut self, height: u32) -> bool {
         self.cursors.iter_mut().filter(|cursor| cursor.next == height).any(|cursor| {
             cursor.screen.bypass(height + 1);
-            cursor.doubted.insert(height)
+            cursor.doubt(height, Lens::Whole)
         })
     }
 
@@ -259,8 +284,11 @@ impl Scanner {
         })
     }
 
-    pub(super) fn take_progress(&mut self, now: Now) -> Vec<Progress> {
+    pub(super) fn note_commit(&mut self, now: Now) {
         self.last_commit = now.uptime;
+    }
+
+    pub(super) fn take_progress(&mut self) -> Vec<Progress> {
         let moved = self.cursors.iter_mut().filter(|cursor| cursor.has_progress());
         moved
             .map(|cursor| {
@@ -279,7 +307,7 @@ impl Scanner {
         (tested > 0).then(|| matched as f64 / tested as f64)
     }
 
-    fn uses_bloom(&self, peer: &Peer) -> bool {
+    pub(super) fn uses_bloom(&self, peer: &Peer) -> bool {
         self.mode != ScanMode::Compact && peer.offers(ServiceFlags::BLOOM)
     }
 }

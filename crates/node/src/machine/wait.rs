@@ -1,12 +1,17 @@
 //! Whether the machine is synced, and if not, why.
 
+use std::time::Duration;
+
 use bitcoin::Network;
 use bitcoin::p2p::ServiceFlags;
-use bloomlight_chain::Standing;
+use bloomlight_chain::{BlockId, Standing};
 
 use super::peer::{Peer, Witness};
 use super::{Machine, Now};
 use crate::ScanMode;
+
+/// How long a peer may leave a request unanswered before its tip counts for nothing.
+const SILENCE_LIMIT: Duration = Duration::from_secs(10);
 
 /// What stands between us and being synced.
 #[derive(Debug, thiserror::Error)]
@@ -45,55 +50,93 @@ pub(super) enum Wait {
         "the peers' compact filters do not reach block {0} yet; wait for their -blockfilterindex, or allow Bloom filters"
     )]
     FilterIndex(u32),
+    #[error("the peers have stopped answering")]
+    Silence,
+    #[error(
+        "wallet.sqlite was deleted or replaced while in use, so nothing is being saved; stop this process, and restore the file from a backup"
+    )]
+    StoreGone,
 }
 
 impl Wait {
     /// Whether the peers that we have can end it by themselves, soon.
     pub(super) fn is_work(&self) -> bool {
-        matches!(self, Self::Headers | Self::Scanning | Self::FilterIndex(_))
+        matches!(self, Self::Headers | Self::Scanning | Self::FilterIndex(_) | Self::Silence)
     }
 }
 
 impl Machine {
     pub(super) fn wait_reason(&self, now: Now) -> Option<Wait> {
+        let tip = match self.reached_tip() {
+            Ok(tip) => tip,
+            Err(wait) => return Some(wait),
+        };
+        if self.books.scanned_height() != Some(tip.height) {
+            return Some(self.why_unscanned(tip.height));
+        }
+        self.doubt_about_tip(now)
+    }
+
+    /// The network's tip, if we know it, however far the scans have come.
+    pub(super) fn agreed_tip(&self, now: Now) -> Result<BlockId, Wait> {
+        let tip = self.reached_tip()?;
+        self.doubt_about_tip(now).map_or(Ok(tip), Err)
+    }
+
+    /// The peers that have our tip.
+    fn level_peers(&self) -> impl Iterator<Item = &Peer> {
+        self.peers
+            .iter()
+            .filter(|peer| self.chain.standing(&peer.headers.follower) == Standing::Level)
+    }
+
+    /// The end of the peers' headers, if we have reached it and the ledger rests on them.
+    fn reached_tip(&self) -> Result<BlockId, Wait> {
+        if self.is_store_gone {
+            return Err(Wait::StoreGone);
+        }
         if self.peers.is_empty() {
-            return Some(Wait::Peers);
+            return Err(Wait::Peers);
         }
         if self.peers.iter().any(|peer| peer.headers.is_unfinished(self.config.has_strangers())) {
-            return Some(if self.scanner.is_busy() { Wait::Scanning } else { Wait::Headers });
+            return Err(if self.scanner.is_busy() { Wait::Scanning } else { Wait::Headers });
         }
-        let standings =
-            || self.peers.iter().map(|peer| (peer, self.chain.standing(&peer.headers.follower)));
-        let level = || {
-            standings().filter(|(_, standing)| *standing == Standing::Level).map(|(peer, _)| peer)
+        let Some(tip) = self.chain.tip().filter(|_| self.level_peers().next().is_some()) else {
+            return Err(self.why_nobody_is_level());
         };
-        let Some(tip) = self.chain.tip().filter(|_| level().next().is_some()) else {
-            return Some(self.why_nobody_is_level());
-        };
-        let is_agreed = Witness::suffice(level().map(|peer| peer.witness));
-        let is_unsure = || standings().any(|(_, standing)| standing == Standing::Unknown);
         if !self.headers.has_ended() {
-            return Some(if is_agreed || is_unsure() { Wait::Headers } else { Wait::SecondPeer });
+            let is_agreed = Witness::suffice(self.level_peers().map(|peer| peer.witness));
+            let is_unknown =
+                |peer: &Peer| self.chain.standing(&peer.headers.follower) == Standing::Unknown;
+            let is_unsure = self.peers.iter().any(is_unknown);
+            return Err(if is_agreed || is_unsure { Wait::Headers } else { Wait::SecondPeer });
         }
         if !self.books.is_anchored() {
             let ours = self.books.anchor_height();
-            return Some(if tip.height < ours {
+            return Err(if tip.height < ours {
                 Wait::Behind { height: tip.height, ours }
             } else {
                 Wait::Headers
             });
         }
-        if self.books.scanned_height() != Some(tip.height) {
-            return Some(self.why_unscanned(tip.height));
-        }
+        Ok(tip)
+    }
+
+    /// Why the network may be further on than that.
+    fn doubt_about_tip(&self, now: Now) -> Option<Wait> {
         if let Some(age) = self.headers.staleness(&self.chain, now) {
             return Some(Wait::StaleTip { hours: age.as_secs() / 3_600 });
         }
         // On regtest a node says this whenever nobody has mined for a day.
-        if self.chain.params().network() != Network::Regtest && level().all(Peer::is_syncing) {
+        let is_public = self.chain.params().network() != Network::Regtest;
+        if is_public && self.level_peers().all(Peer::is_syncing) {
             return Some(Wait::PeersSyncing);
         }
-        (!is_agreed).then_some(Wait::SecondPeer)
+        if !Witness::suffice(self.level_peers().map(|peer| peer.witness)) {
+            return Some(Wait::SecondPeer);
+        }
+        let answering = self.level_peers().filter(|peer| peer.silence(now) < SILENCE_LIMIT);
+        (!Witness::suffice(answering.map(|peer| peer.witness))).then_some(Wait::Silence)
     }
 
     fn why_nobody_is_level(&self) -> Wait {
@@ -132,9 +175,9 @@ impl Machine {
             };
         }
         let front = self.books.scans().last().and_then(|scan| scan.position.height());
-        let is_rest_done =
-            front == Some(tip_height) && !self.scanner.is_busy() && self.books.is_followed_to_tip();
-        match (self.books.scanned_height(), self.peers.lowest_held(&self.chain)) {
+        let floor = self.peers.lowest_held(&self.chain);
+        let is_rest_done = front == Some(tip_height) && self.books.lacks_only_pruned(floor);
+        match (self.books.scanned_height(), floor) {
             (Some(height), Some(floor)) if height + 1 < floor && is_rest_done => {
                 Wait::Pruned { first: height + 1, last: floor - 1 }
             }

@@ -8,12 +8,14 @@ mod network;
 mod screening;
 mod server;
 mod stories;
+mod turns;
 mod world;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bloomlight_node::bitcoin::p2p::ServiceFlags;
-use bloomlight_node::bitcoin::{Network as Bitcoin, OutPoint};
+use bloomlight_node::bitcoin::{Network as Bitcoin, OutPoint, Txid};
 use bloomlight_node::chain::{BlockId, Chain, Params};
 use bloomlight_node::filter::FalsePositiveRate;
 use bloomlight_node::wallet::input::{Birthday, NewWatch, Target};
@@ -74,6 +76,8 @@ fn simulate(seed: u64) {
     }
     add(network.machine.store(), late);
     network.machine.handle_store_change();
+    // A payment to a watch that has only just been added.
+    network.world.transact();
     network.world.mine();
     network.announce_tip();
     network.is_calm = true;
@@ -81,6 +85,52 @@ fn simulate(seed: u64) {
     let has_synced = network.run(Duration::from_secs(3_600), Network::is_at_tip);
     assert!(has_synced, "{about}\n{:#?}", network.machine.status(network.now()));
     check(&network, &about);
+    check_pending(network, &mut rng, &about);
+}
+
+/// Has payments come and go in the mempool, between short runs, and requires the ledger to follow.
+fn check_pending(mut network: Network, rng: &mut StdRng, about: &str) {
+    let has_bloom = |remote: &Remote| remote.services.has(ServiceFlags::BLOOM);
+    if network.config.scan == ScanMode::Compact || !network.remotes.iter().all(has_bloom) {
+        return;
+    }
+    for _ in 0..rng.random_range(1..8) {
+        let news = if rng.random_bool(0.7) {
+            network.world.transact();
+            network.world.mempool.last().cloned()
+        } else {
+            network.world.evict(rng.random())
+        };
+        news.iter().for_each(|transaction| network.announce_transaction(transaction));
+        network.run(Duration::from_millis(rng.random_range(0..1_500)), |_| false);
+        if rng.random_bool(0.3) {
+            network = network.crash(false);
+        }
+    }
+    let pending = |network: &Network| -> BTreeMap<Txid, i64> {
+        let history = network.machine.store().history(&Scope::All, Page::default()).unwrap();
+        let pending = history.iter().filter(|entry| entry.status == TxStatus::Pending);
+        pending.map(|entry| (entry.txid, entry.net_sat)).collect()
+    };
+    let expected = network.world.expected_pending();
+    for _ in 0..60 {
+        if pending(&network) == expected {
+            break;
+        }
+        network.run(Duration::from_secs(3), |_| false);
+    }
+    assert_eq!(pending(&network), expected, "{about}");
+
+    // A consumer that has only the events arrives at the same.
+    let mut told = BTreeMap::new();
+    for event in network.machine.store().events(0, u32::MAX).unwrap() {
+        match event.kind {
+            EventKind::Seen => *told.entry(event.txid).or_default() += event.net_sat,
+            EventKind::Reorged => drop(told.insert(event.txid, event.net_sat)),
+            _ => drop(told.remove(&event.txid)),
+        }
+    }
+    assert_eq!(told, expected, "the events do not give what is pending; {about}");
 }
 
 /// Picks the settings and the nodes. Liars are all of one network group, so any two answers have an honest one.
@@ -124,6 +174,7 @@ fn cast(rng: &mut StdRng) -> (Config, Vec<Remote>) {
         discover,
         cross_check,
         scan,
+        drop_after: Duration::from_secs(4),
         ..Config::default()
     };
     (config, remotes)
@@ -136,7 +187,7 @@ fn add(store: &Store, targets: Vec<Target>) {
 }
 
 fn disturb(mut network: Network, late: &mut Vec<Target>, rng: &mut StdRng) -> Network {
-    match rng.random_range(0..13) {
+    match rng.random_range(0..15) {
         0..3 => {
             network.world.mine();
             network.announce_tip();
@@ -158,6 +209,11 @@ fn disturb(mut network: Network, late: &mut Vec<Target>, rng: &mut StdRng) -> Ne
                 .choose(rng)
                 .unwrap();
             network.machine.store().write(world::EPOCH, |ledger| ledger.rescan(since)).unwrap();
+        }
+        11 | 12 => {
+            if let Some(rival) = network.world.evict(rng.random()) {
+                network.announce_transaction(&rival);
+            }
         }
         _ => return network.crash(rng.random_bool(0.3)),
     }

@@ -133,6 +133,11 @@ impl Network {
         Self { machine, rng, config, links, agenda, ..self }
     }
 
+    /// Has every open connection fall silent.
+    pub(crate) fn cut_links(&mut self) {
+        self.links.values_mut().for_each(|link| link.is_frozen = true);
+    }
+
     /// Has every node announce its tip, by header or by `inv`.
     pub(crate) fn announce_tip(&mut self) {
         for id in self.links.keys().copied().collect::<Vec<_>>() {
@@ -239,6 +244,7 @@ impl Network {
                 let version = PeerVersion {
                     services: link.remote.services,
                     height,
+                    time: Some(now.unix),
                     user_agent: String::new(),
                     relays: true,
                     encrypted: true,

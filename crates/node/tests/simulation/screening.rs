@@ -24,6 +24,7 @@ fn after_a_pending_payment(mode: ScanMode) -> (Network, Txid, OutPoint) {
     network.announce_transaction(&payment);
     assert!(network.run(PATIENCE, |network| story(network, txid) == [Seen]));
     network.world.mempool.clear();
+    network.config.drop_after = 10 * PATIENCE;
     (network.config.scan, network.config.mempool, network.blocks_asked) = (mode, false, [0; 2]);
     (network.crash(false), txid, payment.input[0].previous_output)
 }

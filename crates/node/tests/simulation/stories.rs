@@ -130,3 +130,11 @@ fn a_coin_freed_by_a_reorg_is_watched_by_a_scan_that_starts_after_it() {
             .all(|found| found.txid != coin.txid)
     );
 }
+
+#[test]
+fn a_link_that_falls_silent_soon_stops_counting_as_synced() {
+    let mut network = synced();
+    assert!(!network.run(PATIENCE, |network| !network.machine.is_synced()));
+    network.cut_links();
+    assert!(network.run(Duration::from_secs(30), |network| !network.machine.is_synced()));
+}

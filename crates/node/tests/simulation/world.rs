@@ -133,6 +133,31 @@ impl World {
         ledger
     }
 
+    /// The transactions in the mempool that concern us, with their net amounts.
+    pub(crate) fn expected_pending(&self) -> BTreeMap<Txid, i64> {
+        let (mut coins, mut pending) = (self.expected().coins, BTreeMap::new());
+        for transaction in &self.mempool {
+            let txid = transaction.compute_txid();
+            let spent = coins.get(&transaction.input[0].previous_output).copied();
+            let output = &transaction.output[0];
+            let paid = self.is_ours(&output.script_pubkey).then_some(output.value.to_sat());
+            coins.extend(paid.map(|value| (OutPoint { txid, vout: 0 }, value)));
+            if spent.or(paid).is_some() {
+                pending.insert(
+                    txid,
+                    paid.unwrap_or(0).cast_signed() - spent.unwrap_or(0).cast_signed(),
+                );
+            }
+        }
+        pending
+    }
+
+    /// Takes the newest transaction out of the mempool. With `is_cancelled`, returns a rival in its place.
+    pub(crate) fn evict(&mut self, is_cancelled: bool) -> Option<Transaction> {
+        let evicted = self.mempool.pop()?;
+        is_cancelled.then(|| self.submit(&[evicted.input[0].previous_output], None))
+    }
+
     /// Mines the mempool and some more.
     pub(crate) fn mine(&mut self) {
         while self.rng.random_bool(self.busyness) {

@@ -32,7 +32,7 @@ pub(crate) fn encode(message: &Outgoing, mut emit: impl FnMut(Command, &[u8])) {
             inventory(Command::GetData, item::BLOCK | flag, hashes, emit);
         }
         Outgoing::GetTransactions(txids) => {
-            inventory(Command::GetData, item::TRANSACTION, txids, emit);
+            inventory(Command::GetData, item::TRANSACTION | item::WITNESS_FLAG, txids, emit);
         }
         Outgoing::Mempool => emit(Command::Mempool, &[]),
         Outgoing::Announce(txids) => inventory(Command::Inv, item::TRANSACTION, txids, emit),

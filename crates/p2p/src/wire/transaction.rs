@@ -17,6 +17,8 @@ const MIN_OUTPUT_BYTES: usize = 9;
 const WITNESS_MARKER: [u8; 2] = [0, 1];
 /// Consensus allows eight times as many, so witnesses past this are skipped rather than refused.
 const MAX_WITNESS_ITEMS: usize = 500_000;
+/// More than the inputs of a transaction that nodes relay usually have together.
+const MAX_LONE_WITNESS_ITEMS: usize = 20_000;
 
 pub(crate) fn block_transactions(bytes: &[u8]) -> Result<Vec<Transaction>, Error> {
     let mut cursor = Cursor::new(Command::Block, bytes);
@@ -28,9 +30,8 @@ pub(crate) fn block_transactions(bytes: &[u8]) -> Result<Vec<Transaction>, Error
     Ok(transactions)
 }
 
-/// Nothing proves a lone transaction's witnesses, so they are skipped.
-pub(super) fn stripped(cursor: &mut Cursor<'_>) -> Result<Transaction, Error> {
-    Allowance { witness_items: 0, ..Allowance::ONE_BLOCK }.transaction(cursor)
+pub(super) fn lone(cursor: &mut Cursor<'_>) -> Result<Transaction, Error> {
+    Allowance { witness_items: MAX_LONE_WITNESS_ITEMS, ..Allowance::ONE_BLOCK }.transaction(cursor)
 }
 
 /// What the rest of a message may still hold.

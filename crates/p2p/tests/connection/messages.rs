@@ -26,6 +26,7 @@ async fn the_handshake_gives_nothing_away_and_cleans_what_it_is_told() {
         assert_eq!((sent.timestamp, sent.start_height), (0, 0));
         assert_eq!((sent.sender.address, sent.receiver.address), ([0; 8], [0; 8]));
         let expected = PeerVersion {
+            time: None,
             services: ServiceFlags::BLOOM,
             height: 42,
             user_agent: "/Node[2J:1/".to_owned(),
@@ -64,7 +65,10 @@ async fn every_outgoing_message_has_its_wire_form() {
             Outgoing::GetBlocks { hashes: vec![hash], witness: true },
             Wire::GetData(vec![Inventory::WitnessBlock(hash)]),
         ),
-        (Outgoing::GetTransactions(vec![txid]), Wire::GetData(vec![Inventory::Transaction(txid)])),
+        (
+            Outgoing::GetTransactions(vec![txid]),
+            Wire::GetData(vec![Inventory::WitnessTransaction(txid)]),
+        ),
         (Outgoing::Mempool, Wire::MemPool),
         (Outgoing::Announce(vec![txid]), Wire::Inv(vec![Inventory::Transaction(txid)])),
         (Outgoing::Transaction(payment.clone()), Wire::Tx(payment)),
@@ -136,7 +140,7 @@ pub(crate) fn incoming_samples() -> Vec<(Wire, Incoming)> {
         (Wire::NotFound(items.clone()), Incoming::NotFound(vec![txid])),
         (Wire::GetData(items), Incoming::GetTransactions(vec![txid])),
         (Wire::Block(block.clone()), Incoming::Block((&block).into())),
-        (Wire::Tx(payment), Incoming::Transaction(transaction(0))),
+        (Wire::Tx(payment.clone()), Incoming::Transaction(payment)),
         (Wire::CFilter(filter.clone()), Incoming::Filter(filter)),
         (Wire::CFHeaders(filter_headers.clone()), Incoming::FilterHeaders(filter_headers)),
         (Wire::Addr(vec![(time, loopback)]), Incoming::Addresses(vec![gossip("127.0.0.1:8333")])),

@@ -3,9 +3,7 @@
 //! A copy of the file cannot know which ids its original went on to use. So a process numbers its
 //! events from the microsecond at which it opened the file, which is beyond all of those.
 
-use rusqlite::types::FromSqlError;
-
-use crate::store::sql::Columns;
+use crate::store::sql::{Columns, Json};
 use crate::{Event, Store, StoreError};
 
 /// The most ids skipped when the log is ahead of the clock.
@@ -41,8 +39,7 @@ impl EventLog {
 }
 
 pub(super) fn insert(store: &Store, number: u64, event: &Event) -> Result<(), StoreError> {
-    let body = serde_json::to_string(event).expect("it is plain data");
-    let row = (event.id.cast_signed(), number.cast_signed(), body);
+    let row = (event.id.cast_signed(), number.cast_signed(), Json(event));
     store.run("INSERT INTO events (id, number, body) VALUES (?, ?, ?)", row).map(drop)
 }
 
@@ -61,9 +58,7 @@ impl Store {
     /// Up to `limit` events with ids above `after`, oldest first.
     pub fn events(&self, after: u64, limit: u32) -> Result<Vec<Event>, StoreError> {
         let sql = "SELECT body FROM events WHERE id > ? ORDER BY id LIMIT ?";
-        self.all(sql, (clamped(after), limit), |row| {
-            Ok(serde_json::from_str(row.get_ref(0)?.as_str()?).map_err(FromSqlError::other)?)
-        })
+        self.all(sql, (clamped(after), limit), |row| row.get(0).map(|Json(event)| event))
     }
 
     /// The id of the newest event, or zero.

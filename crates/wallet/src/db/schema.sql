@@ -30,8 +30,10 @@ CREATE TABLE scans (
     since_time   INTEGER,
     height       INTEGER,
     hash         BLOB,
-    -- A later scan that also reports for these watches while no peer has their history.
-    lookout      INTEGER REFERENCES scans ON DELETE SET NULL
+    -- The height at which it stood before its first block.
+    start_height INTEGER NOT NULL DEFAULT 0,
+    -- From this height on, the scans above this one look out for its watches too.
+    live_from    INTEGER
 ) STRICT;
 
 CREATE TABLE watches (
@@ -42,22 +44,39 @@ CREATE TABLE watches (
     birthday_height INTEGER,
     birthday_time   INTEGER,
     added_at        INTEGER NOT NULL,
-    -- The network's height at that moment, if a running node saw it.
-    added_height    INTEGER,
-    scan            INTEGER NOT NULL REFERENCES scans
+    scan            INTEGER NOT NULL REFERENCES scans,
+    -- Blocks up to this height, or stamped before this time, were mined before it was added.
+    history_height  INTEGER NOT NULL DEFAULT 0,
+    history_time    INTEGER,
+    -- Whether a node has checked those, and the birthday, against the network.
+    is_dated        INTEGER NOT NULL DEFAULT 0,
+    -- Its scan passes over it below this height, since it joined from further on.
+    first_height    INTEGER NOT NULL DEFAULT 0,
+    -- How far it had been scanned when it was last sent back.
+    resume_height   INTEGER NOT NULL DEFAULT 0,
+    -- Whether a node has seen to it that its new blocks do not wait for its history.
+    is_live         INTEGER NOT NULL DEFAULT 0,
+    -- Nobody has said that it has no history before its birthday.
+    is_partial      INTEGER NOT NULL DEFAULT 0
 ) STRICT;
-CREATE INDEX watches_by_scan ON watches (scan);
-CREATE INDEX watches_by_added_height ON watches (added_height) WHERE added_height IS NOT NULL;
+CREATE INDEX watches_by_scan ON watches (scan, is_live);
+CREATE INDEX watches_undated ON watches (id) WHERE NOT is_dated;
 CREATE INDEX watches_by_label ON watches (label) WHERE label IS NOT NULL;
 
 CREATE TABLE branches (
-    id         INTEGER PRIMARY KEY AUTOINCREMENT,
-    watch      INTEGER NOT NULL REFERENCES watches ON DELETE CASCADE,
-    descriptor TEXT NOT NULL,
-    is_change  INTEGER NOT NULL,
+    id          INTEGER PRIMARY KEY AUTOINCREMENT,
+    watch       INTEGER NOT NULL REFERENCES watches ON DELETE CASCADE,
+    descriptor  TEXT NOT NULL,
+    is_change   INTEGER NOT NULL,
     -- One past the highest index that was paid or handed out.
-    used       INTEGER NOT NULL DEFAULT 0,
-    derived    INTEGER NOT NULL DEFAULT 0
+    used        INTEGER NOT NULL DEFAULT 0,
+    derived     INTEGER NOT NULL DEFAULT 0,
+    -- Its look-ahead, where that is wider than its watch's.
+    wide_gap    INTEGER NOT NULL DEFAULT 0,
+    -- The longest run of unpaid addresses that one was handed out at the end of.
+    restore_gap INTEGER NOT NULL DEFAULT 0,
+    -- The file in which it was added or last gave an address. In a copy, that is another.
+    file_id     TEXT
 ) STRICT;
 CREATE INDEX branches_by_watch ON branches (watch);
 
@@ -95,7 +114,11 @@ CREATE TABLE transactions (
     seen_height INTEGER,
     raw         BLOB NOT NULL,
     -- Its row in `proofs`, exactly when it is confirmed.
-    proof       INTEGER
+    proof       INTEGER,
+    -- While it is pending: what peers have said of it, as JSON; see `Presence`.
+    presence    TEXT,
+    -- What it takes of its source's quota.
+    slots       INTEGER NOT NULL DEFAULT 1
 ) STRICT;
 CREATE INDEX transactions_by_place ON transactions (place, position);
 CREATE INDEX transactions_to_settle ON transactions (place) WHERE status = 'confirmed' AND NOT is_settled;
@@ -118,6 +141,15 @@ CREATE TABLE inputs (
     PRIMARY KEY (txid, vout, spender)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX inputs_by_spender ON inputs (spender);
+
+-- Coins that no scan has found, but whose spender shows that they paid a watched script.
+CREATE TABLE unknown_coins (
+    spender INTEGER NOT NULL,
+    txid    BLOB NOT NULL,
+    vout    INTEGER NOT NULL,
+    script  BLOB NOT NULL,
+    PRIMARY KEY (spender, txid, vout)
+) STRICT, WITHOUT ROWID;
 
 -- Outputs that pay a watched script. The heights are set by proofs alone.
 CREATE TABLE outputs (

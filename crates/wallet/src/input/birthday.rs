@@ -9,7 +9,7 @@ use jiff::tz::Offset;
 
 const HOUR: i64 = 3600;
 /// How far a block's timestamp may lag real time (Core's `TIMESTAMP_WINDOW`).
-const BLOCK_TIME_MARGIN: i64 = 2 * HOUR;
+pub(crate) const BLOCK_TIME_MARGIN: i64 = 2 * HOUR;
 /// A day begins first at UTC+14.
 const TIME_ZONE_MARGIN: i64 = 14 * HOUR;
 /// Above the height of every chain, and below every date written as eight digits.
@@ -60,6 +60,15 @@ impl Birthday {
             .filter(|_| time <= now)
             .map(Self::Time)
             .ok_or(BirthdayError::Future)
+    }
+
+    /// The birthday that finds every block mined from this height or exact time on.
+    #[must_use]
+    pub fn with_margin(self) -> Self {
+        match self {
+            Self::Time(time) => Self::Time(time.saturating_sub(BLOCK_TIME_MARGIN as u32)),
+            height => height,
+        }
     }
 
     /// Parses a height, date or instant with no margin, and in UTC unless it names a zone.

@@ -17,52 +17,34 @@ struct Owner {
     watch: Option<WatchId>,
     label: Option<String>,
     is_change: bool,
-    added_at: i64,
-    added_height: Option<u32>,
+    history_height: u32,
+    history_time: Option<i64>,
+    /// How far the script's history is known without a gap, by this watch or another.
+    known_height: Option<u32>,
+}
+
+/// A net amount as events give it, and the part of it that is left out.
+///
+/// What an unknown coin of ours was worth is unknown too, so whatever comes back from it is no gain.
+fn reported(net_sat: i64, spends_unknown: bool) -> (i64, i64) {
+    let returned_sat = if spends_unknown { net_sat.max(0) } else { 0 };
+    (net_sat - returned_sat, returned_sat)
 }
 
 impl Ledger<'_> {
-    /// Drafts an event about `record` as it is stored, listing the outputs of `share`.
+    /// Drafts an event about `record` as it is stored, whose part of ours is `share`.
     pub(super) fn event(
         &self,
         kind: EventKind,
         record: &Record,
         share: &Share,
     ) -> Result<Event, StoreError> {
-        let mut historical = record.inclusion.is_some() && !record.was_seen;
-        let mut outputs = Vec::with_capacity(share.outputs.len());
-        for OwnedOutput { vout, value_sat, script } in &share.outputs {
-            let owner = self.owner(script)?;
-            historical &= self.predates(record.inclusion, &owner);
-            outputs.push(EventOutput {
-                vout: *vout,
-                address: address_of(script, self.store.network()),
-                value_sat: value_sat.cast_unsigned(),
-                watch: owner.watch,
-                label: owner.label,
-                change: owner.is_change,
-            });
-        }
-        for coin in &share.coins {
-            historical =
-                historical && self.predates(record.inclusion, &self.owner(&coin.output.script)?);
-        }
-        let block = record.inclusion.map(|inclusion| inclusion.block);
-        Ok(Event {
-            id: 0,
-            kind,
-            time: Some(self.now.cast_unsigned()),
-            txid: record.txid,
-            net_sat: record.net_sat,
-            height: block.map(|block| block.height),
-            block_hash: block.map(|block| block.hash),
-            confirmations: block.map_or(0, |block| confirmations(block.height, self.tip_height)),
-            historical,
-            outputs,
-            replaced_by: None,
-            still_paid_sat: None,
-            replaces: Vec::new(),
-        })
+        let (event, owners) = self.draft(kind, record, share, &share.outputs)?;
+        let mut owners = owners.iter();
+        let historical = record.inclusion.is_some()
+            && !record.was_seen
+            && owners.all(|owner| self.predates(record.inclusion, owner));
+        Ok(Event { historical, ..event })
     }
 
     /// Drafts an event for the part of `share` that `record` does not reflect yet, if there is one.
@@ -73,24 +55,69 @@ impl Ledger<'_> {
         share: &Share,
         added: &[OwnedOutput],
     ) -> Result<Option<Event>, StoreError> {
-        let net_sat = share.net_sat().saturating_sub(record.net_sat);
-        if added.is_empty() && net_sat == 0 && record.is_ours != share.is_empty() {
+        let told = reported(record.net_sat, record.spends_unknown);
+        let due = reported(share.net_sat(), !share.unknown_coins.is_empty());
+        if added.is_empty() && told == due && record.is_ours != share.is_empty() {
             return Ok(None);
         }
-        let event =
-            self.event(kind, record, &Share { outputs: added.to_vec(), coins: Vec::new() })?;
+        let (event, owners) = self.draft(kind, record, share, added)?;
         // Only the watches that are new to the transaction count, whatever the others saw of it.
-        let predates =
-            |script| self.owner(script).map(|owner| self.predates(record.inclusion, &owner));
-        let historical = if added.is_empty() {
-            let mut coins = share.coins.iter();
-            coins.try_fold(false, |any, coin| predates(&coin.output.script).map(|it| any || it))?
-        } else {
-            added
-                .iter()
-                .try_fold(true, |all, output| predates(&output.script).map(|it| all && it))?
+        let predates = |owner| self.predates(record.inclusion, owner);
+        let historical = match added.len() {
+            0 => owners.iter().any(predates),
+            count => owners[..count].iter().all(predates),
         };
-        Ok(Some(Event { net_sat, historical, ..event }))
+        Ok(Some(Event {
+            net_sat: due.0.saturating_sub(told.0),
+            returned_sat: due.1.saturating_sub(told.1),
+            correction: record.is_ours,
+            historical,
+            ..event
+        }))
+    }
+
+    /// An event that lists `listed`, with the owners of those and then of the coins that are spent.
+    fn draft(
+        &self,
+        kind: EventKind,
+        record: &Record,
+        share: &Share,
+        listed: &[OwnedOutput],
+    ) -> Result<(Event, Vec<Owner>), StoreError> {
+        let touched = listed.iter().chain(share.coins.iter().map(|coin| &coin.output));
+        let owners: Vec<_> =
+            touched.map(|output| self.owner(&output.script)).collect::<Result<_, _>>()?;
+        let output = |(output, owner): (&OwnedOutput, &Owner)| EventOutput {
+            vout: output.vout,
+            address: address_of(&output.script, self.store.network()),
+            value_sat: output.value_sat.cast_unsigned(),
+            watch: owner.watch,
+            label: owner.label.clone(),
+            change: owner.is_change || share.returns_to(&output.script),
+        };
+        let block = record.inclusion.map(|inclusion| inclusion.block);
+        let height_before = block.map_or(self.tip_height, |block| block.height.saturating_sub(1));
+        let (net_sat, returned_sat) = reported(record.net_sat, record.spends_unknown);
+        let event = Event {
+            id: 0,
+            kind,
+            time: Some(self.now.cast_unsigned()),
+            txid: record.txid,
+            net_sat,
+            returned_sat,
+            height: block.map(|block| block.height),
+            block_hash: block.map(|block| block.hash),
+            confirmations: block.map_or(0, |block| confirmations(block.height, self.tip_height)),
+            historical: false,
+            complete: share.unknown_coins.is_empty()
+                && owners.iter().all(|owner| owner.known_height >= Some(height_before)),
+            correction: false,
+            outputs: listed.iter().zip(&owners).map(output).collect(),
+            replaced_by: None,
+            still_paid_sat: None,
+            replaces: Vec::new(),
+        };
+        Ok((event, owners))
     }
 
     /// Appends `event` to the log.
@@ -112,26 +139,28 @@ impl Ledger<'_> {
     }
 
     fn owner(&self, script: &Script) -> Result<Owner, StoreError> {
-        let owner = self.store.first(
+        let owners = self.store.all(
             "SELECT w.id, coalesce((SELECT label FROM handed_out WHERE script = s.script), w.label),
-                 coalesce(b.is_change, 0), w.added_at, w.added_height
-             FROM scripts s JOIN watches w ON w.id = s.watch LEFT JOIN branches b ON b.id = s.branch
-             WHERE s.script = ? ORDER BY s.id",
+                 coalesce(b.is_change, 0), history_height, history_time,
+                 iif(is_partial, NULL, max(scans.height, first_height - 1))
+             FROM scripts s JOIN watches w ON w.id = s.watch JOIN scans ON scans.id = w.scan
+             LEFT JOIN branches b ON b.id = s.branch WHERE s.script = ? ORDER BY s.id",
             [script.as_bytes()],
             |row| {
-                let (watch, label, is_change, added_at, added_height) = row.try_into()?;
-                Ok(Owner { watch, label, is_change, added_at, added_height })
+                let (watch, label, is_change, history_height, history_time, known_height) = row.try_into()?;
+                Ok(Owner { watch, label, is_change, history_height, history_time, known_height })
             },
         )?;
-        Ok(owner.unwrap_or_default())
+        let known_height = owners.iter().filter_map(|owner| owner.known_height).max();
+        Ok(Owner { known_height, ..owners.into_iter().next().unwrap_or_default() })
     }
 
     /// Whether a block is surely older than a watch. In doubt it is not, so that nobody skips a new payment.
     fn predates(&self, inclusion: Option<Inclusion>, owner: &Owner) -> bool {
         let slack = if self.store.network() == Network::Regtest { 0 } else { TIMESTAMP_SLACK };
-        inclusion.is_some_and(|Inclusion { block, time }| match owner.added_height {
-            Some(added_height) => block.height <= added_height,
-            None => i64::from(time) + slack < owner.added_at,
+        inclusion.is_some_and(|Inclusion { block, time }| {
+            block.height <= owner.history_height
+                || Some(i64::from(time) + slack) < owner.history_time
         })
     }
 }

@@ -56,7 +56,8 @@ impl Ledger<'_> {
     /// Makes everything confirmed above `height` pending again. Coinbases and their descendants are dropped.
     pub fn disconnect_above(&mut self, height: u32) -> Result<(), StoreError> {
         // The blocks that take these heights are mined after every watch was added.
-        self.store.run("UPDATE watches SET added_height = ?1 WHERE added_height > ?1", [height])?;
+        self.store
+            .run("UPDATE watches SET history_height = ?1 WHERE history_height > ?1", [height])?;
         let sql = "UPDATE transactions SET seen_height = ?1 WHERE place = ?2 AND seen_height > ?1";
         self.pending_changed |= self.store.run(sql, (height, PENDING_PLACE))? > 0;
         let records = self.store.confirmed_above(height)?;
@@ -71,7 +72,7 @@ impl Ledger<'_> {
             )?;
             self.store.run(
                 "UPDATE transactions SET status = 'pending', place = ?, position = 0, is_settled = 0,
-                     is_accepted = 0, proof = NULL, seen_at = ?, seen_height = ? WHERE id = ?",
+                     is_accepted = 0, proof = NULL, presence = NULL, seen_at = ?, seen_height = ? WHERE id = ?",
                 (PENDING_PLACE, self.now, height, record.id),
             )?;
             self.pending_changed = true;
@@ -79,10 +80,6 @@ impl Ledger<'_> {
                 let mut event = self.event(EventKind::Reorged, record, &share)?;
                 (event.confirmations, event.historical) = (0, false);
                 self.announce(event)?;
-            }
-            // It may spend a coin of a late watch, whose scan will now never reach it.
-            if share.net_sat() != record.net_sat {
-                self.debit_spenders(Vec::from_iter(self.store.record(record.txid)?))?;
             }
         }
         let mut coinbases = records.iter().filter(|record| record.transaction.is_coinbase());

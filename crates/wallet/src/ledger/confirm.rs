@@ -12,10 +12,15 @@ impl Ledger<'_> {
     /// Records a proven transaction, settling it at once if it has `depth` confirmations.
     /// Recording it again changes nothing.
     pub fn confirm(&mut self, found: Match, depth: u32) -> Result<(), StoreError> {
-        let Match { proven, vouts, .. } = found;
+        let Match { mut proven, vouts, .. } = found;
         let (txid, height) = (proven.txid, proven.inclusion.block.height);
         let known = self.store.record(txid)?;
-        let (share, added) = self.share(&proven.transaction, known.as_ref(), &vouts)?;
+        let mut shown = std::mem::take(&mut proven.shown_coins);
+        // What verified witnesses show replaces what a peer's did.
+        if let Some(record) = known.as_ref().filter(|_| !proven.has_witnesses) {
+            shown.extend(self.store.unknown_coins(record)?);
+        }
+        let (share, added) = self.share(&proven.transaction, known.as_ref(), &vouts, shown)?;
         let rivals = self.rivals(txid, &proven.transaction)?;
         if known.is_none() && share.is_empty() && rivals.is_empty() {
             return Ok(());
@@ -36,7 +41,8 @@ impl Ledger<'_> {
                 (record, event)
             }
             _ => {
-                let record = self.store_confirmed(proven, known.as_ref(), &share, depth)?;
+                let mut record = self.store_confirmed(proven, known.as_ref(), &share, depth)?;
+                self.store_unknown_coins(&mut record, &share)?;
                 let event =
                     record.is_ours.then(|| self.event(kind, &record, &share)).transpose()?;
                 (record, event)
@@ -100,6 +106,7 @@ impl Ledger<'_> {
             is_settled,
             was_seen: known.is_some_and(|record| record.was_seen),
             net_sat,
+            spends_unknown: known.is_some_and(|record| record.spends_unknown),
             replaced_by: None,
             transaction,
         })

@@ -24,6 +24,8 @@ pub(crate) struct Record {
     pub(crate) is_settled: bool,
     pub(crate) was_seen: bool,
     pub(crate) net_sat: i64,
+    /// Whether it spends a coin of ours that no scan has found, so that `net_sat` is too high.
+    pub(crate) spends_unknown: bool,
     pub(crate) replaced_by: Option<Txid>,
     pub(crate) transaction: Transaction,
 }
@@ -55,7 +57,8 @@ macro_rules! select_records {
     ($rest:literal) => {
         concat!(
             "SELECT t.id, t.txid, t.status, t.place, t.is_ours, t.is_own, t.is_settled, t.seen_at IS NOT NULL,
-                    t.net_sat, t.raw, (SELECT header FROM proofs WHERE id = proof), t.replaced_by
+                    t.net_sat, t.raw, (SELECT header FROM proofs WHERE id = proof), t.replaced_by,
+                    EXISTS (SELECT 1 FROM unknown_coins u WHERE u.spender = t.id)
              FROM transactions t ",
             $rest
         )
@@ -74,6 +77,7 @@ impl Record {
             is_settled: row.get(6)?,
             was_seen: row.get(7)?,
             net_sat: row.get(8)?,
+            spends_unknown: row.get(12)?,
             replaced_by: row.optional_wire(11)?,
             transaction: row.wire(9)?,
             inclusion: Inclusion::read(row, 3, 10)?,

@@ -1,14 +1,18 @@
 //! Our part in a transaction, and the rows that follow from it: inputs, outputs and their total.
 
-use bitcoin::{OutPoint, Transaction, Txid};
+use std::collections::HashSet;
+
+use bitcoin::{OutPoint, Script, Transaction, Txid};
 use rusqlite::Params;
 
 use super::{Ledger, OwnedOutput, Record, TxStatus, spent_by};
+use crate::spent_script::ShownCoins;
 use crate::store::sql::{Columns, Wire};
 use crate::{Store, StoreError};
 
 /// One of our outputs, as the input of some transaction.
 pub(super) struct SpentCoin {
+    outpoint: OutPoint,
     pub(super) tx: i64,
     pub(super) output: OwnedOutput,
     is_confirmed: bool,
@@ -26,6 +30,7 @@ impl Store {
                     let output =
                         OwnedOutput { vout, value_sat: row.get(1)?, script: row.script(2)? };
                     Ok(SpentCoin {
+                        outpoint: OutPoint { txid, vout },
                         tx: row.get(0)?,
                         output,
                         is_confirmed: row.get(3)?,
@@ -36,17 +41,39 @@ impl Store {
         };
         spent_by(transaction).map(coin).filter_map(Result::transpose).collect()
     }
+
+    pub(super) fn unknown_coins(&self, spender: &Record) -> Result<ShownCoins, StoreError> {
+        if !spender.spends_unknown {
+            return Ok(Vec::new());
+        }
+        let sql = "SELECT txid, vout, script FROM unknown_coins WHERE spender = ?";
+        self.all(sql, [spender.id], |row| {
+            Ok((OutPoint { txid: row.wire(0)?, vout: row.get(1)? }, row.script(2)?))
+        })
+    }
 }
 
 /// Our part in a transaction.
 pub(super) struct Share {
     pub(super) outputs: Vec<OwnedOutput>,
     pub(super) coins: Vec<SpentCoin>,
+    /// The coins of ours that it shows that it spends, but that no scan has found.
+    pub(super) unknown_coins: ShownCoins,
 }
 
 impl Share {
     pub(super) fn is_empty(&self) -> bool {
         self.outputs.is_empty() && self.coins.is_empty()
+    }
+
+    /// Whether what it pays to `script` is only that script's own money coming back.
+    pub(super) fn returns_to(&self, script: &Script) -> bool {
+        let value =
+            |output: &OwnedOutput| if output.script == *script { output.value_sat } else { 0 };
+        let spent: i64 =
+            self.coins.iter().map(|coin| value(&coin.output)).fold(0, i64::saturating_add);
+        spent > 0 && spent >= self.outputs.iter().map(value).fold(0, i64::saturating_add)
+            || self.unknown_coins.iter().any(|(_, shown)| shown == script)
     }
 
     pub(super) fn net_sat(&self) -> i64 {
@@ -63,6 +90,7 @@ impl Ledger<'_> {
         transaction: &Transaction,
         known: Option<&Record>,
         vouts: &[u32],
+        shown: ShownCoins,
     ) -> Result<(Share, Vec<OwnedOutput>), StoreError> {
         let mut outputs =
             known.map(|record| self.store.owned_outputs(record)).transpose()?.unwrap_or_default();
@@ -70,11 +98,20 @@ impl Ledger<'_> {
         added.retain(|new| outputs.binary_search_by_key(&new.vout, |output| output.vout).is_err());
         outputs.extend_from_slice(&added);
         outputs.sort_by_key(|output| output.vout);
-        Ok((Share { outputs, coins: self.store.spent_coins(transaction)? }, added))
+        let coins = self.store.spent_coins(transaction)?;
+        let found: HashSet<_> = coins.iter().map(|coin| coin.outpoint).collect();
+        let mut unknown_coins = Vec::new();
+        for (coin, script) in shown {
+            if !found.contains(&coin) && self.store.is_watched(&script)? {
+                unknown_coins.push((coin, script));
+            }
+        }
+        Ok((Share { outputs, coins, unknown_coins }, added))
     }
 
     pub(super) fn stored_share(&self, record: &Record) -> Result<Share, StoreError> {
-        Ok(self.share(&record.transaction, Some(record), &[])?.0)
+        let shown = self.store.unknown_coins(record)?;
+        Ok(self.share(&record.transaction, Some(record), &[], shown)?.0)
     }
 
     pub(super) fn index_inputs(
@@ -99,20 +136,18 @@ impl Ledger<'_> {
         outputs: &[OwnedOutput],
         height: Option<u32>,
     ) -> Result<Vec<Record>, StoreError> {
-        let mut unconfirmed_spenders = Vec::new();
+        let mut early_spenders = Vec::new();
         for output in outputs {
             let spenders = self.store.spenders(OutPoint { txid, vout: output.vout })?;
             let spent_height =
                 spenders.iter().find_map(|spender| Some(spender.inclusion?.block.height));
             self.add_output(id, output, height, spent_height)?;
-            // A confirmed spender gets its due when the scan reaches its block.
-            unconfirmed_spenders
-                .extend(spenders.into_iter().filter(|spender| spender.inclusion.is_none()));
+            early_spenders.extend(spenders);
         }
-        Ok(unconfirmed_spenders)
+        Ok(early_spenders)
     }
 
-    pub(super) fn add_output(
+    fn add_output(
         &mut self,
         id: i64,
         output: &OwnedOutput,
@@ -160,7 +195,24 @@ impl Ledger<'_> {
     pub(super) fn store_share(&self, record: &mut Record, share: &Share) -> Result<(), StoreError> {
         (record.net_sat, record.is_ours) = (share.net_sat(), !share.is_empty());
         let sql = "UPDATE transactions SET net_sat = ?, is_ours = ? WHERE id = ?";
-        self.store.run(sql, (record.net_sat, record.is_ours, record.id)).map(drop)
+        self.store.run(sql, (record.net_sat, record.is_ours, record.id))?;
+        self.store_unknown_coins(record, share)
+    }
+
+    pub(super) fn store_unknown_coins(
+        &self,
+        record: &mut Record,
+        share: &Share,
+    ) -> Result<(), StoreError> {
+        if record.spends_unknown {
+            self.store.run("DELETE FROM unknown_coins WHERE spender = ?", [record.id])?;
+        }
+        record.spends_unknown = !share.unknown_coins.is_empty();
+        for (OutPoint { txid, vout }, script) in &share.unknown_coins {
+            let row = (record.id, Wire(txid), vout, script.as_bytes());
+            self.store.run("INSERT OR IGNORE INTO unknown_coins VALUES (?, ?, ?, ?)", row)?;
+        }
+        Ok(())
     }
 
     /// Brings the stored effect of `txid` in line after outputs were removed, and forgets it if none is left.
@@ -173,6 +225,7 @@ impl Ledger<'_> {
     pub(super) fn delete(&mut self, record: &Record) -> Result<(), StoreError> {
         self.release_proof(record)?;
         self.store.run("DELETE FROM inputs WHERE spender = ?", [record.id])?;
+        self.store.run("DELETE FROM unknown_coins WHERE spender = ?", [record.id])?;
         self.pending_changed |= record.status == TxStatus::Pending;
         self.change_outputs(record.id, "DELETE FROM outputs WHERE tx = ?", [record.id])?;
         self.store.run("DELETE FROM transactions WHERE id = ?", [record.id]).map(drop)

@@ -6,8 +6,13 @@ use super::record::{select_records, spent_by};
 use super::share::Share;
 use super::{Ledger, OwnedOutput, PENDING_PLACE, Record, TxStatus};
 use crate::proof::without_witnesses;
+use crate::spent_script::{ShownCoins, shown_coins};
 use crate::store::sql::Wire;
 use crate::{EventKind, StoreError};
+
+/// What one slot of a quota pays for: outpoints, which go into memory and every filter, or bytes on disk.
+const OUTPOINTS_PER_SLOT: usize = 6;
+const BYTES_PER_SLOT: usize = 10_000;
 
 /// An unconfirmed transaction that concerns a watch, from [`WatchSet::examine`](crate::WatchSet::examine).
 #[derive(Debug)]
@@ -16,15 +21,53 @@ pub struct Relayed {
     pub(crate) vouts: Vec<u32>,
 }
 
+impl Relayed {
+    /// What keeping it takes of its source's quota.
+    pub fn slots(&self) -> u64 {
+        slots(&self.transaction, self.vouts.len()) as u64
+    }
+}
+
+fn slots(transaction: &Transaction, our_outputs: usize) -> usize {
+    let outpoints = (transaction.input.len() + our_outputs).div_ceil(OUTPOINTS_PER_SLOT);
+    outpoints.max(transaction.base_size().div_ceil(BYTES_PER_SLOT))
+}
+
+/// Whose word an unconfirmed transaction comes on.
+#[derive(Clone, Copy)]
+enum Origin<'a> {
+    Here,
+    Peer(&'a str),
+    /// A peer that may store no more. Only what the transaction does to its rivals counts.
+    PeerWithoutRoom,
+}
+
 impl Ledger<'_> {
     /// Takes a peer's word that a transaction is in its mempool, unless better knowledge says otherwise.
     /// Returns whether it became pending.
     pub fn record_relayed(&mut self, relayed: Relayed, source: &str) -> Result<bool, StoreError> {
-        self.record_unconfirmed(
-            &without_witnesses(relayed.transaction),
-            &relayed.vouts,
-            Some(source),
-        )
+        self.record_from_peer(relayed, Origin::Peer(source))
+    }
+
+    /// As [`Self::record_relayed`], but only displaces its rivals, and keeps nothing of it.
+    pub fn record_displacement(&mut self, relayed: Relayed) -> Result<(), StoreError> {
+        self.record_from_peer(relayed, Origin::PeerWithoutRoom).map(drop)
+    }
+
+    /// Whether `relayed` spends an input of another pending transaction.
+    pub fn is_rival(&self, Relayed { transaction, .. }: &Relayed) -> Result<bool, StoreError> {
+        let rivals = self.rivals(transaction.compute_txid(), transaction)?;
+        Ok(rivals.iter().any(|rival| rival.status == TxStatus::Pending))
+    }
+
+    fn record_from_peer(
+        &mut self,
+        relayed: Relayed,
+        origin: Origin<'_>,
+    ) -> Result<bool, StoreError> {
+        let Relayed { transaction, vouts } = relayed;
+        let shown = shown_coins(&transaction);
+        self.record_unconfirmed(&without_witnesses(transaction), &vouts, shown, origin)
     }
 
     /// Stores a signed transaction made here, to be broadcast until it confirms. It displaces pending rivals.
@@ -32,7 +75,7 @@ impl Ledger<'_> {
     /// Returns false, changing nothing, if it cannot confirm: a confirmed transaction spends one of its
     /// inputs, or a parent was replaced or dropped.
     pub fn record_own(&mut self, transaction: &Transaction) -> Result<bool, StoreError> {
-        self.record_unconfirmed(transaction, &[], None)?;
+        self.record_unconfirmed(transaction, &[], shown_coins(transaction), Origin::Here)?;
         let claim = "UPDATE transactions SET is_own = 1, source = NULL, raw = ?
                      WHERE txid = ? AND status IN ('pending', 'confirmed')";
         self.pending_changed = true;
@@ -64,21 +107,30 @@ impl Ledger<'_> {
         Ok(vouts)
     }
 
-    /// `source` is the relaying peer, or `None` for our own transaction.
     fn record_unconfirmed(
         &mut self,
         transaction: &Transaction,
         vouts: &[u32],
-        source: Option<&str>,
+        mut shown: ShownCoins,
+        origin: Origin<'_>,
     ) -> Result<bool, StoreError> {
         let txid = transaction.compute_txid();
         let known = self.store.record(txid)?;
         let status = known.as_ref().map(|record| record.status);
-        if status == Some(TxStatus::Confirmed) || transaction.is_coinbase() {
+        let children = self.children(txid)?;
+        let has_child = |status| children.iter().any(|child| child.status == status);
+        // With a confirmed child it is in a block too, if in one that no scan has come to.
+        let is_mined = status == Some(TxStatus::Confirmed)
+            || status.is_none() && has_child(TxStatus::Confirmed);
+        if is_mined || transaction.is_coinbase() {
             return Ok(false);
         }
+        if let Some(record) = &known {
+            shown.extend(self.store.unknown_coins(record)?);
+        }
+        let is_relayed = !matches!(origin, Origin::Here);
         let vouts = self.paying_vouts(transaction, vouts)?;
-        let (share, added) = self.share(transaction, known.as_ref(), &vouts)?;
+        let (share, added) = self.share(transaction, known.as_ref(), &vouts, shown)?;
         if let Some(record) = known.filter(|record| record.status == TxStatus::Pending) {
             self.widen_pending(record, &share, &added)?;
             return Ok(false);
@@ -87,25 +139,30 @@ impl Ledger<'_> {
         let mut rivals = self.rivals(txid, transaction)?;
         rivals.retain(|rival| matches!(rival.status, TxStatus::Pending | TxStatus::Confirmed));
         // The parent of a pending payment is kept, since a rival of either takes that payment back.
-        let is_parent = self.children(txid)?.iter().any(|child| child.status == TxStatus::Pending);
-        let is_unrelated = share.is_empty() && rivals.is_empty() && !is_parent && source.is_some();
+        let is_parent = has_child(TxStatus::Pending);
+        let is_unrelated = share.is_empty() && rivals.is_empty() && !is_parent && is_relayed;
         if is_unrelated || rivals.iter().any(|rival| rival.status == TxStatus::Confirmed) {
             return Ok(false);
         }
         let falling = self.with_descendants(&rivals)?;
         // A replaced transaction waits for its rival to go, or two peers would take turns for ever.
         let outranks_peer = |loser: &Record| loser.is_own || status == Some(TxStatus::Replaced);
-        if source.is_some() && falling.iter().any(outranks_peer)
+        if is_relayed && falling.iter().any(outranks_peer)
             || self.has_lost_parent(transaction, &falling)?
         {
             return Ok(false);
         }
 
         let replaces = self.displace(&rivals, transaction)?;
-        let id = self.store_pending(txid, transaction, &share, source)?;
-        let early_spenders = self.add_outputs(id, txid, &added, None)?;
-        let if_ours = select_records!("WHERE id = ? AND is_ours");
-        if let Some(record) = self.store.first(if_ours, [id], Record::read)? {
+        let source = match origin {
+            Origin::Here => None,
+            Origin::Peer(source) => Some(source),
+            Origin::PeerWithoutRoom => return Ok(false),
+        };
+        let mut record = self.store_pending(txid, transaction, &share, source)?;
+        self.store_unknown_coins(&mut record, &share)?;
+        let early_spenders = self.add_outputs(record.id, txid, &added, None)?;
+        if record.is_ours {
             let mut event = self.event(EventKind::Seen, &record, &share)?;
             event.replaces = replaces;
             self.announce(event)?;
@@ -114,28 +171,30 @@ impl Ledger<'_> {
         Ok(true)
     }
 
-    /// Stores a new transaction as pending, or revives a lost one. Returns its row.
+    /// Stores a new transaction as pending, or revives a lost one.
     fn store_pending(
         &mut self,
         txid: Txid,
         transaction: &Transaction,
         share: &Share,
         source: Option<&str>,
-    ) -> Result<i64, StoreError> {
+    ) -> Result<Record, StoreError> {
         let (is_ours, net_sat, raw) = (!share.is_empty(), share.net_sat(), Wire(transaction));
+        let slots = slots(transaction, share.outputs.len()) as i64;
         let id = self.store.value(
             "INSERT INTO transactions (txid, status, place, is_ours, is_coinbase, net_sat,
-                 seen_at, source, raw, seen_height)
-             VALUES (?1, 'pending', ?2, ?3, 0, ?4, ?5, ?6, ?7, ?8)
+                 seen_at, source, raw, seen_height, slots)
+             VALUES (?1, 'pending', ?2, ?3, 0, ?4, ?5, ?6, ?7, ?8, ?9)
              ON CONFLICT (txid) DO UPDATE SET status = 'pending', place = ?2, is_ours = ?3, net_sat = ?4,
                  seen_at = ?5, seen_height = ?8, source = iif(is_own, NULL, ?6), replaced_by = NULL,
-                 is_accepted = ?6 IS NOT NULL
+                 is_accepted = ?6 IS NOT NULL, presence = NULL
              RETURNING id",
-            (Wire(txid), PENDING_PLACE, is_ours, net_sat, self.now, source, raw, self.tip_height),
+            (Wire(txid), PENDING_PLACE, is_ours, net_sat, self.now, source, raw, self.tip_height, slots),
         )?;
         self.pending_changed = true;
         self.index_inputs(id, transaction)?;
-        Ok(id)
+        let record = self.store.first(select_records!("WHERE id = ?"), [id], Record::read)?;
+        Ok(record.ok_or(rusqlite::Error::QueryReturnedNoRows)?)
     }
 
     /// Records the part in a pending transaction of the watches that were added since it came.
@@ -171,16 +230,21 @@ impl Ledger<'_> {
         Ok(false)
     }
 
-    /// Debits unconfirmed transactions for coins that became known after they did.
+    /// Debits transactions for coins that became known after they did.
     pub(super) fn debit_spenders(&mut self, mut spenders: Vec<Record>) -> Result<(), StoreError> {
         spenders.sort_by_key(|spender| spender.id);
         spenders.dedup_by_key(|spender| spender.id);
         for mut spender in spenders {
             let share = self.stored_share(&spender)?;
-            let event = self.event_for_new_part(EventKind::Seen, &spender, &share, &[])?;
+            let is_confirmed = spender.status == TxStatus::Confirmed;
+            let kind = if is_confirmed { EventKind::Confirmed } else { EventKind::Seen };
+            let event = self.event_for_new_part(kind, &spender, &share, &[])?;
             self.store_share(&mut spender, &share)?;
-            if let Some(event) = event.filter(|_| spender.status == TxStatus::Pending) {
-                self.announce(event)?;
+            self.pending_changed |= spender.status == TxStatus::Pending;
+            if let Some(event) =
+                event.filter(|_| is_confirmed || spender.status == TxStatus::Pending)
+            {
+                self.announce_settling(event, spender.is_settled)?;
             }
         }
         Ok(())

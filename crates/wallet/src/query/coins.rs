@@ -6,8 +6,8 @@ use serde::Serialize;
 use super::{COINBASE_CONFIRMATIONS, Scope, address_of, json_array, with_my_outputs};
 use crate::ledger::confirmations;
 use crate::proof::Inclusion;
-use crate::store::sql::Columns;
-use crate::{Store, StoreError};
+use crate::store::sql::{Columns, Json};
+use crate::{Presence, Store, StoreError};
 
 /// An unspent output.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -42,6 +42,16 @@ pub struct Receipt {
     /// The timestamp of its block.
     #[serde(skip)]
     pub block_time: Option<u32>,
+    /// Whether it is pending, and no peer had it when they were last asked.
+    #[serde(skip)]
+    pub is_missing: bool,
+}
+
+impl Receipt {
+    /// Their sum. It saturates, since a peer can invent any unconfirmed amount.
+    pub fn total(receipts: &[Self]) -> u64 {
+        receipts.iter().map(|receipt| receipt.value_sat).fold(0, u64::saturating_add)
+    }
 }
 
 /// A peer's unconfirmed spend hides a pending output, but only our own hides a confirmed one.
@@ -98,14 +108,19 @@ impl Store {
                      UNION ALL
                      SELECT i.spender, -o.value_sat FROM outputs o JOIN transactions t ON t.id = o.tx
                      JOIN inputs i ON i.txid = t.txid AND i.vout = o.vout WHERE o.script = ?1)
-                 SELECT txid, CAST(total(value_sat) AS INTEGER) AS paid, place, (SELECT header FROM proofs WHERE id = proof)
+                 SELECT txid, CAST(total(value_sat) AS INTEGER) AS paid, place, (SELECT header FROM proofs WHERE id = proof),
+                     presence, is_own AND NOT is_accepted
                  FROM flows JOIN transactions ON id = tx
-                 WHERE status IN ('pending', 'confirmed') GROUP BY id HAVING paid > 0 ORDER BY place, position, id",
+                 WHERE status IN ('pending', 'confirmed')
+                     AND NOT EXISTS (SELECT 1 FROM unknown_coins WHERE spender = id AND script = ?1)
+                 GROUP BY id HAVING paid > 0 ORDER BY place, position, id",
                 [script.as_bytes()],
                 |row| {
                     let inclusion = Inclusion::read(row, 2, 3)?;
                     let height = inclusion.map(|inclusion| inclusion.block.height);
+                    let Json::<Presence>(presence) = row.get::<_, Option<_>>(4)?.unwrap_or_default();
                     Ok(Receipt {
+                        is_missing: height.is_none() && (presence.is_missing() || row.get(5)?),
                         txid: row.wire(0)?,
                         value_sat: row.unsigned(1)?,
                         height,

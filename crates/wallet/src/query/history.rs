@@ -3,11 +3,11 @@
 use bitcoin::{BlockHash, MerkleBlock, Txid};
 use serde::Serialize;
 
-use super::{Scope, json_array, with_my_outputs};
+use super::{Scope, address_of, json_array, with_my_outputs};
 use crate::ledger::confirmations;
 use crate::proof::{Inclusion, narrow};
 use crate::store::sql::{Columns, Wire};
-use crate::{Store, StoreError, TxStatus};
+use crate::{EventOutput, Store, StoreError, TxStatus};
 
 /// One of our transactions.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -26,11 +26,44 @@ pub struct HistoryEntry {
     pub block_hash: Option<BlockHash>,
     /// Its block's timestamp, or else when it was seen, in Unix seconds.
     pub time: Option<u64>,
-    /// The label of an address that it pays.
+    /// The label of what it pays us, if all of that has one label. Change counts only if there is nothing else.
     pub label: Option<String>,
+    /// Its outputs that pay the watches in question.
+    pub outputs: Vec<EventOutput>,
     /// The rival that displaced it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replaced_by: Option<Txid>,
+}
+
+/// One amount of a [`HistoryEntry`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HistoryPart<'a> {
+    /// An output that pays us.
+    Received(&'a EventOutput),
+    /// What it spends of ours, less the change.
+    Spent(i64),
+}
+
+impl HistoryEntry {
+    /// Its amounts, which add up to `net_sat`.
+    pub fn parts(&self) -> Vec<HistoryPart<'_>> {
+        let total = |outputs: &[&EventOutput]| {
+            outputs.iter().map(|output| output.value_sat.cast_signed()).fold(0, i64::saturating_add)
+        };
+        let mut received: Vec<_> = self.outputs.iter().collect();
+        let spends = total(&received) != self.net_sat;
+        received.retain(|output| !(spends && output.change));
+        let spent =
+            spends.then(|| HistoryPart::Spent(self.net_sat.saturating_sub(total(&received))));
+        received.into_iter().map(HistoryPart::Received).chain(spent).collect()
+    }
+}
+
+fn common_label(outputs: &[EventOutput]) -> Option<String> {
+    let is_all_change = outputs.iter().all(|output| output.change);
+    let mut labels = outputs.iter().filter(|it| is_all_change || !it.change).map(|it| &it.label);
+    let first = labels.next()?;
+    labels.all(|label| label == first).then(|| first.clone())?
 }
 
 /// A part of the history. The default is all of it.
@@ -44,16 +77,11 @@ pub struct Page {
 
 /// `?2` to `?4` are the place, position and id to start below, and `?5` is the limit.
 macro_rules! select_history {
-    ($net:literal, $from_where:literal, $my_watches:literal) => {
+    ($net:literal, $from_where:literal) => {
         concat!(
             "SELECT txid, status, place, (SELECT header FROM proofs WHERE id = proof), ",
             $net,
-            ", seen_at, replaced_by,
-                 (SELECT coalesce(h.label, w.label) AS name
-                  FROM outputs o JOIN scripts s USING (script) JOIN watches w ON w.id = s.watch
-                  LEFT JOIN handed_out h USING (script) WHERE o.tx = t.id AND name IS NOT NULL AND ",
-            $my_watches,
-            ") FROM ",
+            ", seen_at, replaced_by, t.id FROM ",
             $from_where,
             " AND (place, position, t.id) < (?2, ?3, ?4) ORDER BY place DESC, position DESC, t.id DESC LIMIT ?5"
         )
@@ -68,14 +96,13 @@ macro_rules! select_history_of_flows {
             ", nets AS (SELECT tx, CAST(total(value_sat) AS INTEGER) AS net FROM flows GROUP BY tx) ",
             select_history!(
                 "net",
-                "nets CROSS JOIN transactions t WHERE t.id = nets.tx",
-                "+w.id IN (SELECT value FROM json_each(?1))"
+                "nets CROSS JOIN transactions t WHERE t.id = nets.tx"
             )
         )
     };
 }
 
-const OF_ALL: &str = select_history!("net_sat", "transactions t WHERE is_ours", "?1 IS NULL");
+const OF_ALL: &str = select_history!("net_sat", "transactions t WHERE is_ours AND ?1 IS NULL");
 
 /// Starts from the watches' outputs, so it costs as much as their whole history.
 const OF_WATCHES: &str = with_my_outputs!(concat!(
@@ -133,21 +160,59 @@ impl Store {
             };
             let Some((place, position, id)) = start else { return Ok(Vec::new()) };
             let tip_height = self.tip_height()?;
-            self.all(sql, (watches, place, position, id, page.limit.map_or(-1, i64::from)), |row| {
-                let inclusion = Inclusion::read(row, 2, 3)?;
-                let block = inclusion.map(|inclusion| inclusion.block);
-                let seen_at = row.get::<_, Option<i64>>(5)?.map(i64::cast_unsigned);
-                Ok(HistoryEntry {
-                    txid: row.wire(0)?,
-                    status: row.get(1)?,
-                    height: block.map(|block| block.height),
-                    confirmations: block.map_or(0, |block| confirmations(block.height, tip_height)),
-                    net_sat: row.get(4)?,
-                    block_hash: block.map(|block| block.hash),
-                    time: inclusion.map(|inclusion| inclusion.time.into()).or(seen_at),
-                    label: row.get(7)?,
-                    replaced_by: row.optional_wire(6)?,
-                })
+            let entries = self.all(
+                sql,
+                (watches, place, position, id, page.limit.map_or(-1, i64::from)),
+                |row| {
+                    let inclusion = Inclusion::read(row, 2, 3)?;
+                    let block = inclusion.map(|inclusion| inclusion.block);
+                    let seen_at = row.get::<_, Option<i64>>(5)?.map(i64::cast_unsigned);
+                    let entry = HistoryEntry {
+                        txid: row.wire(0)?,
+                        status: row.get(1)?,
+                        height: block.map(|block| block.height),
+                        confirmations: block
+                            .map_or(0, |block| confirmations(block.height, tip_height)),
+                        net_sat: row.get(4)?,
+                        block_hash: block.map(|block| block.hash),
+                        time: inclusion.map(|inclusion| inclusion.time.into()).or(seen_at),
+                        label: None,
+                        outputs: Vec::new(),
+                        replaced_by: row.optional_wire(6)?,
+                    };
+                    Ok((row.get(7)?, entry))
+                },
+            )?;
+            let with_outputs = |(id, entry)| {
+                let outputs = self.outputs_of(id, watches)?;
+                Ok(HistoryEntry { label: common_label(&outputs), outputs, ..entry })
+            };
+            entries.into_iter().map(with_outputs).collect()
+        })
+    }
+
+    /// The outputs of a transaction that pay `watches`, or any, each under the oldest that holds it.
+    fn outputs_of(&self, id: i64, watches: Option<&str>) -> Result<Vec<EventOutput>, StoreError> {
+        let sql = "SELECT o.vout, o.script, value_sat, w.id, coalesce(h.label, w.label), coalesce(is_change, 0)
+                       OR EXISTS (SELECT 1 FROM unknown_coins WHERE spender = ?1 AND script = o.script)
+                       OR (value_sat <= (SELECT total(coin.value_sat) FROM inputs i
+                           CROSS JOIN transactions p ON p.txid = i.txid
+                           CROSS JOIN outputs coin ON coin.tx = p.id AND coin.vout = i.vout
+                           WHERE spender = ?1 AND +coin.script = o.script HAVING count(*) > 0)) IS TRUE
+                   FROM outputs o CROSS JOIN scripts s ON s.id = (
+                       SELECT id FROM scripts WHERE script = o.script
+                           AND (?2 IS NULL OR +watch IN (SELECT value FROM json_each(?2))) ORDER BY id)
+                   JOIN watches w ON w.id = s.watch LEFT JOIN branches b ON b.id = s.branch
+                   LEFT JOIN handed_out h ON h.script = o.script
+                   WHERE o.tx = ?1 ORDER BY o.vout";
+        self.all(sql, (id, watches), |row| {
+            Ok(EventOutput {
+                vout: row.get(0)?,
+                address: address_of(&row.script(1)?, self.network()),
+                value_sat: row.unsigned(2)?,
+                watch: row.get(3)?,
+                label: row.get(4)?,
+                change: row.get(5)?,
             })
         })
     }

@@ -8,7 +8,7 @@ use bloomlight_chain::Params;
 use super::SpendError;
 use crate::input::{Birthday, NewWatch};
 use crate::keys::{AccountKind, Seed, SeedFile, SeedFileError};
-use crate::{AddOptions, Ledger, Store, StoreError, WatchId};
+use crate::{AddOptions, DEFAULT_GAP, Ledger, Store, StoreError, WatchId};
 
 /// The label of the wallet's watches.
 const LABEL: &str = "wallet";
@@ -68,7 +68,7 @@ impl Store {
     }
 
     /// A height that the chain is known to have reached.
-    pub(super) fn least_tip(&self) -> u32 {
+    pub(crate) fn least_tip(&self) -> u32 {
         Params::new(self.network()).last_checkpoint().height
     }
 }
@@ -84,7 +84,9 @@ impl Ledger<'_> {
     ) -> Result<WatchId, SpendError> {
         let network = self.store.network();
         let watches = kinds.iter().map(|kind| seed.account(*kind, network).map(NewWatch::from));
-        let options = AddOptions { since: Some(since), gap: None, label: Some(LABEL.to_owned()) };
+        // New keys have no history to search widely.
+        let gap = is_new.then_some(DEFAULT_GAP);
+        let options = AddOptions { since: Some(since), gap, label: Some(LABEL.to_owned()) };
         let added = self.add_watches(&watches.collect::<Result<Vec<_>, _>>()?, &options)?;
         let main = added[0].id;
         // The accounts of a seed file that was taken away stay on as watch-only.

@@ -9,6 +9,7 @@ use super::signed::{check_against, check_form};
 use super::{Prepared, SpendError};
 use crate::keys::Seed;
 use crate::ledger::spent_by;
+use crate::lookahead::DerivedScripts;
 use crate::store::sql::Wire;
 use crate::{Ledger, Store, StoreError, TxStatus};
 
@@ -95,7 +96,7 @@ impl Ledger<'_> {
             return Err(SpendError::Changed);
         }
         if let Some((_, change)) = &draft.change {
-            self.hand_out(current.change_branch, change, None)?;
+            self.hand_out(current.change_branch, change, None, &mut DerivedScripts::default())?;
         }
         let change_vout = draft.change.as_ref().map(|(vout, _)| *vout as u32);
         let sweep_vout = draft.sweep.map(|vout| vout as u32);

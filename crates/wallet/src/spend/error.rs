@@ -10,6 +10,14 @@ use crate::{StoreError, TxStatus, WatchError, WatchId};
 /// Why a wallet, an address or a payment could not be made. Nothing was stored.
 #[derive(Debug, thiserror::Error)]
 pub enum SpendError {
+    /// The index to skip to is used already, or is too far ahead.
+    #[error("the index must be between {least} and {most}")]
+    SkipTo {
+        /// The first index that was never used.
+        least: u32,
+        /// The highest that can be skipped to at once.
+        most: u32,
+    },
     /// There is nobody to pay.
     #[error("the payment has no recipient; give an address and an amount")]
     NoRecipient,

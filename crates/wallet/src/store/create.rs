@@ -19,6 +19,10 @@ pub(super) fn create(directory: &Path, network: Network) -> Result<(), StoreErro
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
     builder.recursive(true).create(directory).map_err(failed)?;
 
+    // SQLite would apply the old file's log to the new one.
+    if directory.join(format!("{FILE_NAME}-wal")).exists() && !directory.join(FILE_NAME).exists() {
+        return Err(StoreError::Deleted);
+    }
     let draft = tempfile::NamedTempFile::new_in(directory).map_err(failed)?;
     let db = Connection::open(draft.path())?;
     // Large pages quarter the system calls of a long scan.

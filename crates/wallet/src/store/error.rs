@@ -24,6 +24,11 @@ pub enum StoreError {
         "{FILE_NAME} is damaged ({0}) and was left as it is; restore it from a backup, or use a new data directory"
     )]
     Damaged(String),
+    /// The file is gone, but SQLite's log of it is still there.
+    #[error(
+        "{FILE_NAME} was deleted while in use; stop whatever uses it, delete {FILE_NAME}-wal and {FILE_NAME}-shm, and then restore it from a backup or start afresh"
+    )]
+    Deleted,
     /// A later release wrote the file.
     #[error(
         "{FILE_NAME} has format version {0}, but this release reads only up to version {SCHEMA_VERSION}; upgrade Bloomlight"

@@ -3,6 +3,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::sql::Json;
 use super::{Store, StoreError};
 use crate::Ledger;
 
@@ -19,20 +20,16 @@ impl Store {
 
     /// The value stored under `name`, if any.
     pub fn setting<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, StoreError> {
-        self.first("SELECT value FROM settings WHERE name = ?", [name], |row| {
-            row.get::<_, String>(0)
-        })?
-        .map(|json| serde_json::from_str(&json))
-        .transpose()
-        .map_err(|error| StoreError::Damaged(format!("setting {name}: {error}")))
+        let sql = "SELECT value FROM settings WHERE name = ?";
+        self.first(sql, [name], |row| row.get(0).map(|Json(value)| value))
     }
 }
 
 impl Ledger<'_> {
     /// Stores `value` under `name`.
     pub fn set_setting(&mut self, name: &str, value: &impl Serialize) -> Result<(), StoreError> {
-        let json = serde_json::to_string(value)
-            .map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))?;
-        self.store.run("INSERT OR REPLACE INTO settings VALUES (?, ?)", (name, json)).map(drop)
+        self.store
+            .run("INSERT OR REPLACE INTO settings VALUES (?, ?)", (name, Json(value)))
+            .map(drop)
     }
 }

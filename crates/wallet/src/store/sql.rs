@@ -21,6 +21,23 @@ impl<T: Decodable> FromSql for Wire<T> {
     }
 }
 
+/// A value stored as JSON, so that it can gain fields.
+#[derive(Default)]
+pub(crate) struct Json<T>(pub(crate) T);
+
+impl<T: serde::Serialize> ToSql for Json<T> {
+    fn to_sql(&self, target: Assign) -> rusqlite::Result<()> {
+        let text = serde_json::to_string(&self.0);
+        text.map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))?.to_sql(target)
+    }
+}
+
+impl<T: serde::de::DeserializeOwned> FromSql for Json<T> {
+    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        serde_json::from_str(value.as_str()?).map(Json).map_err(FromSqlError::other)
+    }
+}
+
 /// A list of numbers as one parameter, for `json_each`.
 pub(crate) fn json_array(numbers: &[impl serde::Serialize]) -> String {
     serde_json::to_string(numbers).expect("numbers are plain data")

@@ -3,7 +3,7 @@
 use bitcoin::ScriptBuf;
 
 use super::load::Basis;
-use super::{Generation, SetChange, WatchSet};
+use super::{Generation, SetChange, WatchSet, Watched};
 use crate::lookahead::{BranchId, Extent, Lookahead};
 use crate::{Ledger, StoreError};
 
@@ -90,9 +90,14 @@ impl WatchSet {
             self.generation.0 += 1;
             extents.push((lookahead.derived, self.generation));
         }
-        for group in self.groups.values_mut().filter(|group| group.branches.contains(&branch)) {
+        for group in self.groups.values_mut() {
+            let Some(&first_height) = group.branches.get(&branch) else { continue };
             for (child, script) in &scripts {
-                group.watch(script.clone(), self.generation, &[(branch, *child)]);
+                let (since, children) = (self.generation, vec![(branch, *child)]);
+                group.watch(
+                    script.clone(),
+                    Watched { since, first_height, is_partial: false, children },
+                );
             }
         }
         self.changes.extend(scripts.iter().map(|(_, script)| SetChange::Script(script.clone())));

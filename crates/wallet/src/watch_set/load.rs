@@ -4,7 +4,7 @@ use std::collections::btree_map::Entry;
 
 use bitcoin::{OutPoint, ScriptBuf};
 
-use super::{Growing, SetChange, WatchSet};
+use super::{Growing, SetChange, WatchSet, Watched};
 use crate::lookahead::BranchId;
 use crate::store::sql::Columns;
 use crate::{ScanId, Store, StoreError};
@@ -69,11 +69,13 @@ impl WatchSet {
 
     /// Catches up with the store. Call it inside [`Store::snapshot`], with the reads that must agree with it.
     pub fn refresh(&mut self, store: &Store) -> Result<Refresh, StoreError> {
+        let scans = store.scans()?;
         if !self.is_outdated(store)? {
+            self.scans = scans;
             self.load_scripts(store)?;
             return Ok(Refresh::Extended);
         }
-        *self = Self { generation: self.generation, ..Self::default() };
+        *self = Self { generation: self.generation, scans, ..Self::default() };
         self.loaded.basis = Basis::read(store)?;
         self.load_scripts(store)?;
         for coin in store.all(select_coins!("spent_height IS NULL"), [], StoredCoin::read)? {
@@ -84,7 +86,7 @@ impl WatchSet {
             }
             self.changes.push(SetChange::Outpoint(coin.outpoint));
         }
-        for scan in store.scans()? {
+        for scan in self.scans.clone() {
             if let Some(height) = scan.position.height() {
                 self.go_back(store, scan.id, height)?;
             }
@@ -92,9 +94,17 @@ impl WatchSet {
         Ok(Refresh::Rebuilt)
     }
 
+    /// Has every watch looked for above `height` again, as [`Ledger::rewind_scans`](crate::Ledger::rewind_scans) does.
+    pub fn rewind(&mut self, store: &Store, height: u32) -> Result<(), StoreError> {
+        for group in self.groups.values_mut() {
+            group.first_heights().for_each(|first| *first = (height + 1).min(*first));
+        }
+        self.scans.clone().iter().try_for_each(|scan| self.go_back(store, scan.id, height))
+    }
+
     /// Watches again the coins that `scan` held at `height`, but that the ledger has as spent later.
     ///
-    /// Call it before a reorg is recorded, and when a scan gets its first position.
+    /// Call it when a scan gets its first position.
     pub fn go_back(&mut self, store: &Store, scan: ScanId, height: u32) -> Result<(), StoreError> {
         let Some(group) = self.groups.get_mut(&scan).filter(|_| height > 0) else { return Ok(()) };
         for coin in store.all(
@@ -112,8 +122,8 @@ impl WatchSet {
 
     fn load_scripts(&mut self, store: &Store) -> Result<(), StoreError> {
         let mut statement = store.db.prepare_cached(
-            "SELECT s.id, script, branch, child, scan, lookout
-             FROM scripts s JOIN watches w ON w.id = watch JOIN scans ON scans.id = scan WHERE s.id > ? ORDER BY s.id",
+            "SELECT s.id, script, branch, child, scan, first_height, is_partial
+             FROM scripts s JOIN watches w ON w.id = watch WHERE s.id > ? ORDER BY s.id",
         )?;
         let mut rows = statement.query([self.loaded.last_script])?;
         let generation = super::Generation(self.generation.0 + 1);
@@ -126,11 +136,13 @@ impl WatchSet {
             if let Some((branch, index)) = child {
                 self.load_branch(store, branch, index)?;
             }
-            for scan in [row.get::<_, Option<ScanId>>(4)?, row.get(5)?].into_iter().flatten() {
-                let group = self.groups.entry(scan).or_default();
-                group.watch(script.clone(), generation, child.as_slice());
-                group.branches.extend(child.map(|(branch, _)| branch));
-            }
+            let (group, first_height) = (self.groups.entry(row.get(4)?).or_default(), row.get(5)?);
+            group.branches.extend(child.map(|(branch, _)| (branch, first_height)));
+            let (is_partial, children) = (row.get(6)?, Vec::from_iter(child));
+            group.watch(
+                script.clone(),
+                Watched { since: generation, first_height, is_partial, children },
+            );
             self.changes.push(SetChange::Script(script));
         }
         Ok(())

@@ -1,11 +1,9 @@
 //! Picking our transactions out of a proven block.
 
-use std::collections::BTreeSet;
-
 use bitcoin::{OutPoint, Script, ScriptBuf, Txid};
 
-use super::{Generation, Group, WatchSet, Watched};
-use crate::proof::{Leaf, ProvenTransaction, Sieve};
+use super::{Generation, View, WatchSet};
+use crate::proof::{Leaf, ProvenTransaction};
 use crate::{ProvenBlock, ScanId, StoreError};
 
 /// The most that one transaction adds to its block's proof.
@@ -23,7 +21,8 @@ pub struct Match {
 pub(super) enum Cause {
     Pays(u32, Generation),
     Spends(OutPoint),
-    Contests,
+    /// It concerns a pending transaction, or a watch of another scan.
+    Other,
 }
 
 /// The element through which a filter was bound to match a transaction.
@@ -51,6 +50,14 @@ impl Match {
         2 * self.proven.transaction.base_size() + PROOF_SHARE_BYTES + size_of::<Self>()
     }
 
+    /// Takes over what an `earlier` sighting of the same transaction learned from its witnesses.
+    pub fn inherit(&mut self, earlier: Self) {
+        if earlier.proven.has_witnesses {
+            self.proven.shown_coins = earlier.proven.shown_coins;
+            self.proven.has_witnesses = true;
+        }
+    }
+
     /// Why an honest peer could not have left it out, if that is certain.
     pub fn evidence(&self) -> Option<Evidence<'_>> {
         match self.cause {
@@ -59,7 +66,7 @@ impl Match {
                 since,
             )),
             Cause::Spends(coin) => Some(Evidence::Coin(coin)),
-            Cause::Contests => None,
+            Cause::Other => None,
         }
     }
 }
@@ -84,20 +91,25 @@ pub struct Sighting {
     pub coins: Vec<NewCoin>,
     /// Filters older than this lack scripts that are due from this block on.
     pub due: Generation,
+    /// Whether only the block's witnesses can tell a payment in it from our own change.
+    pub needs_witnesses: bool,
 }
 
 impl WatchSet {
     /// Picks out what concerns `scan` in `block`, learning its coins and growing the look-ahead.
     pub fn sight(&mut self, scan: ScanId, block: &ProvenBlock) -> Result<Sighting, StoreError> {
-        let mut sighting = Sighting::default();
+        let (height, mut sighting) = (block.id().height, Sighting::default());
         // Growth in mid-block may bring in scripts that earlier outputs pay.
         let (leaves, reasons): (Vec<_>, Vec<_>) = loop {
             let generation = self.generation;
             let (mut found, mut from) = (Vec::new(), 0);
-            while let Some(leaf) = self.next_candidate(scan, block, from) {
+            while let Some(leaf) = block.next_leaf(from, &View::of_scan(self, scan, height)) {
                 from = leaf.position + 1;
-                if let Some((vouts, cause)) = self.relevance(scan, &leaf.transaction) {
-                    self.learn_outputs(scan, block.id().height, &leaf, &vouts, &mut sighting)?;
+                let view = View::of_scan(self, scan, height);
+                if let Some((vouts, cause)) = view.relevance(&leaf.transaction) {
+                    sighting.needs_witnesses |= view.could_be_change(&leaf.transaction, &vouts)
+                        || self.spending_unknown.contains(&leaf.txid);
+                    self.learn_outputs(scan, height, &leaf, &vouts, &mut sighting)?;
                     found.push((leaf, (vouts, cause)));
                 }
             }
@@ -111,11 +123,6 @@ impl WatchSet {
         Ok(sighting)
     }
 
-    fn next_candidate(&self, scan: ScanId, block: &ProvenBlock, from: u32) -> Option<Leaf> {
-        let group = self.groups.get(&scan)?;
-        block.next_leaf(from, &Wanted { group, unconfirmed: &self.unconfirmed })
-    }
-
     fn learn_outputs(
         &mut self,
         scan: ScanId,
@@ -126,8 +133,10 @@ impl WatchSet {
     ) -> Result<(), StoreError> {
         for &vout in vouts {
             let script = &leaf.transaction.output[vout as usize].script_pubkey;
+            let watched: Vec<_> =
+                View::of_scan(self, scan, height).watched(script).cloned().collect();
+            let since = watched[0].since;
             let group = self.groups.entry(scan).or_default();
-            let Watched { since, children } = group.scripts[script].clone();
             let outpoint = OutPoint { txid: leaf.txid, vout };
             if group.coins.get(&outpoint).is_none_or(|&due_from| due_from > height) {
                 group.coins.insert(outpoint, height);
@@ -137,26 +146,10 @@ impl WatchSet {
                     generation: since,
                 });
             }
-            for (branch, child) in children {
+            for (branch, child) in watched.into_iter().flat_map(|watched| watched.children) {
                 sighting.due = sighting.due.max(self.use_child(branch, child)?);
             }
         }
         Ok(())
-    }
-}
-
-/// Everything through which a transaction can concern one scan.
-struct Wanted<'a> {
-    group: &'a Group,
-    unconfirmed: &'a BTreeSet<OutPoint>,
-}
-
-impl Sieve for Wanted<'_> {
-    fn wants_payment_to(&self, script: &Script) -> bool {
-        self.group.scripts.contains_key(script)
-    }
-
-    fn wants_spend_of(&self, outpoint: OutPoint) -> bool {
-        self.group.coins.contains_key(&outpoint) || self.unconfirmed.contains(&outpoint)
     }
 }

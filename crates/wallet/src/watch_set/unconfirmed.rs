@@ -5,8 +5,9 @@ use std::ops::Range;
 
 use bitcoin::{OutPoint, Transaction};
 
-use super::{SetChange, WatchSet, could_be_valid};
-use crate::{Pending, Relayed, ScanId, StoreError};
+use super::view::could_be_valid;
+use super::{SetChange, View, WatchSet};
+use crate::{Pending, Relayed, StoreError};
 
 impl WatchSet {
     /// The first heights from `from` on that may hold a rival which no compact filter would show,
@@ -16,23 +17,24 @@ impl WatchSet {
         Some(start.max(from)..start.saturating_add(span))
     }
 
-    /// Whether an unconfirmed transaction pays `scan`, spends from it, or is kin to a pending one.
-    pub fn concerns(&self, scan: ScanId, transaction: &Transaction) -> bool {
-        self.unconfirmed_vouts(scan, transaction).is_some()
+    /// Whether an unconfirmed transaction pays us, spends from us, or is kin to a pending one.
+    pub fn concerns(&self, transaction: &Transaction) -> bool {
+        self.unconfirmed_vouts(transaction).is_some()
     }
 
-    /// Returns an unconfirmed transaction for the ledger if it concerns `scan`.
-    pub fn examine(&self, scan: ScanId, transaction: Transaction) -> Option<Relayed> {
-        let vouts = self.unconfirmed_vouts(scan, &transaction)?;
+    /// Returns an unconfirmed transaction for the ledger if it concerns us.
+    pub fn examine(&self, transaction: Transaction) -> Option<Relayed> {
+        let vouts = self.unconfirmed_vouts(&transaction)?;
         Some(Relayed { transaction, vouts })
     }
 
     /// Looks out for the rivals and children of `relayed` at once, until the next [`Self::set_pending`].
     /// It also grows the look-ahead, as far as a peer's word may.
-    pub fn expect_kin(&mut self, scan: ScanId, relayed: &Relayed) -> Result<(), StoreError> {
+    pub fn expect_kin(&mut self, relayed: &Relayed) -> Result<(), StoreError> {
         let Relayed { transaction, vouts } = relayed;
         let scripts = vouts.iter().map(|&vout| &transaction.output[vout as usize].script_pubkey);
-        let watched = scripts.filter_map(|script| self.groups.get(&scan)?.scripts.get(script));
+        let view = View::of_mempool(self);
+        let watched = scripts.flat_map(|script| view.watched(script));
         let children: Vec<_> = watched.flat_map(|watched| &watched.children).copied().collect();
         children.into_iter().try_for_each(|(branch, child)| self.rumour_child(branch, child))?;
 
@@ -49,6 +51,8 @@ impl WatchSet {
     /// Watches for the rivals and children of exactly these transactions.
     pub fn set_pending(&mut self, pending: &[Pending]) {
         self.contested = pending.iter().filter_map(|pending| pending.contested_from).collect();
+        let spending_unknown = pending.iter().filter(|pending| pending.spends_unknown);
+        self.spending_unknown = spending_unknown.map(|pending| pending.txid).collect();
         let wanted: BTreeSet<_> =
             pending.iter().flat_map(|pending| pending.outpoints.iter().copied()).collect();
         self.changes.extend(wanted.difference(&self.unconfirmed).copied().map(SetChange::Outpoint));
@@ -57,9 +61,9 @@ impl WatchSet {
         }
     }
 
-    /// Like [`Self::relevance`], but the parent of a pending transaction counts too.
-    fn unconfirmed_vouts(&self, scan: ScanId, transaction: &Transaction) -> Option<Vec<u32>> {
-        self.relevance(scan, transaction).map(|(vouts, _)| vouts).or_else(|| {
+    /// Like [`View::relevance`], but the parent of a pending transaction counts too.
+    fn unconfirmed_vouts(&self, transaction: &Transaction) -> Option<Vec<u32>> {
+        View::of_mempool(self).relevance(transaction).map(|(vouts, _)| vouts).or_else(|| {
             let txid = transaction.compute_txid();
             let mut spent =
                 self.unconfirmed.range(OutPoint::new(txid, 0)..=OutPoint::new(txid, u32::MAX));

@@ -2,18 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::ops::Range;
 
 use super::rescan::{Existing, NewScans};
 use super::{WatchError, WatchId};
-use crate::input::{Birthday, NewWatch};
-use crate::lookahead::{BranchId, DEFAULT_GAP, Lookahead};
+use crate::input::{Birthday, Branch, NewWatch, Target};
+use crate::lookahead::{BranchId, DEFAULT_GAP, DerivedScripts, Lookahead};
 use crate::scans::Since;
-use crate::{Ledger, StoreError};
+use crate::{Ledger, Store, StoreError};
 
 /// The most scripts that watches may be added up to.
 pub const MAX_SCRIPTS: u64 = 250_000;
 /// The longest look-ahead.
 pub const MAX_GAP: u32 = 100_000;
+/// The further scripts that the receiving branches of one call share, unless it gives a gap. They
+/// cost a tenth of a second and fit in the same filter, and find what a shop's unpaid orders would hide.
+const SPARE_LOOKAHEAD: u32 = 2_000;
 /// The longest label.
 pub const MAX_LABEL_BYTES: usize = 500;
 
@@ -22,7 +26,7 @@ pub const MAX_LABEL_BYTES: usize = 500;
 pub struct AddOptions {
     /// Overrides the watches' own birthdays. Without either, the whole chain is scanned.
     pub since: Option<Birthday>,
-    /// The look-ahead per branch; [`DEFAULT_GAP`] if absent.
+    /// The look-ahead per branch; at least [`DEFAULT_GAP`] if absent.
     pub gap: Option<u32>,
     /// For the watches that bring no label of their own.
     pub label: Option<String>,
@@ -37,27 +41,95 @@ pub struct Added {
     pub is_new: bool,
 }
 
+impl Store {
+    /// Stores `watches`, all or none. A repeat adds nothing, but may bring a label, an earlier
+    /// birthday or a wider gap.
+    ///
+    /// Deriving scripts can take minutes, so it is done between a trial write and the real one.
+    pub fn add_watches(
+        &self,
+        watches: &[NewWatch],
+        options: &AddOptions,
+        now: u64,
+    ) -> Result<Vec<Added>, WatchError> {
+        let mut derived = DerivedScripts::default();
+        loop {
+            let attempt = self.write(now, |ledger| {
+                let (batch, added) = Batch::gather(ledger, watches, options)?;
+                let lacking = batch.lacking(&derived);
+                if !lacking.is_empty() {
+                    return Err(Undone::Lacking(lacking));
+                }
+                batch.finish(&mut derived)?;
+                Ok(added)
+            });
+            match attempt {
+                Ok(added) => return Ok(added),
+                Err(Undone::Failed(error)) => return Err(error),
+                Err(Undone::Lacking(lacking)) => {
+                    for (branch, indexes) in lacking {
+                        derived.derive(&branch, indexes)?;
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Why a write was rolled back.
+enum Undone {
+    Lacking(Vec<(Branch, Range<u32>)>),
+    Failed(WatchError),
+}
+
+impl<E: Into<WatchError>> From<E> for Undone {
+    fn from(error: E) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
 impl Ledger<'_> {
-    /// Stores `watches`. A repeat adds nothing, but may bring a label, an earlier birthday or a wider gap.
+    /// As [`Store::add_watches`], but as part of this write, which it holds up while it derives.
     pub fn add_watches(
         &mut self,
         watches: &[NewWatch],
         options: &AddOptions,
     ) -> Result<Vec<Added>, WatchError> {
-        if options.gap.is_some_and(|gap| !(1..=MAX_GAP).contains(&gap)) {
-            return Err(WatchError::Gap);
-        }
-        let mut batch = Batch {
-            ledger: self,
-            options,
-            scans: NewScans::default(),
-            growing: BTreeMap::new(),
-            new_scripts: 0,
-            is_reshuffled: false,
-        };
-        let added = watches.iter().map(|watch| batch.add(watch)).collect::<Result<_, _>>()?;
-        batch.finish()?;
+        let (batch, added) = Batch::gather(self, watches, options)?;
+        batch.finish(&mut DerivedScripts::default())?;
         Ok(added)
+    }
+
+    /// Makes sure that payments to `address` are found from `since` on, or else from now on.
+    ///
+    /// That does not say that the address has no earlier history, so what pays it is examined more
+    /// closely, and an ordinary add of it later scans all of that.
+    pub fn watch_for_payment(
+        &mut self,
+        address: &Target,
+        since: Option<Birthday>,
+    ) -> Result<(), WatchError> {
+        let store = self.store;
+        let Some(script) = address.script() else { return Ok(()) };
+        let is_watched = store.is_watched(script)?;
+        // An address that was handed out here has no past, however early `since` is.
+        if is_watched && store.was_handed_out(script)? {
+            return Ok(());
+        }
+        let target = address.to_string();
+        let was_partial = store.existing_watch(&target)?.is_some_and(|watch| watch.is_partial);
+        let mut is_new = false;
+        if !is_watched || since.is_some() {
+            let since = since.unwrap_or(Birthday::Time(self.now as u32).with_margin());
+            let options = AddOptions { since: Some(since), ..AddOptions::default() };
+            is_new = self.add_watches(&[address.clone().into()], &options)?[0].is_new;
+        }
+        let sql = "UPDATE watches SET is_partial = 1
+                   WHERE target = ? AND NOT is_partial AND birthday_height IS NOT 0";
+        if store.run(sql, [target])? > 0 && !is_new && !was_partial {
+            self.note_reshuffle()?;
+        }
+        Ok(())
     }
 }
 
@@ -65,6 +137,10 @@ impl Ledger<'_> {
 struct Batch<'a> {
     ledger: &'a Ledger<'a>,
     options: &'a AddOptions,
+    /// A height that the chain is known to have reached.
+    known_height: u32,
+    /// The look-ahead of new receiving branches, if it is wider than their watch's.
+    wide_gap: u32,
     scans: NewScans,
     /// The branches whose scripts are yet to be derived.
     growing: BTreeMap<BranchId, Lookahead>,
@@ -72,7 +148,36 @@ struct Batch<'a> {
     is_reshuffled: bool,
 }
 
-impl Batch<'_> {
+impl<'a> Batch<'a> {
+    /// Stores all but the derived scripts of `watches`, unless they pass a limit.
+    fn gather(
+        ledger: &'a Ledger<'a>,
+        watches: &[NewWatch],
+        options: &'a AddOptions,
+    ) -> Result<(Self, Vec<Added>), WatchError> {
+        if options.gap.is_some_and(|gap| !(1..=MAX_GAP).contains(&gap)) {
+            return Err(WatchError::Gap);
+        }
+        let branches = watches.iter().flat_map(|watch| watch.target.branches());
+        let receiving = branches.filter(|branch| branch.is_ranged() && !branch.is_change()).count();
+        let spare = SPARE_LOOKAHEAD / (receiving as u32).max(1);
+        let mut batch = Self {
+            wide_gap: options.gap.unwrap_or(DEFAULT_GAP + spare),
+            ledger,
+            options,
+            known_height: ledger.tip_height.max(ledger.store.least_tip()),
+            scans: NewScans::default(),
+            growing: BTreeMap::new(),
+            new_scripts: 0,
+            is_reshuffled: false,
+        };
+        let added = watches.iter().map(|watch| batch.add(watch)).collect::<Result<_, _>>()?;
+        if batch.new_scripts > 0 {
+            batch.check_room()?;
+        }
+        Ok((batch, added))
+    }
+
     fn add(&mut self, watch: &NewWatch) -> Result<Added, WatchError> {
         let label = watch.label.as_deref().or(self.options.label.as_deref());
         let label = checked_label(label)?;
@@ -106,9 +211,9 @@ impl Batch<'_> {
         let scan = self.scans.starting(since, self.ledger)?;
         let gap = self.options.gap.unwrap_or(DEFAULT_GAP);
         let id = WatchId(store.insert(
-            "INSERT INTO watches (target, label, gap, birthday_height, birthday_time, added_at, scan)
-             VALUES (?, ?, ?, ?, ?, ?, ?)",
-            (target, label, gap, since.height, since.time, self.ledger.now, scan),
+            "INSERT INTO watches (target, label, gap, birthday_height, birthday_time, added_at, scan, history_height)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            (target, label, gap, since.height, since.time, self.ledger.now, scan, self.known_height),
         )?);
         if let Some(script) = watch.target.script() {
             let sql = "INSERT INTO scripts (script, watch) VALUES (?, ?)";
@@ -116,8 +221,11 @@ impl Batch<'_> {
             self.new_scripts += 1;
         } else {
             for branch in watch.target.branches() {
-                let sql = "INSERT INTO branches (watch, descriptor, is_change) VALUES (?, ?, ?)";
-                store.run(sql, (id, branch.to_string(), branch.is_change()))?;
+                let wide_gap = if branch.is_change() { 0 } else { self.wide_gap };
+                store.run(
+                    "INSERT INTO branches (watch, descriptor, is_change, wide_gap, file_id) VALUES (?, ?, ?, ?, ?)",
+                    (id, branch.to_string(), branch.is_change(), wide_gap, store.file_id()),
+                )?;
             }
             self.grow(id, watch.min_index)?;
         }
@@ -136,6 +244,10 @@ impl Batch<'_> {
         if let Some(label) = label {
             store.run("UPDATE watches SET label = ? WHERE id = ?", (label, existing.id))?;
         }
+        if existing.is_partial {
+            store.run("UPDATE watches SET is_partial = 0 WHERE id = ?", [existing.id])?;
+        }
+        let birthday = birthday.or(existing.is_partial.then(Birthday::default));
         let mut is_wider = false;
         if watch.target.script().is_none() {
             if let Some(gap) = self.options.gap.filter(|&gap| gap > existing.gap) {
@@ -169,12 +281,17 @@ impl Batch<'_> {
         Ok(is_news)
     }
 
-    fn finish(mut self) -> Result<(), WatchError> {
-        if self.new_scripts > 0 {
-            self.check_room()?;
-        }
+    /// The scripts that are needed, and that `derived` does not have.
+    fn lacking(&self, derived: &DerivedScripts) -> Vec<(Branch, Range<u32>)> {
+        let needs =
+            self.growing.values().map(|ahead| (&ahead.branch, ahead.derived..ahead.wanted()));
+        let lacking = needs.filter(|(branch, indexes)| !derived.has(branch, indexes));
+        lacking.map(|(branch, indexes)| (branch.clone(), indexes)).collect()
+    }
+
+    fn finish(mut self, derived: &mut DerivedScripts) -> Result<(), WatchError> {
         for lookahead in self.growing.values_mut() {
-            let scripts = lookahead.top_up()?;
+            let scripts = lookahead.top_up_from(derived)?;
             self.ledger.save_lookahead(lookahead.extent(), &scripts)?;
         }
         if self.is_reshuffled {

@@ -30,13 +30,17 @@ pub(super) struct Existing {
     pub(super) id: WatchId,
     pub(super) gap: u32,
     pub(super) birthday: Since,
-    position: Position,
+    pub(super) is_partial: bool,
+    /// Where scanning it goes on from.
+    next: Since,
+    scanned_height: Option<u32>,
 }
 
 macro_rules! select_existing {
     ($rest:literal) => {
         concat!(
-            "SELECT w.id, gap, birthday_height, birthday_time, since_height, since_time, height, hash
+            "SELECT w.id, gap, birthday_height, birthday_time, is_partial, first_height,
+                 since_height, since_time, height, hash
              FROM watches w JOIN scans s ON s.id = scan ",
             $rest
         )
@@ -45,11 +49,20 @@ macro_rules! select_existing {
 
 impl Existing {
     fn read(row: &rusqlite::Row<'_>) -> rusqlite::Result<Self> {
+        let (next, scanned_height) = match Position::read(row, 6)? {
+            Position::Before(since) => (since, None),
+            Position::At(block) => {
+                let next = (block.height + 1).max(row.get(5)?);
+                (Birthday::Height(next).into(), Some(next - 1))
+            }
+        };
         Ok(Self {
             id: row.get(0)?,
             gap: row.get(1)?,
             birthday: Since { height: row.get(2)?, time: row.get(3)? },
-            position: Position::read(row, 4)?,
+            is_partial: row.get(4)?,
+            next,
+            scanned_height,
         })
     }
 }
@@ -71,6 +84,14 @@ impl Ledger<'_> {
         self.note_reshuffle()
     }
 
+    /// Scans one watch again from its birthday.
+    pub(crate) fn rescan_watch(&mut self, id: WatchId) -> Result<(), StoreError> {
+        for watch in self.store.all(select_existing!("WHERE w.id = ?"), [id], Existing::read)? {
+            self.send_back(&watch, watch.birthday, &mut NewScans::default())?;
+        }
+        self.note_reshuffle()
+    }
+
     /// Sends the watches that share coins with `leaving` back to its position, since only it looked for their spends.
     pub(super) fn hand_over_scan(&self, leaving: WatchId) -> Result<(), StoreError> {
         let heirs = select_existing!(
@@ -84,11 +105,10 @@ impl Ledger<'_> {
             "SELECT min(height) FROM scripts JOIN outputs USING (script) WHERE watch = ?",
             [leaving],
         )?;
-        let unscanned = from.position.height().map_or(0, |height| height + 1);
+        let unscanned = from.scanned_height.map_or(0, |height| height + 1);
         let since = Since::from(Birthday::Height(unscanned.max(oldest_coin)));
-        let is_ahead = |heir: &&Existing| {
-            heir.id != leaving && since.earliest(heir.position.next()) != heir.position.next()
-        };
+        let is_ahead =
+            |heir: &&Existing| heir.id != leaving && since.earliest(heir.next) != heir.next;
         let mut scans = NewScans::default();
         sharing.iter().filter(is_ahead).try_for_each(|heir| self.send_back(heir, since, &mut scans))
     }
@@ -101,9 +121,12 @@ impl Ledger<'_> {
         scans: &mut NewScans,
     ) -> Result<(), StoreError> {
         let birthday = since.earliest(watch.birthday);
-        let scan = scans.starting(since.earliest(watch.position.next()), self)?;
-        let sql =
-            "UPDATE watches SET birthday_height = ?, birthday_time = ?, scan = ? WHERE id = ?";
-        self.store.run(sql, (birthday.height, birthday.time, scan, watch.id)).map(drop)
+        let scan = scans.starting(since.earliest(watch.next), self)?;
+        self.store.run(
+            "UPDATE watches SET birthday_height = ?, birthday_time = ?, scan = ?, first_height = 0,
+                 resume_height = max(resume_height, ?), is_live = 0 WHERE id = ?",
+            (birthday.height, birthday.time, scan, watch.scanned_height.unwrap_or(0), watch.id),
+        )
+        .map(drop)
     }
 }

@@ -149,9 +149,7 @@ fn invented_amounts_break_no_query() {
 
     let fakes: Vec<_> = (0..4_400).map(|n| pay(&[foreign(n)], &[(1, all_money)])).collect();
     let sweep = pay(&Vec::from_iter(fakes.iter().map(|fake| output(fake, 0))), &[(1, 1)]);
-    let scan = rig.store.scans().unwrap()[0].id;
-    let examined =
-        fakes.into_iter().chain([sweep]).map(|fake| rig.set.examine(scan, fake).unwrap());
+    let examined = fakes.into_iter().chain([sweep]).map(|fake| rig.set.examine(fake).unwrap());
     let mut relayed = Vec::from_iter(examined).into_iter();
     rig.write(|ledger| relayed.try_for_each(|fake| ledger.record_relayed(fake, "peer").map(drop)));
 
@@ -170,8 +168,7 @@ fn a_dropped_transaction_counts_against_its_source_for_a_day() {
     rig.relay(&dropped);
     rig.write(|ledger| ledger.drop_transaction(dropped.compute_txid()));
     let load = |now| {
-        rig.store.source_loads(now, 0).map(|all| (all["peer"].pending, all["peer"].recent)).unwrap()
+        rig.store.source_loads(now).map(|all| (all["peer"].pending, all["peer"].recent)).unwrap()
     };
-    let size = kept.base_size() as u64;
-    assert_eq!([load(rig.now + 86_399), load(rig.now + 86_400)], [(size, 2 * size), (size, size)]);
+    assert_eq!([load(rig.now + 86_399), load(rig.now + 86_400)], [(1, 2), (1, 1)]);
 }

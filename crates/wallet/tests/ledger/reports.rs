@@ -1,7 +1,7 @@
 //! What events and queries say: settling, history against news, labels and pages.
 
 use bloomlight_wallet::EventKind::{Confirmed, Reorged, Settled};
-use bloomlight_wallet::{AddOptions, Page, Scope};
+use bloomlight_wallet::{AddOptions, Dating, Page, Scope};
 
 use crate::rig::{DEPTH, Rig, START, STRANGER, address, foreign, output, pay, script};
 
@@ -44,15 +44,18 @@ fn a_page_of_events_may_begin_or_end_between_confirmed_and_settled() {
 
 #[test]
 fn only_what_was_mined_before_its_watch_is_historical() {
-    // Without a height from a running node, the clock decides.
-    for (stamp, expected) in [(None, [true, false, false]), (Some(2), [true, true, false])] {
+    for (dating, expected) in [
+        (None, [false, false, false]),
+        (Some(Dating::ClockLead(0)), [true, false, false]),
+        (Some(Dating::ClockLead(600)), [false, false, false]),
+        (Some(Dating::Height(2)), [true, true, false]),
+    ] {
         let mut rig = Rig::new();
-        (0..3).for_each(|number| rig.mine(&[&pay(&[foreign(number)], &[(1, 500)])]));
         rig.now = u64::from(START) + 900;
-        let before = rig.store.newest_watch().unwrap();
-        rig.add_one(&address(&script(1)), &AddOptions::default());
-        if let Some(height) = stamp {
-            rig.write(|ledger| ledger.stamp_watches(before, height));
+        let watch = rig.add_one(&address(&script(1)), &AddOptions::default());
+        (0..3).for_each(|number| rig.mine(&[&pay(&[foreign(number)], &[(1, 500)])]));
+        if let Some(dating) = dating {
+            rig.write(|ledger| ledger.date_watches(watch, dating));
         }
         rig.catch_up();
         assert_eq!(Vec::from_iter(rig.news().iter().map(|event| event.historical)), expected);

@@ -223,8 +223,8 @@ impl Rig {
         let matches = self.set.sight(scan, &proven.unwrap()).unwrap().matches;
         matches.iter().for_each(|found| self.set.apply(scan, found));
         self.write(|ledger| {
-            matches.into_iter().try_for_each(|found| ledger.confirm(found, DEPTH))?;
-            ledger.move_scan(scan, id)
+            ledger.move_scan(scan, id)?;
+            matches.into_iter().try_for_each(|found| ledger.confirm(found, DEPTH))
         });
     }
 
@@ -249,8 +249,8 @@ impl Rig {
         self.scan_to(self.tip());
         let scans = self.store.scans().unwrap();
         for scan in scans.iter().skip(1) {
-            self.set.merge(scan.id, scans[0].id);
-            self.write(|ledger| ledger.merge_scans(scan.id, scans[0].id));
+            self.set.merge(scan, scans[0].id);
+            self.write(|ledger| ledger.merge_scans(scan, scans[0].id));
         }
     }
 
@@ -258,25 +258,18 @@ impl Rig {
     pub(crate) fn reorg(&mut self, fork: u32) {
         self.chain.truncate(fork as usize + 1);
         let block = self.id(fork);
-        let mut ahead = self.store.scans().unwrap();
-        ahead.retain(|scan| scan.position.height() > Some(fork));
-        ahead.iter().for_each(|scan| self.set.go_back(&self.store, scan.id, fork).unwrap());
+        self.set.rewind(&self.store, fork).unwrap();
         self.write(|ledger| {
             ledger.disconnect_above(fork)?;
-            ahead.iter().try_for_each(|scan| ledger.move_scan(scan.id, block))?;
+            ledger.rewind_scans(block)?;
             ledger.set_tip(fork, DEPTH)
         });
     }
 
     /// Has a peer relay `transaction`, and returns whether it became pending.
     pub(crate) fn relay(&mut self, transaction: &Transaction) -> bool {
-        let mut is_pending = false;
-        for scan in self.store.scans().unwrap() {
-            if let Some(relayed) = self.set.examine(scan.id, transaction.clone()) {
-                is_pending |= self.write(|ledger| ledger.record_relayed(relayed, "peer"));
-            }
-        }
-        is_pending
+        let relayed = self.set.examine(transaction.clone());
+        relayed.is_some_and(|relayed| self.write(|ledger| ledger.record_relayed(relayed, "peer")))
     }
 
     pub(crate) fn send(&mut self, transaction: &Transaction) -> bool {

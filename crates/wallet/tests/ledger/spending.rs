@@ -503,7 +503,7 @@ fn a_restore_takes_up_the_seed_file_of_an_interrupted_creation() {
     rig.restart();
     rig.catch_up();
     let fresh = rig.store.receive(None, None, 0).unwrap();
-    assert!(fresh.watch == main && fresh.index == 4 && fresh.address.script_pubkey().is_p2tr());
+    assert!(fresh.watch == main && fresh.index == 14 && fresh.address.script_pubkey().is_p2tr());
     let swept = send(&mut rig, sweep(3));
     assert_rate(&swept, 100_000 - paid_out(&swept), 3);
 }

@@ -87,3 +87,22 @@ fn a_failed_write_leaves_neither_changes_nor_events() {
     assert!(failed.is_err());
     assert_eq!((rig.balance(), rig.news()), ((0, 0, 0), Vec::new()));
 }
+
+#[test]
+fn an_upgraded_file_has_the_schema_of_a_new_one() {
+    let schema = |directory: &Path| {
+        Store::open_or_create(directory, Network::Regtest).unwrap();
+        let db = rusqlite::Connection::open(directory.join("wallet.sqlite")).unwrap();
+        let sql = "SELECT group_concat(line, char(10) ORDER BY line) FROM (
+                       SELECT sql AS line FROM sqlite_schema WHERE type = 'index'
+                       UNION ALL
+                       SELECT concat_ws(' ', t.name, c.cid, c.name, c.type, c.\"notnull\", dflt_value, pk)
+                       FROM sqlite_schema t, pragma_table_info(t.name) c WHERE t.type = 'table')";
+        db.query_row(sql, [], |row| row.get::<_, String>(0)).unwrap()
+    };
+    let [old, new] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let released =
+        concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/v0.1.0/data/wallet.sqlite");
+    fs::copy(released, old.path().join("wallet.sqlite")).unwrap();
+    assert_eq!(schema(old.path()), schema(new.path()));
+}

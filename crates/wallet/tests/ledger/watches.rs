@@ -3,7 +3,7 @@
 use bitcoin::bip32::{Xpriv, Xpub};
 use bitcoin::secp256k1::Secp256k1;
 use bitcoin::{Network, ScriptBuf, Transaction};
-use bloomlight_wallet::EventKind::{Confirmed, Reorged, Seen};
+use bloomlight_wallet::EventKind::{Confirmed, Reorged};
 use bloomlight_wallet::input::NewWatch;
 use bloomlight_wallet::{AddOptions, Added, MAX_GAP, MAX_LABEL_BYTES, Scope, WatchError};
 
@@ -110,11 +110,14 @@ fn a_spend_reorged_before_the_late_scan_reaches_it_is_still_debited() {
     rig.mine(&[&payment]);
     rig.mine(&[&sweep]);
     rig.add_one(&address(&script(2)), &AddOptions::default());
-    rig.scan_to(1);
     rig.news();
+    rig.scan_to(1);
     rig.reorg(1);
     let sweep = sweep.compute_txid();
-    assert_eq!(outline(&rig.news()), [(Reorged, sweep, 60), (Seen, sweep, -70)]);
+    assert_eq!(
+        outline(&rig.news()),
+        [(Confirmed, payment.compute_txid(), 70), (Confirmed, sweep, -70), (Reorged, sweep, -10)]
+    );
     assert_eq!(rig.balance(), (70, -10, 0));
 }
 

@@ -28,7 +28,7 @@ impl Books {
 
     /// The height that the chain must reach before an unanchored ledger can be judged.
     pub(in crate::machine) fn anchor_height(&self) -> u32 {
-        self.marks.trail.first().map_or(0, |block| block.height)
+        self.trail.first().map_or(0, |block| block.height)
     }
 
     pub(in crate::machine) fn lose_anchor(&mut self, loss: Loss) {
@@ -44,7 +44,7 @@ impl Books {
     }
 
     /// Anchors the ledger, undoing what rested on another branch, and starts the scans that can start.
-    /// Returns whether a scan was moved back or joined by others, which outdates its requests.
+    /// Returns whether a scan was moved back, which outdates its requests.
     pub(in crate::machine) fn settle_on(
         &mut self,
         chain: &mut Chain,
@@ -52,11 +52,14 @@ impl Books {
         now: Now,
     ) -> Result<bool, Error> {
         let is_rewound = !self.is_anchored() && self.anchor_in(chain, has_ended, now)?;
-        Ok(is_rewound || self.is_anchored() && self.start_scans(chain, has_ended, now)?)
+        if !is_rewound && self.is_anchored() {
+            self.start_scans(chain, has_ended, now)?;
+        }
+        Ok(is_rewound)
     }
 
     fn anchor_in(&mut self, chain: &mut Chain, has_ended: bool, now: Now) -> Result<bool, Error> {
-        let top = self.marks.trail.first().copied().unwrap_or(chain.params().genesis());
+        let top = self.trail.first().copied().unwrap_or(chain.params().genesis());
         let found = chain.hash_at(top.height)?;
         let reset = if let Anchor::Reset(ticket) = self.anchor { Some(ticket) } else { None };
         let close_reset = |store: &Store, ledger: &mut Ledger<'_>| match reset {
@@ -87,7 +90,7 @@ impl Books {
                 .map_or(block.height <= checkpoint, |hash| hash == block.hash))
         };
         let mut base = BlockId { height: 0, hash: top.hash };
-        for &block in &self.marks.trail {
+        for &block in &self.trail {
             base = block;
             if is_kept(block)? {
                 break;
@@ -106,9 +109,7 @@ impl Books {
         let trail = chain.locator(base)?;
         let depth = self.settle_depth;
         self.write_with(now, |ledger, store, watch_set| {
-            for scan in store.scans()? {
-                watch_set.go_back(store, scan.id, base.height)?;
-            }
+            watch_set.rewind(store, base.height)?;
             ledger.rewind_scans(base)?;
             ledger.disconnect_above(last_kept)?;
             ledger.set_tip(tip.height, depth)?;
@@ -121,7 +122,7 @@ impl Books {
             let kept = store.blocks_above(base.height)?.pop();
             ledger.set_trail(&kept.into_iter().chain(trail).collect::<Vec<_>>())
         })?;
-        (self.marks.trail, self.marks.tip_height, self.anchor) =
+        (self.trail, self.tip_height, self.anchor) =
             (self.store.trail()?, tip.height, Anchor::Held);
         self.expect_change();
         Ok(true)

@@ -1,11 +1,9 @@
-//! Committing what was scanned.
-
-use std::collections::BTreeMap;
+//! Committing what was scanned, and joining scans.
 
 use bloomlight_chain::{BlockId, Chain};
-use bloomlight_wallet::{Match, Position, ScanId};
+use bloomlight_wallet::{Match, Scan, ScanId};
 
-use super::{Books, meetings};
+use super::Books;
 use crate::Error;
 use crate::machine::Now;
 
@@ -16,71 +14,76 @@ pub(in crate::machine) struct Progress {
     pub(in crate::machine) matches: Vec<Match>,
 }
 
-pub(in crate::machine) enum Committed {
-    Done,
-    /// Two scans met, so that requests made for either do not serve both.
-    Merged,
-    /// Nothing was written, because the watches or the headers changed underneath.
-    Refused,
+/// One scan's taking over the watches of another.
+#[derive(Clone, Copy)]
+pub(in crate::machine) struct Merge {
+    pub(in crate::machine) from: Scan,
+    pub(in crate::machine) into: ScanId,
 }
 
 impl Books {
     /// Commits matches, their events and the scan positions as one.
+    ///
+    /// Returns false, writing nothing, if the watches or the headers have changed underneath.
     pub(in crate::machine) fn commit(
         &mut self,
-        progress: Vec<Progress>,
+        mut progress: Vec<Progress>,
         chain: &mut Chain,
         now: Now,
-    ) -> Result<Committed, Error> {
-        let mut moves = BTreeMap::new();
-        for &Progress { scan, height, .. } in &progress {
-            let Some(hash) = chain.hash_at(height)? else { return Ok(Committed::Refused) };
-            moves.insert(scan, BlockId { height, hash });
+    ) -> Result<bool, Error> {
+        // History first, so that fewer events need a correction.
+        progress.sort_by_key(|part| part.height);
+        let mut blocks = Vec::new();
+        for &Progress { height, .. } in &progress {
+            let Some(hash) = chain.hash_at(height)? else { return Ok(false) };
+            blocks.push(BlockId { height, hash });
         }
-        let highest = moves.values().copied().max_by_key(|block| block.height);
-        let trail = self.trail_to(highest, chain)?;
+        let trail = self.trail_to(blocks.last().copied(), chain)?;
         let tip_height = chain.tip().unwrap_or(chain.params().last_checkpoint()).height;
-
-        let mut scans = self.marks.scans.clone();
-        for scan in &mut scans {
-            scan.position = moves.get(&scan.id).map_or(scan.position, |&block| Position::At(block));
-        }
-        scans.sort_by_key(|scan| (scan.position.height(), scan.id));
-        let merges: Vec<_> = meetings(&scans).collect();
         let depth = self.settle_depth;
         let is_written = self.write_with(now, |ledger, _, watch_set| {
             if !watch_set.take_unsaved().save(ledger)? {
                 return Ok(false);
             }
             ledger.set_tip(tip_height, depth)?;
-            for Progress { scan, matches, .. } in progress {
+            for (Progress { scan, matches, .. }, block) in progress.into_iter().zip(blocks) {
+                ledger.move_scan(scan, block)?;
                 for found in matches {
                     watch_set.apply(scan, &found);
                     ledger.confirm(found, depth)?;
                 }
             }
-            moves.iter().try_for_each(|(&scan, &block)| ledger.move_scan(scan, block))?;
-            for &(from, into) in &merges {
-                watch_set.merge(from, into);
-                ledger.merge_scans(from, into)?;
-            }
             trail.iter().try_for_each(|trail| ledger.set_trail(trail))?;
             Ok(true)
         })?;
-        if !is_written {
+        if is_written {
+            self.tip_height = tip_height;
+            self.trail = trail.unwrap_or(std::mem::take(&mut self.trail));
+            self.reload_scans()?;
+        } else {
             self.expect_change();
-            return Ok(Committed::Refused);
         }
-        self.marks.tip_height = tip_height;
-        if let Some(trail) = trail {
-            self.marks.trail = trail;
+        Ok(is_written)
+    }
+
+    /// Returns false, writing nothing, if the watches have changed underneath.
+    pub(in crate::machine) fn merge(&mut self, merges: &[Merge], now: Now) -> Result<bool, Error> {
+        let is_written = self.write_with(now, |ledger, store, watch_set| {
+            if watch_set.is_outdated(store)? {
+                return Ok(false);
+            }
+            for Merge { from, into } in merges {
+                watch_set.merge(from, *into);
+                ledger.merge_scans(from, *into)?;
+            }
+            Ok(true)
+        })?;
+        if is_written {
+            self.reload_scans()?;
+        } else {
+            self.expect_change();
         }
-        // Scans that others have added meanwhile wait for the refresh that loads their scripts.
-        let newest = scans.iter().map(|scan| scan.id).max();
-        let mut scans = self.store.scans()?;
-        scans.retain(|scan| Some(scan.id) <= newest);
-        self.marks.set_scans(scans);
-        Ok(if merges.is_empty() { Committed::Done } else { Committed::Merged })
+        Ok(is_written)
     }
 
     /// The trail to store for a scan that comes to stand at `block`, if that is the highest yet.

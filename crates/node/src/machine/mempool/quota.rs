@@ -1,67 +1,113 @@
-//! How much may be stored on each peer's word.
+//! How much may be stored on each peer's word, in slots. An ordinary payment takes one.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use bitcoin::Transaction;
-use bloomlight_wallet::SourceLoad;
+use bloomlight_wallet::{SourceLoad, Store, StoreError};
 
+use crate::Config;
 use crate::machine::Now;
-use crate::machine::books::Books;
-use crate::{Config, Error};
 
-/// The least that a transaction counts for.
-const UNIT_BYTES: u64 = 250;
 /// The pending transactions stored on the word of a stranger, of all strangers, and of a named peer.
-const STRANGER_QUOTA: u64 = 1_000 * UNIT_BYTES;
-const ALL_STRANGERS_QUOTA: u64 = 2_000 * UNIT_BYTES;
-const NAMED_QUOTA: u64 = 5_000 * UNIT_BYTES;
+const STRANGER_QUOTA: u64 = 1_000;
+const ALL_STRANGERS_QUOTA: u64 = 2_000;
+const NAMED_QUOTA: u64 = 5_000;
 /// How many quotas of transactions that came to nothing a source may run up in a day.
 const DAILY_QUOTAS: u64 = 4;
 
-/// The bytes that `transaction` counts for, in memory and in a quota.
-pub(super) fn cost(transaction: &Transaction) -> u64 {
-    UNIT_BYTES.max(transaction.base_size() as u64)
+/// The slots that a source has left.
+#[derive(Clone, Copy)]
+pub(super) struct Allowance {
+    pending: u64,
+    today: u64,
+}
+
+impl Allowance {
+    fn left(quota: u64, load: SourceLoad) -> Self {
+        let today = (DAILY_QUOTAS * quota).saturating_sub(load.recent);
+        Self { pending: quota.saturating_sub(load.pending), today }
+    }
+
+    /// A rival makes its own room among the pending ones.
+    pub(super) fn covers(self, slots: u64, is_rival: bool) -> bool {
+        slots <= self.today && (is_rival || slots <= self.pending)
+    }
+
+    pub(super) fn spend(&mut self, slots: u64) {
+        (self.pending, self.today) =
+            (self.pending.saturating_sub(slots), self.today.saturating_sub(slots));
+    }
 }
 
 pub(super) struct Quotas {
     named: BTreeSet<String>,
     /// What the store last said of each source.
     loads: Option<BTreeMap<String, SourceLoad>>,
+    /// The sources that have been refused a transaction, with the slots that it needed.
+    refused: BTreeMap<String, u64>,
 }
 
 impl Quotas {
     pub(super) fn new(config: &Config) -> Self {
-        Self { named: config.peers.iter().map(ToString::to_string).collect(), loads: None }
+        let named = config.peers.iter().map(ToString::to_string).collect();
+        Self { named, loads: None, refused: BTreeMap::new() }
     }
 
     pub(super) fn forget_loads(&mut self) {
         self.loads = None;
     }
 
-    /// The bytes that may still be stored on the word of `source`.
     pub(super) fn allowance(
         &mut self,
         source: &str,
-        books: &Books,
+        store: &Store,
         now: Now,
-    ) -> Result<u64, Error> {
+    ) -> Result<Allowance, StoreError> {
         let loads = match &mut self.loads {
             Some(loads) => loads,
-            empty => empty.insert(books.store.source_loads(now.unix, UNIT_BYTES as u32)?),
+            empty => empty.insert(store.source_loads(now.unix)?),
         };
         let own = loads.get(source).copied().unwrap_or_default();
         if self.named.contains(source) {
-            return Ok(left(NAMED_QUOTA, own));
+            return Ok(Allowance::left(NAMED_QUOTA, own));
         }
         let strangers = loads.iter().filter(|(source, _)| !self.named.contains(*source));
         let together = strangers.fold(SourceLoad::default(), |sum, (_, load)| SourceLoad {
             pending: sum.pending + load.pending,
             recent: sum.recent + load.recent,
         });
-        Ok(left(STRANGER_QUOTA, own).min(left(ALL_STRANGERS_QUOTA, together)))
+        let (own, all) =
+            (Allowance::left(STRANGER_QUOTA, own), Allowance::left(ALL_STRANGERS_QUOTA, together));
+        Ok(Allowance { pending: own.pending.min(all.pending), today: own.today.min(all.today) })
     }
-}
 
-fn left(quota: u64, load: SourceLoad) -> u64 {
-    quota.saturating_sub(load.pending).min((DAILY_QUOTAS * quota).saturating_sub(load.recent))
+    pub(super) fn note_refusal(&mut self, source: &str, slots: u64) {
+        if self.refused.insert(source.to_owned(), slots).is_none() {
+            tracing::warn!(
+                "peer {source} has sent too many unconfirmed payments; further ones show once they are mined"
+            );
+        }
+    }
+
+    /// Whether a transaction has been left out, and there is still no room for it.
+    pub(super) fn is_full(&self) -> bool {
+        !self.refused.is_empty()
+    }
+
+    /// The sources that have room again for what they were refused.
+    pub(super) fn take_relieved(
+        &mut self,
+        store: &Store,
+        now: Now,
+    ) -> Result<Vec<String>, StoreError> {
+        self.forget_loads();
+        let mut relieved = Vec::new();
+        for (source, slots) in std::mem::take(&mut self.refused) {
+            if self.allowance(&source, store, now)?.covers(slots, false) {
+                relieved.push(source);
+            } else {
+                self.refused.insert(source, slots);
+            }
+        }
+        Ok(relieved)
+    }
 }

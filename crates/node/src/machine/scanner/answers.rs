@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use bitcoin::BlockHash;
+use bitcoin::p2p::ServiceFlags;
 use bloomlight_chain::BlockId;
 use bloomlight_filter::outpoint_element;
 use bloomlight_p2p::{FilteredBlock, RawBlock};
 use bloomlight_wallet::input::filter_element;
 use bloomlight_wallet::{NewCoin, ProofError, ProvenBlock, WatchSet};
 
-use super::coverage::{Discovery, RunId};
+use super::coverage::{Discovery, Lens, RunId};
 use super::cursor::Cursor;
 use super::{BlockAsk, Scanner};
 use crate::Error;
@@ -29,7 +30,7 @@ struct Answer {
     peer: PeerId,
     run: RunId,
     block: BlockId,
-    is_filtered: bool,
+    lens: Lens,
 }
 
 impl Scanner {
@@ -70,7 +71,12 @@ impl Scanner {
         let disputed =
             self.dispute.as_mut().filter(|dispute| dispute.height == answer.block.height);
         let evidence = disputed.map(|dispute| (dispute, block.clone()));
-        let proven = ProvenBlock::from_whole(answer.block, block.header, block.transactions);
+        let has_witnesses = answer.lens == Lens::Witnessed && peer.offers(ServiceFlags::WITNESS);
+        let decoded = has_witnesses.then(|| block.decode_exactly().ok().flatten()).flatten();
+        let proven = match decoded {
+            Some(decoded) => ProvenBlock::from_witnessed(answer.block, decoded),
+            None => ProvenBlock::from_whole(answer.block, block.header, block.transactions),
+        };
         if let Some((dispute, block)) = evidence.filter(|_| proven.is_ok()) {
             dispute.block = block.decode().ok();
         }
@@ -87,11 +93,11 @@ impl Scanner {
     ) -> Option<Answer> {
         let id = peer.id;
         let claimed = match peer.answering() {
-            Some(Expect::Blocks(ask)) if ask.is_filtered == is_filtered => {
+            Some(Expect::Blocks(ask)) if ask.lens.is_whole() != is_filtered => {
                 ask.unanswered.iter().position(|block| block.hash == hash).and_then(|skipped| {
                     ask.has_skipped |= skipped > 0;
                     let block = ask.unanswered.drain(..=skipped).next_back()?;
-                    Some((Answer { peer: id, run: ask.run, block, is_filtered }, skipped))
+                    Some((Answer { peer: id, run: ask.run, block, lens: ask.lens }, skipped))
                 })
             }
             _ => None,
@@ -140,7 +146,7 @@ impl Scanner {
 
         match proven {
             Some(block) => self.learn(index, answer, &block, peers, watch_set)?,
-            None => drop(self.cursors[index].doubted.insert(height)),
+            None => drop(self.cursors[index].doubt(height, Lens::Whole)),
         }
         if let Some(run) = self.cursors[index].coverage.get_mut(answer.run) {
             run.answered_until = height + 1;
@@ -158,7 +164,7 @@ impl Scanner {
     ) -> Result<(), Error> {
         let height = answer.block.height;
         let sighting = watch_set.sight(self.cursors[index].scan, block)?;
-        if answer.is_filtered {
+        if !answer.lens.is_whole() {
             let ours = sighting.matches.len() as u64;
             self.false_matches.tested += u64::from(block.total_transactions()) - ours;
             self.false_matches.matched += block.filtered_transactions().len() as u64 - ours;
@@ -180,6 +186,9 @@ impl Scanner {
             cursor.screen.require(sighting.due, from, &mut cursor.coverage);
         }
         self.growth.observe(usize::from(is_outgrown));
+        if sighting.needs_witnesses {
+            self.cursors[index].doubt(height, Lens::Witnessed);
+        }
         self.cursors[index].keep(height, answer.run, sighting.matches);
         Ok(())
     }

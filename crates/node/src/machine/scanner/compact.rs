@@ -12,6 +12,7 @@ use bloomlight_p2p::Outgoing;
 use bloomlight_wallet::WatchSet;
 
 use super::Scanner;
+use super::coverage::Lens;
 use super::cursor::Cursor;
 use super::dispute::Dispute;
 use super::worth::{Yield, screening_pays};
@@ -202,7 +203,7 @@ impl Scanner {
             second.hashes = Some(ask.hashes);
         }
         if let Some((height, parties)) = cursor.screen.decide() {
-            cursor.doubted.insert(height);
+            cursor.doubt(height, Lens::Whole);
             self.dispute.get_or_insert(Dispute::new(height, parties));
         }
         let (scripts, shards) =

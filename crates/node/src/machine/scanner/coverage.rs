@@ -19,8 +19,19 @@ pub(super) struct RunId(pub(super) u64);
 /// What a peer was asked to show of each block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Lens {
-    Filter { shard: Shard, session: u64 },
+    Filter {
+        shard: Shard,
+        session: u64,
+    },
     Whole,
+    /// Whole, and with its witnesses if the peer has them.
+    Witnessed,
+}
+
+impl Lens {
+    pub(super) fn is_whole(self) -> bool {
+        !matches!(self, Self::Filter { .. })
+    }
 }
 
 /// Consecutive blocks asked of one peer through one lens.
@@ -84,7 +95,7 @@ impl Run {
 
     /// A whole block cannot leave anything out, whoever sends it.
     fn worth(&self) -> Witness {
-        if self.lens == Lens::Whole { Witness::Trusted } else { self.witness }
+        if self.lens.is_whole() { Witness::Trusted } else { self.witness }
     }
 }
 
@@ -141,10 +152,8 @@ impl Coverage {
         stage: Stage,
         asker: Option<Witness>,
     ) -> Option<Range<u32>> {
-        let relevant = self
-            .runs
-            .iter()
-            .filter(|run| run.lens == Lens::Whole || run.session_for(shard).is_some());
+        let relevant =
+            self.runs.iter().filter(|run| run.lens.is_whole() || run.session_for(shard).is_some());
         let mut ahead: Vec<_> = relevant
             .map(|run| (run.counted(stage), run))
             .filter(|(heights, _)| heights.end > within.start.max(heights.start))
@@ -183,7 +192,7 @@ impl Coverage {
                 Some(session) => {
                     informed.iter().any(|&(known, since)| known == session && since <= run.id)
                 }
-                None if run.lens == Lens::Whole => true,
+                None if run.lens.is_whole() => true,
                 None => continue,
             };
             // We kept only what concerned us of each answer, so those that came before the coin are worthless.
@@ -208,8 +217,8 @@ impl Coverage {
             let due = match run.lens {
                 Lens::Filter { shard, .. } => generation.min(filters.generation(shard)),
                 // Whole blocks that are yet to come will be read with all that is known by then.
-                Lens::Whole if run.answered_until <= height.max(run.heights.start) => return false,
-                Lens::Whole => generation,
+                _ if run.answered_until <= height.max(run.heights.start) => return false,
+                _ => generation,
             };
             run.generation < due && run.heights.end > height.max(run.heights.start)
         };
@@ -232,7 +241,7 @@ impl Coverage {
     /// Stops counting on what `peer` has not answered yet, and if it is discredited on anything of its.
     pub(super) fn release(&mut self, peer: PeerId, is_discredited: bool) {
         for run in self.runs.iter_mut().filter(|run| run.peer == peer) {
-            run.cut(if is_discredited && run.lens != Lens::Whole { 0 } else { run.answered_until });
+            run.cut(if is_discredited && !run.lens.is_whole() { 0 } else { run.answered_until });
         }
     }
 

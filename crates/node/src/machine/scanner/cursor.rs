@@ -1,6 +1,6 @@
 //! One scan under way: what it has asked, what has come back, and how far it is covered.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bitcoin::Txid;
@@ -39,14 +39,17 @@ pub(super) struct Cursor {
     pub(super) committed: u32,
     pub(super) next: u32,
     pub(super) limit: u32,
+    /// The first height for which nothing has been asked, and the number of its last request.
+    pub(super) unasked: u32,
+    pub(super) last_request: u64,
     /// Where it meets the scan above it.
     pub(super) meeting: Option<u32>,
     /// The matches from `committed` to `next`, in order.
     pub(super) ready: Vec<Match>,
     pub(super) coverage: Coverage,
     pub(super) screen: Screen,
-    /// Blocks about which filtered answers prove nothing.
-    pub(super) doubted: BTreeSet<u32>,
+    /// Blocks about which filtered answers do not tell enough, and how each must come instead.
+    pub(super) doubted: BTreeMap<u32, Lens>,
     found: BTreeMap<u32, BTreeMap<Txid, Found>>,
     found_bytes: usize,
 }
@@ -58,11 +61,13 @@ impl Cursor {
             committed: next,
             next,
             limit: next,
+            unasked: next,
+            last_request: 0,
             meeting: None,
             ready: Vec::new(),
             coverage: Coverage::default(),
             screen: Screen::new(next),
-            doubted: BTreeSet::new(),
+            doubted: BTreeMap::new(),
             found: BTreeMap::new(),
             found_bytes: 0,
         }
@@ -70,6 +75,17 @@ impl Cursor {
 
     pub(super) fn has_progress(&self) -> bool {
         self.committed < self.next
+    }
+
+    pub(super) fn note_request(&mut self, number: u64, until: u32) {
+        (self.last_request, self.unasked) = (number, self.unasked.max(until));
+    }
+
+    /// Has the block at `height` fetched through `lens`. Returns false if it was doubted already.
+    pub(super) fn doubt(&mut self, height: u32, lens: Lens) -> bool {
+        let known = self.doubted.get(&height).copied();
+        self.doubted.insert(height, known.filter(|_| lens == Lens::Whole).unwrap_or(lens));
+        known.is_none()
     }
 
     /// The next heights that may hold the rival of a pending payment, which pays none of our scripts
@@ -86,12 +102,16 @@ impl Cursor {
 
     /// Adds one answer's matches to the union for its block.
     pub(super) fn keep(&mut self, height: u32, run: RunId, matches: Vec<Match>) {
-        for found in matches {
+        for mut found in matches {
             let block = self.found.entry(height).or_default();
             let earlier = block.remove(&found.txid());
             self.found_bytes += found.size();
-            self.found_bytes -= earlier.as_ref().map_or(0, |earlier| earlier.found.size());
-            let mut delivered_by = earlier.map(|earlier| earlier.delivered_by).unwrap_or_default();
+            let mut delivered_by = Vec::new();
+            if let Some(earlier) = earlier {
+                self.found_bytes -= earlier.found.size();
+                found.inherit(earlier.found);
+                delivered_by = earlier.delivered_by;
+            }
             delivered_by.push(run);
             block.insert(found.txid(), Found { found, delivered_by });
         }
@@ -133,27 +153,29 @@ impl Cursor {
     /// The first `count` blocks of `heights` that screening has not cleared, or else the first block
     /// alone if it is doubted: that must come even if a later screening has cleared it.
     pub(super) fn to_fetch(&self, heights: Range<u32>, count: u32) -> Vec<Range<u32>> {
-        if self.doubted.contains(&heights.start) {
+        if self.doubted.contains_key(&heights.start) {
             std::iter::once(heights.start..heights.start + 1).collect()
         } else {
             self.screen.uncleared(heights, count)
         }
     }
 
-    /// The first doubted block that has not been asked for whole, or has not come.
-    pub(super) fn first_doubted(&self, stage: Stage) -> Option<u32> {
-        let whole = || self.coverage.runs().iter().filter(|run| run.lens == Lens::Whole);
-        self.doubted
-            .iter()
-            .copied()
-            .find(|height| !whole().any(|run| run.counted(stage).contains(height)))
+    /// The first doubted block that has not been asked for as it must, or has not come.
+    pub(super) fn first_doubted(&self, stage: Stage) -> Option<(u32, Lens)> {
+        let is_settled = |&(height, lens): &(u32, Lens)| {
+            let mut runs = self.coverage.runs().iter();
+            runs.any(|run| {
+                [lens, Lens::Witnessed].contains(&run.lens) && run.counted(stage).contains(&height)
+            })
+        };
+        self.doubted.iter().map(|(&height, &lens)| (height, lens)).find(|doubt| !is_settled(doubt))
     }
 
     /// Moves past the covered blocks. Stops after one that some peers lied about, and returns those.
     pub(super) fn advance(&mut self, filters: &Filters) -> Vec<PeerId> {
         let mut until = self
             .first_doubted(Stage::Answered)
-            .unwrap_or(u32::MAX)
+            .map_or(u32::MAX, |(height, _)| height)
             .min(self.limit)
             .min(self.screen.decided_until);
         for shard in filters.shards() {
@@ -166,7 +188,7 @@ impl Cursor {
             let (height, block) = entry.remove_entry();
             let mut block: Vec<_> = block.into_values().collect();
             block.sort_by_key(|entry| entry.found.position());
-            if !self.doubted.contains(&height) {
+            if !self.doubted.contains_key(&height) {
                 liars.extend(block.iter().flat_map(|entry| self.omitters(height, entry, filters)));
             }
             if !liars.is_empty() {
@@ -178,7 +200,7 @@ impl Cursor {
         if until > self.next {
             self.next = until;
             self.screen.prune(until);
-            self.doubted.retain(|&height| height >= until);
+            self.doubted.retain(|&height, _| height >= until);
         }
         self.coverage.prune(self.next);
         liars

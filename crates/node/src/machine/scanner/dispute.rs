@@ -64,7 +64,7 @@ impl Scanner {
     pub(super) fn judge_dispute(&mut self, peers: &mut Peers) {
         // A block that was scanned without coming whole for the dispute will not be asked for again.
         let is_passed =
-            |height| !self.cursors.iter().any(|cursor| cursor.doubted.contains(&height));
+            |height| !self.cursors.iter().any(|cursor| cursor.doubted.contains_key(&height));
         let is_heard = |dispute: &mut Dispute| {
             (dispute.block.is_some() || is_passed(dispute.height))
                 && dispute.parties.iter().all(|party| party.1.is_some())

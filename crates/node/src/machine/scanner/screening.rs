@@ -62,7 +62,7 @@ impl Scanner {
         now: Now,
     ) -> Result<(), Error> {
         self.gather_evidence(peers, chain, now)?;
-        for index in 0..self.cursors.len() {
+        for index in self.in_turn() {
             let next = self.cursors[index].next;
             let has_bloom =
                 peers.suffice(|peer| self.uses_bloom(peer) && peer.holds(chain).start <= next);
@@ -168,6 +168,7 @@ impl Scanner {
         tracing::trace!(heights = ?start..end, "asking for compact filters");
         self.last_request += 1;
         let id = self.last_request;
+        cursor.note_request(id, end);
         for peer in peers.iter_mut().filter(|peer| peer.id == sender || Some(peer.id) == second) {
             span.clone().ask(peer, Some(id), peer.id == sender, now);
         }

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use bitcoin::p2p::ServiceFlags;
 use bloomlight_chain::{BlockId, Chain};
 use bloomlight_p2p::Outgoing;
 use bloomlight_wallet::WatchSet;
@@ -27,8 +28,12 @@ const MAX_ASK: u32 = 1_000;
 struct Task {
     cursor: usize,
     heights: Range<u32>,
-    /// The filter to ask with, or none for whole blocks.
-    shard: Option<Shard>,
+    form: Form,
+}
+
+enum Form {
+    Filtered(Shard),
+    Whole(Lens),
 }
 
 pub(super) fn blocks_in_flight(peer: &Peer) -> u32 {
@@ -53,10 +58,12 @@ impl Scanner {
         let size = size.clamp(1, MAX_ASK);
         while blocks_in_flight(peer) + size <= window {
             let Some(task) = self.next_task(peer, chain, watch_set) else { break };
-            let lens = match task.shard.map(|shard| (shard, self.filters.equip(peer, shard))) {
-                Some((shard, Some(session))) => Lens::Filter { shard, session },
-                Some((_, None)) => break,
-                None => Lens::Whole,
+            let lens = match task.form {
+                Form::Whole(lens) => lens,
+                Form::Filtered(shard) => {
+                    let Some(session) = self.filters.equip(peer, shard) else { break };
+                    Lens::Filter { shard, session }
+                }
             };
             let cursor = &mut self.cursors[task.cursor];
             let blocks = read_blocks(cursor.to_fetch(task.heights, size), chain)?;
@@ -67,6 +74,7 @@ impl Scanner {
                 cursor.screen.cleared_before(first.height).max(cursor.next)..last.height + 1;
             tracing::trace!(peer = %peer.address, ?heights, window, ?lens, "asking for blocks");
             self.last_request += 1;
+            cursor.note_request(self.last_request, heights.end);
             let run =
                 Run::new(RunId(self.last_request), peer, lens, watch_set.generation(), heights);
             ask(peer, cursor.coverage.add(run), lens, blocks, now);
@@ -76,11 +84,16 @@ impl Scanner {
 
     fn next_task(&self, peer: &Peer, chain: &Chain, watch_set: &WatchSet) -> Option<Task> {
         let held = peer.holds(chain);
-        self.cursors.iter().enumerate().find_map(|(index, cursor)| {
-            if let Some(height) =
-                cursor.first_doubted(Stage::Asked).filter(|height| held.contains(height))
+        self.in_turn().into_iter().find_map(|index| {
+            let cursor = &self.cursors[index];
+            if let Some((height, lens)) =
+                cursor.first_doubted(Stage::Asked).filter(|(height, _)| held.contains(height))
             {
-                return Some(Task { cursor: index, heights: height..height + 1, shard: None });
+                return Some(Task {
+                    cursor: index,
+                    heights: height..height + 1,
+                    form: Form::Whole(lens),
+                });
             }
             let start = cursor.next.max(held.start);
             let end = cursor.horizon(&self.filters).min(cursor.screen.decided_until).min(held.end);
@@ -89,7 +102,7 @@ impl Scanner {
             if let Some(heights) =
                 self.filters.shards().filter_map(whole_gap).min_by_key(|gap| gap.start)
             {
-                return Some(Task { cursor: index, heights, shard: None });
+                return Some(Task { cursor: index, heights, form: Form::Whole(Lens::Whole) });
             }
             let loaded =
                 if let Loaded::Filter(session) = &peer.loaded { Some(session.shard) } else { None };
@@ -98,7 +111,7 @@ impl Scanner {
             shards.find_map(|shard| {
                 let heights =
                     cursor.first_gap(shard, start..end, Stage::Asked, Some(peer.witness))?;
-                Some(Task { cursor: index, heights, shard: Some(shard) })
+                Some(Task { cursor: index, heights, form: Form::Filtered(shard) })
             })
         })
     }
@@ -130,14 +143,14 @@ impl Scanner {
 
 fn ask(peer: &mut Peer, run: RunId, lens: Lens, blocks: VecDeque<BlockId>, now: Now) {
     let hashes = blocks.iter().map(|block| block.hash).collect();
-    let is_filtered = lens != Lens::Whole;
-    let request = if is_filtered {
-        Outgoing::GetFilteredBlocks(hashes)
+    let witness = lens == Lens::Witnessed && peer.offers(ServiceFlags::WITNESS);
+    let request = if lens.is_whole() {
+        Outgoing::GetBlocks { hashes, witness }
     } else {
-        Outgoing::GetBlocks { hashes, witness: false }
+        Outgoing::GetFilteredBlocks(hashes)
     };
     let count = blocks.len() as u32;
-    let ask = BlockAsk { run, is_filtered, count, unanswered: blocks, has_skipped: false };
+    let ask = BlockAsk { run, lens, count, unanswered: blocks, has_skipped: false };
     peer.request([request], Expect::Blocks(ask), now.uptime);
 }
 

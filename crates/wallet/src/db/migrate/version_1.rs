@@ -40,6 +40,9 @@ const KINDS: [EventKind; 6] = {
 
 pub(super) fn migrate(store: &Store) -> Result<(), StoreError> {
     store.db.execute_batch(include_str!("version_1.sql"))?;
+    for branch in store.all("SELECT id FROM branches WHERE NOT is_change", [], |row| row.get(0))? {
+        store.note_addresses_given(branch, store.longest_unpaid_run(branch)?)?;
+    }
     copy_events(store)?;
     Ok(store.db.execute_batch("DROP TABLE old_events")?)
 }
@@ -79,6 +82,9 @@ fn convert(old: OldEvent, id: u64, store: &Store) -> Result<Event, StoreError> {
         time: None,
         txid: old.txid,
         net_sat: old.net_sat,
+        returned_sat: 0,
+        complete: true,
+        correction: false,
         height,
         block_hash,
         confirmations: old.confirmations,

@@ -2,6 +2,47 @@
 
 ALTER TABLE wallet DROP COLUMN filter_bytes;
 
+ALTER TABLE scans DROP COLUMN lookout;
+ALTER TABLE scans ADD COLUMN start_height INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE scans ADD COLUMN live_from INTEGER;
+UPDATE scans SET start_height = coalesce(height, 0);
+-- A node posts what stood in for these afresh.
+DELETE FROM scans WHERE id NOT IN (SELECT scan FROM watches);
+
+DROP INDEX watches_by_scan;
+DROP INDEX watches_by_added_height;
+ALTER TABLE watches ADD COLUMN history_height INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE watches ADD COLUMN history_time INTEGER;
+ALTER TABLE watches ADD COLUMN is_dated INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE watches ADD COLUMN first_height INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE watches ADD COLUMN resume_height INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE watches ADD COLUMN is_live INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE watches ADD COLUMN is_partial INTEGER NOT NULL DEFAULT 0;
+UPDATE watches SET
+    history_height = coalesce(added_height, 0),
+    is_dated = added_height IS NOT NULL,
+    is_partial = EXISTS (
+        SELECT 1 FROM settings WHERE name = 'short history of ' || target AND value = 'true');
+DELETE FROM settings WHERE name LIKE 'short history of %';
+ALTER TABLE watches DROP COLUMN added_height;
+CREATE INDEX watches_by_scan ON watches (scan, is_live);
+CREATE INDEX watches_undated ON watches (id) WHERE NOT is_dated;
+
+ALTER TABLE branches ADD COLUMN wide_gap INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE branches ADD COLUMN restore_gap INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE branches ADD COLUMN file_id TEXT;
+
+ALTER TABLE transactions ADD COLUMN presence TEXT;
+ALTER TABLE transactions ADD COLUMN slots INTEGER NOT NULL DEFAULT 1;
+
+CREATE TABLE unknown_coins (
+    spender INTEGER NOT NULL,
+    txid    BLOB NOT NULL,
+    vout    INTEGER NOT NULL,
+    script  BLOB NOT NULL,
+    PRIMARY KEY (spender, txid, vout)
+) STRICT, WITHOUT ROWID;
+
 ALTER TABLE events RENAME TO old_events;
 CREATE TABLE events (
     id     INTEGER PRIMARY KEY,

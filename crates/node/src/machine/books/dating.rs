@@ -1,0 +1,75 @@
+//! Finding out where the chain stood when watches were added.
+
+use std::time::Duration;
+
+use bloomlight_chain::BlockId;
+use bloomlight_wallet::{Dating, Store, StoreError, WatchId};
+
+use crate::machine::Now;
+use crate::machine::peer::{Peers, Witness};
+
+/// How soon after our start a peer must show its height for that to date a new watch.
+const HEIGHT_WINDOW: Duration = Duration::from_secs(10);
+
+pub(in crate::machine) struct Dater {
+    /// The watches up to this one were added before we ran.
+    newest_at_start: WatchId,
+    newest: WatchId,
+    newest_undated: Option<WatchId>,
+    /// The tip in the last round, if the headers had ended.
+    last_tip: Option<BlockId>,
+    started: Duration,
+}
+
+impl Dater {
+    pub(super) fn new(store: &Store, now: Now) -> Result<Self, StoreError> {
+        let newest = store.newest_watch()?;
+        Ok(Self {
+            newest_at_start: newest,
+            newest,
+            newest_undated: None,
+            last_tip: None,
+            started: now.uptime,
+        })
+    }
+
+    pub(super) fn refresh(&mut self, store: &Store) -> Result<(), StoreError> {
+        (self.newest, self.newest_undated) = (store.newest_watch()?, store.newest_undated_watch()?);
+        Ok(())
+    }
+
+    /// The newest watch, as of the last refresh.
+    pub(in crate::machine) fn newest(&self) -> WatchId {
+        self.newest
+    }
+
+    /// Whether `tip` is news since the last round.
+    pub(in crate::machine) fn is_next(&self, tip: BlockId) -> bool {
+        self.last_tip.is_some_and(|last| last != tip)
+    }
+
+    /// How to date the undated watches up to each id. `peers` are given if they can be believed,
+    /// and `tip` if their headers have ended.
+    pub(in crate::machine) fn take_datings(
+        &mut self,
+        peers: Option<&Peers>,
+        tip: Option<BlockId>,
+        now: Now,
+    ) -> Option<[(WatchId, Dating); 2]> {
+        let former_tip = std::mem::replace(&mut self.last_tip, tip);
+        let (peers, last) = (peers?, self.newest_undated.take()?);
+        let is_starting = now.uptime < self.started + HEIGHT_WINDOW;
+        let trusted = peers.iter().filter(|peer| peer.witness == Witness::Trusted && is_starting);
+        let height =
+            former_tip.map(|tip| tip.height).or(trusted.map(|peer| peer.version.height).min());
+
+        // Of two, the greater lead: that makes more count as new, and nothing is missed.
+        let mut leads: Vec<_> = peers.iter().map(|peer| peer.clock_lead).collect();
+        leads.sort_unstable();
+        let by_clock = Dating::ClockLead(leads.get(leads.len() / 2).copied().unwrap_or(0));
+        Some([
+            (last.min(self.newest_at_start), by_clock),
+            (last, height.map_or(by_clock, Dating::Height)),
+        ])
+    }
+}

@@ -1,0 +1,183 @@
+//! Waiting until an address has been paid.
+//!
+//! Last month's payment must not settle today's order. So each payment is judged once, by its
+//! height when it is first met, and a reorg cannot turn an old one into a new one.
+
+use std::collections::HashMap;
+
+use bitcoin::{Address, Amount, Txid};
+use bloomlight_wallet::input::{Birthday, Target};
+use bloomlight_wallet::{Receipt, Store};
+use serde::Serialize;
+
+use crate::{Error, Request, Status, Ticket, unix_time};
+
+/// What to wait for.
+#[derive(Clone, Debug)]
+pub struct Order {
+    /// The address, which is watched from now on if it is not yet.
+    pub address: Address,
+    /// The total that its parts must reach. Zero stands for any payment.
+    pub amount: Amount,
+    /// The confirmations that each part needs. Zero takes a peer's word.
+    pub confirmations: u32,
+    /// Also counts what was confirmed from this height or block timestamp on, with no margin.
+    pub since: Option<Birthday>,
+}
+
+/// The payment of an [`Order`].
+#[derive(Clone, Debug, Serialize)]
+pub struct Paid {
+    /// The address.
+    pub address: Address,
+    /// The part that came last.
+    pub txid: Txid,
+    /// The sum of the parts.
+    pub value_sat: u64,
+    /// The height of the last part, unless it is pending.
+    pub height: Option<u32>,
+    /// Its confirmations.
+    pub confirmations: u32,
+    /// Every part, oldest first.
+    pub parts: Vec<Receipt>,
+}
+
+/// Where an order stands.
+#[derive(Debug)]
+pub struct News {
+    /// The network's height when the wait began.
+    pub start_height: u32,
+    /// What counts so far, at any depth.
+    pub received_sat: u64,
+    /// The payments that this look has found to be too old.
+    pub left_out: Vec<Receipt>,
+    /// The payment, once it is complete.
+    pub paid: Option<Paid>,
+}
+
+/// Follows one order through whichever node runs on a store. It depends on no other watch.
+///
+/// [`Handle::wait_for`](crate::Handle::wait_for) does this for a node of one's own.
+#[derive(Debug)]
+pub struct Waiter {
+    order: Order,
+    ticket: Ticket,
+    start_height: Option<u32>,
+    /// The verdict on each payment met so far.
+    counts: HashMap<Txid, bool>,
+}
+
+impl Waiter {
+    /// Makes sure that the address is watched, and asks the node for the network's height.
+    pub fn start(store: &Store, order: Order) -> Result<Self, Error> {
+        let target = Target::parse(&order.address.to_string(), store.network())?;
+        let since = order.since.map(Birthday::with_margin);
+        store.write(unix_time(), |ledger| ledger.watch_for_payment(&target, since))?;
+        let ticket = Request::Mempool.submit(store)?;
+        Ok(Self { order, ticket, start_height: None, counts: HashMap::new() })
+    }
+
+    /// Where the order stands, once the node of `status` has heard from its peers.
+    pub fn look(&mut self, store: &Store, status: &Status) -> Result<Option<News>, Error> {
+        let report = status.at_tip.filter(|report| report.ticket >= self.ticket);
+        self.start_height = self.start_height.or(report.map(|report| report.height));
+        let Some(start_height) = self.start_height else { return Ok(None) };
+        Ok(Some(self.judge(store.receipts(&self.order.address.script_pubkey())?, start_height)))
+    }
+
+    fn judge(&mut self, mut parts: Vec<Receipt>, start_height: u32) -> News {
+        let mut left_out = Vec::new();
+        parts.retain(|part| {
+            let judge = || {
+                let is_recent = self.order.is_recent(part, start_height);
+                left_out.extend((!is_recent).then(|| part.clone()));
+                is_recent
+            };
+            !part.is_missing && *self.counts.entry(part.txid).or_insert_with(judge)
+        });
+        let received_sat = Receipt::total(&parts);
+        parts.retain(|part| part.confirmations >= self.order.confirmations);
+        let value_sat = Receipt::total(&parts);
+        let last = parts.last().cloned().filter(|_| value_sat >= self.order.amount.to_sat());
+        let paid = last.map(|Receipt { txid, height, confirmations, .. }| Paid {
+            address: self.order.address.clone(),
+            txid,
+            value_sat,
+            height,
+            confirmations,
+            parts,
+        });
+        News { start_height, received_sat, left_out, paid }
+    }
+}
+
+impl Order {
+    fn is_recent(&self, receipt: &Receipt, start_height: u32) -> bool {
+        let (Some(height), Some(time)) = (receipt.height, receipt.block_time) else { return true };
+        match self.since {
+            Some(Birthday::Height(since)) => height >= since,
+            // A block that came while we waited may bear an earlier time.
+            Some(Birthday::Time(since)) => time >= since || height > start_height,
+            None => height > start_height,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bitcoin::hashes::Hash as _;
+    use bitcoin::{Network, Script};
+
+    use super::*;
+
+    fn waiter(since: Option<Birthday>) -> Waiter {
+        let address = Address::p2wsh(Script::new(), Network::Regtest);
+        let order = Order { address, amount: Amount::ZERO, confirmations: 1, since };
+        Waiter { order, ticket: Ticket::default(), start_height: None, counts: HashMap::new() }
+    }
+
+    fn receipt(value_sat: u8, height: Option<u32>) -> Receipt {
+        Receipt {
+            txid: Txid::from_byte_array([value_sat; 32]),
+            value_sat: value_sat.into(),
+            height,
+            confirmations: height.is_some().into(),
+            block_time: height.map(|_| 5000),
+            is_missing: false,
+        }
+    }
+
+    /// What is paid, for a wait that began at height 100.
+    fn paid(waiter: &mut Waiter, receipts: &[Receipt]) -> u64 {
+        waiter.judge(receipts.to_vec(), 100).paid.map_or(0, |paid| paid.value_sat)
+    }
+
+    #[test]
+    fn earlier_payments_count_only_with_since() {
+        let receipts = [receipt(1, Some(99)), receipt(2, Some(100)), receipt(4, Some(101))];
+        assert_eq!(paid(&mut waiter(None), &receipts), 4);
+        assert_eq!(paid(&mut waiter(Some(Birthday::Height(100))), &receipts), 6);
+    }
+
+    #[test]
+    fn a_reorg_makes_no_old_payment_new_and_no_new_one_old() {
+        let mut waiter = waiter(None);
+        assert_eq!(paid(&mut waiter, &[receipt(1, Some(100)), receipt(2, None)]), 0);
+        assert_eq!(paid(&mut waiter, &[receipt(2, Some(100)), receipt(1, Some(101))]), 2);
+    }
+
+    #[test]
+    fn a_time_counts_without_the_margins_of_a_birthday() {
+        // The block is stamped 01:23:20.
+        for (since, sat) in [
+            ("1970-01-01", 1),
+            ("1970-01-01 01:23:20", 1),
+            ("1970-01-01 01:23:21", 0),
+            ("1970-01-01T02:23:20Z", 0),
+            ("1970-01-01T02:23:20+01:00", 1),
+        ] {
+            let mut waiter = waiter(Some(Birthday::parse_exact(since).unwrap()));
+            assert_eq!(paid(&mut waiter, &[receipt(1, Some(99))]), sat, "{since}");
+        }
+    }
+}
