@@ -249,3 +249,29 @@ fn a_peer_whose_filter_hides_a_payment_is_dropped() {
         light.assert_matches(&chain);
     }
 }
+
+#[test]
+fn a_descriptor_beside_a_local_node_fetches_only_blocks_that_can_matter() {
+    let node = Bitcoind::builder().compact_filters().start();
+    let account = bloomlight_tests::Account::new(1);
+    let kind = bloomlight_tests::Kind::P2wpkh;
+    let mut chain = node.chain();
+    for _ in 0..60 {
+        // Blocks are judged by their number of transactions, so each has a long chain of them.
+        let (mut coin, mut txs) = (node.faucet(), Vec::new());
+        for _ in 0..40 {
+            txs.push(Spend::of(&coin).sign());
+            coin = Key::stranger().coin(&txs[txs.len() - 1]);
+        }
+        chain.mine_only(txs);
+    }
+    node.submit(&chain);
+    node.mine_payment(&account.key(kind, 0, 0), 50_000);
+    node.wait_for_indexes();
+
+    let light = Bloomlight::new(&node);
+    light.run(&["add", &account.descriptor(kind)]).ok();
+    let _watch = light.watch();
+    assert_eq!(light.balance().confirmed_sat, 50_000);
+    assert_eq!(node.peers()[0]["bytessent_per_msg"]["block"], serde_json::Value::Null);
+}

@@ -1,7 +1,12 @@
 //! What is added or handed out while `watch` runs is followed at once.
 
+use std::time::Duration;
+use std::{slice, thread};
+
 use bloomlight_tests::EventType::{Confirmed, Seen, Settled};
-use bloomlight_tests::{Account, Bitcoind, Bloomlight, Chain, Key, Kind, Payee, ScriptedPeer};
+use bloomlight_tests::{
+    Account, Bitcoind, Bloomlight, Chain, Key, Kind, Payee, ScriptedPeer, Spend,
+};
 
 use crate::support::watching_one_key;
 
@@ -46,6 +51,54 @@ fn a_late_watchs_coin_is_swept_while_its_history_is_being_scanned() {
 }
 
 #[test]
+fn a_payment_is_told_at_once_while_history_is_far_from_scanned() {
+    let mut chain = Chain::starting_at(1_700_000_000);
+    chain.fund();
+    chain.mine(3_000);
+    let peer = ScriptedPeer::serve(&chain);
+    // A node that would take minutes over the history.
+    let history = chain.clone();
+    peer.on(move |exchange| {
+        if exchange.filtered_block().is_some_and(|hash| history.height_of(hash).is_some()) {
+            thread::sleep(Duration::from_millis(50));
+        }
+    });
+    let (light, first) = watching_one_key(&peer);
+    let mut watch = light.spawn(&["--json", "watch"]);
+    chain.set_time(bloomlight_tests::unix_time());
+
+    for key in [first, Key::segwit(2)] {
+        light.add(&key);
+        let payment = Spend::of(&chain.faucet()).pay(&key, 50_000).sign();
+        peer.relay(slice::from_ref(&payment));
+        assert_eq!(watch.event(Seen, payment.compute_txid()).complete, Some(false));
+        chain.mine_only([payment.clone()]);
+        peer.clear_mempool();
+        peer.follow(&chain);
+        assert!(!watch.event(Confirmed, payment.compute_txid()).historical);
+    }
+    assert!(light.status().scanned_height < Some(1_500));
+    peer.behave();
+    light.wait_for_tip(chain.tip());
+    light.assert_matches(&chain);
+    assert_eq!(light.events().len(), 4);
+}
+
+#[test]
+fn payments_are_recorded_while_another_process_derives_a_huge_descriptor() {
+    let node = Bitcoind::start();
+    let (light, key) = watching_one_key(&node);
+    let mut watch = light.watch();
+    let keys = Vec::from_iter((1..=15).map(|n| format!("{}/<0;1>/*", Account::new(n).tpub())));
+    let mut add =
+        light.spawn(&["add", &format!("wsh(multi(11,{}))", keys.join(",")), "--gap", "100000"]);
+    for _ in 0..10 {
+        watch.event(Confirmed, node.mine_payment(&key, 10_000).txid);
+    }
+    assert!(add.is_running());
+}
+
+#[test]
 fn a_second_watch_gets_new_payments_from_a_pruned_node() {
     let node = Bitcoind::builder().pruned().start();
     node.mine(300);
@@ -72,7 +125,7 @@ fn unconfirmed_payments_move_the_look_ahead() {
         let payment = node.pay(&account.key(Kind::P2wpkh, 0, index), 10_000);
         watch.event(Seen, payment.txid());
     }
-    // They prove nothing, so they do not move the addresses that are handed out.
+    // Somebody else hands these out, so ours lie beyond.
     let fresh: serde_json::Value = light.json(&["receive"]);
-    assert_eq!(fresh["address"], account.key(Kind::P2wpkh, 0, 0).address());
+    assert_eq!(fresh["index"], 15);
 }

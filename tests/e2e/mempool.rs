@@ -8,7 +8,7 @@ use bloomlight_tests::{
     Bitcoind, Bloomlight, Chain, Key, Payee, ScriptedPeer, Spend, TxStatus, wait_until,
 };
 
-use crate::support::{invented, our_key, watching_one_key};
+use crate::support::{invented, keyless_script, our_key, watching_one_key};
 
 /// A payment to our key, and a rival with a higher fee that pays us nothing.
 fn payment_and_cancellation(node: &Bitcoind) -> (Transaction, Transaction) {
@@ -209,6 +209,51 @@ fn an_evicted_payment_is_dropped_and_revived_when_it_returns() {
     node.send(&payment);
     light.wait_until_matches(&node);
     assert_eq!(light.story(txid), [Seen, Dropped, Seen]);
+}
+
+#[test]
+fn short_commands_alone_notice_an_eviction() {
+    let mut node = Bitcoind::builder().arg("-persistmempool=0").without_noban().start();
+    let (light, key) = watching_one_key(&node);
+    let light = light.with(&["--drop-after", "2s"]);
+    let txid = node.pay(&key, 50_000).txid();
+    let wait = |timeout| {
+        light.run(&["wait", &key.address(), "--confirmations", "0", "--timeout", timeout])
+    };
+    wait("80s").ok();
+    light.sync();
+    wait("80s").ok();
+
+    node.restart();
+    wait("1s").exits_with(124).says("0.00000000 BTC has arrived");
+    wait_until("the payment to be dropped", || {
+        light.sync();
+        light.story(txid) == [Seen, Dropped]
+    });
+}
+
+#[test]
+fn large_payouts_leave_room_and_a_full_quota_hides_no_rival() {
+    let peer = ScriptedPeer::serve(&Chain::funded());
+    let (light, key) = watching_one_key(&peer);
+    let mut watch = light.watch();
+    let script = key.script();
+    let payout = |n| invented(n, (0..3_000).map(keyless_script).chain([script.clone()]));
+    peer.relay(&Vec::from_iter((0..15).map(payout)));
+    let payment = invented(15, [script.clone()]);
+    peer.relay(slice::from_ref(&payment));
+    watch.event(Seen, payment.compute_txid());
+    assert_eq!(count_pending(&light), 16);
+
+    let is_full = || light.json::<serde_json::Value>(&["status"])["pending_quota_full"] == true;
+    assert!(!is_full());
+    peer.relay(&Vec::from_iter((16..70).map(|n| invented(n, vec![script.clone(); 599]))));
+    peer.relay(&Vec::from_iter((70..170).map(|n| invented(n, [script.clone()]))));
+    wait_until("the quota to show", is_full);
+    let cancellation = invented(15, [keyless_script(0)]);
+    peer.relay(slice::from_ref(&cancellation));
+    let replaced = watch.event(Replaced, payment.compute_txid());
+    assert_eq!(replaced.replaced_by, Some(cancellation.compute_txid()));
 }
 
 #[test]

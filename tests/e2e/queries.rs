@@ -1,7 +1,9 @@
 //! Reading the store: narrowing, paging, exporting and following.
 
-use bloomlight_tests::EventType::Confirmed;
-use bloomlight_tests::{Balance, Bitcoind, Bloomlight, CoinRow, HistoryRow, Key, Payee, Port};
+use bloomlight_tests::EventType::{Confirmed, Seen};
+use bloomlight_tests::{
+    Balance, Bitcoind, Bloomlight, CoinRow, HistoryRow, Key, Payee, Port, Spend,
+};
 
 use crate::support::{watches, watching_one_key};
 
@@ -55,6 +57,46 @@ fn labels_stay_text_in_csv() {
     }
     assert!(newer.contains(r#""a, ""b""""#), "{csv}");
     assert!(older.contains("'=1+1"), "{csv}");
+}
+
+#[test]
+fn each_output_has_its_own_label_and_the_csv_sums_to_the_balance() {
+    let node = Bitcoind::start();
+    let light = two_paid_watches(&node, ["first", "second"]);
+    let mut watch = light.watch();
+    let [first, second] = [1, 2].map(Key::segwit);
+    let both = Spend::of(&node.faucet()).pay(&first, 100_000).pay(&second, 200_000);
+    watch.event(Seen, node.send(&both.clone().sign()));
+    let bump = both.fee(9_000).sign();
+    let event = watch.event(Seen, node.send(&bump));
+    assert_eq!(Vec::from_iter(event.outputs.iter().map(|output| output.watch)), [Some(1), Some(2)]);
+    assert!(event.time.unwrap().abs_diff(bloomlight_tests::unix_time()) < 300);
+    watch.event(
+        Seen,
+        node.send(&Spend::of(&first.coin(&bump)).pay(&Key::stranger(), 5_000).rest_to(&first)),
+    );
+
+    for command in ["history", "events"] {
+        let text = light.run(&[command]).ok().stdout;
+        for (amount, label) in [("+0.00100000", "first"), ("+0.00200000", "second")] {
+            assert!(
+                text.lines().any(|line| line.contains(amount) && line.contains(label)),
+                "{text}"
+            );
+        }
+        assert!(
+            !text.lines().any(|line| line.contains("+0.00300000") && line.contains('"')),
+            "{text}"
+        );
+    }
+    let csv = light.run(&["history", "--csv"]).ok().stdout;
+    let sum = |label: &str| -> i64 {
+        let rows = csv.lines().skip(1).map(|line| Vec::from_iter(line.split(',')));
+        rows.filter(|row| row[7].contains(label)).map(|row| row[4].parse::<i64>().unwrap()).sum()
+    };
+    let balance = light.balance();
+    assert_eq!(sum(""), balance.confirmed_sat + balance.pending_sat, "{csv}");
+    assert_eq!([sum("first"), sum("second")], [104_500, 220_000], "{csv}");
 }
 
 #[test]

@@ -5,7 +5,10 @@ use std::process::Command;
 use std::{env, fs};
 
 use bitcoin::Txid;
-use bloomlight_tests::{Account, Bitcoind, Bloomlight, Key, Kind, Payee, Peer, Process, Spend};
+use bloomlight_tests::{
+    Account, Bitcoind, Bloomlight, Chain, Key, Kind, Payee, Peer, Process, ScriptedPeer, Spend,
+    unix_time,
+};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -79,6 +82,37 @@ fn an_earlier_payment_counts_only_with_since() {
     let new = node.pay(&key, 700).txid();
     let paid: Payment = wait.finish().says(&format!("--since {at} would count it")).json();
     assert_eq!((paid.txid, paid.value_sat, paid.confirmations), (new, 700, 0));
+}
+
+#[test]
+fn it_does_not_wait_for_another_watchs_history() {
+    let node = Bitcoind::builder().pruned().start();
+    node.mine(300);
+    let (light, key) = (Bloomlight::new(&node), our_key());
+    light.add(&Key::segwit(2));
+    let txid = node.mine_payment(&key, 50_000).txid;
+    let since = node.height().to_string();
+    let paid: Payment =
+        light.json(&["wait", &key.address(), "--since", &since, "--timeout", "20s"]);
+    assert_eq!(paid.txid, txid);
+}
+
+#[test]
+fn what_is_new_goes_by_the_height_at_its_start_however_blocks_are_stamped() {
+    let (mut chain, key) = (Chain::funded(), our_key());
+    chain.set_time(unix_time() + 7_000);
+    chain.pay(&key, 50_000);
+    let peer = ScriptedPeer::serve(&chain);
+    let headers = peer.hold_headers();
+    let light = Bloomlight::new(&peer);
+    let wait = light.spawn(&["--json", "wait", &key.address(), "--timeout", "20s"]);
+    headers.wait_until_reached();
+    chain.set_time(unix_time() - 60);
+    let new = chain.pay(&key, 700).txid();
+    peer.follow(&chain);
+    headers.open();
+    let paid: Payment = wait.finish().json();
+    assert_eq!((paid.txid, paid.value_sat), (new, 700));
 }
 
 #[test]

@@ -44,7 +44,9 @@ fn from_creation_to_restore(options: &[&str], is_of_its_type: fn(&Script) -> boo
     let (restored, _) = HotWallet::restore(Bloomlight::new(&node), &wallet.words, options);
     restored.sync();
     restored.ledger().assert_is(&wallet.ledger());
-    assert_eq!(receive(&restored), receive(&wallet));
+    let next_index =
+        |light: &Bloomlight| light.json::<Value>(&["receive"])["index"].as_u64().unwrap();
+    assert_eq!(next_index(&restored), next_index(&wallet) + 10);
     accepted(&node, restored.send("all --fee-rate 1"), 1.0);
     confirm(&node, &wallet);
     assert_eq!(wallet.coins(), []);

@@ -2,11 +2,15 @@
 
 use std::fs;
 
+use bitcoin::Network;
 use bitcoin::base64::prelude::{BASE64_STANDARD, Engine};
 use bitcoin::hashes::{Hash, HashEngine, Hmac, HmacEngine, sha256};
+use bloomlight_node::wallet::input::{Birthday, Target};
+use bloomlight_node::wallet::{AddOptions, Store};
 use bloomlight_tests::EventType::{Confirmed, Reorged, Seen};
 use bloomlight_tests::{
-    Bitcoind, Bloomlight, Delivery, Event, Peer, Port, Receiver, unix_time, wait_for, wait_until,
+    Bitcoind, Bloomlight, Delivery, Event, Payee, Peer, Port, Receiver, unix_time, wait_for,
+    wait_until,
 };
 use serde_json::{Value, json};
 
@@ -96,5 +100,44 @@ fn history_is_delivered_on_request_and_a_rebuilt_directory_reuses_no_id() {
     let [(id, event), (other_id, same_event)] =
         [1, 2].map(|n| first_delivery(&directories[n], &["--webhook-historical"]));
     assert!(event.txid == old && event.historical);
-    assert!(event == same_event && id != other_id);
+    assert_eq!(Event { id: event.id, time: event.time, ..same_event }, event);
+    assert_ne!(id, other_id);
+}
+
+const HOUR: u32 = 3_600;
+
+#[test]
+fn a_clock_that_is_ahead_hides_no_payment() {
+    let time = unix_time() - 12 * HOUR;
+    let node = Bitcoind::builder().arg(format!("-mocktime={time}")).start();
+    let light = Bloomlight::new(&node);
+    light.run(&["add", &our_key().address(), "--since", "now"]).ok();
+    let txid = node.mine_payment(&our_key(), 50_000).txid;
+    light.sync();
+    assert!(matches!(&light.events()[..], [event] if event.txid == txid && !event.historical));
+}
+
+#[test]
+fn a_clock_that_was_ahead_during_add_hides_no_payment() {
+    // It is put right before the time that it showed has come, or only after that.
+    for (added, error) in [(3 * HOUR, 9 * HOUR), (12 * HOUR, 9 * HOUR)] {
+        let time = unix_time() - added;
+        let node = Bitcoind::builder().arg(format!("-mocktime={time}")).start();
+        let light = Bloomlight::new(&node);
+        let clock = u64::from(time + error);
+        let options =
+            AddOptions { since: Birthday::parse("now", clock).ok(), ..AddOptions::default() };
+        let watch = Target::parse(&our_key().address(), Network::Regtest).unwrap().into();
+        let store = Store::open_or_create(&light.datadir(), Network::Regtest).unwrap();
+        store.add_watches(&[watch], &options, clock).unwrap();
+
+        let txid = node.mine_payment(&our_key(), 50_000).txid;
+        node.call("setmocktime", json!([0]));
+        node.mine(1);
+        let port = Port::reserve();
+        let receiver = Receiver::start(&port, []);
+        let mut watch = light.spawn(&["watch", "--webhook", &format!("http://{}", port.address())]);
+        let delivery = watch.wait_for("a delivery", |_| receiver.deliveries().into_iter().next());
+        assert_eq!(serde_json::from_str::<Event>(&delivery.body).unwrap().txid, txid);
+    }
 }

@@ -46,6 +46,7 @@ fn main() -> Result<()> {
         match suite {
             Suite::Bloom => bars.push(suites::scan::bloom(&options)),
             Suite::Compact => bars.push(suites::scan::compact(&options)),
+            Suite::Address => suites::address::run(&options),
             Suite::Shapes => suites::scan::shapes(&options),
             Suite::Wallet => suites::wallet::run(&options),
             Suite::Payment => suites::payment::run(&options),

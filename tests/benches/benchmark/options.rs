@@ -62,6 +62,8 @@ BLOOMLIGHT_EXE names another binary to time, and BITCOIND_EXE another node.";
 pub(crate) enum Suite {
     /// BIP37 alone, against the wire limit
     Bloom,
+    /// One address over the home link, ten times, against the wire limit
+    Address,
     /// Nodes that also serve compact filters, against Kyoto
     Compact,
     /// BIP37 alone, on variations of the standard chains

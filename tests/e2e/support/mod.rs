@@ -1,8 +1,12 @@
 //! Helpers that several topics share.
 
+pub(crate) mod api;
 pub(crate) mod embedded;
 pub(crate) mod gossip;
 pub(crate) mod hot_wallet;
+
+use std::fs;
+use std::path::Path;
 
 use bitcoin::absolute::LockTime;
 use bitcoin::hashes::Hash;
@@ -57,4 +61,13 @@ pub(crate) fn cross_checking(peers: &[&ScriptedPeer]) -> Bloomlight {
         peers[1..].iter().fold(Bloomlight::new(peers[0]), |light, peer| light.and_peer(*peer));
     light.add(&our_key());
     light.with(&["--cross-check"])
+}
+
+/// Makes `to` a copy of the data directory `from`, whatever it held before.
+pub(crate) fn copy_directory(from: &Path, to: &Path) {
+    fs::remove_dir_all(to).ok();
+    fs::create_dir(to).unwrap();
+    for file in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        fs::copy(file.path(), to.join(file.file_name())).unwrap();
+    }
 }

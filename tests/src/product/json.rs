@@ -127,6 +127,8 @@ pub struct Event {
     /// What happened.
     #[serde(rename = "type")]
     pub kind: EventType,
+    /// When it was recorded.
+    pub time: Option<u32>,
     /// To which transaction.
     pub txid: Txid,
     /// What that pays us, less what it spends of ours.
@@ -139,6 +141,14 @@ pub struct Event {
     pub confirmations: u32,
     /// Whether it was mined before its watch was added.
     pub historical: bool,
+    /// Whether the history before it was known.
+    pub complete: Option<bool>,
+    /// Whether it adds to an earlier event.
+    #[serde(default)]
+    pub correction: bool,
+    /// What comes back from unknown coins of ours.
+    #[serde(default)]
+    pub returned_sat: i64,
     /// Its outputs that are ours.
     pub outputs: Vec<EventOutput>,
     /// The rival that displaced it.
@@ -159,8 +169,10 @@ pub struct EventOutput {
     pub address: Option<String>,
     /// Its value.
     pub value_sat: u64,
+    /// The id of its watch.
+    pub watch: Option<u64>,
     /// The label of its watch.
     pub label: Option<String>,
-    /// Whether it is on a change branch.
+    /// Whether it is change.
     pub change: bool,
 }
