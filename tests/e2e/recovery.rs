@@ -93,12 +93,16 @@ fn a_shops_descriptor_is_restored_with_default_settings() {
 
 #[test]
 fn a_restored_copy_goes_on_beyond_what_its_original_handed_out() {
-    let light = shop(&Bitcoind::start());
+    let node = Bitcoind::start();
+    let light = shop(&node);
     assert_eq!(next_index(&light), 0);
     let backup = light.datadir().with_file_name("backup");
     copy_directory(&light.datadir(), &backup);
     assert_eq!([(); 3].map(|()| next_index(&light)), [1, 2, 3]);
     copy_directory(&backup, &light.datadir());
+    assert_eq!(next_index(&light), 501, "before a sync, nothing says how far the original came");
+    copy_directory(&backup, &light.datadir());
+    light.sync();
     assert_eq!([(); 2].map(|()| next_index(&light)), [11, 12]);
 }
 

@@ -62,6 +62,8 @@ pub struct News {
 pub struct Waiter {
     order: Order,
     ticket: Ticket,
+    /// A peer that lags must not make the blocks that we already had new.
+    known_height: u32,
     start_height: Option<u32>,
     /// The verdict on each payment met so far.
     counts: HashMap<Txid, bool>,
@@ -73,16 +75,23 @@ impl Waiter {
         let target = Target::parse(&order.address.to_string(), store.network())?;
         let since = order.since.map(Birthday::with_margin);
         store.write(unix_time(), |ledger| ledger.watch_for_payment(&target, since))?;
+        let known_height = store.tip_height()?;
         let ticket = Request::Mempool.submit(store)?;
-        Ok(Self { order, ticket, start_height: None, counts: HashMap::new() })
+        Ok(Self { order, ticket, known_height, start_height: None, counts: HashMap::new() })
     }
 
     /// Where the order stands, once the node of `status` has heard from its peers.
     pub fn look(&mut self, store: &Store, status: &Status) -> Result<Option<News>, Error> {
-        let report = status.at_tip.filter(|report| report.ticket >= self.ticket);
-        self.start_height = self.start_height.or(report.map(|report| report.height));
-        let Some(start_height) = self.start_height else { return Ok(None) };
+        let Some(start_height) = self.note_status(status) else { return Ok(None) };
         Ok(Some(self.judge(store.receipts(&self.order.address.script_pubkey())?, start_height)))
+    }
+
+    /// The height at which the wait began, once the ledger is fit to be judged.
+    fn note_status(&mut self, status: &Status) -> Option<u32> {
+        let report = status.request_start.filter(|report| report.ticket >= self.ticket);
+        let reported = report.map(|report| report.height.max(self.known_height));
+        self.start_height = self.start_height.or(reported);
+        self.start_height.filter(|_| status.at_tip >= self.ticket)
     }
 
     fn judge(&mut self, mut parts: Vec<Receipt>, start_height: u32) -> News {
@@ -127,13 +136,35 @@ impl Order {
 mod tests {
     use bitcoin::hashes::Hash as _;
     use bitcoin::{Network, Script};
+    use bloomlight_chain::Params;
 
     use super::*;
+    use crate::TipReport;
 
     fn waiter(since: Option<Birthday>) -> Waiter {
         let address = Address::p2wsh(Script::new(), Network::Regtest);
         let order = Order { address, amount: Amount::ZERO, confirmations: 1, since };
-        Waiter { order, ticket: Ticket::default(), start_height: None, counts: HashMap::new() }
+        let (ticket, counts) = (ticket(1), HashMap::new());
+        Waiter { order, ticket, known_height: 100, start_height: None, counts }
+    }
+
+    fn ticket(number: u64) -> Ticket {
+        serde_json::from_value(number.into()).unwrap()
+    }
+
+    /// A status in which request `number` found the peers at `height`.
+    fn status(number: u64, height: u32, at_tip: u64) -> Status {
+        let request_start = Some(TipReport { ticket: ticket(number), height });
+        let genesis = Params::new(Network::Regtest).genesis();
+        Status { request_start, at_tip: ticket(at_tip), ..Status::at(Network::Regtest, genesis) }
+    }
+
+    #[test]
+    fn neither_a_lagging_peer_nor_a_later_request_moves_the_start() {
+        assert_eq!(waiter(None).note_status(&status(1, 90, 1)), Some(100));
+        let mut waiter = waiter(None);
+        assert_eq!(waiter.note_status(&status(1, 105, 0)), None);
+        assert_eq!(waiter.note_status(&status(2, 106, 2)), Some(105));
     }
 
     fn receipt(value_sat: u8, height: Option<u32>) -> Receipt {

@@ -71,7 +71,10 @@ pub struct Status {
     /// The newest request since which new blocks have been scanned and pending transactions asked
     /// after, whatever history is still missing.
     #[serde(default)]
-    pub at_tip: Option<TipReport>,
+    pub at_tip: Ticket,
+    /// Where the network stood at the newest request for which that is known.
+    #[serde(default)]
+    pub request_start: Option<TipReport>,
     /// Whether unconfirmed payments are going unseen, because a peer has sent too many.
     #[serde(default)]
     pub pending_quota_full: bool,
@@ -137,7 +140,8 @@ impl Status {
             cross_check: false,
             proxy: None,
             served: Ticket::default(),
-            at_tip: None,
+            at_tip: Ticket::default(),
+            request_start: None,
             pending_quota_full: false,
         }
     }

@@ -54,7 +54,7 @@ impl Publisher {
 
         let is_milestone = {
             let known = self.status.borrow();
-            (known.synced, known.served, known.at_tip) != machine.milestones()
+            (known.synced, known.served, known.at_tip, known.request_start) != machine.milestones()
         };
         if is_milestone || now.uptime >= self.status_due {
             self.status_due = now.uptime + STATUS_INTERVAL;

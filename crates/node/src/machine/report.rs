@@ -20,8 +20,8 @@ impl Machine {
     }
 
     /// What callers wait for: whether it is synced, and how far their requests have come.
-    pub(crate) fn milestones(&self) -> (bool, Ticket, Option<TipReport>) {
-        (self.is_synced, self.tickets.served, self.tickets.at_tip)
+    pub(crate) fn milestones(&self) -> (bool, Ticket, Ticket, Option<TipReport>) {
+        (self.is_synced, self.tickets.served, self.tickets.at_tip, self.tickets.start)
     }
 
     /// The height of the tip, or what the peers claim while their headers are still coming.
@@ -60,6 +60,7 @@ impl Machine {
             fee_floor_sat_per_kvb: self.peers.iter().filter_map(Peer::fee_floor).min(),
             fee_estimate: self.fees.estimate.clone(),
             served: self.tickets.served,
+            request_start: self.tickets.start,
             at_tip: self.tickets.at_tip,
             pending_quota_full: self.mempool.is_full(),
             scan: self.config.scan.to_string(),

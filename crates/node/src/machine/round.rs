@@ -216,6 +216,9 @@ impl Machine {
     /// Decides whether we are synced, and whether that answers the open requests.
     fn take_stock(&mut self, now: Now) -> Result<(), Error> {
         let wait = self.wait_reason(now);
+        if wait.is_none() && !self.is_synced && !self.books.store.has_synced_here()? {
+            self.books.write(now, |ledger| ledger.note_synced())?;
+        }
         self.is_synced = wait.is_none();
         if wait.as_ref().is_none_or(Wait::is_work) {
             self.last_worked = now.uptime;

@@ -13,9 +13,9 @@ pub(super) struct Tickets {
     /// When we learned of the newest request.
     asked_at: Duration,
     /// Where the network stood then, once we know.
-    start: Option<TipReport>,
-    /// The same, once new blocks are scanned and pending transactions asked after.
-    pub(super) at_tip: Option<TipReport>,
+    pub(super) start: Option<TipReport>,
+    /// The newest request since which new blocks are scanned and pending transactions asked after.
+    pub(super) at_tip: Ticket,
     /// The newest request for which everything is done.
     pub(super) served: Ticket,
 }
@@ -44,6 +44,6 @@ impl Tickets {
     }
 
     pub(super) fn note_at_tip(&mut self) {
-        self.at_tip = self.start;
+        self.at_tip = self.requests.newest;
     }
 }

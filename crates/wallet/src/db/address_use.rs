@@ -2,9 +2,17 @@
 
 use crate::ledger::PENDING_PLACE;
 use crate::lookahead::DEFAULT_GAP;
-use crate::{BranchId, Store, StoreError};
+use crate::{BranchId, Ledger, Store, StoreError};
+
+/// The setting that names the file which last caught up with the network.
+const SYNCED_FILE: &str = "synced file";
 
 impl Store {
+    /// Whether this very file has caught up with the network, and not just one that it is a copy of.
+    pub fn has_synced_here(&self) -> Result<bool, StoreError> {
+        Ok(self.setting(SYNCED_FILE)? == Some(self.file_id().0))
+    }
+
     /// The look-ahead that a restore needs to be sure of every address that was handed out, if the
     /// default would not do.
     pub fn restore_gap(&self) -> Result<Option<u32>, StoreError> {
@@ -61,5 +69,12 @@ impl Store {
                  WHERE b.id = ? AND (child = used - 1 OR EXISTS (SELECT 1 FROM outputs WHERE script = s.script)))",
             [branch],
         )
+    }
+}
+
+impl Ledger<'_> {
+    /// Notes that this file has caught up with the network.
+    pub fn note_synced(&mut self) -> Result<(), StoreError> {
+        self.set_setting(SYNCED_FILE, &self.store.file_id().0)
     }
 }

@@ -57,7 +57,9 @@ CREATE TABLE watches (
     -- Whether a node has seen to it that its new blocks do not wait for its history.
     is_live         INTEGER NOT NULL DEFAULT 0,
     -- Nobody has said that it has no history before its birthday.
-    is_partial      INTEGER NOT NULL DEFAULT 0
+    is_partial      INTEGER NOT NULL DEFAULT 0,
+    -- Only a wait has added it, so its birthday gives way to that of an ordinary add.
+    is_provisional  INTEGER NOT NULL DEFAULT 0
 ) STRICT;
 CREATE INDEX watches_by_scan ON watches (scan, is_live);
 CREATE INDEX watches_undated ON watches (id) WHERE NOT is_dated;

@@ -171,7 +171,7 @@ impl Ledger<'_> {
         Ok(true)
     }
 
-    /// Stores a new transaction as pending, or revives a lost one.
+    /// Stores a new transaction as pending, or revives a lost one, which costs its source again.
     fn store_pending(
         &mut self,
         txid: Txid,
@@ -187,7 +187,7 @@ impl Ledger<'_> {
              VALUES (?1, 'pending', ?2, ?3, 0, ?4, ?5, ?6, ?7, ?8, ?9)
              ON CONFLICT (txid) DO UPDATE SET status = 'pending', place = ?2, is_ours = ?3, net_sat = ?4,
                  seen_at = ?5, seen_height = ?8, source = iif(is_own, NULL, ?6), replaced_by = NULL,
-                 is_accepted = ?6 IS NOT NULL, presence = NULL
+                 is_accepted = ?6 IS NOT NULL, presence = NULL, slots = slots + ?9
              RETURNING id",
             (Wire(txid), PENDING_PLACE, is_ours, net_sat, self.now, source, raw, self.tip_height, slots),
         )?;

@@ -118,11 +118,12 @@ impl Store {
             }
             return Ok((self.first_unseen(at(index))?, 0));
         }
+        let is_copy = self.is_copy_for(id)?;
         let is_given_elsewhere =
-            self.is_copy_for(id)? || first > 0 && !self.was_handed_out(&at(first - 1).script()?)?;
+            is_copy || first > 0 && !self.was_handed_out(&at(first - 1).script()?)?;
         let margin = match is_given_elsewhere.then(|| self.longest_unpaid_run(id)).transpose()? {
             None => 0,
-            Some(..=COMMON_GAP) => WALLET_MARGIN,
+            Some(..=COMMON_GAP) if !is_copy || self.has_synced_here()? => WALLET_MARGIN,
             Some(run) => SHOP_MARGIN.max(run.saturating_mul(SHOP_FACTOR)),
         };
         // Beyond the look-ahead, nothing says that an address is unpaid.

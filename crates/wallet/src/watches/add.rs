@@ -103,7 +103,7 @@ impl Ledger<'_> {
     /// Makes sure that payments to `address` are found from `since` on, or else from now on.
     ///
     /// That does not say that the address has no earlier history, so what pays it is examined more
-    /// closely, and an ordinary add of it later scans all of that.
+    /// closely, and if it is new, an ordinary add of it later scans all of that.
     pub fn watch_for_payment(
         &mut self,
         address: &Target,
@@ -117,16 +117,18 @@ impl Ledger<'_> {
             return Ok(());
         }
         let target = address.to_string();
-        let was_partial = store.existing_watch(&target)?.is_some_and(|watch| watch.is_partial);
+        let existing = store.existing_watch(&target)?;
+        let was_partial = existing.as_ref().is_some_and(|watch| watch.is_partial);
+        let is_provisional = existing.is_none_or(|watch| watch.is_provisional);
         let mut is_new = false;
         if !is_watched || since.is_some() {
             let since = since.unwrap_or(Birthday::Time(self.now as u32).with_margin());
             let options = AddOptions { since: Some(since), ..AddOptions::default() };
             is_new = self.add_watches(&[address.clone().into()], &options)?[0].is_new;
         }
-        let sql = "UPDATE watches SET is_partial = 1
+        let sql = "UPDATE watches SET is_partial = 1, is_provisional = ?
                    WHERE target = ? AND NOT is_partial AND birthday_height IS NOT 0";
-        if store.run(sql, [target])? > 0 && !is_new && !was_partial {
+        if store.run(sql, (is_provisional, target))? > 0 && !is_new && !was_partial {
             self.note_reshuffle()?;
         }
         Ok(())
@@ -245,9 +247,10 @@ impl<'a> Batch<'a> {
             store.run("UPDATE watches SET label = ? WHERE id = ?", (label, existing.id))?;
         }
         if existing.is_partial {
-            store.run("UPDATE watches SET is_partial = 0 WHERE id = ?", [existing.id])?;
+            let sql = "UPDATE watches SET is_partial = 0, is_provisional = 0 WHERE id = ?";
+            store.run(sql, [existing.id])?;
         }
-        let birthday = birthday.or(existing.is_partial.then(Birthday::default));
+        let birthday = birthday.or(existing.is_provisional.then(Birthday::default));
         let mut is_wider = false;
         if watch.target.script().is_none() {
             if let Some(gap) = self.options.gap.filter(|&gap| gap > existing.gap) {

@@ -31,6 +31,7 @@ pub(super) struct Existing {
     pub(super) gap: u32,
     pub(super) birthday: Since,
     pub(super) is_partial: bool,
+    pub(super) is_provisional: bool,
     /// Where scanning it goes on from.
     next: Since,
     scanned_height: Option<u32>,
@@ -40,7 +41,7 @@ macro_rules! select_existing {
     ($rest:literal) => {
         concat!(
             "SELECT w.id, gap, birthday_height, birthday_time, is_partial, first_height,
-                 since_height, since_time, height, hash
+                 since_height, since_time, height, hash, is_provisional
              FROM watches w JOIN scans s ON s.id = scan ",
             $rest
         )
@@ -61,6 +62,7 @@ impl Existing {
             gap: row.get(1)?,
             birthday: Since { height: row.get(2)?, time: row.get(3)? },
             is_partial: row.get(4)?,
+            is_provisional: row.get(10)?,
             next,
             scanned_height,
         })

@@ -172,3 +172,15 @@ fn a_dropped_transaction_counts_against_its_source_for_a_day() {
     };
     assert_eq!([load(rig.now + 86_399), load(rig.now + 86_400)], [(1, 2), (1, 1)]);
 }
+
+#[test]
+fn a_payment_that_keeps_coming_back_uses_up_its_sources_quota() {
+    let mut rig = Rig::watching(&[1]);
+    let payment = pay(&[foreign(0)], &[(1, 500)]);
+    for round in 1..=3 {
+        assert!(rig.relay(&payment));
+        assert_eq!(rig.store.source_loads(rig.now).unwrap()["peer"].recent, round);
+        let rival = rig.set.examine(pay(&[foreign(0)], &[(STRANGER, 400)])).unwrap();
+        rig.write(|ledger| ledger.record_displacement(rival));
+    }
+}

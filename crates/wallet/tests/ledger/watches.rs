@@ -222,3 +222,15 @@ fn a_name_that_fits_two_watches_selects_neither() {
     assert!(matches!(rig.store.find_watch(&first.to_string()), Err(WatchError::Ambiguous(2))));
     assert_eq!(rig.store.find_watch(&numbered.target.to_string()).unwrap(), second);
 }
+
+#[test]
+fn a_wait_leaves_the_birthday_that_a_watch_was_given() {
+    let mut rig = Rig::new();
+    rig.mine_empty(9);
+    let watch = address(&script(1));
+    let id = rig.add_one(&watch, &since(5));
+    rig.catch_up();
+    rig.try_write(|ledger| ledger.watch_for_payment(&watch.target, None)).unwrap();
+    rig.add_one(&watch, &AddOptions::default());
+    assert_eq!(rig.store.watch(id).unwrap().scanned_height, Some(9));
+}

@@ -63,10 +63,13 @@ impl Dater {
         let height =
             former_tip.map(|tip| tip.height).or(trusted.map(|peer| peer.version.height).min());
 
-        // Of two, the greater lead: that makes more count as new, and nothing is missed.
-        let mut leads: Vec<_> = peers.iter().map(|peer| peer.clock_lead).collect();
+        // Of two the lesser, so that no stranger alone can move a birthday back by years.
+        let has_trusted = peers.iter().any(|peer| peer.witness == Witness::Trusted);
+        let believed = peers.iter().filter(|peer| !has_trusted || peer.witness == Witness::Trusted);
+        let mut leads: Vec<_> = believed.map(|peer| peer.clock_lead).collect();
         leads.sort_unstable();
-        let by_clock = Dating::ClockLead(leads.get(leads.len() / 2).copied().unwrap_or(0));
+        let median = leads.get(leads.len().saturating_sub(1) / 2);
+        let by_clock = Dating::ClockLead(median.copied().unwrap_or(0));
         Some([
             (last.min(self.newest_at_start), by_clock),
             (last, height.map_or(by_clock, Dating::Height)),

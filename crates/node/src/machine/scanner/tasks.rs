@@ -86,9 +86,11 @@ impl Scanner {
         let held = peer.holds(chain);
         self.in_turn().into_iter().find_map(|index| {
             let cursor = &self.cursors[index];
-            if let Some((height, lens)) =
-                cursor.first_doubted(Stage::Asked).filter(|(height, _)| held.contains(height))
-            {
+            let can_settle = |&(height, lens): &(u32, Lens)| {
+                let is_heard = peer.offers(ServiceFlags::WITNESS) || peer.is_named;
+                held.contains(&height) && (lens != Lens::Witnessed || is_heard)
+            };
+            if let Some((height, lens)) = cursor.first_doubted(Stage::Asked).filter(can_settle) {
                 return Some(Task {
                     cursor: index,
                     heights: height..height + 1,

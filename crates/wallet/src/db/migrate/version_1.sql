@@ -18,11 +18,13 @@ ALTER TABLE watches ADD COLUMN first_height INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE watches ADD COLUMN resume_height INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE watches ADD COLUMN is_live INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE watches ADD COLUMN is_partial INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE watches ADD COLUMN is_provisional INTEGER NOT NULL DEFAULT 0;
 UPDATE watches SET
     history_height = coalesce(added_height, 0),
     is_dated = added_height IS NOT NULL,
     is_partial = EXISTS (
         SELECT 1 FROM settings WHERE name = 'short history of ' || target AND value = 'true');
+UPDATE watches SET is_provisional = is_partial;
 DELETE FROM settings WHERE name LIKE 'short history of %';
 ALTER TABLE watches DROP COLUMN added_height;
 CREATE INDEX watches_by_scan ON watches (scan, is_live);
