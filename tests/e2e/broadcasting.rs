@@ -4,6 +4,7 @@ use bitcoin::p2p::message::NetworkMessage;
 use bitcoin::p2p::message_blockdata::Inventory;
 use bitcoin::{Transaction, Txid};
 use bloomlight_tests::{Bitcoind, Bloomlight, Output, Port, ScriptedPeer, TxStatus, wait_until};
+use serde_json::{Value, json};
 
 use crate::support::hot_wallet::{HotWallet, Sent, accepted, confirm, inputs, queued, receive};
 
@@ -51,12 +52,15 @@ fn a_payment_made_without_peers_is_queued_and_goes_out_with_the_next_sync() {
 }
 
 #[test]
-fn a_payment_below_the_relay_fee_is_queued_until_it_is_bumped() {
+fn a_rate_below_the_relay_fee_is_refused_or_else_queued_until_it_is_bumped() {
     let node = Bitcoind::builder().arg("-minrelaytxfee=0.00005").start();
-    let (wallet, _) = HotWallet::holding(&node, [500_000]);
-    let txid = queued(wallet.send("20000sat --fee-rate 2").says("below 5 sat/vB"));
-    assert_eq!(node.mempool_ids(), []);
+    let (mut wallet, _) = HotWallet::holding(&node, [500_000]);
+    wallet.send("20000sat --fee-rate 2").exits_with(2).says("below 5 sat/vB");
+    assert_eq!(wallet.history().len(), 1);
 
+    wallet.switch_to(&Port::reserve());
+    let txid = queued(wallet.send("20000sat --fee-rate 2"));
+    wallet.switch_to(&node);
     accepted(&node, wallet.bump(txid, &["--fee-rate", "6"]), 6.0);
     confirm(&node, &wallet);
     assert_eq!(wallet.status_of(txid), Some(TxStatus::Replaced));
@@ -129,6 +133,50 @@ fn with_two_peers_a_payment_is_accepted_only_once_it_has_passed_between_them() {
     assert_eq!(holders(stranded), 1);
 
     second.connect(&first);
-    let relayed: Sent = wallet.send(&format!("20000sat --coin {b} --fee-rate 2")).json();
+    let relayed: Sent = wallet.send(&format!("21000sat --coin {b} --fee-rate 2")).json();
     assert_eq!((relayed.broadcast.as_deref(), holders(relayed.txid)), (Some("accepted"), 2));
+}
+
+#[test]
+fn peers_that_cannot_give_a_verdict_are_not_asked_for_one() {
+    let options = Bitcoind::builder().arg("-whitelist=noban,in,out@127.0.0.1").compact_filters();
+    let first = options.clone().start();
+    let others = [
+        options.clone(),
+        options.clone().without_bloom_filters(),
+        options.arg("-minrelaytxfee=0.0001"),
+    ];
+    let others = others.map(|options| options.empty().start());
+    for newest in &others[1..] {
+        let light = Bloomlight::new(&first).and_peer(&others[0]).and_peer(newest);
+        let wallet = HotWallet::create(&first, light, &[]);
+        first.mine_payment(&receive(&wallet), 100_000);
+        for other in [&others[0], newest] {
+            other.connect(&first);
+            other.catch_up_with(&first);
+        }
+        let _watch = wallet.watch();
+        wait_until("all peers to connect", || wallet.status().peers == 3);
+        accepted(&first, wallet.send("20000sat --fee-rate 2 --timeout 12s"), 2.0);
+    }
+}
+
+#[test]
+fn evicted_payments_are_queued_again_and_free_to_abandon() {
+    let mut node = Bitcoind::builder().arg("-persistmempool=0").start();
+    let (mut wallet, _) = HotWallet::holding(&node, [500_000]);
+    let [parent, child] = ["20000sat", "30000sat"].map(|amount| {
+        accepted(&node, wallet.send(&format!("{amount} --fee-rate 2")), 2.0).compute_txid()
+    });
+    let mut watch = wallet.watch();
+    node.restart();
+    watch.wait_for("both to be offered again", |_| (node.mempool_ids().len() == 2).then_some(()));
+
+    drop(watch);
+    let peer = black_hole(&node);
+    wallet.switch_to(&peer);
+    let is_noticed = || wallet.json::<Value>(&["status"])["queued"] == json!([parent, child]);
+    wallet.watch().wait_for("the eviction to show", |_| is_noticed().then_some(()));
+    abandon(&wallet, parent).ok().says(&child.to_string());
+    assert_eq!(wallet.balance().pending_sat, 0);
 }

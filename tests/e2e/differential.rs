@@ -40,7 +40,7 @@ fn modes(seed: u64) -> Vec<String> {
     named.split(',').map(str::to_owned).collect()
 }
 
-fn seeds() -> Range<u64> {
+pub(crate) fn seeds() -> Range<u64> {
     let Ok(text) = env::var("BLOOMLIGHT_TEST_SEEDS") else { return 0..3 };
     let range = text.split_once("..").and_then(|(a, b)| Some(a.parse().ok()?..b.parse().ok()?));
     range.filter(|range| !range.is_empty()).expect("BLOOMLIGHT_TEST_SEEDS is a range, like 0..200")

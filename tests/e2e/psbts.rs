@@ -43,7 +43,7 @@ fn a_two_of_three_payment_and_its_bumps_are_signed_elsewhere_and_broadcast_here(
     let node = Bitcoind::start();
     let light = watching(&node, &multisig(None));
     let stranger = Key::stranger().address();
-    let send = ["send", &stranger, "200000sat", "--fee-rate", "5"];
+    let send = ["send", &stranger, "200000sat", "--fee-rate", "5", "--mempool-wait=0s"];
     light.run(&[&send[..], &["--yes"]].concat()).exits_with(2).says("--psbt");
 
     let path = light.datadir().with_file_name("unsigned.psbt");
@@ -52,7 +52,8 @@ fn a_two_of_three_payment_and_its_bumps_are_signed_elsewhere_and_broadcast_here(
     assert_eq!((exported.broadcast, exported.psbt), (None, Some(unsigned.to_string())));
     assert!(unsigned.inputs[0].non_witness_utxo.is_some());
     assert_eq!(light.json::<Value>(&["status"])["open_psbts"], json!([exported.txid]));
-    light.run(&[&send[..], &["--psbt", "-"]].concat()).exits_with(1).says("insufficient");
+    light.run(&[&send[..], &["--psbt", "-"]].concat()).exits_with(2).says("--again");
+    light.run(&[&send[..], &["--psbt", "-", "--again"]].concat()).exits_with(1).says("reserved");
 
     let broadcast =
         |contents: &[u8]| light.run(&["--json", "broadcast", &light.file("tx", contents)]);
@@ -83,7 +84,14 @@ fn every_kind_of_descriptor_gives_a_psbt_that_the_node_can_sign() {
     let account = Account::new(1);
     let started = Kind::ALL.map(|kind| {
         let light = watching(&node, &account.descriptor(kind));
-        let send = ["send", &Key::stranger().address(), "0.001btc", "--fee-rate=7", "--psbt=-"];
+        let send = [
+            "send",
+            &Key::stranger().address(),
+            "0.001btc",
+            "--fee-rate=7",
+            "--psbt=-",
+            "--mempool-wait=0s",
+        ];
         let unsigned = light.run(&send).ok().stdout;
         let private = kind.descriptor(&format!("{}/<0;1>/*", account.tprv()));
         let file = light.file("signed", sign(&node, unsigned.trim(), &private));
@@ -104,7 +112,16 @@ fn an_abandoned_payment_is_not_repeated_from_other_coins() {
     light.run(&["add", &second.descriptor(Kind::P2wpkh), "--gap=20", "--label=savings"]).ok();
     let saved = node.mine_payment(&second.key(Kind::P2wpkh, 0, 0), 300_000);
     let export = |to: &str, source: &str| {
-        light.run(&["--json", "send", to, "20000sat", "--fee-rate=2", "--psbt=-", source])
+        light.run(&[
+            "--json",
+            "send",
+            to,
+            "20000sat",
+            "--fee-rate=2",
+            "--psbt=-",
+            "--mempool-wait=0s",
+            source,
+        ])
     };
 
     let lost: Sent = export(&stranger, "--watch=1").json();

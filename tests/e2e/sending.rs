@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use bitcoin::Transaction;
+use bitcoin::{Address, Network, Transaction};
 use bloomlight_tests::{Bitcoind, Key, Kind, Payee, Spend};
 
 use crate::support::hot_wallet::{HotWallet, Sent, accepted, confirm, inputs, paid, receive};
@@ -19,7 +19,7 @@ fn several_recipients_chosen_coins_and_all_get_exactly_what_was_asked() {
     let chosen = accepted(&node, wallet.send(&line), 1.1);
     assert_eq!((to_all(&chosen), inputs(&chosen)), ([1_000, 20_000, 3_000], vec![small]));
     assert_eq!(chosen.output.len(), 4);
-    wallet.send(&line).exits_with(2).says(&small.to_string());
+    wallet.send(&format!("{line} --again")).exits_with(2).says(&small.to_string());
 
     let line = format!("all {} 5000sat --coin {rest} --fee-rate 30", a.address());
     let emptied = accepted(&node, wallet.send(&line), 30.0);
@@ -30,7 +30,7 @@ fn several_recipients_chosen_coins_and_all_get_exactly_what_was_asked() {
     // Our own change is spent unconfirmed, and somebody else's payment is not.
     let gift = node.send(&Spend::of(&node.faucet()).pay(&receive(&wallet), 40_000).sign());
     wallet.watch().wait_for("the gift", |_| wallet.status_of(gift));
-    let sweep = accepted(&node, wallet.send("all --fee-rate 2"), 2.0);
+    let sweep = accepted(&node, wallet.send("all --fee-rate 1.1 --again"), 1.1);
     let parents = BTreeSet::from_iter(inputs(&sweep).iter().map(|coin| coin.txid));
     assert_eq!(parents, BTreeSet::from([large.txid, chosen.compute_txid()]));
     confirm(&node, &wallet);
@@ -76,12 +76,23 @@ fn the_fee_is_estimated_from_recent_blocks_or_else_asked_for() {
 }
 
 #[test]
-fn sends_at_once_share_no_coin() {
+fn sends_at_once_share_no_coin_and_print_what_they_sent() {
     let node = Bitcoind::start();
     let (wallet, _) = HotWallet::holding(&node, [100_000, 100_000]);
     // The third can only be paid from the change of another.
-    let sends = [(); 3].map(|()| wallet.start_sending("30000sat --fee-rate 2"));
-    let txids = sends.map(|send| send.finish().json::<Sent>().txid);
+    let sends = [(); 3].map(|()| wallet.start_sending("30000sat --fee-rate 2 --again"));
+    let txids = sends.map(|send| {
+        let output = send.finish();
+        let printed: Vec<_> =
+            output.stderr.lines().filter(|it| it.contains("change  ")).map(str::to_owned).collect();
+        let txid = output.json::<Sent>().txid;
+        let sent = node.mempool().into_iter().find(|tx| tx.compute_txid() == txid).unwrap();
+        let change = sent.output.iter().find(|it| it.value.to_sat() != 30_000).unwrap();
+        let address = Address::from_script(&change.script_pubkey, Network::Regtest).unwrap();
+        let expected = format!("{:.8} BTC  to {address} (this wallet)", change.value.to_btc());
+        assert!(matches!(&printed[..], [line] if line.contains(&expected)), "{printed:?}");
+        txid
+    });
     assert_eq!(BTreeSet::from(txids), BTreeSet::from_iter(node.mempool_ids()));
     assert_eq!(node.mempool().iter().map(|tx| paid(tx, &Key::stranger())).sum::<u64>(), 90_000);
     confirm(&node, &wallet);

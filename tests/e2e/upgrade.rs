@@ -47,7 +47,10 @@ fn assert_keeps(new: &Value, old: &Value) {
 
 fn assert_same_answers(light: &Bloomlight) {
     for (command, old) in read::<BTreeMap<String, Value>>("answers.json") {
-        let output = light.run(&Vec::from_iter(command.split(' ').chain(["--json"]))).ok();
+        // Where there are keys, these now leave out watch-only money unless asked.
+        let all = ["balance", "history", "coins"].contains(&&*command).then_some("--all");
+        let output =
+            light.run(&Vec::from_iter(command.split(' ').chain(["--json"]).chain(all))).ok();
         let values = output.stdout.lines().map(|line| serde_json::from_str(line).unwrap());
         let new = Value::Array(values.collect());
         assert_keeps(if command == "events" { &new } else { &new[0] }, &old);
@@ -87,6 +90,7 @@ fn it_gives_the_same_answers_delivers_its_backlog_and_spends() {
     let passphrase = light.file("passphrase", PASSPHRASE);
     let send = [
         "send",
+        "--mempool-wait=0s",
         order["address"].as_str().unwrap(),
         "1000sat",
         "--fee-rate",

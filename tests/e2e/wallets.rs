@@ -47,7 +47,7 @@ fn from_creation_to_restore(options: &[&str], is_of_its_type: fn(&Script) -> boo
     let next_index =
         |light: &Bloomlight| light.json::<Value>(&["receive"])["index"].as_u64().unwrap();
     assert_eq!(next_index(&restored), next_index(&wallet) + 10);
-    accepted(&node, restored.send("all --fee-rate 1"), 1.0);
+    accepted(&node, restored.send("all --fee-rate 1 --mempool-wait 0s"), 1.0);
     confirm(&node, &wallet);
     assert_eq!(wallet.coins(), []);
 }
@@ -83,12 +83,12 @@ fn a_restore_finds_and_spends_older_kinds_of_coin_and_shows_no_secret() {
     wallet.assert_matches(&node);
 
     // Signing changes the id of a legacy spend, which a bump must still know as its own.
-    let send = wallet.send(&format!("20000sat --coin {legacy} --fee-rate 3"));
+    let send = wallet.send(&format!("20000sat --coin {legacy} --fee-rate 3 --mempool-wait 0s"));
     let first = accepted(&node, send.clone(), 3.0);
     let bump = wallet.bump(first.compute_txid(), &["--fee-rate", "6"]);
     assert_eq!(inputs(&accepted(&node, bump.clone(), 6.0)), [legacy]);
     node.mine(1);
-    let sweep = wallet.send("all --fee-rate 4");
+    let sweep = wallet.send("all --fee-rate 4 --mempool-wait 0s");
     assert_eq!(accepted(&node, sweep.clone(), 4.0).input.len(), 8);
     confirm(&node, &wallet);
     assert_eq!(wallet.coins(), []);

@@ -44,11 +44,11 @@ pub(crate) enum Command {
     /// Show the chain, the scan and the peers
     Status,
     /// Show the balance
-    Balance(query::Selection),
+    Balance(crate::operations::Selection),
     /// List transactions, newest first
     History(query::History),
     /// List unspent outputs
-    Coins(query::Selection),
+    Coins(crate::operations::Selection),
     /// Replay the event log
     Events(events::Events),
     /// Describe the Bloom filter

@@ -82,7 +82,13 @@ fn is_bad_request_to_spend(error: &SpendError) -> bool {
         | NotADescriptor(_)
         | NotRanged(_)
         | UnknownScriptType(_)
-        | Unspendable(_)
+        | UnknownCoin(_)
+        | Unspendable { .. }
+        | BelowFloor(_)
+        | Repeated(_)
+        | Conflicts(_)
+        | NothingToReplace(_)
+        | CouldStillConfirm(_)
         | MustReuse(_)
         | AwaitRival(_)
         | WatchOnly

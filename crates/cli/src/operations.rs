@@ -7,8 +7,8 @@ use bloomlight_node::Status;
 use bloomlight_node::bitcoin::consensus::encode::serialize_hex;
 use bloomlight_node::bitcoin::{Amount, Txid};
 use bloomlight_node::wallet::input::PaymentUri;
-use bloomlight_node::wallet::spend::COMMON_GAP;
-use bloomlight_node::wallet::{Balance, Scope, Store};
+use bloomlight_node::wallet::spend::{COMMON_GAP, Payer};
+use bloomlight_node::wallet::{Balance, Scope, Store, WatchId};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::watches::{AddedWatch, NewWatches, parse_targets, remove};
@@ -25,6 +25,8 @@ pub(crate) struct StatusReport {
     /// The exported PSBTs that reserve coins.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) open_psbts: Vec<Txid>,
+    /// The payments made here that no peer has shown.
+    pub(crate) queued: Vec<Txid>,
     /// The `--gap` that a restore needs, if the default would not do.
     pub(crate) restore_gap: Option<u32>,
 }
@@ -33,7 +35,8 @@ pub(crate) fn status(store: &Store, node: Status) -> Result<StatusReport> {
     Ok(StatusReport {
         node,
         webhook: Backlog::read(store)?,
-        open_psbts: store.open_psbts()?,
+        open_psbts: Payer::new(store).open_psbts()?,
+        queued: store.queued()?,
         restore_gap: store.restore_gap()?,
     })
 }
@@ -48,22 +51,62 @@ pub(crate) fn restore_advice(gap: u32) -> String {
 pub(crate) struct BalanceReport {
     #[serde(flatten)]
     pub(crate) balance: Balance,
+    /// What `send` can spend now, if this is the balance of a wallet with keys.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) spendable_sat: Option<u64>,
+    /// The confirmed money of the other watches, if this is the balance of a wallet with keys.
+    pub(crate) watch_only_sat: u64,
     pub(crate) synced: bool,
 }
 
-pub(crate) fn balance(store: &Store, scope: &Scope, status: &Status) -> Result<BalanceReport> {
-    // The status may be older than a watch that was just added.
-    let is_scanned = store.scanned_height()? >= Some(status.height);
-    Ok(BalanceReport { balance: store.balance(scope)?, synced: status.synced && is_scanned })
+pub(crate) fn balance(
+    store: &Store,
+    selection: &Selection,
+    status: &Status,
+) -> Result<BalanceReport> {
+    store.snapshot(|| {
+        let scope = selection.scope(store)?;
+        let balance = store.balance(&scope)?;
+        let (mut spendable_sat, mut watch_only_sat) = (None, 0);
+        if selection.watch.is_empty() && matches!(scope, Scope::Watches(_)) {
+            let spendable = store.coins(&scope)?.into_iter().filter(|coin| coin.spendable);
+            spendable_sat = Some(spendable.map(|coin| coin.value_sat).sum());
+            watch_only_sat = store.balance(&Scope::All)?.confirmed_sat - balance.confirmed_sat;
+        }
+        // The status may be older than a watch that was just added.
+        let synced = status.synced && store.scanned_height()? >= Some(status.height);
+        Ok(BalanceReport { balance, spendable_sat, watch_only_sat, synced })
+    })
 }
 
-/// The watches with these ids, labels or targets, or all of them if none is named.
-pub(crate) fn scope(store: &Store, names: &[String]) -> Result<Scope> {
+/// Which watches a query is about.
+#[derive(Debug, clap::Args)]
+pub(crate) struct Selection {
+    /// Only this watch: an id, a label or a target; repeatable
+    #[arg(long)]
+    pub(crate) watch: Vec<String>,
+    /// Every watch, also where there is a wallet with keys
+    #[arg(long, conflicts_with = "watch")]
+    pub(crate) all: bool,
+}
+
+impl Selection {
+    pub(crate) fn scope(&self, store: &Store) -> Result<Scope> {
+        Ok(match (&self.watch[..], self.all) {
+            ([], true) => Scope::All,
+            ([], false) => Scope::default_in(store)?,
+            (names, _) => Scope::Watches(watches_named(store, names)?),
+        })
+    }
+}
+
+/// The watches with these ids, labels or targets.
+pub(crate) fn watches_named(store: &Store, names: &[String]) -> Result<Vec<WatchId>> {
     let mut watches = Vec::new();
     for name in names {
         watches.extend(store.find_watches(name)?);
     }
-    Ok(if names.is_empty() { Scope::All } else { Scope::Watches(watches) })
+    Ok(watches)
 }
 
 #[derive(Debug, Serialize)]

@@ -29,6 +29,6 @@ pub use self::error::Error;
 pub use self::handle::{EventStream, Handle};
 pub use self::inspect::{FilterInfo, VerifiedProof, verify_proof};
 pub use self::order::{News, Order, Paid, Waiter};
-pub use self::requests::{Request, Ticket};
+pub use self::requests::{MEMPOOL_WAIT, Request, Ticket};
 pub use self::resolver::Resolver;
 pub use self::status::{FeeEstimate, PeerStatus, Status, TipReport};

@@ -1,11 +1,16 @@
 //! Asking things of the node that holds the lock, from any process. Requests travel through the store.
 
+use std::time::Duration;
+
 use bloomlight_wallet::{Ledger, Store, StoreError};
 use serde::{Deserialize, Serialize};
 
 use crate::clock::unix_time;
 
 const SETTING: &str = "requests";
+
+/// How long to wait for a mempool. A node answers on a timer with a mean of 5 s; 98% of replies come by then.
+pub const MEMPOOL_WAIT: Duration = Duration::from_secs(20);
 
 /// Something to ask of whichever node runs, now or next. Each includes a fresh catch-up with the peers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

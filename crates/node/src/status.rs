@@ -78,6 +78,16 @@ pub struct Status {
     /// Whether unconfirmed payments are going unseen, because a peer has sent too many.
     #[serde(default)]
     pub pending_quota_full: bool,
+    /// Since when a peer's mempool has been asked for without a reply, in Unix seconds. No reply
+    /// comes if it holds nothing of ours.
+    #[serde(default)]
+    pub mempool_awaited_since: Option<u64>,
+    /// Whether the peers are behind our chain or on a weaker fork of it, so that our coins may not exist there.
+    #[serde(default)]
+    pub peers_lack_our_chain: bool,
+    /// Whether some peer can show that it has taken a transaction.
+    #[serde(default)]
+    pub can_verify_broadcast: bool,
 }
 
 /// Where the network stood when a request was made.
@@ -143,6 +153,9 @@ impl Status {
             at_tip: Ticket::default(),
             request_start: None,
             pending_quota_full: false,
+            mempool_awaited_since: None,
+            peers_lack_our_chain: false,
+            can_verify_broadcast: false,
         }
     }
 

@@ -2,7 +2,9 @@
 
 mod address_use;
 mod event_log;
+pub(crate) mod funds;
 mod migrate;
+pub(crate) mod payments;
 
 pub(crate) use self::event_log::EventLog;
 pub(crate) use self::migrate::upgrade;

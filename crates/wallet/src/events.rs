@@ -72,6 +72,9 @@ pub struct Event {
     /// Whether it adds to an earlier event about the same state.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub correction: bool,
+    /// Whether it was made here, and no peer had shown it yet.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub queued: bool,
     /// Its outputs that pay us.
     pub outputs: Vec<EventOutput>,
     /// For `Replaced`, the rival.

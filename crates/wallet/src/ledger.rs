@@ -1,8 +1,8 @@
 //! Changes to the wallet, all inside one SQLite transaction.
 //!
 //! A change touches only the transaction at hand, the rival spenders of its inputs and their
-//! descendants. Among rivals a proof beats everything, our own transaction beats a peer's, and
-//! otherwise the newcomer wins.
+//! descendants. Among rivals a proof beats everything, our own transaction beats a peer's
+//! while the network has it, and otherwise the newcomer wins.
 
 mod announce;
 mod blocks;

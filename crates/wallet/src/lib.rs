@@ -26,7 +26,8 @@ pub use self::ledger::{Ledger, PollAnswers, Presence, Relayed, TxStatus};
 pub use self::lookahead::{BranchId, DEFAULT_GAP};
 pub use self::proof::{ProofError, ProvenBlock, proven_txids};
 pub use self::query::{
-    Balance, Coin, HistoryEntry, HistoryPart, Page, Pending, Receipt, Scope, SourceLoad,
+    Balance, Coin, HistoryEntry, HistoryPart, Holder, OwnPayment, Page, Pending, Receipt, Scope,
+    SourceLoad,
 };
 pub use self::scans::{NewsStart, Position, Scan, ScanId, Since};
 pub use self::store::{Store, StoreError};

@@ -8,14 +8,12 @@ mod pending;
 use bitcoin::{Address, Network, Script};
 
 pub use self::balance::Balance;
-pub use self::coins::{Coin, Receipt};
+pub use self::coins::{Coin, Holder, Receipt};
 pub use self::history::{HistoryEntry, HistoryPart, Page};
-pub use self::pending::{Pending, SourceLoad};
-use crate::WatchId;
+pub use self::pending::{OwnPayment, Pending, SourceLoad};
+use crate::spend::COINBASE_CONFIRMATIONS;
 use crate::store::sql::json_array;
-
-/// As in Bitcoin Core's wallet, which waits one block longer than consensus requires.
-pub(crate) const COINBASE_CONFIRMATIONS: u32 = 101;
+use crate::{Store, StoreError, WatchId};
 
 /// Which watches a query is about.
 #[derive(Clone, Debug, Default)]
@@ -25,6 +23,14 @@ pub enum Scope {
     All,
     /// These alone.
     Watches(Vec<WatchId>),
+}
+
+impl Scope {
+    /// What "my money" means in `store`: the wallet where there are keys, and otherwise every watch.
+    pub fn default_in(store: &Store) -> Result<Self, StoreError> {
+        let accounts = store.accounts()?;
+        Ok(if accounts.is_empty() { Self::All } else { Self::Watches(accounts) })
+    }
 }
 
 /// Opens a query with the table `mine`: the outputs of the watches in the JSON array `?1`.

@@ -1,35 +1,44 @@
 //! The wallet's accounts, its fresh addresses and its payments.
 //!
-//! The operations are methods of [`Store`](crate::Store), each one atomic. A payment takes two
-//! steps, so that no lock is held while the user thinks:
+//! A payment takes two steps through a [`Payer`], so that no lock is held while the user thinks:
 //!
-//! 1. `prepare_payment` or `prepare_bump` gives a [`Prepared`] to show, and changes nothing.
-//! 2. `commit_signed` or `commit_psbt` builds it again under the write lock, and stores it if the
-//!    recipients get the same and the fee is no higher. So two processes never pick the same coin.
+//! 1. `prepare` or `prepare_bump` gives a [`Prepared`] to show, and changes nothing.
+//! 2. `commit_signed` or `commit_psbt` plans it again under the write lock, and stores it only if
+//!    the transaction comes out the same. So two processes never pick the same coin.
+//!
+//! Planning is pure: `Funds` and a request go in, and a [`Draft`] comes out.
 
-mod abandon;
 mod accounts;
+mod availability;
 mod builder;
-mod bump;
 mod coin;
-mod commit;
 mod draft;
 mod error;
-mod exports;
 mod fee;
-mod funds;
-mod lost;
+mod guard;
+mod open;
 mod owners;
-mod prepare;
+mod package;
+mod payer;
+mod plan;
 mod psbt;
 mod receive;
+mod request;
 mod select;
 mod signed;
 
-pub use builder::{Recipient, SendAmount};
-pub use commit::Outgoing;
+pub use availability::Hindrance;
+pub(crate) use availability::{COINBASE_CONFIRMATIONS, CoinFacts, hindrance};
+pub(crate) use coin::{Change, Coin, Derivation};
 pub use draft::Draft;
+pub(crate) use draft::unsigned_id;
 pub use error::SpendError;
-pub use prepare::{Payment, Prepared};
+pub(crate) use fee::Cost;
+pub(crate) use open::{OpenPayment, OpenPayments, Roles, Stage};
+pub(crate) use owners::Owner;
+pub use payer::{Outgoing, Payer, Prepared, Verdict};
+pub(crate) use plan::Funds;
 pub use receive::{COMMON_GAP, FreshAddress};
+pub use request::{Consent, Fee, Payment, Recipient, SendAmount};
 pub use signed::decode_signed;
+pub(crate) use signed::is_validly_signed;

@@ -142,6 +142,7 @@ impl Ledger<'_> {
     pub fn remove_watch(&mut self, id: WatchId) -> Result<Watch, WatchError> {
         let watch = self.store.watch(id)?;
         self.hand_over_scan(id)?;
+        crate::db::payments::forget_decided(self.store)?;
         let orphans: Vec<(Txid, i64, u32)> = self.store.all(
             "SELECT DISTINCT t.txid, o.tx, o.vout
              FROM scripts s JOIN outputs o USING (script) JOIN transactions t ON t.id = o.tx

@@ -7,7 +7,7 @@ use axum::response::IntoResponse;
 use axum::routing::{delete, get, post};
 use bloomlight_node::Handle;
 use bloomlight_node::bitcoin::Txid;
-use bloomlight_node::wallet::{AddOptions, Page, Scope, Store};
+use bloomlight_node::wallet::{AddOptions, Page, Store};
 use serde::{Deserialize, Serialize};
 
 use super::error::{Answer, ApiError};
@@ -15,7 +15,7 @@ use super::extract::{Body, Parameters, Segment};
 use super::{events, health};
 use crate::args::values;
 use crate::failure::{OrBadInput, bad_input};
-use crate::operations::{self, AddressRequest, NewWatches};
+use crate::operations::{self, AddressRequest, NewWatches, Selection};
 
 const MAX_BODY_BYTES: usize = 1 << 20;
 const DEFAULT_PAGE: u32 = 100;
@@ -53,13 +53,15 @@ async fn answer<T: Serialize>(
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Selection {
+struct Only {
     watch: Option<String>,
+    #[serde(default)]
+    all: bool,
 }
 
-impl Selection {
-    fn scope(&self, store: &Store) -> anyhow::Result<Scope> {
-        operations::scope(store, self.watch.as_slice())
+impl From<Only> for Selection {
+    fn from(Only { watch, all }: Only) -> Self {
+        Self { watch: watch.into_iter().collect(), all }
     }
 }
 
@@ -68,19 +70,21 @@ async fn status(State(handle): State<Handle>) -> Answer {
     answer(&handle, |store| operations::status(store, status)).await
 }
 
-async fn balance(State(handle): State<Handle>, Parameters(only): Parameters<Selection>) -> Answer {
+async fn balance(State(handle): State<Handle>, Parameters(only): Parameters<Only>) -> Answer {
     let status = handle.status().borrow().clone();
-    answer(&handle, move |store| operations::balance(store, &only.scope(store)?, &status)).await
+    answer(&handle, move |store| operations::balance(store, &only.into(), &status)).await
 }
 
-async fn coins(State(handle): State<Handle>, Parameters(only): Parameters<Selection>) -> Answer {
-    answer(&handle, move |store| Ok(store.coins(&only.scope(store)?)?)).await
+async fn coins(State(handle): State<Handle>, Parameters(only): Parameters<Only>) -> Answer {
+    answer(&handle, move |store| Ok(store.coins(&Selection::from(only).scope(store)?)?)).await
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct HistoryPage {
     watch: Option<String>,
+    #[serde(default)]
+    all: bool,
     after: Option<Txid>,
     limit: Option<u32>,
 }
@@ -94,7 +98,7 @@ async fn history(
         return Err(bad_input(format!("`limit` must be between 1 and {MAX_PAGE}")).into());
     }
     answer(&handle, move |store| {
-        let scope = operations::scope(store, page.watch.as_slice())?;
+        let scope = Selection::from(Only { watch: page.watch, all: page.all }).scope(store)?;
         Ok(store.history(&scope, Page { after: page.after, limit: Some(limit) })?)
     })
     .await

@@ -11,25 +11,16 @@ use clap::Args;
 
 use crate::context::{Context, now};
 use crate::failure::bad_input;
+use crate::operations::Selection;
 use crate::{files, operations, output};
 
 /// About two blocks.
 const STALE_AFTER: Duration = Duration::from_mins(20);
 
-#[derive(Debug, Args)]
-pub(crate) struct Selection {
-    /// Only this watch: an id, a label or a target; repeatable
-    #[arg(long)]
-    watch: Vec<String>,
-}
-
-impl Selection {
-    fn open<'a>(&self, context: &'a Context) -> Result<(&'a Store, Scope, Status)> {
-        let store = context.read_store()?;
-        let scope = operations::scope(store, &self.watch)?;
-        let status = warn_if_behind(context, store)?;
-        Ok((store, scope, status))
-    }
+fn open<'a>(context: &'a Context, selection: &Selection) -> Result<(&'a Store, Scope, Status)> {
+    let store = context.read_store()?;
+    let scope = selection.scope(store)?;
+    Ok((store, scope, warn_if_behind(context, store)?))
 }
 
 /// Says when an answer from `store` may be out of date.
@@ -56,12 +47,12 @@ pub(crate) fn status(context: &Context) -> Result<()> {
 }
 
 pub(crate) fn balance(context: &Context, selection: &Selection) -> Result<()> {
-    let (store, scope, status) = selection.open(context)?;
-    context.print(&operations::balance(store, &scope, &status)?)
+    let (store, _, status) = open(context, selection)?;
+    context.print(&operations::balance(store, selection, &status)?)
 }
 
 pub(crate) fn coins(context: &Context, selection: &Selection) -> Result<()> {
-    let (store, scope, _) = selection.open(context)?;
+    let (store, scope, _) = open(context, selection)?;
     context.print(store.coins(&scope)?.as_slice())
 }
 
@@ -79,7 +70,7 @@ pub(crate) struct History {
 
 impl History {
     pub(crate) fn run(self, context: &Context) -> Result<()> {
-        let (store, scope, _) = self.selection.open(context)?;
+        let (store, scope, _) = open(context, &self.selection)?;
         let history = store.history(&scope, Page { after: None, limit: self.limit })?;
         if self.csv {
             output::to_stdout(|out| output::write_history_csv(out, &history))

@@ -1,61 +1,45 @@
 //! `send`, `bump`, `broadcast` and `abandon`.
 
 mod approval;
+mod catch_up;
 mod outcome;
+mod preview;
 mod recipients;
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::Result;
+use bloomlight_node::Request;
 use bloomlight_node::bitcoin::{FeeRate, OutPoint, Txid};
 use bloomlight_node::wallet::input::parse_fee_rate;
-use bloomlight_node::wallet::spend::{Payment, SpendError, decode_signed};
-use bloomlight_node::wallet::{Scope, Store};
-use bloomlight_node::{Request, Status};
+use bloomlight_node::wallet::spend::{Consent, Fee, Payer, Payment, SpendError, decode_signed};
+use bloomlight_node::wallet::{Store, TxStatus};
 use clap::Args;
 use serde_json::json;
 
 use self::approval::Approval;
+use self::catch_up::Patience;
 use self::outcome::{Stored, store_and_announce};
 use crate::args::values;
 use crate::context::{Context, now};
-use crate::failure::{self, OrBadInput, bad_input};
+use crate::failure::{OrBadInput, bad_input};
 use crate::session::Session;
 use crate::{files, operations, output};
 
-/// How long silent peers may hold up a payment that needs nothing from them.
-const CATCH_UP_PATIENCE: Duration = Duration::from_secs(10);
-
 #[derive(Debug, Args)]
-struct Patience {
-    /// How long to wait for the network to take the transaction before saying `queued`
-    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = values::duration)]
-    timeout: Duration,
+struct Waivers {
+    /// Cancel this pending transaction by spending its coins; repeatable
+    #[arg(long, value_name = "TXID", value_parser = values::txid)]
+    replace: Vec<Txid>,
+    /// Pay even if the same payment has yet to confirm
+    #[arg(long)]
+    again: bool,
 }
 
-impl Patience {
-    /// Tries to get the newest blocks. A payment can also be made, and queued, without them.
-    async fn catch_up(&self, session: &mut Session<'_>) {
-        try_serve(session, Request::Sync, self.timeout.min(CATCH_UP_PATIENCE)).await;
+impl From<Waivers> for Consent {
+    fn from(Waivers { replace, again }: Waivers) -> Self {
+        Self { replace, again }
     }
-
-    /// Catches up, and returns the `given` fee rate or else an estimate, if there is one.
-    async fn fee_rate(&self, session: &mut Session<'_>, given: Option<FeeRate>) -> Option<FeeRate> {
-        if given.is_some() {
-            self.catch_up(session).await;
-            return given;
-        }
-        let estimate = try_serve(session, Request::Fees, self.timeout).await?.fee_estimate?;
-        let rate = FeeRate::from_sat_per_kwu(estimate.sat_per_kvb.div_ceil(4));
-        tracing::info!("estimated {} from {}", output::fee_rate(rate), estimate.source);
-        Some(rate)
-    }
-}
-
-async fn try_serve(session: &mut Session<'_>, request: Request, limit: Duration) -> Option<Status> {
-    let served = session.serve(request, limit).await;
-    served.inspect_err(|error| tracing::warn!("{}", failure::describe(error))).ok()
 }
 
 #[derive(Debug, Args)]
@@ -73,6 +57,8 @@ pub(crate) struct Pay {
     #[arg(long, value_name = "TXID:VOUT")]
     coin: Vec<OutPoint>,
     #[command(flatten)]
+    waivers: Waivers,
+    #[command(flatten)]
     approval: Approval,
     #[command(flatten)]
     patience: Patience,
@@ -80,20 +66,32 @@ pub(crate) struct Pay {
 
 impl Pay {
     pub(crate) fn run(self, context: &Context) -> Result<()> {
-        let recipients = recipients::parse(&self.recipients, context.network()?)?;
-        let approver = self.approval.prepare(context)?;
+        let (recipients, labels) = recipients::parse(&self.recipients, context.network()?)?;
+        let mut approver = self.approval.prepare(context, labels)?;
         let store = wallet_store(context)?;
-        let from = match operations::scope(store, &self.watch)? {
-            Scope::Watches(watches) => watches,
-            Scope::All => Vec::new(),
+        let payer = Payer::new(store);
+        let payment = Payment {
+            from: operations::watches_named(store, &self.watch)?,
+            coins: self.coin,
+            consent: self.waivers.into(),
+            ..Payment::new(recipients, Fee::LEAST)
         };
+        let twin = payer.queued_twin(&payment.recipients)?.filter(|_| !payment.consent.again);
         store_and_announce(context, store, self.patience.timeout, async |session| {
-            let fee_rate =
-                self.patience.fee_rate(session, self.fee_rate).await.ok_or_else(|| {
-                    bad_input("there is no basis for a fee estimate; give --fee-rate SAT_PER_VB")
-                })?;
-            let payment = Payment { recipients, fee_rate, from, coins: self.coin };
-            approver.commit(store, || store.prepare_payment(payment.clone())).await
+            let is_unsure =
+                || Ok(!payment.consent.replace.is_empty() || payer.shares_keys(&payment)?);
+            let fee = self.patience.fee(session, self.fee_rate, is_unsure).await?;
+            if let Some(twin) = twin
+                && store.status(twin)? == Some(TxStatus::Confirmed)
+            {
+                return Err(SpendError::Repeated(twin).into());
+            }
+            if fee.may_rise && fee.rate == FeeRate::ZERO {
+                return Err(bad_input(
+                    "there is no basis for a fee estimate; give --fee-rate SAT_PER_VB",
+                ));
+            }
+            approver.commit(store, || payer.prepare(Payment { fee, ..payment.clone() })).await
         })
     }
 }
@@ -120,17 +118,16 @@ pub(crate) struct Bump {
 
 impl Bump {
     pub(crate) fn run(self, context: &Context) -> Result<()> {
-        let approver = self.approval.prepare(context)?;
+        let mut approver = self.approval.prepare(context, recipients::Labels::new())?;
         let store = wallet_store(context)?;
         store_and_announce(context, store, self.patience.timeout, async |session| {
-            let fee_rate = self.patience.fee_rate(session, self.fee_rate).await;
-            let prepare = || match store.prepare_bump(self.txid, fee_rate) {
-                Err(SpendError::BumpTooLow { .. }) if self.fee_rate.is_none() => {
-                    store.prepare_bump(self.txid, None)
-                }
-                prepared => prepared,
+            // The payee may have spent it already, and a replacement pays for that too.
+            let is_out = || {
+                Ok(store.status(self.txid)? == Some(TxStatus::Pending)
+                    && !store.is_queued(self.txid)?)
             };
-            approver.commit(store, prepare).await
+            let fee = self.patience.fee(session, self.fee_rate, is_out).await?;
+            approver.commit(store, || Payer::new(store).prepare_bump(self.txid, fee)).await
         })
     }
 }
@@ -143,6 +140,8 @@ pub(crate) struct Broadcast {
     #[arg(long, short)]
     yes: bool,
     #[command(flatten)]
+    waivers: Waivers,
+    #[command(flatten)]
     patience: Patience,
 }
 
@@ -151,8 +150,8 @@ impl Broadcast {
         let signed = decode_signed(&files::read_bytes(&self.file)?).or_bad_input()?;
         let store = Session::open_store(context)?;
         store_and_announce(context, store, self.patience.timeout, async |session| {
-            self.patience.catch_up(session).await;
-            let outgoing = store.import_signed(&signed, now())?;
+            self.patience.catch_up(session, Request::Sync, || Ok(false)).await?;
+            let outgoing = Payer::new(store).import(&signed, &self.waivers.into(), now())?;
             let fee_rate = outgoing.fee.map(|fee| fee / signed.weight());
             Ok(Stored::Signed { outgoing, fee_rate })
         })
@@ -160,16 +159,20 @@ impl Broadcast {
 }
 
 pub(crate) fn abandon(context: &Context, txid: Txid) -> Result<()> {
-    let revived = wallet_store(context)?.abandon(txid, now())?;
-    if revived.is_empty() {
+    let store = wallet_store(context)?;
+    let queued = store.queued()?;
+    let holders = Payer::new(store).abandon(txid, now())?;
+    if holders.is_empty() {
         tracing::info!(
             "abandoned; the next payment spends one of its coins, so both cannot confirm"
         );
     }
-    for original in revived {
-        tracing::warn!(
-            "abandoned, but {original}, which it replaced, is pending again; do not send again"
-        );
+    for holder in holders {
+        tracing::warn!("abandoned, but {holder} still spends its coins; do not send again");
+    }
+    let left = store.queued()?;
+    for other in queued.iter().filter(|other| **other != txid && !left.contains(other)) {
+        tracing::warn!("payment {other} goes with it");
     }
     if !context.is_json() {
         return Ok(());

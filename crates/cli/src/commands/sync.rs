@@ -3,9 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use bloomlight_node::Request;
-use bloomlight_node::wallet::Pending;
 use bloomlight_node::wallet::input::Birthday;
+use bloomlight_node::{MEMPOOL_WAIT, Request};
 use clap::Args;
 
 use crate::args::values;
@@ -13,8 +12,6 @@ use crate::context::{Context, now};
 use crate::operations;
 use crate::session::{Follow, Session};
 
-/// A node answers a mempool request on a timer with a mean of 5 s; 98% of replies come by then.
-const MEMPOOL_WAIT: Duration = Duration::from_secs(20);
 /// Peers ask for an announced transaction only after a delay, which a quick sync would not outlast.
 const OFFER_WAIT: Duration = Duration::from_secs(10);
 
@@ -66,7 +63,7 @@ impl CatchUp {
 /// Stays connected for long enough that the peers can fetch our queued transactions.
 async fn offer_queued(session: &mut Session<'_>) -> Result<()> {
     let start = Instant::now();
-    for Pending { txid, .. } in session.store.pending()?.into_iter().filter(|tx| tx.own.is_some()) {
+    for txid in session.store.queued()? {
         while session.store.is_queued(txid)? {
             if start.elapsed() >= OFFER_WAIT {
                 tracing::warn!("{txid} is still queued; `bump` or `abandon` it if that lasts");

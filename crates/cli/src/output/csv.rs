@@ -6,7 +6,7 @@ use bloomlight_node::wallet::{HistoryEntry, HistoryPart, TxStatus};
 
 use super::{Btc, Escaped, timestamp};
 
-const HEADINGS: [&str; 10] = [
+const HEADINGS: [&str; 11] = [
     "txid",
     "status",
     "height",
@@ -17,6 +17,7 @@ const HEADINGS: [&str; 10] = [
     "label",
     "vout",
     "address",
+    "queued",
 ];
 
 pub(crate) fn write_history_csv(out: &mut dyn Write, history: &[HistoryEntry]) -> io::Result<()> {
@@ -54,6 +55,7 @@ pub(crate) fn write_history_csv(out: &mut dyn Write, history: &[HistoryEntry]) -
                 label.as_deref().map(as_text),
                 output.map(|output| output.vout),
                 output.map(|output| &output.address),
+                entry.queued,
             ))
         })
     };

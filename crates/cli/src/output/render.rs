@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
+use bloomlight_node::wallet::spend::Hindrance;
 use bloomlight_node::wallet::{Coin, Event, EventOutput, HistoryEntry, Watch};
 use bloomlight_node::{FilterInfo, VerifiedProof};
 use indicatif::HumanBytes;
@@ -102,16 +103,23 @@ impl Render for StatusReport {
         if let Some(gap) = self.restore_gap {
             field(out, "warning", restore_advice(gap))?;
         }
+        self.queued.iter().try_for_each(|txid| field(out, "queued", txid))?;
         self.open_psbts.iter().try_for_each(|txid| field(out, "open PSBT", txid))
     }
 }
 
 impl Render for BalanceReport {
     fn render(&self, out: &mut dyn Write) -> io::Result<()> {
-        let balance = self.balance;
-        field(out, "confirmed", format_args!("{:>16} BTC", Btc(balance.confirmed_sat)))?;
-        field(out, "pending", format_args!("{:>16} BTC", Btc(balance.pending_sat)))?;
-        field(out, "immature", format_args!("{:>16} BTC", Btc(balance.immature_sat)))
+        let Self { balance, spendable_sat, watch_only_sat, .. } = *self;
+        let lines = [
+            ("confirmed", Some(i128::from(balance.confirmed_sat))),
+            ("pending", Some(balance.pending_sat.into())),
+            ("immature", Some(balance.immature_sat.into())),
+            ("spendable", spendable_sat.map(Into::into)),
+            ("watch-only", (watch_only_sat > 0).then_some(watch_only_sat.into())),
+        ];
+        let mut shown = lines.into_iter().filter_map(|(name, sat)| Some((name, sat?)));
+        shown.try_for_each(|(name, sat)| field(out, name, format_args!("{:>16} BTC", Btc(sat))))
     }
 }
 
@@ -125,12 +133,16 @@ impl Render for [HistoryEntry] {
                 out,
                 "{:20}  {:9}  {:>7}  {:>+16}  {}{}",
                 or_dash(entry.time.map(timestamp)),
-                entry.status.name(),
+                if entry.queued { "queued" } else { entry.status.name() },
                 or_dash(entry.height),
                 Btc(entry.net_sat),
                 entry.txid,
                 suffix(entry.label.as_deref()),
             )?;
+            entry
+                .replaces
+                .iter()
+                .try_for_each(|txid| writeln!(out, "{:>58}  {txid}", "is to replace"))?;
             itemise(out, 58, &entry.outputs)
         })
     }
@@ -142,15 +154,19 @@ impl Render for [Coin] {
             writeln!(out, "{:>7}  {:>16}  {:68}  ADDRESS", "HEIGHT", "BTC", "COIN")?;
         }
         self.iter().try_for_each(|coin| {
+            let unconfirmed = if coin.queued { "queued" } else { "pending" };
+            let is_plain =
+                |why: &Hindrance| matches!(why, Hindrance::NoDescriptor | Hindrance::Unconfirmed);
+            let remark = coin.hindrance.filter(|why| !is_plain(why)).map(|why| format!("  {why}"));
             writeln!(
                 out,
                 "{:>7}  {:>16}  {}:{:<3}  {}{}",
-                coin.height.map_or_else(|| "pending".to_owned(), |height| height.to_string()),
+                coin.height.map_or_else(|| unconfirmed.to_owned(), |height| height.to_string()),
                 Btc(coin.value_sat),
                 coin.txid,
                 coin.vout,
                 or_dash(coin.address.as_ref()),
-                if coin.immature { "  immature" } else { "" },
+                remark.unwrap_or_default(),
             )
         })
     }
@@ -173,6 +189,7 @@ impl Render for Event {
         let remarks = [
             (self.historical, "historical"),
             (self.correction, "correction"),
+            (self.queued, "queued"),
             (self.returned_sat > 0, "our own change"),
             (!self.complete, "history incomplete"),
         ];

@@ -52,10 +52,7 @@ impl Publisher {
         let newest = machine.last_event_id();
         self.last_event.send_if_modified(|known| std::mem::replace(known, newest) != newest);
 
-        let is_milestone = {
-            let known = self.status.borrow();
-            (known.synced, known.served, known.at_tip, known.request_start) != machine.milestones()
-        };
+        let is_milestone = machine.has_passed_milestone(&self.status.borrow());
         if is_milestone || now.uptime >= self.status_due {
             self.status_due = now.uptime + STATUS_INTERVAL;
             let status = Status { bytes_received: self.bytes_received, ..machine.status(now) };

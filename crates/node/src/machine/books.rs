@@ -147,6 +147,10 @@ impl Books {
         self.scans().first().map_or(Some(self.tip_height), |scan| scan.position.height())
     }
 
+    pub(super) fn note_synced(&mut self, now: Now) -> Result<(), Error> {
+        self.write_with(now, |ledger, _, _| ledger.note_synced())
+    }
+
     pub(super) fn close_requests(&mut self, done: Requests, now: Now) -> Result<(), Error> {
         if done.mempool.or(done.fees).is_none() {
             return Ok(());

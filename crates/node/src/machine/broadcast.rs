@@ -7,25 +7,38 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use bitcoin::Txid;
+use bitcoin::p2p::ServiceFlags;
 use bloomlight_p2p::Outgoing;
-use bloomlight_wallet::Pending;
+use bloomlight_wallet::OwnPayment;
 
 use super::books::Books;
-use super::peer::{Peer, Peers, Witness};
+use super::peer::{Peer, Peers};
 use super::{Now, PeerId};
 use crate::Error;
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(250);
 /// The same once a transaction has gone unaccepted for [`REPEAT_UNACCEPTED`].
 const SLOW_PROBE_INTERVAL: Duration = Duration::from_secs(10);
-/// How long the peer that was told nothing gets, before a trusted one's own word will do.
+/// How long the peer that was told nothing gets, before the word of the others will do.
 const RELAY_PATIENCE: Duration = Duration::from_secs(15);
 const REPEAT_UNACCEPTED: Duration = Duration::from_secs(60);
-/// Mempools evict, so even an accepted transaction is announced again until it confirms.
+/// One mempool may evict what another keeps, so even an accepted transaction is announced again.
 const REPEAT_ACCEPTED: Duration = Duration::from_secs(15 * 60);
+
+/// Whether a peer answers a request for a transaction. We ask for no relay in the handshake, and a
+/// node without Bloom filters then ignores such requests for good.
+pub(super) fn shows_transactions(peer: &Peer) -> bool {
+    peer.version.relays && peer.offers(ServiceFlags::BLOOM)
+}
+
+fn would_take(peer: &Peer, payment: &OwnPayment) -> bool {
+    let sat_per_kvb = payment.fee_rate.map_or(u64::MAX, |rate| rate.to_sat_per_kwu() * 4 + 3);
+    peer.version.relays && peer.fee_filter.is_none_or(|floor| floor <= sat_per_kvb)
+}
 
 #[derive(Default)]
 struct Attempt {
+    is_accepted: bool,
     /// When each peer was last told, and whether it has asked for the transaction since.
     told: BTreeMap<PeerId, Telling>,
     started: Option<Duration>,
@@ -84,22 +97,24 @@ impl Broadcast {
         let mut probes: BTreeMap<PeerId, Vec<Txid>> = BTreeMap::new();
         // In the order in which they were made, so that parents go first.
         for pending in &books.pending {
-            let Some(attempt) = self.attempts.get_mut(&pending.txid) else { continue };
-            let Roles { checker, judges } = attempt.cast(pending, peers, now);
-            for peer in
-                peers.iter_mut().filter(|peer| peer.version.relays && Some(peer.id) != checker)
-            {
-                attempt.tell(peer, pending, now);
+            let txid = pending.txid;
+            let (Some(attempt), Some(payment)) = (self.attempts.get_mut(&txid), &pending.own)
+            else {
+                continue;
+            };
+            let Roles { checker, judges } = attempt.cast(payment, peers, now);
+            let is_told = |peer: &Peer| peer.version.relays && Some(peer.id) != checker;
+            for peer in peers.iter_mut().filter(|peer| is_told(peer) && !payment.is_superseded) {
+                attempt.tell(peer, txid, payment, now);
             }
-            let echoes = std::mem::take(&mut attempt.echoes);
-            if pending.is_accepted {
+            if payment.is_accepted {
                 continue;
             }
-            if judges.iter().any(|judge| echoes.contains(judge)) {
-                accepted.push(pending.txid);
+            if attempt.is_shown(checker, &judges, peers) {
+                accepted.push(txid);
             } else if attempt.take_probe(now) {
                 for judge in judges {
-                    probes.entry(judge).or_default().push(pending.txid);
+                    probes.entry(judge).or_default().push(txid);
                 }
             }
         }
@@ -121,10 +136,13 @@ impl Broadcast {
         if self.pending_version != books.pending_version {
             self.pending_version = books.pending_version;
             let mut former = std::mem::take(&mut self.attempts);
-            let own = books.pending.iter().filter(|pending| pending.own.is_some());
-            self.attempts = own
-                .map(|pending| (pending.txid, former.remove(&pending.txid).unwrap_or_default()))
-                .collect();
+            for pending in &books.pending {
+                let Some(OwnPayment { is_accepted, .. }) = pending.own else { continue };
+                // One that has been evicted starts afresh, so that it is offered at once.
+                let kept = former.remove(&pending.txid).filter(|it| is_accepted || !it.is_accepted);
+                self.attempts
+                    .insert(pending.txid, Attempt { is_accepted, ..kept.unwrap_or_default() });
+            }
         }
     }
 }
@@ -133,37 +151,49 @@ impl Broadcast {
 struct Roles {
     /// The peer that is told nothing.
     checker: Option<PeerId>,
-    /// Those whose having it shows that it was taken.
+    /// Those that are asked whether they have it.
     judges: Vec<PeerId>,
 }
 
 impl Attempt {
-    fn cast(&mut self, pending: &Pending, peers: &Peers, now: Now) -> Roles {
+    fn cast(&mut self, payment: &OwnPayment, peers: &Peers, now: Now) -> Roles {
         self.told.retain(|id, _| peers.get(*id).is_some());
         let is_overdue = now.uptime >= *self.started.get_or_insert(now.uptime) + RELAY_PATIENCE;
-        let is_own_word_enough = |peer: &Peer| is_overdue && peer.witness == Witness::Trusted;
-        let relaying = || peers.iter().filter(|peer| peer.version.relays);
-        let needs_checker = !pending.is_accepted && relaying().count() > 1;
-        let untold = relaying().filter(|peer| !self.told.contains_key(&peer.id)).last();
-        let checker = untold.filter(|peer| needs_checker && !is_own_word_enough(peer));
-        let checker = checker.map(|peer| peer.id);
+        let takers = || peers.iter().filter(|peer| would_take(peer, payment));
+        let untold =
+            takers().filter(|it| shows_transactions(it) && !self.told.contains_key(&it.id));
+        let needs_checker = !payment.is_accepted && takers().count() > 1 && !is_overdue;
+        let checker = untold.last().filter(|_| needs_checker).map(|peer| peer.id);
         let is_judge =
-            |peer: &&Peer| checker.is_none_or(|id| id == peer.id) || is_own_word_enough(peer);
-        Roles { checker, judges: relaying().filter(is_judge).map(|peer| peer.id).collect() }
+            |peer: &&Peer| shows_transactions(peer) && checker.is_none_or(|id| id == peer.id);
+        Roles { checker, judges: peers.iter().filter(is_judge).map(|peer| peer.id).collect() }
+    }
+
+    /// Whether the peers that have sent it back show that the network has it.
+    fn is_shown(&self, checker: Option<PeerId>, judges: &[PeerId], peers: &Peers) -> bool {
+        let has_echoed = |peer: &Peer| self.echoes.contains(&peer.id);
+        match (checker, judges) {
+            (Some(only), _) | (None, &[only]) => self.echoes.contains(&only),
+            // A stranger that was told could keep it to itself.
+            _ => {
+                peers.iter().any(|peer| has_echoed(peer) && !self.told.contains_key(&peer.id))
+                    || peers.suffice(has_echoed)
+            }
+        }
     }
 
     /// Sends the transaction if `peer` has asked for it, or announces it if that is due.
-    fn tell(&mut self, peer: &mut Peer, pending: &Pending, now: Now) {
-        let repeat = if pending.is_accepted { REPEAT_ACCEPTED } else { REPEAT_UNACCEPTED };
-        match (self.told.get_mut(&peer.id), &pending.own) {
-            (Some(telling), Some(transaction)) if telling.request == Delivery::Asked => {
+    fn tell(&mut self, peer: &mut Peer, txid: Txid, payment: &OwnPayment, now: Now) {
+        let repeat = if payment.is_accepted { REPEAT_ACCEPTED } else { REPEAT_UNACCEPTED };
+        match self.told.get_mut(&peer.id) {
+            Some(telling) if telling.request == Delivery::Asked => {
                 telling.request = Delivery::Sent;
-                peer.send(Outgoing::Transaction(transaction.clone()));
+                peer.send(Outgoing::Transaction(payment.transaction.clone()));
             }
-            (Some(telling), _) if now.uptime < telling.at + repeat => {}
+            Some(telling) if now.uptime < telling.at + repeat => {}
             _ => {
                 self.told.insert(peer.id, Telling { at: now.uptime, request: Delivery::NotAsked });
-                peer.send(Outgoing::Announce(vec![pending.txid]));
+                peer.send(Outgoing::Announce(vec![txid]));
             }
         }
     }

@@ -46,6 +46,10 @@ pub(super) struct Relay {
     listed_at: Option<Duration>,
     list_round: u64,
     round_began: Duration,
+    /// When it was first asked for what is watched now, in Unix seconds, until it has replied.
+    unanswered_since: Option<u64>,
+    /// The [`Mempool::widenings`] that it has been asked about.
+    widenings: u64,
     wanted: VecDeque<Txid>,
     inbox: Vec<(Txid, Transaction)>,
     inbox_bytes: usize,
@@ -72,6 +76,10 @@ pub(super) struct Mempool {
     quotas: Quotas,
     /// Counts the times that every peer's mempool had to be listed.
     list_round: u64,
+    /// Counts the times that this was because more is looked for.
+    widenings: u64,
+    /// The pending transactions that others have made from our payments.
+    followers: BTreeSet<Txid>,
 }
 
 impl Mempool {
@@ -84,6 +92,8 @@ impl Mempool {
             pending_version: 0,
             quotas: Quotas::new(config),
             list_round: 1,
+            widenings: 1,
+            followers: BTreeSet::new(),
         }
     }
 
@@ -108,7 +118,22 @@ impl Mempool {
     /// More is watched now, so even the transactions that we have may hold something new.
     pub(super) fn examine_again(&mut self) {
         self.examined.clear();
+        self.widenings += 1;
         self.ask_again();
+    }
+
+    /// Since when, in Unix seconds, a peer's mempool has been awaited. An empty one sends no reply.
+    pub(super) fn awaited_since(&self, peers: &Peers, now: Now) -> Option<u64> {
+        let since = |peer: &Peer| {
+            let relay = &peer.relay;
+            let is_fetching = !relay.wanted.is_empty()
+                || !relay.inbox.is_empty()
+                || peer.is_fetching_transactions();
+            let is_busy = relay.widenings != self.widenings
+                || is_fetching && now.uptime < relay.round_began + LIST_PATIENCE;
+            if is_busy { Some(now.unix) } else { relay.unanswered_since }
+        };
+        peers.iter().filter(|peer| peer.relay.is_listening).filter_map(since).max()
     }
 
     /// Whether every listening peer has been asked for its mempool, and all that it announced is recorded.
@@ -127,6 +152,8 @@ impl Mempool {
         if !self.is_on || !peer.relay.is_listening {
             return;
         }
+        // A node sends the reply together with its next announcements.
+        peer.relay.unanswered_since.take_if(|_| !txids.is_empty());
         for txid in txids.into_iter().filter(|txid| !self.examined.contains(txid)) {
             if peer.relay.wanted.len() < MAX_ANNOUNCED {
                 peer.relay.wanted.push_back(txid);
@@ -247,21 +274,28 @@ impl Mempool {
     fn track(&mut self, books: &Books) {
         let pending: BTreeSet<_> = books.pending.iter().map(|pending| pending.txid).collect();
         self.examined.retain(|txid| pending.contains(txid));
+        let followers = books.pending.iter().filter(|it| it.follows_own).map(|it| it.txid);
+        let former = std::mem::replace(&mut self.followers, followers.collect());
+        // The children of a new one may be in the mempool already.
+        if !self.followers.is_subset(&former) {
+            self.widenings += 1;
+            self.ask_again();
+        }
         self.pending_version = books.pending_version;
         self.quotas.forget_loads();
     }
 
-    /// Asks the peers that `can_tell` after the pending transactions, and drops those that are gone.
+    /// Asks the peers after the pending transactions, and drops those that are gone.
     /// The highest scan must be at the tip, and all blocks from `unbroken_above` on scanned.
     pub(super) fn poll(
         &mut self,
         books: &mut Books,
         peers: &mut Peers,
-        can_tell: impl Fn(&Peer) -> bool,
+        may_ask: impl Fn(&Peer) -> bool,
         unbroken_above: u32,
         now: Now,
     ) -> Result<(), Error> {
-        if self.poller.begin(&books.pending, peers, can_tell, now) {
+        if self.poller.begin(&books.pending, peers, may_ask, now) {
             let relieved = self.quotas.take_relieved(&books.store, now)?;
             for peer in peers.iter_mut() {
                 peer.relay.must_list |= relieved.contains(&peer.address.to_string());
@@ -299,6 +333,9 @@ impl Mempool {
         if is_rested && (is_new_round || relay.must_list && relay.wanted.is_empty()) {
             if is_new_round {
                 relay.round_began = now.uptime;
+            }
+            if std::mem::replace(&mut relay.widenings, self.widenings) != self.widenings {
+                relay.unanswered_since = Some(now.unix);
             }
             (relay.must_list, relay.list_round, relay.listed_at) =
                 (false, self.list_round, Some(now.uptime));

@@ -5,10 +5,12 @@ use std::time::Duration;
 use bitcoin::p2p::ServiceFlags;
 use bloomlight_chain::Standing;
 
+use super::broadcast::shows_transactions;
 use super::peer::Peer;
+use super::tickets::Tickets;
 use super::wait::Wait;
 use super::{Machine, Now};
-use crate::{PeerStatus, Status, Ticket, TipReport};
+use crate::{PeerStatus, Status};
 
 /// How long after one peer a new block may reach the second.
 const PROPAGATION: Duration = Duration::from_secs(3);
@@ -19,9 +21,11 @@ impl Machine {
         self.is_synced
     }
 
-    /// What callers wait for: whether it is synced, and how far their requests have come.
-    pub(crate) fn milestones(&self) -> (bool, Ticket, Ticket, Option<TipReport>) {
-        (self.is_synced, self.tickets.served, self.tickets.at_tip, self.tickets.start)
+    /// Whether `known` is out of date in something that callers wait for.
+    pub(crate) fn has_passed_milestone(&self, known: &Status) -> bool {
+        let Tickets { served, at_tip, start, .. } = self.tickets;
+        (self.is_synced, served, at_tip, start)
+            != (known.synced, known.served, known.at_tip, known.request_start)
     }
 
     /// The height of the tip, or what the peers claim while their headers are still coming.
@@ -51,6 +55,12 @@ impl Machine {
             peers: self.peers.iter().count(),
             peer_details: self.peer_details(),
             stuck: wait.as_ref().is_some_and(has_given_up),
+            peers_lack_our_chain: matches!(
+                wait,
+                Some(Wait::Behind { .. } | Wait::WeakerFork { .. } | Wait::BelowCheckpoint { .. })
+            ),
+            can_verify_broadcast: self.peers.iter().any(shows_transactions),
+            mempool_awaited_since: self.mempool.awaited_since(&self.peers, now),
             waiting: wait.map(|wait| self.describe(&wait, is_exhausted)),
             progress: self.headers.progress + self.scanner.progress,
             target_height: self.target_height(),

@@ -198,8 +198,7 @@ impl Machine {
         if is_at_tip {
             mempool.record(books, peers, now)?;
             let unbroken_above = books.unbroken_above(peers.lowest_held(chain));
-            let can_tell = |peer: &Peer| scanner.uses_bloom(peer) && peer.version.relays;
-            mempool.poll(books, peers, can_tell, unbroken_above, now)?;
+            mempool.poll(books, peers, |peer| scanner.uses_bloom(peer), unbroken_above, now)?;
         }
         self.broadcast.advance(books, peers, now)?;
         scanner.follow_watch_set(&mut books.watch_set, peers);
@@ -217,7 +216,7 @@ impl Machine {
     fn take_stock(&mut self, now: Now) -> Result<(), Error> {
         let wait = self.wait_reason(now);
         if wait.is_none() && !self.is_synced && !self.books.store.has_synced_here()? {
-            self.books.write(now, |ledger| ledger.note_synced())?;
+            self.books.note_synced(now)?;
         }
         self.is_synced = wait.is_none();
         if wait.as_ref().is_none_or(Wait::is_work) {

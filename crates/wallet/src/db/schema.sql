@@ -120,7 +120,10 @@ CREATE TABLE transactions (
     -- While it is pending: what peers have said of it, as JSON; see `Presence`.
     presence    TEXT,
     -- What it takes of its source's quota.
-    slots       INTEGER NOT NULL DEFAULT 1
+    slots       INTEGER NOT NULL DEFAULT 1,
+    -- Known if it was unconfirmed with every parent stored, and its signatures are ours or verified.
+    fee_sat     INTEGER,
+    vsize       INTEGER
 ) STRICT;
 CREATE INDEX transactions_by_place ON transactions (place, position);
 CREATE INDEX transactions_to_settle ON transactions (place) WHERE status = 'confirmed' AND NOT is_settled;
@@ -172,7 +175,9 @@ CREATE TABLE accounts (
     -- It gives the wallet's addresses and takes its change.
     is_main INTEGER NOT NULL,
     -- Its keys were made here, so it has no history to wait for.
-    is_new  INTEGER NOT NULL
+    is_new  INTEGER NOT NULL,
+    -- The file in which those keys were made. In a copy, that is another.
+    made_in TEXT
 ) STRICT;
 
 -- Scripts given out as addresses or as change. They outlive their watch.
@@ -189,10 +194,22 @@ CREATE TABLE payments (
     -- The unsigned transaction of a PSBT that could still be signed and confirm.
     exported    BLOB,
     -- The export no longer reserves its inputs.
-    is_released INTEGER NOT NULL DEFAULT 0
+    is_released INTEGER NOT NULL DEFAULT 0,
+    -- The guards that the user waived for the export, as JSON; see `Consent`.
+    consent     TEXT
 ) STRICT;
 CREATE INDEX payments_exported ON payments (is_released) WHERE exported IS NOT NULL;
-CREATE INDEX own_transactions_lost ON transactions (id) WHERE is_own AND status IN ('dropped', 'replaced');
+CREATE INDEX own_transactions_pending ON transactions (id) WHERE is_own AND status = 'pending';
+
+-- Transactions signed here that are not in `transactions`: replacements, which are offered until
+-- the network takes them, and payments that were withdrawn or whose watch was removed.
+CREATE TABLE unrecorded (
+    txid       BLOB PRIMARY KEY,
+    raw        BLOB NOT NULL,
+    fee_sat    INTEGER,
+    vsize      INTEGER,
+    is_offered INTEGER NOT NULL
+) STRICT;
 
 -- Append-only.
 CREATE TABLE events (

@@ -112,6 +112,7 @@ impl Ledger<'_> {
             complete: share.unknown_coins.is_empty()
                 && owners.iter().all(|owner| owner.known_height >= Some(height_before)),
             correction: false,
+            queued: false,
             outputs: listed.iter().zip(&owners).map(output).collect(),
             replaced_by: None,
             still_paid_sat: None,

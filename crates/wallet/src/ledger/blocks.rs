@@ -4,6 +4,7 @@ use bloomlight_chain::BlockId;
 
 use super::record::select_records;
 use super::{Ledger, PENDING_PLACE, Record};
+use crate::db::payments;
 use crate::{EventKind, Store, StoreError};
 
 impl Store {
@@ -93,6 +94,7 @@ impl Ledger<'_> {
         }
         let records =
             self.store.all(select_records!("WHERE status != 'confirmed'"), [], Record::read)?;
-        records.iter().try_for_each(|record| self.delete(record))
+        records.iter().try_for_each(|record| self.delete(record))?;
+        payments::forget_unrecorded(self.store)
     }
 }

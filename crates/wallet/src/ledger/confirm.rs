@@ -43,6 +43,7 @@ impl Ledger<'_> {
             _ => {
                 let mut record = self.store_confirmed(proven, known.as_ref(), &share, depth)?;
                 self.store_unknown_coins(&mut record, &share)?;
+                record.is_own |= !share.coins.is_empty() && self.adopt(txid)?;
                 let event =
                     record.is_ours.then(|| self.event(kind, &record, &share)).transpose()?;
                 (record, event)

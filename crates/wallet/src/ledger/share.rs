@@ -6,6 +6,7 @@ use bitcoin::{OutPoint, Script, Transaction, Txid};
 use rusqlite::Params;
 
 use super::{Ledger, OwnedOutput, Record, TxStatus, spent_by};
+use crate::db::payments;
 use crate::spent_script::ShownCoins;
 use crate::store::sql::{Columns, Wire};
 use crate::{Store, StoreError};
@@ -219,7 +220,14 @@ impl Ledger<'_> {
     pub(crate) fn reassess(&mut self, txid: Txid) -> Result<(), StoreError> {
         let Some(mut record) = self.store.record(txid)? else { return Ok(()) };
         let share = self.stored_share(&record)?;
-        if share.is_empty() { self.delete(&record) } else { self.store_share(&mut record, &share) }
+        if !share.is_empty() {
+            return self.store_share(&mut record, &share);
+        }
+        // A payment can still confirm without its watch, so a resend must take it into account.
+        if record.is_own && record.status != TxStatus::Confirmed {
+            payments::keep_unrecorded(self.store, &record.transaction, None, false)?;
+        }
+        self.delete(&record)
     }
 
     pub(super) fn delete(&mut self, record: &Record) -> Result<(), StoreError> {

@@ -5,7 +5,9 @@ use bitcoin::{Transaction, Txid};
 use super::record::{select_records, spent_by};
 use super::share::Share;
 use super::{Ledger, OwnedOutput, PENDING_PLACE, Record, TxStatus};
+use crate::db::{funds, payments};
 use crate::proof::without_witnesses;
+use crate::spend::{Cost, is_validly_signed};
 use crate::spent_script::{ShownCoins, shown_coins};
 use crate::store::sql::Wire;
 use crate::{EventKind, StoreError};
@@ -36,7 +38,9 @@ fn slots(transaction: &Transaction, our_outputs: usize) -> usize {
 /// Whose word an unconfirmed transaction comes on.
 #[derive(Clone, Copy)]
 enum Origin<'a> {
-    Here,
+    Here {
+        is_accepted: bool,
+    },
     Peer(&'a str),
     /// A peer that may store no more. Only what the transaction does to its rivals counts.
     PeerWithoutRoom,
@@ -66,8 +70,28 @@ impl Ledger<'_> {
         origin: Origin<'_>,
     ) -> Result<bool, StoreError> {
         let Relayed { transaction, vouts } = relayed;
+        let txid = transaction.compute_txid();
+        // Whether the network has taken an offer is not for one peer to say.
+        if payments::is_offered(self.store, txid)? {
+            return Ok(false);
+        }
+        let spent = payments::spent_outputs(self.store, &transaction)?;
+        let verified = spent.filter(|spent| is_validly_signed(&transaction, spent));
+        let cost = verified.and_then(|spent| Cost::of(&transaction, &spent));
         let shown = shown_coins(&transaction);
-        self.record_unconfirmed(&without_witnesses(transaction), &vouts, shown, origin)
+        let stripped = without_witnesses(transaction);
+        let is_pending = self.record_unconfirmed(&stripped, &vouts, shown, cost, origin)?;
+        if is_pending && self.adopt(txid)? {
+            payments::set_accepted(self.store, txid, true)?;
+        }
+        Ok(is_pending)
+    }
+
+    /// Recognises a transaction that has just entered the ledger as one that was signed here.
+    pub(super) fn adopt(&mut self, txid: Txid) -> Result<bool, StoreError> {
+        let Some(signed) = payments::unrecorded(self.store, txid)? else { return Ok(false) };
+        self.pending_changed = true;
+        payments::claim(self.store, &signed)
     }
 
     /// Stores a signed transaction made here, to be broadcast until it confirms. It displaces pending rivals.
@@ -75,19 +99,56 @@ impl Ledger<'_> {
     /// Returns false, changing nothing, if it cannot confirm: a confirmed transaction spends one of its
     /// inputs, or a parent was replaced or dropped.
     pub fn record_own(&mut self, transaction: &Transaction) -> Result<bool, StoreError> {
-        self.record_unconfirmed(transaction, &[], shown_coins(transaction), Origin::Here)?;
-        let claim = "UPDATE transactions SET is_own = 1, source = NULL, raw = ?
-                     WHERE txid = ? AND status IN ('pending', 'confirmed')";
+        self.record_local(transaction, false)
+    }
+
+    /// As [`Self::record_own`], but pending rivals stay until [`Self::mark_accepted`] says that the
+    /// network has taken it in their place.
+    pub(crate) fn offer(&mut self, signed: &Transaction) -> Result<bool, StoreError> {
+        let rivals = self.rivals(signed.compute_txid(), signed)?;
+        if rivals.iter().all(|rival| rival.status != TxStatus::Pending) {
+            return self.record_own(signed);
+        }
+        let falling = self.with_descendants(&rivals)?;
+        if funds::is_decided(self.store, signed)? || self.has_lost_parent(signed, &falling)? {
+            return Ok(false);
+        }
         self.pending_changed = true;
-        Ok(self.store.run(claim, (Wire(transaction), Wire(transaction.compute_txid())))? > 0)
+        payments::keep_unrecorded(self.store, signed, self.cost_of_own(signed)?, true)?;
+        Ok(true)
     }
 
     /// Notes that the network has taken our own transaction.
     pub fn mark_accepted(&mut self, txid: Txid) -> Result<(), StoreError> {
+        if let Some(offer) = payments::unrecorded(self.store, txid)?
+            && !self.record_local(&offer, true)?
+        {
+            payments::withdraw(self.store, txid)?;
+        }
         self.pending_changed = true;
-        self.store
-            .run("UPDATE transactions SET is_accepted = 1 WHERE txid = ?", [Wire(txid)])
-            .map(drop)
+        payments::set_accepted(self.store, txid, true)
+    }
+
+    /// Notes that no peer has our own transaction any more, which queues it again.
+    pub fn mark_evicted(&mut self, txid: Txid) -> Result<(), StoreError> {
+        self.pending_changed = true;
+        payments::set_accepted(self.store, txid, false)
+    }
+
+    fn record_local(
+        &mut self,
+        signed: &Transaction,
+        is_accepted: bool,
+    ) -> Result<bool, StoreError> {
+        let (shown, cost) = (shown_coins(signed), self.cost_of_own(signed)?);
+        self.record_unconfirmed(signed, &[], shown, cost, Origin::Here { is_accepted })?;
+        self.pending_changed = true;
+        payments::claim(self.store, signed)
+    }
+
+    fn cost_of_own(&self, signed: &Transaction) -> Result<Option<Cost>, StoreError> {
+        let spent = payments::spent_outputs(self.store, signed)?;
+        Ok(spent.and_then(|spent| Cost::of(signed, &spent)))
     }
 
     /// `matched`, and the outputs that pay the watches of any other scan.
@@ -112,6 +173,7 @@ impl Ledger<'_> {
         transaction: &Transaction,
         vouts: &[u32],
         mut shown: ShownCoins,
+        cost: Option<Cost>,
         origin: Origin<'_>,
     ) -> Result<bool, StoreError> {
         let txid = transaction.compute_txid();
@@ -128,7 +190,8 @@ impl Ledger<'_> {
         if let Some(record) = &known {
             shown.extend(self.store.unknown_coins(record)?);
         }
-        let is_relayed = !matches!(origin, Origin::Here);
+        let is_relayed = !matches!(origin, Origin::Here { .. });
+        let is_own = known.as_ref().is_some_and(|record| record.is_own);
         let vouts = self.paying_vouts(transaction, vouts)?;
         let (share, added) = self.share(transaction, known.as_ref(), &vouts, shown)?;
         if let Some(record) = known.filter(|record| record.status == TxStatus::Pending) {
@@ -140,31 +203,46 @@ impl Ledger<'_> {
         rivals.retain(|rival| matches!(rival.status, TxStatus::Pending | TxStatus::Confirmed));
         // The parent of a pending payment is kept, since a rival of either takes that payment back.
         let is_parent = has_child(TxStatus::Pending);
-        let is_unrelated = share.is_empty() && rivals.is_empty() && !is_parent && is_relayed;
+        // So is a payee's child, since a replacement of our payment must pay for it.
+        let is_unrelated = is_relayed
+            && share.is_empty()
+            && rivals.is_empty()
+            && !is_parent
+            && !self.has_pending_parent(transaction)?;
         if is_unrelated || rivals.iter().any(|rival| rival.status == TxStatus::Confirmed) {
             return Ok(false);
         }
         let falling = self.with_descendants(&rivals)?;
-        // A replaced transaction waits for its rival to go, or two peers would take turns for ever.
-        let outranks_peer = |loser: &Record| loser.is_own || status == Some(TxStatus::Replaced);
-        if is_relayed && falling.iter().any(outranks_peer)
-            || self.has_lost_parent(transaction, &falling)?
-        {
+        for loser in falling.iter().filter(|_| is_relayed) {
+            let holds_its_place = if loser.is_own {
+                // Only our own keys can undo a payment, and only one that the network does not have.
+                cost.is_none() || !self.store.is_queued(loser.txid)?
+            } else {
+                // A replaced transaction waits for its rival to go, or two peers would take turns for ever.
+                status == Some(TxStatus::Replaced) && !is_own
+            };
+            if holds_its_place {
+                return Ok(false);
+            }
+        }
+        if self.has_lost_parent(transaction, &falling)? {
             return Ok(false);
         }
 
         let replaces = self.displace(&rivals, transaction)?;
         let source = match origin {
-            Origin::Here => None,
+            Origin::Here { .. } => None,
             Origin::Peer(source) => Some(source),
             Origin::PeerWithoutRoom => return Ok(false),
         };
         let mut record = self.store_pending(txid, transaction, &share, source)?;
+        cost.map_or(Ok(()), |cost| payments::set_cost(self.store, txid, cost))?;
         self.store_unknown_coins(&mut record, &share)?;
         let early_spenders = self.add_outputs(record.id, txid, &added, None)?;
         if record.is_ours {
             let mut event = self.event(EventKind::Seen, &record, &share)?;
             event.replaces = replaces;
+            event.queued = matches!(origin, Origin::Here { is_accepted: false });
             self.announce(event)?;
         }
         self.debit_spenders(early_spenders)?;
@@ -212,6 +290,15 @@ impl Ledger<'_> {
         self.pending_changed = true;
         self.announce(event)?;
         self.debit_spenders(early_spenders)
+    }
+
+    fn has_pending_parent(&self, transaction: &Transaction) -> Result<bool, StoreError> {
+        for coin in spent_by(transaction) {
+            if self.store.status(coin.txid)? == Some(TxStatus::Pending) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Whether a parent is replaced or dropped, or is among those `falling` to this very transaction.

@@ -1,13 +1,15 @@
 //! Unspent outputs, and the payments to one script.
 
-use bitcoin::{Script, Txid};
+use bitcoin::{OutPoint, Script, Txid};
 use serde::Serialize;
 
-use super::{COINBASE_CONFIRMATIONS, Scope, address_of, json_array, with_my_outputs};
+use super::{Scope, address_of, json_array, with_my_outputs};
+use crate::db::funds;
 use crate::ledger::confirmations;
 use crate::proof::Inclusion;
+use crate::spend::{CoinFacts, Hindrance, hindrance};
 use crate::store::sql::{Columns, Json};
-use crate::{Presence, Store, StoreError};
+use crate::{Presence, Store, StoreError, WatchId};
 
 /// An unspent output.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -26,6 +28,24 @@ pub struct Coin {
     pub confirmations: u32,
     /// Whether it is a coinbase output that cannot be spent yet.
     pub immature: bool,
+    /// Whether it is the change of a payment that no peer has shown.
+    pub queued: bool,
+    /// Whether a new payment may spend it, by PSBT if its keys are elsewhere.
+    pub spendable: bool,
+    /// Why not.
+    #[serde(flatten)]
+    pub hindrance: Option<Hindrance>,
+}
+
+/// Whose a watched script is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Holder {
+    /// The watch.
+    pub watch: WatchId,
+    /// The label of the address, or else of the watch.
+    pub label: Option<String>,
+    /// Whether the seed file holds its key.
+    pub has_key: bool,
 }
 
 /// What one pending or confirmed transaction pays to one script.
@@ -54,16 +74,17 @@ impl Receipt {
     }
 }
 
-/// A peer's unconfirmed spend hides a pending output, but only our own hides a confirmed one.
 macro_rules! select_coins_from {
     ($outputs:literal) => {
         concat!(
-            "SELECT t.txid, o.vout, o.value_sat, o.script, o.height, t.is_coinbase FROM ",
+            "SELECT t.txid, o.vout, o.value_sat, o.script, o.height, t.is_coinbase,
+                 t.status = 'pending' AND t.is_own AND NOT t.is_accepted,
+                 (SELECT max(iif(watch IN (SELECT watch FROM accounts), 2, branch IS NOT NULL))
+                  FROM scripts WHERE script = o.script)
+             FROM ",
             $outputs,
             " o JOIN transactions t ON t.id = o.tx
-             WHERE o.spent_height IS NULL AND (o.height IS NOT NULL OR t.status = 'pending') AND NOT EXISTS (
-                 SELECT 1 FROM inputs i JOIN transactions s ON s.id = i.spender
-                 WHERE i.txid = t.txid AND i.vout = o.vout AND s.status = 'pending' AND (s.is_own OR o.height IS NULL))
+             WHERE o.spent_height IS NULL AND (o.height IS NOT NULL OR t.status = 'pending')
              ORDER BY t.place, t.position, t.id, o.vout"
         )
     };
@@ -71,30 +92,47 @@ macro_rules! select_coins_from {
 
 impl Store {
     /// The unspent outputs of `scope`, oldest first, with immature and pending ones.
+    ///
+    /// A confirmed watch-only coin stays on the list until its spend confirms, unless that was made here.
     pub fn coins(&self, scope: &Scope) -> Result<Vec<Coin>, StoreError> {
         self.snapshot(|| {
-            let tip_height = self.tip_height()?;
+            let (tip_height, open) = (self.tip_height()?, funds::open_payments(self)?);
             let read = |row: &rusqlite::Row<'_>| {
-                let height: Option<u32> = row.get(4)?;
-                let confirmations = height.map_or(0, |height| confirmations(height, tip_height));
-                Ok(Coin {
-                    txid: row.wire(0)?,
-                    vout: row.get(1)?,
+                let outpoint = OutPoint { txid: row.wire(0)?, vout: row.get(1)? };
+                let (height, keys): (Option<u32>, u8) = (row.get(4)?, row.get(7)?);
+                let (has_descriptor, has_key) = (keys >= 1, keys == 2);
+                let facts =
+                    CoinFacts { outpoint, height, is_coinbase: row.get(5)?, has_descriptor };
+                let hindrance = hindrance(&facts, &open, tip_height);
+                match hindrance {
+                    Some(Hindrance::Spent(_)) => return Ok(None),
+                    Some(Hindrance::SpentElsewhere(_)) if has_key || height.is_none() => {
+                        return Ok(None);
+                    }
+                    _ => {}
+                }
+                Ok(Some(Coin {
+                    txid: outpoint.txid,
+                    vout: outpoint.vout,
                     value_sat: row.unsigned(2)?,
                     address: address_of(&row.script(3)?, self.network()),
                     height,
-                    confirmations,
-                    immature: row.get::<_, bool>(5)? && confirmations < COINBASE_CONFIRMATIONS,
-                })
+                    confirmations: height.map_or(0, |height| confirmations(height, tip_height)),
+                    immature: facts.is_immature(tip_height),
+                    queued: row.get(6)?,
+                    spendable: hindrance.is_none(),
+                    hindrance,
+                }))
             };
-            match scope {
+            let coins = match scope {
                 Scope::All => self.all(select_coins_from!("outputs"), [], read),
                 Scope::Watches(watches) => self.all(
                     with_my_outputs!(select_coins_from!("mine")),
                     [json_array(watches)],
                     read,
                 ),
-            }
+            };
+            Ok(coins?.into_iter().flatten().collect())
         })
     }
 
@@ -129,6 +167,18 @@ impl Store {
                     })
                 },
             )
+        })
+    }
+
+    /// The watch that holds `script` and the label that it has there, preferring the wallet.
+    pub fn holder_of(&self, script: &Script) -> Result<Option<Holder>, StoreError> {
+        let sql =
+            "SELECT w.id, coalesce((SELECT label FROM handed_out WHERE script = ?1), w.label),
+                       w.id IN (SELECT watch FROM accounts) AS has_key
+                   FROM scripts s JOIN watches w ON w.id = s.watch WHERE script = ?1
+                   ORDER BY has_key DESC, s.id";
+        self.first(sql, [script.as_bytes()], |row| {
+            Ok(Holder { watch: row.get(0)?, label: row.get(1)?, has_key: row.get(2)? })
         })
     }
 

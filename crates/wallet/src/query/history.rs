@@ -4,6 +4,7 @@ use bitcoin::{BlockHash, MerkleBlock, Txid};
 use serde::Serialize;
 
 use super::{Scope, address_of, json_array, with_my_outputs};
+use crate::db::{funds, payments};
 use crate::ledger::confirmations;
 use crate::proof::{Inclusion, narrow};
 use crate::store::sql::{Columns, Wire};
@@ -33,6 +34,11 @@ pub struct HistoryEntry {
     /// The rival that displaced it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replaced_by: Option<Txid>,
+    /// Whether it was made here, and no peer has shown it.
+    pub queued: bool,
+    /// For a queued replacement, what stays pending in its place. Until it is taken it moves no money.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub replaces: Vec<Txid>,
 }
 
 /// One amount of a [`HistoryEntry`].
@@ -45,13 +51,30 @@ pub enum HistoryPart<'a> {
 }
 
 impl HistoryEntry {
+    fn of_offer(txid: Txid, replaces: Vec<Txid>) -> Self {
+        Self {
+            txid,
+            status: TxStatus::Pending,
+            height: None,
+            confirmations: 0,
+            net_sat: 0,
+            block_hash: None,
+            time: None,
+            label: None,
+            outputs: Vec::new(),
+            replaced_by: None,
+            queued: true,
+            replaces,
+        }
+    }
+
     /// Its amounts, which add up to `net_sat`.
     pub fn parts(&self) -> Vec<HistoryPart<'_>> {
         let total = |outputs: &[&EventOutput]| {
             outputs.iter().map(|output| output.value_sat.cast_signed()).fold(0, i64::saturating_add)
         };
         let mut received: Vec<_> = self.outputs.iter().collect();
-        let spends = total(&received) != self.net_sat;
+        let spends = total(&received) != self.net_sat || received.is_empty();
         received.retain(|output| !(spends && output.change));
         let spent =
             spends.then(|| HistoryPart::Spent(self.net_sat.saturating_sub(total(&received))));
@@ -81,7 +104,7 @@ macro_rules! select_history {
         concat!(
             "SELECT txid, status, place, (SELECT header FROM proofs WHERE id = proof), ",
             $net,
-            ", seen_at, replaced_by, t.id FROM ",
+            ", seen_at, replaced_by, t.id, status = 'pending' AND is_own AND NOT is_accepted FROM ",
             $from_where,
             " AND (place, position, t.id) < (?2, ?3, ?4) ORDER BY place DESC, position DESC, t.id DESC LIMIT ?5"
         )
@@ -133,6 +156,43 @@ const OF_WATCHES_NEARBY: &str = concat!(
 impl Store {
     /// The transactions of `scope`, newest first, with the pending ones on top.
     pub fn history(&self, scope: &Scope, page: Page) -> Result<Vec<HistoryEntry>, StoreError> {
+        self.snapshot(|| {
+            let mut entries = self.offered_history(scope)?;
+            let place = entries.iter().position(|entry| Some(entry.txid) == page.after);
+            entries.drain(..page.after.map_or(0, |_| place.map_or(entries.len(), |it| it + 1)));
+            let after = page.after.filter(|_| place.is_none());
+            entries.extend(self.recorded_history(scope, Page { after, ..page })?);
+            entries.truncate(page.limit.map_or(usize::MAX, |limit| limit as usize));
+            Ok(entries)
+        })
+    }
+
+    /// The replacements that wait for the network, newest first.
+    fn offered_history(&self, scope: &Scope) -> Result<Vec<HistoryEntry>, StoreError> {
+        let holds = "SELECT EXISTS (SELECT 1 FROM scripts
+                         WHERE script = ? AND +watch IN (SELECT value FROM json_each(?)))";
+        let mut entries = Vec::new();
+        for offer in funds::offers(self)?.iter().rev() {
+            let (mut is_in_scope, mut replaces) = (matches!(scope, Scope::All), Vec::new());
+            for coin in offer.inputs() {
+                let rivals = self.spenders(coin)?.into_iter();
+                replaces
+                    .extend(rivals.filter(|it| it.status == TxStatus::Pending).map(|it| it.txid));
+                if let (Scope::Watches(watches), Some(spent)) =
+                    (scope, payments::output(self, coin)?)
+                {
+                    let parameters = (spent.script_pubkey.as_bytes(), json_array(watches));
+                    is_in_scope |= self.value::<bool>(holds, parameters)?;
+                }
+            }
+            replaces.sort();
+            replaces.dedup();
+            entries.extend(is_in_scope.then(|| HistoryEntry::of_offer(offer.txid, replaces)));
+        }
+        Ok(entries)
+    }
+
+    fn recorded_history(&self, scope: &Scope, page: Page) -> Result<Vec<HistoryEntry>, StoreError> {
         let Scope::Watches(watches) = scope else { return self.read_history(OF_ALL, None, page) };
         let watches = json_array(watches);
         if let Some(limit) = page.limit {
@@ -179,6 +239,8 @@ impl Store {
                         label: None,
                         outputs: Vec::new(),
                         replaced_by: row.optional_wire(6)?,
+                        queued: row.get(8)?,
+                        replaces: Vec::new(),
                     };
                     Ok((row.get(7)?, entry))
                 },

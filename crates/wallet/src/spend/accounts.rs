@@ -30,7 +30,10 @@ impl Store {
         self.write(now, |ledger| {
             // The clock may be wrong, but no payment can be in a block that already exists.
             let height = self.tip_height()?.saturating_sub(REORG_MARGIN).max(self.least_tip());
-            let main = ledger.watch_accounts(seed, &[kind], Birthday::Height(height), true)?;
+            // New keys have no history to search widely.
+            let options =
+                AddOptions { gap: Some(DEFAULT_GAP), ..options(Birthday::Height(height)) };
+            let main = ledger.watch_accounts(seed, &[kind], &options, true)?;
             file.create(seed, passphrase)?;
             Ok(main)
         })
@@ -52,7 +55,7 @@ impl Store {
         let mut kinds = AccountKind::ALL;
         kinds.sort_by_key(|other| *other != kind);
         self.write(now, |ledger| {
-            let main = ledger.watch_accounts(seed, &kinds, since, false)?;
+            let main = ledger.add_accounts(seed, &kinds, &options(since))?;
             match file.create(seed, passphrase) {
                 Err(SeedFileError::Exists(_))
                     if file.unlock(passphrase).is_ok_and(|kept| kept == *seed) => {}
@@ -73,27 +76,39 @@ impl Store {
     }
 }
 
+fn options(since: Birthday) -> AddOptions {
+    AddOptions { since: Some(since), gap: None, label: Some(LABEL.to_owned()) }
+}
+
 impl Ledger<'_> {
-    /// Makes the accounts of `kinds` the wallet's, and returns the first as the main one.
+    /// Makes the accounts of `kinds` the wallet's, for a caller that keeps the used `seed` itself.
+    /// Returns the first as the main one.
+    pub fn add_accounts(
+        &mut self,
+        seed: &Seed,
+        kinds: &[AccountKind],
+        options: &AddOptions,
+    ) -> Result<WatchId, SpendError> {
+        self.watch_accounts(seed, kinds, options, false)
+    }
+
     fn watch_accounts(
         &mut self,
         seed: &Seed,
         kinds: &[AccountKind],
-        since: Birthday,
+        options: &AddOptions,
         is_new: bool,
     ) -> Result<WatchId, SpendError> {
         let network = self.store.network();
         let watches = kinds.iter().map(|kind| seed.account(*kind, network).map(NewWatch::from));
-        // New keys have no history to search widely.
-        let gap = is_new.then_some(DEFAULT_GAP);
-        let options = AddOptions { since: Some(since), gap, label: Some(LABEL.to_owned()) };
-        let added = self.add_watches(&watches.collect::<Result<Vec<_>, _>>()?, &options)?;
-        let main = added[0].id;
+        let added = self.add_watches(&watches.collect::<Result<Vec<_>, _>>()?, options)?;
+        let main = added.first().ok_or(SpendError::NoWallet)?.id;
         // The accounts of a seed file that was taken away stay on as watch-only.
         self.store.run("DELETE FROM accounts", [])?;
         for account in added {
-            let row = (account.id, account.id == main, is_new);
-            self.store.run("INSERT INTO accounts VALUES (?, ?, ?)", row)?;
+            let row =
+                (account.id, account.id == main, is_new, is_new.then(|| self.store.file_id()));
+            self.store.run("INSERT INTO accounts VALUES (?, ?, ?, ?)", row)?;
         }
         Ok(main)
     }

@@ -1,107 +1,87 @@
-//! Builds unsigned payments and replacements from coins. Nothing here does I/O.
+//! Puts together the transaction that pays some recipients from some coins.
 
 use bitcoin::absolute::LockTime;
 use bitcoin::transaction::Version;
-use bitcoin::{Amount, FeeRate, ScriptBuf, Sequence, Transaction, TxIn, TxOut};
+use bitcoin::{FeeRate, Sequence, Transaction, TxIn, TxOut};
 use rand::seq::SliceRandom;
 use rand::{Rng, RngExt};
 
-use super::coin::{Coin, Derivation};
-use super::fee::{INCREMENTAL_FEE_RATE, MAX_FEE, MAX_FEE_RATE, SAT_PER_VB, fee_of, total};
-use super::select::{self, Goal, Selection};
-use super::{Draft, SpendError};
+use super::fee::{MAX_FEE, MAX_FEE_RATE, total};
+use super::package::lagging_ancestors;
+use super::select::{Goal, Selection};
+use super::{Change, Coin, Cost, Draft, OpenPayments, Recipient, SendAmount, SpendError};
 
-/// One output of a payment.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Recipient {
-    /// Where to pay.
-    pub script: ScriptBuf,
-    /// How much to pay.
-    pub amount: SendAmount,
-}
-
-/// How much a recipient gets.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum SendAmount {
-    /// This much, with the fee on top.
-    Exactly(Amount),
-    /// All that the other recipients and the fee leave.
-    All,
-}
-
-/// What a payment is built from.
 pub(super) struct Builder<'a> {
-    /// Coins that must be spent.
-    pub(super) required: &'a [Coin],
-    /// Further coins, spent as needed.
-    pub(super) optional: &'a [Coin],
-    pub(super) change: &'a Derivation,
-    /// The least rate to pay.
-    pub(super) fee_rate: FeeRate,
-    pub(super) tip_height: u32,
+    pub(super) open: &'a OpenPayments,
+    /// Where change must go. Otherwise it returns to the owner of the largest input.
+    pub(super) change: Option<&'a Change>,
+    /// What the transaction pays together with its unconfirmed ancestors.
+    pub(super) rate: FeeRate,
+    pub(super) lock_height: u32,
 }
 
-impl Builder<'_> {
-    /// Builds a payment to `recipients`, from safe coins alone if they suffice.
-    pub(super) fn pay(
+/// What depends on the coins that are chosen, and in turn decides what they must pay for.
+#[derive(Clone, Copy, PartialEq)]
+struct Terms<'a> {
+    change: Option<&'a Change>,
+    lagging: Cost,
+}
+
+impl<'a> Builder<'a> {
+    /// Spends `required`, and of `optional` only confirmed coins if they suffice.
+    pub(super) fn build(
         &self,
         recipients: &[Recipient],
+        required: &[&'a Coin],
+        optional: &[&'a Coin],
         rng: &mut impl Rng,
     ) -> Result<Draft, SpendError> {
-        let safe: Vec<&Coin> = self.optional.iter().filter(|coin| coin.is_safe).collect();
-        if !is_sweep(recipients) && safe.len() < self.optional.len() {
-            match self.build(recipients, safe, None, rng) {
+        if self.rate > MAX_FEE_RATE {
+            return Err(SpendError::AbsurdFee);
+        }
+        let confirmed: Vec<_> =
+            optional.iter().copied().filter(|coin| coin.facts.height.is_some()).collect();
+        if !is_sweep(recipients) && confirmed.len() < optional.len() {
+            match self.build_from(recipients, required.to_vec(), confirmed, rng) {
                 Err(SpendError::InsufficientFunds { .. } | SpendError::TooLarge) => {}
                 result => return result,
             }
         }
-        self.build(recipients, self.optional.iter().collect(), None, rng)
+        self.build_from(recipients, required.to_vec(), optional.to_vec(), rng)
     }
 
-    /// Builds a replacement for `original`, whose coins are the required ones.
-    ///
-    /// `recipients` are the outputs to keep. The higher fee comes out of a recipient of `all`, or
-    /// else out of the change and further coins, which BIP125 wants confirmed.
-    pub(super) fn replace(
-        &self,
-        original: &Transaction,
-        recipients: &[Recipient],
-        rng: &mut impl Rng,
-    ) -> Result<Draft, SpendError> {
-        let minimum = minimum_bump_rate(original, self.required)?;
-        if self.fee_rate < minimum {
-            return Err(SpendError::BumpTooLow { minimum });
-        }
-        let sweeps = is_sweep(recipients);
-        let optional = self.optional.iter().filter(|coin| coin.is_safe && !sweeps).collect();
-        let replaced_fee = fee_of(original, self.required.iter().map(|coin| &coin.output))?;
-        self.build(recipients, optional, Some(replaced_fee), rng)
-    }
-
-    fn build(
+    fn build_from(
         &self,
         recipients: &[Recipient],
-        optional: Vec<&Coin>,
-        replaced_fee: Option<Amount>,
+        mut inputs: Vec<&'a Coin>,
+        mut spare: Vec<&'a Coin>,
         rng: &mut impl Rng,
     ) -> Result<Draft, SpendError> {
-        if self.fee_rate > MAX_FEE_RATE {
-            return Err(SpendError::AbsurdFee);
-        }
         let (mut outputs, sweep) = fixed_outputs(recipients)?;
-        let script_pubkey = match sweep {
-            Some(position) => recipients[position].script.clone(),
-            None => self.change.script()?,
-        };
-        let remainder = TxOut { value: Amount::ZERO, script_pubkey };
-
-        let coins: Vec<&Coin> = self.required.iter().chain(optional).collect();
-        let candidates =
-            coins.iter().map(|coin| coin.candidate()).collect::<Result<Vec<_>, _>>()?;
-        let goal = Goal::new(&outputs, &remainder, self.fee_rate, replaced_fee);
-        let Selection { coins: chosen, remainder: left, fee, vsize } = match sweep {
-            Some(_) => goal.sweep(&candidates, self.required.len())?,
-            None => goal.select(&candidates, self.required.len())?,
+        let mut terms = self.terms(&inputs);
+        terms.change = terms.change.or(spare.first().map(|coin| &*coin.change));
+        // Coins are only ever added, so the terms come to rest.
+        let (script_pubkey, Selection { remainder, fee, vsize, .. }) = loop {
+            let script_pubkey = match (sweep, terms.change) {
+                (Some(position), _) => recipients[position].script.clone(),
+                (None, Some(change)) => change.derivation.script()?,
+                // Without coins there is only the shortfall to work out.
+                (None, None) => recipients[0].script.clone(),
+            };
+            let goal = Goal::new(&outputs, &script_pubkey, self.rate, terms.lagging);
+            let coins: Vec<_> = inputs.iter().chain(&spare).copied().collect();
+            let candidates: Vec<_> =
+                coins.iter().map(|coin| coin.candidate()).collect::<Result<_, _>>()?;
+            let selection = match sweep {
+                Some(_) => goal.sweep(&candidates, inputs.len())?,
+                None => goal.select(&candidates, inputs.len())?,
+            };
+            inputs = selection.coins.iter().map(|&index| coins[index]).collect();
+            let unchosen = (0..coins.len()).filter(|index| !selection.coins.contains(index));
+            spare = unchosen.map(|index| coins[index]).collect();
+            if std::mem::replace(&mut terms, self.terms(&inputs)) == terms {
+                break (script_pubkey, selection);
+            }
         };
         if fee > MAX_FEE {
             return Err(SpendError::AbsurdFee);
@@ -109,31 +89,51 @@ impl Builder<'_> {
 
         // Random positions keep an observer from telling which output is change.
         let mut change = None;
-        if let Some(value) = left {
+        if let Some(value) = remainder {
             let position = sweep.unwrap_or_else(|| rng.random_range(0..=outputs.len()));
-            outputs.insert(position, TxOut { value, ..remainder });
-            change = sweep.is_none().then(|| (position, self.change.clone()));
+            outputs.insert(position, TxOut { value, script_pubkey });
+            change = terms.change.filter(|_| sweep.is_none()).map(|it| (position, it.clone()));
         }
-        let mut coins: Vec<Coin> = chosen.into_iter().map(|coin| coins[coin].clone()).collect();
-        coins.shuffle(rng);
+        inputs.shuffle(rng);
         let transaction = Transaction {
             version: Version::TWO,
             lock_time: self.lock_time(rng),
-            input: coins.iter().map(replaceable_input).collect(),
+            input: inputs.iter().copied().map(replaceable_input).collect(),
             output: outputs,
         };
-        Ok(Draft { transaction, coins, change, sweep, fee, vsize })
+        let (coins, lagging) = (inputs.into_iter().cloned().collect(), terms.lagging);
+        let (replaces, unpriced, left_behind) = Default::default();
+        Ok(Draft {
+            transaction,
+            fee,
+            vsize,
+            replaces,
+            unpriced,
+            left_behind,
+            coins,
+            change,
+            sweep,
+            lagging,
+        })
+    }
+
+    fn terms(&self, inputs: &[&'a Coin]) -> Terms<'a> {
+        let largest = inputs.iter().max_by_key(|coin| (coin.output.value, coin.facts.outpoint));
+        let outpoints: Vec<_> = inputs.iter().map(|coin| coin.facts.outpoint).collect();
+        Terms {
+            change: self.change.or(largest.map(|coin| &*coin.change)),
+            lagging: lagging_ancestors(self.open, &outpoints, self.rate),
+        }
     }
 
     /// Core's `DiscourageFeeSniping`: the tip, and now and then earlier to cover slow signers.
     fn lock_time(&self, rng: &mut impl Rng) -> LockTime {
         let earlier = if rng.random_ratio(1, 10) { rng.random_range(0..100) } else { 0 };
-        let height = self.tip_height.saturating_sub(earlier);
-        LockTime::from_height(height).unwrap_or(LockTime::ZERO)
+        LockTime::from_height(self.lock_height.saturating_sub(earlier)).unwrap_or(LockTime::ZERO)
     }
 }
 
-fn is_sweep(recipients: &[Recipient]) -> bool {
+pub(super) fn is_sweep(recipients: &[Recipient]) -> bool {
     recipients.iter().any(|recipient| recipient.amount == SendAmount::All)
 }
 
@@ -162,19 +162,5 @@ fn fixed_outputs(recipients: &[Recipient]) -> Result<(Vec<TxOut>, Option<usize>)
 
 fn replaceable_input(coin: &Coin) -> TxIn {
     let sequence = Sequence::ENABLE_RBF_NO_LOCKTIME;
-    TxIn { previous_output: coin.outpoint, sequence, ..TxIn::default() }
-}
-
-/// The lowest rate at which `original`, which spends `coins`, can be replaced.
-pub(super) fn minimum_bump_rate(
-    original: &Transaction,
-    coins: &[Coin],
-) -> Result<FeeRate, SpendError> {
-    let inputs = coins.iter().map(Coin::candidate).collect::<Result<Vec<_>, _>>()?;
-    // The fee was rounded up, so this is the lowest rate that could have given it.
-    let fee = fee_of(original, coins.iter().map(|coin| &coin.output))?.to_sat();
-    let paid = fee.saturating_sub(1) * SAT_PER_VB / select::vsize(&inputs, &original.output) + 1;
-    // To a tenth of a sat/vB, which is how people give rates.
-    let minimum = paid.next_multiple_of(SAT_PER_VB / 10) + INCREMENTAL_FEE_RATE.to_sat_per_kwu();
-    Ok(FeeRate::from_sat_per_kwu(minimum))
+    TxIn { previous_output: coin.facts.outpoint, sequence, ..TxIn::default() }
 }

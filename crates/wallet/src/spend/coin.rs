@@ -3,42 +3,64 @@
 use std::sync::Arc;
 
 use bdk_coin_select::Candidate;
-use bitcoin::{OutPoint, ScriptBuf, TxIn, TxOut};
+use bitcoin::{ScriptBuf, TxIn, TxOut};
 
-use super::SpendError;
+use super::{CoinFacts, Owner, SpendError};
+use crate::BranchId;
 use crate::input::Branch;
 
 /// Where one of our scripts comes from.
 #[derive(Debug, Clone)]
-pub(super) struct Derivation {
+pub(crate) struct Derivation {
     /// The branch, shared by all of its coins.
-    pub(super) branch: Arc<Branch>,
-    pub(super) index: u32,
+    pub(crate) branch: Arc<Branch>,
+    pub(crate) index: u32,
 }
 
 impl Derivation {
-    pub(super) fn script(&self) -> Result<ScriptBuf, SpendError> {
+    pub(crate) fn script(&self) -> Result<ScriptBuf, SpendError> {
         Ok(self.branch.at(self.index)?.script_pubkey())
     }
 }
 
-/// An output of ours that a payment may spend.
+/// An address for change.
 #[derive(Debug, Clone)]
-pub(super) struct Coin {
-    pub(super) outpoint: OutPoint,
-    pub(super) output: TxOut,
-    pub(super) derivation: Derivation,
-    /// Whether it is confirmed and uncontested. Other coins are used only when these fall short.
-    pub(super) is_safe: bool,
+pub(crate) struct Change {
+    pub(crate) branch: BranchId,
+    pub(crate) derivation: Derivation,
+}
+
+impl PartialEq for Change {
+    fn eq(&self, other: &Self) -> bool {
+        (self.branch, self.derivation.index) == (other.branch, other.derivation.index)
+    }
+}
+
+impl From<Owner> for Change {
+    fn from(owner: Owner) -> Self {
+        Self { branch: owner.branch, derivation: owner.derivation }
+    }
+}
+
+/// An output that one of our descriptors derives.
+#[derive(Debug, Clone)]
+pub(crate) struct Coin {
+    pub(crate) facts: CoinFacts,
+    pub(crate) output: TxOut,
+    pub(crate) derivation: Derivation,
+    /// Whether the seed file holds its key.
+    pub(crate) has_key: bool,
+    /// The next change address of its owner.
+    pub(crate) change: Arc<Change>,
 }
 
 impl Coin {
-    pub(super) fn is_segwit(&self) -> bool {
+    pub(crate) fn is_segwit(&self) -> bool {
         self.derivation.branch.descriptor().desc_type().segwit_version().is_some()
     }
 
     /// The coin as an input of the largest size that signing can give it.
-    pub(super) fn candidate(&self) -> Result<Candidate, SpendError> {
+    pub(crate) fn candidate(&self) -> Result<Candidate, SpendError> {
         let descriptor = self.derivation.branch.descriptor();
         let satisfaction = descriptor.max_weight_to_satisfy().map_err(SpendError::descriptor)?;
         let is_segwit = self.is_segwit();

@@ -1,9 +1,11 @@
 //! A payment that is built but not signed.
 
-use bitcoin::{Amount, FeeRate, ScriptBuf, Transaction, TxOut, Txid};
+use bitcoin::{Amount, FeeRate, OutPoint, ScriptBuf, Transaction, TxOut, Txid};
 
-use super::coin::{Coin, Derivation};
-use super::fee::SAT_PER_VB;
+use super::{Change, Coin, Cost, Hindrance, Roles};
+
+/// A fee above this part of what the recipients get is worth a second look.
+const USUAL_FEE_PARTS: u64 = 10;
 
 /// An unsigned payment.
 #[derive(Debug, Clone)]
@@ -14,15 +16,43 @@ pub struct Draft {
     pub fee: Amount,
     /// The size once signed, at most.
     pub vsize: u64,
+    /// The pending transactions that it conflicts with.
+    pub replaces: Vec<Txid>,
+    /// Their descendants whose fees cannot be known. Nodes refuse it unless it pays for those too.
+    pub unpriced: Vec<Txid>,
+    /// The money that a payment of `all` cannot take.
+    pub left_behind: Vec<(Hindrance, Amount)>,
     /// The coin behind each input, in order.
     pub(super) coins: Vec<Coin>,
     /// The position of the change output, and where its script comes from.
-    pub(super) change: Option<(usize, Derivation)>,
+    pub(super) change: Option<(usize, Change)>,
     /// The position of the output that takes all that is left.
     pub(super) sweep: Option<usize>,
+    /// The unconfirmed ancestors that it pays for.
+    pub(super) lagging: Cost,
 }
 
 impl Draft {
+    /// The coins that it spends.
+    pub fn inputs(&self) -> impl Iterator<Item = (OutPoint, &TxOut)> {
+        self.coins.iter().map(|coin| (coin.facts.outpoint, &coin.output))
+    }
+
+    /// Whether the seed file holds the keys of all coins. If not, only a PSBT can be made.
+    pub fn can_sign(&self) -> bool {
+        self.coins.iter().all(|coin| coin.has_key)
+    }
+
+    /// What the recipients get in all.
+    pub fn paid(&self) -> Amount {
+        self.payments().map(|output| output.value).sum()
+    }
+
+    /// Whether the fee is out of proportion to that.
+    pub fn has_high_fee(&self) -> bool {
+        self.fee > self.paid() / USUAL_FEE_PARTS
+    }
+
     /// The outputs other than change.
     pub fn payments(&self) -> impl Iterator<Item = &TxOut> {
         let change = self.change.as_ref().map(|(position, _)| *position);
@@ -37,12 +67,27 @@ impl Draft {
 
     /// The rate paid. Signatures shorter than their maximum raise it slightly.
     pub fn fee_rate(&self) -> FeeRate {
-        FeeRate::from_sat_per_kwu(self.fee.to_sat() * SAT_PER_VB / self.vsize)
+        self.cost().rate()
+    }
+
+    /// The rate paid together with the unconfirmed ancestors that pay less, if there are any.
+    pub fn package_rate(&self) -> Option<FeeRate> {
+        (self.lagging.vsize > 0)
+            .then(|| [self.cost(), self.lagging].into_iter().sum::<Cost>().rate())
+    }
+
+    pub(super) fn cost(&self) -> Cost {
+        Cost { fee: self.fee, vsize: self.vsize }
+    }
+
+    pub(super) fn roles(&self) -> Roles {
+        let change = self.change.as_ref().map(|(vout, _)| *vout as u32);
+        Roles { change, sweep: self.sweep.map(|vout| vout as u32) }
     }
 }
 
 /// The id before signing, which differs from the final one if an input has a `scriptSig`.
-pub(super) fn unsigned_id(transaction: &Transaction) -> Txid {
+pub(crate) fn unsigned_id(transaction: &Transaction) -> Txid {
     let mut unsigned = transaction.clone();
     unsigned.input.iter_mut().for_each(|input| input.script_sig = ScriptBuf::new());
     unsigned.compute_txid()

@@ -2,6 +2,7 @@
 
 use bitcoin::{Amount, FeeRate, OutPoint, Txid};
 
+use super::Hindrance;
 use super::fee::{MAX_FEE, MAX_FEE_RATE, SAT_PER_VB};
 use crate::input::DeriveError;
 use crate::keys::{KeyError, SeedFileError};
@@ -37,14 +38,16 @@ pub enum SpendError {
     },
     /// The spendable coins do not cover the amounts and the fee.
     #[error(
-        "insufficient funds: {} sat are needed with the fee, but {} sat can be spent; {}",
-        needed.to_sat(), available.to_sat(), remedy_for_shortfall(*available)
+        "insufficient funds: {} sat are needed with the fee, but {} sat can be spent{}",
+        needed.to_sat(), available.to_sat(), list_withheld(withheld)
     )]
     InsufficientFunds {
         /// The amounts and the fee.
         needed: Amount,
         /// The value of the coins worth spending.
         available: Amount,
+        /// The value of the others, by the reason why they cannot be spent.
+        withheld: Vec<(Hindrance, Amount)>,
     },
     /// The transaction would exceed the standard weight.
     #[error("the transaction would be too large to relay; split it into smaller payments")]
@@ -57,13 +60,43 @@ pub enum SpendError {
     AbsurdFee,
     /// Nodes would not take the replacement.
     #[error(
-        "a replacement must pay at least {} sat/vB; give that fee rate or more",
-        minimum.to_sat_per_kwu() as f64 / SAT_PER_VB as f64
+        "a replacement must pay at least {} sat/vB{}; give that fee rate or more",
+        sat_per_vb(*minimum),
+        if *evicts_child { ", since it also evicts what has been spent from the original" } else { "" }
     )]
     BumpTooLow {
         /// The lowest rate that replaces the original.
         minimum: FeeRate,
+        /// Whether that includes the fee of a descendant, such as the payee's.
+        evicts_child: bool,
     },
+    /// The least rate of a replacement cannot be worked out.
+    #[error(
+        "transaction {0} spends from the original, and a replacement must pay its fee too, which \
+         cannot be seen from here; wait for it to confirm, or try a high --fee-rate"
+    )]
+    UnpricedChild(Txid),
+    /// No peer would take so low a rate.
+    #[error("the peers take nothing below {} sat/vB; give that fee rate or more", sat_per_vb(*.0))]
+    BelowFloor(FeeRate),
+    /// No peer would take so many unconfirmed ancestors.
+    #[error("nodes would not relay so long a chain of unconfirmed payments; wait for a block")]
+    LongChain,
+    /// The same payment has yet to confirm.
+    #[error(
+        "payment {0} already sends this amount to this address, so nothing more was sent; see \
+         `history`, or give --again to pay twice"
+    )]
+    Repeated(Txid),
+    /// The payment needs a coin that another transaction spends.
+    #[error(
+        "pending transaction {0} spends coins that this payment needs; wait for it to confirm, or \
+         cancel it with --replace {0}"
+    )]
+    Conflicts(Txid),
+    /// What was named for replacement is not there to be replaced.
+    #[error("transaction {0} is not a pending spend of these coins; see `history`")]
+    NothingToReplace(Txid),
     /// A descriptor gives no way to spend its coins.
     #[error("the descriptor cannot be spent from ({0}); spend from another watch")]
     Descriptor(String),
@@ -97,12 +130,17 @@ pub enum SpendError {
     /// The watch's coins and used addresses are not all known yet.
     #[error("watch {0} is not fully scanned; run `sync` first")]
     Unscanned(WatchId),
-    /// A chosen coin is not among the spendable ones.
-    #[error(
-        "coin {0} is unknown, spent, reserved by a PSBT, immature or unconfirmed; `coins` lists \
-         the unspent ones"
-    )]
-    Unspendable(OutPoint),
+    /// A chosen coin is not an unspent output of the watches in question.
+    #[error("coin {0} is unknown or spent; `coins` lists the unspent ones")]
+    UnknownCoin(OutPoint),
+    /// A chosen coin cannot be spent now.
+    #[error("coin {coin} is {why}")]
+    Unspendable {
+        /// The coin.
+        coin: OutPoint,
+        /// The reason.
+        why: Hindrance,
+    },
     /// The chosen coins would let both a resend and the abandoned payment confirm.
     #[error(
         "an abandoned payment to this recipient could still confirm; spend coin {0} too, with --coin"
@@ -111,6 +149,12 @@ pub enum SpendError {
     /// Another payment holds the coins of the abandoned one, so a resend could not conflict with it.
     #[error("an abandoned payment to this recipient could still confirm; wait until {0} confirms")]
     AwaitRival(Txid),
+    /// None of the abandoned payment's coins is at hand for a resend to conflict with it.
+    #[error(
+        "abandoned payment {0} to this recipient could still confirm; pay from the same watch once \
+         its coins are spendable, or give --again to risk paying twice"
+    )]
+    CouldStillConfirm(Txid),
     /// The seed does not hold the keys of the coins.
     #[error("these coins are watch-only; write a PSBT for their signer with --psbt FILE")]
     WatchOnly,
@@ -127,7 +171,9 @@ pub enum SpendError {
     #[error("payment {0} spends this one's change; bump or abandon that one instead")]
     HasChild(Txid),
     /// The network holds the transaction, so it may confirm whatever we do.
-    #[error("the network has taken this transaction, so it cannot be abandoned; `bump` it instead")]
+    #[error(
+        "the network has taken this transaction, so it cannot be abandoned; `bump` it instead, or `sync` to see whether it is still there"
+    )]
     Accepted,
     /// The transaction can never confirm.
     #[error("another transaction has replaced this one or spent its coins; see `history`")]
@@ -152,12 +198,14 @@ pub enum SpendError {
     Key(#[from] KeyError),
 }
 
-fn remedy_for_shortfall(available: Amount) -> &'static str {
-    if available == Amount::ZERO {
-        "pending coins, and the change of a bumped payment, must confirm first"
-    } else {
-        "send less, or wait for pending coins to confirm"
-    }
+fn sat_per_vb(rate: FeeRate) -> f64 {
+    rate.to_sat_per_kwu() as f64 / SAT_PER_VB as f64
+}
+
+fn list_withheld(withheld: &[(Hindrance, Amount)]) -> String {
+    const SHOWN: usize = 4;
+    let clause = |(why, sum): &(Hindrance, Amount)| format!("; {} sat are {why}", sum.to_sat());
+    withheld.iter().take(SHOWN).map(clause).collect()
 }
 
 impl SpendError {

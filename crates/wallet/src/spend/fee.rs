@@ -1,5 +1,7 @@
 //! Sums of outputs, fees, and the limits on both.
 
+use std::iter::Sum;
+
 use bitcoin::{Amount, FeeRate, Transaction, TxOut};
 
 use super::SpendError;
@@ -12,6 +14,47 @@ pub(super) const MAX_FEE: Amount = Amount::from_sat(10_000_000);
 pub(super) const MAX_FEE_RATE: FeeRate = FeeRate::from_sat_per_kwu(1_000 * SAT_PER_VB);
 /// What a replacement pays for its own relay (BIP125 rule 4), at the strictest default in use.
 pub(super) const INCREMENTAL_FEE_RATE: FeeRate = FeeRate::from_sat_per_kwu(SAT_PER_VB);
+
+/// A tenth of a sat/vB, which is how people give rates.
+pub(super) const RATE_STEP: u64 = SAT_PER_VB / 10;
+
+/// The fee and size of a transaction, or of several together.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Cost {
+    pub(crate) fee: Amount,
+    pub(crate) vsize: u64,
+}
+
+impl Cost {
+    /// That of a signed transaction which spends `spent`, unless its amounts are impossible.
+    pub(crate) fn of(signed: &Transaction, spent: &[TxOut]) -> Option<Self> {
+        Some(Self { fee: fee_of(signed, spent).ok()?, vsize: signed.vsize() as u64 })
+    }
+
+    pub(crate) fn rate(self) -> FeeRate {
+        FeeRate::from_sat_per_kwu(self.fee.to_sat() * SAT_PER_VB / self.vsize.max(1))
+    }
+
+    /// The lowest round rate that gives this fee, which was itself rounded up.
+    pub(super) fn rate_asked(self) -> FeeRate {
+        let below = Self { fee: Amount::from_sat(self.fee.to_sat().saturating_sub(1)), ..self };
+        FeeRate::from_sat_per_kwu((below.rate().to_sat_per_kwu() + 1).next_multiple_of(RATE_STEP))
+    }
+
+    /// The satoshis by which it falls short of `rate`.
+    pub(super) fn shortfall(self, rate: FeeRate) -> u64 {
+        fee_at(rate, self.vsize).saturating_sub(self.fee.to_sat())
+    }
+}
+
+impl Sum for Cost {
+    fn sum<I: Iterator<Item = Self>>(costs: I) -> Self {
+        costs.fold(Self::default(), |sum, cost| Self {
+            fee: (sum.fee + cost.fee).min(Amount::MAX_MONEY),
+            vsize: sum.vsize + cost.vsize,
+        })
+    }
+}
 
 /// The satoshis that `vsize` costs at `rate`, rounded up.
 pub(super) fn fee_at(rate: FeeRate, vsize: u64) -> u64 {

@@ -3,38 +3,35 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use bitcoin::{OutPoint, Script, TxOut};
+use bitcoin::{OutPoint, Script};
 use miniscript::descriptor::DescriptorType;
 
-use super::SpendError;
-use super::coin::Derivation;
+use super::{Change, Derivation, Hindrance, SpendError};
+use crate::db::payments;
 use crate::input::Branch;
 use crate::{BranchId, Store, StoreError, WatchId};
 
-pub(super) struct StoredBranch {
-    pub(super) id: BranchId,
-    pub(super) branch: Arc<Branch>,
-    pub(super) is_change: bool,
+pub(crate) struct StoredBranch {
+    pub(crate) id: BranchId,
+    pub(crate) branch: Arc<Branch>,
+    pub(crate) is_change: bool,
 }
 
 impl StoredBranch {
-    pub(super) fn script_type(&self) -> DescriptorType {
+    pub(crate) fn script_type(&self) -> DescriptorType {
         self.branch.descriptor().desc_type()
     }
 }
 
 /// The watch and branch that derive a script.
-pub(super) struct Owner {
-    pub(super) watch: WatchId,
-    pub(super) branch: BranchId,
-    pub(super) derivation: Derivation,
-    pub(super) is_change: bool,
-    /// Whether the seed file holds its keys.
-    pub(super) is_account: bool,
+pub(crate) struct Owner {
+    pub(crate) watch: WatchId,
+    pub(crate) branch: BranchId,
+    pub(crate) derivation: Derivation,
 }
 
 impl Store {
-    pub(super) fn branches_of(&self, watch: WatchId) -> Result<Vec<StoredBranch>, SpendError> {
+    pub(crate) fn branches_of(&self, watch: WatchId) -> Result<Vec<StoredBranch>, SpendError> {
         self.watch(watch)?;
         let sql = "SELECT id, is_change FROM branches WHERE watch = ? ORDER BY id";
         let rows: Vec<(BranchId, bool)> = self.all(sql, [watch], |row| row.try_into())?;
@@ -48,34 +45,39 @@ impl Store {
     }
 
     /// Among overlapping watches, prefers one that can sign, and then one that knows key origins.
-    pub(super) fn owner(&self, script: &Script) -> Result<Option<Owner>, StoreError> {
+    pub(crate) fn owner(&self, script: &Script) -> Result<Option<Owner>, StoreError> {
         let row = self.first(
-            "SELECT s.watch, s.branch, s.child, b.is_change, s.watch IN (SELECT watch FROM accounts) AS signs
+            "SELECT s.watch, s.branch, s.child
              FROM scripts s JOIN branches b ON b.id = s.branch WHERE script = ?
-             ORDER BY signs DESC, instr(b.descriptor, '[') = 0, s.id",
+             ORDER BY s.watch NOT IN (SELECT watch FROM accounts), instr(b.descriptor, '[') = 0, s.id",
             [script.as_bytes()],
             |row| row.try_into(),
         )?;
-        let Some((watch, branch, index, is_change, is_account)) = row else { return Ok(None) };
+        let Some((watch, branch, index)) = row else { return Ok(None) };
         let derivation = Derivation { branch: Arc::new(self.lookahead(branch)?.branch), index };
-        Ok(Some(Owner { watch, branch, derivation, is_change, is_account }))
+        Ok(Some(Owner { watch, branch, derivation }))
     }
 
-    /// The output at `coin` and its owner, if it is stored and a descriptor derives its script.
-    pub(super) fn owned_output(
-        &self,
-        coin: OutPoint,
-    ) -> Result<Option<(TxOut, Owner)>, StoreError> {
-        let Some(output) = self.output(coin)? else { return Ok(None) };
-        Ok(self.owner(&output.script_pubkey)?.map(|owner| (output, owner)))
+    fn owner_of(&self, coin: OutPoint) -> Result<Owner, SpendError> {
+        let script =
+            payments::output(self, coin)?.ok_or(SpendError::UnknownCoin(coin))?.script_pubkey;
+        match self.owner(&script)? {
+            Some(owner) => Ok(owner),
+            None if self.is_watched(&script)? => {
+                Err(SpendError::Unspendable { coin, why: Hindrance::NoDescriptor })
+            }
+            None => Err(SpendError::UnknownCoin(coin)),
+        }
     }
 
-    pub(super) fn owner_of(&self, coin: OutPoint) -> Result<Owner, SpendError> {
-        self.owned_output(coin)?.map(|(_, owner)| owner).ok_or(SpendError::Unspendable(coin))
+    pub(crate) fn require_scanned(&self, watch: WatchId) -> Result<(), SpendError> {
+        let tip = self.tip_height()?.max(self.least_tip());
+        let is_scanned = self.watch(watch)?.scanned_height >= Some(tip);
+        if is_scanned { Ok(()) } else { Err(SpendError::Unscanned(watch)) }
     }
 
     /// The watches that own `coins`, each once.
-    pub(super) fn sources_of(
+    pub(crate) fn sources_of(
         &self,
         coins: impl Iterator<Item = OutPoint>,
     ) -> Result<Vec<WatchId>, SpendError> {
@@ -84,7 +86,7 @@ impl Store {
     }
 
     /// The wallet's accounts, or else every descriptor if all have the same signers.
-    pub(super) fn default_sources(&self) -> Result<Vec<WatchId>, SpendError> {
+    pub(crate) fn default_sources(&self) -> Result<Vec<WatchId>, SpendError> {
         let accounts = self.accounts()?;
         if !accounts.is_empty() {
             return Ok(accounts);
@@ -102,19 +104,29 @@ impl Store {
         if watches.is_empty() { Err(SpendError::NoWallet) } else { Ok(watches) }
     }
 
-    /// Where the change from a coin of `owner` goes.
-    pub(super) fn change_branch(&self, owner: &Owner) -> Result<BranchId, SpendError> {
-        let main = self.accounts()?.first().copied().filter(|_| owner.is_account);
-        let script_type = owner.derivation.branch.descriptor().desc_type();
-        let mut siblings = self.branches_of(main.unwrap_or(owner.watch))?.into_iter();
-        if let Some(sibling) =
-            siblings.find(|b| b.is_change && (main.is_some() || b.script_type() == script_type))
-        {
-            return Ok(sibling.id);
-        }
+    /// Where the change from the seed file's coins goes, if there is one.
+    pub(crate) fn wallet_change(&self) -> Result<Option<Change>, SpendError> {
+        let Some(&main) = self.accounts()?.first() else { return Ok(None) };
+        let branch = self.branches_of(main)?.into_iter().find(|branch| branch.is_change);
+        branch.map(|branch| self.next_change(branch.id)).transpose()
+    }
+
+    /// Where the change from a watch-only coin on `source` goes.
+    pub(crate) fn change_beside(
+        &self,
+        watch: WatchId,
+        source: &StoredBranch,
+    ) -> Result<Change, SpendError> {
+        let mut siblings = self.branches_of(watch)?.into_iter();
+        let sibling = siblings.find(|it| it.is_change && it.script_type() == source.script_type());
         // Core exports the two branches of an account as separate descriptors.
-        let twin = format!("{:#}#", owner.derivation.branch.descriptor()).replace("/0/*", "/1/*");
+        let twin = format!("{:#}#", source.branch.descriptor()).replace("/0/*", "/1/*");
         let sql = "SELECT id FROM branches WHERE instr(descriptor, ?) = 1";
-        Ok(self.first(sql, [twin], |row| row.get(0))?.unwrap_or(owner.branch))
+        let twin = self.first(sql, [twin], |row| row.get(0))?;
+        self.next_change(sibling.map(|sibling| sibling.id).or(twin).unwrap_or(source.id))
+    }
+
+    fn next_change(&self, branch: BranchId) -> Result<Change, SpendError> {
+        Ok(Change { branch, derivation: self.next_unused(branch)? })
     }
 }

@@ -4,9 +4,8 @@ use bitcoin::{Psbt, Transaction};
 use miniscript::DescriptorPublicKey;
 use miniscript::psbt::{PsbtExt, PsbtInputExt};
 
-use super::coin::Coin;
 use super::signed::finalize;
-use super::{Draft, SpendError};
+use super::{Change, Coin, Draft, SpendError};
 use crate::Store;
 use crate::keys::Seed;
 
@@ -33,7 +32,7 @@ impl Draft {
             .map_err(|_| SpendError::Malformed("a draft has no signatures"))?;
         for (input, coin) in psbt.inputs.iter_mut().zip(&self.coins) {
             if needs_previous(coin) {
-                let txid = coin.outpoint.txid;
+                let txid = coin.facts.outpoint.txid;
                 let previous = store.record(txid)?.ok_or(SpendError::MissingPrevious(txid))?;
                 input.non_witness_utxo = Some(previous.transaction);
             }
@@ -56,7 +55,7 @@ impl Draft {
                 }
             }
         }
-        if let Some((position, change)) = &self.change {
+        if let Some((position, Change { derivation: change, .. })) = &self.change {
             psbt.update_output_with_descriptor(*position, &change.branch.at(change.index)?)
                 .map_err(SpendError::descriptor)?;
         }

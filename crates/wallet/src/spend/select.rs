@@ -4,14 +4,15 @@
 //! its `f32` arithmetic can fall short of the rate asked for.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use bdk_coin_select::float::Ordf32;
 use bdk_coin_select::{BnbMetric, Candidate, CoinSelector, DrainWeights, TargetOutputs};
 use bitcoin::policy::MAX_STANDARD_TX_WEIGHT;
-use bitcoin::{Amount, FeeRate, TxOut};
+use bitcoin::{Amount, FeeRate, Script, TxOut};
 
-use super::SpendError;
-use super::fee::{INCREMENTAL_FEE_RATE, fee_at};
+use super::fee::fee_at;
+use super::{Cost, SpendError};
 
 /// To avoid change, the fee may be raised by one part in this many.
 const OVERPAYMENT_PARTS: u64 = 100;
@@ -27,12 +28,13 @@ pub(super) struct Goal {
     remainder: DrainWeights,
     dust_limit: u64,
     fee_rate: FeeRate,
-    replaced_fee: Option<Amount>,
+    /// What unconfirmed ancestors lack of that rate.
+    ancestors_shortfall: u64,
 }
 
 /// The coins chosen, by their position among the candidates, and where their value goes.
 pub(super) struct Selection {
-    pub(super) coins: Vec<usize>,
+    pub(super) coins: BTreeSet<usize>,
     pub(super) remainder: Option<Amount>,
     pub(super) fee: Amount,
     pub(super) vsize: u64,
@@ -42,17 +44,18 @@ impl Goal {
     /// The total of `outputs` must not exceed the money supply.
     pub(super) fn new(
         outputs: &[TxOut],
-        remainder: &TxOut,
+        remainder: &Script,
         fee_rate: FeeRate,
-        replaced_fee: Option<Amount>,
+        ancestors: Cost,
     ) -> Self {
+        let remainder = TxOut { value: Amount::ZERO, script_pubkey: remainder.into() };
         let output_weight = remainder.weight().to_wu();
         Self {
             outputs: target_outputs(outputs),
             remainder: DrainWeights { output_weight, spend_weight: 0, n_outputs: 1 },
             dust_limit: remainder.script_pubkey.minimal_non_dust().to_sat(),
             fee_rate,
-            replaced_fee,
+            ancestors_shortfall: ancestors.shortfall(fee_rate),
         }
     }
 
@@ -143,7 +146,7 @@ impl Goal {
         let mut selector = CoinSelector::new(&pooled);
         selector.run_bnb(WithoutChange { goal: self, max_fee }, SEARCH_ROUNDS).ok()?;
         let mut selection = self.settle(&selector).ok()?;
-        selection.coins.iter_mut().for_each(|coin| *coin = pool[*coin]);
+        selection.coins = selection.coins.iter().map(|&coin| pool[coin]).collect();
         Some(selection)
     }
 
@@ -194,9 +197,7 @@ impl Goal {
 
     fn fee(&self, selector: &CoinSelector, remainder: DrainWeights) -> u64 {
         let vsize = selector.weight(self.outputs, remainder).div_ceil(4);
-        let to_replace =
-            self.replaced_fee.map_or(0, |fee| fee.to_sat() + fee_at(INCREMENTAL_FEE_RATE, vsize));
-        fee_at(self.fee_rate, vsize).max(to_replace)
+        fee_at(self.fee_rate, vsize) + self.ancestors_shortfall
     }
 
     fn shortfall(
@@ -208,6 +209,7 @@ impl Goal {
         SpendError::InsufficientFunds {
             needed: Amount::from_sat(self.cost(selector, remainder) + extra),
             available: Amount::from_sat(selector.selected_value()),
+            withheld: Vec::new(),
         }
     }
 }
@@ -238,13 +240,4 @@ impl BnbMetric for WithoutChange<'_> {
 
 fn target_outputs(outputs: &[TxOut]) -> TargetOutputs {
     TargetOutputs::fund_outputs(outputs.iter().map(|o| (o.weight().to_wu(), o.value.to_sat())))
-}
-
-/// The size that a transaction is charged for.
-pub(super) fn vsize(inputs: &[Candidate], outputs: &[TxOut]) -> u64 {
-    let mut selector = CoinSelector::new(inputs);
-    for input in 0..inputs.len() {
-        selector.select(input);
-    }
-    selector.weight(target_outputs(outputs), DrainWeights::NONE).div_ceil(4)
 }

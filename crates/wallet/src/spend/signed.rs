@@ -79,27 +79,42 @@ pub(super) fn check_against(
     transaction: &Transaction,
     spent: &[TxOut],
 ) -> Result<Amount, SpendError> {
-    let secp = Secp256k1::verification_only();
-    let prevouts = Prevouts::All(spent);
-    for (index, (input, output)) in transaction.input.iter().zip(spent).enumerate() {
-        let script = &output.script_pubkey;
-        let valid = match Interpreter::from_txdata(
-            script,
-            &input.script_sig,
-            &input.witness,
-            input.sequence,
-            transaction.lock_time,
-        ) {
-            Ok(run) => run.iter(&secp, transaction, index, &prevouts).all(|step| step.is_ok()),
-            // Only nodes can judge a script that is not Miniscript.
-            Err(error) => matches!(error, miniscript::interpreter::Error::Miniscript(_)),
-        };
-        if !valid {
-            return Err(SpendError::Unsigned(input.previous_output));
-        }
+    // Only nodes can judge a script that is not Miniscript.
+    let mut inputs = transaction.input.iter().zip(verify_inputs(transaction, spent));
+    if let Some((input, _)) = inputs.find(|(_, is_valid)| *is_valid == Some(false)) {
+        return Err(SpendError::Unsigned(input.previous_output));
     }
     let fee = fee_of(transaction, spent)?;
     // Twice the limit on drafts, which may come out smaller than their estimate once signed.
     let ceiling = MAX_FEE_RATE.fee_vb(2 * transaction.vsize() as u64).unwrap_or(MAX_FEE);
     if fee > ceiling.min(MAX_FEE) { Err(SpendError::AbsurdFee) } else { Ok(fee) }
+}
+
+/// Whether every input is known to satisfy the output that it spends.
+pub(crate) fn is_validly_signed(transaction: &Transaction, spent: &[TxOut]) -> bool {
+    verify_inputs(transaction, spent).all(|is_valid| is_valid == Some(true))
+}
+
+/// For each input, whether it satisfies its script, if that is Miniscript.
+fn verify_inputs<'a>(
+    transaction: &'a Transaction,
+    spent: &'a [TxOut],
+) -> impl Iterator<Item = Option<bool>> + 'a {
+    let secp = Secp256k1::verification_only();
+    transaction.input.iter().zip(spent).enumerate().map(move |(index, (input, output))| {
+        match Interpreter::from_txdata(
+            &output.script_pubkey,
+            &input.script_sig,
+            &input.witness,
+            input.sequence,
+            transaction.lock_time,
+        ) {
+            Ok(run) => {
+                let prevouts = Prevouts::All(spent);
+                Some(run.iter(&secp, transaction, index, &prevouts).all(|step| step.is_ok()))
+            }
+            Err(miniscript::interpreter::Error::Miniscript(_)) => None,
+            Err(_) => Some(false),
+        }
+    })
 }

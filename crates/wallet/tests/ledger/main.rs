@@ -7,5 +7,7 @@ mod random_histories;
 mod reports;
 mod rig;
 mod spending;
+mod spending_guards;
+mod spending_model;
 mod store_file;
 mod watches;

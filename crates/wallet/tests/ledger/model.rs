@@ -203,10 +203,12 @@ impl Model {
         let peer_is_heard = if falling.is_empty() {
             let is_child =
                 |entry: &Entry| inputs(&entry.transaction).any(|input| input.txid == txid);
+            let own_family = self.family(|entry| entry.is_own, &[Pending]);
             self.is_ours(transaction)
+                || inputs(transaction).any(|input| own_family.contains(&input.txid))
                 || self.entries.values().any(|entry| entry.status == Pending && is_child(entry))
         } else {
-            self.status(txid) != Some(Replaced)
+            (self.status(txid) != Some(Replaced) || self.entries[&txid].is_own)
                 && !falling.iter().any(|txid| self.entries[txid].is_own)
         };
         if is_impossible || !(is_own || peer_is_heard) {

@@ -12,6 +12,7 @@ use bitcoin::{
 };
 use bloomlight_chain::BlockId;
 use bloomlight_wallet::input::{Birthday, NewWatch, Target};
+use bloomlight_wallet::spend::Payer;
 use bloomlight_wallet::{
     AddOptions, Added, Balance, Event, EventKind, Ledger, Page, Position, ProvenBlock, ScanId,
     Scope, Store, StoreError, TxStatus, WatchError, WatchId, WatchSet,
@@ -141,6 +142,29 @@ impl Rig {
         self.follow_store();
     }
 
+    /// The wallet's file as a backup would hold it, for a rig on disk.
+    pub(crate) fn backup(&self) -> Vec<u8> {
+        self.store.make_whole().unwrap();
+        let directory = self.directory.as_ref().unwrap();
+        std::fs::read(directory.path().join("wallet.sqlite")).unwrap()
+    }
+
+    /// Goes on with an empty wallet, or with a backup whose chain is ours up to `fork`.
+    pub(crate) fn restore(&mut self, backup: Option<&[u8]>, fork: u32) {
+        let directory = tempfile::tempdir().unwrap();
+        if let Some(bytes) = backup {
+            std::fs::write(directory.path().join("wallet.sqlite"), bytes).unwrap();
+        }
+        self.store = Store::open_or_create(directory.path(), Network::Regtest).unwrap();
+        self.directory = Some(directory);
+        self.restart();
+        let (chain, tip) = (self.chain.clone(), self.tip());
+        self.reorg(fork);
+        self.chain = chain;
+        self.write(|ledger| ledger.set_tip(tip, DEPTH));
+        self.catch_up();
+    }
+
     fn follow_store(&mut self) {
         self.store.snapshot(|| self.set.refresh(&self.store)).unwrap();
         self.set.set_pending(&self.store.pending().unwrap());
@@ -180,6 +204,10 @@ impl Rig {
 
     pub(crate) fn remove(&mut self, watch: WatchId) {
         self.try_write(|ledger| ledger.remove_watch(watch)).unwrap();
+    }
+
+    pub(crate) fn payer(&self) -> Payer<'_> {
+        Payer::seeded(&self.store, self.store.own_version())
     }
 
     pub(crate) fn tip(&self) -> u32 {

@@ -7,8 +7,10 @@ use bitcoin::consensus::encode::{serialize, serialize_hex};
 use bitcoin::{Amount, FeeRate, Network, Psbt, ScriptBuf, Transaction, Txid};
 use bloomlight_wallet::input::Birthday;
 use bloomlight_wallet::keys::{AccountKind, Seed, SeedFile, SeedFileError, SeedWords};
-use bloomlight_wallet::spend::{Payment, Recipient, SendAmount, SpendError, decode_signed};
-use bloomlight_wallet::{AddOptions, Position, Store, TxStatus, WatchId};
+use bloomlight_wallet::spend::{
+    Consent, Fee, Payment, Recipient, SendAmount, SpendError, decode_signed,
+};
+use bloomlight_wallet::{AddOptions, Page, Position, Scope, Store, TxStatus, WatchId};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
@@ -20,12 +22,13 @@ macro_rules! assert_refused {
         assert!(matches!(result, Err($error)), "{result:?}");
     };
 }
+pub(crate) use assert_refused;
 
-fn seed(name: &str) -> Seed {
+pub(crate) fn seed(name: &str) -> Seed {
     SeedWords::parse(&format!("{}about", "abandon ".repeat(11))).unwrap().to_seed(name)
 }
 
-fn account(name: &str, kind: AccountKind) -> String {
+pub(crate) fn account(name: &str, kind: AccountKind) -> String {
     seed(name).account(kind, Network::Regtest).unwrap().to_string()
 }
 
@@ -34,23 +37,23 @@ fn key(name: &str) -> String {
     account(name, AccountKind::Bip84).split(['(', ')']).nth(1).unwrap().to_owned()
 }
 
-fn rate(sat_per_vb: u64) -> FeeRate {
+pub(crate) fn rate(sat_per_vb: u64) -> FeeRate {
     FeeRate::from_sat_per_kwu(250 * sat_per_vb)
 }
 
-fn payment(sat: u64, sat_per_vb: u64) -> Payment {
+pub(crate) fn payment(sat: u64, sat_per_vb: u64) -> Payment {
     let amount = SendAmount::Exactly(Amount::from_sat(sat));
     let recipients = vec![Recipient { script: script(STRANGER), amount }];
-    Payment { recipients, fee_rate: rate(sat_per_vb), from: Vec::new(), coins: Vec::new() }
+    Payment::new(recipients, rate(sat_per_vb))
 }
 
-fn sweep(sat_per_vb: u64) -> Payment {
+pub(crate) fn sweep(sat_per_vb: u64) -> Payment {
     let mut payment = payment(0, sat_per_vb);
     payment.recipients[0].amount = SendAmount::All;
     payment
 }
 
-fn wallet(kind: AccountKind, coins: &[u64]) -> Rig {
+pub(crate) fn wallet(kind: AccountKind, coins: &[u64]) -> Rig {
     let mut rig = Rig::new();
     let directory = tempfile::tempdir().unwrap();
     let file = SeedFile::in_directory(directory.path());
@@ -61,17 +64,17 @@ fn wallet(kind: AccountKind, coins: &[u64]) -> Rig {
     rig
 }
 
-fn watch(rig: &mut Rig, descriptor: &str) -> WatchId {
+pub(crate) fn watch(rig: &mut Rig, descriptor: &str) -> WatchId {
     let id = rig.add_one(&target(descriptor), &AddOptions { gap: Some(30), ..Default::default() });
     rig.catch_up();
     id
 }
 
-fn fresh(rig: &Rig, watch: WatchId) -> ScriptBuf {
+pub(crate) fn fresh(rig: &Rig, watch: WatchId) -> ScriptBuf {
     rig.store.receive(Some(watch), None, 0).unwrap().address.script_pubkey()
 }
 
-fn fund(rig: &mut Rig, watch: WatchId, coins: &[u64]) -> Transaction {
+pub(crate) fn fund(rig: &mut Rig, watch: WatchId, coins: &[u64]) -> Transaction {
     let script = fresh(rig, watch);
     let funding =
         pay_scripts(&[foreign(rig.tip())], coins.iter().map(|&sat| (script.clone(), sat)));
@@ -79,26 +82,46 @@ fn fund(rig: &mut Rig, watch: WatchId, coins: &[u64]) -> Transaction {
     funding
 }
 
-fn stored(rig: &mut Rig, txid: Txid) -> Transaction {
+pub(crate) fn stored(rig: &mut Rig, txid: Txid) -> Transaction {
     rig.write(|_| Ok(()));
-    rig.store.pending().unwrap().into_iter().find(|p| p.txid == txid).unwrap().own.unwrap()
-}
-
-fn send(rig: &mut Rig, payment: Payment) -> Transaction {
-    let prepared = rig.store.prepare_payment(payment).unwrap();
-    let txid = rig.store.commit_signed(&prepared, &seed(""), 0).unwrap().txid;
-    stored(rig, txid)
-}
-
-fn bump(rig: &mut Rig, original: &Transaction, sat_per_vb: u64) -> Transaction {
-    let prepared = rig.store.prepare_bump(original.compute_txid(), Some(rate(sat_per_vb))).unwrap();
-    let txid = rig.store.commit_signed(&prepared, &seed(""), 0).unwrap().txid;
-    stored(rig, txid)
-}
-
-fn export(rig: &Rig, payment: Payment) -> Psbt {
-    let (prepared, mut bytes) = (rig.store.prepare_payment(payment).unwrap(), Vec::new());
     rig.store
+        .pending()
+        .unwrap()
+        .into_iter()
+        .find(|p| p.txid == txid)
+        .unwrap()
+        .own
+        .unwrap()
+        .transaction
+}
+
+pub(crate) fn send(rig: &mut Rig, payment: Payment) -> Transaction {
+    let prepared = rig.payer().prepare(payment).unwrap();
+    let txid = rig.payer().commit_signed(&prepared, &seed(""), 0).unwrap().txid;
+    stored(rig, txid)
+}
+
+/// A bump that the network takes.
+pub(crate) fn bump(rig: &mut Rig, original: &Transaction, sat_per_vb: u64) -> Transaction {
+    let bump = offer_bump(rig, original, sat_per_vb);
+    accept(rig, &bump);
+    bump
+}
+
+pub(crate) fn accept(rig: &mut Rig, payment: &Transaction) {
+    rig.write(|ledger| ledger.mark_accepted(payment.compute_txid()));
+}
+
+pub(crate) fn offer_bump(rig: &mut Rig, original: &Transaction, sat_per_vb: u64) -> Transaction {
+    let prepared =
+        rig.payer().prepare_bump(original.compute_txid(), rate(sat_per_vb).into()).unwrap();
+    let txid = rig.payer().commit_signed(&prepared, &seed(""), 0).unwrap().txid;
+    stored(rig, txid)
+}
+
+pub(crate) fn export(rig: &Rig, payment: Payment) -> Psbt {
+    let (prepared, mut bytes) = (rig.payer().prepare(payment).unwrap(), Vec::new());
+    rig.payer()
         .commit_psbt(&prepared, 0, |psbt| {
             psbt.serialize_to_writer(&mut bytes).map(drop).map_err(io::Error::from)
         })
@@ -106,7 +129,7 @@ fn export(rig: &Rig, payment: Payment) -> Psbt {
     Psbt::deserialize(&bytes).unwrap()
 }
 
-fn share_a_coin(a: &Transaction, b: &Transaction) -> bool {
+pub(crate) fn share_a_coin(a: &Transaction, b: &Transaction) -> bool {
     a.input.iter().any(|x| b.input.iter().any(|y| x.previous_output == y.previous_output))
 }
 
@@ -116,7 +139,7 @@ fn assert_rate(transaction: &Transaction, fee: u64, sat_per_vb: u64) {
     assert!(least <= fee && fee * 100 <= least * 102, "{fee} sat where {least} were due");
 }
 
-fn paid_out(transaction: &Transaction) -> u64 {
+pub(crate) fn paid_out(transaction: &Transaction) -> u64 {
     transaction.output.iter().map(|output| output.value.to_sat()).sum()
 }
 
@@ -132,7 +155,7 @@ fn every_kind_of_account_pays_the_rate_asked_for() {
         let bumped = bump(&mut rig, &sent, 8);
         assert_rate(&bumped, 110_000 - paid_out(&bumped), 8);
         assert_eq!(rig.status(&sent), Some(TxStatus::Replaced));
-        assert_refused!(rig.store.import_signed(&sent, 0), SpendError::Conflict);
+        assert_refused!(rig.payer().import(&sent, &Consent::default(), 0), SpendError::Conflict);
         rig.mine(&[&bumped]);
         assert_eq!(rig.balance(), (paid_out(&bumped) - 80_000, 0, 0));
     }
@@ -146,7 +169,7 @@ fn random_payments_stay_within_the_rate_and_make_no_dust() {
     let mut without_change = 0;
     for _ in 0..200 {
         let (sat, sat_per_vb) = (rng.random_range(294..600_000), rng.random_range(1..200));
-        let prepared = rig.store.prepare_payment(payment(sat, sat_per_vb)).unwrap();
+        let prepared = rig.payer().prepare(payment(sat, sat_per_vb)).unwrap();
         let draft = prepared.draft();
         let inputs = draft.transaction.input.iter();
         let spent: u64 = inputs.map(|input| coins[input.previous_output.vout as usize]).sum();
@@ -163,20 +186,20 @@ fn random_payments_stay_within_the_rate_and_make_no_dust() {
 #[test]
 fn impossible_payments_are_refused_with_their_cause() {
     let mut rig = wallet(AccountKind::Bip84, &[10_000; 2_000]);
-    let prepare = |payment| rig.store.prepare_payment(payment).map(drop);
+    let prepare = |payment| rig.payer().prepare(payment).map(drop);
     assert_refused!(prepare(payment(293, 1)), SpendError::Dust { .. });
     assert_refused!(prepare(payment(20_000_000, 1)), SpendError::InsufficientFunds { .. });
     assert_refused!(prepare(payment(1_000, 1_001)), SpendError::AbsurdFee);
     assert_refused!(prepare(payment(19_000_000, 1)), SpendError::TooLarge);
     assert_refused!(prepare(sweep(1)), SpendError::TooLarge);
     let chosen = Payment { coins: vec![foreign(9)], ..payment(1_000, 1) };
-    assert_refused!(prepare(chosen), SpendError::Unspendable(_));
+    assert_refused!(prepare(chosen), SpendError::UnknownCoin(_));
 
-    let prepared = rig.store.prepare_payment(payment(1_000, 1)).unwrap();
-    assert_refused!(rig.store.commit_signed(&prepared, &seed("other"), 0), SpendError::Key(_));
+    let prepared = rig.payer().prepare(payment(1_000, 1)).unwrap();
+    assert_refused!(rig.payer().commit_signed(&prepared, &seed("other"), 0), SpendError::Key(_));
     assert!(rig.store.pending().unwrap().is_empty());
     rig.write(|ledger| ledger.rescan(None));
-    assert_refused!(rig.store.prepare_payment(payment(1_000, 1)), SpendError::Unscanned(_));
+    assert_refused!(rig.payer().prepare(payment(1_000, 1)), SpendError::Unscanned(_));
 }
 
 #[test]
@@ -189,15 +212,18 @@ fn only_confirmed_mature_coins_and_our_own_change_are_spent() {
     let second = send(&mut rig, sweep(2));
     assert_eq!(second.input.len(), 1);
     assert_eq!(second.input[0].previous_output.txid, first.compute_txid());
-    assert_refused!(rig.store.prepare_bump(first.compute_txid(), None), SpendError::HasChild(_));
+    assert_refused!(
+        rig.payer().prepare_bump(first.compute_txid(), Fee::LEAST),
+        SpendError::HasChild(_)
+    );
 }
 
 #[test]
 fn a_bump_takes_its_fee_from_a_sweep_or_adds_a_coin() {
     let mut rig = wallet(AccountKind::Bip84, &[50_000]);
     let swept = send(&mut rig, sweep(2));
-    let too_low = rig.store.prepare_bump(swept.compute_txid(), Some(rate(2)));
-    assert!(matches!(too_low, Err(SpendError::BumpTooLow { minimum }) if minimum == rate(3)));
+    let too_low = rig.payer().prepare_bump(swept.compute_txid(), rate(2).into());
+    assert!(matches!(too_low, Err(SpendError::BumpTooLow { minimum, .. }) if minimum == rate(3)));
     let bumped = bump(&mut rig, &swept, 10);
     assert_rate(&bumped, 50_000 - paid_out(&bumped), 10);
 
@@ -216,21 +242,28 @@ fn a_peers_spend_of_our_coin_is_neither_a_lock_nor_bumpable() {
     let funding = fund(&mut rig, main, &[100_000]);
     let invented = pay(&[output(&funding, 0)], &[(STRANGER, 99_000)]);
     assert!(rig.relay(&invented));
-    assert_refused!(rig.store.prepare_bump(invented.compute_txid(), None), SpendError::NotOurs(_));
-    assert!(share_a_coin(&send(&mut rig, payment(50_000, 2)), &invented));
+    assert_refused!(
+        rig.payer().prepare_bump(invented.compute_txid(), Fee::LEAST),
+        SpendError::NotOurs(_)
+    );
+    let consent = Consent { replace: vec![invented.compute_txid()], again: false };
+    let sent = send(&mut rig, Payment { consent, ..payment(50_000, 2) });
+    assert!(share_a_coin(&sent, &invented));
+    assert_rate(&sent, 100_000 - paid_out(&sent), 2);
 }
 
 #[test]
-fn payments_prepared_together_take_different_coins_and_change() {
-    let mut rig = wallet(AccountKind::Bip84, &[100_000, 100_000, 15_000, 15_000]);
-    let prepared = [(); 3].map(|()| rig.store.prepare_payment(payment(20_000, 2)).unwrap());
-    let a = rig.store.commit_signed(&prepared[0], &seed(""), 0).unwrap().txid;
-    let b = rig.store.commit_signed(&prepared[1], &seed(""), 0).unwrap().txid;
-    let (a, b) = (stored(&mut rig, a), stored(&mut rig, b));
+fn only_the_very_draft_that_was_shown_is_signed() {
+    let mut rig = wallet(AccountKind::Bip84, &[100_000, 100_000]);
+    let [first, second] = [20_000, 21_000].map(|sat| rig.payer().prepare(payment(sat, 2)).unwrap());
+    rig.mine_empty(1);
+    let txid = rig.payer().commit_signed(&first, &seed(""), 0).unwrap().txid;
+    assert_eq!(txid, first.draft().transaction.compute_txid());
+    assert_refused!(rig.payer().commit_signed(&second, &seed(""), 0), SpendError::Changed);
+
+    let (a, b) = (stored(&mut rig, txid), send(&mut rig, payment(21_000, 2)));
     let scripts: HashSet<_> = a.output.iter().chain(&b.output).map(|o| &o.script_pubkey).collect();
     assert!(!share_a_coin(&a, &b) && scripts.len() == 3);
-    // The third now needs two coins, which costs more than was shown.
-    assert_refused!(rig.store.commit_signed(&prepared[2], &seed(""), 0), SpendError::Changed);
 }
 
 #[test]
@@ -238,21 +271,21 @@ fn a_resend_conflicts_with_what_was_abandoned() {
     let mut rig = wallet(AccountKind::Bip84, &[500_000]);
     let main = rig.store.accounts().unwrap()[0];
     let lost = send(&mut rig, payment(20_000, 1));
-    rig.store.abandon(lost.compute_txid(), 0).unwrap();
+    rig.payer().abandon(lost.compute_txid(), 0).unwrap();
     assert_eq!(rig.status(&lost), Some(TxStatus::Dropped));
 
     let better_fit = output(&fund(&mut rig, main, &[30_000]), 0);
     let elsewhere = Payment { coins: vec![better_fit], ..payment(20_000, 3) };
-    assert_refused!(rig.store.prepare_payment(elsewhere), SpendError::MustReuse(_));
+    assert_refused!(rig.payer().prepare(elsewhere), SpendError::MustReuse(_));
     let resent = send(&mut rig, payment(20_000, 3));
     assert!(share_a_coin(&lost, &resent));
 
     rig.write(|ledger| ledger.mark_accepted(resent.compute_txid()));
-    assert_refused!(rig.store.abandon(resent.compute_txid(), 0), SpendError::Accepted);
+    assert_refused!(rig.payer().abandon(resent.compute_txid(), 0), SpendError::Accepted);
 }
 
 /// A payment to somebody other than [`STRANGER`].
-fn other_payment(sat: u64, sat_per_vb: u64) -> Payment {
+pub(crate) fn other_payment(sat: u64, sat_per_vb: u64) -> Payment {
     let mut payment = payment(sat, sat_per_vb);
     payment.recipients[0].script = script(STRANGER - 1);
     payment
@@ -262,13 +295,13 @@ fn other_payment(sat: u64, sat_per_vb: u64) -> Payment {
 fn a_resend_waits_for_the_payment_that_took_its_coin() {
     let mut rig = wallet(AccountKind::Bip84, &[100_000, 100_000]);
     let lost = send(&mut rig, payment(20_000, 1));
-    rig.store.abandon(lost.compute_txid(), 0).unwrap();
+    rig.payer().abandon(lost.compute_txid(), 0).unwrap();
     let unrelated = send(&mut rig, other_payment(30_000, 2));
     assert!(share_a_coin(&lost, &unrelated));
 
-    let early = rig.store.prepare_payment(payment(20_000, 3));
+    let early = rig.payer().prepare(payment(20_000, 3));
     assert!(matches!(early, Err(SpendError::AwaitRival(txid)) if txid == unrelated.compute_txid()));
-    assert_refused!(rig.store.import_signed(&lost, 0), SpendError::Conflict);
+    assert_refused!(rig.payer().import(&lost, &Consent::default(), 0), SpendError::Conflict);
     rig.mine(&[&unrelated]);
     send(&mut rig, payment(20_000, 3));
 }
@@ -280,13 +313,13 @@ fn the_resend_of_a_child_conflicts_with_its_abandoned_parent_or_waits() {
     send(&mut rig, other_payment(25_000, 1));
     let main = rig.store.accounts().unwrap()[0];
     let spare = output(&fund(&mut rig, main, &[30_000]), 0);
-    rig.store.abandon(parent.compute_txid(), 0).unwrap();
+    rig.payer().abandon(parent.compute_txid(), 0).unwrap();
 
     let elsewhere = Payment { coins: vec![spare], ..other_payment(25_000, 2) };
-    assert_refused!(rig.store.prepare_payment(elsewhere), SpendError::MustReuse(_));
+    assert_refused!(rig.payer().prepare(elsewhere), SpendError::MustReuse(_));
     let resent = send(&mut rig, payment(20_000, 2));
-    assert_refused!(rig.store.prepare_payment(other_payment(25_000, 2)), SpendError::AwaitRival(_));
-    rig.store.prepare_payment(payment(1_000, 2)).unwrap();
+    assert_refused!(rig.payer().prepare(other_payment(25_000, 2)), SpendError::AwaitRival(_));
+    rig.payer().prepare(payment(1_000, 2)).unwrap();
     rig.mine(&[&resent]);
     send(&mut rig, other_payment(25_000, 2));
 }
@@ -296,22 +329,26 @@ fn one_resend_does_not_stand_for_a_parent_and_child_that_pay_the_same_recipient(
     let mut rig = wallet(AccountKind::Bip84, &[500_000]);
     let parent = send(&mut rig, payment(20_000, 1));
     send(&mut rig, payment(25_000, 1));
-    rig.store.abandon(parent.compute_txid(), 0).unwrap();
+    rig.payer().abandon(parent.compute_txid(), 0).unwrap();
     send(&mut rig, payment(20_000, 2));
-    assert_refused!(rig.store.prepare_payment(payment(25_000, 2)), SpendError::AwaitRival(_));
+    assert_refused!(rig.payer().prepare(payment(25_000, 2)), SpendError::AwaitRival(_));
 }
 
 #[test]
-fn abandoning_a_refused_bump_brings_back_the_last_accepted_payment() {
+fn a_payment_stays_pending_until_its_bump_is_taken() {
     let mut rig = wallet(AccountKind::Bip84, &[100_000, 100_000]);
     let first = send(&mut rig, payment(20_000, 1));
     let accepted = bump(&mut rig, &first, 3);
-    for taken in [&first, &accepted] {
-        rig.write(|ledger| ledger.mark_accepted(taken.compute_txid()));
-    }
-    let refused = bump(&mut rig, &accepted, 5);
-    let refused = bump(&mut rig, &refused, 7);
-    assert_eq!(rig.store.abandon(refused.compute_txid(), 0).unwrap(), [accepted.compute_txid()]);
+    let (balance, _) = (rig.balance(), rig.news());
+    let refused = offer_bump(&mut rig, &accepted, 5);
+    let refused = offer_bump(&mut rig, &refused, 7).compute_txid();
+    assert_eq!((rig.balance(), rig.news()), (balance, vec![]));
+    assert_eq!(rig.store.queued().unwrap(), [refused]);
+    let page =
+        |after| rig.store.history(&Scope::All, Page { after, limit: Some(1) }).unwrap().remove(0);
+    assert_eq!((page(None).queued, page(None).replaces), (true, vec![accepted.compute_txid()]));
+    assert_eq!(page(Some(refused)).txid, accepted.compute_txid());
+    assert_eq!(rig.payer().abandon(refused, 0).unwrap(), [accepted.compute_txid()]);
 
     assert!(!share_a_coin(&accepted, &send(&mut rig, other_payment(30_000, 9))));
     assert_eq!(rig.status(&accepted), Some(TxStatus::Pending));
@@ -323,23 +360,23 @@ fn abandoning_a_refused_bump_brings_back_the_last_accepted_payment() {
 fn an_abandoned_psbt_does_not_displace_the_payment_that_took_its_coin() {
     let mut rig = wallet(AccountKind::Bip84, &[100_000]);
     let mut psbt = export(&rig, payment(20_000, 5));
-    rig.store.abandon(psbt.unsigned_tx.compute_txid(), 0).unwrap();
+    rig.payer().abandon(psbt.unsigned_tx.compute_txid(), 0).unwrap();
     let later = send(&mut rig, other_payment(30_000, 2));
     seed("").sign(&mut psbt).unwrap();
     let signed = decode_signed(&psbt.serialize()).unwrap();
-    assert_refused!(rig.store.import_signed(&signed, 0), SpendError::Conflict);
+    assert_refused!(rig.payer().import(&signed, &Consent::default(), 0), SpendError::Conflict);
 
-    rig.store.abandon(later.compute_txid(), 0).unwrap();
+    rig.payer().abandon(later.compute_txid(), 0).unwrap();
     for _ in 0..2 {
-        rig.store.import_signed(&signed, 0).unwrap();
+        rig.payer().import(&signed, &Consent::default(), 0).unwrap();
     }
 }
 
 /// Signs `psbt` as an outside device would, and hands the result back.
-fn import(rig: &mut Rig, mut psbt: Psbt) -> Transaction {
+pub(crate) fn import(rig: &mut Rig, mut psbt: Psbt) -> Transaction {
     seed("").sign(&mut psbt).unwrap();
     let signed = decode_signed(&psbt.serialize()).unwrap();
-    let txid = rig.store.import_signed(&signed, 0).unwrap().txid;
+    let txid = rig.payer().import(&signed, &Consent::default(), 0).unwrap().txid;
     stored(rig, txid)
 }
 
@@ -350,14 +387,14 @@ fn the_id_of_a_psbt_stands_for_its_signed_form_even_if_signing_changed_the_id() 
         let psbt = export(&rig, payment(20_000, 2));
         let id = psbt.unsigned_tx.compute_txid();
         let signed = import(&mut rig, psbt.clone());
-        rig.store.abandon(id, 0).unwrap();
+        rig.payer().abandon(id, 0).unwrap();
         assert_eq!(rig.status(&signed), Some(TxStatus::Dropped), "{kind:?}");
 
         import(&mut rig, psbt);
         rig.write(|ledger| ledger.mark_accepted(signed.compute_txid()));
-        assert_refused!(rig.store.abandon(id, 0), SpendError::Accepted);
+        assert_refused!(rig.payer().abandon(id, 0), SpendError::Accepted);
         rig.mine(&[&signed]);
-        assert_refused!(rig.store.abandon(id, 0), SpendError::NotPending(TxStatus::Confirmed));
+        assert_refused!(rig.payer().abandon(id, 0), SpendError::NotPending(TxStatus::Confirmed));
     }
 }
 
@@ -365,12 +402,12 @@ fn the_id_of_a_psbt_stands_for_its_signed_form_even_if_signing_changed_the_id() 
 fn change_is_not_spent_while_a_bump_is_out_for_signing() {
     let mut rig = wallet(AccountKind::Bip84, &[100_000]);
     let original = send(&mut rig, payment(20_000, 1));
-    let prepared = rig.store.prepare_bump(original.compute_txid(), None).unwrap();
-    let exported = rig.store.commit_psbt(&prepared, 0, |_| Ok(())).unwrap();
-    let child = rig.store.prepare_payment(other_payment(30_000, 2));
+    let prepared = rig.payer().prepare_bump(original.compute_txid(), Fee::LEAST).unwrap();
+    let exported = rig.payer().commit_psbt(&prepared, 0, |_| Ok(())).unwrap();
+    let child = rig.payer().prepare(other_payment(30_000, 2));
     assert_refused!(child, SpendError::InsufficientFunds { .. });
 
-    rig.store.abandon(exported.txid, 0).unwrap();
+    rig.payer().abandon(exported.txid, 0).unwrap();
     let child = send(&mut rig, other_payment(30_000, 2));
     assert_eq!(child.input[0].previous_output.txid, original.compute_txid());
 }
@@ -381,16 +418,16 @@ fn a_multisig_psbt_reserves_its_coin_and_comes_back_signed() {
     let id =
         watch(&mut rig, &format!("wsh(sortedmulti(2,{},{},{}))", key("a"), key("b"), key("c")));
     let funding = fund(&mut rig, id, &[100_000]);
-    let prepared = rig.store.prepare_payment(payment(40_000, 5)).unwrap();
-    assert_refused!(rig.store.commit_signed(&prepared, &seed("a"), 0), SpendError::WatchOnly);
+    let prepared = rig.payer().prepare(payment(40_000, 5)).unwrap();
+    assert_refused!(rig.payer().commit_signed(&prepared, &seed("a"), 0), SpendError::WatchOnly);
     let full_disk = |_: &Psbt| Err(io::ErrorKind::StorageFull.into());
-    assert_refused!(rig.store.commit_psbt(&prepared, 0, full_disk), SpendError::Export(_));
+    assert_refused!(rig.payer().commit_psbt(&prepared, 0, full_disk), SpendError::Export(_));
 
     let mut psbt = export(&rig, payment(40_000, 5));
     assert_eq!(psbt.inputs[0].non_witness_utxo, Some(funding));
     assert_eq!((psbt.xpub.len(), psbt.inputs[0].bip32_derivation.len()), (3, 3));
     assert_eq!(psbt.outputs.iter().filter(|output| output.bip32_derivation.len() == 3).count(), 1);
-    assert_refused!(rig.store.prepare_payment(sweep(1)), SpendError::InsufficientFunds { .. });
+    assert_refused!(rig.payer().prepare(sweep(1)), SpendError::InsufficientFunds { .. });
 
     seed("a").sign(&mut psbt).unwrap();
     assert_refused!(decode_signed(&psbt.serialize()), SpendError::Unsigned(_));
@@ -404,11 +441,11 @@ fn a_multisig_psbt_reserves_its_coin_and_comes_back_signed() {
 
     let mut tampered = signed.clone();
     tampered.output[0].value -= Amount::ONE_SAT;
-    assert_refused!(rig.store.import_signed(&tampered, 0), SpendError::Unsigned(_));
-    let outgoing = rig.store.import_signed(&signed, 0).unwrap();
+    assert_refused!(rig.payer().import(&tampered, &Consent::default(), 0), SpendError::Unsigned(_));
+    let outgoing = rig.payer().import(&signed, &Consent::default(), 0).unwrap();
     assert_rate(&signed, outgoing.fee.unwrap().to_sat(), 5);
     assert_eq!(stored(&mut rig, outgoing.txid), signed);
-    assert!(rig.store.open_psbts().unwrap().is_empty());
+    assert!(rig.payer().open_psbts().unwrap().is_empty());
 }
 
 #[test]
@@ -424,11 +461,11 @@ fn an_abandoned_psbt_frees_its_coin_for_the_resend() {
     assert!(lost.output.iter().any(|output| output.script_pubkey == first_change));
 
     fund(&mut rig, id, &[30_000]);
-    assert_eq!(rig.store.open_psbts().unwrap(), [lost.compute_txid()]);
-    rig.store.abandon(lost.compute_txid(), 0).unwrap();
+    assert_eq!(rig.payer().open_psbts().unwrap(), [lost.compute_txid()]);
+    rig.payer().abandon(lost.compute_txid(), 0).unwrap();
     assert!(share_a_coin(&lost, &export(&rig, payment(20_000, 2)).unsigned_tx));
     watch(&mut rig, &account("b", AccountKind::Bip86));
-    assert_refused!(rig.store.prepare_payment(sweep(1)), SpendError::ChooseWatch);
+    assert_refused!(rig.payer().prepare(sweep(1)), SpendError::ChooseWatch);
 }
 
 #[test]

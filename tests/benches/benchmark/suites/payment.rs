@@ -36,7 +36,16 @@ pub(crate) fn run(options: &Options) {
         let cost = options.typical(|| {
             let dir = tempfile::tempdir().expect("a temporary directory");
             let file = dir.path().join("payment.psbt");
-            let mut send = client.command(&["send", &address, &amount, "--fee-rate", "5", "--yes"]);
+            let mut send = client.command(&[
+                "send",
+                &address,
+                &amount,
+                "--fee-rate",
+                "5",
+                "--yes",
+                "--again",
+                "--mempool-wait=0s",
+            ]);
             let (cost, _) = measure::run(send.arg("--psbt").arg(&file), options.limit());
             let psbt = Psbt::deserialize(&fs::read(file).expect("a file")).expect("a PSBT");
             assert!(psbt.unsigned_tx.output.contains(&payment), "the payment is missing");

@@ -131,7 +131,8 @@ fn spend(
         publish(what, &[args, &["--yes", "--passphrase-file", passphrase]].concat())
     };
     let payee = Key::stranger().address();
-    let (send, txid) = sign("send", &["send", &payee, "10000sat", "--fee-rate", "2"]);
+    let (send, txid) =
+        sign("send", &["send", &payee, "10000sat", "--fee-rate", "2", "--mempool-wait=0s"]);
     let (bump, _) = sign("bump", &["bump", &txid, "--fee-rate", "5"]);
     let file = client.file("signed", serialize_hex(&sweep));
     let (broadcast, _) = publish("broadcast", &["broadcast", &file]);

@@ -4,19 +4,23 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use bloomlight_node::bitcoin::{Address, Network, Psbt, TxOut};
+use bloomlight_node::bitcoin::Psbt;
 use bloomlight_node::wallet::Store;
-use bloomlight_node::wallet::keys::{Seed, SeedFile};
-use bloomlight_node::wallet::spend::{Draft, Prepared, SpendError};
+use bloomlight_node::wallet::keys::{Seed, SeedFile, SeedFileError};
+use bloomlight_node::wallet::spend::{Payer, Prepared, SpendError};
 use clap::Args;
 use tokio::task::spawn_blocking;
 
 use super::outcome::Stored;
+use super::preview;
+use super::recipients::Labels;
 use crate::context::{Context, now};
 use crate::failure::bad_input;
-use crate::files;
-use crate::output::{self, Btc};
 use crate::prompt::{self, Secret};
+use crate::{files, logging};
+
+/// How often a passphrase is asked for.
+const PASSPHRASE_TRIES: u32 = 3;
 
 #[derive(Debug, Args)]
 pub(crate) struct Approval {
@@ -31,20 +35,26 @@ pub(crate) struct Approval {
     passphrase_file: Option<PathBuf>,
 }
 
-pub(super) enum Approver {
+pub(super) struct Approver {
+    way: Way,
+    labels: Labels,
+}
+
+enum Way {
     Export(PathBuf),
     Sign(Signer),
 }
 
-pub(super) struct Signer {
+struct Signer {
     asks: bool,
     file: SeedFile,
     passphrase: Option<Secret>,
+    seed: Option<Seed>,
 }
 
 impl Approval {
     /// Checks that the payment could be approved, before any work is done for it.
-    pub(super) fn prepare(self, context: &Context) -> Result<Approver> {
+    pub(super) fn prepare(self, context: &Context, labels: Labels) -> Result<Approver> {
         if let Some(path) = self.psbt {
             if path != *"-" && path.exists() {
                 return Err(bad_input(format!("{} exists; name a new file", path.display())));
@@ -52,41 +62,56 @@ impl Approval {
             if !path.with_file_name(".").is_dir() {
                 return Err(bad_input(format!("the folder of {} does not exist", path.display())));
             }
-            return Ok(Approver::Export(path));
+            return Ok(Approver { way: Way::Export(path), labels });
         }
         if !self.yes {
             prompt::require_terminal("--yes")?;
         }
-        Ok(Approver::Sign(Signer {
+        let signer = Signer {
             asks: !self.yes,
             file: SeedFile::in_directory(&context.datadir),
             passphrase: self.passphrase_file.as_deref().map(prompt::read_secret).transpose()?,
-        }))
+            seed: None,
+        };
+        Ok(Approver { way: Way::Sign(signer), labels })
     }
 }
 
 impl Approver {
     /// Stores what `prepare` drafts. If another process takes its coins first, it drafts again.
     pub(super) async fn commit(
-        &self,
+        &mut self,
         store: &Store,
         prepare: impl Fn() -> Result<Prepared, SpendError>,
     ) -> Result<Stored> {
+        let is_attended = matches!(&self.way, Way::Sign(it) if it.asks || it.passphrase.is_none());
         loop {
             let prepared = prepare()?;
-            show(prepared.draft(), store.network());
-            let stored = match self {
-                Self::Export(path) => export(store, &prepared, path),
-                Self::Sign(signer) => {
+            let lines = preview::lines(prepared.draft(), store, &self.labels)?;
+            // A log level must not hide what the user agrees to.
+            let show = || lines.iter().for_each(|line| logging::insist(line));
+            if is_attended {
+                show();
+            }
+            let stored = match &mut self.way {
+                Way::Export(path) => export(store, &prepared, path),
+                Way::Sign(signer) => {
                     let seed = signer.approve(&prepared).await?;
                     let fee_rate = Some(prepared.draft().fee_rate());
-                    let outgoing = store.commit_signed(&prepared, &seed, now());
+                    let outgoing = Payer::new(store).commit_signed(&prepared, seed, now());
                     outgoing.map(|outgoing| Stored::Signed { outgoing, fee_rate })
                 }
             };
             match stored {
                 Err(SpendError::Changed) => tracing::info!("the coins changed; drafting again"),
-                stored => return Ok(stored?),
+                Err(error) => return Err(error.into()),
+                Ok(stored) => {
+                    // With nobody to ask, only the draft that was stored is worth printing.
+                    if !is_attended {
+                        show();
+                    }
+                    return Ok(stored);
+                }
             }
         }
     }
@@ -94,22 +119,35 @@ impl Approver {
 
 impl Signer {
     /// Asks on another thread, so that the peers are served and Ctrl-C works meanwhile.
-    async fn approve(&self, prepared: &Prepared) -> Result<Seed> {
-        if !prepared.can_sign() {
+    async fn approve(&mut self, prepared: &Prepared) -> Result<&Seed> {
+        if !prepared.draft().can_sign() {
             return Err(SpendError::WatchOnly.into());
         }
         if self.passphrase.is_none() {
             prompt::require_terminal("--passphrase-file")?;
         }
-        let (asks, file, passphrase) = (self.asks, self.file.clone(), self.passphrase.clone());
-        let ask = move || {
-            if asks && !prompt::confirm("Send?")? {
-                bail!("cancelled; nothing was sent");
-            }
-            let passphrase = passphrase.map_or_else(|| prompt::ask_secret("Passphrase"), Ok)?;
-            Ok(file.unlock(&passphrase).map_err(SpendError::from)?)
+        if self.asks && !spawn_blocking(|| prompt::confirm("Send?")).await?? {
+            bail!("cancelled; nothing was sent");
+        }
+        let (file, passphrase) = (self.file.clone(), self.passphrase.clone());
+        let seed = match self.seed.take() {
+            Some(seed) => seed,
+            None => spawn_blocking(move || unlock(&file, passphrase.as_ref())).await??,
         };
-        spawn_blocking(ask).await?
+        Ok(self.seed.insert(seed))
+    }
+}
+
+fn unlock(file: &SeedFile, given: Option<&Secret>) -> Result<Seed> {
+    let mut tries_left = if given.is_some() { 1 } else { PASSPHRASE_TRIES };
+    loop {
+        tries_left -= 1;
+        match file.unlock(&given.cloned().map_or_else(|| prompt::ask_secret("Passphrase"), Ok)?) {
+            Err(SeedFileError::WrongPassphrase) if tries_left > 0 => {
+                logging::insist("wrong passphrase; try again");
+            }
+            unlocked => return Ok(unlocked.map_err(SpendError::from)?),
+        }
     }
 }
 
@@ -119,21 +157,6 @@ fn export(store: &Store, prepared: &Prepared, path: &Path) -> Result<Stored, Spe
         psbt = unsigned.to_string();
         if is_saved { files::write_whole(path, &unsigned.serialize()) } else { Ok(()) }
     };
-    let outgoing = store.commit_psbt(prepared, now(), deliver)?;
+    let outgoing = Payer::new(store).commit_psbt(prepared, now(), deliver)?;
     Ok(Stored::Exported { outgoing, psbt, is_saved })
-}
-
-/// A log level must not hide what the user is asked to agree to.
-fn show(draft: &Draft, network: Network) {
-    let line = |name: &str, output: &TxOut| {
-        let script = &output.script_pubkey;
-        let to =
-            Address::from_script(script, network).map_or(script.to_string(), |to| to.to_string());
-        format!("{name:<7}{:>16} BTC  to {to}", Btc(output.value.to_sat()))
-    };
-    let rate = output::fee_rate(draft.fee_rate());
-    let fee = format!("{:<7}{:>16} BTC  at {rate}", "fee", Btc(draft.fee.to_sat()));
-    let change = draft.change_output().map(|change| line("change", change));
-    let payments = draft.payments().map(|payment| line("pay", payment));
-    payments.chain([fee]).chain(change).for_each(|line| crate::logging::insist(&line));
 }

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use bloomlight_node::bitcoin::{Amount, FeeRate, Txid};
-use bloomlight_node::wallet::spend::Outgoing;
-use bloomlight_node::wallet::{Store, StoreError, TxStatus};
+use bloomlight_node::wallet::Store;
+use bloomlight_node::wallet::spend::{Outgoing, Payer, Verdict};
 use serde::Serialize;
 
 use crate::context::Context;
@@ -27,11 +27,15 @@ struct Report {
     broadcast: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     psbt: Option<String>,
+    /// The transactions that it took the place of.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    replaced: Vec<Txid>,
 }
 
 impl Report {
     fn new(outgoing: Outgoing, broadcast: Option<&'static str>, psbt: Option<String>) -> Self {
-        Self { txid: outgoing.txid, fee_sat: outgoing.fee.map(Amount::to_sat), broadcast, psbt }
+        let fee_sat = outgoing.fee.map(Amount::to_sat);
+        Self { txid: outgoing.txid, fee_sat, broadcast, psbt, replaced: Vec::new() }
     }
 }
 
@@ -77,8 +81,8 @@ pub(super) fn store_and_announce(
         }
         Some(Stored::Signed { outgoing, .. }) => {
             // A store that cannot be read leaves the payment queued, for all we know.
-            let state = state_of(store, outgoing.txid).unwrap_or(None);
-            report(outgoing, state, waited, |report| context.print(report))
+            let verdict = Payer::new(store).verdict(outgoing.txid).unwrap_or(Verdict::Queued);
+            report(outgoing, verdict, waited, |report| context.print(report))
         }
     }
 }
@@ -101,6 +105,9 @@ async fn await_verdict(
         if status.stuck && status.peers == 0 {
             bail!("no peer can be used");
         }
+        if start.elapsed() >= timeout && status.peers > 0 && !status.can_verify_broadcast {
+            bail!("only a peer with Bloom filters can show that it has a transaction");
+        }
         if start.elapsed() >= timeout {
             bail!("no peer showed it within {}", humantime::format_duration(timeout));
         }
@@ -108,31 +115,30 @@ async fn await_verdict(
     Ok(())
 }
 
-/// Where the transaction has come to stand, unless it is still queued.
-fn state_of(store: &Store, txid: Txid) -> Result<Option<TxStatus>, StoreError> {
-    store.snapshot(|| if store.is_queued(txid)? { Ok(None) } else { store.status(txid) })
-}
-
 fn report(
     outgoing: Outgoing,
-    state: Option<TxStatus>,
+    verdict: Verdict,
     waited: Result<()>,
     print: impl FnOnce(&Report) -> Result<()>,
 ) -> Result<()> {
     let txid = outgoing.txid;
-    let (broadcast, result) = match state {
-        Some(TxStatus::Dropped) => {
-            bail!("transaction {txid} was dropped meanwhile; see `history`")
-        }
-        Some(TxStatus::Replaced) => {
+    let mut replaced = Vec::new();
+    let (broadcast, result) = match verdict {
+        Verdict::Abandoned => bail!("transaction {txid} was abandoned meanwhile; see `history`"),
+        Verdict::Replaced(rival) => {
+            let rival = rival.map_or("another one".to_owned(), |rival| rival.to_string());
             let advice = format!(
-                "transaction {txid} was replaced meanwhile, as by `bump`, so do not send again; \
-                 `history` shows its replacement"
+                "transaction {txid} has lost its coins to {rival}, which may pay the same \
+                 recipients, so do not send again before you have looked at `history`"
             );
             ("queued", Err(Failure::Queued(advice)))
         }
-        Some(TxStatus::Pending | TxStatus::Confirmed) => ("accepted", Ok(())),
-        None => {
+        Verdict::Accepted { displaced } => {
+            displaced.iter().for_each(|other| tracing::warn!("it has replaced {other}"));
+            replaced = displaced;
+            ("accepted", Ok(()))
+        }
+        Verdict::Queued => {
             let cause = waited.err().map_or("no answer".to_owned(), |why| failure::describe(&why));
             let advice = format!(
                 "the network has not taken the transaction ({cause}). It is stored, and `sync` and \
@@ -142,7 +148,8 @@ fn report(
         }
     };
     // The exit code matters more than a failure to print.
-    if let Err(error) = print(&Report::new(outgoing, Some(broadcast), None)) {
+    if let Err(error) = print(&Report { replaced, ..Report::new(outgoing, Some(broadcast), None) })
+    {
         tracing::warn!("transaction {txid} is {broadcast}, but: {}", failure::describe(&error));
     }
     Ok(result?)
@@ -154,19 +161,19 @@ mod tests {
 
     use super::*;
 
-    fn report_to_full_disk(status: TxStatus) -> Result<()> {
+    fn report_to_full_disk(verdict: Verdict) -> Result<()> {
         let outgoing = Outgoing { txid: Txid::all_zeros(), fee: None };
-        report(outgoing, Some(status), Ok(()), |_| bail!("no space left"))
+        report(outgoing, verdict, Ok(()), |_| bail!("no space left"))
     }
 
     #[test]
     fn an_accepted_payment_succeeds_even_if_it_cannot_be_printed() {
-        report_to_full_disk(TxStatus::Pending).unwrap();
+        report_to_full_disk(Verdict::Accepted { displaced: Vec::new() }).unwrap();
     }
 
     #[test]
     fn a_payment_that_was_bumped_meanwhile_ends_as_queued() {
-        let error = report_to_full_disk(TxStatus::Replaced).unwrap_err();
+        let error = report_to_full_disk(Verdict::Replaced(None)).unwrap_err();
         assert!(matches!(error.downcast_ref(), Some(Failure::Queued(_))), "{error}");
     }
 }

@@ -1,7 +1,9 @@
 //! The `ADDRESS AMOUNT...` arguments of `send`.
 
+use std::collections::HashMap;
+
 use anyhow::Result;
-use bloomlight_node::bitcoin::Network;
+use bloomlight_node::bitcoin::{Network, ScriptBuf};
 use bloomlight_node::wallet::input::{PaymentUri, parse_amount};
 use bloomlight_node::wallet::spend::{Recipient, SendAmount};
 
@@ -10,10 +12,13 @@ use crate::failure::bad_input;
 /// Any shorter word is meant as an amount.
 const SHORTEST_ADDRESS: usize = 26;
 
-pub(super) fn parse(words: &[String], network: Network) -> Result<Vec<Recipient>> {
+/// What the URIs call their recipients.
+pub(super) type Labels = HashMap<ScriptBuf, String>;
+
+pub(super) fn parse(words: &[String], network: Network) -> Result<(Vec<Recipient>, Labels)> {
     let is_amount = |word: &&String| word.len() < SHORTEST_ADDRESS;
     let mut words = words.iter().peekable();
-    let mut recipients = Vec::new();
+    let (mut recipients, mut labels) = (Vec::new(), Labels::new());
     while let Some(word) = words.next() {
         let refuse = |cause: &dyn std::fmt::Display| {
             bad_input(format!("recipient {}: {cause}", recipients.len() + 1))
@@ -34,9 +39,11 @@ pub(super) fn parse(words: &[String], network: Network) -> Result<Vec<Recipient>
                 refuse(&"the amount is missing; write it as 0.01btc, 15000sat or all")
             })?,
         };
-        recipients.push(Recipient { script: uri.address.script_pubkey(), amount });
+        let script = uri.address.script_pubkey();
+        labels.extend(uri.label.map(|label| (script.clone(), label)));
+        recipients.push(Recipient { script, amount });
     }
-    Ok(recipients)
+    Ok((recipients, labels))
 }
 
 #[cfg(test)]
@@ -48,7 +55,7 @@ mod tests {
     fn amounts(line: &str) -> Result<Vec<SendAmount>, String> {
         let line = line.replace('A', "bc1qw508d6qejxtdg4y5r3zarvary0c5xw7kv8f3t4");
         let words: Vec<String> = line.split(' ').map(str::to_owned).collect();
-        let recipients = parse(&words, Network::Bitcoin).map_err(|e| e.to_string())?;
+        let (recipients, _) = parse(&words, Network::Bitcoin).map_err(|e| e.to_string())?;
         Ok(recipients.into_iter().map(|recipient| recipient.amount).collect())
     }
 

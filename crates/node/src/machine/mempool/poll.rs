@@ -10,6 +10,7 @@ use bloomlight_wallet::{Pending, PollAnswers};
 use crate::Error;
 use crate::machine::Now;
 use crate::machine::books::Books;
+use crate::machine::broadcast::shows_transactions;
 use crate::machine::peer::{Expect, Peer, Peers};
 
 /// How soon a new transaction is first asked after, in case it was replaced before we watched its inputs.
@@ -18,6 +19,8 @@ const FIRST_POLL: Duration = Duration::from_secs(2);
 const POLLS_TO_DROP: u32 = 8;
 const MIN_INTERVAL: Duration = Duration::from_millis(200);
 const MAX_INTERVAL: Duration = Duration::from_secs(30);
+/// How often our own payments are asked after, so that they are soon offered again.
+const OWN_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(in crate::machine) struct Poller {
     drop_after: Duration,
@@ -25,19 +28,21 @@ pub(in crate::machine) struct Poller {
     open: Option<BTreeMap<Txid, PollAnswers>>,
     began: Duration,
     due: Duration,
+    own_due: Duration,
     /// Whether somebody waits for a poll that has yet to begin, or for the open one.
     is_requested: bool,
     is_awaited: bool,
 }
 
+/// A payment that is queued is asked after by its broadcast.
 fn is_polled(pending: &Pending) -> bool {
-    pending.own.is_none()
+    pending.own.as_ref().is_none_or(|own| own.is_accepted)
 }
 
 impl Poller {
     pub(super) fn new(drop_after: Duration) -> Self {
-        let (began, due) = Default::default();
-        Self { drop_after, open: None, began, due, is_requested: false, is_awaited: false }
+        let (began, due, own_due) = Default::default();
+        Self { drop_after, open: None, began, due, own_due, is_requested: false, is_awaited: false }
     }
 
     pub(in crate::machine) fn request(&mut self) {
@@ -53,30 +58,40 @@ impl Poller {
         self.due = self.due.min((now.uptime + FIRST_POLL).max(self.began + 2 * FIRST_POLL));
     }
 
-    /// Begins a poll of the peers that `can_tell`, if one is due. Returns whether it did.
+    /// Begins a poll, if one is due, and returns whether it is about everything.
+    ///
+    /// Only the peers that `may_ask` allows are asked after other people's transactions.
     pub(super) fn begin(
         &mut self,
         pending: &[Pending],
         peers: &mut Peers,
-        can_tell: impl Fn(&Peer) -> bool,
+        may_ask: impl Fn(&Peer) -> bool,
         now: Now,
     ) -> bool {
-        if self.open.is_some() || now.uptime < self.due && !self.is_requested {
+        let is_full = now.uptime >= self.due || self.is_requested;
+        if self.open.is_some() || !is_full && now.uptime < self.own_due {
             return false;
         }
-        let interval = (self.drop_after / POLLS_TO_DROP).clamp(MIN_INTERVAL, MAX_INTERVAL);
-        (self.began, self.due) = (now.uptime, now.uptime + interval);
-        self.is_awaited = std::mem::take(&mut self.is_requested);
-        let txids: Vec<_> = pending.iter().filter(|it| is_polled(it)).map(|it| it.txid).collect();
-        for peer in peers
-            .iter_mut()
-            .filter(|peer| !txids.is_empty() && can_tell(peer) && !is_answering(peer))
-        {
-            let expected = Expect::Poll(txids.iter().copied().collect());
-            peer.request([Outgoing::GetTransactions(txids.clone())], expected, now.uptime);
+        if is_full {
+            self.due =
+                now.uptime + (self.drop_after / POLLS_TO_DROP).clamp(MIN_INTERVAL, MAX_INTERVAL);
         }
-        self.open = Some(txids.into_iter().map(|txid| (txid, PollAnswers::default())).collect());
-        true
+        (self.began, self.own_due) = (now.uptime, now.uptime + OWN_INTERVAL);
+        self.is_awaited = std::mem::take(&mut self.is_requested);
+        let polled = |with_others: bool| {
+            let wanted = pending.iter().filter(move |it| with_others || it.own.is_some());
+            wanted.filter(|it| is_polled(it)).map(|it| it.txid)
+        };
+        for peer in peers.iter_mut().filter(|peer| shows_transactions(peer) && !is_answering(peer))
+        {
+            let txids: Vec<_> = polled(is_full && may_ask(peer)).collect();
+            if !txids.is_empty() {
+                let expected = Expect::Poll(txids.iter().copied().collect());
+                peer.request([Outgoing::GetTransactions(txids)], expected, now.uptime);
+            }
+        }
+        self.open = Some(polled(is_full).map(|txid| (txid, PollAnswers::default())).collect());
+        is_full
     }
 
     pub(super) fn note_sent(&mut self, peer: &Peer, txid: Txid) {
@@ -115,11 +130,14 @@ impl Poller {
         let is_over = !peers.iter().any(is_answering) || now.uptime >= self.began + MAX_INTERVAL;
         let Some(open) = self.open.take_if(|_| is_over) else { return Ok(false) };
         self.is_awaited = false;
-        let (mut changed, mut gone) = (Vec::new(), Vec::new());
+        let (mut changed, mut gone, mut evicted) = (Vec::new(), Vec::new(), Vec::new());
         for pending in books.pending.iter().filter(|it| is_polled(it)) {
             let Some(answers) = open.get(&pending.txid) else { continue };
             let mut presence = pending.presence.clone();
-            if presence.note(answers, self.drop_after, now.unix)
+            if pending.own.is_some() {
+                let is_denied = answers.sent_by.is_empty() && !answers.denied_by.is_empty();
+                evicted.extend(is_denied.then_some(pending.txid));
+            } else if presence.note(answers, self.drop_after, now.unix)
                 && pending.seen_height >= unbroken_above
             {
                 gone.push(pending.txid);
@@ -127,15 +145,16 @@ impl Poller {
                 changed.push((pending.txid, presence));
             }
         }
-        if !changed.is_empty() || !gone.is_empty() {
+        if !changed.is_empty() || !gone.is_empty() || !evicted.is_empty() {
             books.write(now, |ledger| {
+                evicted.iter().try_for_each(|&txid| ledger.mark_evicted(txid))?;
                 changed
                     .iter()
                     .try_for_each(|(txid, presence)| ledger.set_presence(*txid, presence))?;
                 gone.iter().try_for_each(|&txid| ledger.drop_transaction(txid))
             })?;
         }
-        Ok(!gone.is_empty())
+        Ok(!gone.is_empty() || !evicted.is_empty())
     }
 }
 

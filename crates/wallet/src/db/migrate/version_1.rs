@@ -4,8 +4,9 @@ use bitcoin::{BlockHash, ScriptBuf, Txid};
 use rusqlite::types::FromSqlError;
 use serde::Deserialize;
 
-use crate::db::event_log;
+use crate::db::{event_log, payments};
 use crate::query::address_of;
+use crate::spend::Cost;
 use crate::store::sql::Columns;
 use crate::{Event, EventKind, EventOutput, Store, StoreError};
 
@@ -42,6 +43,13 @@ pub(super) fn migrate(store: &Store) -> Result<(), StoreError> {
     store.db.execute_batch(include_str!("version_1.sql"))?;
     for branch in store.all("SELECT id FROM branches WHERE NOT is_change", [], |row| row.get(0))? {
         store.note_addresses_given(branch, store.longest_unpaid_run(branch)?)?;
+    }
+    store.run("UPDATE accounts SET made_in = ? WHERE is_new", [store.file_id()])?;
+    for signed in store.all("SELECT raw FROM transactions WHERE is_own", [], |row| row.wire(0))? {
+        let spent = payments::spent_outputs(store, &signed)?;
+        if let Some(cost) = spent.and_then(|spent| Cost::of(&signed, &spent)) {
+            payments::set_cost(store, signed.compute_txid(), cost)?;
+        }
     }
     copy_events(store)?;
     Ok(store.db.execute_batch("DROP TABLE old_events")?)
@@ -85,6 +93,7 @@ fn convert(old: OldEvent, id: u64, store: &Store) -> Result<Event, StoreError> {
         returned_sat: 0,
         complete: true,
         correction: false,
+        queued: false,
         height,
         block_hash,
         confirmations: old.confirmations,

@@ -36,6 +36,21 @@ ALTER TABLE branches ADD COLUMN file_id TEXT;
 
 ALTER TABLE transactions ADD COLUMN presence TEXT;
 ALTER TABLE transactions ADD COLUMN slots INTEGER NOT NULL DEFAULT 1;
+ALTER TABLE transactions ADD COLUMN fee_sat INTEGER;
+ALTER TABLE transactions ADD COLUMN vsize INTEGER;
+DROP INDEX own_transactions_lost;
+CREATE INDEX own_transactions_pending ON transactions (id) WHERE is_own AND status = 'pending';
+
+ALTER TABLE accounts ADD COLUMN made_in TEXT;
+ALTER TABLE payments ADD COLUMN consent TEXT;
+
+CREATE TABLE unrecorded (
+    txid       BLOB PRIMARY KEY,
+    raw        BLOB NOT NULL,
+    fee_sat    INTEGER,
+    vsize      INTEGER,
+    is_offered INTEGER NOT NULL
+) STRICT;
 
 CREATE TABLE unknown_coins (
     spender INTEGER NOT NULL,

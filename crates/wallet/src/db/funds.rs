@@ -1,0 +1,174 @@
+//! Reading what a payment is planned from.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use bitcoin::{Amount, OutPoint, Transaction, TxOut, Txid};
+
+use super::payments::{read_cost, roles_or_guess};
+use crate::ledger::spent_by;
+use crate::spend::{
+    Coin, CoinFacts, Cost, Derivation, Funds, OpenPayment, OpenPayments, Roles, SpendError, Stage,
+};
+use crate::store::sql::{Columns, Wire};
+use crate::{Store, StoreError, TxStatus, WatchId};
+
+/// The funds of `watches`, which must be fully scanned.
+pub(crate) fn load(
+    store: &Store,
+    watches: &[WatchId],
+    open: OpenPayments,
+) -> Result<Funds, SpendError> {
+    let sql = "SELECT t.txid, o.vout, o.value_sat, o.script, o.height, t.is_coinbase, s.child,
+                   EXISTS (SELECT 1 FROM scripts JOIN accounts USING (watch) WHERE script = o.script)
+               FROM scripts s CROSS JOIN outputs o ON o.script = s.script AND o.spent_height IS NULL
+               JOIN transactions t ON t.id = o.tx
+               WHERE s.watch = ? AND s.branch = ? AND (o.height IS NOT NULL OR t.status = 'pending')";
+    let wallet_change = store.wallet_change()?.map(Arc::new);
+    let (mut coins, mut met) = (Vec::new(), HashSet::new());
+    for &watch in watches {
+        let branches = store.branches_of(watch)?;
+        store.require_scanned(watch)?;
+        for stored in branches {
+            let watch_change = Arc::new(store.change_beside(watch, &stored)?);
+            let found = store.all(sql, (watch, stored.id), |row| {
+                let outpoint = OutPoint { txid: row.wire(0)?, vout: row.get(1)? };
+                let (height, is_coinbase, has_key) = (row.get(4)?, row.get(5)?, row.get(7)?);
+                let change = wallet_change.as_ref().filter(|_| has_key).unwrap_or(&watch_change);
+                let value = Amount::from_sat(row.unsigned(2)?);
+                Ok(Coin {
+                    facts: CoinFacts { outpoint, height, is_coinbase, has_descriptor: true },
+                    output: TxOut { value, script_pubkey: row.script(3)? },
+                    derivation: Derivation {
+                        branch: Arc::clone(&stored.branch),
+                        index: row.get(6)?,
+                    },
+                    has_key,
+                    change: Arc::clone(change),
+                })
+            })?;
+            coins.extend(found.into_iter().filter(|coin| met.insert(coin.facts.outpoint)));
+        }
+    }
+    Ok(Funds { tip_height: store.tip_height()?, coins, open })
+}
+
+/// Every spend of our coins that could still confirm, and the pending descendants of those.
+pub(crate) fn open_payments(store: &Store) -> Result<OpenPayments, StoreError> {
+    let mut payments = recorded(store)?;
+    payments.extend(unrecorded(store)?);
+    payments.extend(exports(store)?);
+    // A PSBT may share its id with its signed form, and then the one that is not lost counts.
+    let mut met = HashSet::new();
+    payments.sort_by_key(|payment| payment.stage == Stage::Lost);
+    payments.retain(|payment| met.insert(payment.txid));
+    for payment in payments.iter_mut().filter(|it| it.is_local || it.spends_ours) {
+        payment.roles = roles_or_guess(store, &payment.transaction)?;
+    }
+    Ok(OpenPayments::new(payments))
+}
+
+fn recorded(store: &Store) -> Result<Vec<OpenPayment>, StoreError> {
+    let sql = "WITH RECURSIVE
+                   spends AS NOT MATERIALIZED (
+                       SELECT spender, p.is_own OR o.height IS NOT NULL AS is_sound
+                       FROM inputs i CROSS JOIN transactions p ON p.txid = i.txid
+                       CROSS JOIN outputs o ON o.tx = p.id AND o.vout = i.vout),
+                   open (id, txid, status) AS (
+                       SELECT id, txid, status FROM transactions t
+                       WHERE status != 'confirmed'
+                           AND (is_own OR EXISTS (SELECT 1 FROM spends WHERE spender = t.id))
+                       UNION SELECT t.id, t.txid, t.status FROM open
+                       CROSS JOIN inputs i ON i.txid = open.txid CROSS JOIN transactions t ON t.id = spender
+                       WHERE open.status = 'pending' AND t.status = 'pending')
+               SELECT t.txid, raw, fee_sat, vsize, t.status = 'pending', is_own,
+                   EXISTS (SELECT 1 FROM spends WHERE spender = t.id),
+                   (SELECT count(*) FROM spends WHERE spender = t.id AND is_sound)
+                       = (SELECT count(*) FROM inputs WHERE spender = t.id)
+               FROM open CROSS JOIN transactions t ON t.id = open.id ORDER BY t.id";
+    let found = store.all(sql, [], |row| {
+        let stage = if row.get(4)? { Stage::Pending } else { Stage::Lost };
+        Ok(OpenPayment {
+            is_local: row.get(5)?,
+            spends_ours: row.get(6)?,
+            is_self_funded: row.get(7)?,
+            ..local(row.wire(0)?, row.wire(1)?, stage, read_cost(row, 2)?)
+        })
+    })?;
+    undecided(store, found)
+}
+
+/// The PSBTs that could still be signed and confirm.
+pub(crate) fn exports(store: &Store) -> Result<Vec<OpenPayment>, StoreError> {
+    let sql = "SELECT txid, exported, is_released FROM payments WHERE exported IS NOT NULL";
+    let found = store.all(sql, [], |row| {
+        let stage = if row.get(2)? { Stage::Lost } else { Stage::Exported };
+        Ok(local(row.wire(0)?, row.wire(1)?, stage, None))
+    })?;
+    undecided(store, found)
+}
+
+/// The replacements that wait for the network to take them.
+pub(crate) fn offers(store: &Store) -> Result<Vec<OpenPayment>, StoreError> {
+    let mut offers = unrecorded(store)?;
+    offers.retain(|payment| payment.stage == Stage::Offered);
+    Ok(offers)
+}
+
+fn unrecorded(store: &Store) -> Result<Vec<OpenPayment>, StoreError> {
+    let sql = "SELECT txid, raw, fee_sat, vsize, is_offered FROM unrecorded ORDER BY rowid";
+    let mut found = store.all(sql, [], |row| {
+        let stage = if row.get(4)? { Stage::Offered } else { Stage::Lost };
+        Ok(local(row.wire(0)?, row.wire(1)?, stage, read_cost(row, 2)?))
+    })?;
+    for payment in &mut found {
+        if !lost_parents(store, &payment.transaction)?.is_empty() {
+            payment.stage = Stage::Lost;
+        }
+    }
+    undecided(store, found)
+}
+
+fn local(txid: Txid, transaction: Transaction, stage: Stage, cost: Option<Cost>) -> OpenPayment {
+    let (is_local, spends_ours, is_self_funded, roles) = (true, true, false, Roles::default());
+    OpenPayment { txid, transaction, stage, is_local, spends_ours, is_self_funded, cost, roles }
+}
+
+/// Leaves out those that a block has confirmed or ruled out.
+fn undecided(store: &Store, payments: Vec<OpenPayment>) -> Result<Vec<OpenPayment>, StoreError> {
+    let mut open = Vec::new();
+    for payment in payments {
+        if payment.stage == Stage::Pending || !is_decided(store, &payment.transaction)? {
+            open.push(payment);
+        }
+    }
+    Ok(open)
+}
+
+/// Whether a confirmed transaction spends an input of `transaction`, or of a lost ancestor.
+pub(crate) fn is_decided(store: &Store, transaction: &Transaction) -> Result<bool, StoreError> {
+    let is_spent = "SELECT EXISTS (SELECT 1 FROM inputs i JOIN transactions t ON t.id = spender
+                                   WHERE i.txid = ? AND vout = ? AND status = 'confirmed')";
+    let (mut unchecked, mut met) = (vec![transaction.clone()], HashSet::new());
+    while let Some(next) = unchecked.pop() {
+        for coin in spent_by(&next) {
+            if store.value(is_spent, (Wire(coin.txid), coin.vout))? {
+                return Ok(true);
+            }
+        }
+        let parents = lost_parents(store, &next)?.into_iter();
+        unchecked.extend(parents.filter(|parent| met.insert(parent.compute_txid())));
+    }
+    Ok(false)
+}
+
+/// The parents that were dropped or replaced, or that left the ledger with their watch.
+fn lost_parents(store: &Store, child: &Transaction) -> Result<Vec<Transaction>, StoreError> {
+    let sql = "SELECT raw FROM transactions WHERE txid = ?1 AND status IN (?2, ?3)
+               UNION ALL SELECT raw FROM unrecorded WHERE txid = ?1 AND NOT is_offered";
+    let find = |coin: OutPoint| {
+        let parameters = (Wire(coin.txid), TxStatus::Dropped, TxStatus::Replaced);
+        store.first(sql, parameters, |row| row.wire(0)).transpose()
+    };
+    spent_by(child).filter_map(find).collect()
+}

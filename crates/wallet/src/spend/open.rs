@@ -1,0 +1,165 @@
+//! The spends of our coins that no block has decided, and how they hang together.
+
+use std::collections::{BTreeSet, HashMap};
+
+use bitcoin::{OutPoint, Script, Transaction, TxIn, Txid};
+
+use super::{Cost, Recipient, SendAmount};
+use crate::ledger::spent_by;
+
+/// How far an undecided transaction has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stage {
+    /// A PSBT that is out for signing.
+    Exported,
+    /// A replacement that the network has yet to take. What it replaces stays pending until then.
+    Offered,
+    /// Pending in the ledger.
+    Pending,
+    /// Abandoned, dropped or replaced, but it could still confirm from somebody's copy.
+    Lost,
+}
+
+/// The outputs of a payment that a higher fee may come out of.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Roles {
+    pub(crate) change: Option<u32>,
+    pub(crate) sweep: Option<u32>,
+}
+
+/// A transaction that spends our coins, or a pending descendant of one.
+#[derive(Clone, Debug)]
+pub(crate) struct OpenPayment {
+    /// For a PSBT, the id before signing.
+    pub(crate) txid: Txid,
+    pub(crate) transaction: Transaction,
+    pub(crate) stage: Stage,
+    /// Whether it was made or broadcast here.
+    pub(crate) is_local: bool,
+    /// Whether it spends a watched coin, which a payee's child does not.
+    pub(crate) spends_ours: bool,
+    /// Whether each of its inputs is a confirmed coin of ours, or the change of a local payment.
+    pub(crate) is_self_funded: bool,
+    /// Known only if its signatures were verified.
+    pub(crate) cost: Option<Cost>,
+    pub(crate) roles: Roles,
+}
+
+impl OpenPayment {
+    pub(crate) fn inputs(&self) -> impl Iterator<Item = OutPoint> {
+        spent_by(&self.transaction)
+    }
+
+    /// Its outputs other than change, as they were asked for.
+    pub(crate) fn recipients(&self) -> impl Iterator<Item = Recipient> {
+        let outputs = (0..).zip(&self.transaction.output);
+        outputs.filter(|(vout, _)| self.roles.change != Some(*vout)).map(|(vout, output)| {
+            let is_sweep = self.roles.sweep == Some(vout);
+            let amount = if is_sweep { SendAmount::All } else { SendAmount::Exactly(output.value) };
+            Recipient { script: output.script_pubkey.clone(), amount }
+        })
+    }
+
+    pub(crate) fn is_abandoned_psbt(&self) -> bool {
+        let is_unsigned = |input: &TxIn| input.script_sig.is_empty() && input.witness.is_empty();
+        self.stage == Stage::Lost && self.is_local && self.transaction.input.iter().all(is_unsigned)
+    }
+
+    pub(crate) fn pays(&self, script: &Script) -> bool {
+        self.recipients().any(|recipient| recipient.script == *script)
+    }
+
+    /// Whether paying `recipient` would be this payment over again.
+    pub(crate) fn is_repeated_by(&self, recipient: &Recipient) -> bool {
+        (0..).zip(&self.transaction.output).any(|(vout, output)| {
+            let is_same_amount = match recipient.amount {
+                SendAmount::Exactly(amount) => output.value == amount,
+                // Another wallet does not tell us what it meant, but a sweep has no change.
+                SendAmount::All if self.is_local => self.roles.sweep == Some(vout),
+                SendAmount::All => self.roles.change.is_none(),
+            };
+            output.script_pubkey == recipient.script && is_same_amount
+        })
+    }
+}
+
+/// Every [`OpenPayment`], oldest first.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct OpenPayments {
+    payments: Vec<OpenPayment>,
+    by_id: HashMap<Txid, usize>,
+    by_input: HashMap<OutPoint, Vec<usize>>,
+}
+
+impl OpenPayments {
+    pub(crate) fn new(payments: Vec<OpenPayment>) -> Self {
+        let (mut by_id, mut by_input) = (HashMap::new(), HashMap::<_, Vec<_>>::new());
+        for (index, payment) in payments.iter().enumerate() {
+            by_id.insert(payment.txid, index);
+            payment.inputs().for_each(|coin| by_input.entry(coin).or_default().push(index));
+        }
+        Self { payments, by_id, by_input }
+    }
+
+    pub(crate) fn without(self, is_left_out: impl Fn(&OpenPayment) -> bool) -> Self {
+        Self::new(self.payments.into_iter().filter(|payment| !is_left_out(payment)).collect())
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &OpenPayment> {
+        self.payments.iter()
+    }
+
+    pub(crate) fn get(&self, txid: Txid) -> Option<&OpenPayment> {
+        self.by_id.get(&txid).map(|&index| &self.payments[index])
+    }
+
+    /// Those that spend `coin`, at any stage.
+    pub(crate) fn spenders(&self, coin: OutPoint) -> impl Iterator<Item = &OpenPayment> {
+        self.by_input.get(&coin).into_iter().flatten().map(|&index| &self.payments[index])
+    }
+
+    /// Those that spend one of `coins` and are not lost, each once.
+    pub(crate) fn holders(&self, coins: impl IntoIterator<Item = OutPoint>) -> Vec<&OpenPayment> {
+        let mut met = BTreeSet::new();
+        let spenders = coins.into_iter().flat_map(|coin| self.spenders(coin));
+        spenders.filter(|it| it.stage != Stage::Lost && met.insert(it.txid)).collect()
+    }
+
+    /// `roots` and their descendants that are not lost.
+    pub(crate) fn with_descendants<'a>(
+        &'a self,
+        roots: &[&'a OpenPayment],
+    ) -> Vec<&'a OpenPayment> {
+        closure(roots.to_vec(), |parent| {
+            let vouts = 0..parent.transaction.output.len() as u32;
+            self.holders(vouts.map(|vout| OutPoint::new(parent.txid, vout)))
+        })
+    }
+
+    /// The transactions at `stage` that made `coins`, and their ancestors at that stage.
+    pub(crate) fn ancestors(
+        &self,
+        coins: impl IntoIterator<Item = OutPoint>,
+        stage: Stage,
+    ) -> Vec<&OpenPayment> {
+        let maker = |coin: OutPoint| self.get(coin.txid).filter(|it| it.stage == stage);
+        let parents = coins.into_iter().filter_map(maker).collect();
+        closure(parents, |child| child.inputs().filter_map(maker).collect())
+    }
+}
+
+/// `start` and all that `next` leads to, each once.
+fn closure<'a>(
+    mut start: Vec<&'a OpenPayment>,
+    next: impl Fn(&'a OpenPayment) -> Vec<&'a OpenPayment>,
+) -> Vec<&'a OpenPayment> {
+    let (mut found, mut met) = (Vec::new(), BTreeSet::new());
+    start.reverse();
+    while let Some(payment) = start.pop() {
+        if met.insert(payment.txid) {
+            start.extend(next(payment));
+            found.push(payment);
+        }
+    }
+    found
+}

@@ -1,0 +1,391 @@
+//! Making, importing and giving up payments. Each call is one transaction of the store.
+
+use std::collections::HashSet;
+use std::io;
+
+use bitcoin::{Amount, Psbt, Transaction, Txid};
+
+use super::guard::{Guard, bumped_by};
+use super::plan::{Chance, Planner};
+use super::signed::{check_against, check_form};
+use super::{
+    Consent, Draft, Fee, OpenPayments, Payment, Recipient, SendAmount, SpendError, Stage,
+    unsigned_id,
+};
+use crate::db::{funds, payments};
+use crate::keys::Seed;
+use crate::ledger::spent_by;
+use crate::lookahead::DerivedScripts;
+use crate::{Ledger, Store, StoreError, TxStatus, WatchId};
+
+#[derive(Debug, Clone)]
+enum Request {
+    Pay(Payment),
+    Bump(Txid, Fee),
+}
+
+/// A payment to show for confirmation. It reserves nothing until it is committed.
+#[derive(Debug, Clone)]
+pub struct Prepared {
+    draft: Draft,
+    request: Request,
+    chance: Chance,
+}
+
+impl Prepared {
+    /// The very transaction that a commit stores.
+    pub fn draft(&self) -> &Draft {
+        &self.draft
+    }
+}
+
+/// A stored payment.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Outgoing {
+    /// Its id. For a PSBT this is the id before signing, which also abandons it.
+    pub txid: Txid,
+    /// Its fee, unless it was imported and spends coins that are not ours.
+    pub fee: Option<Amount>,
+}
+
+/// What has become of a signed payment.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Verdict {
+    /// It is offered to every peer, but none has shown it.
+    Queued,
+    /// The network has it.
+    Accepted {
+        /// The transactions of ours that it took the place of.
+        displaced: Vec<Txid>,
+    },
+    /// Another transaction has its coins: this one, if it is known.
+    Replaced(Option<Txid>),
+    /// It was abandoned.
+    Abandoned,
+}
+
+/// The spending side of a [`Store`].
+#[derive(Clone, Copy, Debug)]
+pub struct Payer<'a> {
+    store: &'a Store,
+    seed: u64,
+}
+
+impl<'a> Payer<'a> {
+    /// Pays from the coins in `store`.
+    pub fn new(store: &'a Store) -> Self {
+        Self::seeded(store, rand::random())
+    }
+
+    /// The same, with the order of inputs and outputs drawn from `seed`, so that a run can be repeated.
+    pub fn seeded(store: &'a Store, seed: u64) -> Self {
+        Self { store, seed }
+    }
+
+    /// Plans `payment` from the spendable coins of fully scanned watches.
+    pub fn prepare(&self, payment: Payment) -> Result<Prepared, SpendError> {
+        self.prepare_request(Request::Pay(payment))
+    }
+
+    /// Plans a replacement for a pending payment, with the same recipients.
+    pub fn prepare_bump(&self, txid: Txid, fee: Fee) -> Result<Prepared, SpendError> {
+        self.prepare_request(Request::Bump(txid, fee))
+    }
+
+    /// Signs a prepared payment and stores it for broadcast.
+    ///
+    /// Fails with [`SpendError::Changed`] if it would no longer be planned just so.
+    pub fn commit_signed(
+        &self,
+        prepared: &Prepared,
+        seed: &Seed,
+        now: u64,
+    ) -> Result<Outgoing, SpendError> {
+        let draft = &prepared.draft;
+        if !draft.can_sign() {
+            return Err(SpendError::WatchOnly);
+        }
+        self.store.write(now, |ledger| {
+            self.claim(ledger, prepared)?;
+            let txid = self.queue(ledger, &draft.sign(self.store, seed)?)?;
+            Ok(Outgoing { txid, fee: Some(draft.fee) })
+        })
+    }
+
+    /// Hands a prepared payment to `deliver` as a PSBT and, if that succeeds, reserves its inputs.
+    ///
+    /// Fails with [`SpendError::Changed`] if it would no longer be planned just so.
+    pub fn commit_psbt(
+        &self,
+        prepared: &Prepared,
+        now: u64,
+        deliver: impl FnOnce(&Psbt) -> io::Result<()>,
+    ) -> Result<Outgoing, SpendError> {
+        let draft = &prepared.draft;
+        let again = !matches!(&prepared.request, Request::Pay(it) if !it.consent.again);
+        let consent = Consent { replace: draft.replaces.clone(), again };
+        self.store.write(now, |ledger| {
+            self.claim(ledger, prepared)?;
+            let psbt = draft.to_psbt(self.store)?;
+            self.supersede(&draft.transaction, Stage::Exported)?;
+            payments::record_export(self.store, &draft.transaction, &consent)?;
+            deliver(&psbt).map_err(SpendError::Export)?;
+            Ok(Outgoing { txid: draft.transaction.compute_txid(), fee: Some(draft.fee) })
+        })
+    }
+
+    /// Stores a transaction from [`decode_signed`](super::decode_signed) for broadcast.
+    pub fn import(
+        &self,
+        signed: &Transaction,
+        consent: &Consent,
+        now: u64,
+    ) -> Result<Outgoing, SpendError> {
+        check_form(signed)?;
+        self.store.write(now, |ledger| {
+            let spent = payments::spent_outputs(self.store, signed)?;
+            let fee = spent.map(|spent| check_against(signed, &spent)).transpose()?;
+            let txid = signed.compute_txid();
+            if !matches!(self.store.status(txid)?, Some(TxStatus::Pending | TxStatus::Confirmed)) {
+                self.guard_import(signed, consent.clone())?;
+            }
+            Ok(Outgoing { txid: self.queue(ledger, signed)?, fee })
+        })
+    }
+
+    /// Gives up a payment that the network does not have, or an exported PSBT, and frees its coins.
+    ///
+    /// Someone may still hold a copy, so the next payment spends one of those coins. Returns the
+    /// payments that still hold them, as the original of an abandoned bump does.
+    pub fn abandon(&self, txid: Txid, now: u64) -> Result<Vec<Txid>, SpendError> {
+        let store = self.store;
+        store.write(now, |ledger| {
+            let was_exported = payments::release_export(store, txid)?;
+            let txid = self.signed_id(txid)?.unwrap_or(txid);
+            let open = funds::open_payments(store)?;
+            let record = store.record(txid)?;
+            let is_local = open.get(txid).is_some_and(|payment| payment.is_local)
+                || record.as_ref().is_some_and(|record| record.is_own);
+            let inputs: Vec<_> =
+                open.get(txid).into_iter().flat_map(super::open::OpenPayment::inputs).collect();
+            match record.map(|record| record.status) {
+                _ if !is_local && !was_exported => return Err(SpendError::NotOurs(txid)),
+                _ if payments::is_offered(store, txid)? => payments::withdraw(store, txid)?,
+                None | Some(TxStatus::Dropped) => {}
+                Some(TxStatus::Pending) if store.is_queued(txid)? => {
+                    ledger.drop_transaction(txid)?;
+                    // Its bump must not go out in its place.
+                    for rival in bumped_versions(&open, txid) {
+                        payments::withdraw(store, rival)?;
+                    }
+                }
+                Some(TxStatus::Pending) => return Err(SpendError::Accepted),
+                Some(status) => return Err(SpendError::NotPending(status)),
+            }
+            let open = funds::open_payments(store)?;
+            Ok(open.holders(inputs).iter().map(|holder| holder.txid).collect())
+        })
+    }
+
+    /// What has become of a payment that was signed or imported here.
+    pub fn verdict(&self, txid: Txid) -> Result<Verdict, StoreError> {
+        let store = self.store;
+        store.snapshot(|| {
+            if store.is_queued(txid)? {
+                return Ok(Verdict::Queued);
+            }
+            Ok(match store.record(txid)? {
+                Some(record) if record.status == TxStatus::Dropped => Verdict::Abandoned,
+                Some(record) if record.status == TxStatus::Replaced => {
+                    Verdict::Replaced(record.replaced_by)
+                }
+                Some(_) => Verdict::Accepted { displaced: payments::displaced_by(store, txid)? },
+                None => Verdict::Replaced(None),
+            })
+        })
+    }
+
+    /// The ids of the exported PSBTs that reserve coins.
+    pub fn open_psbts(&self) -> Result<Vec<Txid>, StoreError> {
+        let exports = self.store.snapshot(|| funds::exports(self.store))?;
+        Ok(exports.iter().filter(|it| it.stage == Stage::Exported).map(|it| it.txid).collect())
+    }
+
+    /// A queued payment that `recipients` would repeat.
+    ///
+    /// The user was never told that it went out. So if it turns out to have confirmed, the same
+    /// command is still a repeat.
+    pub fn queued_twin(&self, recipients: &[Recipient]) -> Result<Option<Txid>, StoreError> {
+        self.store.snapshot(|| {
+            let (queued, open) = (self.store.queued()?, funds::open_payments(self.store)?);
+            let mut queued = queued.into_iter().filter_map(|txid| open.get(txid));
+            let twin = queued.find(|it| recipients.iter().any(|to| it.is_repeated_by(to)));
+            Ok(twin.map(|twin| twin.txid))
+        })
+    }
+
+    /// Whether another program may be spending the coins that `payment` would draw on.
+    pub fn shares_keys(&self, payment: &Payment) -> Result<bool, SpendError> {
+        let sources = self.sources(payment)?;
+        Ok(!payments::are_keys_only_here(self.store, &sources)?)
+    }
+
+    fn sources(&self, payment: &Payment) -> Result<Vec<WatchId>, SpendError> {
+        match (&payment.from[..], &payment.coins[..]) {
+            ([], []) => self.store.default_sources(),
+            ([], chosen) => self.store.sources_of(chosen.iter().copied()),
+            (from, _) => Ok(from.to_vec()),
+        }
+    }
+
+    fn prepare_request(&self, request: Request) -> Result<Prepared, SpendError> {
+        self.store.snapshot(|| {
+            let chance = Chance { seed: self.seed, height: self.store.tip_height()? };
+            Ok(Prepared { draft: self.plan(&request, chance)?, request, chance })
+        })
+    }
+
+    fn plan(&self, request: &Request, chance: Chance) -> Result<Draft, SpendError> {
+        let open = funds::open_payments(self.store)?;
+        match *request {
+            Request::Pay(ref payment) => {
+                let funds = funds::load(self.store, &self.sources(payment)?, open)?;
+                Planner::new(&funds, chance).pay(payment)
+            }
+            Request::Bump(txid, fee) => self.plan_bump(txid, fee, open, chance),
+        }
+    }
+
+    fn plan_bump(
+        &self,
+        txid: Txid,
+        fee: Fee,
+        open: OpenPayments,
+        chance: Chance,
+    ) -> Result<Draft, SpendError> {
+        let store = self.store;
+        let original =
+            open.get(txid).filter(|it| matches!(it.stage, Stage::Pending | Stage::Offered));
+        let original = match (original, store.status(txid)?) {
+            // A peer can invent a spend of our coins, and a bump would sign its outputs.
+            (Some(it), _) if it.is_local || payments::roles(store, &it.transaction)?.is_some() => {
+                it.clone()
+            }
+            (_, None | Some(TxStatus::Pending)) => return Err(SpendError::NotOurs(txid)),
+            (_, Some(status)) => return Err(SpendError::NotPending(status)),
+        };
+        let mut sources = store.sources_of(original.inputs()).map_err(|error| match error {
+            SpendError::UnknownCoin(_) | SpendError::Unspendable { .. } => {
+                SpendError::NotOurs(txid)
+            }
+            other => other,
+        })?;
+        let accounts = store.accounts()?;
+        if sources.iter().any(|source| accounts.contains(source)) {
+            sources.extend(accounts);
+        }
+        let change = original.roles.change.map(|vout| &original.transaction.output[vout as usize]);
+        let change = change.map(|output| store.owner(&output.script_pubkey)).transpose()?.flatten();
+        let funds = funds::load(store, &sources, open)?;
+        Planner::new(&funds, chance).bump(&original, change.map(Into::into).as_ref(), fee)
+    }
+
+    /// Makes sure that `shown` is still what would be planned, and takes its change address.
+    fn claim(&self, ledger: &mut Ledger<'_>, shown: &Prepared) -> Result<(), SpendError> {
+        let draft = self.plan(&shown.request, shown.chance)?;
+        let is_same =
+            draft.transaction == shown.draft.transaction && draft.replaces == shown.draft.replaces;
+        // After a reorg to a lower tip, nodes would find the lock time too late.
+        if !is_same || self.store.tip_height()? < shown.chance.height {
+            return Err(SpendError::Changed);
+        }
+        if let Some((_, change)) = &draft.change {
+            let derived = &mut DerivedScripts::default();
+            ledger.hand_out(change.branch, &change.derivation, None, derived)?;
+        }
+        Ok(payments::record_roles(self.store, &draft.transaction, draft.roles())?)
+    }
+
+    fn queue(&self, ledger: &mut Ledger<'_>, signed: &Transaction) -> Result<Txid, SpendError> {
+        self.supersede(signed, Stage::Offered)?;
+        if !ledger.offer(signed)? {
+            return Err(SpendError::Conflict);
+        }
+        Ok(signed.compute_txid())
+    }
+
+    /// Gives up the exports that share a coin with `newer` and, if that is signed, the offers too.
+    fn supersede(&self, newer: &Transaction, stage: Stage) -> Result<(), StoreError> {
+        let open = funds::open_payments(self.store)?;
+        payments::forget_decided(self.store)?;
+        for holder in open.holders(spent_by(newer)) {
+            match holder.stage {
+                Stage::Exported => payments::release_export(self.store, holder.txid).map(drop)?,
+                Stage::Offered if stage == Stage::Offered => {
+                    payments::withdraw(self.store, holder.txid)?;
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Holds a transaction that was signed elsewhere to the guards of one that is planned here.
+    fn guard_import(&self, signed: &Transaction, mut consent: Consent) -> Result<(), SpendError> {
+        let (store, id) = (self.store, unsigned_id(signed));
+        let open = funds::open_payments(store)?;
+        let forms: Vec<_> = open.iter().filter(|it| unsigned_id(&it.transaction) == id).collect();
+        // A stale file must not push aside a bump, or a later payment that took its coins.
+        let is_stale = !forms.is_empty() && forms.iter().all(|form| form.stage == Stage::Lost);
+        let mut approved: Vec<_> = forms.iter().map(|form| form.txid).collect();
+        if !is_stale {
+            let exported = payments::consent_of(store, id)?.unwrap_or_default();
+            let bumped = bumped_by(signed, &open);
+            consent.again |= exported.again || bumped.iter().any(|it| !approved.contains(it));
+            consent.replace.extend(exported.replace.into_iter().chain(bumped));
+        }
+        consent.replace.retain(|txid| !approved.contains(txid));
+        approved.sort();
+        let open = open.without(|payment| approved.binary_search(&payment.txid).is_ok());
+
+        let change = payments::roles_or_guess(store, signed)?.change;
+        let outputs = (0..).zip(&signed.output).filter(|(vout, _)| change != Some(*vout));
+        let recipients: Vec<_> = outputs
+            .map(|(_, it)| Recipient {
+                script: it.script_pubkey.clone(),
+                amount: SendAmount::Exactly(it.value),
+            })
+            .collect();
+        let guard = Guard { open: &open, recipients: &recipients, consent: &consent };
+        let inputs: Vec<_> = spent_by(signed).collect();
+        let change: HashSet<_> = open
+            .iter()
+            .filter_map(|it| Some(bitcoin::OutPoint::new(it.txid, it.roles.change?)))
+            .collect();
+        let conflicts = guard.check_conflicts(&inputs, |coin| change.contains(coin));
+        conflicts.map_err(|error| if is_stale { SpendError::Conflict } else { error })?;
+        guard.check_repeat()?;
+        guard.check_lost(&inputs.into_iter().collect(), |_| false)
+    }
+
+    /// The id under which an export came back signed. Any `scriptSig` makes it a new one.
+    fn signed_id(&self, export: Txid) -> Result<Option<Txid>, StoreError> {
+        let Some(unsigned) = payments::exported(self.store, export)? else { return Ok(None) };
+        let Some(coin) = spent_by(&unsigned).next() else { return Ok(None) };
+        let recorded = self.store.spenders(coin)?.into_iter().map(|it| {
+            (matches!(it.status, TxStatus::Pending | TxStatus::Confirmed), it.txid, it.transaction)
+        });
+        let offers =
+            funds::offers(self.store)?.into_iter().map(|it| (true, it.txid, it.transaction));
+        let forms = recorded.chain(offers).filter(|(_, _, form)| unsigned_id(form) == export);
+        // It may have been signed more than once, but only one result can be live.
+        Ok(forms.max_by_key(|(is_live, ..)| *is_live).map(|(_, txid, _)| txid))
+    }
+}
+
+/// The offers that pay the recipients of `original` from its coins.
+fn bumped_versions(open: &OpenPayments, original: Txid) -> Vec<Txid> {
+    let offers = open.iter().filter(|payment| payment.stage == Stage::Offered);
+    let bumps = offers.filter(|offer| bumped_by(&offer.transaction, open).contains(&original));
+    bumps.map(|bump| bump.txid).collect()
+}

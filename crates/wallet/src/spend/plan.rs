@@ -1,0 +1,231 @@
+//! From funds and a request to a draft. Nothing here does I/O.
+
+use std::collections::{HashMap, HashSet};
+
+use bitcoin::{Amount, FeeRate, OutPoint, Txid};
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+
+use super::builder::{Builder, is_sweep};
+use super::fee::RATE_STEP;
+use super::guard::Guard;
+use super::package::{Eviction, has_room_for_child};
+use super::{
+    Change, Coin, Consent, Draft, Fee, Hindrance, OpenPayment, OpenPayments, Payment, Recipient,
+    SendAmount, SpendError, Stage, hindrance,
+};
+
+/// All that a payment is planned from.
+#[derive(Debug)]
+pub(crate) struct Funds {
+    pub(crate) tip_height: u32,
+    /// The outputs of the watches to spend from that no confirmed transaction spends.
+    pub(crate) coins: Vec<Coin>,
+    pub(crate) open: OpenPayments,
+}
+
+/// What makes a plan come out the same when it is made again.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Chance {
+    pub(super) seed: u64,
+    /// The tip that the lock time is chosen from.
+    pub(super) height: u32,
+}
+
+pub(super) struct Planner<'a> {
+    funds: &'a Funds,
+    chance: Chance,
+    hindrances: HashMap<OutPoint, Option<Hindrance>>,
+}
+
+impl<'a> Planner<'a> {
+    pub(super) fn new(funds: &'a Funds, chance: Chance) -> Self {
+        let judge = |coin: &Coin| {
+            (coin.facts.outpoint, hindrance(&coin.facts, &funds.open, funds.tip_height))
+        };
+        Self { funds, chance, hindrances: funds.coins.iter().map(judge).collect() }
+    }
+
+    pub(super) fn pay(&self, payment: &Payment) -> Result<Draft, SpendError> {
+        let Payment { recipients, fee, coins: chosen, consent, .. } = payment;
+        let guard = Guard { open: &self.funds.open, recipients, consent };
+        let named = guard.named()?;
+        guard.check_repeat()?;
+        // BIP125 lets a replacement add only confirmed coins.
+        let is_usable = |coin: &Coin| {
+            self.is_free(&coin.facts.outpoint) && (named.is_empty() || coin.facts.height.is_some())
+        };
+        let mut optional: Vec<_> = self.funds.coins.iter().filter(|it| is_usable(it)).collect();
+
+        let mut required: HashSet<_> = chosen.iter().copied().collect();
+        if chosen.is_empty() {
+            required.extend(named.iter().flat_map(|it| it.inputs()).filter(|it| self.has(it)));
+            let usable: HashSet<_> = optional.iter().map(|coin| coin.facts.outpoint).collect();
+            guard.rule_out_lost(&mut required, |coin| usable.contains(coin));
+        } else {
+            chosen.iter().try_for_each(|&coin| self.check_chosen(coin, &guard))?;
+            optional.clear();
+        }
+        let is_spared = |it: &&&OpenPayment| !it.inputs().any(|coin| required.contains(&coin));
+        if let Some(spared) = named.iter().find(is_spared) {
+            return Err(SpendError::NothingToReplace(spared.txid));
+        }
+        let takes_all = chosen.is_empty() && is_sweep(recipients);
+        if let Some(spender) = self.spender_elsewhere(&required).filter(|_| takes_all) {
+            return Err(SpendError::Conflicts(spender));
+        }
+
+        guard.check_lost(&required, |coin| self.is_free(coin))?;
+
+        let mut draft = self
+            .build(&guard, &required, &optional, *fee, None)
+            .map_err(|error| self.explain(error, &required, chosen.is_empty()))?;
+        if takes_all {
+            draft.left_behind = self.sums_outside(
+                &draft.inputs().map(|(coin, _)| coin).collect(),
+                Hindrance::Dust.into(),
+            );
+        }
+        Ok(draft)
+    }
+
+    /// Plans a replacement with the same recipients. `change` is the owner of the original's.
+    pub(super) fn bump(
+        &self,
+        original: &OpenPayment,
+        change: Option<&Change>,
+        fee: Fee,
+    ) -> Result<Draft, SpendError> {
+        let required: HashSet<_> = original.inputs().collect();
+        if !required.iter().all(|coin| self.has(coin)) {
+            return Err(SpendError::NotOurs(original.txid));
+        }
+        let mut recipients: Vec<_> = original.recipients().collect();
+        // Change that is no longer watched stays whole.
+        if let Some(vout) = original.roles.change.filter(|_| change.is_none()) {
+            let output = original.transaction.output[vout as usize].clone();
+            let amount = SendAmount::Exactly(output.value);
+            recipients.push(Recipient { script: output.script_pubkey, amount });
+        }
+        // The higher fee comes out of a recipient of `all`, or else out of the change and further coins.
+        let is_usable = |coin: &&Coin| {
+            self.is_free(&coin.facts.outpoint)
+                && coin.facts.height.is_some()
+                && !is_sweep(&recipients)
+        };
+        let optional: Vec<_> = self.funds.coins.iter().filter(is_usable).collect();
+        let consent = Consent { replace: vec![original.txid], again: true };
+        let guard = Guard { open: &self.funds.open, recipients: &recipients, consent: &consent };
+        self.build(&guard, &required, &optional, fee, change)
+    }
+
+    /// Builds the transaction at the rate asked for, or at the least above it that nodes take.
+    fn build(
+        &self,
+        guard: &Guard<'_>,
+        required: &HashSet<OutPoint>,
+        optional: &[&Coin],
+        fee: Fee,
+        change: Option<&Change>,
+    ) -> Result<Draft, SpendError> {
+        let open = &self.funds.open;
+        let is_required = |coin: &Coin| required.contains(&coin.facts.outpoint);
+        let required: Vec<_> = self.funds.coins.iter().filter(|it| is_required(it)).collect();
+        let optional: Vec<_> = optional.iter().copied().filter(|it| !is_required(it)).collect();
+        // No other coin has a spender.
+        let contested: Vec<_> = required.iter().map(|coin| coin.facts.outpoint).collect();
+        let rivals = guard.check_conflicts(&contested, |coin| self.has(coin))?;
+        let eviction = Eviction::of(open, &rivals);
+        if let Some(&child) = eviction.unpriced.first().filter(|_| fee.may_rise) {
+            return Err(SpendError::UnpricedChild(child));
+        }
+
+        let mut rate = if fee.may_rise { fee.rate.max(fee.floor) } else { fee.rate };
+        let draft = loop {
+            let builder = Builder { open, change, rate, lock_height: self.chance.height };
+            let rng = &mut StdRng::seed_from_u64(self.chance.seed);
+            let draft = builder.build(guard.recipients, &required, &optional, rng)?;
+            let Some(needed) = eviction.rate_needed(draft.cost()) else { break draft };
+            rate = needed.max(FeeRate::from_sat_per_kwu(rate.to_sat_per_kwu() + RATE_STEP));
+        };
+        if rate > fee.rate && !fee.may_rise {
+            let child = open.with_descendants(&rivals).len() > rivals.len();
+            return Err(SpendError::BumpTooLow { minimum: rate, evicts_child: child });
+        }
+        if draft.fee_rate() < fee.floor {
+            return Err(SpendError::BelowFloor(fee.floor));
+        }
+        let ancestors = open.ancestors(draft.inputs().map(|(coin, _)| coin), Stage::Pending);
+        if rivals.is_empty() && !has_room_for_child(open, &ancestors, draft.vsize) {
+            return Err(SpendError::LongChain);
+        }
+        let replaces = rivals.iter().map(|rival| rival.txid).collect();
+        Ok(Draft { replaces, unpriced: eviction.unpriced, ..draft })
+    }
+
+    fn has(&self, coin: &OutPoint) -> bool {
+        self.hindrances.contains_key(coin)
+    }
+
+    fn is_free(&self, coin: &OutPoint) -> bool {
+        self.hindrances.get(coin) == Some(&None)
+    }
+
+    fn check_chosen(&self, coin: OutPoint, guard: &Guard<'_>) -> Result<(), SpendError> {
+        let holders = self.funds.open.holders([coin]);
+        match *self.hindrances.get(&coin).ok_or(SpendError::UnknownCoin(coin))? {
+            None => Ok(()),
+            Some(_) if holders.iter().any(|holder| guard.may_replace(holder)) => Ok(()),
+            Some(Hindrance::SpentElsewhere(spender)) => Err(SpendError::Conflicts(spender)),
+            Some(why) => Err(SpendError::Unspendable { coin, why }),
+        }
+    }
+
+    /// A transaction from elsewhere that spends one of our coins other than `inputs`.
+    fn spender_elsewhere(&self, inputs: &HashSet<OutPoint>) -> Option<Txid> {
+        self.sums_outside(inputs, None).into_iter().find_map(|(why, _)| match why {
+            Hindrance::SpentElsewhere(spender) => Some(spender),
+            _ => None,
+        })
+    }
+
+    /// Adds to a shortfall the money that is there but cannot be spent.
+    fn explain(
+        &self,
+        error: SpendError,
+        required: &HashSet<OutPoint>,
+        is_open: bool,
+    ) -> SpendError {
+        match error {
+            SpendError::InsufficientFunds { needed, available, .. } if is_open => {
+                match self.spender_elsewhere(required) {
+                    Some(spender) => SpendError::Conflicts(spender),
+                    None => {
+                        let withheld = self.sums_outside(required, None);
+                        SpendError::InsufficientFunds { needed, available, withheld }
+                    }
+                }
+            }
+            other => other,
+        }
+    }
+
+    /// The value of the coins other than `inputs`, by hindrance. Those without one count as `if_free`.
+    fn sums_outside(
+        &self,
+        inputs: &HashSet<OutPoint>,
+        if_free: Option<Hindrance>,
+    ) -> Vec<(Hindrance, Amount)> {
+        let mut sums: Vec<(Hindrance, Amount)> = Vec::new();
+        for coin in self.funds.coins.iter().filter(|it| !inputs.contains(&it.facts.outpoint)) {
+            let why = self.hindrances[&coin.facts.outpoint].or(if_free);
+            let Some(why) = why.filter(|why| !matches!(why, Hindrance::Spent(_))) else { continue };
+            match sums.iter_mut().find(|(known, _)| *known == why) {
+                // Peers can invent any amounts.
+                Some((_, sum)) => *sum = sum.checked_add(coin.output.value).unwrap_or(*sum),
+                None => sums.push((why, coin.output.value)),
+            }
+        }
+        sums
+    }
+}

@@ -1,0 +1,78 @@
+//! What the user asks to pay.
+
+use bitcoin::{Amount, FeeRate, OutPoint, ScriptBuf, Txid};
+use serde::{Deserialize, Serialize};
+
+use crate::WatchId;
+
+/// A payment to plan.
+#[derive(Debug, Clone)]
+pub struct Payment {
+    /// Who gets what.
+    pub recipients: Vec<Recipient>,
+    /// What to pay the miner.
+    pub fee: Fee,
+    /// The watches to spend from. If none: the wallet, or else the descriptors of the only owner.
+    pub from: Vec<WatchId>,
+    /// If any, exactly these coins are spent.
+    pub coins: Vec<OutPoint>,
+    /// Which guards the user has waived.
+    pub consent: Consent,
+}
+
+impl Payment {
+    /// A payment from the wallet, with every guard in place.
+    pub fn new(recipients: Vec<Recipient>, fee: impl Into<Fee>) -> Self {
+        let (from, coins, consent) = Default::default();
+        Self { recipients, fee: fee.into(), from, coins, consent }
+    }
+}
+
+/// One output of a payment.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Recipient {
+    /// Where to pay.
+    pub script: ScriptBuf,
+    /// How much to pay.
+    pub amount: SendAmount,
+}
+
+/// How much a recipient gets.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SendAmount {
+    /// This much, with the fee on top.
+    Exactly(Amount),
+    /// All that the other recipients and the fee leave.
+    All,
+}
+
+/// The fee rate of a payment together with its unconfirmed ancestors.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Fee {
+    /// The rate to pay.
+    pub rate: FeeRate,
+    /// Whether it is only an estimate, which gives way to the least that nodes would take.
+    pub may_rise: bool,
+    /// The lowest rate that any peer takes.
+    pub floor: FeeRate,
+}
+
+impl Fee {
+    /// The least that nodes take.
+    pub const LEAST: Self = Self { rate: FeeRate::ZERO, may_rise: true, floor: FeeRate::ZERO };
+}
+
+impl From<FeeRate> for Fee {
+    fn from(rate: FeeRate) -> Self {
+        Self { rate, may_rise: false, floor: FeeRate::ZERO }
+    }
+}
+
+/// What a payment may do only because the user said so.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Consent {
+    /// The pending transactions that it is to cancel.
+    pub replace: Vec<Txid>,
+    /// Whether it may repeat a payment that has yet to confirm.
+    pub again: bool,
+}

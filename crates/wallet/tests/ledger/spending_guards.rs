@@ -1,0 +1,174 @@
+//! What keeps a payment from losing money, cancelling another or being made twice.
+
+use bitcoin::Amount;
+use bloomlight_wallet::keys::AccountKind::Bip84;
+use bloomlight_wallet::spend::{Consent, Fee, Hindrance, Payment, SpendError, Verdict};
+use bloomlight_wallet::{AddOptions, Scope, TxStatus};
+
+use crate::rig::Rig;
+use crate::spending::{
+    accept, account, assert_refused, export, fund, import, offer_bump, other_payment, paid_out,
+    payment, rate, seed, send, share_a_coin, sweep, wallet, watch,
+};
+
+fn restore_account(rig: &mut Rig) {
+    let options = AddOptions { gap: Some(30), ..AddOptions::default() };
+    rig.try_write(|ledger| ledger.add_accounts(&seed(""), &[Bip84], &options)).unwrap();
+    rig.catch_up();
+}
+
+/// Two wallets with the same keys and the same coins.
+fn twins(coins: &[u64]) -> [Rig; 2] {
+    [wallet(Bip84, coins), wallet(Bip84, coins)]
+}
+
+#[test]
+fn change_returns_to_whoever_funded_the_payment() {
+    let mut rig = wallet(Bip84, &[60_000]);
+    let (main, friend) = (rig.store.accounts().unwrap()[0], watch(&mut rig, &account("b", Bip84)));
+    fund(&mut rig, friend, &[900_000]);
+    for (sat, funder) in [(10_000, main), (100_000, friend)] {
+        let prepared = rig.payer().prepare(Payment { from: vec![friend, main], ..payment(sat, 2) });
+        let change = prepared.unwrap().draft().change_output().unwrap().script_pubkey.clone();
+        assert_eq!(rig.store.holder_of(&change).unwrap().unwrap().watch, funder);
+    }
+}
+
+#[test]
+fn a_payment_from_the_same_keys_is_neither_cancelled_nor_repeated_unasked() {
+    let [mut rig, mut other] = twins(&[100_000, 5_000]);
+    let theirs = send(&mut other, payment(50_000, 5));
+    assert!(rig.relay(&theirs));
+    let txid = theirs.compute_txid();
+    let coins = rig.store.coins(&Scope::All).unwrap();
+    assert_eq!(
+        Vec::from_iter(coins.iter().map(|coin| coin.hindrance)),
+        [None, Some(Hindrance::Unconfirmed)]
+    );
+    assert_refused!(rig.payer().prepare(payment(50_000, 9)), SpendError::Repeated(_));
+    for payment in [other_payment(20_000, 9), sweep(9)] {
+        assert!(
+            matches!(rig.payer().prepare(payment), Err(SpendError::Conflicts(it)) if it == txid)
+        );
+    }
+
+    let consent = Consent { replace: vec![txid], again: false };
+    let cheap = Payment { consent: consent.clone(), ..other_payment(20_000, 5) };
+    assert_refused!(rig.payer().prepare(cheap), SpendError::BumpTooLow { .. });
+    let ours = send(&mut rig, Payment { consent, ..other_payment(20_000, 9) });
+    assert_eq!(rig.status(&theirs), Some(TxStatus::Pending));
+    accept(&mut rig, &ours);
+    let verdict = rig.payer().verdict(ours.compute_txid()).unwrap();
+    assert_eq!(verdict, Verdict::Accepted { displaced: vec![txid] });
+}
+
+#[test]
+fn a_signed_rival_beats_our_payment_only_while_the_network_lacks_ours() {
+    let [mut rig, mut other] = twins(&[100_000]);
+    let (ours, theirs) =
+        (send(&mut rig, payment(20_000, 2)), send(&mut other, other_payment(30_000, 9)));
+    accept(&mut rig, &ours);
+    assert!(!rig.relay(&theirs));
+
+    rig.write(|ledger| ledger.mark_evicted(ours.compute_txid()));
+    let mut forged = theirs.clone();
+    forged.output[0].value -= Amount::ONE_SAT;
+    assert!(!rig.relay(&forged) && rig.relay(&theirs));
+    let verdict = rig.payer().verdict(ours.compute_txid()).unwrap();
+    assert_eq!(verdict, Verdict::Replaced(Some(theirs.compute_txid())));
+    assert_eq!(rig.store.queued().unwrap(), []);
+}
+
+#[test]
+fn a_repeat_is_refused_until_the_first_confirms() {
+    let mut rig = wallet(Bip84, &[100_000; 4]);
+    let first = send(&mut rig, payment(20_000, 2));
+    assert_refused!(rig.payer().prepare(payment(20_000, 3)), SpendError::Repeated(_));
+    let again = Consent { again: true, ..Consent::default() };
+    let second = send(&mut rig, Payment { consent: again, ..payment(20_000, 2) });
+    rig.mine(&[&first, &second]);
+
+    let psbt = export(&rig, payment(20_000, 2));
+    assert_refused!(rig.payer().prepare(payment(20_000, 3)), SpendError::Repeated(_));
+    import(&mut rig, psbt);
+    send(&mut rig, sweep(2));
+    assert_refused!(rig.payer().prepare(sweep(2)), SpendError::Repeated(_));
+}
+
+#[test]
+fn an_abandoned_payment_from_pending_change_is_not_resent_from_another_watch() {
+    let mut rig = wallet(Bip84, &[100_000]);
+    let other = watch(&mut rig, &account("b", Bip84));
+    fund(&mut rig, other, &[100_000]);
+    let parent = send(&mut rig, other_payment(10_000, 2));
+    accept(&mut rig, &parent);
+    let lost = send(&mut rig, payment(20_000, 2));
+    rig.payer().abandon(lost.compute_txid(), 0).unwrap();
+    let resend = rig.payer().prepare(Payment { from: vec![other], ..payment(20_000, 2) });
+    assert_refused!(resend, SpendError::CouldStillConfirm(_));
+}
+
+#[test]
+fn an_abandoned_payment_outlives_its_watch() {
+    let mut rig = wallet(Bip84, &[500_000]);
+    let main = rig.store.accounts().unwrap()[0];
+    let lost = send(&mut rig, payment(20_000, 1));
+    fund(&mut rig, main, &[30_000]);
+    rig.payer().abandon(lost.compute_txid(), 0).unwrap();
+    rig.remove(main);
+    restore_account(&mut rig);
+    assert!(share_a_coin(&lost, &send(&mut rig, payment(20_000, 2))));
+}
+
+#[test]
+fn the_rate_is_that_of_the_package() {
+    let mut rig = wallet(Bip84, &[500_000]);
+    let mut chain = Vec::new();
+    // The second pays for the first, and the third for nothing but itself.
+    for (sat, sat_per_vb, members) in [(10_000, 1, 1), (11_000, 20, 2), (12_000, 10, 1)] {
+        let prepared = rig.payer().prepare(payment(sat, sat_per_vb)).unwrap();
+        chain.push((
+            prepared.draft().fee.to_sat(),
+            send(&mut rig, payment(sat, sat_per_vb)).vsize() as u64,
+        ));
+        let (fee, vsize) =
+            chain.iter().rev().take(members).fold((0, 0), |a, b| (a.0 + b.0, a.1 + b.1));
+        assert!(
+            (vsize * sat_per_vb..=(vsize + 2) * sat_per_vb).contains(&fee),
+            "{fee} for {vsize}"
+        );
+    }
+}
+
+#[test]
+fn a_chain_ends_where_nodes_stop_relaying() {
+    let mut rig = wallet(Bip84, &[500_000]);
+    (0..25).for_each(|step| drop(send(&mut rig, payment(1_000 + step, 1))));
+    let Err(SpendError::InsufficientFunds { withheld, .. }) = rig.payer().prepare(payment(999, 1))
+    else {
+        panic!("the chain grew");
+    };
+    assert!(matches!(withheld[..], [(Hindrance::LongChain, _)]));
+}
+
+#[test]
+fn an_estimate_rises_to_the_floor_and_a_given_rate_is_refused_below_it() {
+    let mut rig = wallet(Bip84, &[500_000, 300]);
+    let at =
+        |may_rise| Payment { fee: Fee { rate: rate(2), may_rise, floor: rate(5) }, ..sweep(0) };
+    assert_refused!(rig.payer().prepare(at(false)), SpendError::BelowFloor(_));
+    let prepared = rig.payer().prepare(at(true)).unwrap();
+    assert_eq!(prepared.draft().left_behind, [(Hindrance::Dust, Amount::from_sat(300))]);
+    assert_eq!(500_000 - paid_out(&send(&mut rig, at(true))), 5 * prepared.draft().vsize);
+}
+
+#[test]
+fn a_bump_that_is_mined_before_any_peer_shows_it_is_still_ours() {
+    let mut rig = wallet(Bip84, &[100_000]);
+    let original = send(&mut rig, payment(20_000, 1));
+    let bump = offer_bump(&mut rig, &original, 5);
+    rig.mine(&[&bump]);
+    assert_eq!(rig.store.queued().unwrap(), []);
+    rig.reorg(rig.tip() - 1);
+    assert_eq!(rig.store.pending().unwrap()[0].own.as_ref().unwrap().transaction, bump);
+}

@@ -1,0 +1,376 @@
+//! Two wallets with the same keys, a forgetful user and a fickle network, at random.
+//!
+//! `BLOOMLIGHT_SPENDING_SEEDS=0..10000` runs more histories than the default few.
+
+mod network;
+
+use std::collections::HashSet;
+use std::ops::Range;
+
+use bitcoin::{Amount, Psbt, ScriptBuf, Transaction, Txid};
+use bloomlight_wallet::keys::{AccountKind, Seed};
+use bloomlight_wallet::spend::{
+    Consent, Fee, Payment, Prepared, Recipient, SendAmount, SpendError, decode_signed,
+};
+use bloomlight_wallet::{AddOptions, Scope};
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+
+use self::network::Network;
+use crate::rig::{Rig, STRANGER, foreign, pay_scripts, script, target};
+use crate::spending::{account, rate, seed};
+
+const STEPS: usize = 40;
+const GAP: u32 = 40;
+/// Above anything that the rates in use can add up to.
+const MAX_FEE: u64 = 100_000;
+
+#[test]
+fn no_history_pays_twice_loses_money_or_strands_a_coin() {
+    let keys = Keys::new();
+    let mut made = 0;
+    for seed in seeds() {
+        println!("seed {seed}");
+        let mut world = World::new(seed, &keys);
+        (0..STEPS).for_each(|_| world.step());
+        made += world.attempts.len();
+        world.wind_up();
+    }
+    assert!(made > 4 * seeds().count(), "only {made} payments were made");
+}
+
+fn seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("BLOOMLIGHT_SPENDING_SEEDS") else { return 0..30 };
+    let range = text.split_once("..").and_then(|(a, b)| Some(a.parse().ok()?..b.parse().ok()?));
+    range.expect("BLOOMLIGHT_SPENDING_SEEDS is a range, like 0..200")
+}
+
+struct Keys {
+    seed: Seed,
+    receiving: Vec<ScriptBuf>,
+    change: HashSet<ScriptBuf>,
+}
+
+impl Keys {
+    fn new() -> Self {
+        let account = target(&account("", AccountKind::Bip84)).target;
+        let scripts = |branch: usize| account.branches()[branch].scripts(0..2 * GAP).unwrap();
+        Self { seed: seed(""), receiving: scripts(0), change: scripts(1).into_iter().collect() }
+    }
+}
+
+/// A transaction or PSBT that was made to serve an intent.
+struct Attempt {
+    intent: usize,
+    transaction: Transaction,
+}
+
+struct Wallet {
+    rig: Rig,
+    /// What this data directory has made itself. A restore forgets some or all of it.
+    made: HashSet<Txid>,
+    backup: Option<Backup>,
+}
+
+struct Backup {
+    file: Vec<u8>,
+    made: HashSet<Txid>,
+    fork: u32,
+}
+
+struct World<'a> {
+    rng: StdRng,
+    keys: &'a Keys,
+    network: Network,
+    wallets: [Wallet; 2],
+    /// What the user has meant to pay, each once.
+    intents: Vec<Recipient>,
+    attempts: Vec<Attempt>,
+    files: Vec<(usize, Psbt)>,
+}
+
+impl<'a> World<'a> {
+    fn new(seed: u64, keys: &'a Keys) -> Self {
+        let wallets =
+            [(); 2].map(|()| Wallet { rig: Rig::on_disk(), made: HashSet::new(), backup: None });
+        let (network, intents, attempts, files) = Default::default();
+        let rng = StdRng::seed_from_u64(seed);
+        let mut world = Self { rng, keys, network, wallets, intents, attempts, files };
+        (0..2).for_each(|who| world.add_account(who));
+        let count = world.rng.random_range(1..6);
+        let coins = keys.receiving.iter().take(count);
+        let coins = coins.map(|to| (to.clone(), world.rng.random_range(100_000..400_000)));
+        world.network.fund(pay_scripts(&[foreign(0)], coins));
+        world.mine();
+        world
+    }
+
+    fn step(&mut self) {
+        // The first wallet is the one in daily use.
+        let who = usize::from(self.rng.random_ratio(1, 4));
+        let action = self.rng.random_range(0..32);
+        println!("wallet {who}, action {action}");
+        match action {
+            0..6 => self.pay_new_intent(who),
+            6..11 => self.pay_again(who),
+            11..14 => self.bump(who),
+            14..17 => self.abandon(who),
+            17..19 => self.broadcast_a_file(who),
+            19..21 => self.sync(who, true),
+            21..23 => self.network.evict(&mut self.rng),
+            23 => self.leak_a_copy(),
+            24..26 => self.mine(),
+            26 => self.reorg(),
+            27 => self.remove_and_add(who),
+            28 => self.restore_from_words(who),
+            29..31 => self.back_up_or_restore(who),
+            _ => self.wallets[who].rig.restart(),
+        }
+    }
+
+    /// What a short run does: it learns the mempool and, unless it is cut off, offers what is queued.
+    fn sync(&mut self, who: usize, offers: bool) {
+        let (rig, network) = (&mut self.wallets[who].rig, &mut self.network);
+        for pending in rig.store.pending().unwrap().iter().filter(|it| !network.holds(it.txid)) {
+            rig.write(|ledger| match pending.own {
+                Some(_) => ledger.mark_evicted(pending.txid),
+                None => ledger.drop_transaction(pending.txid),
+            });
+        }
+        for pending in rig.store.pending().unwrap().iter().filter(|it| network.holds(it.txid)) {
+            if pending.own.as_ref().is_some_and(|own| !own.is_accepted) {
+                rig.write(|ledger| ledger.mark_accepted(pending.txid));
+            }
+        }
+        network.mempool().iter().for_each(|transaction| _ = rig.relay(transaction));
+        for pending in rig.store.pending().unwrap() {
+            let Some(own) =
+                pending.own.filter(|own| offers && !own.is_accepted && !own.is_superseded)
+            else {
+                continue;
+            };
+            if let Ok(evicted) = network.submit(&own.transaction) {
+                let intent_of = |it: &Transaction| self.intents.iter().position(|to| pays(it, to));
+                let intent = intent_of(&own.transaction);
+                assert!(
+                    evicted.iter().all(|it| intent_of(it) == intent),
+                    "a payment was cancelled"
+                );
+                rig.write(|ledger| ledger.mark_accepted(pending.txid));
+            }
+        }
+    }
+
+    fn pay_new_intent(&mut self, who: usize) {
+        // The last digits tell the intents apart.
+        let sat = 1_000 * self.rng.random_range(5..60) + self.intents.len() as u64;
+        let script = script(STRANGER - self.rng.random_range(0..4));
+        self.intents.push(Recipient { script, amount: SendAmount::Exactly(Amount::from_sat(sat)) });
+        self.pay(who, self.intents.len() - 1);
+    }
+
+    fn pay_again(&mut self, who: usize) {
+        let unpaid = (0..self.intents.len()).filter(|&intent| !self.is_paid(intent));
+        if let Some(&intent) = Vec::from_iter(unpaid).choose(&mut self.rng) {
+            self.pay(who, intent);
+        }
+    }
+
+    fn is_paid(&self, intent: usize) -> bool {
+        self.network.mined().any(|transaction| pays(transaction, &self.intents[intent]))
+    }
+
+    fn pay(&mut self, who: usize, intent: usize) {
+        self.sync(who, false);
+        let mut payment =
+            Payment::new(vec![self.intents[intent].clone()], rate(self.rng.random_range(1..20)));
+        let rig = &self.wallets[who].rig;
+        if self.rng.random_ratio(1, 4) {
+            let coins = rig.store.coins(&Scope::All).unwrap();
+            let chosen = coins.choose(&mut self.rng);
+            payment.coins.extend(chosen.map(|coin| bitcoin::OutPoint::new(coin.txid, coin.vout)));
+        }
+        self.commit(who, intent, rig.payer().prepare(payment));
+    }
+
+    fn bump(&mut self, who: usize) {
+        self.sync(who, false);
+        let Some(attempt) =
+            self.attempts.iter().rev().take(4).collect::<Vec<_>>().choose(&mut self.rng).copied()
+        else {
+            return;
+        };
+        let payer = self.wallets[who].rig.payer();
+        self.commit(
+            who,
+            attempt.intent,
+            payer.prepare_bump(attempt.transaction.compute_txid(), Fee::LEAST),
+        );
+    }
+
+    fn commit(&mut self, who: usize, intent: usize, prepared: Result<Prepared, SpendError>) {
+        let Some(prepared) = unless_refused(prepared) else { return };
+        let (draft, payer) = (prepared.draft(), self.wallets[who].rig.payer());
+        let mut transaction = draft.transaction.clone();
+        assert_eq!(self.network.fee(&transaction), draft.fee.to_sat());
+        let is_export = self.rng.random_ratio(1, 4);
+        if is_export {
+            let deliver = |psbt: &Psbt| {
+                self.files.push((intent, psbt.clone()));
+                Ok(())
+            };
+            payer.commit_psbt(&prepared, 0, deliver).unwrap();
+        } else {
+            let txid = payer.commit_signed(&prepared, &self.keys.seed, 0).unwrap().txid;
+            transaction = crate::spending::stored(&mut self.wallets[who].rig, txid);
+            assert_eq!(txid, draft.transaction.compute_txid());
+            self.network.check_fees(&transaction);
+        }
+        self.note_attempt(who, intent, transaction);
+    }
+
+    fn broadcast_a_file(&mut self, who: usize) {
+        let Some((intent, mut psbt)) = self.files.choose(&mut self.rng).cloned() else { return };
+        self.keys.seed.sign(&mut psbt).unwrap();
+        let signed = decode_signed(&psbt.serialize()).unwrap();
+        self.sync(who, false);
+        let payer = self.wallets[who].rig.payer();
+        if !self.is_paid(intent)
+            && unless_refused(payer.import(&signed, &Consent::default(), 0)).is_some()
+        {
+            self.note_attempt(who, intent, signed);
+        }
+    }
+
+    /// Checks a transaction that a wallet has agreed to, and then perhaps crashes before it goes out.
+    fn note_attempt(&mut self, who: usize, intent: usize, transaction: Transaction) {
+        let txid = transaction.compute_txid();
+        println!("intent {intent}: {txid}");
+        let change =
+            transaction.output.iter().filter(|it| self.keys.change.contains(&it.script_pubkey));
+        assert!(
+            pays(&transaction, &self.intents[intent])
+                && change.count() + 1 == transaction.output.len()
+        );
+        assert!(self.network.fee(&transaction) < MAX_FEE);
+
+        self.network.learn(&transaction);
+        let wallet = &mut self.wallets[who];
+        // What was made elsewhere and is in no mempool cannot be known. Handing over a file that is
+        // on the network already makes nothing new.
+        for earlier in
+            self.attempts.iter().filter(|it| it.intent == intent && !self.network.holds(txid))
+        {
+            let other = earlier.transaction.compute_txid();
+            let is_known = wallet.made.contains(&other) || self.network.holds(other);
+            let is_double = other != txid && self.network.could_mine_both(other, txid);
+            assert!(!(is_known && is_double), "{other} and {txid} both serve intent {intent}");
+        }
+        wallet.made.insert(txid);
+        self.attempts.push(Attempt { intent, transaction });
+        let survives = self.rng.random_ratio(2, 3);
+        self.sync(who, survives);
+    }
+
+    fn abandon(&mut self, who: usize) {
+        let rig = &mut self.wallets[who].rig;
+        let open = [rig.store.queued().unwrap(), rig.payer().open_psbts().unwrap()].concat();
+        if let Some(&txid) = open.choose(&mut self.rng) {
+            println!("abandoning {txid}");
+            unless_refused(rig.payer().abandon(txid, 0));
+            rig.restart();
+        }
+    }
+
+    /// Somebody has kept a signed payment, and broadcasts it.
+    fn leak_a_copy(&mut self) {
+        let attempt = self.attempts.choose(&mut self.rng).map(|attempt| &attempt.transaction);
+        if let Some(signed) = attempt.filter(|it| !it.input[0].witness.is_empty()) {
+            println!("leaked {}: {}", signed.compute_txid(), self.network.submit(signed).is_ok());
+        }
+    }
+
+    fn mine(&mut self) {
+        let block = self.network.mine();
+        self.wallets.iter_mut().for_each(|wallet| wallet.rig.mine(&Vec::from_iter(&block)));
+    }
+
+    /// The last block gives way to an empty one, and its transactions go back to the mempool.
+    fn reorg(&mut self) {
+        let Some(fork) = self.network.empty_last_block() else { return };
+        for wallet in &mut self.wallets {
+            wallet.rig.reorg(fork);
+            wallet.rig.mine(&[]);
+            wallet.backup.iter_mut().for_each(|backup| backup.fork = backup.fork.min(fork));
+        }
+    }
+
+    fn add_account(&mut self, who: usize) {
+        let (rig, seed) = (&mut self.wallets[who].rig, &self.keys.seed);
+        let options = AddOptions { gap: Some(GAP), ..AddOptions::default() };
+        rig.try_write(|ledger| ledger.add_accounts(seed, &[AccountKind::Bip84], &options)).unwrap();
+        rig.catch_up();
+    }
+
+    fn remove_and_add(&mut self, who: usize) {
+        let rig = &mut self.wallets[who].rig;
+        rig.remove(rig.store.accounts().unwrap()[0]);
+        self.add_account(who);
+    }
+
+    fn restore_from_words(&mut self, who: usize) {
+        self.wallets[who].rig.restore(None, 0);
+        self.wallets[who].made.clear();
+        self.add_account(who);
+    }
+
+    fn back_up_or_restore(&mut self, who: usize) {
+        let Wallet { rig, made, backup } = &mut self.wallets[who];
+        match backup.take() {
+            None => {
+                *backup = Some(Backup { file: rig.backup(), made: made.clone(), fork: rig.tip() });
+            }
+            Some(backup) => {
+                rig.restore(Some(&backup.file), backup.fork);
+                *made = backup.made;
+            }
+        }
+    }
+
+    /// Gives up what is left over, and requires that one payment then takes every coin.
+    fn wind_up(mut self) {
+        self.sync(0, true);
+        self.mine();
+        self.sync(0, false);
+        let rig = &self.wallets[0].rig;
+        for txid in [rig.store.queued().unwrap(), rig.payer().open_psbts().unwrap()].concat() {
+            unless_refused(rig.payer().abandon(txid, 0));
+        }
+        let is_ours =
+            |it: &ScriptBuf| self.keys.change.contains(it) || self.keys.receiving.contains(it);
+        let ours = self.network.unspent_sat(is_ours);
+        assert_eq!(rig.balance(), (ours, 0, 0));
+        let all = Recipient { script: script(1), amount: SendAmount::All };
+        match rig.payer().prepare(Payment::new(vec![all], rate(1))) {
+            Ok(sweep) => assert_eq!((sweep.draft().paid() + sweep.draft().fee).to_sat(), ours),
+            Err(error) => assert!(ours < 500, "{error}"),
+        }
+    }
+}
+
+fn pays(transaction: &Transaction, to: &Recipient) -> bool {
+    let mut outputs = transaction.output.iter();
+    outputs.any(|it| it.script_pubkey == to.script && SendAmount::Exactly(it.value) == to.amount)
+}
+
+/// A wallet may say no, but must not fail.
+fn unless_refused<T>(result: Result<T, SpendError>) -> Option<T> {
+    use SpendError::*;
+    match result {
+        Err(error @ (Store(_) | Watch(_) | Key(_) | Changed | Unscanned(_) | Malformed(_))) => {
+            panic!("{error}")
+        }
+        result => result.inspect_err(|error| println!("refused: {error}")).ok(),
+    }
+}
