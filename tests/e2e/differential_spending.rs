@@ -20,7 +20,7 @@ fn the_spendable_coins_are_those_of_the_nodes_wallet() {
     // Most of the time goes into waiting for the node to ask for a payment.
     for batch in Vec::from_iter(seeds()).chunks(3) {
         std::thread::scope(|scope| {
-            batch.iter().for_each(|&seed| _ = scope.spawn(move || run(seed)))
+            batch.iter().for_each(|&seed| _ = scope.spawn(move || run(seed)));
         });
     }
 }
