@@ -141,22 +141,21 @@ fn with_two_peers_a_payment_is_accepted_only_once_it_has_passed_between_them() {
 fn peers_that_cannot_give_a_verdict_are_not_asked_for_one() {
     let options = Bitcoind::builder().arg("-whitelist=noban,in,out@127.0.0.1").compact_filters();
     let first = options.clone().start();
-    let others = [
-        options.clone(),
-        options.clone().without_bloom_filters(),
-        options.arg("-minrelaytxfee=0.0001"),
-    ];
-    let others = others.map(|options| options.empty().start());
-    for newest in &others[1..] {
-        let light = Bloomlight::new(&first).and_peer(&others[0]).and_peer(newest);
+    let second = options.clone().empty().start();
+    second.connect(&first);
+    for odd in [options.clone().without_bloom_filters(), options.arg("-minrelaytxfee=0.0001")] {
+        let mut newest = odd.empty().start();
+        newest.stop();
+        let light = Bloomlight::new(&first).and_peer(&second).and_peer(&newest);
         let wallet = HotWallet::create(&first, light, &[]);
         first.mine_payment(&receive(&wallet), 100_000);
-        for other in [&others[0], newest] {
-            other.connect(&first);
-            other.catch_up_with(&first);
-        }
+        second.catch_up_with(&first);
         let _watch = wallet.watch();
-        wait_until("all peers to connect", || wallet.status().peers == 3);
+        wait_until("two peers to connect", || wallet.status().peers == 2);
+        newest.resume();
+        newest.connect(&first);
+        newest.catch_up_with(&first);
+        wait_until("the third to connect", || wallet.status().peers == 3);
         accepted(&first, wallet.send("20000sat --fee-rate 2 --timeout 12s"), 2.0);
     }
 }
