@@ -10,7 +10,7 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio::task::AbortHandle;
 
 use super::Input;
-use super::sockets::{Nap, Sockets};
+use super::sockets::Sockets;
 use crate::machine::PeerId;
 
 /// The batches of one peer that may await the machine. Beyond that its socket is not read.
@@ -33,8 +33,8 @@ impl Connection {
         inputs: Sender<Input>,
     ) -> Self {
         let (outbox, queued) = mpsc::channel(QUEUED_WRITES);
-        let task = sockets.spawn(|nap| async move {
-            let Err(error) = converse(&dialer, peer, &address, &inputs, queued, &nap).await;
+        let task = sockets.spawn(async move {
+            let Err(error) = converse(&dialer, peer, &address, &inputs, queued).await;
             inputs.send(Input::Closed(peer, error)).ok();
         });
         Self { outbox, task }
@@ -58,11 +58,9 @@ async fn converse(
     address: &PeerAddress,
     inputs: &Sender<Input>,
     mut queued: mpsc::Receiver<Vec<Outgoing>>,
-    nap: &Nap,
 ) -> Result<Infallible, Error> {
     let connection = dialer.dial(address).await?;
     inputs.send(Input::Connected(peer, connection.version().clone())).ok();
-    let opened = Instant::now();
     let (mut reader, mut writer) = connection.into_split();
 
     // A node stops reading while its replies pile up, so we read while we write.
@@ -74,7 +72,6 @@ async fn converse(
             let mut messages = Vec::new();
             let bytes = reader.recv_batch(&mut messages).await?;
             let at = Instant::now();
-            nap.allow_after(&messages, bytes, at - opened);
             inputs.send(Input::Received { peer, messages, bytes, at, _permit: permit }).ok();
             // A socket that is always readable must not keep the others waiting.
             tokio::task::yield_now().await;
