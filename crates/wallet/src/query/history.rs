@@ -111,47 +111,19 @@ macro_rules! select_history {
     };
 }
 
-/// Continues a `WITH` that has `flows`, the amounts that transactions move for the watches in `?1`.
-/// `total` is exact for real amounts and, unlike `sum`, does not fail on invented ones.
-macro_rules! select_history_of_flows {
-    () => {
-        concat!(
-            ", nets AS (SELECT tx, CAST(total(value_sat) AS INTEGER) AS net FROM flows GROUP BY tx) ",
-            select_history!(
-                "net",
-                "nets CROSS JOIN transactions t WHERE t.id = nets.tx"
-            )
-        )
-    };
-}
-
 const OF_ALL: &str = select_history!("net_sat", "transactions t WHERE is_ours AND ?1 IS NULL");
 
-/// Starts from the watches' outputs, so it costs as much as their whole history.
+/// `flows` holds the amounts that transactions move for the watches in `?1`.
+/// `total` is exact for real amounts and, unlike `sum`, does not fail on invented ones.
 const OF_WATCHES: &str = with_my_outputs!(concat!(
     ", flows AS (
          SELECT tx, value_sat FROM mine
          UNION ALL
          SELECT i.spender, -o.value_sat FROM mine o JOIN transactions t ON t.id = o.tx
-         JOIN inputs i ON i.txid = t.txid AND i.vout = o.vout)",
-    select_history_of_flows!()
+         JOIN inputs i ON i.txid = t.txid AND i.vout = o.vout),
+     nets AS (SELECT tx, CAST(total(value_sat) AS INTEGER) AS net FROM flows GROUP BY tx) ",
+    select_history!("net", "nets CROSS JOIN transactions t WHERE t.id = nets.tx")
 ));
-
-/// Looks only at the next twenty pages of everybody's history, which fill a page for a busy watch.
-const OF_WATCHES_NEARBY: &str = concat!(
-    "WITH nearby AS (
-         SELECT id FROM transactions WHERE (place, position, id) < (?2, ?3, ?4)
-         ORDER BY place DESC, position DESC, id DESC LIMIT 20 * ?5),
-     moved AS (
-         SELECT tx, value_sat, script FROM nearby CROSS JOIN outputs ON tx = id
-         UNION ALL
-         SELECT spender, -value_sat, script FROM nearby n CROSS JOIN inputs i ON spender = n.id
-         CROSS JOIN transactions t ON t.txid = i.txid CROSS JOIN outputs o ON tx = t.id AND o.vout = i.vout),
-     flows AS (
-         SELECT tx, value_sat FROM moved WHERE EXISTS (
-             SELECT 1 FROM scripts WHERE script = moved.script AND +watch IN (SELECT value FROM json_each(?1))))",
-    select_history_of_flows!()
-);
 
 impl Store {
     /// The transactions of `scope`, newest first, with the pending ones on top.
@@ -193,64 +165,49 @@ impl Store {
     }
 
     fn recorded_history(&self, scope: &Scope, page: Page) -> Result<Vec<HistoryEntry>, StoreError> {
-        let Scope::Watches(watches) = scope else { return self.read_history(OF_ALL, None, page) };
-        let watches = json_array(watches);
-        if let Some(limit) = page.limit {
-            let nearby = self.read_history(OF_WATCHES_NEARBY, Some(&watches), page)?;
-            if nearby.len() == limit as usize {
-                return Ok(nearby);
+        let (sql, watches) = match scope {
+            Scope::All => (OF_ALL, None),
+            Scope::Watches(watches) => (OF_WATCHES, Some(json_array(watches))),
+        };
+        let watches = watches.as_deref();
+        let start = match page.after {
+            None => Some((i64::MAX, 0, 0)),
+            Some(txid) => {
+                let sql = "SELECT place, position, id FROM transactions WHERE txid = ?";
+                self.first(sql, [Wire(txid)], |row| <(i64, i64, i64)>::try_from(row))?
             }
-        }
-        self.read_history(OF_WATCHES, Some(&watches), page)
-    }
-
-    fn read_history(
-        &self,
-        sql: &str,
-        watches: Option<&str>,
-        page: Page,
-    ) -> Result<Vec<HistoryEntry>, StoreError> {
-        self.snapshot(|| {
-            let start = match page.after {
-                None => Some((i64::MAX, 0, 0)),
-                Some(txid) => {
-                    let sql = "SELECT place, position, id FROM transactions WHERE txid = ?";
-                    self.first(sql, [Wire(txid)], |row| <(i64, i64, i64)>::try_from(row))?
-                }
-            };
-            let Some((place, position, id)) = start else { return Ok(Vec::new()) };
-            let tip_height = self.tip_height()?;
-            let entries = self.all(
-                sql,
-                (watches, place, position, id, page.limit.map_or(-1, i64::from)),
-                |row| {
-                    let inclusion = Inclusion::read(row, 2, 3)?;
-                    let block = inclusion.map(|inclusion| inclusion.block);
-                    let seen_at = row.get::<_, Option<i64>>(5)?.map(i64::cast_unsigned);
-                    let entry = HistoryEntry {
-                        txid: row.wire(0)?,
-                        status: row.get(1)?,
-                        height: block.map(|block| block.height),
-                        confirmations: block
-                            .map_or(0, |block| confirmations(block.height, tip_height)),
-                        net_sat: row.get(4)?,
-                        block_hash: block.map(|block| block.hash),
-                        time: inclusion.map(|inclusion| inclusion.time.into()).or(seen_at),
-                        label: None,
-                        outputs: Vec::new(),
-                        replaced_by: row.optional_wire(6)?,
-                        queued: row.get(8)?,
-                        replaces: Vec::new(),
-                    };
-                    Ok((row.get(7)?, entry))
-                },
-            )?;
-            let with_outputs = |(id, entry)| {
-                let outputs = self.outputs_of(id, watches)?;
-                Ok(HistoryEntry { label: common_label(&outputs), outputs, ..entry })
-            };
-            entries.into_iter().map(with_outputs).collect()
-        })
+        };
+        let Some((place, position, id)) = start else { return Ok(Vec::new()) };
+        let tip_height = self.tip_height()?;
+        let entries = self.all(
+            sql,
+            (watches, place, position, id, page.limit.map_or(-1, i64::from)),
+            |row| {
+                let inclusion = Inclusion::read(row, 2, 3)?;
+                let block = inclusion.map(|inclusion| inclusion.block);
+                let seen_at = row.get::<_, Option<i64>>(5)?.map(i64::cast_unsigned);
+                let entry = HistoryEntry {
+                    txid: row.wire(0)?,
+                    status: row.get(1)?,
+                    height: block.map(|block| block.height),
+                    confirmations: block.map_or(0, |block| confirmations(block.height, tip_height)),
+                    net_sat: row.get(4)?,
+                    block_hash: block.map(|block| block.hash),
+                    time: inclusion.map(|inclusion| inclusion.time.into()).or(seen_at),
+                    label: None,
+                    outputs: Vec::new(),
+                    replaced_by: row.optional_wire(6)?,
+                    queued: row.get(8)?,
+                    replaces: Vec::new(),
+                };
+                Ok((row.get(7)?, entry))
+            },
+        )?;
+        let with_outputs = |(id, entry)| {
+            let outputs = self.outputs_of(id, watches)?;
+            Ok(HistoryEntry { label: common_label(&outputs), outputs, ..entry })
+        };
+        entries.into_iter().map(with_outputs).collect()
     }
 
     /// The outputs of a transaction that pay `watches`, or any, each under the oldest that holds it.
