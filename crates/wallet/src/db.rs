@@ -1,13 +1,37 @@
-//! The schema, the migrations to it, and the statements for each of its parts.
+//! All SQL, and every use of SQLite: the schema, its migrations, and a module for each table or topic.
+//!
+//! Functions that write must be called inside [`Store::write`](crate::Store::write).
 
-mod address_use;
-mod event_log;
+pub(crate) mod accounts;
+pub(crate) mod address_use;
+pub(crate) mod balance;
+pub(crate) mod branches;
+pub(crate) mod coins;
+pub(crate) mod create;
+mod database;
+pub(crate) mod dating;
+mod error;
+pub(crate) mod event_log;
+mod file_id;
 pub(crate) mod funds;
-mod migrate;
+pub(crate) mod history;
+pub(crate) mod migrate;
+pub(crate) mod outputs;
 pub(crate) mod payments;
+pub(crate) mod pending;
+pub(crate) mod proofs;
+pub(crate) mod scans;
+pub(crate) mod scope;
+pub(crate) mod scripts;
+pub(crate) mod settings;
+mod sql;
+pub(crate) mod transactions;
+pub(crate) mod wallet;
+pub(crate) mod watches;
 
-pub(crate) use self::event_log::EventLog;
-pub(crate) use self::migrate::upgrade;
+pub(crate) use self::database::Database;
+pub use self::error::StoreError;
+pub(crate) use self::sql::row_id;
 
-pub(crate) const SCHEMA: &str = include_str!("db/schema.sql");
-pub(crate) const SCHEMA_VERSION: u32 = 2;
+const SCHEMA: &str = include_str!("db/schema.sql");
+const SCHEMA_VERSION: u32 = 2;

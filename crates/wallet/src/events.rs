@@ -1,6 +1,6 @@
 //! What happened to our transactions.
 
-use bitcoin::{BlockHash, Txid};
+use bitcoin::{Address, BlockHash, Network, Script, Txid};
 use serde::{Deserialize, Serialize};
 
 use crate::WatchId;
@@ -107,4 +107,8 @@ pub struct EventOutput {
     pub label: Option<String>,
     /// Whether it is on a change branch, or only returns what the transaction spends from its address.
     pub change: bool,
+}
+
+pub(crate) fn address_of(script: &Script, network: Network) -> Option<String> {
+    Address::from_script(script, network).ok().map(|address| address.to_string())
 }

@@ -11,7 +11,6 @@ pub mod keys;
 mod ledger;
 mod lookahead;
 mod proof;
-mod query;
 mod scans;
 pub mod spend;
 mod spent_script;
@@ -21,19 +20,22 @@ mod watches;
 
 pub use bitcoin;
 
+pub use self::db::StoreError;
+pub use self::db::balance::Balance;
+pub use self::db::coins::{Coin, Holder, Receipt};
+pub use self::db::dating::Dating;
+pub use self::db::history::{HistoryEntry, HistoryPart, Page};
+pub use self::db::pending::{OwnPayment, Pending, SourceLoad};
+pub use self::db::scope::Scope;
 pub use self::events::{Event, EventKind, EventOutput};
 pub use self::ledger::{Ledger, PollAnswers, Presence, Relayed, TxStatus};
 pub use self::lookahead::{BranchId, DEFAULT_GAP};
 pub use self::proof::{ProofError, ProvenBlock, proven_txids};
-pub use self::query::{
-    Balance, Coin, HistoryEntry, HistoryPart, Holder, OwnPayment, Page, Pending, Receipt, Scope,
-    SourceLoad,
-};
 pub use self::scans::{NewsStart, Position, Scan, ScanId, Since};
-pub use self::store::{Store, StoreError};
+pub use self::store::Store;
 pub use self::watch_set::{
     Evidence, Generation, Match, NewCoin, Refresh, SetChange, Sighting, Unsaved, WatchSet,
 };
 pub use self::watches::{
-    AddOptions, Added, Dating, MAX_GAP, MAX_LABEL_BYTES, MAX_SCRIPTS, Watch, WatchError, WatchId,
+    AddOptions, Added, MAX_GAP, MAX_LABEL_BYTES, MAX_SCRIPTS, Watch, WatchError, WatchId,
 };

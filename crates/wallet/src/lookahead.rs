@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use bitcoin::ScriptBuf;
 
+use crate::db::row_id;
 use crate::input::Branch;
-use crate::store::sql::row_id;
-use crate::{Ledger, Store, StoreError};
+use crate::{Store, StoreError, db};
 
 /// The look-ahead that Bitcoin Core's wallet uses.
 pub const DEFAULT_GAP: u32 = 1_000;
@@ -38,9 +38,9 @@ pub(crate) struct Lookahead {
 /// What the store keeps of a [`Lookahead`].
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Extent {
-    id: BranchId,
-    used: u32,
-    derived: u32,
+    pub(crate) id: BranchId,
+    pub(crate) used: u32,
+    pub(crate) derived: u32,
 }
 
 impl Lookahead {
@@ -112,48 +112,19 @@ impl DerivedScripts {
 }
 
 /// A descriptor is checked before it is stored, so a failure later means that the text was damaged.
-fn unusable(error: &dyn std::error::Error) -> StoreError {
+pub(crate) fn unusable(error: &dyn std::error::Error) -> StoreError {
     StoreError::Damaged(format!("a stored descriptor is unusable: {error}"))
 }
 
-impl Store {
-    pub(crate) fn lookahead(&self, id: BranchId) -> Result<Lookahead, StoreError> {
-        let sql = "SELECT descriptor, max(gap, wide_gap), used, derived FROM branches b JOIN watches w ON w.id = watch WHERE b.id = ?";
-        let row: Option<(String, _, _, _)> = self.first(sql, [id], |row| row.try_into())?;
-        let (descriptor, gap, used, derived) = row.ok_or(rusqlite::Error::QueryReturnedNoRows)?;
-        let branch = descriptor.parse::<Branch>().map_err(|error| unusable(&error))?;
-        Ok(Lookahead { id, branch, gap, used, derived, rumoured: 0 })
-    }
-}
-
-impl Ledger<'_> {
-    /// Counts the first `used` addresses of a branch as used, and watches far enough beyond them.
-    pub(crate) fn use_branch(
-        &mut self,
-        id: BranchId,
-        used: u32,
-        derived: &mut DerivedScripts,
-    ) -> Result<(), StoreError> {
-        let mut lookahead = self.store.lookahead(id)?;
-        lookahead.used = lookahead.used.max(used);
-        let scripts = lookahead.top_up_from(derived)?;
-        self.save_lookahead(lookahead.extent(), &scripts)
-    }
-
-    /// Stores a branch's growth, less what another process has stored meanwhile.
-    pub(crate) fn save_lookahead(
-        &self,
-        Extent { id, used, derived }: Extent,
-        scripts: &[(u32, ScriptBuf)],
-    ) -> Result<(), StoreError> {
-        for (child, script) in scripts {
-            self.store.run(
-                "INSERT INTO scripts (script, watch, branch, child)
-                 SELECT ?1, watch, id, ?3 FROM branches WHERE id = ?2 AND derived <= ?3",
-                (script.as_bytes(), id, child),
-            )?;
-        }
-        let sql = "UPDATE branches SET used = max(used, ?), derived = max(derived, ?) WHERE id = ?";
-        self.store.run(sql, (used, derived, id)).map(drop)
-    }
+/// Counts the first `used` addresses of a branch as used, and watches far enough beyond them.
+pub(crate) fn use_branch(
+    store: &Store,
+    id: BranchId,
+    used: u32,
+    derived: &mut DerivedScripts,
+) -> Result<(), StoreError> {
+    let mut lookahead = db::branches::lookahead(store, id)?;
+    lookahead.used = lookahead.used.max(used);
+    let scripts = lookahead.top_up_from(derived)?;
+    db::branches::save_lookahead(store, lookahead.extent(), &scripts)
 }

@@ -17,7 +17,6 @@ use self::tree::Tree;
 use self::whole::RawTransactions;
 pub(crate) use self::whole::Sieve;
 use crate::spent_script::{ShownCoins, shown_coins};
-use crate::store::sql::Columns;
 
 /// Why a proof shows nothing.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -237,19 +236,6 @@ pub(crate) fn narrow(proof: &MerkleBlock, txid: Txid) -> Option<MerkleBlock> {
 pub(crate) struct Inclusion {
     pub(crate) block: BlockId,
     pub(crate) time: u32,
-}
-
-impl Inclusion {
-    /// Reads the block at `place`, if the row has a `header`.
-    pub(crate) fn read(
-        row: &rusqlite::Row<'_>,
-        place: usize,
-        header: usize,
-    ) -> rusqlite::Result<Option<Self>> {
-        let Some(header) = row.optional_wire::<Header>(header)? else { return Ok(None) };
-        let block = BlockId { height: row.get(place)?, hash: header.block_hash() };
-        Ok(Some(Self { block, time: header.time }))
-    }
 }
 
 fn commits_to_witnesses(coinbase: &Transaction) -> bool {

@@ -8,7 +8,7 @@
 //!
 //! Planning is pure: `Funds` and a request go in, and a [`Draft`] comes out.
 
-mod accounts;
+pub(crate) mod accounts;
 mod availability;
 mod builder;
 mod coin;
@@ -17,12 +17,12 @@ mod error;
 mod fee;
 mod guard;
 mod open;
-mod owners;
+pub(crate) mod owners;
 mod package;
 mod payer;
 mod plan;
 mod psbt;
-mod receive;
+pub(crate) mod receive;
 mod request;
 mod select;
 mod signed;

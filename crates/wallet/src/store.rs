@@ -1,63 +1,41 @@
-//! The wallet's SQLite file: creating it, opening it and writing to it atomically.
+//! The public face of the wallet's file. Each method is a short call into `db` or into a rule.
 //!
 //! Reads are methods of [`Store`]. Every change goes through [`Store::write`], which lends a
 //! [`Ledger`] and commits durably or not at all. Reads made inside that closure see its changes and
 //! hold its lock, so several processes can share one store.
 
-mod create;
-mod error;
-mod file_id;
-mod settings;
-pub(crate) mod sql;
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::UNIX_EPOCH;
 
-use std::path::{Path, PathBuf};
-use std::time::{Duration, UNIX_EPOCH};
+use bitcoin::{MerkleBlock, Network, Script, Txid};
+use bloomlight_chain::BlockId;
+use serde::de::DeserializeOwned;
 
-use bitcoin::Network;
-use bloomlight_chain::parse_network;
-use rusqlite::config::DbConfig;
-use rusqlite::{Connection, OpenFlags, Transaction, TransactionBehavior};
-
-use self::create::{create, initialise};
-pub use self::error::StoreError;
-use self::file_id::FileId;
-use self::sql::Json;
-use crate::Ledger;
-use crate::db::{self, EventLog, SCHEMA_VERSION};
-
-const FILE_NAME: &str = "wallet.sqlite";
-/// "Blom", which tells our files from other SQLite files and from emptied ones.
-const APPLICATION_ID: u32 = 0x426c_6f6d;
-/// How long to wait for another process's commit.
-const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
+use crate::db::Database;
+use crate::db::create::create;
+use crate::db::event_log::EventLog;
+use crate::input::{Birthday, NewWatch};
+use crate::keys::{AccountKind, Seed, SeedFile};
+use crate::spend::{FreshAddress, SpendError, accounts, receive};
+use crate::watches::add;
+use crate::{
+    AddOptions, Added, Balance, Coin, Event, HistoryEntry, Holder, Ledger, NewsStart, Page,
+    Pending, Receipt, Scan, ScanId, Scope, SourceLoad, StoreError, TxStatus, Watch, WatchError,
+    WatchId, db, watches,
+};
 
 /// One connection to a wallet's watches, ledger and event log.
 #[derive(Debug)]
 pub struct Store {
-    pub(crate) db: Connection,
-    network: Network,
+    pub(crate) db: Database,
     pub(crate) least_event_id: u64,
-    /// None in memory.
-    file: Option<(PathBuf, FileId)>,
 }
 
 impl Store {
     /// Opens the wallet in `directory`, first upgrading one that an earlier release wrote.
     pub fn open(directory: &Path) -> Result<Self, StoreError> {
-        if directory.is_file() {
-            return Err(StoreError::NotADirectory(directory.to_owned()));
-        }
-        let path = directory.join(FILE_NAME);
-        if matches!(path.try_exists(), Ok(false)) {
-            return Err(StoreError::Missing(directory.to_owned()));
-        }
-        // SQLite would take an emptied file for a new one, and delete the log beside it.
-        if path.metadata().is_ok_and(|file| file.len() == 0) {
-            return Err(StoreError::Damaged("it is empty".into()));
-        }
-        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let db = Connection::open_with_flags(&path, flags)?;
-        let mut store = Self::adopt(db, FileId::of(&path).map(|id| (path, id)))?;
+        let mut store = upgraded(Database::open(directory)?)?;
         let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
         store.least_event_id = EventLog::least_id(&store, now)?;
         Ok(store)
@@ -72,49 +50,20 @@ impl Store {
             }
             other => other?,
         };
-        if store.network != network {
-            return Err(StoreError::WrongNetwork { stored: store.network, wanted: network });
+        if store.network() != network {
+            return Err(StoreError::WrongNetwork { stored: store.network(), wanted: network });
         }
         Ok(store)
     }
 
     /// Makes a wallet that lasts only as long as the value, with the given filter tweak.
     pub fn in_memory(network: Network, filter_tweak: u32) -> Result<Self, StoreError> {
-        let db = Connection::open_in_memory()?;
-        initialise(&db, network, filter_tweak.into(), filter_tweak)?;
-        Self::adopt(db, None)
-    }
-
-    fn adopt(db: Connection, file: Option<(PathBuf, FileId)>) -> Result<Self, StoreError> {
-        db.busy_timeout(BUSY_TIMEOUT)?;
-        let pragma = |name| db.pragma_query_value(None, name, |row| row.get::<_, u32>(0));
-        if pragma("application_id")? != APPLICATION_ID {
-            return Err(StoreError::Damaged("it is not a Bloomlight wallet".into()));
-        }
-        let version = pragma("user_version")?;
-        if version > SCHEMA_VERSION {
-            return Err(StoreError::Newer(version));
-        }
-        db.execute_batch(
-            "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON;
-             PRAGMA temp_store = MEMORY; PRAGMA cache_size = -12000; PRAGMA wal_autocheckpoint = 250;",
-        )?;
-        db.set_prepared_statement_cache_capacity(96);
-        // Otherwise SQLite plans a statement again whenever a bound value might suggest another index.
-        db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
-        let name: String = db.query_row("SELECT network FROM wallet", [], |row| row.get(0))?;
-        let network =
-            parse_network(&name).map_err(|error| StoreError::Damaged(error.to_string()))?;
-        let store = Self { db, network, least_event_id: 1, file };
-        if version < SCHEMA_VERSION {
-            db::upgrade(&store)?;
-        }
-        Ok(store)
+        upgraded(Database::in_memory(network, filter_tweak)?)
     }
 
     /// The network that this wallet belongs to.
     pub fn network(&self) -> Network {
-        self.network
+        self.db.network
     }
 
     /// Runs `change` in one transaction, which is on disk when this returns `Ok`.
@@ -125,13 +74,12 @@ impl Store {
         now: u64,
         change: impl FnOnce(&mut Ledger<'_>) -> Result<T, E>,
     ) -> Result<T, E> {
-        let transaction = Transaction::new_unchecked(&self.db, TransactionBehavior::Immediate)
-            .map_err(StoreError::from)?;
-        let mut ledger = Ledger::new(self, now)?;
-        let result = change(&mut ledger)?;
-        ledger.finish()?;
-        transaction.commit().map_err(StoreError::from)?;
-        Ok(result)
+        self.db.write(|| {
+            let mut ledger = Ledger::new(self, now)?;
+            let result = change(&mut ledger)?;
+            ledger.finish()?;
+            Ok(result)
+        })
     }
 
     /// Runs `read` against one state of the store, whatever other processes commit meanwhile.
@@ -139,26 +87,17 @@ impl Store {
         &self,
         read: impl FnOnce() -> Result<T, E>,
     ) -> Result<T, E> {
-        let begin = || self.db.unchecked_transaction().map_err(StoreError::from);
-        let _held = self.db.is_autocommit().then(begin).transpose()?;
-        read()
+        self.db.snapshot(read)
     }
 
     /// Whether the file that this has open is still the one in its directory.
     pub fn is_in_place(&self) -> bool {
-        self.file
-            .as_ref()
-            .is_none_or(|(path, id)| FileId::of(path).is_some_and(|now| now.has_inode_of(*id)))
-    }
-
-    /// What tells this file from its copies.
-    pub(crate) fn file_id(&self) -> Json<Option<FileId>> {
-        Json(self.file.as_ref().map(|(_, id)| *id))
+        self.db.is_in_place()
     }
 
     /// Moves all that is committed from SQLite's log into the file, so that a copy of that alone is whole.
     pub fn make_whole(&self) -> Result<(), StoreError> {
-        self.value::<i64>("PRAGMA wal_checkpoint(TRUNCATE)", []).map(drop)
+        self.db.checkpoint()
     }
 
     /// A number that changes whenever this connection writes.
@@ -168,32 +107,273 @@ impl Store {
 
     /// A number that changes whenever another connection commits.
     pub fn outside_version(&self) -> Result<i64, StoreError> {
-        self.value("PRAGMA data_version", [])
+        self.db.data_version()
+    }
+
+    /// Every watch, oldest first.
+    pub fn watches(&self) -> Result<Vec<Watch>, StoreError> {
+        db::watches::all(self)
+    }
+
+    /// Whether anything is watched.
+    pub fn has_watches(&self) -> Result<bool, StoreError> {
+        db::watches::any(self)
+    }
+
+    /// The watch with this id.
+    pub fn watch(&self, id: WatchId) -> Result<Watch, WatchError> {
+        db::watches::get(self, id)
+    }
+
+    /// The watches that have `name` as their label, or else the one that has it as its id or target.
+    pub fn find_watches(&self, name: &str) -> Result<Vec<WatchId>, WatchError> {
+        watches::find_watches(self, name)
+    }
+
+    /// The one watch that `name` stands for.
+    pub fn find_watch(&self, name: &str) -> Result<WatchId, WatchError> {
+        match self.find_watches(name)?[..] {
+            [id] => Ok(id),
+            ref several => Err(WatchError::Ambiguous(several.len())),
+        }
+    }
+
+    /// The first `count` addresses of each receiving branch of a descriptor; none for a fixed address.
+    pub fn first_addresses(&self, watch: WatchId, count: u32) -> Result<Vec<String>, StoreError> {
+        db::branches::first_addresses(self, watch, count)
+    }
+
+    /// The id of the newest watch ever added.
+    pub fn newest_watch(&self) -> Result<WatchId, StoreError> {
+        db::watches::newest(self)
+    }
+
+    /// Stores `watches`, all or none. A repeat adds nothing, but may bring a label, an earlier
+    /// birthday or a wider gap.
+    ///
+    /// Deriving scripts can take minutes, so it is done between a trial write and the real one.
+    pub fn add_watches(
+        &self,
+        watches: &[NewWatch],
+        options: &AddOptions,
+        now: u64,
+    ) -> Result<Vec<Added>, WatchError> {
+        add::add_watches(self, watches, options, now)
+    }
+
+    /// Whether this very file has caught up with the network, and not just one that it is a copy of.
+    pub fn has_synced_here(&self) -> Result<bool, StoreError> {
+        db::address_use::has_synced_here(self)
+    }
+
+    /// The look-ahead that a restore needs to be sure of every address that was handed out, if the
+    /// default would not do.
+    pub fn restore_gap(&self) -> Result<Option<u32>, StoreError> {
+        db::address_use::restore_gap(self)
+    }
+
+    /// The balance of `scope`.
+    pub fn balance(&self, scope: &Scope) -> Result<Balance, StoreError> {
+        db::balance::balance(self, scope)
+    }
+
+    /// The unspent outputs of `scope`, oldest first, with immature and pending ones.
+    ///
+    /// A confirmed watch-only coin stays on the list until its spend confirms, unless that was made here.
+    pub fn coins(&self, scope: &Scope) -> Result<Vec<Coin>, StoreError> {
+        db::coins::coins(self, scope)
+    }
+
+    /// The pending and confirmed payments to `script`, oldest first. Change that returns to it is no payment.
+    pub fn receipts(&self, script: &Script) -> Result<Vec<Receipt>, StoreError> {
+        db::coins::receipts(self, script)
+    }
+
+    /// The watch that holds `script` and the label that it has there, preferring the wallet.
+    pub fn holder_of(&self, script: &Script) -> Result<Option<Holder>, StoreError> {
+        db::scripts::holder_of(self, script)
+    }
+
+    /// Whether some watch holds `script`.
+    pub fn is_watched(&self, script: &Script) -> Result<bool, StoreError> {
+        db::scripts::is_watched(self, script)
+    }
+
+    /// The newest watch that has yet to be dated.
+    pub fn newest_undated_watch(&self) -> Result<Option<WatchId>, StoreError> {
+        db::dating::newest_undated_watch(self)
+    }
+
+    /// Up to `limit` events with ids above `after`, oldest first.
+    pub fn events(&self, after: u64, limit: u32) -> Result<Vec<Event>, StoreError> {
+        db::event_log::after(self, after, limit)
+    }
+
+    /// The id of the newest event, or zero.
+    pub fn last_event_id(&self) -> Result<u64, StoreError> {
+        db::event_log::last_id(self)
+    }
+
+    /// How many events have ids above `after`.
+    pub fn count_events(&self, after: u64) -> Result<u64, StoreError> {
+        db::event_log::count_after(self, after)
+    }
+
+    /// Whether every event that is yet to be made will have an id above `id`.
+    ///
+    /// That holds for any id of this store, or of the one that it is a copy of, unless a clock was wrong.
+    pub fn can_resume_after(&self, id: u64) -> Result<bool, StoreError> {
+        db::event_log::can_resume_after(self, id)
+    }
+
+    /// The transactions of `scope`, newest first, with the pending ones on top.
+    pub fn history(&self, scope: &Scope, page: Page) -> Result<Vec<HistoryEntry>, StoreError> {
+        db::history::history(self, scope, page)
+    }
+
+    /// The Merkle proof of a confirmed transaction, which marks no other.
+    pub fn proof(&self, txid: Txid) -> Result<Option<MerkleBlock>, StoreError> {
+        db::proofs::proof(self, txid)
+    }
+
+    /// Every pending transaction, foreign rivals included, oldest first; then the offered replacements.
+    pub fn pending(&self) -> Result<Vec<Pending>, StoreError> {
+        db::pending::all(self)
+    }
+
+    /// The load of each source that has any.
+    pub fn source_loads(&self, now: u64) -> Result<BTreeMap<String, SourceLoad>, StoreError> {
+        db::pending::source_loads(self, now)
+    }
+
+    /// Where a transaction stands, if it is stored.
+    pub fn status(&self, txid: Txid) -> Result<Option<TxStatus>, StoreError> {
+        db::transactions::status(self, txid)
+    }
+
+    /// The payments made here that are offered to the peers, but that none of them has shown.
+    pub fn queued(&self) -> Result<Vec<Txid>, StoreError> {
+        db::pending::queued(self)
+    }
+
+    /// Whether `txid` is one of those.
+    pub fn is_queued(&self, txid: Txid) -> Result<bool, StoreError> {
+        Ok(self.queued()?.contains(&txid))
+    }
+
+    /// A random name for this store, which a rebuilt data directory does not share.
+    pub fn instance(&self) -> Result<String, StoreError> {
+        db::wallet::instance(self)
+    }
+
+    /// The BIP37 tweak, which is the same for every peer and restart.
+    pub fn filter_tweak(&self) -> Result<u32, StoreError> {
+        db::wallet::filter_tweak(self)
+    }
+
+    /// The value stored under `name`, if any.
+    pub fn setting<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, StoreError> {
+        db::settings::get(self, name)
+    }
+
+    /// The height of the header tip that confirmations are counted from.
+    pub fn tip_height(&self) -> Result<u32, StoreError> {
+        db::wallet::tip_height(self)
+    }
+
+    /// The blocks above `height` that hold stored transactions, lowest first.
+    pub fn blocks_above(&self, height: u32) -> Result<Vec<BlockId>, StoreError> {
+        db::transactions::blocks_above(self, height)
+    }
+
+    /// Every scan position: those that have not started, and then the others from lowest to highest.
+    pub fn scans(&self) -> Result<Vec<Scan>, StoreError> {
+        db::scans::all(self)
+    }
+
+    /// Where news begins for those watches of `scan` that are not live yet.
+    pub fn news_starts(&self, scan: ScanId) -> Result<Vec<NewsStart>, StoreError> {
+        db::scans::news_starts(self, scan)
+    }
+
+    /// The height up to which every watch is scanned, or `None` while one has not started.
+    pub fn scanned_height(&self) -> Result<Option<u32>, StoreError> {
+        db::scans::scanned_height(self)
+    }
+
+    /// A locator for the highest block that the ledger or a scan rests on; empty before the first.
+    pub fn trail(&self) -> Result<Vec<BlockId>, StoreError> {
+        db::wallet::trail(self)
+    }
+
+    /// Keeps a newly generated `seed` in `file` and watches its account of `kind`.
+    ///
+    /// Show the user the words first: they are the only way back after a crash.
+    pub fn create_wallet(
+        &self,
+        file: &SeedFile,
+        seed: &Seed,
+        passphrase: &str,
+        kind: AccountKind,
+        now: u64,
+    ) -> Result<WatchId, SpendError> {
+        accounts::create_wallet(self, file, seed, passphrase, kind, now)
+    }
+
+    /// Keeps a used `seed` in `file` and watches its accounts of every kind from `since`.
+    ///
+    /// Returns the watch of `kind`, which gives the addresses. A `file` that already holds this
+    /// seed under this passphrase is kept.
+    pub fn restore_wallet(
+        &self,
+        file: &SeedFile,
+        seed: &Seed,
+        passphrase: &str,
+        kind: AccountKind,
+        since: Birthday,
+        now: u64,
+    ) -> Result<WatchId, SpendError> {
+        accounts::restore_wallet(self, file, seed, passphrase, kind, since, now)
+    }
+
+    /// The watches whose keys are in the seed file, the main one first.
+    pub fn accounts(&self) -> Result<Vec<WatchId>, StoreError> {
+        db::accounts::all(self)
+    }
+
+    /// Hands out the next address of `watch`, or else of the wallet or the only descriptor.
+    ///
+    /// After a restore, that lies beyond those that may have been handed out before.
+    pub fn receive(
+        &self,
+        watch: Option<WatchId>,
+        label: Option<&str>,
+        now: u64,
+    ) -> Result<FreshAddress, SpendError> {
+        receive::give_address(self, watch, None, label, now)
+    }
+
+    /// As [`Self::receive`], but hands out the address at `index`, and goes on from there.
+    ///
+    /// If that is beyond those that were looked for, the watch is scanned again.
+    pub fn receive_at(
+        &self,
+        watch: Option<WatchId>,
+        index: u32,
+        label: Option<&str>,
+        now: u64,
+    ) -> Result<FreshAddress, SpendError> {
+        receive::give_address(self, watch, Some(index), label, now)
+    }
+
+    /// Whether `script` was unused when it was handed out here, as an address or as change.
+    pub fn was_handed_out(&self, script: &Script) -> Result<bool, StoreError> {
+        db::address_use::was_handed_out(self, script)
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_full_disk_leaves_the_old_state_and_a_usable_store() {
-        let directory = tempfile::tempdir().unwrap();
-        let store = Store::open_or_create(directory.path(), Network::Regtest).unwrap();
-        let grow = |ledger: &mut Ledger<'_>| {
-            ledger.set_tip(8, 6)?;
-            ledger.set_setting("large", &"x".repeat(100_000))
-        };
-        store.write(0, |ledger| ledger.set_tip(7, 6)).unwrap();
-
-        // SQLite raises a limit below the file's size to that size.
-        store.db.pragma_update(None, "max_page_count", 1).unwrap();
-        assert!(matches!(store.write(0, grow), Err(StoreError::Disk(_))));
-        assert_eq!(store.tip_height().unwrap(), 7);
-        assert_eq!(Store::open(directory.path()).unwrap().tip_height().unwrap(), 7);
-
-        store.db.pragma_update(None, "max_page_count", 1_000_000).unwrap();
-        store.write(0, grow).unwrap();
-        assert_eq!(store.tip_height().unwrap(), 8);
-    }
+fn upgraded(db: Database) -> Result<Store, StoreError> {
+    let store = Store { db, least_event_id: 1 };
+    db::migrate::upgrade(&store)?;
+    Ok(store)
 }

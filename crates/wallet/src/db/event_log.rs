@@ -3,7 +3,7 @@
 //! A copy of the file cannot know which ids its original went on to use. So a process numbers its
 //! events from the microsecond at which it opened the file, which is beyond all of those.
 
-use crate::store::sql::{Columns, Json};
+use super::sql::{Columns, Json, Sql};
 use crate::{Event, Store, StoreError};
 
 /// The most ids skipped when the log is ahead of the clock.
@@ -54,27 +54,19 @@ fn clamped(id: u64) -> i64 {
     id.try_into().unwrap_or(i64::MAX)
 }
 
-impl Store {
-    /// Up to `limit` events with ids above `after`, oldest first.
-    pub fn events(&self, after: u64, limit: u32) -> Result<Vec<Event>, StoreError> {
-        let sql = "SELECT body FROM events WHERE id > ? ORDER BY id LIMIT ?";
-        self.all(sql, (clamped(after), limit), |row| row.get(0).map(|Json(event)| event))
-    }
+pub(crate) fn after(store: &Store, after: u64, limit: u32) -> Result<Vec<Event>, StoreError> {
+    let sql = "SELECT body FROM events WHERE id > ? ORDER BY id LIMIT ?";
+    store.all(sql, (clamped(after), limit), |row| row.get(0).map(|Json(event)| event))
+}
 
-    /// The id of the newest event, or zero.
-    pub fn last_event_id(&self) -> Result<u64, StoreError> {
-        Ok(last_up_to(self, u64::MAX)?.0)
-    }
+pub(crate) fn last_id(store: &Store) -> Result<u64, StoreError> {
+    Ok(last_up_to(store, u64::MAX)?.0)
+}
 
-    /// How many events have ids above `after`.
-    pub fn count_events(&self, after: u64) -> Result<u64, StoreError> {
-        self.snapshot(|| Ok(last_up_to(self, u64::MAX)?.1 - last_up_to(self, after)?.1))
-    }
+pub(crate) fn count_after(store: &Store, after: u64) -> Result<u64, StoreError> {
+    store.snapshot(|| Ok(last_up_to(store, u64::MAX)?.1 - last_up_to(store, after)?.1))
+}
 
-    /// Whether every event that is yet to be made will have an id above `id`.
-    ///
-    /// That holds for any id of this store, or of the one that it is a copy of, unless a clock was wrong.
-    pub fn can_resume_after(&self, id: u64) -> Result<bool, StoreError> {
-        Ok(id < self.least_event_id || id <= self.last_event_id()?)
-    }
+pub(crate) fn can_resume_after(store: &Store, id: u64) -> Result<bool, StoreError> {
+    Ok(id < store.least_event_id || id <= store.last_event_id()?)
 }

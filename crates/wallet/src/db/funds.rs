@@ -6,11 +6,12 @@ use std::sync::Arc;
 use bitcoin::{Amount, OutPoint, Transaction, TxOut, Txid};
 
 use super::payments::{read_cost, roles_or_guess};
+use super::sql::{Columns, Sql, Wire};
 use crate::ledger::spent_by;
 use crate::spend::{
     Coin, CoinFacts, Cost, Derivation, Funds, OpenPayment, OpenPayments, Roles, SpendError, Stage,
+    owners,
 };
-use crate::store::sql::{Columns, Wire};
 use crate::{Store, StoreError, TxStatus, WatchId};
 
 /// The funds of `watches`, which must be fully scanned.
@@ -24,13 +25,13 @@ pub(crate) fn load(
                FROM scripts s CROSS JOIN outputs o ON o.script = s.script AND o.spent_height IS NULL
                JOIN transactions t ON t.id = o.tx
                WHERE s.watch = ? AND s.branch = ? AND (o.height IS NOT NULL OR t.status = 'pending')";
-    let wallet_change = store.wallet_change()?.map(Arc::new);
+    let wallet_change = owners::wallet_change(store)?.map(Arc::new);
     let (mut coins, mut met) = (Vec::new(), HashSet::new());
     for &watch in watches {
-        let branches = store.branches_of(watch)?;
-        store.require_scanned(watch)?;
+        let branches = owners::branches_of(store, watch)?;
+        owners::require_scanned(store, watch)?;
         for stored in branches {
-            let watch_change = Arc::new(store.change_beside(watch, &stored)?);
+            let watch_change = Arc::new(owners::change_beside(store, watch, &stored)?);
             let found = store.all(sql, (watch, stored.id), |row| {
                 let outpoint = OutPoint { txid: row.wire(0)?, vout: row.get(1)? };
                 let (height, is_coinbase, has_key) = (row.get(4)?, row.get(5)?, row.get(7)?);

@@ -2,18 +2,20 @@
 
 mod version_1;
 
-use rusqlite::{Transaction, TransactionBehavior};
-
 use super::SCHEMA_VERSION;
+use super::sql::Sql;
 use crate::{Store, StoreError};
 
 /// Migrates in one transaction, so that a kill at any point leaves the old version whole.
 pub(crate) fn upgrade(store: &Store) -> Result<(), StoreError> {
-    let transaction = Transaction::new_unchecked(&store.db, TransactionBehavior::Immediate)?;
-    // Another process may have done it while we waited for the lock.
-    if store.value::<u32>("PRAGMA user_version", [])? == 1 {
-        version_1::migrate(store)?;
+    if store.db.opened_version == SCHEMA_VERSION {
+        return Ok(());
     }
-    store.db.pragma_update(None, "user_version", SCHEMA_VERSION)?;
-    Ok(transaction.commit()?)
+    store.db.write(|| {
+        // Another process may have done it while we waited for the lock.
+        if store.value::<u32>("PRAGMA user_version", [])? == 1 {
+            version_1::migrate(store)?;
+        }
+        Ok(store.connection().pragma_update(None, "user_version", SCHEMA_VERSION)?)
+    })
 }

@@ -3,9 +3,10 @@
 use bitcoin::{Amount, OutPoint, Transaction, TxOut, Txid};
 use rusqlite::Row;
 
+use super::sql::{Columns, Json, Sql, Wire, json_array};
+use super::transactions;
 use crate::ledger::spent_by;
 use crate::spend::{Consent, Cost, Roles, unsigned_id};
-use crate::store::sql::{Columns, Json, Wire, json_array};
 use crate::{Store, StoreError, WatchId};
 
 /// Reads the columns `fee_sat` and `vsize`, which begin at `first`.
@@ -44,7 +45,7 @@ pub(crate) fn output(store: &Store, coin: OutPoint) -> Result<Option<TxOut>, Sto
     if ours.is_some() {
         return Ok(ours);
     }
-    let parent = store.record(coin.txid)?;
+    let parent = transactions::record(store, coin.txid)?;
     Ok(parent.and_then(|parent| parent.transaction.output.into_iter().nth(coin.vout as usize)))
 }
 
@@ -190,5 +191,5 @@ pub(crate) fn are_keys_only_here(store: &Store, watches: &[WatchId]) -> Result<b
                        CROSS JOIN inputs i ON i.txid = p.txid AND i.vout = o.vout
                        CROSS JOIN transactions t ON t.id = i.spender
                        WHERE s.watch = w.value AND NOT t.is_own))";
-    store.value(sql, (json_array(watches), store.file_id()))
+    store.value(sql, (json_array(watches), store.db.file_id()))
 }

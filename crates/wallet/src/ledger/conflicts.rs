@@ -4,114 +4,110 @@ use std::collections::BTreeSet;
 
 use bitcoin::{Transaction, Txid};
 
-use super::record::{select_records, spent_by};
+use super::record::spent_by;
 use super::share::Share;
-use super::{Ledger, Record, TxStatus};
-use crate::store::sql::Wire;
-use crate::{EventKind, StoreError};
+use super::{Ledger, Record, TxStatus, announce, share};
+use crate::{EventKind, Store, StoreError, db};
 
 /// What ends a transaction.
 #[derive(Clone, Copy)]
-enum Fate<'a> {
+pub(super) enum Fate<'a> {
     Replaced { rival: Txid, transaction: &'a Transaction },
     Dropped,
 }
 
-impl Ledger<'_> {
-    /// The other stored transactions that spend an input of this one.
-    pub(super) fn rivals(
-        &self,
-        txid: Txid,
-        transaction: &Transaction,
-    ) -> Result<Vec<Record>, StoreError> {
-        let mut rivals = Vec::new();
-        for outpoint in spent_by(transaction) {
-            rivals.extend(
-                self.store.spenders(outpoint)?.into_iter().filter(|spender| spender.txid != txid),
-            );
+/// The other stored transactions that spend an input of this one.
+pub(super) fn rivals_of(
+    store: &Store,
+    txid: Txid,
+    transaction: &Transaction,
+) -> Result<Vec<Record>, StoreError> {
+    let mut rivals = Vec::new();
+    for outpoint in spent_by(transaction) {
+        rivals.extend(
+            db::transactions::spenders(store, outpoint)?
+                .into_iter()
+                .filter(|spender| spender.txid != txid),
+        );
+    }
+    rivals.sort_by_key(|rival| rival.id);
+    rivals.dedup_by_key(|rival| rival.id);
+    Ok(rivals)
+}
+
+/// `ancestors` and their pending descendants: what would fall with them.
+pub(super) fn with_descendants(
+    store: &Store,
+    ancestors: &[Record],
+) -> Result<Vec<Record>, StoreError> {
+    let mut family = Vec::new();
+    let mut met = BTreeSet::new();
+    let mut next = ancestors.to_vec();
+    while let Some(record) = next.pop() {
+        if record.status == TxStatus::Pending && met.insert(record.id) {
+            next.extend(db::transactions::children(store, record.txid)?);
+            family.push(record);
         }
-        rivals.sort_by_key(|rival| rival.id);
-        rivals.dedup_by_key(|rival| rival.id);
-        Ok(rivals)
     }
+    Ok(family)
+}
 
-    /// `ancestors` and their pending descendants: what would fall with them.
-    pub(super) fn with_descendants(&self, ancestors: &[Record]) -> Result<Vec<Record>, StoreError> {
-        let mut family = Vec::new();
-        let mut met = BTreeSet::new();
-        let mut next = ancestors.to_vec();
-        while let Some(record) = next.pop() {
-            if record.status == TxStatus::Pending && met.insert(record.id) {
-                next.extend(self.children(record.txid)?);
-                family.push(record);
+/// Replaces `losers` and their descendants by `transaction`, and returns those that were ours.
+pub(super) fn displace(
+    ledger: &mut Ledger<'_>,
+    losers: &[Record],
+    transaction: &Transaction,
+) -> Result<Vec<Txid>, StoreError> {
+    if losers.is_empty() {
+        return Ok(Vec::new());
+    }
+    let fate = Fate::Replaced { rival: transaction.compute_txid(), transaction };
+    topple(ledger, losers.iter().map(|loser| loser.txid).collect(), fate)
+}
+
+pub(super) fn topple(
+    ledger: &mut Ledger<'_>,
+    mut falling: Vec<Txid>,
+    fate: Fate<'_>,
+) -> Result<Vec<Txid>, StoreError> {
+    let mut fallen = Vec::new();
+    falling.reverse();
+    while let Some(txid) = falling.pop() {
+        let Some(record) = db::transactions::record(ledger.store, txid)? else { continue };
+        let (status, kind, rival) = match (record.status, fate) {
+            (TxStatus::Pending, Fate::Dropped) => (TxStatus::Dropped, EventKind::Dropped, None),
+            (TxStatus::Pending | TxStatus::Dropped, Fate::Replaced { rival, .. }) => {
+                (TxStatus::Replaced, EventKind::Replaced, Some(rival))
             }
+            _ => continue,
+        };
+        // A foreign parent that peers deny may simply have been mined before we looked for it.
+        let children = if record.is_ours || rival.is_some() {
+            db::transactions::children(ledger.store, txid)?
+        } else {
+            Vec::new()
+        };
+        falling.extend(children.iter().map(|child| child.txid));
+        // A replaced parent of ours is kept, so that a lagging peer cannot bring its child back.
+        if !record.is_ours && !children.iter().any(|child| child.is_ours) {
+            share::delete(ledger, &record)?;
+            continue;
         }
-        Ok(family)
-    }
-
-    pub(super) fn children(&self, parent: Txid) -> Result<Vec<Record>, StoreError> {
-        let sql = select_records!("WHERE id IN (SELECT spender FROM inputs WHERE txid = ?)");
-        self.store.all(sql, [Wire(parent)], Record::read)
-    }
-
-    /// Replaces `losers` and their descendants by `transaction`, and returns those that were ours.
-    pub(super) fn displace(
-        &mut self,
-        losers: &[Record],
-        transaction: &Transaction,
-    ) -> Result<Vec<Txid>, StoreError> {
-        if losers.is_empty() {
-            return Ok(Vec::new());
+        db::transactions::set_lost(ledger.store, record.id, status, ledger.tip_height, rival)?;
+        ledger.pending_changed = true;
+        if !record.is_ours {
+            continue;
         }
-        let fate = Fate::Replaced { rival: transaction.compute_txid(), transaction };
-        self.topple(losers.iter().map(|loser| loser.txid).collect(), fate)
-    }
-
-    /// Drops a pending transaction and its descendants. One that comes back is revived.
-    pub fn drop_transaction(&mut self, txid: Txid) -> Result<(), StoreError> {
-        self.topple(vec![txid], Fate::Dropped).map(drop)
-    }
-
-    fn topple(&mut self, mut falling: Vec<Txid>, fate: Fate<'_>) -> Result<Vec<Txid>, StoreError> {
-        let mut fallen = Vec::new();
-        falling.reverse();
-        while let Some(txid) = falling.pop() {
-            let Some(record) = self.store.record(txid)? else { continue };
-            let (status, kind, rival) = match (record.status, fate) {
-                (TxStatus::Pending, Fate::Dropped) => (TxStatus::Dropped, EventKind::Dropped, None),
-                (TxStatus::Pending | TxStatus::Dropped, Fate::Replaced { rival, .. }) => {
-                    (TxStatus::Replaced, EventKind::Replaced, Some(rival))
-                }
-                _ => continue,
-            };
-            // A foreign parent that peers deny may simply have been mined before we looked for it.
-            let children =
-                if record.is_ours || rival.is_some() { self.children(txid)? } else { Vec::new() };
-            falling.extend(children.iter().map(|child| child.txid));
-            // A replaced parent of ours is kept, so that a lagging peer cannot bring its child back.
-            if !record.is_ours && !children.iter().any(|child| child.is_ours) {
-                self.delete(&record)?;
-                continue;
-            }
-            self.store.run(
-                "UPDATE transactions SET status = ?, place = ?, replaced_by = ? WHERE id = ?",
-                (status, self.tip_height, rival.map(Wire), record.id),
-            )?;
-            self.pending_changed = true;
-            if !record.is_ours {
-                continue;
-            }
-            let lost = self.stored_share(&record)?;
-            let mut event = self.event(kind, &record, &lost)?;
-            if let Fate::Replaced { rival, transaction } = fate {
-                event.replaced_by = Some(rival);
-                event.still_paid_sat = Some(paid_to_same_scripts(&lost, transaction));
-            }
-            self.announce(event)?;
-            fallen.push(txid);
+        let lost = share::stored_share(ledger.store, &record)?;
+        let mut event = announce::event_about(ledger, kind, &record, &lost)?;
+        if let Fate::Replaced { rival, transaction } = fate {
+            event.replaced_by = Some(rival);
+            event.still_paid_sat = Some(paid_to_same_scripts(&lost, transaction));
         }
-        Ok(fallen)
+        announce::emit(ledger, event)?;
+        fallen.push(txid);
     }
+    Ok(fallen)
 }
 
 /// Reads the rival itself, because the scan that met it may not be the one that follows these scripts.

@@ -1,12 +1,9 @@
 //! One stored transaction, with its inputs and those outputs that pay us.
 
 use bitcoin::{OutPoint, ScriptBuf, Transaction, Txid};
-use rusqlite::Row;
 
 use super::TxStatus;
 use crate::proof::Inclusion;
-use crate::store::sql::{Columns, Wire};
-use crate::{Store, StoreError};
 
 /// The `place` of pending transactions, which sorts them above every block.
 pub(crate) const PENDING_PLACE: u32 = u32::MAX;
@@ -52,39 +49,6 @@ impl OwnedOutput {
     }
 }
 
-/// A query for [`Record::read`], given its `WHERE` clause over `transactions AS t`.
-macro_rules! select_records {
-    ($rest:literal) => {
-        concat!(
-            "SELECT t.id, t.txid, t.status, t.place, t.is_ours, t.is_own, t.is_settled, t.seen_at IS NOT NULL,
-                    t.net_sat, t.raw, (SELECT header FROM proofs WHERE id = proof), t.replaced_by,
-                    EXISTS (SELECT 1 FROM unknown_coins u WHERE u.spender = t.id)
-             FROM transactions t ",
-            $rest
-        )
-    };
-}
-pub(super) use select_records;
-
-impl Record {
-    pub(super) fn read(row: &Row<'_>) -> rusqlite::Result<Self> {
-        Ok(Self {
-            id: row.get(0)?,
-            txid: row.wire(1)?,
-            status: row.get(2)?,
-            is_ours: row.get(4)?,
-            is_own: row.get(5)?,
-            is_settled: row.get(6)?,
-            was_seen: row.get(7)?,
-            net_sat: row.get(8)?,
-            spends_unknown: row.get(12)?,
-            replaced_by: row.optional_wire(11)?,
-            transaction: row.wire(9)?,
-            inclusion: Inclusion::read(row, 3, 10)?,
-        })
-    }
-}
-
 /// The outpoints that `transaction` spends; a coinbase spends none.
 pub(crate) fn spent_by(transaction: &Transaction) -> impl Iterator<Item = OutPoint> {
     transaction
@@ -92,25 +56,4 @@ pub(crate) fn spent_by(transaction: &Transaction) -> impl Iterator<Item = OutPoi
         .iter()
         .map(|input| input.previous_output)
         .filter(|outpoint| !outpoint.is_null())
-}
-
-impl Store {
-    pub(crate) fn record(&self, txid: Txid) -> Result<Option<Record>, StoreError> {
-        self.first(select_records!("WHERE txid = ?"), [Wire(txid)], Record::read)
-    }
-
-    /// Every stored transaction that spends `outpoint`, whatever its status.
-    pub(crate) fn spenders(&self, outpoint: OutPoint) -> Result<Vec<Record>, StoreError> {
-        let sql =
-            select_records!("JOIN inputs i ON i.spender = t.id WHERE i.txid = ? AND i.vout = ?");
-        self.all(sql, (Wire(outpoint.txid), outpoint.vout), Record::read)
-    }
-
-    pub(crate) fn owned_outputs(&self, record: &Record) -> Result<Vec<OwnedOutput>, StoreError> {
-        let vouts =
-            self.all("SELECT vout FROM outputs WHERE tx = ? ORDER BY vout", [record.id], |row| {
-                row.get(0)
-            })?;
-        Ok(OwnedOutput::of(&record.transaction, &vouts))
-    }
 }

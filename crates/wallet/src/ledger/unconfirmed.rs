@@ -2,15 +2,15 @@
 
 use bitcoin::{Transaction, Txid};
 
-use super::record::{select_records, spent_by};
+use super::record::spent_by;
 use super::share::Share;
-use super::{Ledger, OwnedOutput, PENDING_PLACE, Record, TxStatus};
+use super::{Ledger, OwnedOutput, Record, TxStatus, announce, conflicts, share};
+use crate::db::transactions::Seen;
 use crate::db::{funds, payments};
 use crate::proof::without_witnesses;
 use crate::spend::{Cost, is_validly_signed};
 use crate::spent_script::{ShownCoins, shown_coins};
-use crate::store::sql::Wire;
-use crate::{EventKind, StoreError};
+use crate::{EventKind, Store, StoreError, db};
 
 /// What one slot of a quota pays for: outpoints, which go into memory and every filter, or bytes on disk.
 const OUTPOINTS_PER_SLOT: usize = 6;
@@ -37,7 +37,7 @@ fn slots(transaction: &Transaction, our_outputs: usize) -> usize {
 
 /// Whose word an unconfirmed transaction comes on.
 #[derive(Clone, Copy)]
-enum Origin<'a> {
+pub(super) enum Origin<'a> {
     Here {
         is_accepted: bool,
     },
@@ -46,294 +46,244 @@ enum Origin<'a> {
     PeerWithoutRoom,
 }
 
-impl Ledger<'_> {
-    /// Takes a peer's word that a transaction is in its mempool, unless better knowledge says otherwise.
-    /// Returns whether it became pending.
-    pub fn record_relayed(&mut self, relayed: Relayed, source: &str) -> Result<bool, StoreError> {
-        self.record_from_peer(relayed, Origin::Peer(source))
+pub(super) fn is_rival(store: &Store, relayed: &Relayed) -> Result<bool, StoreError> {
+    let Relayed { transaction, .. } = relayed;
+    let rivals = conflicts::rivals_of(store, transaction.compute_txid(), transaction)?;
+    Ok(rivals.iter().any(|rival| rival.status == TxStatus::Pending))
+}
+
+pub(super) fn record_from_peer(
+    ledger: &mut Ledger<'_>,
+    relayed: Relayed,
+    origin: Origin<'_>,
+) -> Result<bool, StoreError> {
+    let Relayed { transaction, vouts } = relayed;
+    let txid = transaction.compute_txid();
+    // Whether the network has taken an offer is not for one peer to say.
+    if payments::is_offered(ledger.store, txid)? {
+        return Ok(false);
+    }
+    let spent = payments::spent_outputs(ledger.store, &transaction)?;
+    let verified = spent.filter(|spent| is_validly_signed(&transaction, spent));
+    let cost = verified.and_then(|spent| Cost::of(&transaction, &spent));
+    let shown = shown_coins(&transaction);
+    let stripped = without_witnesses(transaction);
+    let is_pending = record_unconfirmed(ledger, &stripped, &vouts, shown, cost, origin)?;
+    if is_pending && adopt(ledger, txid)? {
+        payments::set_accepted(ledger.store, txid, true)?;
+    }
+    Ok(is_pending)
+}
+
+/// Recognises a transaction that has just entered the ledger as one that was signed here.
+pub(super) fn adopt(ledger: &mut Ledger<'_>, txid: Txid) -> Result<bool, StoreError> {
+    let Some(signed) = payments::unrecorded(ledger.store, txid)? else { return Ok(false) };
+    ledger.pending_changed = true;
+    payments::claim(ledger.store, &signed)
+}
+
+/// As [`Ledger::record_own`], but pending rivals stay until [`Ledger::mark_accepted`] says that the
+/// network has taken it in their place.
+pub(crate) fn offer(ledger: &mut Ledger<'_>, signed: &Transaction) -> Result<bool, StoreError> {
+    let rivals = conflicts::rivals_of(ledger.store, signed.compute_txid(), signed)?;
+    if rivals.iter().all(|rival| rival.status != TxStatus::Pending) {
+        return ledger.record_own(signed);
+    }
+    let falling = conflicts::with_descendants(ledger.store, &rivals)?;
+    if funds::is_decided(ledger.store, signed)? || has_lost_parent(ledger.store, signed, &falling)?
+    {
+        return Ok(false);
+    }
+    ledger.pending_changed = true;
+    payments::keep_unrecorded(ledger.store, signed, cost_of_own(ledger.store, signed)?, true)?;
+    Ok(true)
+}
+
+pub(super) fn mark_accepted(ledger: &mut Ledger<'_>, txid: Txid) -> Result<(), StoreError> {
+    if let Some(offer) = payments::unrecorded(ledger.store, txid)?
+        && !record_local(ledger, &offer, true)?
+    {
+        payments::withdraw(ledger.store, txid)?;
+    }
+    ledger.pending_changed = true;
+    payments::set_accepted(ledger.store, txid, true)
+}
+
+pub(super) fn record_local(
+    ledger: &mut Ledger<'_>,
+    signed: &Transaction,
+    is_accepted: bool,
+) -> Result<bool, StoreError> {
+    let (shown, cost) = (shown_coins(signed), cost_of_own(ledger.store, signed)?);
+    record_unconfirmed(ledger, signed, &[], shown, cost, Origin::Here { is_accepted })?;
+    ledger.pending_changed = true;
+    payments::claim(ledger.store, signed)
+}
+
+fn cost_of_own(store: &Store, signed: &Transaction) -> Result<Option<Cost>, StoreError> {
+    let spent = payments::spent_outputs(store, signed)?;
+    Ok(spent.and_then(|spent| Cost::of(signed, &spent)))
+}
+
+/// `matched`, and the outputs that pay the watches of any other scan.
+fn paying_vouts(
+    store: &Store,
+    transaction: &Transaction,
+    matched: &[u32],
+) -> Result<Vec<u32>, StoreError> {
+    let mut vouts = Vec::new();
+    for (vout, output) in (0..).zip(&transaction.output) {
+        if matched.binary_search(&vout).is_ok() || store.is_watched(&output.script_pubkey)? {
+            vouts.push(vout);
+        }
+    }
+    Ok(vouts)
+}
+
+fn record_unconfirmed(
+    ledger: &mut Ledger<'_>,
+    transaction: &Transaction,
+    vouts: &[u32],
+    mut shown: ShownCoins,
+    cost: Option<Cost>,
+    origin: Origin<'_>,
+) -> Result<bool, StoreError> {
+    let txid = transaction.compute_txid();
+    let known = db::transactions::record(ledger.store, txid)?;
+    let status = known.as_ref().map(|record| record.status);
+    let children = db::transactions::children(ledger.store, txid)?;
+    let has_child = |status| children.iter().any(|child| child.status == status);
+    // With a confirmed child it is in a block too, if in one that no scan has come to.
+    let is_mined =
+        status == Some(TxStatus::Confirmed) || status.is_none() && has_child(TxStatus::Confirmed);
+    if is_mined || transaction.is_coinbase() {
+        return Ok(false);
+    }
+    if let Some(record) = &known {
+        shown.extend(db::transactions::unknown_coins(ledger.store, record)?);
+    }
+    let is_relayed = !matches!(origin, Origin::Here { .. });
+    let is_own = known.as_ref().is_some_and(|record| record.is_own);
+    let vouts = paying_vouts(ledger.store, transaction, vouts)?;
+    let (share, added) = share::share_of(ledger.store, transaction, known.as_ref(), &vouts, shown)?;
+    if let Some(record) = known.filter(|record| record.status == TxStatus::Pending) {
+        widen_pending(ledger, record, &share, &added)?;
+        return Ok(false);
     }
 
-    /// As [`Self::record_relayed`], but only displaces its rivals, and keeps nothing of it.
-    pub fn record_displacement(&mut self, relayed: Relayed) -> Result<(), StoreError> {
-        self.record_from_peer(relayed, Origin::PeerWithoutRoom).map(drop)
+    let mut rivals = conflicts::rivals_of(ledger.store, txid, transaction)?;
+    rivals.retain(|rival| matches!(rival.status, TxStatus::Pending | TxStatus::Confirmed));
+    // The parent of a pending payment is kept, since a rival of either takes that payment back.
+    let is_parent = has_child(TxStatus::Pending);
+    // So is a payee's child, since a replacement of our payment must pay for it.
+    let is_unrelated = is_relayed
+        && share.is_empty()
+        && rivals.is_empty()
+        && !is_parent
+        && !has_pending_parent(ledger.store, transaction)?;
+    if is_unrelated || rivals.iter().any(|rival| rival.status == TxStatus::Confirmed) {
+        return Ok(false);
     }
-
-    /// Whether `relayed` spends an input of another pending transaction.
-    pub fn is_rival(&self, Relayed { transaction, .. }: &Relayed) -> Result<bool, StoreError> {
-        let rivals = self.rivals(transaction.compute_txid(), transaction)?;
-        Ok(rivals.iter().any(|rival| rival.status == TxStatus::Pending))
-    }
-
-    fn record_from_peer(
-        &mut self,
-        relayed: Relayed,
-        origin: Origin<'_>,
-    ) -> Result<bool, StoreError> {
-        let Relayed { transaction, vouts } = relayed;
-        let txid = transaction.compute_txid();
-        // Whether the network has taken an offer is not for one peer to say.
-        if payments::is_offered(self.store, txid)? {
-            return Ok(false);
-        }
-        let spent = payments::spent_outputs(self.store, &transaction)?;
-        let verified = spent.filter(|spent| is_validly_signed(&transaction, spent));
-        let cost = verified.and_then(|spent| Cost::of(&transaction, &spent));
-        let shown = shown_coins(&transaction);
-        let stripped = without_witnesses(transaction);
-        let is_pending = self.record_unconfirmed(&stripped, &vouts, shown, cost, origin)?;
-        if is_pending && self.adopt(txid)? {
-            payments::set_accepted(self.store, txid, true)?;
-        }
-        Ok(is_pending)
-    }
-
-    /// Recognises a transaction that has just entered the ledger as one that was signed here.
-    pub(super) fn adopt(&mut self, txid: Txid) -> Result<bool, StoreError> {
-        let Some(signed) = payments::unrecorded(self.store, txid)? else { return Ok(false) };
-        self.pending_changed = true;
-        payments::claim(self.store, &signed)
-    }
-
-    /// Stores a signed transaction made here, to be broadcast until it confirms. It displaces pending rivals.
-    ///
-    /// Returns false, changing nothing, if it cannot confirm: a confirmed transaction spends one of its
-    /// inputs, or a parent was replaced or dropped.
-    pub fn record_own(&mut self, transaction: &Transaction) -> Result<bool, StoreError> {
-        self.record_local(transaction, false)
-    }
-
-    /// As [`Self::record_own`], but pending rivals stay until [`Self::mark_accepted`] says that the
-    /// network has taken it in their place.
-    pub(crate) fn offer(&mut self, signed: &Transaction) -> Result<bool, StoreError> {
-        let rivals = self.rivals(signed.compute_txid(), signed)?;
-        if rivals.iter().all(|rival| rival.status != TxStatus::Pending) {
-            return self.record_own(signed);
-        }
-        let falling = self.with_descendants(&rivals)?;
-        if funds::is_decided(self.store, signed)? || self.has_lost_parent(signed, &falling)? {
-            return Ok(false);
-        }
-        self.pending_changed = true;
-        payments::keep_unrecorded(self.store, signed, self.cost_of_own(signed)?, true)?;
-        Ok(true)
-    }
-
-    /// Notes that the network has taken our own transaction.
-    pub fn mark_accepted(&mut self, txid: Txid) -> Result<(), StoreError> {
-        if let Some(offer) = payments::unrecorded(self.store, txid)?
-            && !self.record_local(&offer, true)?
-        {
-            payments::withdraw(self.store, txid)?;
-        }
-        self.pending_changed = true;
-        payments::set_accepted(self.store, txid, true)
-    }
-
-    /// Notes that no peer has our own transaction any more, which queues it again.
-    pub fn mark_evicted(&mut self, txid: Txid) -> Result<(), StoreError> {
-        self.pending_changed = true;
-        payments::set_accepted(self.store, txid, false)
-    }
-
-    fn record_local(
-        &mut self,
-        signed: &Transaction,
-        is_accepted: bool,
-    ) -> Result<bool, StoreError> {
-        let (shown, cost) = (shown_coins(signed), self.cost_of_own(signed)?);
-        self.record_unconfirmed(signed, &[], shown, cost, Origin::Here { is_accepted })?;
-        self.pending_changed = true;
-        payments::claim(self.store, signed)
-    }
-
-    fn cost_of_own(&self, signed: &Transaction) -> Result<Option<Cost>, StoreError> {
-        let spent = payments::spent_outputs(self.store, signed)?;
-        Ok(spent.and_then(|spent| Cost::of(signed, &spent)))
-    }
-
-    /// `matched`, and the outputs that pay the watches of any other scan.
-    fn paying_vouts(
-        &self,
-        transaction: &Transaction,
-        matched: &[u32],
-    ) -> Result<Vec<u32>, StoreError> {
-        let mut vouts = Vec::new();
-        for (vout, output) in (0..).zip(&transaction.output) {
-            if matched.binary_search(&vout).is_ok()
-                || self.store.is_watched(&output.script_pubkey)?
-            {
-                vouts.push(vout);
-            }
-        }
-        Ok(vouts)
-    }
-
-    fn record_unconfirmed(
-        &mut self,
-        transaction: &Transaction,
-        vouts: &[u32],
-        mut shown: ShownCoins,
-        cost: Option<Cost>,
-        origin: Origin<'_>,
-    ) -> Result<bool, StoreError> {
-        let txid = transaction.compute_txid();
-        let known = self.store.record(txid)?;
-        let status = known.as_ref().map(|record| record.status);
-        let children = self.children(txid)?;
-        let has_child = |status| children.iter().any(|child| child.status == status);
-        // With a confirmed child it is in a block too, if in one that no scan has come to.
-        let is_mined = status == Some(TxStatus::Confirmed)
-            || status.is_none() && has_child(TxStatus::Confirmed);
-        if is_mined || transaction.is_coinbase() {
-            return Ok(false);
-        }
-        if let Some(record) = &known {
-            shown.extend(self.store.unknown_coins(record)?);
-        }
-        let is_relayed = !matches!(origin, Origin::Here { .. });
-        let is_own = known.as_ref().is_some_and(|record| record.is_own);
-        let vouts = self.paying_vouts(transaction, vouts)?;
-        let (share, added) = self.share(transaction, known.as_ref(), &vouts, shown)?;
-        if let Some(record) = known.filter(|record| record.status == TxStatus::Pending) {
-            self.widen_pending(record, &share, &added)?;
-            return Ok(false);
-        }
-
-        let mut rivals = self.rivals(txid, transaction)?;
-        rivals.retain(|rival| matches!(rival.status, TxStatus::Pending | TxStatus::Confirmed));
-        // The parent of a pending payment is kept, since a rival of either takes that payment back.
-        let is_parent = has_child(TxStatus::Pending);
-        // So is a payee's child, since a replacement of our payment must pay for it.
-        let is_unrelated = is_relayed
-            && share.is_empty()
-            && rivals.is_empty()
-            && !is_parent
-            && !self.has_pending_parent(transaction)?;
-        if is_unrelated || rivals.iter().any(|rival| rival.status == TxStatus::Confirmed) {
-            return Ok(false);
-        }
-        let falling = self.with_descendants(&rivals)?;
-        for loser in falling.iter().filter(|_| is_relayed) {
-            let holds_its_place = if loser.is_own {
-                // Only our own keys can undo a payment, and only one that the network does not have.
-                cost.is_none() || !self.store.is_queued(loser.txid)?
-            } else {
-                // A replaced transaction waits for its rival to go, or two peers would take turns for ever.
-                status == Some(TxStatus::Replaced) && !is_own
-            };
-            if holds_its_place {
-                return Ok(false);
-            }
-        }
-        if self.has_lost_parent(transaction, &falling)? {
-            return Ok(false);
-        }
-
-        let replaces = self.displace(&rivals, transaction)?;
-        let source = match origin {
-            Origin::Here { .. } => None,
-            Origin::Peer(source) => Some(source),
-            Origin::PeerWithoutRoom => return Ok(false),
+    let falling = conflicts::with_descendants(ledger.store, &rivals)?;
+    for loser in falling.iter().filter(|_| is_relayed) {
+        let holds_its_place = if loser.is_own {
+            // Only our own keys can undo a payment, and only one that the network does not have.
+            cost.is_none() || !ledger.store.is_queued(loser.txid)?
+        } else {
+            // A replaced transaction waits for its rival to go, or two peers would take turns for ever.
+            status == Some(TxStatus::Replaced) && !is_own
         };
-        let mut record = self.store_pending(txid, transaction, &share, source)?;
-        cost.map_or(Ok(()), |cost| payments::set_cost(self.store, txid, cost))?;
-        self.store_unknown_coins(&mut record, &share)?;
-        let early_spenders = self.add_outputs(record.id, txid, &added, None)?;
-        if record.is_ours {
-            let mut event = self.event(EventKind::Seen, &record, &share)?;
-            event.replaces = replaces;
-            event.queued = matches!(origin, Origin::Here { is_accepted: false });
-            self.announce(event)?;
+        if holds_its_place {
+            return Ok(false);
         }
-        self.debit_spenders(early_spenders)?;
-        Ok(true)
+    }
+    if has_lost_parent(ledger.store, transaction, &falling)? {
+        return Ok(false);
     }
 
-    /// Stores a new transaction as pending, or revives a lost one, which costs its source again.
-    fn store_pending(
-        &mut self,
-        txid: Txid,
-        transaction: &Transaction,
-        share: &Share,
-        source: Option<&str>,
-    ) -> Result<Record, StoreError> {
-        let (is_ours, net_sat, raw) = (!share.is_empty(), share.net_sat(), Wire(transaction));
-        let slots = slots(transaction, share.outputs.len()) as i64;
-        let id = self.store.value(
-            "INSERT INTO transactions (txid, status, place, is_ours, is_coinbase, net_sat,
-                 seen_at, source, raw, seen_height, slots)
-             VALUES (?1, 'pending', ?2, ?3, 0, ?4, ?5, ?6, ?7, ?8, ?9)
-             ON CONFLICT (txid) DO UPDATE SET status = 'pending', place = ?2, is_ours = ?3, net_sat = ?4,
-                 seen_at = ?5, seen_height = ?8, source = iif(is_own, NULL, ?6), replaced_by = NULL,
-                 is_accepted = ?6 IS NOT NULL, presence = NULL, slots = slots + ?9
-             RETURNING id",
-            (Wire(txid), PENDING_PLACE, is_ours, net_sat, self.now, source, raw, self.tip_height, slots),
-        )?;
-        self.pending_changed = true;
-        self.index_inputs(id, transaction)?;
-        let record = self.store.first(select_records!("WHERE id = ?"), [id], Record::read)?;
-        Ok(record.ok_or(rusqlite::Error::QueryReturnedNoRows)?)
+    let replaces = conflicts::displace(ledger, &rivals, transaction)?;
+    let source = match origin {
+        Origin::Here { .. } => None,
+        Origin::Peer(source) => Some(source),
+        Origin::PeerWithoutRoom => return Ok(false),
+    };
+    let slots = slots(transaction, share.outputs.len()) as i64;
+    let seen = Seen { time: ledger.now, height: ledger.tip_height, source, slots };
+    let mut record =
+        db::transactions::store_pending(ledger.store, txid, transaction, &share, seen)?;
+    ledger.pending_changed = true;
+    cost.map_or(Ok(()), |cost| payments::set_cost(ledger.store, txid, cost))?;
+    db::transactions::store_unknown_coins(ledger.store, &mut record, &share)?;
+    let early_spenders = share::add_outputs(ledger, record.id, txid, &added, None)?;
+    if record.is_ours {
+        let mut event = announce::event_about(ledger, EventKind::Seen, &record, &share)?;
+        event.replaces = replaces;
+        event.queued = matches!(origin, Origin::Here { is_accepted: false });
+        announce::emit(ledger, event)?;
     }
+    debit_spenders(ledger, early_spenders)?;
+    Ok(true)
+}
 
-    /// Records the part in a pending transaction of the watches that were added since it came.
-    fn widen_pending(
-        &mut self,
-        mut record: Record,
-        share: &Share,
-        added: &[OwnedOutput],
-    ) -> Result<(), StoreError> {
-        let Some(event) = self.event_for_new_part(EventKind::Seen, &record, share, added)? else {
-            return Ok(());
-        };
-        let early_spenders = self.add_outputs(record.id, record.txid, added, None)?;
-        self.store_share(&mut record, share)?;
-        self.pending_changed = true;
-        self.announce(event)?;
-        self.debit_spenders(early_spenders)
-    }
+/// Records the part in a pending transaction of the watches that were added since it came.
+fn widen_pending(
+    ledger: &mut Ledger<'_>,
+    mut record: Record,
+    share: &Share,
+    added: &[OwnedOutput],
+) -> Result<(), StoreError> {
+    let Some(event) = announce::event_for_new_part(ledger, EventKind::Seen, &record, share, added)?
+    else {
+        return Ok(());
+    };
+    let early_spenders = share::add_outputs(ledger, record.id, record.txid, added, None)?;
+    db::transactions::store_share(ledger.store, &mut record, share)?;
+    ledger.pending_changed = true;
+    announce::emit(ledger, event)?;
+    debit_spenders(ledger, early_spenders)
+}
 
-    fn has_pending_parent(&self, transaction: &Transaction) -> Result<bool, StoreError> {
-        for coin in spent_by(transaction) {
-            if self.store.status(coin.txid)? == Some(TxStatus::Pending) {
-                return Ok(true);
-            }
+fn has_pending_parent(store: &Store, transaction: &Transaction) -> Result<bool, StoreError> {
+    for coin in spent_by(transaction) {
+        if store.status(coin.txid)? == Some(TxStatus::Pending) {
+            return Ok(true);
         }
-        Ok(false)
     }
+    Ok(false)
+}
 
-    /// Whether a parent is replaced or dropped, or is among those `falling` to this very transaction.
-    fn has_lost_parent(
-        &self,
-        transaction: &Transaction,
-        falling: &[Record],
-    ) -> Result<bool, StoreError> {
-        for parent in spent_by(transaction).map(|outpoint| outpoint.txid) {
-            let is_lost =
-                matches!(self.store.status(parent)?, Some(TxStatus::Replaced | TxStatus::Dropped));
-            if is_lost || falling.iter().any(|loser| loser.txid == parent) {
-                return Ok(true);
-            }
+/// Whether a parent is replaced or dropped, or is among those `falling` to this very transaction.
+fn has_lost_parent(
+    store: &Store,
+    transaction: &Transaction,
+    falling: &[Record],
+) -> Result<bool, StoreError> {
+    for parent in spent_by(transaction).map(|outpoint| outpoint.txid) {
+        let is_lost = matches!(store.status(parent)?, Some(TxStatus::Replaced | TxStatus::Dropped));
+        if is_lost || falling.iter().any(|loser| loser.txid == parent) {
+            return Ok(true);
         }
-        Ok(false)
     }
+    Ok(false)
+}
 
-    /// Debits transactions for coins that became known after they did.
-    pub(super) fn debit_spenders(&mut self, mut spenders: Vec<Record>) -> Result<(), StoreError> {
-        spenders.sort_by_key(|spender| spender.id);
-        spenders.dedup_by_key(|spender| spender.id);
-        for mut spender in spenders {
-            let share = self.stored_share(&spender)?;
-            let is_confirmed = spender.status == TxStatus::Confirmed;
-            let kind = if is_confirmed { EventKind::Confirmed } else { EventKind::Seen };
-            let event = self.event_for_new_part(kind, &spender, &share, &[])?;
-            self.store_share(&mut spender, &share)?;
-            self.pending_changed |= spender.status == TxStatus::Pending;
-            if let Some(event) =
-                event.filter(|_| is_confirmed || spender.status == TxStatus::Pending)
-            {
-                self.announce_settling(event, spender.is_settled)?;
-            }
+/// Debits transactions for coins that became known after they did.
+pub(super) fn debit_spenders(
+    ledger: &mut Ledger<'_>,
+    mut spenders: Vec<Record>,
+) -> Result<(), StoreError> {
+    spenders.sort_by_key(|spender| spender.id);
+    spenders.dedup_by_key(|spender| spender.id);
+    for mut spender in spenders {
+        let share = share::stored_share(ledger.store, &spender)?;
+        let is_confirmed = spender.status == TxStatus::Confirmed;
+        let kind = if is_confirmed { EventKind::Confirmed } else { EventKind::Seen };
+        let event = announce::event_for_new_part(ledger, kind, &spender, &share, &[])?;
+        db::transactions::store_share(ledger.store, &mut spender, &share)?;
+        ledger.pending_changed |= spender.status == TxStatus::Pending;
+        if let Some(event) = event.filter(|_| is_confirmed || spender.status == TxStatus::Pending) {
+            announce::emit_settling(ledger, event, spender.is_settled)?;
         }
-        Ok(())
     }
+    Ok(())
 }

@@ -8,108 +8,75 @@ use bloomlight_chain::Params;
 use super::SpendError;
 use crate::input::{Birthday, NewWatch};
 use crate::keys::{AccountKind, Seed, SeedFile, SeedFileError};
-use crate::{AddOptions, DEFAULT_GAP, Ledger, Store, StoreError, WatchId};
+use crate::{AddOptions, DEFAULT_GAP, Ledger, Store, WatchId, db};
 
 /// The label of the wallet's watches.
 const LABEL: &str = "wallet";
 /// How far below the stored tip a reorg could still put a new wallet's first payment.
 const REORG_MARGIN: u32 = 144;
 
-impl Store {
-    /// Keeps a newly generated `seed` in `file` and watches its account of `kind`.
-    ///
-    /// Show the user the words first: they are the only way back after a crash.
-    pub fn create_wallet(
-        &self,
-        file: &SeedFile,
-        seed: &Seed,
-        passphrase: &str,
-        kind: AccountKind,
-        now: u64,
-    ) -> Result<WatchId, SpendError> {
-        self.write(now, |ledger| {
-            // The clock may be wrong, but no payment can be in a block that already exists.
-            let height = self.tip_height()?.saturating_sub(REORG_MARGIN).max(self.least_tip());
-            // New keys have no history to search widely.
-            let options =
-                AddOptions { gap: Some(DEFAULT_GAP), ..options(Birthday::Height(height)) };
-            let main = ledger.watch_accounts(seed, &[kind], &options, true)?;
-            file.create(seed, passphrase)?;
-            Ok(main)
-        })
-    }
+pub(crate) fn create_wallet(
+    store: &Store,
+    file: &SeedFile,
+    seed: &Seed,
+    passphrase: &str,
+    kind: AccountKind,
+    now: u64,
+) -> Result<WatchId, SpendError> {
+    store.write(now, |ledger| {
+        // The clock may be wrong, but no payment can be in a block that already exists.
+        let height = store.tip_height()?.saturating_sub(REORG_MARGIN).max(least_tip(store));
+        // New keys have no history to search widely.
+        let options = AddOptions { gap: Some(DEFAULT_GAP), ..options(Birthday::Height(height)) };
+        let main = watch_accounts(ledger, seed, &[kind], &options, true)?;
+        file.create(seed, passphrase)?;
+        Ok(main)
+    })
+}
 
-    /// Keeps a used `seed` in `file` and watches its accounts of every kind from `since`.
-    ///
-    /// Returns the watch of `kind`, which gives the addresses. A `file` that already holds this
-    /// seed under this passphrase is kept.
-    pub fn restore_wallet(
-        &self,
-        file: &SeedFile,
-        seed: &Seed,
-        passphrase: &str,
-        kind: AccountKind,
-        since: Birthday,
-        now: u64,
-    ) -> Result<WatchId, SpendError> {
-        let mut kinds = AccountKind::ALL;
-        kinds.sort_by_key(|other| *other != kind);
-        self.write(now, |ledger| {
-            let main = ledger.add_accounts(seed, &kinds, &options(since))?;
-            match file.create(seed, passphrase) {
-                Err(SeedFileError::Exists(_))
-                    if file.unlock(passphrase).is_ok_and(|kept| kept == *seed) => {}
-                result => result?,
-            }
-            Ok(main)
-        })
-    }
+pub(crate) fn restore_wallet(
+    store: &Store,
+    file: &SeedFile,
+    seed: &Seed,
+    passphrase: &str,
+    kind: AccountKind,
+    since: Birthday,
+    now: u64,
+) -> Result<WatchId, SpendError> {
+    let mut kinds = AccountKind::ALL;
+    kinds.sort_by_key(|other| *other != kind);
+    store.write(now, |ledger| {
+        let main = ledger.add_accounts(seed, &kinds, &options(since))?;
+        match file.create(seed, passphrase) {
+            Err(SeedFileError::Exists(_))
+                if file.unlock(passphrase).is_ok_and(|kept| kept == *seed) => {}
+            result => result?,
+        }
+        Ok(main)
+    })
+}
 
-    /// The watches whose keys are in the seed file, the main one first.
-    pub fn accounts(&self) -> Result<Vec<WatchId>, StoreError> {
-        self.all("SELECT watch FROM accounts ORDER BY is_main DESC, watch", [], |row| row.get(0))
-    }
-
-    /// A height that the chain is known to have reached.
-    pub(crate) fn least_tip(&self) -> u32 {
-        Params::new(self.network()).last_checkpoint().height
-    }
+/// A height that the chain is known to have reached.
+pub(crate) fn least_tip(store: &Store) -> u32 {
+    Params::new(store.network()).last_checkpoint().height
 }
 
 fn options(since: Birthday) -> AddOptions {
     AddOptions { since: Some(since), gap: None, label: Some(LABEL.to_owned()) }
 }
 
-impl Ledger<'_> {
-    /// Makes the accounts of `kinds` the wallet's, for a caller that keeps the used `seed` itself.
-    /// Returns the first as the main one.
-    pub fn add_accounts(
-        &mut self,
-        seed: &Seed,
-        kinds: &[AccountKind],
-        options: &AddOptions,
-    ) -> Result<WatchId, SpendError> {
-        self.watch_accounts(seed, kinds, options, false)
-    }
-
-    fn watch_accounts(
-        &mut self,
-        seed: &Seed,
-        kinds: &[AccountKind],
-        options: &AddOptions,
-        is_new: bool,
-    ) -> Result<WatchId, SpendError> {
-        let network = self.store.network();
-        let watches = kinds.iter().map(|kind| seed.account(*kind, network).map(NewWatch::from));
-        let added = self.add_watches(&watches.collect::<Result<Vec<_>, _>>()?, options)?;
-        let main = added.first().ok_or(SpendError::NoWallet)?.id;
-        // The accounts of a seed file that was taken away stay on as watch-only.
-        self.store.run("DELETE FROM accounts", [])?;
-        for account in added {
-            let row =
-                (account.id, account.id == main, is_new, is_new.then(|| self.store.file_id()));
-            self.store.run("INSERT INTO accounts VALUES (?, ?, ?, ?)", row)?;
-        }
-        Ok(main)
-    }
+pub(crate) fn watch_accounts(
+    ledger: &mut Ledger<'_>,
+    seed: &Seed,
+    kinds: &[AccountKind],
+    options: &AddOptions,
+    is_new: bool,
+) -> Result<WatchId, SpendError> {
+    let network = ledger.store.network();
+    let watches = kinds.iter().map(|kind| seed.account(*kind, network).map(NewWatch::from));
+    let added = ledger.add_watches(&watches.collect::<Result<Vec<_>, _>>()?, options)?;
+    let main = added.first().ok_or(SpendError::NoWallet)?.id;
+    // The accounts of a seed file that was taken away stay on as watch-only.
+    db::accounts::replace(ledger.store, &added, main, is_new)?;
+    Ok(main)
 }

@@ -9,14 +9,14 @@ use super::guard::{Guard, bumped_by};
 use super::plan::{Chance, Planner};
 use super::signed::{check_against, check_form};
 use super::{
-    Consent, Draft, Fee, OpenPayments, Payment, Recipient, SendAmount, SpendError, Stage,
-    unsigned_id,
+    Consent, Draft, Fee, OpenPayments, Payment, Recipient, SendAmount, SpendError, Stage, owners,
+    receive, unsigned_id,
 };
 use crate::db::{funds, payments};
 use crate::keys::Seed;
-use crate::ledger::spent_by;
+use crate::ledger::{spent_by, unconfirmed};
 use crate::lookahead::DerivedScripts;
-use crate::{Ledger, Store, StoreError, TxStatus, WatchId};
+use crate::{Ledger, Store, StoreError, TxStatus, WatchId, db};
 
 #[derive(Debug, Clone)]
 enum Request {
@@ -163,7 +163,7 @@ impl<'a> Payer<'a> {
             let was_exported = payments::release_export(store, txid)?;
             let txid = self.signed_id(txid)?.unwrap_or(txid);
             let open = funds::open_payments(store)?;
-            let record = store.record(txid)?;
+            let record = db::transactions::record(store, txid)?;
             let is_local = open.get(txid).is_some_and(|payment| payment.is_local)
                 || record.as_ref().is_some_and(|record| record.is_own);
             let inputs: Vec<_> =
@@ -194,7 +194,7 @@ impl<'a> Payer<'a> {
             if store.is_queued(txid)? {
                 return Ok(Verdict::Queued);
             }
-            Ok(match store.record(txid)? {
+            Ok(match db::transactions::record(store, txid)? {
                 Some(record) if record.status == TxStatus::Dropped => Verdict::Abandoned,
                 Some(record) if record.status == TxStatus::Replaced => {
                     Verdict::Replaced(record.replaced_by)
@@ -232,8 +232,8 @@ impl<'a> Payer<'a> {
 
     fn sources(&self, payment: &Payment) -> Result<Vec<WatchId>, SpendError> {
         match (&payment.from[..], &payment.coins[..]) {
-            ([], []) => self.store.default_sources(),
-            ([], chosen) => self.store.sources_of(chosen.iter().copied()),
+            ([], []) => owners::default_sources(self.store),
+            ([], chosen) => owners::sources_of(self.store, chosen.iter().copied()),
             (from, _) => Ok(from.to_vec()),
         }
     }
@@ -274,18 +274,22 @@ impl<'a> Payer<'a> {
             (_, None | Some(TxStatus::Pending)) => return Err(SpendError::NotOurs(txid)),
             (_, Some(status)) => return Err(SpendError::NotPending(status)),
         };
-        let mut sources = store.sources_of(original.inputs()).map_err(|error| match error {
-            SpendError::UnknownCoin(_) | SpendError::Unspendable { .. } => {
-                SpendError::NotOurs(txid)
-            }
-            other => other,
-        })?;
+        let mut sources =
+            owners::sources_of(store, original.inputs()).map_err(|error| match error {
+                SpendError::UnknownCoin(_) | SpendError::Unspendable { .. } => {
+                    SpendError::NotOurs(txid)
+                }
+                other => other,
+            })?;
         let accounts = store.accounts()?;
         if sources.iter().any(|source| accounts.contains(source)) {
             sources.extend(accounts);
         }
         let change = original.roles.change.map(|vout| &original.transaction.output[vout as usize]);
-        let change = change.map(|output| store.owner(&output.script_pubkey)).transpose()?.flatten();
+        let change = change
+            .map(|output| owners::owner_of_script(store, &output.script_pubkey))
+            .transpose()?
+            .flatten();
         let funds = funds::load(store, &sources, open)?;
         Planner::new(&funds, chance).bump(&original, change.map(Into::into).as_ref(), fee)
     }
@@ -301,14 +305,14 @@ impl<'a> Payer<'a> {
         }
         if let Some((_, change)) = &draft.change {
             let derived = &mut DerivedScripts::default();
-            ledger.hand_out(change.branch, &change.derivation, None, derived)?;
+            receive::hand_out(ledger, change.branch, &change.derivation, None, derived)?;
         }
         Ok(payments::record_roles(self.store, &draft.transaction, draft.roles())?)
     }
 
     fn queue(&self, ledger: &mut Ledger<'_>, signed: &Transaction) -> Result<Txid, SpendError> {
         self.supersede(signed, Stage::Offered)?;
-        if !ledger.offer(signed)? {
+        if !unconfirmed::offer(ledger, signed)? {
             return Err(SpendError::Conflict);
         }
         Ok(signed.compute_txid())
@@ -372,7 +376,7 @@ impl<'a> Payer<'a> {
     fn signed_id(&self, export: Txid) -> Result<Option<Txid>, StoreError> {
         let Some(unsigned) = payments::exported(self.store, export)? else { return Ok(None) };
         let Some(coin) = spent_by(&unsigned).next() else { return Ok(None) };
-        let recorded = self.store.spenders(coin)?.into_iter().map(|it| {
+        let recorded = db::transactions::spenders(self.store, coin)?.into_iter().map(|it| {
             (matches!(it.status, TxStatus::Pending | TxStatus::Confirmed), it.txid, it.transaction)
         });
         let offers =

@@ -6,8 +6,8 @@ use miniscript::psbt::{PsbtExt, PsbtInputExt};
 
 use super::signed::finalize;
 use super::{Change, Coin, Draft, SpendError};
-use crate::Store;
 use crate::keys::Seed;
+use crate::{Store, db};
 
 impl Draft {
     /// The PSBT for an outside signer, with previous transactions, scripts and key origins.
@@ -33,7 +33,8 @@ impl Draft {
         for (input, coin) in psbt.inputs.iter_mut().zip(&self.coins) {
             if needs_previous(coin) {
                 let txid = coin.facts.outpoint.txid;
-                let previous = store.record(txid)?.ok_or(SpendError::MissingPrevious(txid))?;
+                let previous = db::transactions::record(store, txid)?
+                    .ok_or(SpendError::MissingPrevious(txid))?;
                 input.non_witness_utxo = Some(previous.transaction);
             }
             input.witness_utxo = coin.is_segwit().then(|| coin.output.clone());

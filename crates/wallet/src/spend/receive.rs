@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use bitcoin::{Address, Script};
+use bitcoin::Address;
 
-use super::SpendError;
 use super::coin::Derivation;
+use super::{SpendError, owners};
 use crate::lookahead::DerivedScripts;
-use crate::watches::checked_label;
-use crate::{BranchId, Ledger, MAX_GAP, Store, StoreError, WatchId};
+use crate::watches::{checked_label, rescan};
+use crate::{BranchId, Ledger, MAX_GAP, Store, WatchId, db, lookahead};
 
 /// BIP44's gap limit: most wallets stop looking after this many unused addresses.
 pub const COMMON_GAP: u32 = 20;
@@ -41,154 +41,119 @@ impl FreshAddress {
     }
 }
 
-impl Store {
-    /// Hands out the next address of `watch`, or else of the wallet or the only descriptor.
-    ///
-    /// After a restore, that lies beyond those that may have been handed out before.
-    pub fn receive(
-        &self,
-        watch: Option<WatchId>,
-        label: Option<&str>,
-        now: u64,
-    ) -> Result<FreshAddress, SpendError> {
-        self.give_address(watch, None, label, now)
-    }
+pub(crate) fn give_address(
+    store: &Store,
+    watch: Option<WatchId>,
+    index: Option<u32>,
+    label: Option<&str>,
+    now: u64,
+) -> Result<FreshAddress, SpendError> {
+    let label = checked_label(label)?;
+    let watch = watch.map_or_else(|| receiving_watch(store), Ok)?;
+    let branch = receiving_branch(store, watch)?;
+    // A long skip takes many scripts, which are derived without holding the lock.
+    let (mut derived, mut ahead) =
+        (DerivedScripts::default(), db::branches::lookahead(store, branch)?);
+    ahead.used = next_to_give(store, branch, index)?.0.index + 1;
+    derived.derive(&ahead.branch, ahead.derived..ahead.wanted())?;
 
-    /// As [`Self::receive`], but hands out the address at `index`, and goes on from there.
-    ///
-    /// If that is beyond those that were looked for, the watch is scanned again.
-    pub fn receive_at(
-        &self,
-        watch: Option<WatchId>,
-        index: u32,
-        label: Option<&str>,
-        now: u64,
-    ) -> Result<FreshAddress, SpendError> {
-        self.give_address(watch, Some(index), label, now)
-    }
-
-    fn give_address(
-        &self,
-        watch: Option<WatchId>,
-        index: Option<u32>,
-        label: Option<&str>,
-        now: u64,
-    ) -> Result<FreshAddress, SpendError> {
-        let label = checked_label(label)?;
-        let watch = watch.map_or_else(|| self.receiving_watch(), Ok)?;
-        let branch = self.receiving_branch(watch)?;
-        // A long skip takes many scripts, which are derived without holding the lock.
-        let (mut derived, mut ahead) = (DerivedScripts::default(), self.lookahead(branch)?);
-        ahead.used = self.next_to_give(branch, index)?.0.index + 1;
-        derived.derive(&ahead.branch, ahead.derived..ahead.wanted())?;
-
-        self.write(now, |ledger| {
-            let is_new = "SELECT EXISTS (SELECT 1 FROM accounts WHERE watch = ? AND is_new)";
-            if index.is_none() && !self.value::<bool>(is_new, [watch])? {
-                self.require_scanned(watch)?;
-            }
-            let (next, skipped) = self.next_to_give(branch, index)?;
-            if index.is_some_and(|index| index > ahead.derived) {
-                ledger.rescan_watch(watch)?;
-            }
-            let address = Address::from_script(&next.script()?, self.network())
-                .map_err(|_| SpendError::NotRanged(watch))?;
-            ledger.hand_out(branch, &next, label, &mut derived)?;
-            let last_paid = self.last_paid_below(branch, next.index)?;
-            let unused = last_paid.map_or(next.index + 1, |paid| next.index - paid);
-            self.note_addresses_given(branch, unused)?;
-            Ok(FreshAddress { address, watch, index: next.index, unused, skipped })
-        })
-    }
-
-    /// The address to give, at `index` if there is one, and how many are left out for safety.
-    fn next_to_give(
-        &self,
-        id: BranchId,
-        index: Option<u32>,
-    ) -> Result<(Derivation, u32), SpendError> {
-        let lookahead = self.lookahead(id)?;
-        let at = |index| Derivation { branch: Arc::new(lookahead.branch.clone()), index };
-        let first = lookahead.used.max(self.last_pending(id)?.map_or(0, |index| index + 1));
-        if let Some(index) = index {
-            let least = self.first_unseen(at(lookahead.used))?.index;
-            let most = least + MAX_GAP;
-            if !(least..=most).contains(&index) {
-                return Err(SpendError::SkipTo { least, most });
-            }
-            return Ok((self.first_unseen(at(index))?, 0));
+    store.write(now, |ledger| {
+        if index.is_none() && !db::accounts::is_new(store, watch)? {
+            owners::require_scanned(store, watch)?;
         }
-        let is_copy = self.is_copy_for(id)?;
-        let is_given_elsewhere =
-            is_copy || first > 0 && !self.was_handed_out(&at(first - 1).script()?)?;
-        let margin = match is_given_elsewhere.then(|| self.longest_unpaid_run(id)).transpose()? {
-            None => 0,
-            Some(..=COMMON_GAP) if !is_copy || self.has_synced_here()? => WALLET_MARGIN,
-            Some(run) => SHOP_MARGIN.max(run.saturating_mul(SHOP_FACTOR)),
-        };
-        // Beyond the look-ahead, nothing says that an address is unpaid.
-        let margin = margin.min(lookahead.due().saturating_sub(first + 1));
-        Ok((self.first_unseen(at(first + margin))?, margin))
-    }
-
-    /// Whether `script` was unused when it was handed out here, as an address or as change.
-    pub fn was_handed_out(&self, script: &Script) -> Result<bool, StoreError> {
-        self.value("SELECT EXISTS (SELECT 1 FROM handed_out WHERE script = ?)", [script.as_bytes()])
-    }
-
-    fn receiving_watch(&self) -> Result<WatchId, SpendError> {
-        if let Some(main) = self.accounts()?.first() {
-            return Ok(*main);
+        let (next, skipped) = next_to_give(store, branch, index)?;
+        if index.is_some_and(|index| index > ahead.derived) {
+            rescan::rescan_watch(ledger.store, watch)?;
         }
-        let sql = "SELECT DISTINCT watch FROM branches WHERE NOT is_change LIMIT 2";
-        match self.all(sql, [], |row| row.get(0))?[..] {
-            [] => Err(SpendError::NoWallet),
-            [watch] => Ok(watch),
-            _ => Err(SpendError::ChooseWatch),
-        }
-    }
+        let address = Address::from_script(&next.script()?, store.network())
+            .map_err(|_| SpendError::NotRanged(watch))?;
+        hand_out(ledger, branch, &next, label, &mut derived)?;
+        let last_paid = db::address_use::last_paid_below(store, branch, next.index)?;
+        let unused = last_paid.map_or(next.index + 1, |paid| next.index - paid);
+        db::address_use::note_addresses_given(store, branch, unused)?;
+        Ok(FreshAddress { address, watch, index: next.index, unused, skipped })
+    })
+}
 
-    fn receiving_branch(&self, watch: WatchId) -> Result<BranchId, SpendError> {
-        let mut branches = self.branches_of(watch)?;
-        branches.retain(|stored| !stored.is_change && stored.branch.is_ranged());
-        let first = branches.first().ok_or(SpendError::NotRanged(watch))?;
-        if branches.iter().any(|other| other.script_type() != first.script_type()) {
-            return Err(SpendError::UnknownScriptType(watch));
+/// The address to give, at `index` if there is one, and how many are left out for safety.
+fn next_to_give(
+    store: &Store,
+    id: BranchId,
+    index: Option<u32>,
+) -> Result<(Derivation, u32), SpendError> {
+    let lookahead = db::branches::lookahead(store, id)?;
+    let at = |index| Derivation { branch: Arc::new(lookahead.branch.clone()), index };
+    let first =
+        lookahead.used.max(db::address_use::last_pending(store, id)?.map_or(0, |index| index + 1));
+    if let Some(index) = index {
+        let least = first_unseen(store, at(lookahead.used))?.index;
+        let most = least + MAX_GAP;
+        if !(least..=most).contains(&index) {
+            return Err(SpendError::SkipTo { least, most });
         }
-        Ok(first.id)
+        return Ok((first_unseen(store, at(index))?, 0));
     }
+    let is_copy = db::address_use::is_copy_for(store, id)?;
+    let is_given_elsewhere =
+        is_copy || first > 0 && !store.was_handed_out(&at(first - 1).script()?)?;
+    let margin = match is_given_elsewhere
+        .then(|| db::address_use::longest_unpaid_run(store, id))
+        .transpose()?
+    {
+        None => 0,
+        Some(..=COMMON_GAP) if !is_copy || store.has_synced_here()? => WALLET_MARGIN,
+        Some(run) => SHOP_MARGIN.max(run.saturating_mul(SHOP_FACTOR)),
+    };
+    // Beyond the look-ahead, nothing says that an address is unpaid.
+    let margin = margin.min(lookahead.due().saturating_sub(first + 1));
+    Ok((first_unseen(store, at(first + margin))?, margin))
+}
 
-    /// The next script of a branch that nobody has seen; an unranged branch has only its one.
-    pub(super) fn next_unused(&self, id: BranchId) -> Result<Derivation, SpendError> {
-        let lookahead = self.lookahead(id)?;
-        let is_ranged = lookahead.branch.is_ranged();
-        let at = |index| Derivation { branch: Arc::new(lookahead.branch), index };
-        if is_ranged { self.first_unseen(at(lookahead.used)) } else { Ok(at(0)) }
+fn receiving_watch(store: &Store) -> Result<WatchId, SpendError> {
+    if let Some(main) = store.accounts()?.first() {
+        return Ok(*main);
     }
-
-    /// An overlapping or removed watch may have gone further than this branch knows.
-    fn first_unseen(&self, mut next: Derivation) -> Result<Derivation, SpendError> {
-        let is_seen = "SELECT EXISTS (SELECT 1 FROM handed_out WHERE script = ?1)
-                           OR EXISTS (SELECT 1 FROM outputs WHERE script = ?1)";
-        while self.value(is_seen, [next.script()?.as_bytes()])? {
-            next.index += 1;
-        }
-        Ok(next)
+    match db::branches::some_receiving_watches(store)?[..] {
+        [] => Err(SpendError::NoWallet),
+        [watch] => Ok(watch),
+        _ => Err(SpendError::ChooseWatch),
     }
 }
 
-impl Ledger<'_> {
-    /// Notes that a script has left here, and watches far enough beyond it.
-    pub(super) fn hand_out(
-        &mut self,
-        branch: BranchId,
-        derivation: &Derivation,
-        label: Option<&str>,
-        derived: &mut DerivedScripts,
-    ) -> Result<(), SpendError> {
-        let script = derivation.script()?;
-        let sql = "INSERT OR IGNORE INTO handed_out VALUES (?, ?)";
-        self.store.run(sql, (script.as_bytes(), label))?;
-        Ok(self.use_branch(branch, derivation.index + 1, derived)?)
+fn receiving_branch(store: &Store, watch: WatchId) -> Result<BranchId, SpendError> {
+    let mut branches = owners::branches_of(store, watch)?;
+    branches.retain(|stored| !stored.is_change && stored.branch.is_ranged());
+    let first = branches.first().ok_or(SpendError::NotRanged(watch))?;
+    if branches.iter().any(|other| other.script_type() != first.script_type()) {
+        return Err(SpendError::UnknownScriptType(watch));
     }
+    Ok(first.id)
+}
+
+/// The next script of a branch that nobody has seen; an unranged branch has only its one.
+pub(super) fn next_unused(store: &Store, id: BranchId) -> Result<Derivation, SpendError> {
+    let lookahead = db::branches::lookahead(store, id)?;
+    let is_ranged = lookahead.branch.is_ranged();
+    let at = |index| Derivation { branch: Arc::new(lookahead.branch), index };
+    if is_ranged { first_unseen(store, at(lookahead.used)) } else { Ok(at(0)) }
+}
+
+/// An overlapping or removed watch may have gone further than this branch knows.
+fn first_unseen(store: &Store, mut next: Derivation) -> Result<Derivation, SpendError> {
+    while db::address_use::is_used(store, &next.script()?)? {
+        next.index += 1;
+    }
+    Ok(next)
+}
+
+/// Notes that a script has left here, and watches far enough beyond it.
+pub(super) fn hand_out(
+    ledger: &mut Ledger<'_>,
+    branch: BranchId,
+    derivation: &Derivation,
+    label: Option<&str>,
+    derived: &mut DerivedScripts,
+) -> Result<(), SpendError> {
+    db::address_use::note_handed_out(ledger.store, &derivation.script()?, label)?;
+    Ok(lookahead::use_branch(ledger.store, branch, derivation.index + 1, derived)?)
 }

@@ -5,7 +5,7 @@ use bitcoin::ScriptBuf;
 use super::load::Basis;
 use super::{Generation, SetChange, WatchSet, Watched};
 use crate::lookahead::{BranchId, Extent, Lookahead};
-use crate::{Ledger, StoreError};
+use crate::{Ledger, StoreError, db};
 
 /// How far unconfirmed payments, which a peer can invent, may move a look-ahead.
 const MAX_UNPROVEN_GROWTH: u32 = 1_000;
@@ -33,7 +33,7 @@ impl Unsaved {
             return Ok(false);
         }
         for (extent, scripts) in self.branches {
-            ledger.save_lookahead(extent, &scripts)?;
+            db::branches::save_lookahead(ledger.store, extent, &scripts)?;
         }
         Ok(true)
     }

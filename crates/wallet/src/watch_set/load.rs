@@ -2,12 +2,10 @@
 
 use std::collections::btree_map::Entry;
 
-use bitcoin::{OutPoint, ScriptBuf};
-
 use super::{Growing, SetChange, WatchSet, Watched};
+use crate::db::scripts::StoredScript;
 use crate::lookahead::BranchId;
-use crate::store::sql::Columns;
-use crate::{ScanId, Store, StoreError};
+use crate::{ScanId, Store, StoreError, db};
 
 /// How much of the store is in memory.
 #[derive(Debug, Default)]
@@ -22,7 +20,7 @@ pub(super) struct Basis(Option<i64>);
 
 impl Basis {
     fn read(store: &Store) -> Result<Self, StoreError> {
-        store.value("SELECT reshuffles FROM wallet", []).map(Self)
+        db::wallet::reload_count(store).map(|count| Self(Some(count)))
     }
 
     pub(super) fn is_outdated(self, store: &Store) -> Result<bool, StoreError> {
@@ -37,28 +35,6 @@ pub enum Refresh {
     Extended,
     /// The set was built anew, and its changes now list all of it.
     Rebuilt,
-}
-
-struct StoredCoin {
-    outpoint: OutPoint,
-    script: ScriptBuf,
-    height: u32,
-}
-
-macro_rules! select_coins {
-    ($rest:literal) => {
-        concat!(
-            "SELECT txid, vout, script, height FROM outputs JOIN transactions ON id = tx WHERE height IS NOT NULL AND ",
-            $rest
-        )
-    };
-}
-
-impl StoredCoin {
-    fn read(row: &rusqlite::Row<'_>) -> rusqlite::Result<Self> {
-        let outpoint = OutPoint { txid: row.wire(0)?, vout: row.get(1)? };
-        Ok(Self { outpoint, script: row.script(2)?, height: row.get(3)? })
-    }
 }
 
 impl WatchSet {
@@ -78,7 +54,7 @@ impl WatchSet {
         *self = Self { generation: self.generation, scans, ..Self::default() };
         self.loaded.basis = Basis::read(store)?;
         self.load_scripts(store)?;
-        for coin in store.all(select_coins!("spent_height IS NULL"), [], StoredCoin::read)? {
+        for coin in db::outputs::unspent(store)? {
             for group in
                 self.groups.values_mut().filter(|group| group.scripts.contains_key(&coin.script))
             {
@@ -107,11 +83,7 @@ impl WatchSet {
     /// Call it when a scan gets its first position.
     pub fn go_back(&mut self, store: &Store, scan: ScanId, height: u32) -> Result<(), StoreError> {
         let Some(group) = self.groups.get_mut(&scan).filter(|_| height > 0) else { return Ok(()) };
-        for coin in store.all(
-            select_coins!("spent_height > ?1 AND height <= ?1"),
-            [height],
-            StoredCoin::read,
-        )? {
+        for coin in db::outputs::spent_after(store, height)? {
             if group.scripts.contains_key(&coin.script) {
                 group.coins.insert(coin.outpoint, coin.height);
                 self.changes.push(SetChange::Outpoint(coin.outpoint));
@@ -121,31 +93,24 @@ impl WatchSet {
     }
 
     fn load_scripts(&mut self, store: &Store) -> Result<(), StoreError> {
-        let mut statement = store.db.prepare_cached(
-            "SELECT s.id, script, branch, child, scan, first_height, is_partial
-             FROM scripts s JOIN watches w ON w.id = watch WHERE s.id > ? ORDER BY s.id",
-        )?;
-        let mut rows = statement.query([self.loaded.last_script])?;
         let generation = super::Generation(self.generation.0 + 1);
-        while let Some(row) = rows.next()? {
-            self.loaded.last_script = row.get(0)?;
+        db::scripts::for_each_after(store, self.loaded.last_script, |stored| {
+            let StoredScript { id, script, child, scan, first_height, is_partial } = stored;
+            self.loaded.last_script = id;
             self.generation = generation;
-            let script = row.script(1)?;
-            let child =
-                Option::zip(row.get::<_, Option<BranchId>>(2)?, row.get::<_, Option<u32>>(3)?);
             if let Some((branch, index)) = child {
                 self.load_branch(store, branch, index)?;
             }
-            let (group, first_height) = (self.groups.entry(row.get(4)?).or_default(), row.get(5)?);
+            let group = self.groups.entry(scan).or_default();
             group.branches.extend(child.map(|(branch, _)| (branch, first_height)));
-            let (is_partial, children) = (row.get(6)?, Vec::from_iter(child));
+            let children = Vec::from_iter(child);
             group.watch(
                 script.clone(),
                 Watched { since: generation, first_height, is_partial, children },
             );
             self.changes.push(SetChange::Script(script));
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
     /// Makes sure that `branch` is known as far as `index`, which another process may have derived.
@@ -158,14 +123,15 @@ impl WatchSet {
         let growing = match self.branches.entry(branch) {
             Entry::Occupied(known) if index < known.get().lookahead.derived => return Ok(()),
             Entry::Occupied(known) => {
-                let (growing, stored) = (known.into_mut(), store.lookahead(branch)?);
+                let (growing, stored) = (known.into_mut(), db::branches::lookahead(store, branch)?);
                 growing.lookahead.used = growing.lookahead.used.max(stored.used);
                 growing.lookahead.derived = stored.derived;
                 growing
             }
-            Entry::Vacant(slot) => {
-                slot.insert(Growing { lookahead: store.lookahead(branch)?, extents: Vec::new() })
-            }
+            Entry::Vacant(slot) => slot.insert(Growing {
+                lookahead: db::branches::lookahead(store, branch)?,
+                extents: Vec::new(),
+            }),
         };
         growing.extents.push((growing.lookahead.derived, self.generation));
         Ok(())

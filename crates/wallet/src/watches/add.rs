@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::ops::Range;
 
-use super::rescan::{Existing, NewScans};
-use super::{WatchError, WatchId};
+use super::rescan::NewScans;
+use super::{WatchError, rescan};
+use crate::db::watches::{Existing, NewRow};
 use crate::input::{Birthday, Branch, NewWatch, Target};
 use crate::lookahead::{BranchId, DEFAULT_GAP, DerivedScripts, Lookahead};
 use crate::scans::Since;
-use crate::{Ledger, Store, StoreError};
+use crate::spend::accounts;
+use crate::{Ledger, Store, StoreError, WatchId, db};
 
 /// The most scripts that watches may be added up to.
 pub const MAX_SCRIPTS: u64 = 250_000;
@@ -41,35 +43,29 @@ pub struct Added {
     pub is_new: bool,
 }
 
-impl Store {
-    /// Stores `watches`, all or none. A repeat adds nothing, but may bring a label, an earlier
-    /// birthday or a wider gap.
-    ///
-    /// Deriving scripts can take minutes, so it is done between a trial write and the real one.
-    pub fn add_watches(
-        &self,
-        watches: &[NewWatch],
-        options: &AddOptions,
-        now: u64,
-    ) -> Result<Vec<Added>, WatchError> {
-        let mut derived = DerivedScripts::default();
-        loop {
-            let attempt = self.write(now, |ledger| {
-                let (batch, added) = Batch::gather(ledger, watches, options)?;
-                let lacking = batch.lacking(&derived);
-                if !lacking.is_empty() {
-                    return Err(Undone::Lacking(lacking));
-                }
-                batch.finish(&mut derived)?;
-                Ok(added)
-            });
-            match attempt {
-                Ok(added) => return Ok(added),
-                Err(Undone::Failed(error)) => return Err(error),
-                Err(Undone::Lacking(lacking)) => {
-                    for (branch, indexes) in lacking {
-                        derived.derive(&branch, indexes)?;
-                    }
+pub(crate) fn add_watches(
+    store: &Store,
+    watches: &[NewWatch],
+    options: &AddOptions,
+    now: u64,
+) -> Result<Vec<Added>, WatchError> {
+    let mut derived = DerivedScripts::default();
+    loop {
+        let attempt = store.write(now, |ledger| {
+            let (batch, added) = Batch::gather(ledger, watches, options)?;
+            let lacking = batch.lacking(&derived);
+            if !lacking.is_empty() {
+                return Err(Undone::Lacking(lacking));
+            }
+            batch.finish(&mut derived)?;
+            Ok(added)
+        });
+        match attempt {
+            Ok(added) => return Ok(added),
+            Err(Undone::Failed(error)) => return Err(error),
+            Err(Undone::Lacking(lacking)) => {
+                for (branch, indexes) in lacking {
+                    derived.derive(&branch, indexes)?;
                 }
             }
         }
@@ -88,51 +84,42 @@ impl<E: Into<WatchError>> From<E> for Undone {
     }
 }
 
-impl Ledger<'_> {
-    /// As [`Store::add_watches`], but as part of this write, which it holds up while it derives.
-    pub fn add_watches(
-        &mut self,
-        watches: &[NewWatch],
-        options: &AddOptions,
-    ) -> Result<Vec<Added>, WatchError> {
-        let (batch, added) = Batch::gather(self, watches, options)?;
-        batch.finish(&mut DerivedScripts::default())?;
-        Ok(added)
-    }
+pub(crate) fn add_in_write(
+    ledger: &mut Ledger<'_>,
+    watches: &[NewWatch],
+    options: &AddOptions,
+) -> Result<Vec<Added>, WatchError> {
+    let (batch, added) = Batch::gather(ledger, watches, options)?;
+    batch.finish(&mut DerivedScripts::default())?;
+    Ok(added)
+}
 
-    /// Makes sure that payments to `address` are found from `since` on, or else from now on.
-    ///
-    /// That does not say that the address has no earlier history, so what pays it is examined more
-    /// closely, and if it is new, an ordinary add of it later scans all of that.
-    pub fn watch_for_payment(
-        &mut self,
-        address: &Target,
-        since: Option<Birthday>,
-    ) -> Result<(), WatchError> {
-        let store = self.store;
-        let Some(script) = address.script() else { return Ok(()) };
-        let is_watched = store.is_watched(script)?;
-        // An address that was handed out here has no past, however early `since` is.
-        if is_watched && store.was_handed_out(script)? {
-            return Ok(());
-        }
-        let target = address.to_string();
-        let existing = store.existing_watch(&target)?;
-        let was_partial = existing.as_ref().is_some_and(|watch| watch.is_partial);
-        let is_provisional = existing.is_none_or(|watch| watch.is_provisional);
-        let mut is_new = false;
-        if !is_watched || since.is_some() {
-            let since = since.unwrap_or(Birthday::Time(self.now as u32).with_margin());
-            let options = AddOptions { since: Some(since), ..AddOptions::default() };
-            is_new = self.add_watches(&[address.clone().into()], &options)?[0].is_new;
-        }
-        let sql = "UPDATE watches SET is_partial = 1, is_provisional = ?
-                   WHERE target = ? AND NOT is_partial AND birthday_height IS NOT 0";
-        if store.run(sql, (is_provisional, target))? > 0 && !is_new && !was_partial {
-            self.note_reshuffle()?;
-        }
-        Ok(())
+pub(crate) fn watch_for_payment(
+    ledger: &mut Ledger<'_>,
+    address: &Target,
+    since: Option<Birthday>,
+) -> Result<(), WatchError> {
+    let store = ledger.store;
+    let Some(script) = address.script() else { return Ok(()) };
+    let is_watched = store.is_watched(script)?;
+    // An address that was handed out here has no past, however early `since` is.
+    if is_watched && store.was_handed_out(script)? {
+        return Ok(());
     }
+    let target = address.to_string();
+    let existing = db::watches::existing(store, &target)?;
+    let was_partial = existing.as_ref().is_some_and(|watch| watch.is_partial);
+    let is_provisional = existing.is_none_or(|watch| watch.is_provisional);
+    let mut is_new = false;
+    if !is_watched || since.is_some() {
+        let since = since.unwrap_or(Birthday::Time(ledger.now as u32).with_margin());
+        let options = AddOptions { since: Some(since), ..AddOptions::default() };
+        is_new = ledger.add_watches(&[address.clone().into()], &options)?[0].is_new;
+    }
+    if db::watches::set_partial(store, &target, is_provisional)? && !is_new && !was_partial {
+        db::scans::request_reload(ledger.store)?;
+    }
+    Ok(())
 }
 
 /// The watches of one call. Their scripts are counted before any is derived, so a refusal is quick.
@@ -167,7 +154,7 @@ impl<'a> Batch<'a> {
             wide_gap: options.gap.unwrap_or(DEFAULT_GAP + spare),
             ledger,
             options,
-            known_height: ledger.tip_height.max(ledger.store.least_tip()),
+            known_height: ledger.tip_height.max(accounts::least_tip(ledger.store)),
             scans: NewScans::default(),
             growing: BTreeMap::new(),
             new_scripts: 0,
@@ -185,7 +172,7 @@ impl<'a> Batch<'a> {
         let label = checked_label(label)?;
         let target = watch.target.to_string();
         let birthday = self.options.since.or(watch.birthday);
-        let added = match self.ledger.store.existing_watch(&target)? {
+        let added = match db::watches::existing(self.ledger.store, &target)? {
             Some(existing) => {
                 self.update(&existing, watch, label, birthday)?;
                 Added { id: existing.id, is_new: false }
@@ -210,24 +197,18 @@ impl<'a> Batch<'a> {
     ) -> Result<WatchId, StoreError> {
         let store = self.ledger.store;
         let since = Since::from(birthday);
-        let scan = self.scans.starting(since, self.ledger)?;
+        let scan = self.scans.starting(since, store)?;
         let gap = self.options.gap.unwrap_or(DEFAULT_GAP);
-        let id = WatchId(store.insert(
-            "INSERT INTO watches (target, label, gap, birthday_height, birthday_time, added_at, scan, history_height)
-             VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-            (target, label, gap, since.height, since.time, self.ledger.now, scan, self.known_height),
-        )?);
+        let (now, history_height) = (self.ledger.now, self.known_height);
+        let row = NewRow { target, label, gap, birthday: since, now, scan, history_height };
+        let id = db::watches::insert(store, &row)?;
         if let Some(script) = watch.target.script() {
-            let sql = "INSERT INTO scripts (script, watch) VALUES (?, ?)";
-            store.run(sql, (script.as_bytes(), id))?;
+            db::scripts::insert_fixed(store, id, script)?;
             self.new_scripts += 1;
         } else {
             for branch in watch.target.branches() {
                 let wide_gap = if branch.is_change() { 0 } else { self.wide_gap };
-                store.run(
-                    "INSERT INTO branches (watch, descriptor, is_change, wide_gap, file_id) VALUES (?, ?, ?, ?, ?)",
-                    (id, branch.to_string(), branch.is_change(), wide_gap, store.file_id()),
-                )?;
+                db::branches::insert(store, id, &branch, wide_gap)?;
             }
             self.grow(id, watch.min_index)?;
         }
@@ -244,24 +225,23 @@ impl<'a> Batch<'a> {
     ) -> Result<(), StoreError> {
         let store = self.ledger.store;
         if let Some(label) = label {
-            store.run("UPDATE watches SET label = ? WHERE id = ?", (label, existing.id))?;
+            db::watches::set_label(store, existing.id, label)?;
         }
         if existing.is_partial {
-            let sql = "UPDATE watches SET is_partial = 0, is_provisional = 0 WHERE id = ?";
-            store.run(sql, [existing.id])?;
+            db::watches::clear_partial(store, existing.id)?;
         }
         let birthday = birthday.or(existing.is_provisional.then(Birthday::default));
         let mut is_wider = false;
         if watch.target.script().is_none() {
             if let Some(gap) = self.options.gap.filter(|&gap| gap > existing.gap) {
-                store.run("UPDATE watches SET gap = ? WHERE id = ?", (gap, existing.id))?;
+                db::watches::set_gap(store, existing.id, gap)?;
                 is_wider = true;
             }
             is_wider |= self.grow(existing.id, watch.min_index)?;
         }
         let since = birthday.map_or(existing.birthday, Since::from).earliest(existing.birthday);
         if is_wider || since != existing.birthday {
-            self.ledger.send_back(existing, since, &mut self.scans)?;
+            rescan::send_back(self.ledger.store, existing, since, &mut self.scans)?;
             self.is_reshuffled = true;
         }
         Ok(())
@@ -271,11 +251,10 @@ impl<'a> Batch<'a> {
     fn grow(&mut self, watch: WatchId, used: u32) -> Result<bool, StoreError> {
         let store = self.ledger.store;
         let mut is_news = false;
-        let sql = "SELECT id FROM branches WHERE watch = ?";
-        for branch in store.all(sql, [watch], |row| row.get(0))? {
+        for (branch, _) in db::branches::of_watch(store, watch)? {
             let (counted, lookahead) = match self.growing.entry(branch) {
                 Entry::Occupied(loaded) => (loaded.get().lacking(), loaded.into_mut()),
-                Entry::Vacant(slot) => (0, slot.insert(store.lookahead(branch)?)),
+                Entry::Vacant(slot) => (0, slot.insert(db::branches::lookahead(store, branch)?)),
             };
             is_news |= used > lookahead.used;
             lookahead.used = lookahead.used.max(used);
@@ -295,10 +274,10 @@ impl<'a> Batch<'a> {
     fn finish(mut self, derived: &mut DerivedScripts) -> Result<(), WatchError> {
         for lookahead in self.growing.values_mut() {
             let scripts = lookahead.top_up_from(derived)?;
-            self.ledger.save_lookahead(lookahead.extent(), &scripts)?;
+            db::branches::save_lookahead(self.ledger.store, lookahead.extent(), &scripts)?;
         }
         if self.is_reshuffled {
-            self.ledger.note_reshuffle()?;
+            db::scans::request_reload(self.ledger.store)?;
         }
         Ok(())
     }
@@ -307,13 +286,11 @@ impl<'a> Batch<'a> {
     fn check_room(&self) -> Result<(), WatchError> {
         let lacking: u64 = self.growing.values().map(|branch| u64::from(branch.lacking())).sum();
         let store = self.ledger.store;
-        let total =
-            |sql| store.value::<i64>(sql, []).map(|stored| stored.cast_unsigned() + lacking);
         // The highest id bounds the count, and takes no pass over the table.
-        if total("SELECT coalesce(max(id), 0) FROM scripts")? <= MAX_SCRIPTS {
+        if db::scripts::highest_id(store)? + lacking <= MAX_SCRIPTS {
             return Ok(());
         }
-        match total("SELECT count(*) FROM scripts")? {
+        match db::scripts::count(store)? + lacking {
             ..=MAX_SCRIPTS => Ok(()),
             scripts => Err(WatchError::TooManyScripts(scripts)),
         }

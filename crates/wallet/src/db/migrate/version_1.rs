@@ -4,10 +4,10 @@ use bitcoin::{BlockHash, ScriptBuf, Txid};
 use rusqlite::types::FromSqlError;
 use serde::Deserialize;
 
-use crate::db::{event_log, payments};
-use crate::query::address_of;
+use crate::db::sql::{Columns, Sql};
+use crate::db::{address_use, event_log, payments};
+use crate::events::address_of;
 use crate::spend::Cost;
-use crate::store::sql::Columns;
 use crate::{Event, EventKind, EventOutput, Store, StoreError};
 
 /// An event in postcard's encoding, which goes by the order of these fields.
@@ -40,11 +40,15 @@ const KINDS: [EventKind; 6] = {
 };
 
 pub(super) fn migrate(store: &Store) -> Result<(), StoreError> {
-    store.db.execute_batch(include_str!("version_1.sql"))?;
+    store.connection().execute_batch(include_str!("version_1.sql"))?;
     for branch in store.all("SELECT id FROM branches WHERE NOT is_change", [], |row| row.get(0))? {
-        store.note_addresses_given(branch, store.longest_unpaid_run(branch)?)?;
+        address_use::note_addresses_given(
+            store,
+            branch,
+            address_use::longest_unpaid_run(store, branch)?,
+        )?;
     }
-    store.run("UPDATE accounts SET made_in = ? WHERE is_new", [store.file_id()])?;
+    store.run("UPDATE accounts SET made_in = ? WHERE is_new", [store.db.file_id()])?;
     for signed in store.all("SELECT raw FROM transactions WHERE is_own", [], |row| row.wire(0))? {
         let spent = payments::spent_outputs(store, &signed)?;
         if let Some(cost) = spent.and_then(|spent| Cost::of(&signed, &spent)) {
@@ -52,12 +56,13 @@ pub(super) fn migrate(store: &Store) -> Result<(), StoreError> {
         }
     }
     copy_events(store)?;
-    Ok(store.db.execute_batch("DROP TABLE old_events")?)
+    Ok(store.connection().execute_batch("DROP TABLE old_events")?)
 }
 
 /// A row that `settles` stood for two events: its body under the id before, and then as `settled`.
 fn copy_events(store: &Store) -> Result<(), StoreError> {
-    let mut statement = store.db.prepare("SELECT id, settles, body FROM old_events ORDER BY id")?;
+    let mut statement =
+        store.connection().prepare("SELECT id, settles, body FROM old_events ORDER BY id")?;
     let rows = statement.query_map([], |row| {
         let old = postcard::from_bytes(row.get_ref(2)?.as_blob()?).map_err(FromSqlError::other)?;
         Ok((row.unsigned(0)?, row.get::<_, bool>(1)?, old))

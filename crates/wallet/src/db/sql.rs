@@ -1,13 +1,14 @@
 //! Short forms for cached statements, and Bitcoin values as columns.
 
-use bitcoin::consensus::{self, Decodable, Encodable};
+use bitcoin::consensus;
+use bitcoin::consensus::{Decodable, Encodable};
 use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ToSql, ValueRef};
-use rusqlite::{OptionalExtension, Params, Row};
+use rusqlite::{Connection, OptionalExtension, Params, Row};
 
-use super::{Store, StoreError};
+use crate::{Store, StoreError, TxStatus};
 
 /// A value stored as its consensus encoding.
-pub(crate) struct Wire<T>(pub(crate) T);
+pub(super) struct Wire<T>(pub(super) T);
 
 impl<T: Encodable> ToSql for Wire<T> {
     fn to_sql(&self, target: Assign) -> rusqlite::Result<()> {
@@ -23,7 +24,7 @@ impl<T: Decodable> FromSql for Wire<T> {
 
 /// A value stored as JSON, so that it can gain fields.
 #[derive(Default)]
-pub(crate) struct Json<T>(pub(crate) T);
+pub(super) struct Json<T>(pub(super) T);
 
 impl<T: serde::Serialize> ToSql for Json<T> {
     fn to_sql(&self, target: Assign) -> rusqlite::Result<()> {
@@ -39,12 +40,12 @@ impl<T: serde::de::DeserializeOwned> FromSql for Json<T> {
 }
 
 /// A list of numbers as one parameter, for `json_each`.
-pub(crate) fn json_array(numbers: &[impl serde::Serialize]) -> String {
+pub(super) fn json_array(numbers: &[impl serde::Serialize]) -> String {
     serde_json::to_string(numbers).expect("numbers are plain data")
 }
 
 /// Reads the Bitcoin values in a row.
-pub(crate) trait Columns {
+pub(super) trait Columns {
     fn wire<T: Decodable>(&self, column: usize) -> rusqlite::Result<T>;
     fn optional_wire<T: Decodable>(&self, column: usize) -> rusqlite::Result<Option<T>>;
     fn script(&self, column: usize) -> rusqlite::Result<bitcoin::ScriptBuf>;
@@ -69,42 +70,51 @@ impl Columns for Row<'_> {
     }
 }
 
-impl Store {
+/// Runs cached statements. Only `db` can name this trait, so no other module can run SQL.
+pub(super) trait Sql {
+    fn connection(&self) -> &Connection;
+
     /// Runs a statement and returns the number of rows that it changed.
-    pub(crate) fn run(&self, sql: &str, params: impl Params) -> Result<usize, StoreError> {
-        Ok(self.db.prepare_cached(sql)?.execute(params)?)
+    fn run(&self, sql: &str, params: impl Params) -> Result<usize, StoreError> {
+        Ok(self.connection().prepare_cached(sql)?.execute(params)?)
     }
 
     /// Runs an `INSERT` and returns the new row's id.
-    pub(crate) fn insert(&self, sql: &str, params: impl Params) -> Result<i64, StoreError> {
-        Ok(self.db.prepare_cached(sql)?.insert(params)?)
+    fn insert(&self, sql: &str, params: impl Params) -> Result<i64, StoreError> {
+        Ok(self.connection().prepare_cached(sql)?.insert(params)?)
     }
 
     /// The single value of a query that always has a row.
-    pub(crate) fn value<T: FromSql>(
-        &self,
-        sql: &str,
-        params: impl Params,
-    ) -> Result<T, StoreError> {
-        Ok(self.db.prepare_cached(sql)?.query_row(params, |row| row.get(0))?)
+    fn value<T: FromSql>(&self, sql: &str, params: impl Params) -> Result<T, StoreError> {
+        Ok(self.connection().prepare_cached(sql)?.query_row(params, |row| row.get(0))?)
     }
 
-    pub(crate) fn first<T>(
+    fn first<T>(
         &self,
         sql: &str,
         params: impl Params,
         read: impl FnOnce(&Row<'_>) -> rusqlite::Result<T>,
     ) -> Result<Option<T>, StoreError> {
-        Ok(self.db.prepare_cached(sql)?.query_row(params, read).optional()?)
+        Ok(self.connection().prepare_cached(sql)?.query_row(params, read).optional()?)
     }
 
-    pub(crate) fn all<T>(
+    fn all<T>(
         &self,
         sql: &str,
         params: impl Params,
         read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
     ) -> Result<Vec<T>, StoreError> {
-        Ok(self.db.prepare_cached(sql)?.query_map(params, read)?.collect::<Result<_, _>>()?)
+        Ok(self
+            .connection()
+            .prepare_cached(sql)?
+            .query_map(params, read)?
+            .collect::<Result<_, _>>()?)
+    }
+}
+
+impl Sql for Store {
+    fn connection(&self) -> &Connection {
+        &self.db.connection
     }
 }
 
@@ -136,3 +146,19 @@ macro_rules! row_id {
     };
 }
 pub(crate) use row_id;
+
+impl ToSql for TxStatus {
+    fn to_sql(&self, target: Assign) -> rusqlite::Result<()> {
+        self.name().to_sql(target)
+    }
+}
+
+impl FromSql for TxStatus {
+    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        let name = value.as_str()?;
+        [Self::Confirmed, Self::Pending, Self::Replaced, Self::Dropped]
+            .into_iter()
+            .find(|status| status.name() == name)
+            .ok_or(FromSqlError::InvalidType)
+    }
+}

@@ -7,8 +7,8 @@ use bitcoin::Network;
 use bloomlight_chain::network_name;
 use rusqlite::ErrorCode;
 
-use super::FILE_NAME;
-use crate::db::SCHEMA_VERSION;
+use super::SCHEMA_VERSION;
+use super::database::FILE_NAME;
 
 /// A failure to open, read or write the wallet's file.
 #[derive(Debug, thiserror::Error)]
@@ -46,7 +46,7 @@ pub enum StoreError {
     #[error(
         "cannot use {FILE_NAME} ({0}); nothing was lost: check the disk's free space and permissions"
     )]
-    Disk(rusqlite::Error),
+    Disk(String),
     /// The directory or the file could not be made.
     #[error("cannot create a wallet in {}: {cause}", path.display())]
     Create {
@@ -57,7 +57,7 @@ pub enum StoreError {
     },
     /// Any other database failure.
     #[error("{FILE_NAME}: {0}")]
-    Database(rusqlite::Error),
+    Database(String),
 }
 
 impl From<rusqlite::Error> for StoreError {
@@ -68,8 +68,10 @@ impl From<rusqlite::Error> for StoreError {
             | (_, rusqlite::Error::FromSqlConversionFailure(..)) => {
                 Self::Damaged(error.to_string())
             }
-            (Some(DiskFull | SystemIoFailure | ReadOnly | CannotOpen), _) => Self::Disk(error),
-            _ => Self::Database(error),
+            (Some(DiskFull | SystemIoFailure | ReadOnly | CannotOpen), _) => {
+                Self::Disk(error.to_string())
+            }
+            _ => Self::Database(error.to_string()),
         }
     }
 }

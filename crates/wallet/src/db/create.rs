@@ -8,11 +8,12 @@ use bitcoin::Network;
 use bloomlight_chain::network_name;
 use rusqlite::Connection;
 
-use super::{APPLICATION_ID, FILE_NAME, StoreError};
-use crate::db::{SCHEMA, SCHEMA_VERSION};
+use super::database::{APPLICATION_ID, FILE_NAME};
+use super::{SCHEMA, SCHEMA_VERSION};
+use crate::StoreError;
 
 /// Builds the file aside and links it into place, so that a file under the real name is always whole.
-pub(super) fn create(directory: &Path, network: Network) -> Result<(), StoreError> {
+pub(crate) fn create(directory: &Path, network: Network) -> Result<(), StoreError> {
     let failed = |cause| StoreError::Create { path: directory.to_owned(), cause };
     let mut builder = DirBuilder::new();
     #[cfg(unix)]

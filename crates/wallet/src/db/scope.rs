@@ -1,18 +1,5 @@
-//! Reading the ledger: balance, coins and history, of all watches or of some.
+//! Limiting a query to some watches.
 
-mod balance;
-mod coins;
-mod history;
-mod pending;
-
-use bitcoin::{Address, Network, Script};
-
-pub use self::balance::Balance;
-pub use self::coins::{Coin, Holder, Receipt};
-pub use self::history::{HistoryEntry, HistoryPart, Page};
-pub use self::pending::{OwnPayment, Pending, SourceLoad};
-use crate::spend::COINBASE_CONFIRMATIONS;
-use crate::store::sql::json_array;
 use crate::{Store, StoreError, WatchId};
 
 /// Which watches a query is about.
@@ -43,8 +30,4 @@ macro_rules! with_my_outputs {
         )
     };
 }
-use with_my_outputs;
-
-pub(crate) fn address_of(script: &Script, network: Network) -> Option<String> {
-    Address::from_script(script, network).ok().map(|address| address.to_string())
-}
+pub(super) use with_my_outputs;

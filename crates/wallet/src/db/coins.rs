@@ -1,0 +1,164 @@
+//! Unspent outputs, and the payments to one script.
+
+use bitcoin::{OutPoint, Script, Txid};
+use serde::Serialize;
+
+use super::funds;
+use super::proofs::read_inclusion;
+use super::scope::with_my_outputs;
+use super::sql::{Columns, Json, Sql, json_array};
+use crate::events::address_of;
+use crate::ledger::confirmations;
+use crate::spend::{CoinFacts, Hindrance, hindrance};
+use crate::{Presence, Scope, Store, StoreError, WatchId};
+
+/// An unspent output.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Coin {
+    /// The transaction that made it.
+    pub txid: Txid,
+    /// Its index there.
+    pub vout: u32,
+    /// Its value.
+    pub value_sat: u64,
+    /// Its address, if its script has one.
+    pub address: Option<String>,
+    /// The height of its block, or `None` while pending.
+    pub height: Option<u32>,
+    /// Zero while pending.
+    pub confirmations: u32,
+    /// Whether it is a coinbase output that cannot be spent yet.
+    pub immature: bool,
+    /// Whether it is the change of a payment that no peer has shown.
+    pub queued: bool,
+    /// Whether a new payment may spend it, by PSBT if its keys are elsewhere.
+    pub spendable: bool,
+    /// Why not.
+    #[serde(flatten)]
+    pub hindrance: Option<Hindrance>,
+}
+
+/// Whose a watched script is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Holder {
+    /// The watch.
+    pub watch: WatchId,
+    /// The label of the address, or else of the watch.
+    pub label: Option<String>,
+    /// Whether the seed file holds its key.
+    pub has_key: bool,
+}
+
+/// What one pending or confirmed transaction pays to one script.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Receipt {
+    /// The transaction.
+    pub txid: Txid,
+    /// The sum of its outputs to the script, less what it spends from it.
+    pub value_sat: u64,
+    /// The height of its block, or `None` while pending.
+    pub height: Option<u32>,
+    /// Zero while pending.
+    pub confirmations: u32,
+    /// The timestamp of its block.
+    #[serde(skip)]
+    pub block_time: Option<u32>,
+    /// Whether it is pending, and no peer had it when they were last asked.
+    #[serde(skip)]
+    pub is_missing: bool,
+}
+
+impl Receipt {
+    /// Their sum. It saturates, since a peer can invent any unconfirmed amount.
+    pub fn total(receipts: &[Self]) -> u64 {
+        receipts.iter().map(|receipt| receipt.value_sat).fold(0, u64::saturating_add)
+    }
+}
+
+macro_rules! select_coins_from {
+    ($outputs:literal) => {
+        concat!(
+            "SELECT t.txid, o.vout, o.value_sat, o.script, o.height, t.is_coinbase,
+                 t.status = 'pending' AND t.is_own AND NOT t.is_accepted,
+                 (SELECT max(iif(watch IN (SELECT watch FROM accounts), 2, branch IS NOT NULL))
+                  FROM scripts WHERE script = o.script)
+             FROM ",
+            $outputs,
+            " o JOIN transactions t ON t.id = o.tx
+             WHERE o.spent_height IS NULL AND (o.height IS NOT NULL OR t.status = 'pending')
+             ORDER BY t.place, t.position, t.id, o.vout"
+        )
+    };
+}
+
+pub(crate) fn coins(store: &Store, scope: &Scope) -> Result<Vec<Coin>, StoreError> {
+    store.snapshot(|| {
+        let (tip_height, open) = (store.tip_height()?, funds::open_payments(store)?);
+        let read = |row: &rusqlite::Row<'_>| {
+            let outpoint = OutPoint { txid: row.wire(0)?, vout: row.get(1)? };
+            let (height, keys): (Option<u32>, u8) = (row.get(4)?, row.get(7)?);
+            let (has_descriptor, has_key) = (keys >= 1, keys == 2);
+            let facts = CoinFacts { outpoint, height, is_coinbase: row.get(5)?, has_descriptor };
+            let hindrance = hindrance(&facts, &open, tip_height);
+            match hindrance {
+                Some(Hindrance::Spent(_)) => return Ok(None),
+                Some(Hindrance::SpentElsewhere(_)) if has_key || height.is_none() => {
+                    return Ok(None);
+                }
+                _ => {}
+            }
+            Ok(Some(Coin {
+                txid: outpoint.txid,
+                vout: outpoint.vout,
+                value_sat: row.unsigned(2)?,
+                address: address_of(&row.script(3)?, store.network()),
+                height,
+                confirmations: height.map_or(0, |height| confirmations(height, tip_height)),
+                immature: facts.is_immature(tip_height),
+                queued: row.get(6)?,
+                spendable: hindrance.is_none(),
+                hindrance,
+            }))
+        };
+        let coins = match scope {
+            Scope::All => store.all(select_coins_from!("outputs"), [], read),
+            Scope::Watches(watches) => {
+                store.all(with_my_outputs!(select_coins_from!("mine")), [json_array(watches)], read)
+            }
+        };
+        Ok(coins?.into_iter().flatten().collect())
+    })
+}
+
+pub(crate) fn receipts(store: &Store, script: &Script) -> Result<Vec<Receipt>, StoreError> {
+    store.snapshot(|| {
+        let tip_height = store.tip_height()?;
+        store.all(
+            "WITH flows AS (
+                 SELECT tx, value_sat FROM outputs WHERE script = ?1
+                 UNION ALL
+                 SELECT i.spender, -o.value_sat FROM outputs o JOIN transactions t ON t.id = o.tx
+                 JOIN inputs i ON i.txid = t.txid AND i.vout = o.vout WHERE o.script = ?1)
+             SELECT txid, CAST(total(value_sat) AS INTEGER) AS paid, place, (SELECT header FROM proofs WHERE id = proof),
+                 presence, is_own AND NOT is_accepted
+             FROM flows JOIN transactions ON id = tx
+             WHERE status IN ('pending', 'confirmed')
+                 AND NOT EXISTS (SELECT 1 FROM unknown_coins WHERE spender = id AND script = ?1)
+             GROUP BY id HAVING paid > 0 ORDER BY place, position, id",
+            [script.as_bytes()],
+            |row| {
+                let inclusion = read_inclusion(row, 2, 3)?;
+                let height = inclusion.map(|inclusion| inclusion.block.height);
+                let Json::<Presence>(presence) = row.get::<_, Option<_>>(4)?.unwrap_or_default();
+                Ok(Receipt {
+                    is_missing: height.is_none() && (presence.is_missing() || row.get(5)?),
+                    txid: row.wire(0)?,
+                    value_sat: row.unsigned(1)?,
+                    height,
+                    confirmations: height.map_or(0, |height| confirmations(height, tip_height)),
+                    block_time: inclusion.map(|inclusion| inclusion.time),
+                })
+            },
+        )
+    })
+}

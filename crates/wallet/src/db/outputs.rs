@@ -1,0 +1,179 @@
+//! The outputs that pay us, and their unspent total.
+
+use bitcoin::{OutPoint, ScriptBuf, Transaction};
+use rusqlite::{Params, Row};
+
+use super::sql::{Columns, Sql, Wire, json_array};
+use crate::ledger::{OwnedOutput, Record, spent_by};
+use crate::{Store, StoreError, WatchId};
+
+/// One of our outputs, as the input of some transaction.
+pub(crate) struct SpentCoin {
+    pub(crate) outpoint: OutPoint,
+    tx: i64,
+    pub(crate) output: OwnedOutput,
+    is_confirmed: bool,
+    is_spent: bool,
+}
+
+/// Makes every change to `outputs` during one write, and keeps the stored unspent total in step.
+#[derive(Debug)]
+pub(crate) struct OutputWriter<'a> {
+    store: &'a Store,
+    /// What is to be added to the stored total.
+    unspent_change: i64,
+}
+
+impl<'a> OutputWriter<'a> {
+    pub(crate) fn new(store: &'a Store) -> Self {
+        Self { store, unspent_change: 0 }
+    }
+
+    pub(crate) fn add(
+        &mut self,
+        id: i64,
+        output: &OwnedOutput,
+        height: Option<u32>,
+        spent_height: Option<u32>,
+    ) -> Result<(), StoreError> {
+        self.store.run(
+            "INSERT INTO outputs VALUES (?, ?, ?, ?, ?, ?)",
+            (id, output.vout, output.value_sat, output.script.as_bytes(), height, spent_height),
+        )?;
+        self.unspent_change +=
+            output.value_sat * i64::from(height.is_some() && spent_height.is_none());
+        Ok(())
+    }
+
+    pub(crate) fn mark_spent(
+        &mut self,
+        coins: &[SpentCoin],
+        height: Option<u32>,
+    ) -> Result<(), StoreError> {
+        for coin in coins {
+            let sql = "UPDATE outputs SET spent_height = ? WHERE tx = ? AND vout = ?";
+            self.store.run(sql, (height, coin.tx, coin.output.vout))?;
+            let freed = i64::from(coin.is_spent) - i64::from(height.is_some());
+            self.unspent_change += coin.output.value_sat * freed * i64::from(coin.is_confirmed);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn confirm(
+        &mut self,
+        id: i64,
+        vouts: &[u32],
+        height: u32,
+    ) -> Result<(), StoreError> {
+        let sql = "UPDATE outputs SET height = ?1
+                   WHERE tx = ?2 AND vout IN (SELECT value FROM json_each(?3))";
+        self.change(id, sql, (height, id, json_array(vouts)))
+    }
+
+    pub(crate) fn unconfirm(&mut self, id: i64) -> Result<(), StoreError> {
+        self.change(id, "UPDATE outputs SET height = NULL WHERE tx = ?", [id])
+    }
+
+    pub(crate) fn delete(&mut self, id: i64, vout: u32) -> Result<(), StoreError> {
+        self.change(id, "DELETE FROM outputs WHERE tx = ? AND vout = ?", (id, vout))
+    }
+
+    pub(crate) fn delete_all(&mut self, id: i64) -> Result<(), StoreError> {
+        self.change(id, "DELETE FROM outputs WHERE tx = ?", [id])
+    }
+
+    /// Stores the new total, just before the commit.
+    pub(crate) fn finish(self) -> Result<(), StoreError> {
+        let sql = "UPDATE wallet SET unspent_sat = unspent_sat + ?1 WHERE ?1 != 0";
+        self.store.run(sql, [self.unspent_change]).map(drop)
+    }
+
+    /// Runs a statement that changes outputs of transaction `id`, and keeps the unspent total in step.
+    fn change(&mut self, id: i64, sql: &str, params: impl Params) -> Result<(), StoreError> {
+        let unspent = "SELECT coalesce(sum(value_sat), 0) FROM outputs
+                       WHERE tx = ? AND height IS NOT NULL AND +spent_height IS NULL";
+        self.unspent_change -= self.store.value::<i64>(unspent, [id])?;
+        self.store.run(sql, params)?;
+        self.unspent_change += self.store.value::<i64>(unspent, [id])?;
+        Ok(())
+    }
+}
+
+/// The outputs that pay `watch` and no other watch, each with its transaction's row.
+pub(crate) fn only_of(store: &Store, watch: WatchId) -> Result<Vec<(i64, OutPoint)>, StoreError> {
+    let sql = "SELECT DISTINCT t.txid, o.tx, o.vout
+               FROM scripts s JOIN outputs o USING (script) JOIN transactions t ON t.id = o.tx
+               WHERE s.watch = ?1 AND NOT EXISTS (SELECT 1 FROM scripts WHERE script = s.script AND watch != ?1)";
+    store.all(sql, [watch], |row| Ok((row.get(1)?, OutPoint::new(row.wire(0)?, row.get(2)?))))
+}
+
+/// The height of the first confirmed payment to `watch`, which must have one.
+pub(crate) fn oldest_height(store: &Store, watch: WatchId) -> Result<u32, StoreError> {
+    let sql = "SELECT min(height) FROM scripts JOIN outputs USING (script) WHERE watch = ?";
+    store.value(sql, [watch])
+}
+
+/// A confirmed output.
+pub(crate) struct StoredCoin {
+    pub(crate) outpoint: OutPoint,
+    pub(crate) script: ScriptBuf,
+    pub(crate) height: u32,
+}
+
+macro_rules! select_coins {
+    ($rest:literal) => {
+        concat!(
+            "SELECT txid, vout, script, height FROM outputs JOIN transactions ON id = tx WHERE height IS NOT NULL AND ",
+            $rest
+        )
+    };
+}
+
+fn read_coin(row: &Row<'_>) -> rusqlite::Result<StoredCoin> {
+    let outpoint = OutPoint { txid: row.wire(0)?, vout: row.get(1)? };
+    Ok(StoredCoin { outpoint, script: row.script(2)?, height: row.get(3)? })
+}
+
+pub(crate) fn unspent(store: &Store) -> Result<Vec<StoredCoin>, StoreError> {
+    store.all(select_coins!("spent_height IS NULL"), [], read_coin)
+}
+
+/// The coins that were unspent at `height`, and that a later block spends.
+pub(crate) fn spent_after(store: &Store, height: u32) -> Result<Vec<StoredCoin>, StoreError> {
+    store.all(select_coins!("spent_height > ?1 AND height <= ?1"), [height], read_coin)
+}
+
+pub(crate) fn of_transaction(
+    store: &Store,
+    record: &Record,
+) -> Result<Vec<OwnedOutput>, StoreError> {
+    let vouts =
+        store.all("SELECT vout FROM outputs WHERE tx = ? ORDER BY vout", [record.id], |row| {
+            row.get(0)
+        })?;
+    Ok(OwnedOutput::of(&record.transaction, &vouts))
+}
+
+pub(crate) fn spent_coins(
+    store: &Store,
+    transaction: &Transaction,
+) -> Result<Vec<SpentCoin>, StoreError> {
+    let coin = |OutPoint { txid, vout }| {
+        store.first(
+            "SELECT tx, value_sat, script, height IS NOT NULL, spent_height IS NOT NULL
+             FROM transactions JOIN outputs ON tx = id WHERE txid = ? AND vout = ?",
+            (Wire(txid), vout),
+            |row| {
+                let output = OwnedOutput { vout, value_sat: row.get(1)?, script: row.script(2)? };
+                Ok(SpentCoin {
+                    outpoint: OutPoint { txid, vout },
+                    tx: row.get(0)?,
+                    output,
+                    is_confirmed: row.get(3)?,
+                    is_spent: row.get(4)?,
+                })
+            },
+        )
+    };
+    spent_by(transaction).map(coin).filter_map(Result::transpose).collect()
+}

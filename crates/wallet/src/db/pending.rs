@@ -1,0 +1,166 @@
+//! The unconfirmed transactions, as a node and a sender need to know them.
+
+use std::collections::{BTreeMap, HashSet};
+
+use bitcoin::{FeeRate, OutPoint, Transaction, Txid};
+
+use super::funds;
+use super::payments::read_cost;
+use super::sql::{Columns, Json, Sql, Wire};
+use crate::ledger::{PENDING_PLACE, spent_by};
+use crate::spend::{Cost, OpenPayment};
+use crate::{Presence, Store, StoreError};
+
+/// How long a replaced or dropped transaction still counts against its source.
+const LOAD_MEMORY_SECONDS: i64 = 24 * 60 * 60;
+
+/// A pending transaction, as a node needs to follow it.
+#[derive(Clone, Debug)]
+pub struct Pending {
+    /// Its id.
+    pub txid: Txid,
+    /// The outpoints that betray a rival or a child: its inputs, and its outputs to us, or
+    /// all of them if it is ours to replace.
+    pub outpoints: Vec<OutPoint>,
+    /// The first block that may hold a rival which touches none of our scripts. There is none if it
+    /// spends only our own coins.
+    pub contested_from: Option<u32>,
+    /// The chain's height when it was last seen to be unconfirmed.
+    pub seen_height: u32,
+    /// What peers have said of it.
+    pub presence: Presence,
+    /// Whether it was shown to spend a coin of ours that no scan has found.
+    pub spends_unknown: bool,
+    /// Whether somebody else made it from the outputs of a pending payment of ours.
+    pub follows_own: bool,
+    /// What it takes to broadcast it, if it was made here.
+    pub own: Option<OwnPayment>,
+}
+
+/// A transaction that is ours to broadcast.
+#[derive(Clone, Debug)]
+pub struct OwnPayment {
+    /// The transaction with its witness.
+    pub transaction: Transaction,
+    /// Its rate, if all that it spends is known.
+    pub fee_rate: Option<FeeRate>,
+    /// Whether a peer has shown that the network has it.
+    pub is_accepted: bool,
+    /// Whether a replacement is being offered in its place.
+    pub is_superseded: bool,
+}
+
+/// The slots of the unconfirmed transactions stored on somebody's word.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SourceLoad {
+    /// Those still pending.
+    pub pending: u64,
+    /// Those, and the ones replaced or dropped that came within the last day.
+    pub recent: u64,
+}
+
+pub(crate) fn all(store: &Store) -> Result<Vec<Pending>, StoreError> {
+    let sql = "WITH RECURSIVE family (id, txid) AS (
+                   SELECT id, txid FROM transactions WHERE is_own AND status = 'pending'
+                   UNION SELECT t.id, t.txid FROM family CROSS JOIN inputs i ON i.txid = family.txid
+                   CROSS JOIN transactions t ON t.id = spender WHERE status = 'pending')
+               SELECT id, txid, seen_height, source, presence,
+                   iif(id IN (SELECT id FROM family), raw, NULL), is_own, is_accepted, fee_sat, vsize,
+                   EXISTS (SELECT 1 FROM unknown_coins WHERE spender = t.id),
+                   iif(EXISTS (SELECT 1 FROM inputs i WHERE spender = t.id AND NOT EXISTS (
+                       SELECT 1 FROM transactions p JOIN outputs o ON o.tx = p.id
+                       WHERE p.txid = i.txid AND o.vout = i.vout)), seen_height + 1, NULL)
+               FROM transactions t WHERE place = ? ORDER BY id";
+    let offers = funds::offers(store)?;
+    let offered: HashSet<_> = offers.iter().flat_map(OpenPayment::inputs).collect();
+    let rows = store.all(sql, [PENDING_PLACE], |row| {
+        let Json::<Presence>(mut presence) = row.get::<_, Option<_>>(4)?.unwrap_or_default();
+        presence.holders.extend(row.get::<_, Option<String>>(3)?);
+        let (txid, in_family) = (row.wire(1)?, row.optional_wire::<Transaction>(5)?);
+        let (is_own, is_accepted, cost) = (row.get::<_, bool>(6)?, row.get(7)?, read_cost(row, 8)?);
+        let vouts = 0..in_family.as_ref().map_or(0, |it| it.output.len() as u32);
+        let pending = Pending {
+            txid,
+            outpoints: vouts.map(|vout| OutPoint { txid, vout }).collect(),
+            contested_from: row.get(11)?,
+            seen_height: row.get(2)?,
+            presence,
+            spends_unknown: row.get(10)?,
+            follows_own: in_family.is_some() && !is_own,
+            own: in_family.filter(|_| is_own).map(|transaction| {
+                let is_superseded = spent_by(&transaction).any(|coin| offered.contains(&coin));
+                OwnPayment {
+                    fee_rate: cost.map(Cost::rate),
+                    is_accepted,
+                    is_superseded,
+                    transaction,
+                }
+            }),
+        };
+        Ok((row.get::<_, i64>(0)?, pending))
+    })?;
+    let with_outpoints = |(id, mut pending): (i64, Pending)| {
+        let sql = "SELECT txid, vout FROM inputs WHERE spender = ?1
+                   UNION ALL SELECT ?2, vout FROM outputs WHERE tx = ?1";
+        pending.outpoints.extend(store.all(sql, (id, Wire(pending.txid)), |row| {
+            Ok(OutPoint { txid: row.wire(0)?, vout: row.get(1)? })
+        })?);
+        Ok(pending)
+    };
+    let offers = offers.into_iter().map(|offer| Ok(Pending::of_offer(offer)));
+    rows.into_iter().map(with_outpoints).chain(offers).collect()
+}
+
+pub(crate) fn source_loads(
+    store: &Store,
+    now: u64,
+) -> Result<BTreeMap<String, SourceLoad>, StoreError> {
+    let sql = "SELECT source, sum(slots * (status = 'pending')), sum(slots)
+               FROM transactions
+               WHERE source IS NOT NULL AND id IN (
+                   SELECT id FROM transactions WHERE place = ?1
+                   UNION ALL SELECT id FROM transactions WHERE source IS NOT NULL AND seen_at > ?2)
+               GROUP BY source";
+    let since = now.cast_signed() - LOAD_MEMORY_SECONDS;
+    let loads = store.all(sql, (PENDING_PLACE, since), |row| {
+        Ok((row.get(0)?, SourceLoad { pending: row.unsigned(1)?, recent: row.unsigned(2)? }))
+    })?;
+    Ok(loads.into_iter().collect())
+}
+
+pub(crate) fn queued(store: &Store) -> Result<Vec<Txid>, StoreError> {
+    let sql = "SELECT txid FROM transactions
+               WHERE is_own AND status = 'pending' AND NOT is_accepted ORDER BY id";
+    let mut queued = store.all(sql, [], |row| row.wire(0))?;
+    queued.extend(funds::offers(store)?.iter().map(|offer| offer.txid));
+    Ok(queued)
+}
+
+impl Pending {
+    fn of_offer(offer: OpenPayment) -> Self {
+        Self {
+            txid: offer.txid,
+            outpoints: offer.inputs().collect(),
+            contested_from: None,
+            seen_height: 0,
+            presence: Presence::default(),
+            spends_unknown: false,
+            follows_own: false,
+            own: Some(OwnPayment {
+                transaction: offer.transaction,
+                fee_rate: offer.cost.map(Cost::rate),
+                is_accepted: false,
+                is_superseded: false,
+            }),
+        }
+    }
+}
+
+pub(crate) fn set_presence(
+    store: &Store,
+    txid: Txid,
+    presence: &Presence,
+) -> Result<(), StoreError> {
+    let sql = "UPDATE transactions SET presence = ? WHERE txid = ? AND status = 'pending'";
+    store.run(sql, (Json(presence), Wire(txid))).map(drop)
+}

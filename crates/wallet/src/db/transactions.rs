@@ -1,0 +1,256 @@
+//! The stored transactions and their inputs.
+
+use bitcoin::{OutPoint, Transaction, Txid};
+use bloomlight_chain::BlockId;
+use rusqlite::Row;
+
+use super::proofs::read_inclusion;
+use super::sql::{Columns, Sql, Wire};
+use crate::ledger::share::Share;
+use crate::ledger::{PENDING_PLACE, Record, spent_by};
+use crate::proof::ProvenTransaction;
+use crate::spent_script::ShownCoins;
+use crate::{Store, StoreError, TxStatus};
+
+/// A query for [`read_record`], given its `WHERE` clause over `transactions AS t`.
+macro_rules! select_records {
+    ($rest:literal) => {
+        concat!(
+            "SELECT t.id, t.txid, t.status, t.place, t.is_ours, t.is_own, t.is_settled, t.seen_at IS NOT NULL,
+                    t.net_sat, t.raw, (SELECT header FROM proofs WHERE id = proof), t.replaced_by,
+                    EXISTS (SELECT 1 FROM unknown_coins u WHERE u.spender = t.id)
+             FROM transactions t ",
+            $rest
+        )
+    };
+}
+
+fn read_record(row: &Row<'_>) -> rusqlite::Result<Record> {
+    Ok(Record {
+        id: row.get(0)?,
+        txid: row.wire(1)?,
+        status: row.get(2)?,
+        is_ours: row.get(4)?,
+        is_own: row.get(5)?,
+        is_settled: row.get(6)?,
+        was_seen: row.get(7)?,
+        net_sat: row.get(8)?,
+        spends_unknown: row.get(12)?,
+        replaced_by: row.optional_wire(11)?,
+        transaction: row.wire(9)?,
+        inclusion: read_inclusion(row, 3, 10)?,
+    })
+}
+
+/// The confirmed transactions at or below `height` that have yet to settle, oldest first.
+pub(crate) fn unsettled_up_to(store: &Store, height: i64) -> Result<Vec<Record>, StoreError> {
+    let due = select_records!(
+        "INDEXED BY transactions_to_settle
+             WHERE status = 'confirmed' AND NOT is_settled AND place <= ? ORDER BY place, position"
+    );
+    store.all(due, [height], read_record)
+}
+
+pub(crate) fn unconfirmed(store: &Store) -> Result<Vec<Record>, StoreError> {
+    store.all(select_records!("WHERE status != 'confirmed'"), [], read_record)
+}
+
+pub(crate) fn set_settled(store: &Store, id: i64) -> Result<(), StoreError> {
+    store.run("UPDATE transactions SET is_settled = 1 WHERE id = ?", [id]).map(drop)
+}
+
+/// Caps the height at which pending transactions were last seen. Returns whether any changed.
+pub(crate) fn lower_seen_heights(store: &Store, height: u32) -> Result<bool, StoreError> {
+    let sql = "UPDATE transactions SET seen_height = ?1 WHERE place = ?2 AND seen_height > ?1";
+    Ok(store.run(sql, (height, PENDING_PLACE))? > 0)
+}
+
+/// Makes a confirmed transaction pending, as if seen at `now` with the chain at `height`.
+pub(crate) fn unconfirm(store: &Store, id: i64, now: i64, height: u32) -> Result<(), StoreError> {
+    let sql = "UPDATE transactions SET status = 'pending', place = ?, position = 0, is_settled = 0,
+                   is_accepted = 0, proof = NULL, presence = NULL, seen_at = ?, seen_height = ? WHERE id = ?";
+    store.run(sql, (PENDING_PLACE, now, height, id)).map(drop)
+}
+
+/// Marks a transaction as replaced or dropped, with the chain at `height`.
+pub(crate) fn set_lost(
+    store: &Store,
+    id: i64,
+    status: TxStatus,
+    height: u32,
+    rival: Option<Txid>,
+) -> Result<(), StoreError> {
+    let sql = "UPDATE transactions SET status = ?, place = ?, replaced_by = ? WHERE id = ?";
+    store.run(sql, (status, height, rival.map(Wire), id)).map(drop)
+}
+
+/// Deletes a transaction with its inputs. Its outputs and proof must be gone already.
+pub(crate) fn delete(store: &Store, id: i64) -> Result<(), StoreError> {
+    store.run("DELETE FROM inputs WHERE spender = ?", [id])?;
+    store.run("DELETE FROM unknown_coins WHERE spender = ?", [id])?;
+    store.run("DELETE FROM transactions WHERE id = ?", [id]).map(drop)
+}
+
+/// When an unconfirmed transaction was seen, and by whose word.
+#[derive(Clone, Copy)]
+pub(crate) struct Seen<'a> {
+    pub(crate) time: i64,
+    pub(crate) height: u32,
+    /// The peer that relayed it, unless it was made here.
+    pub(crate) source: Option<&'a str>,
+    /// What it takes of that peer's quota.
+    pub(crate) slots: i64,
+}
+
+pub(crate) fn status(store: &Store, txid: Txid) -> Result<Option<TxStatus>, StoreError> {
+    store.first("SELECT status FROM transactions WHERE txid = ?", [Wire(txid)], |row| row.get(0))
+}
+
+pub(crate) fn blocks_above(store: &Store, height: u32) -> Result<Vec<BlockId>, StoreError> {
+    let records = confirmed_above(store, height)?;
+    let mut blocks: Vec<_> =
+        records.iter().rev().filter_map(|record| Some(record.inclusion?.block)).collect();
+    blocks.dedup();
+    Ok(blocks)
+}
+
+pub(crate) fn confirmed_above(store: &Store, height: u32) -> Result<Vec<Record>, StoreError> {
+    let sql = select_records!(
+        "WHERE place > ? AND status = 'confirmed' ORDER BY place DESC, position DESC"
+    );
+    store.all(sql, [height], read_record)
+}
+
+/// Stores a transaction as confirmed, which was unconfirmed if it is `known` at all.
+pub(crate) fn store_confirmed(
+    store: &Store,
+    proven: ProvenTransaction,
+    proof: i64,
+    known: Option<&Record>,
+    share: &Share,
+    is_settled: bool,
+) -> Result<Record, StoreError> {
+    let ProvenTransaction { txid, transaction, inclusion, position, .. } = proven;
+    let height = inclusion.block.height;
+    let (is_ours, net_sat) = (!share.is_empty(), share.net_sat());
+    let id = if let Some(&Record { id, .. }) = known {
+        store.run(
+            "UPDATE transactions SET status = 'confirmed', place = ?, position = ?, is_ours = ?,
+                 is_settled = ?, net_sat = ?, proof = ?, replaced_by = NULL, source = NULL
+             WHERE id = ?",
+            (height, position, is_ours, is_settled, net_sat, proof, id),
+        )?;
+        id
+    } else {
+        let (is_coinbase, raw) = (transaction.is_coinbase(), Wire(&transaction));
+        let id = store.insert(
+            "INSERT INTO transactions
+                 (txid, status, place, position, is_ours, is_coinbase, is_settled, net_sat, raw, proof)
+             VALUES (?, 'confirmed', ?, ?, ?, ?, ?, ?, ?, ?)",
+            (Wire(txid), height, position, is_ours, is_coinbase, is_settled, net_sat, raw, proof),
+        )?;
+        index_inputs(store, id, &transaction)?;
+        id
+    };
+    Ok(Record {
+        id,
+        txid,
+        status: TxStatus::Confirmed,
+        inclusion: Some(inclusion),
+        is_ours,
+        is_own: known.is_some_and(|record| record.is_own),
+        is_settled,
+        was_seen: known.is_some_and(|record| record.was_seen),
+        net_sat,
+        spends_unknown: known.is_some_and(|record| record.spends_unknown),
+        replaced_by: None,
+        transaction,
+    })
+}
+
+pub(crate) fn children(store: &Store, parent: Txid) -> Result<Vec<Record>, StoreError> {
+    let sql = select_records!("WHERE id IN (SELECT spender FROM inputs WHERE txid = ?)");
+    store.all(sql, [Wire(parent)], read_record)
+}
+
+pub(crate) fn record(store: &Store, txid: Txid) -> Result<Option<Record>, StoreError> {
+    store.first(select_records!("WHERE txid = ?"), [Wire(txid)], read_record)
+}
+
+/// Every stored transaction that spends `outpoint`, whatever its status.
+pub(crate) fn spenders(store: &Store, outpoint: OutPoint) -> Result<Vec<Record>, StoreError> {
+    let sql = select_records!("JOIN inputs i ON i.spender = t.id WHERE i.txid = ? AND i.vout = ?");
+    store.all(sql, (Wire(outpoint.txid), outpoint.vout), read_record)
+}
+
+pub(crate) fn unknown_coins(store: &Store, spender: &Record) -> Result<ShownCoins, StoreError> {
+    if !spender.spends_unknown {
+        return Ok(Vec::new());
+    }
+    let sql = "SELECT txid, vout, script FROM unknown_coins WHERE spender = ?";
+    store.all(sql, [spender.id], |row| {
+        Ok((OutPoint { txid: row.wire(0)?, vout: row.get(1)? }, row.script(2)?))
+    })
+}
+
+fn index_inputs(store: &Store, id: i64, transaction: &Transaction) -> Result<(), StoreError> {
+    for outpoint in spent_by(transaction) {
+        store.run(
+            "INSERT OR IGNORE INTO inputs VALUES (?, ?, ?)",
+            (Wire(outpoint.txid), outpoint.vout, id),
+        )?;
+    }
+    Ok(())
+}
+
+pub(crate) fn store_share(
+    store: &Store,
+    record: &mut Record,
+    share: &Share,
+) -> Result<(), StoreError> {
+    (record.net_sat, record.is_ours) = (share.net_sat(), !share.is_empty());
+    let sql = "UPDATE transactions SET net_sat = ?, is_ours = ? WHERE id = ?";
+    store.run(sql, (record.net_sat, record.is_ours, record.id))?;
+    store_unknown_coins(store, record, share)
+}
+
+pub(crate) fn store_unknown_coins(
+    store: &Store,
+    record: &mut Record,
+    share: &Share,
+) -> Result<(), StoreError> {
+    if record.spends_unknown {
+        store.run("DELETE FROM unknown_coins WHERE spender = ?", [record.id])?;
+    }
+    record.spends_unknown = !share.unknown_coins.is_empty();
+    for (OutPoint { txid, vout }, script) in &share.unknown_coins {
+        let row = (record.id, Wire(txid), vout, script.as_bytes());
+        store.run("INSERT OR IGNORE INTO unknown_coins VALUES (?, ?, ?, ?)", row)?;
+    }
+    Ok(())
+}
+
+/// Stores a new transaction as pending, or revives a lost one, which costs its source again.
+pub(crate) fn store_pending(
+    store: &Store,
+    txid: Txid,
+    transaction: &Transaction,
+    share: &Share,
+    seen: Seen<'_>,
+) -> Result<Record, StoreError> {
+    let (is_ours, net_sat, raw) = (!share.is_empty(), share.net_sat(), Wire(transaction));
+    let Seen { time, height, source, slots } = seen;
+    let id = store.value(
+        "INSERT INTO transactions (txid, status, place, is_ours, is_coinbase, net_sat,
+             seen_at, source, raw, seen_height, slots)
+         VALUES (?1, 'pending', ?2, ?3, 0, ?4, ?5, ?6, ?7, ?8, ?9)
+         ON CONFLICT (txid) DO UPDATE SET status = 'pending', place = ?2, is_ours = ?3, net_sat = ?4,
+             seen_at = ?5, seen_height = ?8, source = iif(is_own, NULL, ?6), replaced_by = NULL,
+             is_accepted = ?6 IS NOT NULL, presence = NULL, slots = slots + ?9
+         RETURNING id",
+        (Wire(txid), PENDING_PLACE, is_ours, net_sat, time, source, raw, height, slots),
+    )?;
+    index_inputs(store, id, transaction)?;
+    let record = store.first(select_records!("WHERE id = ?"), [id], read_record)?;
+    Ok(record.ok_or(rusqlite::Error::QueryReturnedNoRows)?)
+}

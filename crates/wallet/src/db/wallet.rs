@@ -1,0 +1,49 @@
+//! The one row that describes the wallet as a whole.
+
+use bitcoin::BlockHash;
+use bitcoin::hashes::Hash;
+use bloomlight_chain::BlockId;
+
+use super::sql::Sql;
+use crate::{Store, StoreError};
+
+pub(crate) fn set_tip_height(store: &Store, height: u32) -> Result<(), StoreError> {
+    store.run("UPDATE wallet SET tip_height = ?", [height]).map(drop)
+}
+
+/// Counts the removals and rescans, after which a running node must reload its watches.
+pub(crate) fn reload_count(store: &Store) -> Result<i64, StoreError> {
+    store.value("SELECT reshuffles FROM wallet", [])
+}
+
+pub(crate) fn instance(store: &Store) -> Result<String, StoreError> {
+    store.value("SELECT instance FROM wallet", [])
+}
+
+pub(crate) fn filter_tweak(store: &Store) -> Result<u32, StoreError> {
+    store.value("SELECT filter_tweak FROM wallet", [])
+}
+
+pub(crate) fn tip_height(store: &Store) -> Result<u32, StoreError> {
+    store.value("SELECT tip_height FROM wallet", [])
+}
+
+pub(crate) fn trail(store: &Store) -> Result<Vec<BlockId>, StoreError> {
+    let bytes: Vec<u8> = store.value("SELECT trail FROM wallet", [])?;
+    let block = |entry: &[u8]| {
+        let (height, hash) = entry.split_first_chunk()?;
+        Some(BlockId {
+            height: u32::from_le_bytes(*height),
+            hash: BlockHash::from_slice(hash).ok()?,
+        })
+    };
+    let trail: Option<_> = bytes.chunks(36).map(block).collect();
+    trail.ok_or_else(|| StoreError::Damaged("the scan position is cut short".into()))
+}
+
+pub(crate) fn set_trail(store: &Store, trail: &[BlockId]) -> Result<(), StoreError> {
+    let entry =
+        |block: &BlockId| block.height.to_le_bytes().into_iter().chain(block.hash.to_byte_array());
+    let bytes: Vec<u8> = trail.iter().flat_map(entry).collect();
+    store.run("UPDATE wallet SET trail = ?", [bytes]).map(drop)
+}

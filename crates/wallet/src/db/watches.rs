@@ -1,0 +1,186 @@
+//! The stored watches.
+
+use rusqlite::Row;
+
+use super::scans::read_position;
+use super::sql::Sql;
+use crate::input::Birthday;
+use crate::{Position, ScanId, Since, Store, StoreError, Watch, WatchError, WatchId};
+
+macro_rules! select_watches {
+    ($rest:literal) => {
+        concat!(
+            "SELECT w.id, target, label, max(height, first_height - 1) FROM watches w JOIN scans s ON s.id = scan ",
+            $rest
+        )
+    };
+}
+
+fn read_watch(row: &Row<'_>) -> rusqlite::Result<Watch> {
+    let (id, target, label, scanned_height) = row.try_into()?;
+    Ok(Watch { id, target, label, scanned_height })
+}
+
+/// A stored watch, as far as scanning it again goes.
+pub(crate) struct Existing {
+    pub(crate) id: WatchId,
+    pub(crate) gap: u32,
+    pub(crate) birthday: Since,
+    pub(crate) is_partial: bool,
+    pub(crate) is_provisional: bool,
+    /// Where scanning it goes on from.
+    pub(crate) next: Since,
+    pub(crate) scanned_height: Option<u32>,
+}
+
+macro_rules! select_existing {
+    ($rest:literal) => {
+        concat!(
+            "SELECT w.id, gap, birthday_height, birthday_time, is_partial, first_height,
+                 since_height, since_time, height, hash, is_provisional
+             FROM watches w JOIN scans s ON s.id = scan ",
+            $rest
+        )
+    };
+}
+
+fn read_existing(row: &Row<'_>) -> rusqlite::Result<Existing> {
+    let (next, scanned_height) = match read_position(row, 6)? {
+        Position::Before(since) => (since, None),
+        Position::At(block) => {
+            let next = (block.height + 1).max(row.get(5)?);
+            (Birthday::Height(next).into(), Some(next - 1))
+        }
+    };
+    Ok(Existing {
+        id: row.get(0)?,
+        gap: row.get(1)?,
+        birthday: Since { height: row.get(2)?, time: row.get(3)? },
+        is_partial: row.get(4)?,
+        is_provisional: row.get(10)?,
+        next,
+        scanned_height,
+    })
+}
+
+pub(crate) fn all_existing(store: &Store) -> Result<Vec<Existing>, StoreError> {
+    store.all(select_existing!(""), [], read_existing)
+}
+
+pub(crate) fn existing_by_id(store: &Store, id: WatchId) -> Result<Option<Existing>, StoreError> {
+    store.first(select_existing!("WHERE w.id = ?"), [id], read_existing)
+}
+
+/// The watches that hold a script of `watch` with a confirmed payment, itself included.
+pub(crate) fn sharing_coins_with(
+    store: &Store,
+    watch: WatchId,
+) -> Result<Vec<Existing>, StoreError> {
+    let sql = select_existing!(
+            "WHERE w.id IN (
+                 SELECT heir.watch FROM scripts mine JOIN scripts heir USING (script)
+                 WHERE mine.watch = ? AND EXISTS (SELECT 1 FROM outputs o WHERE o.script = mine.script AND height IS NOT NULL))"
+        );
+    store.all(sql, [watch], read_existing)
+}
+
+pub(crate) fn with_label(store: &Store, label: &str) -> Result<Vec<WatchId>, StoreError> {
+    store.all("SELECT id FROM watches WHERE label = ?", [label], |row| row.get(0))
+}
+
+pub(crate) fn with_id_or_target(
+    store: &Store,
+    id: Option<i64>,
+    target: Option<&str>,
+) -> Result<Vec<WatchId>, StoreError> {
+    let sql =
+        "SELECT id FROM watches WHERE id = ? UNION ALL SELECT id FROM watches WHERE target = ?";
+    store.all(sql, (id, target), |row| row.get(0))
+}
+
+/// A watch to insert.
+pub(crate) struct NewRow<'a> {
+    pub(crate) target: &'a str,
+    pub(crate) label: Option<&'a str>,
+    pub(crate) gap: u32,
+    pub(crate) birthday: Since,
+    pub(crate) now: i64,
+    pub(crate) scan: ScanId,
+    pub(crate) history_height: u32,
+}
+
+pub(crate) fn insert(store: &Store, row: &NewRow<'_>) -> Result<WatchId, StoreError> {
+    let NewRow { target, label, gap, birthday, now, scan, history_height } = *row;
+    let sql = "INSERT INTO watches (target, label, gap, birthday_height, birthday_time, added_at, scan, history_height)
+               VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
+    let row = (target, label, gap, birthday.height, birthday.time, now, scan, history_height);
+    store.insert(sql, row).map(WatchId)
+}
+
+pub(crate) fn delete(store: &Store, id: WatchId) -> Result<(), StoreError> {
+    store.run("DELETE FROM watches WHERE id = ?", [id]).map(drop)
+}
+
+pub(crate) fn set_label(store: &Store, id: WatchId, label: &str) -> Result<(), StoreError> {
+    store.run("UPDATE watches SET label = ? WHERE id = ?", (label, id)).map(drop)
+}
+
+pub(crate) fn set_gap(store: &Store, id: WatchId, gap: u32) -> Result<(), StoreError> {
+    store.run("UPDATE watches SET gap = ? WHERE id = ?", (gap, id)).map(drop)
+}
+
+/// Notes that `target` may have history before its birthday. Returns whether that is a change.
+pub(crate) fn set_partial(
+    store: &Store,
+    target: &str,
+    is_provisional: bool,
+) -> Result<bool, StoreError> {
+    let sql = "UPDATE watches SET is_partial = 1, is_provisional = ?
+               WHERE target = ? AND NOT is_partial AND birthday_height IS NOT 0";
+    Ok(store.run(sql, (is_provisional, target))? > 0)
+}
+
+pub(crate) fn clear_partial(store: &Store, id: WatchId) -> Result<(), StoreError> {
+    let sql = "UPDATE watches SET is_partial = 0, is_provisional = 0 WHERE id = ?";
+    store.run(sql, [id]).map(drop)
+}
+
+pub(crate) fn lower_history_height(store: &Store, height: u32) -> Result<(), StoreError> {
+    let sql = "UPDATE watches SET history_height = ?1 WHERE history_height > ?1";
+    store.run(sql, [height]).map(drop)
+}
+
+/// Moves `watch` to `scan`, and notes how far it had been scanned.
+pub(crate) fn restart(
+    store: &Store,
+    watch: &Existing,
+    birthday: Since,
+    scan: ScanId,
+) -> Result<(), StoreError> {
+    let sql =
+        "UPDATE watches SET birthday_height = ?, birthday_time = ?, scan = ?, first_height = 0,
+             resume_height = max(resume_height, ?), is_live = 0 WHERE id = ?";
+    let resume_height = watch.scanned_height.unwrap_or(0);
+    store.run(sql, (birthday.height, birthday.time, scan, resume_height, watch.id)).map(drop)
+}
+
+pub(crate) fn all(store: &Store) -> Result<Vec<Watch>, StoreError> {
+    store.all(select_watches!("ORDER BY w.id"), [], read_watch)
+}
+
+pub(crate) fn any(store: &Store) -> Result<bool, StoreError> {
+    store.value("SELECT EXISTS (SELECT 1 FROM watches)", [])
+}
+
+pub(crate) fn get(store: &Store, id: WatchId) -> Result<Watch, WatchError> {
+    store.first(select_watches!("WHERE w.id = ?"), [id], read_watch)?.ok_or(WatchError::Unknown)
+}
+
+pub(crate) fn newest(store: &Store) -> Result<WatchId, StoreError> {
+    store.value("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'watches'", [])
+}
+
+/// The watch of a target in canonical form.
+pub(crate) fn existing(store: &Store, target: &str) -> Result<Option<Existing>, StoreError> {
+    store.first(select_existing!("WHERE target = ?"), [target], read_existing)
+}
