@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use bloomlight_wallet::input::TargetError;
-use bloomlight_wallet::{ProofError, StoreError, WatchError};
+use bloomlight_wallet::{ProofError, StoreError, SyncError, WatchError};
 
 /// Why a node could not start or go on, or a call on it failed.
 #[derive(Debug, thiserror::Error)]
@@ -49,4 +49,13 @@ pub enum Error {
     /// A thread or a task ended without an answer.
     #[error("the node stopped unexpectedly")]
     Stopped,
+}
+
+impl From<SyncError> for Error {
+    fn from(error: SyncError) -> Self {
+        match error {
+            SyncError::Store(error) => error.into(),
+            SyncError::Headers(error) => error.into(),
+        }
+    }
 }

@@ -4,9 +4,9 @@
 //! and carry out what [`Machine::poll_action`] returns. Call `advance` again after further input,
 //! or at the deadline that it gave. With the same seed, input and times it does the same things.
 
-mod books;
 mod broadcast;
 mod connections;
+mod dating;
 mod fault;
 mod fees;
 mod filters;
@@ -26,11 +26,11 @@ use std::time::Duration;
 
 use bloomlight_chain::Chain;
 use bloomlight_p2p::{Incoming, Outgoing, PeerAddress, PeerVersion};
-use bloomlight_wallet::Store;
+use bloomlight_wallet::{Store, Syncer};
 
-use self::books::Books;
 use self::broadcast::Broadcast;
 use self::connections::Connections;
+use self::dating::Dater;
 use self::fault::Fault;
 use self::fees::Fees;
 pub(crate) use self::filters::Filters;
@@ -84,7 +84,8 @@ pub enum Action {
 pub struct Machine {
     config: Config,
     chain: Chain,
-    books: Books,
+    syncer: Syncer,
+    dater: Dater,
     peers: Peers,
     connections: Connections,
     headers: Headers,
@@ -118,7 +119,8 @@ impl Machine {
             headers: Headers::new(&config, &chain),
             scanner: Scanner::new(&config, Filters::new(&store, config.false_positive_rate)?),
             mempool: Mempool::new(&config),
-            books: Books::new(store, config.confirmations, now)?,
+            dater: Dater::new(&store, now)?,
+            syncer: Syncer::new(store, config.confirmations)?,
             peers: Peers::default(),
             broadcast: Broadcast::default(),
             fees: Fees::new(chain.params()),
@@ -142,17 +144,17 @@ impl Machine {
 
     /// The machine's connection to the store. After writing, call [`Self::handle_store_change`].
     pub fn store(&self) -> &Store {
-        &self.books.store
+        self.syncer.store()
     }
 
     /// Gives up the store and the chain, as a crash would leave them.
     pub fn into_parts(self) -> (Store, Chain) {
-        (self.books.store, self.chain)
+        (self.syncer.into_store(), self.chain)
     }
 
     /// The id of the newest committed event.
     pub fn last_event_id(&self) -> u64 {
-        self.books.last_event_id
+        self.syncer.last_event_id()
     }
 
     /// The strangers known and banned.
@@ -196,7 +198,7 @@ impl Machine {
 
     /// The store may have been changed by somebody else.
     pub fn handle_store_change(&mut self) {
-        self.books.expect_change();
+        self.syncer.expect_change();
     }
 
     /// A message arrived at `now`.
@@ -208,7 +210,7 @@ impl Machine {
         let Some(peer) = self.peers.get_mut(id).filter(|peer| peer.fault.is_none()) else {
             return Ok(());
         };
-        let watch_set = &mut self.books.watch_set;
+        let watch_set = self.syncer.watch_set_mut();
         match message {
             Incoming::FilteredBlock(block) => {
                 self.scanner.filtered_block(id, block, &mut self.peers, watch_set, now)?;
@@ -223,7 +225,7 @@ impl Machine {
             Incoming::FilterHeaders(headers) => Scanner::filter_headers(peer, headers, now),
             Incoming::Headers(headers) => {
                 self.headers.receive(peer, &headers, &mut self.chain, now)?;
-                self.follow_chain()?;
+                self.check_tip(now)?;
             }
             Incoming::Inventory { blocks, transactions } => {
                 peer.headers.is_wanted |= !blocks.is_empty();
@@ -259,10 +261,16 @@ impl Machine {
             Expect::Stretch { is_answered } => peer.headers.complete_stretch(is_answered, now),
             Expect::Blocks(ask) => self.scanner.complete_blocks(peer, &ask, done.sent, now),
             Expect::Screening(ask) => {
-                self.scanner.complete_screening(peer, *ask, &self.books.watch_set, done.sent, now);
+                self.scanner.complete_screening(
+                    peer,
+                    *ask,
+                    self.syncer.watch_set(),
+                    done.sent,
+                    now,
+                );
             }
             Expect::Poll(missing) => {
-                self.mempool.poller.note_denied(peer, &missing, &self.books.pending);
+                self.mempool.poller.note_denied(peer, &missing, self.syncer.pending());
             }
             Expect::Nothing | Expect::Transactions(_) | Expect::FeeBlocks(_) => {}
         }

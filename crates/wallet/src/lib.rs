@@ -15,6 +15,7 @@ mod scans;
 pub mod spend;
 mod spent_script;
 mod store;
+mod sync;
 mod watch_set;
 mod watches;
 
@@ -33,6 +34,10 @@ pub use self::lookahead::{BranchId, DEFAULT_GAP};
 pub use self::proof::{ProofError, ProvenBlock, proven_txids};
 pub use self::scans::{NewsStart, Position, Scan, ScanId, Since};
 pub use self::store::Store;
+pub use self::sync::{
+    Allowance, ChainView, Changes, HeadersNeeded, Merge, Progress, RelayOutcome, SyncError, Syncer,
+    TipChange,
+};
 pub use self::watch_set::{
     Evidence, Generation, Match, NewCoin, Refresh, SetChange, Sighting, Unsaved, WatchSet,
 };

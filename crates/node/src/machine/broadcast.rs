@@ -9,9 +9,8 @@ use std::time::Duration;
 use bitcoin::Txid;
 use bitcoin::p2p::ServiceFlags;
 use bloomlight_p2p::Outgoing;
-use bloomlight_wallet::OwnPayment;
+use bloomlight_wallet::{OwnPayment, Syncer};
 
-use super::books::Books;
 use super::peer::{Peer, Peers};
 use super::{Now, PeerId};
 use crate::Error;
@@ -85,7 +84,7 @@ impl Broadcast {
 
     pub(super) fn advance(
         &mut self,
-        books: &mut Books,
+        books: &mut Syncer,
         peers: &mut Peers,
         now: Now,
     ) -> Result<(), Error> {
@@ -96,7 +95,7 @@ impl Broadcast {
         let mut accepted = Vec::new();
         let mut probes: BTreeMap<PeerId, Vec<Txid>> = BTreeMap::new();
         // In the order in which they were made, so that parents go first.
-        for pending in &books.pending {
+        for pending in books.pending() {
             let txid = pending.txid;
             let (Some(attempt), Some(payment)) = (self.attempts.get_mut(&txid), &pending.own)
             else {
@@ -124,7 +123,7 @@ impl Broadcast {
             }
         }
         if !accepted.is_empty() {
-            books.write(now, |ledger| {
+            books.write(now.unix, |ledger, _| {
                 accepted.iter().try_for_each(|&txid| ledger.mark_accepted(txid))
             })?;
         }
@@ -132,11 +131,11 @@ impl Broadcast {
     }
 
     /// Follows the ledger's pending transactions that are ours to broadcast.
-    fn track(&mut self, books: &Books) {
-        if self.pending_version != books.pending_version {
-            self.pending_version = books.pending_version;
+    fn track(&mut self, books: &Syncer) {
+        if self.pending_version != books.pending_version() {
+            self.pending_version = books.pending_version();
             let mut former = std::mem::take(&mut self.attempts);
-            for pending in &books.pending {
+            for pending in books.pending() {
                 let Some(OwnPayment { is_accepted, .. }) = pending.own else { continue };
                 // One that has been evicted starts afresh, so that it is offered at once.
                 let kept = former.remove(&pending.txid).filter(|it| is_accepted || !it.is_accepted);

@@ -11,6 +11,7 @@ use std::time::Duration;
 use bitcoin::Network;
 use bitcoin::block::Header;
 use bloomlight_chain::{BlockId, Chain, Change, Reach, Standing, StretchProgress};
+use bloomlight_wallet::{HeadersNeeded, TipChange};
 
 pub(super) use self::asking::HeaderSync;
 use self::asking::{RETRY_DELAY, ask_for_stretch, ask_for_tail, choose_stretch};
@@ -38,24 +39,6 @@ const SUPPLIER_PATIENCE: Duration = Duration::from_secs(1);
 /// A tip older than this is suspect, and one of a day old is not current (Core's `-maxtipage`).
 const SUSPECT_TIP_AGE: Duration = Duration::from_secs(90 * 60);
 const MAX_TIP_AGE: Duration = Duration::from_secs(24 * 60 * 60);
-
-/// The headers that the ledger needs below the last checkpoint.
-#[derive(Clone, Copy)]
-pub(super) struct Needed {
-    /// All from this height on.
-    pub(super) from_height: u32,
-    /// Also older ones, newest first, because a date has not been reached yet.
-    pub(super) is_seeking_date: bool,
-}
-
-/// Why our former tip is not in the chain.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Loss {
-    /// We chose another branch.
-    Reorg,
-    /// The headers were damaged or cleared, which says nothing about the network.
-    Forgotten,
-}
 
 pub(super) struct Headers {
     has_strangers: bool,
@@ -217,22 +200,29 @@ impl Headers {
     }
 
     /// Says so if the tip of the last call has left the chain.
-    pub(super) fn take_loss(&mut self, chain: &mut Chain) -> Result<Option<Loss>, Error> {
-        let loss = if std::mem::take(&mut self.is_reorged) { Loss::Reorg } else { Loss::Forgotten };
+    pub(super) fn take_tip_change(
+        &mut self,
+        chain: &mut Chain,
+    ) -> Result<Option<TipChange>, Error> {
+        let change = if std::mem::take(&mut self.is_reorged) {
+            TipChange::Reorg
+        } else {
+            TipChange::Forgotten
+        };
         let Some(former) = self.tip.filter(|&former| Some(former) != chain.tip()) else {
             self.tip = chain.tip();
             return Ok(None);
         };
         let is_kept = chain.hash_at(former.height)? == Some(former.hash);
         self.tip = chain.tip();
-        Ok((!is_kept).then_some(loss))
+        Ok((!is_kept).then_some(change))
     }
 
     pub(super) fn plan(
         &mut self,
         peers: &mut Peers,
         chain: &mut Chain,
-        needed: Needed,
+        needed: HeadersNeeded,
         connections: &Connections,
         now: Now,
     ) -> Result<(), Error> {

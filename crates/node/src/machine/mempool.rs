@@ -10,14 +10,13 @@ use std::time::Duration;
 
 use bitcoin::{Transaction, Txid, Weight};
 use bloomlight_p2p::Outgoing;
-use bloomlight_wallet::TxStatus;
+use bloomlight_wallet::{Changes, RelayOutcome, Syncer};
 
 use self::poll::Poller;
 use self::quota::Quotas;
-use super::books::Books;
+use super::Now;
 use super::filters::Loaded;
 use super::peer::{Expect, Peer, Peers};
-use super::{Now, PeerId};
 use crate::{Config, Error, ScanMode};
 
 /// The announcements kept for one peer, which is as many as one `inv` can hold, twice.
@@ -189,99 +188,56 @@ impl Mempool {
         peer.relay.inbox.push((txid, transaction));
     }
 
-    /// Records what has arrived. The highest scan must be at the tip.
+    /// Hands what `peer` has sent to the wallet, if any of it concerns us. The highest scan must be at the tip.
     pub(super) fn record(
         &mut self,
-        books: &mut Books,
-        peers: &mut Peers,
+        peer: &mut Peer,
+        syncer: &mut Syncer,
         now: Now,
-    ) -> Result<(), Error> {
-        let ids: Vec<PeerId> =
-            peers.iter().filter(|peer| !peer.relay.inbox.is_empty()).map(|peer| peer.id).collect();
-        for id in ids {
-            let Some(peer) = peers.get_mut(id) else { continue };
-            peer.relay.inbox_bytes = 0;
-            let inbox = std::mem::take(&mut peer.relay.inbox);
-            let parents = self.record_inbox(inbox, &peer.address.to_string(), books, now)?;
-            // Replacing an unconfirmed parent takes a payment back too, and only its inputs show that.
-            let room = MAX_ANNOUNCED.saturating_sub(peer.relay.wanted.len());
-            peer.relay.wanted.extend(
-                parents.into_iter().filter(|txid| !self.examined.contains(txid)).take(room),
-            );
-        }
-        Ok(())
+    ) -> Result<Option<(RelayOutcome, Changes)>, Error> {
+        peer.relay.inbox_bytes = 0;
+        let inbox = std::mem::take(&mut peer.relay.inbox);
+        let first = inbox.iter().position(|(_, sent)| syncer.watch_set().concerns(sent));
+        let Some(first) = first else { return Ok(None) };
+        let source = peer.address.to_string();
+        let allowance = self.quotas.allowance(&source, syncer.store(), now)?;
+        Ok(Some(syncer.relay(inbox.into_iter().skip(first), &source, allowance, now.unix)?))
     }
 
-    /// Returns the parents of the transactions that became pending.
-    fn record_inbox(
+    /// Follows up on [`Self::record`], once its changes are applied.
+    pub(super) fn note_recorded(
         &mut self,
-        inbox: Vec<(Txid, Transaction)>,
-        source: &str,
-        books: &mut Books,
+        peer: &mut Peer,
+        outcome: RelayOutcome,
+        syncer: &Syncer,
         now: Now,
-    ) -> Result<BTreeSet<Txid>, Error> {
-        let mut parents = BTreeSet::new();
-        let Some(first) =
-            inbox.iter().position(|(_, transaction)| books.watch_set.concerns(transaction))
-        else {
-            return Ok(parents);
-        };
-        let mut allowance = self.quotas.allowance(source, &books.store, now)?;
-        let mut examined = Vec::new();
-        let generation = books.watch_set.generation();
-        books.write_with(now, |ledger, store, watch_set| {
-            if watch_set.is_outdated(store)? {
-                return Ok(());
-            }
-            for (txid, transaction) in inbox.into_iter().skip(first) {
-                let spent: Vec<_> =
-                    transaction.input.iter().map(|input| input.previous_output.txid).collect();
-                let Some(relayed) = watch_set.examine(transaction) else { continue };
-                let slots = relayed.slots();
-                if !allowance.covers(slots, false) && store.status(txid)? != Some(TxStatus::Pending)
-                {
-                    let is_rival = ledger.is_rival(&relayed)?;
-                    if !allowance.covers(slots, is_rival) {
-                        self.quotas.note_refusal(source, slots);
-                        if is_rival {
-                            ledger.record_displacement(relayed)?;
-                        }
-                        continue;
-                    }
-                }
-                watch_set.expect_kin(&relayed)?;
-                if ledger.record_relayed(relayed, source)? {
-                    allowance.spend(slots);
-                    parents.extend(spent);
-                    self.poller.note_new_transaction(now);
-                }
-                examined.push(txid);
-            }
-            // The set was found current above, within this same transaction.
-            watch_set.take_unsaved().save(ledger).map(drop)
-        })?;
-        if books.watch_set.generation() == generation {
-            self.examined.extend(examined);
-        } else {
-            self.examine_again();
+    ) {
+        if let Some(slots) = outcome.refused_slots {
+            self.quotas.note_refusal(&peer.address.to_string(), slots);
         }
-        books.watch_set.set_pending(&books.pending);
-        self.track(books);
-        Ok(parents)
+        if outcome.has_new {
+            self.poller.note_new_transaction(now);
+        }
+        self.examined.extend(outcome.examined);
+        self.track(syncer);
+        // Replacing an unconfirmed parent takes a payment back too, and only its inputs show that.
+        let room = MAX_ANNOUNCED.saturating_sub(peer.relay.wanted.len());
+        let parents = outcome.parents.into_iter().filter(|txid| !self.examined.contains(txid));
+        peer.relay.wanted.extend(parents.take(room));
     }
 
     /// Lets go of what is no longer pending.
-    fn track(&mut self, books: &Books) {
-        let pending: BTreeSet<_> = books.pending.iter().map(|pending| pending.txid).collect();
+    fn track(&mut self, syncer: &Syncer) {
+        let pending: BTreeSet<_> = syncer.pending().iter().map(|pending| pending.txid).collect();
         self.examined.retain(|txid| pending.contains(txid));
-        let followers = books.pending.iter().filter(|it| it.follows_own).map(|it| it.txid);
+        let followers = syncer.pending().iter().filter(|it| it.follows_own).map(|it| it.txid);
         let former = std::mem::replace(&mut self.followers, followers.collect());
         // The children of a new one may be in the mempool already.
         if !self.followers.is_subset(&former) {
             self.widenings += 1;
             self.ask_again();
         }
-        self.pending_version = books.pending_version;
+        self.pending_version = syncer.pending_version();
         self.quotas.forget_loads();
     }
 
@@ -289,24 +245,24 @@ impl Mempool {
     /// The highest scan must be at the tip, and all blocks from `unbroken_above` on scanned.
     pub(super) fn poll(
         &mut self,
-        books: &mut Books,
+        syncer: &mut Syncer,
         peers: &mut Peers,
         may_ask: impl Fn(&Peer) -> bool,
         unbroken_above: u32,
         now: Now,
     ) -> Result<(), Error> {
-        if self.poller.begin(&books.pending, peers, may_ask, now) {
-            let relieved = self.quotas.take_relieved(&books.store, now)?;
+        if self.poller.begin(syncer.pending(), peers, may_ask, now) {
+            let relieved = self.quotas.take_relieved(syncer.store(), now)?;
             for peer in peers.iter_mut() {
                 peer.relay.must_list |= relieved.contains(&peer.address.to_string());
             }
         }
-        if self.poller.conclude(books, peers, unbroken_above, now)? {
+        if self.poller.conclude(syncer, peers, unbroken_above, now)? {
             // What they displaced may still be there.
             self.ask_again();
         }
-        if self.pending_version != books.pending_version {
-            self.track(books);
+        if self.pending_version != syncer.pending_version() {
+            self.track(syncer);
         }
         Ok(())
     }

@@ -287,6 +287,10 @@ impl Peers {
         self.0.get_mut(&id)
     }
 
+    pub(super) fn ids(&self) -> Vec<PeerId> {
+        self.iter().map(|peer| peer.id).collect()
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.iter().next().is_none()
     }

@@ -48,9 +48,9 @@ impl Machine {
             !wait.is_work() && !may_pass && is_exhausted && !self.scanner.has_progress()
         };
         let lowest_scan =
-            self.books.scans().first().map(|scan| self.scanner.covered_by(scan).unwrap_or(0));
+            self.syncer.scans().first().map(|scan| self.scanner.covered_by(scan).unwrap_or(0));
         Status {
-            scanned_height: lowest_scan.or(self.books.scanned_height()).unwrap_or(0),
+            scanned_height: lowest_scan.or(self.syncer.scanned_height()).unwrap_or(0),
             synced: self.is_synced,
             peers: self.peers.iter().count(),
             peer_details: self.peer_details(),

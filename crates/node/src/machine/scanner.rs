@@ -24,7 +24,7 @@ use bitcoin::p2p::ServiceFlags;
 use bloomlight_chain::{BlockId, Chain};
 use bloomlight_filter::compact::Matcher;
 use bloomlight_p2p::Outgoing;
-use bloomlight_wallet::{Scan, WatchSet};
+use bloomlight_wallet::{Merge, Progress, Scan, WatchSet};
 
 pub(super) use self::compact::ScreenAsk;
 use self::compact::ScreenRecord;
@@ -32,7 +32,6 @@ use self::coverage::{Lens, RunId};
 use self::cursor::Cursor;
 use self::dispute::Dispute;
 use self::turns::{Candidate, Turns};
-use super::books::{Merge, Progress};
 use super::filters::{Filters, Loaded, Session};
 use super::pace::Frequency;
 use super::peer::{Peer, Peers};

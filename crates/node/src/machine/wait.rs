@@ -71,7 +71,7 @@ impl Machine {
             Ok(tip) => tip,
             Err(wait) => return Some(wait),
         };
-        if self.books.scanned_height() != Some(tip.height) {
+        if self.syncer.scanned_height() != Some(tip.height) {
             return Some(self.why_unscanned(tip.height));
         }
         self.doubt_about_tip(now)
@@ -111,8 +111,8 @@ impl Machine {
             let is_unsure = self.peers.iter().any(is_unknown);
             return Err(if is_agreed || is_unsure { Wait::Headers } else { Wait::SecondPeer });
         }
-        if !self.books.is_anchored() {
-            let ours = self.books.anchor_height();
+        if !self.syncer.is_on_chain() {
+            let ours = self.syncer.ledger_height();
             return Err(if tip.height < ours {
                 Wait::Behind { height: tip.height, ours }
             } else {
@@ -174,10 +174,10 @@ impl Machine {
                 _ => Wait::Scanning,
             };
         }
-        let front = self.books.scans().last().and_then(|scan| scan.position.height());
+        let front = self.syncer.scans().last().and_then(|scan| scan.position.height());
         let floor = self.peers.lowest_held(&self.chain);
-        let is_rest_done = front == Some(tip_height) && self.books.lacks_only_pruned(floor);
-        match (self.books.scanned_height(), floor) {
+        let is_rest_done = front == Some(tip_height) && self.syncer.lacks_only_pruned(floor);
+        match (self.syncer.scanned_height(), floor) {
             (Some(height), Some(floor)) if height + 1 < floor && is_rest_done => {
                 Wait::Pruned { first: height + 1, last: floor - 1 }
             }

@@ -72,7 +72,7 @@ fn a_peer_neither_locks_a_coin_nor_displaces_our_spend_or_its_parent() {
     let [ours, unsigned] = [490, 1].map(|sat| pay(&[output(&payment, 0)], &[(STRANGER, sat)]));
     rig.mine(&[&payment]);
     rig.relay(&unsigned);
-    assert_eq!((rig.balance().0, rig.store.coins(&Scope::All).unwrap().len()), (500, 1));
+    assert_eq!((rig.balance().0, rig.store().coins(&Scope::All).unwrap().len()), (500, 1));
 
     assert!(rig.send(&ours));
     assert!(!rig.relay(&pay(&[output(&payment, 0)], &[(STRANGER, 2)])));
@@ -105,10 +105,10 @@ fn blocks_are_contested_from_where_a_foreign_coin_was_last_seen_unspent() {
     rig.mine(&[&payment]);
     rig.mine_empty(4);
     rig.send(&pay(&[output(&payment, 0)], &[(STRANGER, 400)]));
-    assert_eq!(rig.set.next_contested(0, 10), None);
+    assert_eq!(rig.set().next_contested(0, 10), None);
 
     rig.send(&pay(&[foreign(1)], &[(1, 500)]));
-    let from = |rig: &Rig, height| rig.set.next_contested(height, 10);
+    let from = |rig: &Rig, height| rig.set().next_contested(height, 10);
     assert_eq!([0, 15, 16].map(|height| from(&rig, height)), [Some(6..16), Some(15..16), None]);
     rig.reorg(3);
     assert_eq!(from(&rig, 0), Some(4..14));
@@ -149,15 +149,15 @@ fn invented_amounts_break_no_query() {
 
     let fakes: Vec<_> = (0..4_400).map(|n| pay(&[foreign(n)], &[(1, all_money)])).collect();
     let sweep = pay(&Vec::from_iter(fakes.iter().map(|fake| output(fake, 0))), &[(1, 1)]);
-    let examined = fakes.into_iter().chain([sweep]).map(|fake| rig.set.examine(fake).unwrap());
+    let examined = fakes.into_iter().chain([sweep]).map(|fake| rig.set().examine(fake).unwrap());
     let mut relayed = Vec::from_iter(examined).into_iter();
     rig.write(|ledger| relayed.try_for_each(|fake| ledger.record_relayed(fake, "peer").map(drop)));
 
-    for scope in [Scope::All, Scope::Watches(vec![rig.store.newest_watch().unwrap()])] {
-        assert_eq!(rig.store.balance(&scope).unwrap().confirmed_sat, 0);
+    for scope in [Scope::All, Scope::Watches(vec![rig.store().newest_watch().unwrap()])] {
+        assert_eq!(rig.store().balance(&scope).unwrap().confirmed_sat, 0);
         assert_eq!(rig.amounts(&scope).len(), 4_401);
     }
-    assert_eq!(rig.store.receipts(&script(1)).unwrap().len(), 4_400);
+    assert_eq!(rig.store().receipts(&script(1)).unwrap().len(), 4_400);
 }
 
 #[test]
@@ -168,7 +168,7 @@ fn a_dropped_transaction_counts_against_its_source_for_a_day() {
     rig.relay(&dropped);
     rig.write(|ledger| ledger.drop_transaction(dropped.compute_txid()));
     let load = |now| {
-        rig.store.source_loads(now).map(|all| (all["peer"].pending, all["peer"].recent)).unwrap()
+        rig.store().source_loads(now).map(|all| (all["peer"].pending, all["peer"].recent)).unwrap()
     };
     assert_eq!([load(rig.now + 86_399), load(rig.now + 86_400)], [(1, 2), (1, 1)]);
 }
@@ -179,8 +179,8 @@ fn a_payment_that_keeps_coming_back_uses_up_its_sources_quota() {
     let payment = pay(&[foreign(0)], &[(1, 500)]);
     for round in 1..=3 {
         assert!(rig.relay(&payment));
-        assert_eq!(rig.store.source_loads(rig.now).unwrap()["peer"].recent, round);
-        let rival = rig.set.examine(pay(&[foreign(0)], &[(STRANGER, 400)])).unwrap();
+        assert_eq!(rig.store().source_loads(rig.now).unwrap()["peer"].recent, round);
+        let rival = rig.set().examine(pay(&[foreign(0)], &[(STRANGER, 400)])).unwrap();
         rig.write(|ledger| ledger.record_displacement(rival));
     }
 }

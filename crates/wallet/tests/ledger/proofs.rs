@@ -60,10 +60,11 @@ fn check_exports(block: &Block, proven: &ProvenBlock, wanted: &[Txid]) {
     let watches: Vec<_> = transactions
         .flat_map(|transaction| &transaction.output)
         .map(|output| format!("raw({:x})", output.script_pubkey))
-        .filter_map(|text| Some(Target::parse(&text, rig.store.network()).ok()?.into()))
+        .filter_map(|text| Some(Target::parse(&text, rig.store().network()).ok()?.into()))
         .collect();
     rig.add(&watches, &AddOptions::default()).unwrap();
-    let sighting = rig.set.sight(rig.store.scans().unwrap()[0].id, proven).unwrap();
+    let scan = rig.store().scans().unwrap()[0].id;
+    let sighting = rig.set_mut().sight(scan, proven).unwrap();
     rig.write(|ledger| {
         sighting.matches.into_iter().try_for_each(|found| ledger.confirm(found, DEPTH))
     });
@@ -72,7 +73,7 @@ fn check_exports(block: &Block, proven: &ProvenBlock, wanted: &[Txid]) {
     for txid in wanted {
         let expected =
             MerkleBlock::from_header_txids_with_predicate(&block.header, &all, |it| it == txid);
-        let exported = rig.store.proof(*txid).unwrap().unwrap();
+        let exported = rig.store().proof(*txid).unwrap().unwrap();
         assert_eq!(serialize(&exported), serialize(&expected));
         assert_eq!(proven_txids(&exported).unwrap(), [*txid]);
     }
@@ -213,9 +214,9 @@ fn a_proof_outlasts_the_other_transactions_of_its_block_and_no_longer() {
 
     rig.remove(watches[0]);
     let kept = payments[1].compute_txid();
-    assert_eq!(proven_txids(&rig.store.proof(kept).unwrap().unwrap()), Ok(vec![kept]));
+    assert_eq!(proven_txids(&rig.store().proof(kept).unwrap().unwrap()), Ok(vec![kept]));
     rig.reorg(0);
-    assert_eq!((rig.store.proof(kept).unwrap(), rig.stored_proofs()), (None, 0));
+    assert_eq!((rig.store().proof(kept).unwrap(), rig.stored_proofs()), (None, 0));
     rig.mine(&[&payments[1]]);
     rig.remove(watches[1]);
     assert_eq!(rig.stored_proofs(), 0);
@@ -225,12 +226,12 @@ fn a_proof_outlasts_the_other_transactions_of_its_block_and_no_longer() {
 fn each_answers_proof_is_stored_once_however_their_matches_alternate() {
     let mut rig = Rig::on_disk();
     rig.add_one(&address(&script(1)), &AddOptions::default());
-    let (block, scan) = (block_of(9), rig.store.scans().unwrap()[0].id);
+    let (block, scan) = (block_of(9), rig.store().scans().unwrap()[0].id);
     let mut matches = Vec::new();
     for first in [0, 1] {
         let marked: Vec<_> = txids(&block).into_iter().skip(first).step_by(2).collect();
         let proven = filtered(&proof_of(&block, &marked), &block.txdata).unwrap();
-        matches.extend(rig.set.sight(scan, &proven).unwrap().matches);
+        matches.extend(rig.set_mut().sight(scan, &proven).unwrap().matches);
     }
     matches.sort_by_key(Match::position);
     rig.write(|ledger| matches.into_iter().try_for_each(|found| ledger.confirm(found, DEPTH)));

@@ -148,7 +148,7 @@ impl World {
     }
 
     fn history(&self, scope: &Scope) -> BTreeMap<Txid, Line> {
-        let entries = self.rig.store.history(scope, Page::default()).unwrap();
+        let entries = self.rig.store().history(scope, Page::default()).unwrap();
         let lines: BTreeMap<_, _> = entries
             .iter()
             .map(|entry| {
@@ -158,15 +158,15 @@ impl World {
         assert_eq!(lines.len(), entries.len());
         if let Some((last, rest)) = entries[entries.len() / 2..].split_first() {
             let page = Page { after: Some(last.txid), limit: Some(2) };
-            assert_eq!(self.rig.store.history(scope, page).unwrap(), rest[..rest.len().min(2)]);
+            assert_eq!(self.rig.store().history(scope, page).unwrap(), rest[..rest.len().min(2)]);
         }
         lines
     }
 
     fn compare(&self, scope: &Scope, scripts: &[ScriptBuf]) {
         assert_eq!(self.history(scope), self.model.history(scripts));
-        assert_eq!(self.rig.store.balance(scope).unwrap(), self.model.balance(scripts));
-        let coins = self.rig.store.coins(scope).unwrap().into_iter();
+        assert_eq!(self.rig.store().balance(scope).unwrap(), self.model.balance(scripts));
+        let coins = self.rig.store().coins(scope).unwrap().into_iter();
         let mut coins: Vec<_> = coins
             .map(|coin| {
                 (OutPoint::new(coin.txid, coin.vout), coin.value_sat, coin.height, coin.immature)

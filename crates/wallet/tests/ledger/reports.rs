@@ -32,12 +32,12 @@ fn a_page_of_events_may_begin_or_end_between_confirmed_and_settled() {
     rig.add_one(&address(&script(1)), &AddOptions::default());
     rig.catch_up();
 
-    let all = rig.store.events(0, 100).unwrap();
+    let all = rig.store().events(0, 100).unwrap();
     let outline = all.iter().map(|event| (event.id, event.kind));
     assert!(outline.eq((1..=6).zip([Confirmed, Settled].into_iter().cycle())));
-    assert_eq!(rig.store.last_event_id().unwrap(), 6);
+    assert_eq!(rig.store().last_event_id().unwrap(), 6);
     for (after, limit) in (0..=6).flat_map(|after| (0..=3).map(move |limit| (after, limit))) {
-        let page = rig.store.events(after as u64, limit as u32).unwrap();
+        let page = rig.store().events(after as u64, limit as u32).unwrap();
         assert_eq!(page, all[after..all.len().min(after + limit)]);
     }
 }
@@ -78,8 +78,8 @@ fn events_and_history_carry_the_block_and_the_label() {
             "vout": 1, "address": watch.target.to_string(), "value_sat": 500, "watch": 1, "label": "it's rent", "change": false
         }])
     );
-    for scope in [Scope::All, Scope::Watches(rig.store.find_watches("it's rent").unwrap())] {
-        let entry = rig.store.history(&scope, Page::default()).unwrap().remove(0);
+    for scope in [Scope::All, Scope::Watches(rig.store().find_watches("it's rent").unwrap())] {
+        let entry = rig.store().history(&scope, Page::default()).unwrap().remove(0);
         assert_eq!((entry.block_hash, entry.label.as_deref()), (Some(hash), Some("it's rent")));
     }
 }
@@ -92,8 +92,8 @@ fn pages_cover_the_history_once_newest_first() {
     payments[..6].chunks(3).for_each(|block| rig.mine(&Vec::from_iter(block)));
     payments[6..].iter().for_each(|payment| assert!(rig.relay(payment)));
 
-    for scope in [Scope::All, Scope::Watches(vec![rig.store.newest_watch().unwrap()])] {
-        let page = |after| rig.store.history(&scope, Page { after, limit: Some(2) }).unwrap();
+    for scope in [Scope::All, Scope::Watches(vec![rig.store().newest_watch().unwrap()])] {
+        let page = |after| rig.store().history(&scope, Page { after, limit: Some(2) }).unwrap();
         let pages =
             std::iter::successors(Some(page(None)), |last| Some(page(Some(last.last()?.txid))));
         let amounts: Vec<_> =
@@ -101,7 +101,7 @@ fn pages_cover_the_history_once_newest_first() {
         assert_eq!(amounts, [&[9, 8][..], &[7, 6], &[5, 4], &[3, 2], &[1], &[]]);
         assert_eq!(page(Some(foreign(0).txid)), []);
     }
-    assert_eq!(Vec::from_iter(rig.store.events(3, 2).unwrap().iter().map(|it| it.id)), [4, 5]);
+    assert_eq!(Vec::from_iter(rig.store().events(3, 2).unwrap().iter().map(|it| it.id)), [4, 5]);
 }
 
 #[test]
@@ -109,6 +109,6 @@ fn change_is_no_receipt() {
     let mut rig = Rig::watching(&[1]);
     let payment = pay(&[foreign(0)], &[(1, 500), (1, 20)]);
     rig.mine(&[&payment, &pay(&[output(&payment, 0)], &[(1, 300)])]);
-    let receipts = rig.store.receipts(&script(1)).unwrap();
+    let receipts = rig.store().receipts(&script(1)).unwrap();
     assert_eq!(Vec::from_iter(receipts.iter().map(|receipt| receipt.value_sat)), [520]);
 }

@@ -14,8 +14,9 @@ use bloomlight_chain::BlockId;
 use bloomlight_wallet::input::{Birthday, NewWatch, Target};
 use bloomlight_wallet::spend::Payer;
 use bloomlight_wallet::{
-    AddOptions, Added, Balance, Event, EventKind, Ledger, Page, Position, ProvenBlock, ScanId,
-    Scope, Store, StoreError, TxStatus, WatchError, WatchId, WatchSet,
+    AddOptions, Added, Balance, ChainView, Event, EventKind, Ledger, Merge, Page, Position,
+    Progress, ProvenBlock, ScanId, Scope, Store, StoreError, SyncError, Syncer, TipChange,
+    TxStatus, WatchError, WatchId, WatchSet,
 };
 use tempfile::TempDir;
 
@@ -95,9 +96,59 @@ pub(crate) fn outline(events: &[Event]) -> Vec<(EventKind, Txid, i64)> {
     events.iter().map(|event| (event.kind, event.txid, event.net_sat)).collect()
 }
 
+/// The rig's blocks, indexed by height.
+struct Headers<'a>(&'a [Block]);
+
+impl Headers<'_> {
+    fn id(&self, height: u32) -> BlockId {
+        let index = height as usize;
+        let from_child = self.0.get(index + 1).map(|child| child.header.prev_blockhash);
+        BlockId { height, hash: from_child.unwrap_or_else(|| self.0[index].block_hash()) }
+    }
+
+    fn end(&self) -> u32 {
+        self.0.len() as u32
+    }
+}
+
+impl ChainView for Headers<'_> {
+    fn genesis(&self) -> BlockId {
+        self.id(0)
+    }
+
+    fn checkpoint_height(&self) -> u32 {
+        0
+    }
+
+    fn tip(&self) -> Option<BlockId> {
+        Some(self.id(self.end() - 1))
+    }
+
+    fn tip_time(&self) -> Option<u32> {
+        self.0.last().map(|block| block.header.time)
+    }
+
+    fn held_until(&self, from: u32) -> u32 {
+        from.max(self.end())
+    }
+
+    /// Above the tip lies another branch, so that blocks taken off are a reorg even after a restart.
+    fn hash_at(&mut self, height: u32) -> Result<Option<BlockHash>, SyncError> {
+        Ok(Some(if height < self.end() { self.id(height).hash } else { BlockHash::all_zeros() }))
+    }
+
+    /// Has no gaps, so that a reorg takes the scans back to the fork and no further.
+    fn locator(&mut self, from: BlockId) -> Result<Vec<BlockId>, SyncError> {
+        Ok((0..=from.height).rev().map(|height| self.id(height)).collect())
+    }
+
+    fn first_height_since(&mut self, time: u32) -> Result<Option<u32>, SyncError> {
+        Ok(Some(self.0.partition_point(|block| block.header.time < time) as u32))
+    }
+}
+
 pub(crate) struct Rig {
-    pub(crate) store: Store,
-    pub(crate) set: WatchSet,
+    syncer: Syncer,
     /// The best chain, indexed by height.
     pub(crate) chain: Vec<Block>,
     pub(crate) now: u64,
@@ -128,23 +179,37 @@ impl Rig {
 
     fn around(store: Store, directory: Option<TempDir>) -> Self {
         let chain = vec![block(0, BlockHash::all_zeros(), vec![coinbase(0, STRANGER, 1)])];
-        let (set, now) = (WatchSet::default(), START.into());
-        let mut rig = Self { store, set, chain, now, directory, blocks_made: 0, last_event: 0 };
+        let (syncer, now) = (Syncer::new(store, DEPTH).unwrap(), START.into());
+        let mut rig = Self { syncer, chain, now, directory, blocks_made: 0, last_event: 0 };
         rig.follow_store();
         rig
     }
 
+    pub(crate) fn store(&self) -> &Store {
+        self.syncer.store()
+    }
+
+    pub(crate) fn set(&self) -> &WatchSet {
+        self.syncer.watch_set()
+    }
+
+    pub(crate) fn set_mut(&mut self) -> &mut WatchSet {
+        self.syncer.watch_set_mut()
+    }
+
     pub(crate) fn restart(&mut self) {
+        let empty = Syncer::new(Store::in_memory(Network::Regtest, 0).unwrap(), DEPTH).unwrap();
+        let mut store = std::mem::replace(&mut self.syncer, empty).into_store();
         if let Some(directory) = &self.directory {
-            self.store = Store::open(directory.path()).unwrap();
+            store = Store::open(directory.path()).unwrap();
         }
-        self.set = WatchSet::default();
+        self.syncer = Syncer::new(store, DEPTH).unwrap();
         self.follow_store();
     }
 
     /// The wallet's file as a backup would hold it, for a rig on disk.
     pub(crate) fn backup(&self) -> Vec<u8> {
-        self.store.make_whole().unwrap();
+        self.store().make_whole().unwrap();
         let directory = self.directory.as_ref().unwrap();
         std::fs::read(directory.path().join("wallet.sqlite")).unwrap()
     }
@@ -155,27 +220,41 @@ impl Rig {
         if let Some(bytes) = backup {
             std::fs::write(directory.path().join("wallet.sqlite"), bytes).unwrap();
         }
-        self.store = Store::open_or_create(directory.path(), Network::Regtest).unwrap();
+        let store = Store::open_or_create(directory.path(), Network::Regtest).unwrap();
+        self.syncer = Syncer::new(store, DEPTH).unwrap();
         self.directory = Some(directory);
         self.restart();
-        let (chain, tip) = (self.chain.clone(), self.tip());
+        let chain = self.chain.clone();
         self.reorg(fork);
         self.chain = chain;
-        self.write(|ledger| ledger.set_tip(tip, DEPTH));
+        self.commit(Vec::new());
         self.catch_up();
     }
 
     fn follow_store(&mut self) {
-        self.store.snapshot(|| self.set.refresh(&self.store)).unwrap();
-        self.set.set_pending(&self.store.pending().unwrap());
+        drop(self.syncer.refresh(|_| Ok(())).unwrap());
+    }
+
+    fn follow_chain(&mut self) {
+        let chain = &mut Headers(&self.chain);
+        drop(self.syncer.follow_chain(chain, true, self.now, |_, _| Ok(())).unwrap());
+        self.follow_store();
+    }
+
+    /// With no progress, this stores the tip alone.
+    fn commit(&mut self, progress: Vec<Progress>) {
+        let changes = self.syncer.commit(progress, &mut Headers(&self.chain), self.now).unwrap();
+        assert!(!changes.is_commit_refused);
+        self.follow_store();
     }
 
     pub(crate) fn try_write<T, E: From<StoreError>>(
         &mut self,
         change: impl FnOnce(&mut Ledger<'_>) -> Result<T, E>,
     ) -> Result<T, E> {
-        let result = self.store.write(self.now, |ledger| {
-            assert!(self.set.take_unsaved().save(ledger)?);
+        let unsaved = self.set_mut().take_unsaved();
+        let result = self.store().write(self.now, |ledger| {
+            assert!(unsaved.save(ledger)?);
             change(ledger)
         });
         self.follow_store();
@@ -207,7 +286,7 @@ impl Rig {
     }
 
     pub(crate) fn payer(&self) -> Payer<'_> {
-        Payer::seeded(&self.store, self.store.own_version())
+        Payer::seeded(self.store(), self.store().own_version())
     }
 
     pub(crate) fn tip(&self) -> u32 {
@@ -215,7 +294,7 @@ impl Rig {
     }
 
     fn id(&self, height: u32) -> BlockId {
-        BlockId { height, hash: self.chain[height as usize].block_hash() }
+        Headers(&self.chain).id(height)
     }
 
     /// Extends the chain, and scans the block for the watches that had reached its parent.
@@ -227,8 +306,8 @@ impl Rig {
         }
         let (parent, height) = (self.id(self.tip()), self.tip() + 1);
         self.chain.push(block(height, parent.hash, txdata));
-        self.write(|ledger| ledger.set_tip(height, DEPTH));
-        for scan in self.store.scans().unwrap() {
+        self.commit(Vec::new());
+        for scan in self.store().scans().unwrap() {
             if scan.position == Position::At(parent) {
                 self.scan_block(scan.id, height);
             }
@@ -248,55 +327,42 @@ impl Rig {
             let proof = MerkleBlock::from_block_with_predicate(&block, |_| true);
             ProvenBlock::from_filtered(id, &proof, block.txdata)
         };
-        let matches = self.set.sight(scan, &proven.unwrap()).unwrap().matches;
-        matches.iter().for_each(|found| self.set.apply(scan, found));
-        self.write(|ledger| {
-            ledger.move_scan(scan, id)?;
-            matches.into_iter().try_for_each(|found| ledger.confirm(found, DEPTH))
-        });
+        let matches = self.set_mut().sight(scan, &proven.unwrap()).unwrap().matches;
+        self.commit(vec![Progress { scan, height, matches }]);
     }
 
     /// Brings every scan that is behind `height` up to it.
     pub(crate) fn scan_to(&mut self, height: u32) {
-        for scan in self.store.scans().unwrap() {
-            let scanned = match scan.position {
-                Position::At(block) => block.height,
-                Position::Before(since) => {
-                    let before = self.id(since.height.unwrap().saturating_sub(1));
-                    self.set.go_back(&self.store, scan.id, before.height).unwrap();
-                    self.write(|ledger| ledger.move_scan(scan.id, before));
-                    before.height
-                }
-            };
-            (scanned + 1..=height).for_each(|next| self.scan_block(scan.id, next));
+        let scans = self.store().scans().unwrap();
+        self.follow_chain();
+        for id in scans.iter().map(|scan| scan.id) {
+            let started = self.syncer.scans().iter().find(|scan| scan.id == id).unwrap();
+            (started.next_height().unwrap()..=height).for_each(|next| self.scan_block(id, next));
         }
     }
 
     /// Brings every scan to the tip, where they join.
     pub(crate) fn catch_up(&mut self) {
         self.scan_to(self.tip());
-        let scans = self.store.scans().unwrap();
-        for scan in scans.iter().skip(1) {
-            self.set.merge(scan, scans[0].id);
-            self.write(|ledger| ledger.merge_scans(scan, scans[0].id));
+        let scans = self.store().scans().unwrap();
+        for &from in scans.iter().skip(1) {
+            let changes = self.syncer.merge(vec![Merge { from, into: scans[0].id }], self.now);
+            assert_eq!(changes.unwrap().merged.len(), 1);
+            self.follow_store();
         }
     }
 
     /// Takes the blocks above `fork` off the chain.
     pub(crate) fn reorg(&mut self, fork: u32) {
         self.chain.truncate(fork as usize + 1);
-        let block = self.id(fork);
-        self.set.rewind(&self.store, fork).unwrap();
-        self.write(|ledger| {
-            ledger.disconnect_above(fork)?;
-            ledger.rewind_scans(block)?;
-            ledger.set_tip(fork, DEPTH)
-        });
+        drop(self.syncer.note_tip_change(TipChange::Reorg));
+        self.follow_chain();
+        self.commit(Vec::new());
     }
 
     /// Has a peer relay `transaction`, and returns whether it became pending.
     pub(crate) fn relay(&mut self, transaction: &Transaction) -> bool {
-        let relayed = self.set.examine(transaction.clone());
+        let relayed = self.set().examine(transaction.clone());
         relayed.is_some_and(|relayed| self.write(|ledger| ledger.record_relayed(relayed, "peer")))
     }
 
@@ -306,7 +372,7 @@ impl Rig {
 
     /// The events since the last call.
     pub(crate) fn news(&mut self) -> Vec<Event> {
-        let events = self.store.events(self.last_event, u32::MAX).unwrap();
+        let events = self.store().events(self.last_event, u32::MAX).unwrap();
         for event in &events {
             assert!(event.id > self.last_event);
             self.last_event = event.id;
@@ -317,13 +383,13 @@ impl Rig {
     /// The confirmed, pending and immature balance of all watches.
     pub(crate) fn balance(&self) -> (u64, i64, u64) {
         let Balance { confirmed_sat, pending_sat, immature_sat } =
-            self.store.balance(&Scope::All).unwrap();
+            self.store().balance(&Scope::All).unwrap();
         (confirmed_sat, pending_sat, immature_sat)
     }
 
     /// The amounts in the history, newest first.
     pub(crate) fn amounts(&self, scope: &Scope) -> Vec<i64> {
-        let history = self.store.history(scope, Page::default()).unwrap();
+        let history = self.store().history(scope, Page::default()).unwrap();
         history.iter().map(|entry| entry.net_sat).collect()
     }
 
@@ -335,6 +401,6 @@ impl Rig {
     }
 
     pub(crate) fn status(&self, transaction: &Transaction) -> Option<TxStatus> {
-        self.store.status(transaction.compute_txid()).unwrap()
+        self.store().status(transaction.compute_txid()).unwrap()
     }
 }

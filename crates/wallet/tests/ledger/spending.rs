@@ -57,7 +57,7 @@ pub(crate) fn wallet(kind: AccountKind, coins: &[u64]) -> Rig {
     let mut rig = Rig::new();
     let directory = tempfile::tempdir().unwrap();
     let file = SeedFile::in_directory(directory.path());
-    let main = rig.store.create_wallet(&file, &seed(""), "secret", kind, 0).unwrap();
+    let main = rig.store().create_wallet(&file, &seed(""), "secret", kind, 0).unwrap();
     rig.restart();
     rig.catch_up();
     fund(&mut rig, main, coins);
@@ -71,7 +71,7 @@ pub(crate) fn watch(rig: &mut Rig, descriptor: &str) -> WatchId {
 }
 
 pub(crate) fn fresh(rig: &Rig, watch: WatchId) -> ScriptBuf {
-    rig.store.receive(Some(watch), None, 0).unwrap().address.script_pubkey()
+    rig.store().receive(Some(watch), None, 0).unwrap().address.script_pubkey()
 }
 
 pub(crate) fn fund(rig: &mut Rig, watch: WatchId, coins: &[u64]) -> Transaction {
@@ -84,7 +84,7 @@ pub(crate) fn fund(rig: &mut Rig, watch: WatchId, coins: &[u64]) -> Transaction 
 
 pub(crate) fn stored(rig: &mut Rig, txid: Txid) -> Transaction {
     rig.write(|_| Ok(()));
-    rig.store
+    rig.store()
         .pending()
         .unwrap()
         .into_iter()
@@ -197,7 +197,7 @@ fn impossible_payments_are_refused_with_their_cause() {
 
     let prepared = rig.payer().prepare(payment(1_000, 1)).unwrap();
     assert_refused!(rig.payer().commit_signed(&prepared, &seed("other"), 0), SpendError::Key(_));
-    assert!(rig.store.pending().unwrap().is_empty());
+    assert!(rig.store().pending().unwrap().is_empty());
     rig.write(|ledger| ledger.rescan(None));
     assert_refused!(rig.payer().prepare(payment(1_000, 1)), SpendError::Unscanned(_));
 }
@@ -205,7 +205,7 @@ fn impossible_payments_are_refused_with_their_cause() {
 #[test]
 fn only_confirmed_mature_coins_and_our_own_change_are_spent() {
     let mut rig = wallet(AccountKind::Bip84, &[100_000]);
-    let ours = fresh(&rig, rig.store.accounts().unwrap()[0]);
+    let ours = fresh(&rig, rig.store().accounts().unwrap()[0]);
     rig.mine(&[&pay_scripts(&[bitcoin::OutPoint::null()], [(ours.clone(), 5_000_000)])]);
     assert!(rig.relay(&pay_scripts(&[foreign(77)], [(ours, 900_000)])));
     let first = send(&mut rig, payment(30_000, 2));
@@ -238,7 +238,7 @@ fn a_bump_takes_its_fee_from_a_sweep_or_adds_a_coin() {
 #[test]
 fn a_peers_spend_of_our_coin_is_neither_a_lock_nor_bumpable() {
     let mut rig = wallet(AccountKind::Bip84, &[1_000]);
-    let main = rig.store.accounts().unwrap()[0];
+    let main = rig.store().accounts().unwrap()[0];
     let funding = fund(&mut rig, main, &[100_000]);
     let invented = pay(&[output(&funding, 0)], &[(STRANGER, 99_000)]);
     assert!(rig.relay(&invented));
@@ -269,7 +269,7 @@ fn only_the_very_draft_that_was_shown_is_signed() {
 #[test]
 fn a_resend_conflicts_with_what_was_abandoned() {
     let mut rig = wallet(AccountKind::Bip84, &[500_000]);
-    let main = rig.store.accounts().unwrap()[0];
+    let main = rig.store().accounts().unwrap()[0];
     let lost = send(&mut rig, payment(20_000, 1));
     rig.payer().abandon(lost.compute_txid(), 0).unwrap();
     assert_eq!(rig.status(&lost), Some(TxStatus::Dropped));
@@ -311,7 +311,7 @@ fn the_resend_of_a_child_conflicts_with_its_abandoned_parent_or_waits() {
     let mut rig = wallet(AccountKind::Bip84, &[500_000]);
     let parent = send(&mut rig, payment(20_000, 1));
     send(&mut rig, other_payment(25_000, 1));
-    let main = rig.store.accounts().unwrap()[0];
+    let main = rig.store().accounts().unwrap()[0];
     let spare = output(&fund(&mut rig, main, &[30_000]), 0);
     rig.payer().abandon(parent.compute_txid(), 0).unwrap();
 
@@ -343,16 +343,16 @@ fn a_payment_stays_pending_until_its_bump_is_taken() {
     let refused = offer_bump(&mut rig, &accepted, 5);
     let refused = offer_bump(&mut rig, &refused, 7).compute_txid();
     assert_eq!((rig.balance(), rig.news()), (balance, vec![]));
-    assert_eq!(rig.store.queued().unwrap(), [refused]);
+    assert_eq!(rig.store().queued().unwrap(), [refused]);
     let page =
-        |after| rig.store.history(&Scope::All, Page { after, limit: Some(1) }).unwrap().remove(0);
+        |after| rig.store().history(&Scope::All, Page { after, limit: Some(1) }).unwrap().remove(0);
     assert_eq!((page(None).queued, page(None).replaces), (true, vec![accepted.compute_txid()]));
     assert_eq!(page(Some(refused)).txid, accepted.compute_txid());
     assert_eq!(rig.payer().abandon(refused, 0).unwrap(), [accepted.compute_txid()]);
 
     assert!(!share_a_coin(&accepted, &send(&mut rig, other_payment(30_000, 9))));
     assert_eq!(rig.status(&accepted), Some(TxStatus::Pending));
-    assert!(!rig.store.is_queued(accepted.compute_txid()).unwrap());
+    assert!(!rig.store().is_queued(accepted.compute_txid()).unwrap());
     assert_eq!(rig.status(&first), Some(TxStatus::Replaced));
 }
 
@@ -473,21 +473,21 @@ fn addresses_are_never_repeated_and_always_watched() {
     let mut rig = Rig::new();
     let descriptor = account("a", AccountKind::Bip84);
     let id = rig.add_one(&target(&descriptor), &AddOptions { gap: Some(2), ..Default::default() });
-    assert_refused!(rig.store.receive(None, None, 0), SpendError::Unscanned(_));
+    assert_refused!(rig.store().receive(None, None, 0), SpendError::Unscanned(_));
     rig.catch_up();
     for index in 0..21 {
-        let fresh = rig.store.receive(None, Some("order"), 0).unwrap();
+        let fresh = rig.store().receive(None, Some("order"), 0).unwrap();
         assert_eq!((fresh.index, fresh.is_past_common_gap()), (index, index == 20));
-        assert!(rig.store.is_watched(&fresh.address.script_pubkey()).unwrap());
+        assert!(rig.store().is_watched(&fresh.address.script_pubkey()).unwrap());
     }
     fund(&mut rig, id, &[1_000]);
-    assert_eq!(rig.store.receive(None, None, 0).unwrap().unused, 1);
+    assert_eq!(rig.store().receive(None, None, 0).unwrap().unused, 1);
 
     rig.remove(id);
     watch(&mut rig, &descriptor);
-    assert_eq!(rig.store.receive(None, None, 0).unwrap().index, 23);
+    assert_eq!(rig.store().receive(None, None, 0).unwrap().index, 23);
     let bare = watch(&mut rig, &key("b"));
-    assert_refused!(rig.store.receive(Some(bare), None, 0), SpendError::UnknownScriptType(_));
+    assert_refused!(rig.store().receive(Some(bare), None, 0), SpendError::UnknownScriptType(_));
 }
 
 #[test]
@@ -525,7 +525,7 @@ fn a_restore_takes_up_the_seed_file_of_an_interrupted_creation() {
     rig.mine(&[&pay_scripts(&[foreign(1)], scripts)]);
 
     let restore = |name| {
-        rig.store.restore_wallet(
+        rig.store().restore_wallet(
             &file,
             &seed(name),
             "x",
@@ -536,10 +536,10 @@ fn a_restore_takes_up_the_seed_file_of_an_interrupted_creation() {
     };
     assert_refused!(restore("other"), SpendError::SeedFile(SeedFileError::Exists(_)));
     let main = restore("").unwrap();
-    assert_refused!(rig.store.receive(None, None, 0), SpendError::Unscanned(_));
+    assert_refused!(rig.store().receive(None, None, 0), SpendError::Unscanned(_));
     rig.restart();
     rig.catch_up();
-    let fresh = rig.store.receive(None, None, 0).unwrap();
+    let fresh = rig.store().receive(None, None, 0).unwrap();
     assert!(fresh.watch == main && fresh.index == 14 && fresh.address.script_pubkey().is_p2tr());
     let swept = send(&mut rig, sweep(3));
     assert_rate(&swept, 100_000 - paid_out(&swept), 3);

@@ -25,12 +25,13 @@ fn twins(coins: &[u64]) -> [Rig; 2] {
 #[test]
 fn change_returns_to_whoever_funded_the_payment() {
     let mut rig = wallet(Bip84, &[60_000]);
-    let (main, friend) = (rig.store.accounts().unwrap()[0], watch(&mut rig, &account("b", Bip84)));
+    let (main, friend) =
+        (rig.store().accounts().unwrap()[0], watch(&mut rig, &account("b", Bip84)));
     fund(&mut rig, friend, &[900_000]);
     for (sat, funder) in [(10_000, main), (100_000, friend)] {
         let prepared = rig.payer().prepare(Payment { from: vec![friend, main], ..payment(sat, 2) });
         let change = prepared.unwrap().draft().change_output().unwrap().script_pubkey.clone();
-        assert_eq!(rig.store.holder_of(&change).unwrap().unwrap().watch, funder);
+        assert_eq!(rig.store().holder_of(&change).unwrap().unwrap().watch, funder);
     }
 }
 
@@ -40,7 +41,7 @@ fn a_payment_from_the_same_keys_is_neither_cancelled_nor_repeated_unasked() {
     let theirs = send(&mut other, payment(50_000, 5));
     assert!(rig.relay(&theirs));
     let txid = theirs.compute_txid();
-    let coins = rig.store.coins(&Scope::All).unwrap();
+    let coins = rig.store().coins(&Scope::All).unwrap();
     assert_eq!(
         Vec::from_iter(coins.iter().map(|coin| coin.hindrance)),
         [None, Some(Hindrance::Unconfirmed)]
@@ -76,7 +77,7 @@ fn a_signed_rival_beats_our_payment_only_while_the_network_lacks_ours() {
     assert!(!rig.relay(&forged) && rig.relay(&theirs));
     let verdict = rig.payer().verdict(ours.compute_txid()).unwrap();
     assert_eq!(verdict, Verdict::Replaced(Some(theirs.compute_txid())));
-    assert_eq!(rig.store.queued().unwrap(), []);
+    assert_eq!(rig.store().queued().unwrap(), []);
 }
 
 #[test]
@@ -111,7 +112,7 @@ fn an_abandoned_payment_from_pending_change_is_not_resent_from_another_watch() {
 #[test]
 fn an_abandoned_payment_outlives_its_watch() {
     let mut rig = wallet(Bip84, &[500_000]);
-    let main = rig.store.accounts().unwrap()[0];
+    let main = rig.store().accounts().unwrap()[0];
     let lost = send(&mut rig, payment(20_000, 1));
     fund(&mut rig, main, &[30_000]);
     rig.payer().abandon(lost.compute_txid(), 0).unwrap();
@@ -168,7 +169,7 @@ fn a_bump_that_is_mined_before_any_peer_shows_it_is_still_ours() {
     let original = send(&mut rig, payment(20_000, 1));
     let bump = offer_bump(&mut rig, &original, 5);
     rig.mine(&[&bump]);
-    assert_eq!(rig.store.queued().unwrap(), []);
+    assert_eq!(rig.store().queued().unwrap(), []);
     rig.reorg(rig.tip() - 1);
-    assert_eq!(rig.store.pending().unwrap()[0].own.as_ref().unwrap().transaction, bump);
+    assert_eq!(rig.store().pending().unwrap()[0].own.as_ref().unwrap().transaction, bump);
 }

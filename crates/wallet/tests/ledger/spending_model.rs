@@ -132,19 +132,19 @@ impl<'a> World<'a> {
     /// What a short run does: it learns the mempool and, unless it is cut off, offers what is queued.
     fn sync(&mut self, who: usize, offers: bool) {
         let (rig, network) = (&mut self.wallets[who].rig, &mut self.network);
-        for pending in rig.store.pending().unwrap().iter().filter(|it| !network.holds(it.txid)) {
+        for pending in rig.store().pending().unwrap().iter().filter(|it| !network.holds(it.txid)) {
             rig.write(|ledger| match pending.own {
                 Some(_) => ledger.mark_evicted(pending.txid),
                 None => ledger.drop_transaction(pending.txid),
             });
         }
-        for pending in rig.store.pending().unwrap().iter().filter(|it| network.holds(it.txid)) {
+        for pending in rig.store().pending().unwrap().iter().filter(|it| network.holds(it.txid)) {
             if pending.own.as_ref().is_some_and(|own| !own.is_accepted) {
                 rig.write(|ledger| ledger.mark_accepted(pending.txid));
             }
         }
         network.mempool().iter().for_each(|transaction| _ = rig.relay(transaction));
-        for pending in rig.store.pending().unwrap() {
+        for pending in rig.store().pending().unwrap() {
             let Some(own) =
                 pending.own.filter(|own| offers && !own.is_accepted && !own.is_superseded)
             else {
@@ -187,7 +187,7 @@ impl<'a> World<'a> {
             Payment::new(vec![self.intents[intent].clone()], rate(self.rng.random_range(1..20)));
         let rig = &self.wallets[who].rig;
         if self.rng.random_ratio(1, 4) {
-            let coins = rig.store.coins(&Scope::All).unwrap();
+            let coins = rig.store().coins(&Scope::All).unwrap();
             let chosen = coins.choose(&mut self.rng);
             payment.coins.extend(chosen.map(|coin| bitcoin::OutPoint::new(coin.txid, coin.vout)));
         }
@@ -275,7 +275,7 @@ impl<'a> World<'a> {
 
     fn abandon(&mut self, who: usize) {
         let rig = &mut self.wallets[who].rig;
-        let open = [rig.store.queued().unwrap(), rig.payer().open_psbts().unwrap()].concat();
+        let open = [rig.store().queued().unwrap(), rig.payer().open_psbts().unwrap()].concat();
         if let Some(&txid) = open.choose(&mut self.rng) {
             println!("abandoning {txid}");
             unless_refused(rig.payer().abandon(txid, 0));
@@ -315,7 +315,7 @@ impl<'a> World<'a> {
 
     fn remove_and_add(&mut self, who: usize) {
         let rig = &mut self.wallets[who].rig;
-        rig.remove(rig.store.accounts().unwrap()[0]);
+        rig.remove(rig.store().accounts().unwrap()[0]);
         self.add_account(who);
     }
 
@@ -344,7 +344,7 @@ impl<'a> World<'a> {
         self.mine();
         self.sync(0, false);
         let rig = &self.wallets[0].rig;
-        for txid in [rig.store.queued().unwrap(), rig.payer().open_psbts().unwrap()].concat() {
+        for txid in [rig.store().queued().unwrap(), rig.payer().open_psbts().unwrap()].concat() {
             unless_refused(rig.payer().abandon(txid, 0));
         }
         let is_ours =

@@ -52,17 +52,17 @@ fn the_look_ahead_grows_in_mid_block_whatever_the_order() {
 fn a_block_that_uses_up_the_look_ahead_outdates_older_filters() {
     let mut rig = Rig::new();
     rig.add_one(&descriptor(), &gap(3));
-    let (scan, filter) = (rig.store.scans().unwrap()[0].id, rig.set.generation());
+    let (scan, filter) = (rig.store().scans().unwrap()[0].id, rig.set().generation());
     rig.mine(&[&pay_child(2)]);
     let id = bloomlight_chain::BlockId { height: 1, hash: rig.chain[1].block_hash() };
     let transactions = bitcoin::consensus::serialize(&rig.chain[1].txdata);
     let block =
         bloomlight_wallet::ProvenBlock::from_whole(id, rig.chain[1].header, transactions).unwrap();
 
-    assert!(rig.set.sight(scan, &block).unwrap().due > filter);
-    assert!(rig.set.take_changes().contains(&bloomlight_wallet::SetChange::Script(child(5))));
-    let filter = rig.set.generation();
-    assert!(rig.set.sight(scan, &block).unwrap().due <= filter);
+    assert!(rig.set_mut().sight(scan, &block).unwrap().due > filter);
+    assert!(rig.set_mut().take_changes().contains(&bloomlight_wallet::SetChange::Script(child(5))));
+    let filter = rig.set().generation();
+    assert!(rig.set_mut().sight(scan, &block).unwrap().due <= filter);
 }
 
 #[test]
@@ -127,7 +127,7 @@ fn removing_a_watch_takes_its_part_of_the_history_and_keeps_the_events() {
     let shared = pay(&[foreign(0)], &[(1, 500), (2, 70), (2, 5)]);
     rig.mine(&[&shared, &pay(&[output(&shared, 1)], &[(STRANGER, 60)])]);
     rig.relay(&pay(&[foreign(1)], &[(2, 9)]));
-    let removed = rig.store.newest_watch().unwrap();
+    let removed = rig.store().newest_watch().unwrap();
     rig.remove(removed);
     assert_eq!((rig.amounts(&Scope::All), rig.balance()), (vec![500], (500, 0, 0)));
     assert_eq!(rig.news().len(), 3);
@@ -188,10 +188,10 @@ fn a_repeat_adds_nothing_and_a_birthday_only_moves_earlier() {
 
     for options in [since(2), since(3), AddOptions::default()] {
         assert_eq!(rig.add(&twice, &options).unwrap(), [repeat; 2]);
-        assert_eq!(rig.store.scanned_height().unwrap(), Some(3));
+        assert_eq!(rig.store().scanned_height().unwrap(), Some(3));
     }
     rig.add(&twice, &since(1)).unwrap();
-    assert_eq!(rig.store.scanned_height().unwrap(), None);
+    assert_eq!(rig.store().scanned_height().unwrap(), None);
     rig.catch_up();
     assert_eq!((rig.amounts(&Scope::All), rig.news().len()), (vec![3, 2, 1], 3));
 }
@@ -208,19 +208,19 @@ fn past_a_limit_nothing_is_stored() {
     let eight_branches = target(&xpub().to_string());
     let refused = rig.add(&[fine, eight_branches], &gap(MAX_GAP));
     assert!(matches!(refused, Err(WatchError::TooManyScripts(800_000..))));
-    assert!(!rig.store.has_watches().unwrap());
-    assert_eq!(rig.store.scans().unwrap(), []);
+    assert!(!rig.store().has_watches().unwrap());
+    assert_eq!(rig.store().scans().unwrap(), []);
 }
 
 #[test]
 fn a_name_that_fits_two_watches_selects_neither() {
     let mut rig = Rig::new();
     let first = rig.add_one(&address(&script(1)), &AddOptions::default());
-    assert_eq!(rig.store.find_watch(&first.to_string()).unwrap(), first);
+    assert_eq!(rig.store().find_watch(&first.to_string()).unwrap(), first);
     let numbered = NewWatch { label: Some(first.to_string()), ..address(&script(2)) };
     let second = rig.add_one(&numbered, &AddOptions::default());
-    assert!(matches!(rig.store.find_watch(&first.to_string()), Err(WatchError::Ambiguous(2))));
-    assert_eq!(rig.store.find_watch(&numbered.target.to_string()).unwrap(), second);
+    assert!(matches!(rig.store().find_watch(&first.to_string()), Err(WatchError::Ambiguous(2))));
+    assert_eq!(rig.store().find_watch(&numbered.target.to_string()).unwrap(), second);
 }
 
 #[test]
@@ -232,5 +232,5 @@ fn a_wait_leaves_the_birthday_that_a_watch_was_given() {
     rig.catch_up();
     rig.try_write(|ledger| ledger.watch_for_payment(&watch.target, None)).unwrap();
     rig.add_one(&watch, &AddOptions::default());
-    assert_eq!(rig.store.watch(id).unwrap().scanned_height, Some(9));
+    assert_eq!(rig.store().watch(id).unwrap().scanned_height, Some(9));
 }

@@ -6,8 +6,9 @@ use bloomlight_chain::{
     BlockId, Chain, Follower, HeaderRequest, Reach, Standing, Stretch, StretchDownload,
 };
 use bloomlight_p2p::Outgoing;
+use bloomlight_wallet::HeadersNeeded;
 
-use super::{Needed, POLL_INTERVAL, SUPPLIER_PATIENCE};
+use super::{POLL_INTERVAL, SUPPLIER_PATIENCE};
 use crate::Error;
 use crate::machine::Now;
 use crate::machine::peer::{Expect, Peer, Peers};
@@ -166,7 +167,7 @@ pub(super) fn ask_for_tail(
 pub(super) fn choose_stretch(
     peers: &Peers,
     chain: &Chain,
-    needed: Needed,
+    needed: HeadersNeeded,
     now: Now,
 ) -> Option<Stretch> {
     let is_taken = |stretch: &Stretch| {

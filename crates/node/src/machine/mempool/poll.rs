@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use bitcoin::Txid;
 use bloomlight_p2p::Outgoing;
-use bloomlight_wallet::{Pending, PollAnswers};
+use bloomlight_wallet::{Pending, PollAnswers, Syncer};
 
 use crate::Error;
 use crate::machine::Now;
-use crate::machine::books::Books;
 use crate::machine::broadcast::shows_transactions;
 use crate::machine::peer::{Expect, Peer, Peers};
 
@@ -122,7 +121,7 @@ impl Poller {
     /// A transaction seen below `unbroken_above` may be in a block that is yet to be scanned.
     pub(super) fn conclude(
         &mut self,
-        books: &mut Books,
+        books: &mut Syncer,
         peers: &Peers,
         unbroken_above: u32,
         now: Now,
@@ -131,7 +130,7 @@ impl Poller {
         let Some(open) = self.open.take_if(|_| is_over) else { return Ok(false) };
         self.is_awaited = false;
         let (mut changed, mut gone, mut evicted) = (Vec::new(), Vec::new(), Vec::new());
-        for pending in books.pending.iter().filter(|it| is_polled(it)) {
+        for pending in books.pending().iter().filter(|it| is_polled(it)) {
             let Some(answers) = open.get(&pending.txid) else { continue };
             let mut presence = pending.presence.clone();
             if pending.own.is_some() {
@@ -146,7 +145,7 @@ impl Poller {
             }
         }
         if !changed.is_empty() || !gone.is_empty() || !evicted.is_empty() {
-            books.write(now, |ledger| {
+            books.write(now.unix, |ledger, _| {
                 evicted.iter().try_for_each(|&txid| ledger.mark_evicted(txid))?;
                 changed
                     .iter()

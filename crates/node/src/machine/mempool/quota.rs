@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use bloomlight_wallet::{SourceLoad, Store, StoreError};
+use bloomlight_wallet::{Allowance, SourceLoad, Store, StoreError};
 
 use crate::Config;
 use crate::machine::Now;
@@ -14,28 +14,9 @@ const NAMED_QUOTA: u64 = 5_000;
 /// How many quotas of transactions that came to nothing a source may run up in a day.
 const DAILY_QUOTAS: u64 = 4;
 
-/// The slots that a source has left.
-#[derive(Clone, Copy)]
-pub(super) struct Allowance {
-    pending: u64,
-    today: u64,
-}
-
-impl Allowance {
-    fn left(quota: u64, load: SourceLoad) -> Self {
-        let today = (DAILY_QUOTAS * quota).saturating_sub(load.recent);
-        Self { pending: quota.saturating_sub(load.pending), today }
-    }
-
-    /// A rival makes its own room among the pending ones.
-    pub(super) fn covers(self, slots: u64, is_rival: bool) -> bool {
-        slots <= self.today && (is_rival || slots <= self.pending)
-    }
-
-    pub(super) fn spend(&mut self, slots: u64) {
-        (self.pending, self.today) =
-            (self.pending.saturating_sub(slots), self.today.saturating_sub(slots));
-    }
+fn left(quota: u64, load: SourceLoad) -> Allowance {
+    let today = (DAILY_QUOTAS * quota).saturating_sub(load.recent);
+    Allowance { pending: quota.saturating_sub(load.pending), today }
 }
 
 pub(super) struct Quotas {
@@ -68,15 +49,14 @@ impl Quotas {
         };
         let own = loads.get(source).copied().unwrap_or_default();
         if self.named.contains(source) {
-            return Ok(Allowance::left(NAMED_QUOTA, own));
+            return Ok(left(NAMED_QUOTA, own));
         }
         let strangers = loads.iter().filter(|(source, _)| !self.named.contains(*source));
         let together = strangers.fold(SourceLoad::default(), |sum, (_, load)| SourceLoad {
             pending: sum.pending + load.pending,
             recent: sum.recent + load.recent,
         });
-        let (own, all) =
-            (Allowance::left(STRANGER_QUOTA, own), Allowance::left(ALL_STRANGERS_QUOTA, together));
+        let (own, all) = (left(STRANGER_QUOTA, own), left(ALL_STRANGERS_QUOTA, together));
         Ok(Allowance { pending: own.pending.min(all.pending), today: own.today.min(all.today) })
     }
 

@@ -7,9 +7,7 @@
 
 use std::collections::BTreeSet;
 
-use bloomlight_wallet::{Scan, ScanId};
-
-use crate::machine::books::Merge;
+use bloomlight_wallet::{Merge, Scan, ScanId};
 
 const ALIKE_FACTOR: u32 = 4;
 

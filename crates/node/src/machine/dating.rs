@@ -5,16 +5,15 @@ use std::time::Duration;
 use bloomlight_chain::BlockId;
 use bloomlight_wallet::{Dating, Store, StoreError, WatchId};
 
-use crate::machine::Now;
-use crate::machine::peer::{Peers, Witness};
+use super::Now;
+use super::peer::{Peers, Witness};
 
 /// How soon after our start a peer must show its height for that to date a new watch.
 const HEIGHT_WINDOW: Duration = Duration::from_secs(10);
 
-pub(in crate::machine) struct Dater {
+pub(super) struct Dater {
     /// The watches up to this one were added before we ran.
     newest_at_start: WatchId,
-    newest: WatchId,
     newest_undated: Option<WatchId>,
     /// The tip in the last round, if the headers had ended.
     last_tip: Option<BlockId>,
@@ -23,10 +22,8 @@ pub(in crate::machine) struct Dater {
 
 impl Dater {
     pub(super) fn new(store: &Store, now: Now) -> Result<Self, StoreError> {
-        let newest = store.newest_watch()?;
         Ok(Self {
-            newest_at_start: newest,
-            newest,
+            newest_at_start: store.newest_watch()?,
             newest_undated: None,
             last_tip: None,
             started: now.uptime,
@@ -34,23 +31,18 @@ impl Dater {
     }
 
     pub(super) fn refresh(&mut self, store: &Store) -> Result<(), StoreError> {
-        (self.newest, self.newest_undated) = (store.newest_watch()?, store.newest_undated_watch()?);
+        self.newest_undated = store.newest_undated_watch()?;
         Ok(())
     }
 
-    /// The newest watch, as of the last refresh.
-    pub(in crate::machine) fn newest(&self) -> WatchId {
-        self.newest
-    }
-
     /// Whether `tip` is news since the last round.
-    pub(in crate::machine) fn is_next(&self, tip: BlockId) -> bool {
+    pub(super) fn is_next(&self, tip: BlockId) -> bool {
         self.last_tip.is_some_and(|last| last != tip)
     }
 
     /// How to date the undated watches up to each id. `peers` are given if they can be believed,
     /// and `tip` if their headers have ended.
-    pub(in crate::machine) fn take_datings(
+    pub(super) fn take_datings(
         &mut self,
         peers: Option<&Peers>,
         tip: Option<BlockId>,

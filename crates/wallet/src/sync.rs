@@ -1,0 +1,479 @@
+//! Keeping the store and the watch set in step with each other and with the header chain.
+
+mod chain;
+mod changes;
+mod live;
+mod relay;
+mod starts;
+
+use std::time::Duration;
+
+use bitcoin::{Transaction, Txid};
+use bloomlight_chain::BlockId;
+
+use self::chain::Fork;
+pub use self::chain::{ChainView, TipChange};
+pub use self::changes::{Changes, Merge, Progress, SyncError};
+pub use self::relay::{Allowance, RelayOutcome};
+pub use self::starts::HeadersNeeded;
+use crate::input::Birthday;
+use crate::{
+    Dating, Ledger, Pending, Position, Refresh, Scan, Store, StoreError, WatchId, WatchSet,
+};
+
+/// A history that is scanned sooner than this is reported in order, before any new payment.
+const HISTORY_PATIENCE: Duration = Duration::from_millis(500);
+
+/// What is known about the highest block that the ledger rests on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum LedgerTip {
+    OnChain,
+    /// The headers have yet to say. A chain that merely ends early is never taken for a reorg.
+    Unknown,
+    /// It was in the chain, and then another branch was chosen.
+    Reorged,
+    /// The user asked to follow the chain that is there, whatever it is.
+    Reset,
+}
+
+/// The wallet as a node drives it: the one writer of scan results, merges and reorgs.
+///
+/// Scan and commit only while [`Self::is_on_chain`]. Every `now` is in Unix seconds.
+pub struct Syncer {
+    store: Store,
+    watch_set: WatchSet,
+    pending: Vec<Pending>,
+    pending_version: u64,
+    last_event_id: u64,
+    newest_watch: WatchId,
+    /// Starts at the highest block that the ledger rests on.
+    locator: Vec<BlockId>,
+    ledger_tip: LedgerTip,
+    /// The height of the chain's tip, as stored.
+    tip_height: u32,
+    settle_depth: u32,
+    /// The store's version at the last refresh, or none if another refresh is due.
+    outside_version: Option<i64>,
+    /// When the watches that still wait for their history go live.
+    live_due: Option<Duration>,
+}
+
+impl Syncer {
+    /// Takes over `store`. Nothing is watched until the first [`Self::refresh`].
+    pub fn new(store: Store, settle_depth: u32) -> Result<Self, StoreError> {
+        Ok(Self {
+            watch_set: WatchSet::default(),
+            pending: Vec::new(),
+            pending_version: 0,
+            last_event_id: store.last_event_id()?,
+            newest_watch: store.newest_watch()?,
+            locator: store.trail()?,
+            ledger_tip: LedgerTip::Unknown,
+            tip_height: store.tip_height()?,
+            settle_depth: settle_depth.max(1),
+            outside_version: None,
+            live_due: None,
+            store,
+        })
+    }
+
+    /// The store. After writing to it directly, call [`Self::expect_change`].
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// Gives up the store.
+    pub fn into_store(self) -> Store {
+        self.store
+    }
+
+    /// What to look for.
+    pub fn watch_set(&self) -> &WatchSet {
+        &self.watch_set
+    }
+
+    /// The same, for [`WatchSet::sight`] and [`WatchSet::take_changes`].
+    pub fn watch_set_mut(&mut self) -> &mut WatchSet {
+        &mut self.watch_set
+    }
+
+    /// The unconfirmed transactions, oldest first.
+    pub fn pending(&self) -> &[Pending] {
+        &self.pending
+    }
+
+    /// Counts the changes to [`Self::pending`].
+    pub fn pending_version(&self) -> u64 {
+        self.pending_version
+    }
+
+    /// The id of the newest committed event.
+    pub fn last_event_id(&self) -> u64 {
+        self.last_event_id
+    }
+
+    /// The scans that have not started, and then the others from lowest to highest.
+    pub fn scans(&self) -> &[Scan] {
+        self.watch_set.scans()
+    }
+
+    /// The height up to which every watch is scanned, once all have started.
+    pub fn scanned_height(&self) -> Option<u32> {
+        self.scans().first().map_or(Some(self.tip_height), |scan| scan.position.height())
+    }
+
+    /// The height of the highest block that the ledger rests on.
+    pub fn ledger_height(&self) -> u32 {
+        self.locator.first().map_or(0, |block| block.height)
+    }
+
+    /// Whether that block is known to be in the chain.
+    pub fn is_on_chain(&self) -> bool {
+        self.ledger_tip == LedgerTip::OnChain
+    }
+
+    /// Whether the stored tip is not the chain's.
+    pub fn is_behind(&self, chain: &impl ChainView) -> bool {
+        chain.tip().is_some_and(|tip| tip.height != self.tip_height)
+    }
+
+    /// Whether the highest scan has reached the chain's tip, or nothing is watched.
+    pub fn is_at_tip(&self, chain: &impl ChainView) -> bool {
+        let tip = chain.tip().map(Position::At);
+        self.is_on_chain() && self.scans().last().is_none_or(|front| Some(front.position) == tip)
+    }
+
+    /// Whether only the blocks below `floor`, which cannot be had, keep the lower scans from ending.
+    pub fn lacks_only_pruned(&self, floor: Option<u32>) -> bool {
+        let mut lower = self.scans().iter().rev().skip(1);
+        lower.all(|scan| live::is_stuck(scan, floor) && live::is_bridged(scan, self.scans(), floor))
+    }
+
+    /// The height above which every block that can be had is scanned, if the highest scan is at the tip.
+    pub fn unbroken_above(&self, floor: Option<u32>) -> u32 {
+        let front = self.scans().last().filter(|_| !self.lacks_only_pruned(floor));
+        front.map_or(0, |front| front.start_height)
+    }
+
+    /// The headers that the ledger and the scans need.
+    pub fn headers_needed(&self, chain: &mut impl ChainView) -> Result<HeadersNeeded, SyncError> {
+        starts::headers_needed(self.locator.first(), self.scans(), chain)
+    }
+
+    /// Makes a refresh due.
+    pub fn expect_change(&mut self) {
+        self.outside_version = None;
+    }
+
+    /// Whether a refresh is known to be due, without asking the store.
+    pub fn expects_change(&self) -> bool {
+        self.outside_version.is_none()
+    }
+
+    /// Whether a refresh is due, or another connection has written since the last.
+    pub fn has_changed(&self) -> Result<bool, StoreError> {
+        Ok(self.outside_version != Some(self.store.outside_version()?))
+    }
+
+    /// Reads what others have written. `also` sees the same state of the store.
+    pub fn refresh<T>(
+        &mut self,
+        also: impl FnOnce(&Store) -> Result<T, StoreError>,
+    ) -> Result<(T, Changes), StoreError> {
+        let store = &self.store;
+        self.outside_version = Some(store.outside_version()?);
+        let (refresh, newest, read) = store.snapshot(|| {
+            Ok::<_, StoreError>((
+                self.watch_set.refresh(store)?,
+                store.newest_watch()?,
+                also(store)?,
+            ))
+        })?;
+        self.follow_write(true)?;
+        let is_widened = std::mem::replace(&mut self.newest_watch, newest) != newest;
+        let is_rebuilt = refresh == Refresh::Rebuilt;
+        Ok((read, Changes { is_rebuilt, is_widened, ..Changes::default() }))
+    }
+
+    /// Commits matches, their events and the scan positions as one.
+    ///
+    /// Refuses, writing nothing, if the watches or the headers have changed since the scanning.
+    pub fn commit(
+        &mut self,
+        mut progress: Vec<Progress>,
+        chain: &mut impl ChainView,
+        now: u64,
+    ) -> Result<Changes, SyncError> {
+        let refused = Changes { is_commit_refused: true, ..Changes::default() };
+        // History first, so that fewer events need a correction.
+        progress.sort_by_key(|part| part.height);
+        let mut blocks = Vec::new();
+        for &Progress { height, .. } in &progress {
+            let Some(hash) = chain.hash_at(height)? else { return Ok(refused) };
+            blocks.push(BlockId { height, hash });
+        }
+        let locator = self.locator_if_highest(blocks.last().copied(), chain)?;
+        let tip_height = chain.tip().map_or(chain.checkpoint_height(), |tip| tip.height);
+        let depth = self.settle_depth;
+        let is_written = self.write_with(now, |ledger, _, watch_set| {
+            if !watch_set.take_unsaved().save(ledger)? {
+                return Ok(false);
+            }
+            ledger.set_tip(tip_height, depth)?;
+            for (Progress { scan, matches, .. }, block) in progress.into_iter().zip(blocks) {
+                ledger.move_scan(scan, block)?;
+                for found in matches {
+                    watch_set.apply(scan, &found);
+                    ledger.confirm(found, depth)?;
+                }
+            }
+            locator.iter().try_for_each(|locator| ledger.set_trail(locator))?;
+            Ok(true)
+        })?;
+        if !is_written {
+            self.expect_change();
+            return Ok(refused);
+        }
+        self.tip_height = tip_height;
+        self.locator = locator.unwrap_or(std::mem::take(&mut self.locator));
+        self.reload_scans()?;
+        Ok(Changes::default())
+    }
+
+    /// Joins scans, unless the watches have changed since the last refresh.
+    pub fn merge(&mut self, merges: Vec<Merge>, now: u64) -> Result<Changes, StoreError> {
+        let is_written = self.write_with(now, |ledger, store, watch_set| {
+            if watch_set.is_outdated(store)? {
+                return Ok(false);
+            }
+            for Merge { from, into } in &merges {
+                watch_set.merge(from, *into);
+                ledger.merge_scans(from, *into)?;
+            }
+            Ok(true)
+        })?;
+        if !is_written {
+            self.expect_change();
+            return Ok(Changes::default());
+        }
+        self.reload_scans()?;
+        Ok(Changes { merged: merges, ..Changes::default() })
+    }
+
+    /// The chain has lost its tip, so [`Self::follow_chain`] must place the ledger on it again.
+    pub fn note_tip_change(&mut self, change: TipChange) -> Changes {
+        self.ledger_tip = match (self.ledger_tip, change) {
+            (LedgerTip::Reset, _) | (_, TipChange::Reset) => LedgerTip::Reset,
+            (LedgerTip::OnChain | LedgerTip::Reorged, TipChange::Reorg) => LedgerTip::Reorged,
+            _ => LedgerTip::Unknown,
+        };
+        Changes { is_tip_lost: true, ..Changes::default() }
+    }
+
+    /// Undoes what rested on another branch, or else starts the scans that can start.
+    ///
+    /// `has_ended` says that no more headers are coming. `on_reset` runs in the transaction that
+    /// carries out a [`TipChange::Reset`].
+    pub fn follow_chain(
+        &mut self,
+        chain: &mut impl ChainView,
+        has_ended: bool,
+        now: u64,
+        on_reset: impl FnOnce(&mut Ledger<'_>, &Store) -> Result<(), StoreError>,
+    ) -> Result<Changes, SyncError> {
+        if !self.is_on_chain() {
+            let top = self.locator.first().copied().unwrap_or(chain.genesis());
+            let found = chain.hash_at(top.height)?;
+            let is_reset = self.ledger_tip == LedgerTip::Reset;
+            if found != Some(top.hash) {
+                let is_decided = found.is_some()
+                    || self.ledger_tip == LedgerTip::Reorged
+                    || is_reset && has_ended;
+                let Some(tip) = chain.tip().filter(|_| is_decided) else {
+                    return Ok(Changes::default());
+                };
+                let fork = Fork::find(top, &self.locator, &self.store, chain)?;
+                return self.reorg(fork, tip.height, chain, now, is_reset.then_some(on_reset));
+            }
+            if is_reset {
+                self.write(now, on_reset)?;
+            }
+            self.ledger_tip = LedgerTip::OnChain;
+        }
+        self.start_scans(chain, has_ended, now)
+    }
+
+    fn reorg(
+        &mut self,
+        Fork { base, last_kept }: Fork,
+        tip_height: u32,
+        chain: &mut impl ChainView,
+        now: u64,
+        on_reset: Option<impl FnOnce(&mut Ledger<'_>, &Store) -> Result<(), StoreError>>,
+    ) -> Result<Changes, SyncError> {
+        let (locator, depth) = (chain.locator(base)?, self.settle_depth);
+        self.write_with(now, |ledger, store, watch_set| {
+            watch_set.rewind(store, base.height)?;
+            ledger.rewind_scans(base)?;
+            ledger.disconnect_above(last_kept)?;
+            ledger.set_tip(tip_height, depth)?;
+            if let Some(on_reset) = on_reset {
+                ledger.forget_unconfirmed()?;
+                ledger.rescan(Some(Birthday::Height(base.height + 1)))?;
+                on_reset(ledger, store)?;
+            }
+            // Transactions that stay above the base must be found again after the next reorg too.
+            let kept = store.blocks_above(base.height)?.pop();
+            ledger.set_trail(&kept.into_iter().chain(locator).collect::<Vec<_>>())
+        })?;
+        (self.locator, self.tip_height) = (self.store.trail()?, tip_height);
+        self.ledger_tip = LedgerTip::OnChain;
+        self.expect_change();
+        Ok(Changes { reorged_above: Some(last_kept), needs_refresh: true, ..Changes::default() })
+    }
+
+    fn start_scans(
+        &mut self,
+        chain: &mut impl ChainView,
+        has_ended: bool,
+        now: u64,
+    ) -> Result<Changes, SyncError> {
+        let (mut starts, mut changes) = (Vec::new(), Changes::default());
+        for scan in self.scans() {
+            let Position::Before(since) = scan.position else { break };
+            changes.starts_beyond_tip.extend(starts::beyond_tip(since, chain, has_ended));
+            if let Some(height) = starts::last_height_before(since, chain, has_ended)? {
+                starts.push(Progress { scan: scan.id, height, matches: Vec::new() });
+            }
+        }
+        for start in &starts {
+            self.watch_set.go_back(&self.store, start.scan, start.height)?;
+        }
+        if !starts.is_empty() {
+            // A refusal loses nothing that was scanned, and the next call tries again.
+            drop(self.commit(starts, chain, now)?);
+        }
+        Ok(changes)
+    }
+
+    /// Has new blocks scanned for watches that are still behind: for those whose history is slow, if
+    /// `is_wanted`, and for those whose history lies below `floor`, the lowest block that can be had.
+    ///
+    /// The headers must have ended. `uptime` is any monotonic clock.
+    pub fn go_live(
+        &mut self,
+        is_wanted: bool,
+        floor: Option<u32>,
+        chain: &mut impl ChainView,
+        uptime: Duration,
+        now: u64,
+    ) -> Result<Changes, SyncError> {
+        let Some(tip) = chain.tip() else { return Ok(Changes::default()) };
+        let is_waiting = is_wanted && self.scans().iter().any(|scan| live::is_waiting(scan, tip));
+        self.live_due = self.live_due.or(Some(uptime + HISTORY_PATIENCE)).filter(|_| is_waiting);
+        let is_due = self.live_due.take_if(|due| uptime >= *due).is_some();
+        let starts = live::starts(self.scans(), is_due, floor, tip, &self.store, chain)?;
+        if starts.is_empty() {
+            return Ok(Changes::default());
+        }
+        let highest = starts.iter().filter_map(|start| start.1).max_by_key(|block| block.height);
+        let locator = self.locator_if_highest(highest, chain)?;
+        self.write(now, |ledger, _| {
+            for (scan, block) in starts {
+                if !(live::is_stuck(&scan, floor) && ledger.end_if_empty(scan.id)?) {
+                    ledger.go_live(scan.id, block)?;
+                }
+            }
+            locator.iter().try_for_each(|locator| ledger.set_trail(locator))
+        })?;
+        self.locator = self.store.trail()?;
+        self.expect_change();
+        Ok(Changes { needs_refresh: true, ..Changes::default() })
+    }
+
+    /// Records where the chain stood when the undated watches up to each id were added.
+    pub fn date_watches(
+        &mut self,
+        datings: &[(WatchId, Dating)],
+        now: u64,
+    ) -> Result<(), StoreError> {
+        self.write(now, |ledger, _| {
+            datings.iter().try_for_each(|&(last, dating)| ledger.date_watches(last, dating))
+        })?;
+        self.reload_scans()
+    }
+
+    /// Records those unconfirmed transactions from `source` that concern us and fit its `allowance`.
+    pub fn relay(
+        &mut self,
+        transactions: impl IntoIterator<Item = (Txid, Transaction)>,
+        source: &str,
+        allowance: Allowance,
+        now: u64,
+    ) -> Result<(RelayOutcome, Changes), StoreError> {
+        let generation = self.watch_set.generation();
+        let mut outcome = self.write_with(now, |ledger, store, watch_set| {
+            relay::record(transactions, source, allowance, ledger, store, watch_set)
+        })?;
+        self.watch_set.set_pending(&self.pending);
+        let is_widened = self.watch_set.generation() != generation;
+        if is_widened {
+            outcome.examined.clear();
+        }
+        Ok((outcome, Changes { is_widened, ..Changes::default() }))
+    }
+
+    /// Writes what concerns no scan and no watch, such as a setting or the fate of a pending
+    /// transaction. [`Self::pending`] and the watch set follow.
+    pub fn write<T>(
+        &mut self,
+        now: u64,
+        change: impl FnOnce(&mut Ledger<'_>, &Store) -> Result<T, StoreError>,
+    ) -> Result<T, StoreError> {
+        self.write_with(now, |ledger, store, _| change(ledger, store))
+    }
+
+    fn write_with<T>(
+        &mut self,
+        now: u64,
+        change: impl FnOnce(&mut Ledger<'_>, &Store, &mut WatchSet) -> Result<T, StoreError>,
+    ) -> Result<T, StoreError> {
+        let store = &self.store;
+        let (result, is_pending_changed) = store.write(now, |ledger| {
+            let result = change(ledger, store, &mut self.watch_set)?;
+            Ok::<_, StoreError>((result, ledger.pending_changed()))
+        })?;
+        self.follow_write(is_pending_changed)?;
+        Ok(result)
+    }
+
+    fn follow_write(&mut self, is_pending_changed: bool) -> Result<(), StoreError> {
+        self.last_event_id = self.store.last_event_id()?;
+        if is_pending_changed {
+            self.pending = self.store.pending()?;
+            self.pending_version += 1;
+            self.watch_set.set_pending(&self.pending);
+        }
+        Ok(())
+    }
+
+    /// Reads the scans again after we have moved or merged some.
+    fn reload_scans(&mut self) -> Result<(), StoreError> {
+        // Scans that others have added meanwhile wait for the refresh that loads their scripts.
+        let newest = self.scans().iter().map(|scan| scan.id).max();
+        let mut scans = self.store.scans()?;
+        scans.retain(|scan| Some(scan.id) <= newest);
+        self.watch_set.set_scans(scans);
+        Ok(())
+    }
+
+    /// The locator to store for a scan that comes to stand at `block`, if that is the highest yet.
+    fn locator_if_highest(
+        &self,
+        block: Option<BlockId>,
+        chain: &mut impl ChainView,
+    ) -> Result<Option<Vec<BlockId>>, SyncError> {
+        let highest = block.filter(|block| block.height > self.ledger_height());
+        highest.map(|block| chain.locator(block)).transpose()
+    }
+}
