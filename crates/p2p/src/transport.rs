@@ -1,7 +1,6 @@
 //! The two ways of framing messages on a stream: in clear (v1) and encrypted (v2, BIP324).
 
 mod buffer;
-mod cipher;
 pub(crate) mod key_exchange;
 pub(crate) mod v1;
 mod v2;
@@ -42,7 +41,7 @@ impl Deframer {
 /// The sending side of either transport.
 pub(crate) enum Framer {
     V1(bitcoin::p2p::Magic),
-    V2(cipher::Cipher),
+    V2(bip324::OutboundCipher),
 }
 
 impl Framer {

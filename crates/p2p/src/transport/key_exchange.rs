@@ -1,19 +1,22 @@
 //! The initiator's side of the BIP324 handshake, which also finds out what else may have answered.
 
+use bip324::{
+    CipherSession, GarbageResult, Handshake, NUM_LENGTH_BYTES, OutboundCipher, ReceivedGarbage,
+    ReceivedKey, Role, SentKey, SentVersion, VersionResult,
+};
 use bitcoin::Network;
 use bitcoin::p2p::Magic;
-use bitcoin::secp256k1::ellswift::{ElligatorSwift, Party};
-use bitcoin::secp256k1::{self, Secp256k1, SecretKey};
+use bitcoin::secp256k1::Secp256k1;
+use bitcoin::secp256k1::rand::SeedableRng;
+use bitcoin::secp256k1::rand::rngs::StdRng;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::cipher::{Cipher, SessionKeys};
-use super::v2::{self, Deframer, Packet};
+use super::v2::{self, Deframer};
 use super::{HTTP_PREFIX, ReadBuffer};
 use crate::Error;
 use crate::writer::write_flushed;
 
 const KEY_BYTES: usize = 64;
-const MAX_GARBAGE_BYTES: usize = 4095;
 /// This keeps our first flight within one TCP segment.
 const MAX_OWN_GARBAGE_BYTES: usize = 1024;
 /// Core sends no decoys before its version packet, and nobody needs many.
@@ -26,25 +29,46 @@ pub(crate) async fn initiate(
     stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
     buffer: &mut ReadBuffer,
     magic: Magic,
-) -> Result<(Deframer, Cipher), Error> {
-    let secret = SecretKey::new(&mut secp256k1::rand::thread_rng());
-    let our_key = ElligatorSwift::from_seckey(&Secp256k1::new(), secret, Some(rand::random()));
-    let our_garbage = garbage();
-    write_flushed(stream, &[&our_key.to_array()[..], &our_garbage].concat()).await?;
-
-    let their_key = read_key(stream, buffer).await?;
-    let shared = ElligatorSwift::shared_secret(our_key, their_key, secret, Party::Initiator, None);
-    let keys = SessionKeys::new(shared.as_secret_bytes(), magic);
-    let (mut sending, [our_terminator, _]) = (keys.sending(), keys.terminators());
-    let mut flight = our_terminator.to_vec();
-    // The version packet, which is empty in this version.
-    v2::packet(&mut sending, &[], &our_garbage, &mut flight);
+) -> Result<(Deframer, OutboundCipher), Error> {
+    let (seed, our_garbage) = (rand::random(), garbage());
+    let (handshake, flight) = offer_key(seed, magic, &our_garbage);
     write_flushed(stream, &flight).await?;
 
-    let their_garbage = read_garbage(stream, buffer, shared.as_secret_bytes(), magic).await?;
-    let mut deframer = Deframer::new(keys.receiving(), their_garbage);
-    read_version(stream, buffer, &mut deframer).await?;
-    Ok((deframer, sending))
+    let their_key = read_key(stream, buffer).await?;
+    let (handshake, flight) = offer_version(handshake, their_key)?;
+    write_flushed(stream, &flight).await?;
+
+    // The magic is never sent, only mixed into the keys, so nodes of different networks would each
+    // wait for a terminator that never comes. Recognising theirs ends the wait and names the network.
+    let on_network = |network: Network| {
+        let (handshake, _) = offer_key(seed, network.magic(), &[]);
+        Some((network, offer_version(handshake, their_key).ok()?.0))
+    };
+    let others = NETWORKS.into_iter().filter(|other| other.magic() != magic).filter_map(on_network);
+    let session = read_garbage_and_version(stream, buffer, handshake, others.collect()).await?;
+    let (receiving, sending) = session.into_split();
+    Ok((Deframer::new(receiving), sending))
+}
+
+/// Begins a handshake, and returns our first flight. A seed gives the same key on every network.
+fn offer_key(seed: [u8; 32], magic: Magic, garbage: &[u8]) -> (Handshake<SentKey<'_>>, Vec<u8>) {
+    let (mut rng, curve) = (StdRng::from_seed(seed), Secp256k1::signing_only());
+    let mut flight = vec![0; KEY_BYTES + garbage.len()];
+    let handshake = Handshake::new_with_rng(magic.to_bytes(), Role::Initiator, &mut rng, &curve)
+        .and_then(|handshake| handshake.send_key(Some(garbage), &mut flight));
+    (handshake.expect("a random key is valid, and our garbage is short"), flight)
+}
+
+/// Derives the keys, and returns our second flight: the garbage terminator and the version packet.
+fn offer_version(
+    handshake: Handshake<SentKey<'_>>,
+    their_key: [u8; KEY_BYTES],
+) -> Result<(Handshake<SentVersion>, Vec<u8>), Error> {
+    let mut flight = vec![0; Handshake::<ReceivedKey>::send_version_len(None)];
+    // Only a "key" that begins with the magic is refused: that peer has opened in v1.
+    let handshake = handshake.receive_key(their_key).map_err(|_| Error::HandshakeClosed)?;
+    let handshake = handshake.send_version(&mut flight, None).expect("the flight has room");
+    Ok((handshake, flight))
 }
 
 fn garbage() -> Vec<u8> {
@@ -59,45 +83,42 @@ fn garbage() -> Vec<u8> {
 async fn read_key(
     stream: &mut (impl AsyncRead + Unpin),
     buffer: &mut ReadBuffer,
-) -> Result<ElligatorSwift, Error> {
+) -> Result<[u8; KEY_BYTES], Error> {
     buffer.fill(stream, HTTP_PREFIX.len()).await?;
     if buffer.unread().starts_with(HTTP_PREFIX) {
         return Err(Error::Http);
     }
     buffer.fill(stream, KEY_BYTES).await?;
     let key = buffer.take(KEY_BYTES).and_then(|bytes| bytes.first_chunk().copied());
-    key.map(ElligatorSwift::from_array).ok_or(Error::Closed)
+    key.ok_or(Error::Closed)
 }
 
-/// Consumes the peer's garbage and its terminator, and returns the garbage.
-///
-/// The magic is never sent, only mixed into the keys, so nodes of different networks would each
-/// wait for a terminator that never comes. Recognising theirs ends the wait and names the network.
-async fn read_garbage(
+/// Consumes the rest of the peer's handshake, unless it turns out to be that of one of `others`.
+async fn read_garbage_and_version(
     stream: &mut (impl AsyncRead + Unpin),
     buffer: &mut ReadBuffer,
-    shared_secret: &[u8; 32],
-    magic: Magic,
-) -> Result<Vec<u8>, Error> {
-    let terminator_on = |magic| SessionKeys::new(shared_secret, magic).terminators()[1];
-    let terminator = terminator_on(magic);
-    let others = NETWORKS.map(|network| (network, terminator_on(network.magic())));
+    mut handshake: Handshake<SentVersion>,
+    mut others: Vec<(Network, Handshake<SentVersion>)>,
+) -> Result<CipherSession, Error> {
     loop {
-        let unread = buffer.unread();
-        let find = |wanted: &[u8]| {
-            unread.windows(wanted.len()).take(MAX_GARBAGE_BYTES + 1).position(|at| at == wanted)
+        // A copy, because the handshake borrows the garbage until a packet has authenticated it.
+        let unread = buffer.unread().to_vec();
+        let waiting = match handshake.receive_garbage(&unread) {
+            Ok(GarbageResult::FoundGarbage { handshake, consumed_bytes }) => {
+                buffer.take(consumed_bytes);
+                return read_version(stream, buffer, handshake).await;
+            }
+            Ok(GarbageResult::NeedMoreData(waiting)) => Some(waiting),
+            Err(_) => None,
         };
-        if let Some(length) = find(&terminator) {
-            let garbage = unread[..length].to_vec();
-            buffer.take(length + terminator.len());
-            return Ok(garbage);
+        for (network, other) in std::mem::take(&mut others) {
+            match other.receive_garbage(&unread) {
+                Ok(GarbageResult::FoundGarbage { .. }) => return Err(Error::WrongNetwork(network)),
+                Ok(GarbageResult::NeedMoreData(other)) => others.push((network, other)),
+                Err(_) => {}
+            }
         }
-        if let Some(&(network, _)) = others.iter().find(|(_, other)| find(other).is_some()) {
-            return Err(Error::WrongNetwork(network));
-        }
-        if unread.len() >= MAX_GARBAGE_BYTES + terminator.len() {
-            return Err(Error::NotBitcoin);
-        }
+        handshake = waiting.ok_or(Error::NotBitcoin)?;
         buffer.fill(stream, unread.len() + 1).await?;
     }
 }
@@ -106,14 +127,18 @@ async fn read_garbage(
 async fn read_version(
     stream: &mut (impl AsyncRead + Unpin),
     buffer: &mut ReadBuffer,
-    deframer: &mut Deframer,
-) -> Result<(), Error> {
-    let mut decoys = 0;
-    while decoys <= MAX_EARLY_DECOYS {
-        match deframer.next_packet(buffer)? {
-            Packet::Contents(_) => return Ok(()),
-            Packet::Decoy => decoys += 1,
-            Packet::Needs(bytes) => buffer.fill(stream, bytes).await?,
+    mut handshake: Handshake<ReceivedGarbage<'_>>,
+) -> Result<CipherSession, Error> {
+    for _ in 0..=MAX_EARLY_DECOYS {
+        buffer.fill(stream, NUM_LENGTH_BYTES).await?;
+        let prefix = *buffer.unread().first_chunk().ok_or(Error::Closed)?;
+        let after_prefix = handshake.decrypt_packet_len(prefix).map_err(|_| Error::Corrupted)?;
+        let length = v2::packet_length(after_prefix)?;
+        buffer.fill(stream, length).await?;
+        let packet = &mut buffer.take(length).ok_or(Error::Closed)?[NUM_LENGTH_BYTES..];
+        match handshake.receive_version(packet).map_err(|_| Error::Corrupted)? {
+            VersionResult::Complete { cipher } => return Ok(cipher),
+            VersionResult::Decoy(next) => handshake = next,
         }
     }
     Err(Error::HandshakeSilent)

@@ -1,33 +1,43 @@
 //! BIP324 packets: an encrypted length, then an authenticated header byte, command and payload.
 
-use super::cipher::{Cipher, LENGTH_BYTES, TAG_BYTES};
+use bip324::{
+    DECOY_BYTE, InboundCipher, NUM_HEADER_BYTES, NUM_LENGTH_BYTES, OutboundCipher, PacketType,
+};
+
 use super::{Frame, ReadBuffer};
 use crate::Error;
 use crate::wire::{Command, MAX_PAYLOAD_BYTES, NAME_BYTES};
 
-const HEADER_BYTES: usize = 1;
-/// The header bit of a packet that is to be ignored.
-const DECOY: u8 = 0x80;
 /// In place of a short id: the command's name follows.
 const NAMED: u8 = 0;
 const MAX_CONTENTS_BYTES: usize = 1 + NAME_BYTES + MAX_PAYLOAD_BYTES;
 
 pub(crate) struct Deframer {
-    cipher: Cipher,
-    /// The peer's garbage, which its first packet authenticates.
-    garbage: Vec<u8>,
+    cipher: InboundCipher,
+    /// The length of a packet that has only partly arrived. It can be decrypted only once.
+    length: Option<usize>,
 }
 
 impl Deframer {
-    pub(super) fn new(cipher: Cipher, garbage: Vec<u8>) -> Self {
-        Self { cipher, garbage }
+    pub(super) fn new(cipher: InboundCipher) -> Self {
+        Self { cipher, length: None }
     }
 
     pub(super) fn next<'a>(&mut self, buffer: &'a mut ReadBuffer) -> Result<Frame<'a>, Error> {
-        let contents = match self.next_packet(buffer)? {
-            Packet::Contents(contents) => contents,
-            Packet::Decoy => return Ok(Frame::Decoy),
-            Packet::Needs(bytes) => return Ok(Frame::Needs(bytes)),
+        let length = match (self.length, buffer.unread().first_chunk()) {
+            (Some(length), _) => length,
+            (None, Some(&prefix)) => packet_length(self.cipher.decrypt_packet_len(prefix))?,
+            (None, None) => return Ok(Frame::Needs(NUM_LENGTH_BYTES)),
+        };
+        let packet = buffer.take(length);
+        self.length = packet.is_none().then_some(length);
+        let Some(packet) = packet else { return Ok(Frame::Needs(length)) };
+
+        let opened = self.cipher.decrypt_in_place(&mut packet[NUM_LENGTH_BYTES..], None);
+        let contents = match opened.map_err(|_| Error::Corrupted)? {
+            // The library misses a decoy whose header has other bits set too.
+            (_, [header, contents @ ..]) if header & DECOY_BYTE == 0 => contents,
+            _ => return Ok(Frame::Decoy),
         };
         let (command, payload) = match contents {
             [NAMED, rest @ ..] => match rest.split_first_chunk() {
@@ -41,50 +51,24 @@ impl Deframer {
         command.check_length(payload.len() as u64)?;
         Ok(Frame::Message(command, payload))
     }
-
-    pub(super) fn next_packet<'a>(
-        &mut self,
-        buffer: &'a mut ReadBuffer,
-    ) -> Result<Packet<'a>, Error> {
-        let Some(&prefix) = buffer.unread().first_chunk() else {
-            return Ok(Packet::Needs(LENGTH_BYTES));
-        };
-        let [low, middle, high] = self.cipher.mask(prefix);
-        let declared = u32::from_le_bytes([low, middle, high, 0]);
-        let contents = Error::check_size("packet", declared.into(), MAX_CONTENTS_BYTES)?;
-        let length = LENGTH_BYTES + HEADER_BYTES + contents + TAG_BYTES;
-        let Some(packet) = buffer.take(length) else { return Ok(Packet::Needs(length)) };
-
-        let garbage = std::mem::take(&mut self.garbage);
-        Ok(match self.cipher.open(&mut packet[LENGTH_BYTES..], &garbage)? {
-            [header, contents @ ..] if header & DECOY == 0 => Packet::Contents(contents),
-            _ => Packet::Decoy,
-        })
-    }
 }
 
-/// Like [`Frame`], but before the contents are read as a message.
-pub(super) enum Packet<'a> {
-    Contents(&'a [u8]),
-    Decoy,
-    Needs(usize),
+/// The length of a whole packet, given that of what follows its prefix, if it is within our limit.
+pub(super) fn packet_length(after_prefix: usize) -> Result<usize, Error> {
+    let contents = InboundCipher::decryption_buffer_len(after_prefix) - NUM_HEADER_BYTES;
+    Error::check_size("packet", contents as u64, MAX_CONTENTS_BYTES)?;
+    Ok(NUM_LENGTH_BYTES + after_prefix)
 }
 
-pub(super) fn frame(cipher: &mut Cipher, command: Command, payload: &[u8], out: &mut Vec<u8>) {
-    match command.short_id() {
-        Some(id) => packet(cipher, &[&[id], payload], &[], out),
-        None => packet(cipher, &[&[NAMED], &command.padded_name(), payload], &[], out),
-    }
-}
-
-/// Appends a packet whose contents are `parts`, and which authenticates `garbage` too.
-pub(super) fn packet(cipher: &mut Cipher, parts: &[&[u8]], garbage: &[u8], out: &mut Vec<u8>) {
-    let length: usize = parts.iter().map(|part| part.len()).sum();
-    let [low, middle, high, ..] = length.to_le_bytes();
-    out.extend(cipher.mask([low, middle, high]));
-    let start = out.len();
-    out.extend([0; HEADER_BYTES]);
-    parts.iter().for_each(|part| out.extend_from_slice(part));
-    let tag = cipher.seal(&mut out[start..], garbage);
-    out.extend_from_slice(tag.as_ref());
+pub(super) fn frame(
+    cipher: &mut OutboundCipher,
+    command: Command,
+    payload: &[u8],
+    out: &mut Vec<u8>,
+) {
+    let contents = match command.short_id() {
+        Some(id) => [&[id], payload].concat(),
+        None => [&[NAMED][..], &command.padded_name(), payload].concat(),
+    };
+    out.extend(cipher.encrypt_to_vec(&contents, PacketType::Genuine, None));
 }
