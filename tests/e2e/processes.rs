@@ -81,18 +81,25 @@ fn a_hundred_kills_lose_and_repeat_nothing() {
     let (light, key) = watching_one_key(&peer);
 
     // Each round brings new work. Half of the kills fall anywhere in a run as long as the last, and
-    // half just after the newest block is served, when there is most to commit.
-    let mut last_run = Duration::ZERO;
-    for round in 0..100 {
+    // half just after the newest block is served, when there is most to commit. A kill counts only
+    // if it ends the process, so rounds go on until enough of each kind have landed.
+    let (mut anywhere, mut after_block) = (0, 0);
+    let (mut last_run, mut last_stretch) = (Duration::ZERO, Duration::from_millis(20));
+    for round in 0.. {
+        if anywhere >= 50 && after_block >= 50 {
+            break;
+        }
+        assert!(round < 300, "only {anywhere} + {after_block} kills landed");
         let coin = chain.pay(&key, 10_000 + round);
         chain.mine_only(rng.random_bool(0.5).then(|| coin.sweep()));
         peer.follow(&chain);
         let newest_block = peer.hold(chain.tip());
         let (start, sync) = (Instant::now(), light.spawn(&["sync"]));
-        let window = if round % 2 == 0 {
+        let is_after_block = after_block <= anywhere;
+        let window = if is_after_block {
             newest_block.wait_until_reached();
             last_run = start.elapsed();
-            Duration::from_millis(20)
+            last_stretch
         } else {
             last_run
         };
@@ -100,6 +107,17 @@ fn a_hundred_kills_lose_and_repeat_nothing() {
         thread::sleep(window.mul_f64(rng.random()));
         let output = sync.kill();
         assert!(matches!(output.code, None | Some(0)), "{output:?}");
+
+        let has_landed = output.code.is_none();
+        if is_after_block {
+            after_block += u32::from(has_landed);
+            // The window settles a little beyond the end of the run, however fast the machine is.
+            last_stretch = last_stretch.mul_f64(if has_landed { 1.05 } else { 0.8 });
+        } else {
+            anywhere += u32::from(has_landed);
+            // The run that was timed may have been held up. The next one timed replaces this.
+            last_run /= 2;
+        }
     }
     light.sync();
     light.assert_matches(&chain);
