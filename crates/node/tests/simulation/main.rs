@@ -2,9 +2,11 @@
 //!
 //! Whenever each block's answers must include an honest one, it has to reach exactly the ledger of
 //! the honest chain, in every scan mode, and ban no honest peer.
-//! `BLOOMLIGHT_SIMULATION_SEEDS=0..10000` runs other seeds than the usual few.
+//! `BLOOMLIGHT_SIMULATION_SEEDS=0..10000` runs other seeds than the usual few. A seed changes its
+//! meaning with the generator, so a fault that one finds is kept as a story, such as those in [`races`].
 
 mod network;
+mod races;
 mod screening;
 mod server;
 mod stories;
@@ -29,9 +31,6 @@ use self::network::{Network, Remote};
 use self::server::Conduct;
 use self::world::{GAP, Ledger, World};
 
-/// Seeds that once found a fault.
-const PINNED: &[u64] = &[118, 209, 504, 1937, 2265, 6138];
-
 #[test]
 fn random_networks_end_with_the_exact_ledger() {
     let range = std::env::var("BLOOMLIGHT_SIMULATION_SEEDS").unwrap_or("0..60".into());
@@ -40,11 +39,6 @@ fn random_networks_end_with_the_exact_ledger() {
     let failed: Vec<_> =
         seeds.filter(|&seed| std::panic::catch_unwind(|| simulate(seed)).is_err()).collect();
     assert!(failed.is_empty(), "failed seeds: {failed:?}");
-}
-
-#[test]
-fn seeds_that_found_faults_still_pass() {
-    PINNED.iter().copied().for_each(simulate);
 }
 
 fn simulate(seed: u64) {

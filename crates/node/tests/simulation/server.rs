@@ -76,6 +76,7 @@ impl Server {
             hashes
                 .into_iter()
                 .filter(move |hash| serves_stale || chain.contains(hash))
+                .filter(|hash| !world.unserved.contains(hash))
                 .filter_map(|hash| world.blocks.get(&hash))
         };
         match request {

@@ -37,6 +37,8 @@ pub(crate) struct World {
     /// The honest chain, and a weaker one with a payment that never happened.
     pub(crate) best: Vec<BlockHash>,
     pub(crate) fake: Vec<BlockHash>,
+    /// Blocks that no node sends for now.
+    pub(crate) unserved: BTreeSet<BlockHash>,
     pub(crate) mempool: Vec<Transaction>,
     pub(crate) scripts_of: BTreeMap<OutPoint, ScriptBuf>,
     /// Each block's BIP158 filter once it has been built, by whether it is a false one.
@@ -83,6 +85,7 @@ impl World {
             best: vec![genesis.block_hash()],
             fake: Vec::new(),
             blocks: BTreeMap::from([(genesis.block_hash(), genesis)]),
+            unserved: BTreeSet::new(),
             mempool: Vec::new(),
             scripts_of: BTreeMap::new(),
             compact_filters: RefCell::default(),
