@@ -95,9 +95,31 @@ fn a_repeated_command_pays_once_and_queued_shows() {
     copy.run(&["sync", "--peer", &bloomlight_tests::Peer::address(&node).to_string()]).ok();
     node.mine(1);
     wallet.switch_to(&node);
-    wallet.send("20000sat --fee-rate 2").exits_with(2).says("--again");
-    accepted(&node, wallet.send("20000sat --fee-rate 2"), 2.0);
+    for _ in 0..2 {
+        wallet.send("20000sat --fee-rate 2").exits_with(2).says("--again");
+    }
     accepted(&node, wallet.send("20000sat --fee-rate 2 --again"), 2.0);
+
+    // One that was reported as accepted may be paid anew once it has confirmed.
+    for _ in 0..2 {
+        accepted(&node, wallet.send("30000sat --fee-rate 2"), 2.0);
+        node.mine(1);
+    }
+}
+
+#[test]
+fn a_queued_payment_does_not_cancel_one_made_elsewhere_meanwhile() {
+    let node = Bitcoind::start();
+    let (wallet, _) = HotWallet::holding(&node, [500_000]);
+    let mut restored = twin_of(&node, &wallet);
+    restored.sync();
+    restored.switch_to(&Port::reserve());
+    let ours = queued(restored.send("30000sat --fee-rate 9"));
+    let theirs = accepted(&node, wallet.send("20000sat --fee-rate 2"), 2.0).compute_txid();
+    restored.switch_to(&node);
+    restored.sync();
+    assert_eq!(node.mempool_ids(), [theirs]);
+    assert_eq!(restored.status_of(ours), Some(TxStatus::Replaced));
 }
 
 #[test]

@@ -76,16 +76,10 @@ impl Pay {
             consent: self.waivers.into(),
             ..Payment::new(recipients, Fee::LEAST)
         };
-        let twin = payer.queued_twin(&payment.recipients)?.filter(|_| !payment.consent.again);
         store_and_announce(context, store, self.patience.timeout, async |session| {
             let is_unsure =
                 || Ok(!payment.consent.replace.is_empty() || payer.shares_keys(&payment)?);
             let fee = self.patience.fee(session, self.fee_rate, is_unsure).await?;
-            if let Some(twin) = twin
-                && store.status(twin)? == Some(TxStatus::Confirmed)
-            {
-                return Err(SpendError::Repeated(twin).into());
-            }
             if fee.may_rise && fee.rate == FeeRate::ZERO {
                 return Err(bad_input(
                     "there is no basis for a fee estimate; give --fee-rate SAT_PER_VB",

@@ -62,14 +62,18 @@ impl CatchUp {
 
 /// Stays connected for long enough that the peers can fetch our queued transactions.
 async fn offer_queued(session: &mut Session<'_>) -> Result<()> {
-    let start = Instant::now();
+    let mut start = Instant::now();
     for txid in session.store.queued()? {
         while session.store.is_queued(txid)? {
             if start.elapsed() >= OFFER_WAIT {
                 tracing::warn!("{txid} is still queued; `bump` or `abandon` it if that lasts");
                 break;
             }
-            session.next_status().await?;
+            // A payment from shared keys is not offered before the mempool is known.
+            let awaited_since = session.next_status().await?.mempool_awaited_since;
+            if awaited_since.is_some_and(|since| now() <= since + MEMPOOL_WAIT.as_secs()) {
+                start = Instant::now();
+            }
         }
     }
     Ok(())

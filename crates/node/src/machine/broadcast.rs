@@ -9,6 +9,7 @@ use std::time::Duration;
 use bitcoin::Txid;
 use bitcoin::p2p::ServiceFlags;
 use bloomlight_p2p::Outgoing;
+use bloomlight_wallet::spend::Payer;
 use bloomlight_wallet::{OwnPayment, Syncer};
 
 use super::peer::{Peer, Peers};
@@ -38,6 +39,8 @@ fn would_take(peer: &Peer, payment: &OwnPayment) -> bool {
 #[derive(Default)]
 struct Attempt {
     is_accepted: bool,
+    /// It was made out of sight of the network, and could cancel a payment from the same keys.
+    is_held: bool,
     /// When each peer was last told, and whether it has asked for the transaction since.
     told: BTreeMap<PeerId, Telling>,
     started: Option<Duration>,
@@ -82,13 +85,24 @@ impl Broadcast {
         }
     }
 
+    /// Whether a payment waits for the peers' mempools to be known.
+    pub(super) fn is_holding(&self) -> bool {
+        self.attempts.values().any(|attempt| attempt.is_held)
+    }
+
+    pub(super) fn release(&mut self) {
+        self.attempts.values_mut().for_each(|attempt| attempt.is_held = false);
+    }
+
+    /// Payments that turn up while we are not `is_current` with the network may be held.
     pub(super) fn advance(
         &mut self,
         books: &mut Syncer,
         peers: &mut Peers,
+        is_current: bool,
         now: Now,
     ) -> Result<(), Error> {
-        self.track(books);
+        self.track(books, is_current)?;
         if self.attempts.is_empty() || !peers.iter().any(|peer| peer.version.relays) {
             return Ok(());
         }
@@ -101,6 +115,9 @@ impl Broadcast {
             else {
                 continue;
             };
+            if attempt.is_held {
+                continue;
+            }
             let Roles { checker, judges } = attempt.cast(payment, peers, now);
             let is_told = |peer: &Peer| peer.version.relays && Some(peer.id) != checker;
             for peer in peers.iter_mut().filter(|peer| is_told(peer) && !payment.is_superseded) {
@@ -131,18 +148,29 @@ impl Broadcast {
     }
 
     /// Follows the ledger's pending transactions that are ours to broadcast.
-    fn track(&mut self, books: &Syncer) {
-        if self.pending_version != books.pending_version() {
-            self.pending_version = books.pending_version();
-            let mut former = std::mem::take(&mut self.attempts);
-            for pending in books.pending() {
-                let Some(OwnPayment { is_accepted, .. }) = pending.own else { continue };
-                // One that has been evicted starts afresh, so that it is offered at once.
-                let kept = former.remove(&pending.txid).filter(|it| is_accepted || !it.is_accepted);
-                self.attempts
-                    .insert(pending.txid, Attempt { is_accepted, ..kept.unwrap_or_default() });
-            }
+    fn track(&mut self, books: &Syncer, is_current: bool) -> Result<(), Error> {
+        if self.pending_version == books.pending_version() {
+            return Ok(());
         }
+        self.pending_version = books.pending_version();
+        let mut former = std::mem::take(&mut self.attempts);
+        for pending in books.pending() {
+            let Some(OwnPayment { is_accepted, ref transaction, .. }) = pending.own else {
+                continue;
+            };
+            // One that has been evicted starts afresh, so that it is offered at once.
+            let attempt = match former.remove(&pending.txid) {
+                Some(kept) if is_accepted || !kept.is_accepted => Attempt { is_accepted, ..kept },
+                _ => {
+                    let is_held = !is_accepted
+                        && !is_current
+                        && Payer::new(books.store()).may_have_rivals(transaction)?;
+                    Attempt { is_accepted, is_held, ..Attempt::default() }
+                }
+            };
+            self.attempts.insert(pending.txid, attempt);
+        }
+        Ok(())
     }
 }
 

@@ -17,7 +17,7 @@ use self::quota::Quotas;
 use super::Now;
 use super::filters::Loaded;
 use super::peer::{Expect, Peer, Peers};
-use crate::{Config, Error, ScanMode};
+use crate::{Config, Error, MEMPOOL_WAIT, ScanMode};
 
 /// The announcements kept for one peer, which is as many as one `inv` can hold, twice.
 const MAX_ANNOUNCED: usize = 100_000;
@@ -133,6 +133,11 @@ impl Mempool {
             if is_busy { Some(now.unix) } else { relay.unanswered_since }
         };
         peers.iter().filter(|peer| peer.relay.is_listening).filter_map(since).max()
+    }
+
+    /// Whether the peers have shown their mempools, or have had the time to.
+    pub(super) fn is_known(&self, peers: &Peers, now: Now) -> bool {
+        self.awaited_since(peers, now).is_none_or(|since| now.unix > since + MEMPOOL_WAIT.as_secs())
     }
 
     /// Whether every listening peer has been asked for its mempool, and all that it announced is recorded.

@@ -261,11 +261,18 @@ impl Machine {
             let unbroken_above = syncer.unbroken_above(peers.lowest_held(chain));
             mempool.poll(syncer, peers, |peer| scanner.uses_bloom(peer), unbroken_above, now)?;
         }
-        self.broadcast.advance(syncer, peers, now)?;
+        let is_current = is_at_tip && !peers.is_empty();
+        self.broadcast.advance(syncer, peers, is_current, now)?;
+        if self.broadcast.is_holding() && !mempool.is_on() {
+            mempool.switch_on();
+        }
         scanner.follow_watch_set(syncer.watch_set_mut(), peers);
         if is_at_tip && mempool.is_on() {
             scanner.listen(peers);
             mempool.plan(peers, now);
+            if is_current && self.broadcast.is_holding() && mempool.is_known(peers, now) {
+                self.broadcast.release();
+            }
         }
         if headers.has_ended() {
             self.fees.plan(peers, chain, now)?;

@@ -14,6 +14,9 @@ use crate::spend::{
 };
 use crate::{Store, StoreError, TxStatus, WatchId};
 
+/// For how many blocks, about a week, a payment that confirmed unknown to the user is not repeated.
+const UNREPORTED_BLOCKS: u32 = 1_008;
+
 /// The funds of `watches`, which must be fully scanned.
 pub(crate) fn load(
     store: &Store,
@@ -54,11 +57,12 @@ pub(crate) fn load(
     Ok(Funds { tip_height: store.tip_height()?, coins, open })
 }
 
-/// Every spend of our coins that could still confirm, and the pending descendants of those.
+/// Every spend of our coins whose fate is open, if only to the user, and its pending descendants.
 pub(crate) fn open_payments(store: &Store) -> Result<OpenPayments, StoreError> {
     let mut payments = recorded(store)?;
     payments.extend(unrecorded(store)?);
     payments.extend(exports(store)?);
+    payments.extend(unreported(store)?);
     // A PSBT may share its id with its signed form, and then the one that is not lost counts.
     let mut met = HashSet::new();
     payments.sort_by_key(|payment| payment.stage == Stage::Lost);
@@ -97,6 +101,14 @@ fn recorded(store: &Store) -> Result<Vec<OpenPayment>, StoreError> {
         })
     })?;
     undecided(store, found)
+}
+
+fn unreported(store: &Store) -> Result<Vec<OpenPayment>, StoreError> {
+    let sql = "SELECT txid, raw FROM unreported CROSS JOIN transactions USING (txid)
+               WHERE status = 'confirmed' AND place + ? > ?";
+    store.all(sql, (UNREPORTED_BLOCKS, store.tip_height()?), |row| {
+        Ok(local(row.wire(0)?, row.wire(1)?, Stage::Unreported, None))
+    })
 }
 
 /// The PSBTs that could still be signed and confirm.

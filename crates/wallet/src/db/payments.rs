@@ -152,6 +152,16 @@ pub(crate) fn set_accepted(store: &Store, txid: Txid, is_accepted: bool) -> Resu
     store.run(sql, (is_accepted, Wire(txid))).map(drop)
 }
 
+/// Notes whether the user knows that this payment has gone out.
+pub(crate) fn set_reported(store: &Store, txid: Txid, is_reported: bool) -> Result<(), StoreError> {
+    let sql = if is_reported {
+        "DELETE FROM unreported WHERE txid = ?"
+    } else {
+        "INSERT OR IGNORE INTO unreported VALUES (?)"
+    };
+    store.run(sql, [Wire(txid)]).map(drop)
+}
+
 /// Forgets the PSBTs and unrecorded transactions that a settled block has decided.
 pub(crate) fn forget_decided(store: &Store) -> Result<(), StoreError> {
     let is_settled = "SELECT EXISTS (SELECT 1 FROM inputs i JOIN transactions t ON t.id = spender

@@ -211,6 +211,9 @@ CREATE TABLE unrecorded (
     is_offered INTEGER NOT NULL
 ) STRICT;
 
+-- Payments made here that the user has not been told went out, or has since given up.
+CREATE TABLE unreported (txid BLOB PRIMARY KEY) STRICT, WITHOUT ROWID;
+
 -- Append-only.
 CREATE TABLE events (
     id     INTEGER PRIMARY KEY,

@@ -66,6 +66,9 @@ pub(super) fn record_from_peer(
     let spent = payments::spent_outputs(ledger.store, &transaction)?;
     let verified = spent.filter(|spent| is_validly_signed(&transaction, spent));
     let cost = verified.and_then(|spent| Cost::of(&transaction, &spent));
+    if cost.is_some() {
+        give_way_to(ledger, txid, &transaction)?;
+    }
     let shown = shown_coins(&transaction);
     let stripped = without_witnesses(transaction);
     let is_pending = record_unconfirmed(ledger, &stripped, &vouts, shown, cost, origin)?;
@@ -73,6 +76,27 @@ pub(super) fn record_from_peer(
         payments::set_accepted(ledger.store, txid, true)?;
     }
     Ok(is_pending)
+}
+
+/// Withdraws the offers that would cancel a validly signed payment which is news to us.
+fn give_way_to(
+    ledger: &mut Ledger<'_>,
+    txid: Txid,
+    payment: &Transaction,
+) -> Result<(), StoreError> {
+    let is_news = |record: Record| !record.is_own && record.status == TxStatus::Dropped;
+    if !db::transactions::record(ledger.store, txid)?.is_none_or(is_news)
+        || payments::unrecorded(ledger.store, txid)?.is_some()
+    {
+        return Ok(());
+    }
+    for offer in funds::offers(ledger.store)? {
+        if offer.inputs().any(|coin| spent_by(payment).any(|spent| spent == coin)) {
+            payments::withdraw(ledger.store, offer.txid)?;
+            ledger.pending_changed = true;
+        }
+    }
+    Ok(())
 }
 
 /// Recognises a transaction that has just entered the ledger as one that was signed here.

@@ -18,6 +18,8 @@ pub(crate) enum Stage {
     Pending,
     /// Abandoned, dropped or replaced, but it could still confirm from somebody's copy.
     Lost,
+    /// Confirmed lately, though the last that the user heard was otherwise. It holds no coins.
+    Unreported,
 }
 
 /// The outputs of a payment that a higher fee may come out of.
@@ -94,7 +96,8 @@ pub(crate) struct OpenPayments {
 impl OpenPayments {
     pub(crate) fn new(payments: Vec<OpenPayment>) -> Self {
         let (mut by_id, mut by_input) = (HashMap::new(), HashMap::<_, Vec<_>>::new());
-        for (index, payment) in payments.iter().enumerate() {
+        let undecided = payments.iter().enumerate().filter(|(_, it)| it.stage != Stage::Unreported);
+        for (index, payment) in undecided {
             by_id.insert(payment.txid, index);
             payment.inputs().for_each(|coin| by_input.entry(coin).or_default().push(index));
         }

@@ -146,10 +146,14 @@ impl<'a> Payer<'a> {
             let spent = payments::spent_outputs(self.store, signed)?;
             let fee = spent.map(|spent| check_against(signed, &spent)).transpose()?;
             let txid = signed.compute_txid();
-            if !matches!(self.store.status(txid)?, Some(TxStatus::Pending | TxStatus::Confirmed)) {
+            if matches!(self.store.status(txid)?, Some(TxStatus::Pending | TxStatus::Confirmed)) {
+                ledger.record_own(signed)?;
+                payments::release_export(self.store, unsigned_id(signed))?;
+            } else {
                 self.guard_import(signed, consent.clone())?;
+                self.queue(ledger, signed)?;
             }
-            Ok(Outgoing { txid: self.queue(ledger, signed)?, fee })
+            Ok(Outgoing { txid, fee })
         })
     }
 
@@ -182,6 +186,7 @@ impl<'a> Payer<'a> {
                 Some(TxStatus::Pending) => return Err(SpendError::Accepted),
                 Some(status) => return Err(SpendError::NotPending(status)),
             }
+            payments::set_reported(store, txid, false)?;
             let open = funds::open_payments(store)?;
             Ok(open.holders(inputs).iter().map(|holder| holder.txid).collect())
         })
@@ -211,17 +216,20 @@ impl<'a> Payer<'a> {
         Ok(exports.iter().filter(|it| it.stage == Stage::Exported).map(|it| it.txid).collect())
     }
 
-    /// A queued payment that `recipients` would repeat.
+    /// Notes that the user has been told that the network took a payment.
     ///
-    /// The user was never told that it went out. So if it turns out to have confirmed, the same
-    /// command is still a repeat.
-    pub fn queued_twin(&self, recipients: &[Recipient]) -> Result<Option<Txid>, StoreError> {
-        self.store.snapshot(|| {
-            let (queued, open) = (self.store.queued()?, funds::open_payments(self.store)?);
-            let mut queued = queued.into_iter().filter_map(|txid| open.get(txid));
-            let twin = queued.find(|it| recipients.iter().any(|to| it.is_repeated_by(to)));
-            Ok(twin.map(|twin| twin.txid))
-        })
+    /// Until then, the same payment is refused as a repeat even after this one has confirmed.
+    pub fn acknowledge(&self, txid: Txid, now: u64) -> Result<(), StoreError> {
+        self.store.write(now, |_| payments::set_reported(self.store, txid, true))
+    }
+
+    /// Whether another program may have spent the coins of a stored payment.
+    pub fn may_have_rivals(&self, payment: &Transaction) -> Result<bool, StoreError> {
+        match owners::sources_of(self.store, spent_by(payment)) {
+            Ok(sources) => Ok(!payments::are_keys_only_here(self.store, &sources)?),
+            Err(SpendError::Store(error)) => Err(error),
+            Err(_) => Ok(true),
+        }
     }
 
     /// Whether another program may be spending the coins that `payment` would draw on.
@@ -250,7 +258,7 @@ impl<'a> Payer<'a> {
         match *request {
             Request::Pay(ref payment) => {
                 let funds = funds::load(self.store, &self.sources(payment)?, open)?;
-                Planner::new(&funds, chance).pay(payment)
+                Planner::new(&funds, chance, &payment.consent.replace).pay(payment)
             }
             Request::Bump(txid, fee) => self.plan_bump(txid, fee, open, chance),
         }
@@ -291,7 +299,7 @@ impl<'a> Payer<'a> {
             .transpose()?
             .flatten();
         let funds = funds::load(store, &sources, open)?;
-        Planner::new(&funds, chance).bump(&original, change.map(Into::into).as_ref(), fee)
+        Planner::new(&funds, chance, &[txid]).bump(&original, change.map(Into::into).as_ref(), fee)
     }
 
     /// Makes sure that `shown` is still what would be planned, and takes its change address.
@@ -315,6 +323,7 @@ impl<'a> Payer<'a> {
         if !unconfirmed::offer(ledger, signed)? {
             return Err(SpendError::Conflict);
         }
+        payments::set_reported(self.store, signed.compute_txid(), false)?;
         Ok(signed.compute_txid())
     }
 

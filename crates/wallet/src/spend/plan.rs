@@ -36,14 +36,24 @@ pub(super) struct Planner<'a> {
     funds: &'a Funds,
     chance: Chance,
     hindrances: HashMap<OutPoint, Option<Hindrance>>,
+    /// What the payment would undo, and whose outputs it therefore cannot spend.
+    evicted: HashSet<Txid>,
 }
 
 impl<'a> Planner<'a> {
-    pub(super) fn new(funds: &'a Funds, chance: Chance) -> Self {
+    /// A planner for a payment that takes the place of the `replaced` ones, if any.
+    pub(super) fn new(funds: &'a Funds, chance: Chance, replaced: &[Txid]) -> Self {
+        let open = &funds.open;
+        let contested = replaced.iter().filter_map(|&it| open.get(it)).flat_map(|it| it.inputs());
+        let evicted: HashSet<_> =
+            open.with_descendants(&open.holders(contested)).iter().map(|it| it.txid).collect();
         let judge = |coin: &Coin| {
-            (coin.facts.outpoint, hindrance(&coin.facts, &funds.open, funds.tip_height))
+            // BIP125 lets a replacement add only confirmed coins.
+            let is_too_new = !replaced.is_empty() && coin.facts.height.is_none();
+            let why = hindrance(&coin.facts, open, funds.tip_height);
+            (coin.facts.outpoint, why.or(is_too_new.then_some(Hindrance::Unconfirmed)))
         };
-        Self { funds, chance, hindrances: funds.coins.iter().map(judge).collect() }
+        Self { funds, chance, hindrances: funds.coins.iter().map(judge).collect(), evicted }
     }
 
     pub(super) fn pay(&self, payment: &Payment) -> Result<Draft, SpendError> {
@@ -51,22 +61,20 @@ impl<'a> Planner<'a> {
         let guard = Guard { open: &self.funds.open, recipients, consent };
         let named = guard.named()?;
         guard.check_repeat()?;
-        // BIP125 lets a replacement add only confirmed coins.
-        let is_usable = |coin: &Coin| {
-            self.is_free(&coin.facts.outpoint) && (named.is_empty() || coin.facts.height.is_some())
-        };
-        let mut optional: Vec<_> = self.funds.coins.iter().filter(|it| is_usable(it)).collect();
+        let mut optional = self.free_coins();
 
         let mut required: HashSet<_> = chosen.iter().copied().collect();
         if chosen.is_empty() {
-            required.extend(named.iter().flat_map(|it| it.inputs()).filter(|it| self.has(it)));
-            let usable: HashSet<_> = optional.iter().map(|coin| coin.facts.outpoint).collect();
-            guard.rule_out_lost(&mut required, |coin| usable.contains(coin));
+            let inputs = named.iter().flat_map(|it| it.inputs());
+            required.extend(inputs.filter(|coin| self.has(coin) && !self.is_undone(coin)));
+            guard.rule_out_lost(&mut required, |coin| self.is_free(coin));
         } else {
             chosen.iter().try_for_each(|&coin| self.check_chosen(coin, &guard))?;
             optional.clear();
         }
-        let is_spared = |it: &&&OpenPayment| !it.inputs().any(|coin| required.contains(&coin));
+        let is_spared = |it: &&&OpenPayment| {
+            !it.inputs().any(|coin| required.contains(&coin) || self.is_undone(&coin))
+        };
         if let Some(spared) = named.iter().find(is_spared) {
             return Err(SpendError::NothingToReplace(spared.txid));
         }
@@ -108,12 +116,7 @@ impl<'a> Planner<'a> {
             recipients.push(Recipient { script: output.script_pubkey, amount });
         }
         // The higher fee comes out of a recipient of `all`, or else out of the change and further coins.
-        let is_usable = |coin: &&Coin| {
-            self.is_free(&coin.facts.outpoint)
-                && coin.facts.height.is_some()
-                && !is_sweep(&recipients)
-        };
-        let optional: Vec<_> = self.funds.coins.iter().filter(is_usable).collect();
+        let optional = if is_sweep(&recipients) { Vec::new() } else { self.free_coins() };
         let consent = Consent { replace: vec![original.txid], again: true };
         let guard = Guard { open: &self.funds.open, recipients: &recipients, consent: &consent };
         self.build(&guard, &required, &optional, fee, change)
@@ -171,9 +174,20 @@ impl<'a> Planner<'a> {
         self.hindrances.get(coin) == Some(&None)
     }
 
+    fn free_coins(&self) -> Vec<&'a Coin> {
+        self.funds.coins.iter().filter(|coin| self.is_free(&coin.facts.outpoint)).collect()
+    }
+
+    fn is_undone(&self, coin: &OutPoint) -> bool {
+        self.evicted.contains(&coin.txid)
+    }
+
     fn check_chosen(&self, coin: OutPoint, guard: &Guard<'_>) -> Result<(), SpendError> {
         let holders = self.funds.open.holders([coin]);
         match *self.hindrances.get(&coin).ok_or(SpendError::UnknownCoin(coin))? {
+            _ if self.is_undone(&coin) => {
+                Err(SpendError::Unspendable { coin, why: Hindrance::Contested })
+            }
             None => Ok(()),
             Some(_) if holders.iter().any(|holder| guard.may_replace(holder)) => Ok(()),
             Some(Hindrance::SpentElsewhere(spender)) => Err(SpendError::Conflicts(spender)),
@@ -217,7 +231,8 @@ impl<'a> Planner<'a> {
         if_free: Option<Hindrance>,
     ) -> Vec<(Hindrance, Amount)> {
         let mut sums: Vec<(Hindrance, Amount)> = Vec::new();
-        for coin in self.funds.coins.iter().filter(|it| !inputs.contains(&it.facts.outpoint)) {
+        let stays = |coin: &OutPoint| !inputs.contains(coin) && !self.is_undone(coin);
+        for coin in self.funds.coins.iter().filter(|it| stays(&it.facts.outpoint)) {
             let why = self.hindrances[&coin.facts.outpoint].or(if_free);
             let Some(why) = why.filter(|why| !matches!(why, Hindrance::Spent(_))) else { continue };
             match sums.iter_mut().find(|(known, _)| *known == why) {

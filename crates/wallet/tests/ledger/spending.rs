@@ -98,6 +98,7 @@ pub(crate) fn stored(rig: &mut Rig, txid: Txid) -> Transaction {
 pub(crate) fn send(rig: &mut Rig, payment: Payment) -> Transaction {
     let prepared = rig.payer().prepare(payment).unwrap();
     let txid = rig.payer().commit_signed(&prepared, &seed(""), 0).unwrap().txid;
+    rig.payer().acknowledge(txid, 0).unwrap();
     stored(rig, txid)
 }
 

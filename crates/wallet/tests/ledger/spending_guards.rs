@@ -1,6 +1,6 @@
 //! What keeps a payment from losing money, cancelling another or being made twice.
 
-use bitcoin::Amount;
+use bitcoin::{Amount, Transaction};
 use bloomlight_wallet::keys::AccountKind::Bip84;
 use bloomlight_wallet::spend::{Consent, Fee, Hindrance, Payment, SpendError, Verdict};
 use bloomlight_wallet::{AddOptions, Scope, TxStatus};
@@ -8,7 +8,7 @@ use bloomlight_wallet::{AddOptions, Scope, TxStatus};
 use crate::rig::Rig;
 use crate::spending::{
     accept, account, assert_refused, export, fund, import, offer_bump, other_payment, paid_out,
-    payment, rate, seed, send, share_a_coin, sweep, wallet, watch,
+    payment, rate, seed, send, share_a_coin, stored, sweep, wallet, watch,
 };
 
 fn restore_account(rig: &mut Rig) {
@@ -172,4 +172,78 @@ fn a_bump_that_is_mined_before_any_peer_shows_it_is_still_ours() {
     assert_eq!(rig.store().queued().unwrap(), []);
     rig.reorg(rig.tip() - 1);
     assert_eq!(rig.store().pending().unwrap()[0].own.as_ref().unwrap().transaction, bump);
+}
+
+#[test]
+fn a_payment_that_confirms_unknown_to_the_user_is_not_repeated() {
+    let mut rig = wallet(Bip84, &[100_000; 3]);
+    let prepared = rig.payer().prepare(payment(20_000, 2)).unwrap();
+    let txid = rig.payer().commit_signed(&prepared, &seed(""), 0).unwrap().txid;
+    let cut_off = stored(&mut rig, txid);
+    let abandoned = send(&mut rig, payment(30_000, 2));
+    rig.payer().abandon(abandoned.compute_txid(), 0).unwrap();
+    rig.mine(&[&cut_off, &abandoned]);
+    for sat in [20_000, 30_000] {
+        assert_refused!(rig.payer().prepare(payment(sat, 2)), SpendError::Repeated(_));
+    }
+    rig.mine_empty(1_008);
+    rig.payer().prepare(payment(20_000, 2)).unwrap();
+}
+
+#[test]
+fn a_queued_bump_gives_way_to_a_payment_from_the_same_keys() {
+    let [mut rig, mut other] = twins(&[100_000]);
+    let original = send(&mut rig, payment(20_000, 1));
+    offer_bump(&mut rig, &original, 30);
+    assert!(rig.relay(&send(&mut other, other_payment(30_000, 9))));
+    assert_eq!(rig.store().queued().unwrap(), []);
+}
+
+#[test]
+fn another_amount_to_the_same_address_is_no_bump() {
+    let [mut rig, mut other] = twins(&[100_000]);
+    let ours = send(&mut rig, payment(20_000, 1));
+    accept(&mut rig, &ours);
+    let theirs = send(&mut other, payment(30_000, 9));
+    assert_refused!(rig.payer().import(&theirs, &Consent::default(), 0), SpendError::Conflicts(_));
+}
+
+#[test]
+fn broadcasting_the_original_again_leaves_its_bump_on_offer() {
+    let mut rig = wallet(Bip84, &[100_000]);
+    let original = send(&mut rig, payment(20_000, 1));
+    accept(&mut rig, &original);
+    let bump = offer_bump(&mut rig, &original, 5);
+    rig.payer().import(&original, &Consent::default(), 0).unwrap();
+    assert_eq!(rig.store().queued().unwrap(), [bump.compute_txid()]);
+}
+
+fn replacing(payments: &[&Transaction], payment: Payment) -> Payment {
+    let replace = payments.iter().map(|it| it.compute_txid()).collect();
+    Payment { consent: Consent { replace, again: false }, ..payment }
+}
+
+#[test]
+fn a_payment_and_its_child_are_replaced_together_without_their_change() {
+    let mut rig = wallet(Bip84, &[100_000]);
+    let parent = send(&mut rig, payment(20_000, 1));
+    accept(&mut rig, &parent);
+    let child = send(&mut rig, payment(21_000, 1));
+    accept(&mut rig, &child);
+    let both = |payment| replacing(&[&parent, &child], payment);
+
+    let coins = vec![parent.input[0].previous_output, child.input[0].previous_output];
+    let with_change = Payment { coins, ..both(other_payment(30_000, 9)) };
+    assert_refused!(rig.payer().prepare(with_change), SpendError::Unspendable { .. });
+    let replacement = send(&mut rig, both(other_payment(30_000, 9)));
+    assert!(replacement.input.len() == 1 && share_a_coin(&replacement, &parent));
+}
+
+#[test]
+fn a_replacing_sweep_does_not_count_the_change_that_it_undoes() {
+    let mut rig = wallet(Bip84, &[100_000]);
+    let original = send(&mut rig, payment(20_000, 1));
+    accept(&mut rig, &original);
+    let prepared = rig.payer().prepare(replacing(&[&original], sweep(9))).unwrap();
+    assert_eq!(prepared.draft().left_behind, []);
 }

@@ -70,6 +70,8 @@ struct Wallet {
     rig: Rig,
     /// What this data directory has made itself. A restore forgets some or all of it.
     made: HashSet<Txid>,
+    /// Those of them that it has signed since any restore.
+    signed: HashSet<Txid>,
     backup: Option<Backup>,
 }
 
@@ -92,8 +94,12 @@ struct World<'a> {
 
 impl<'a> World<'a> {
     fn new(seed: u64, keys: &'a Keys) -> Self {
-        let wallets =
-            [(); 2].map(|()| Wallet { rig: Rig::on_disk(), made: HashSet::new(), backup: None });
+        let wallets = [(); 2].map(|()| Wallet {
+            rig: Rig::on_disk(),
+            made: HashSet::new(),
+            signed: HashSet::new(),
+            backup: None,
+        });
         let (network, intents, attempts, files) = Default::default();
         let rng = StdRng::seed_from_u64(seed);
         let mut world = Self { rng, keys, network, wallets, intents, attempts, files };
@@ -171,7 +177,12 @@ impl<'a> World<'a> {
     }
 
     fn pay_again(&mut self, who: usize) {
-        let unpaid = (0..self.intents.len()).filter(|&intent| !self.is_paid(intent));
+        // Nothing is acknowledged here, so the user never learns that a signed payment went out.
+        let was_signed = |it: &Transaction| self.wallets[who].signed.contains(&it.compute_txid());
+        let seems_unpaid = |&intent: &usize| {
+            self.network.mined().filter(|it| pays(it, &self.intents[intent])).all(was_signed)
+        };
+        let unpaid = (0..self.intents.len()).filter(seems_unpaid);
         if let Some(&intent) = Vec::from_iter(unpaid).choose(&mut self.rng) {
             self.pay(who, intent);
         }
@@ -226,6 +237,7 @@ impl<'a> World<'a> {
             transaction = crate::spending::stored(&mut self.wallets[who].rig, txid);
             assert_eq!(txid, draft.transaction.compute_txid());
             self.network.check_fees(&transaction);
+            self.wallets[who].signed.insert(txid);
         }
         self.note_attempt(who, intent, transaction);
     }
@@ -322,11 +334,12 @@ impl<'a> World<'a> {
     fn restore_from_words(&mut self, who: usize) {
         self.wallets[who].rig.restore(None, 0);
         self.wallets[who].made.clear();
+        self.wallets[who].signed.clear();
         self.add_account(who);
     }
 
     fn back_up_or_restore(&mut self, who: usize) {
-        let Wallet { rig, made, backup } = &mut self.wallets[who];
+        let Wallet { rig, made, signed, backup } = &mut self.wallets[who];
         match backup.take() {
             None => {
                 *backup = Some(Backup { file: rig.backup(), made: made.clone(), fork: rig.tip() });
@@ -334,6 +347,7 @@ impl<'a> World<'a> {
             Some(backup) => {
                 rig.restore(Some(&backup.file), backup.fork);
                 *made = backup.made;
+                signed.clear();
             }
         }
     }

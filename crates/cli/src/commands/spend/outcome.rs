@@ -9,7 +9,7 @@ use bloomlight_node::wallet::Store;
 use bloomlight_node::wallet::spend::{Outgoing, Payer, Verdict};
 use serde::Serialize;
 
-use crate::context::Context;
+use crate::context::{Context, now};
 use crate::failure::{self, Failure};
 use crate::output::{self, Render};
 use crate::session::{Follow, Session};
@@ -82,7 +82,13 @@ pub(super) fn store_and_announce(
         Some(Stored::Signed { outgoing, .. }) => {
             // A store that cannot be read leaves the payment queued, for all we know.
             let verdict = Payer::new(store).verdict(outgoing.txid).unwrap_or(Verdict::Queued);
-            report(outgoing, verdict, waited, |report| context.print(report))
+            report(outgoing, verdict, waited, |report| {
+                context.print(report)?;
+                if report.broadcast == Some("accepted") {
+                    Payer::new(store).acknowledge(outgoing.txid, now())?;
+                }
+                Ok(())
+            })
         }
     }
 }

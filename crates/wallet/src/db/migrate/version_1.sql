@@ -52,6 +52,10 @@ CREATE TABLE unrecorded (
     is_offered INTEGER NOT NULL
 ) STRICT;
 
+CREATE TABLE unreported (txid BLOB PRIMARY KEY) STRICT, WITHOUT ROWID;
+INSERT INTO unreported
+    SELECT txid FROM transactions WHERE is_own AND status != 'confirmed' AND NOT is_accepted;
+
 CREATE TABLE unknown_coins (
     spender INTEGER NOT NULL,
     txid    BLOB NOT NULL,
