@@ -15,11 +15,10 @@ use super::Scanner;
 use super::coverage::Lens;
 use super::cursor::Cursor;
 use super::dispute::Dispute;
-use super::worth::{Yield, screening_pays};
+use crate::Error;
 use crate::machine::pace::Work;
 use crate::machine::peer::{Expect, Peer};
 use crate::machine::{Fault, Now};
-use crate::{Error, ScanMode};
 
 /// How long a peer's filter index is taken to end where it fell silent.
 const INDEX_MEMORY: Duration = Duration::from_secs(2);
@@ -33,7 +32,6 @@ pub(super) struct ScreenRecord {
     last_asked: Option<BlockHash>,
     /// The last filter header that it gave, and for which block.
     last_header: Option<(BlockHash, FilterHeader)>,
-    pub(super) recent: Yield,
 }
 
 impl ScreenRecord {
@@ -193,11 +191,11 @@ impl Scanner {
         }
         if ask.wants_filters {
             peer.pace.observe(Work::CompactFilters, ask.hashes.len() as u32, sent, now.uptime);
-            peer.scan.screening.recent.observe(ask.hashes.len(), ask.hits.len(), ask.bytes);
         }
         let Some((cursor, index)) = find_batch(&mut self.cursors, ask.batch) else { return };
         let batch = &mut cursor.screen.batches[index];
         if ask.wants_filters {
+            cursor.screen.benefit.observe(ask.hashes.len(), ask.hits.len(), ask.bytes);
             (batch.sender.hashes, batch.hits) = (Some(ask.hashes), ask.hits);
         } else if let Some(second) = &mut batch.second {
             second.hashes = Some(ask.hashes);
@@ -206,14 +204,9 @@ impl Scanner {
             cursor.doubt(height, Lens::Whole);
             self.dispute.get_or_insert(Dispute::new(height, parties));
         }
-        let (scripts, shards) =
-            (watch_set.script_count(cursor.scan), self.filters.shards().count());
-        if self.mode == ScanMode::Auto
-            && ask.wants_filters
-            && !screening_pays(peer, scripts, shards)
-        {
+        let scripts = watch_set.script_count(cursor.scan) / self.filters.shards().count().max(1);
+        if ask.wants_filters && cursor.screen.benefit.is_lacking(scripts) {
             cursor.screen.pause();
-            peer.scan.screening.recent = Yield::default();
         }
     }
 

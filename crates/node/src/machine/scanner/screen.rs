@@ -7,6 +7,7 @@ use bitcoin::bip158::FilterHash;
 use bloomlight_wallet::Generation;
 
 use super::coverage::Coverage;
+use super::worth::Benefit;
 use crate::machine::PeerId;
 
 /// The blocks let through when screening has not paid; doubled each time that it still does not.
@@ -64,6 +65,7 @@ pub(super) struct Screen {
     /// Screening is left out below this height, because it was found not to pay.
     pub(super) paused_until: u32,
     pause: u32,
+    pub(super) benefit: Benefit,
     /// By their first heights.
     cleared: BTreeMap<u32, Cleared>,
     /// Where blocks were last let through unscreened from, while that goes on.
@@ -77,6 +79,7 @@ impl Screen {
             batches: VecDeque::new(),
             paused_until: 0,
             pause: 0,
+            benefit: Benefit::default(),
             cleared: BTreeMap::new(),
             bypassed_from: None,
         }
@@ -108,6 +111,7 @@ impl Screen {
 
     /// Leaves screening out for a while.
     pub(super) fn pause(&mut self) {
+        self.benefit = Benefit::default();
         if self.paused_until <= self.decided_until {
             self.pause = (2 * self.pause).clamp(FIRST_PAUSE, LONGEST_PAUSE);
             self.paused_until = self.decided_until.saturating_add(self.pause);

@@ -10,7 +10,6 @@ use bloomlight_wallet::WatchSet;
 
 use super::coverage::{Lens, Run, RunId, Stage};
 use super::cursor::Cursor;
-use super::worth::is_whole_cheaper;
 use super::{BlockAsk, Scanner};
 use crate::Error;
 use crate::machine::Now;
@@ -135,7 +134,7 @@ impl Scanner {
         };
         if needs_all {
             u32::MAX
-        } else if !self.uses_bloom(peer) || is_whole_cheaper(peer, self.filters.shards().count()) {
+        } else if !self.uses_bloom(peer) {
             cursor.screen.screened_until()
         } else {
             0

@@ -1,85 +1,55 @@
-//! Which way to a block is the cheaper, by rough costs and by what a peer's answers have shown.
-//!
-//! A block's size is counted in the entries of its compact filter, and costs are in seconds.
+//! Whether compact filters save a scan anything over Bloom filters alone.
 
-use crate::machine::peer::Peer;
-
-/// A node's time for a filtered block, and for each of its entries.
-const BLOCK_COST: f64 = 20e-6;
-const ENTRY_COST: f64 = 0.5e-6;
-/// Our time for testing one script against a compact filter.
-const SCRIPT_COST: f64 = 20e-9;
-/// The time for a byte of a whole block, at best.
-const BYTE_COST: f64 = 8e-9;
-/// What a whole block must save to be worth its data.
-const WHOLE_MARGIN: f64 = 20e-6;
-/// The bytes for each entry: of the filter at BIP158's parameters, and of a typical block.
-const FILTER_BYTES: f64 = 2.63;
-const BLOCK_BYTES: f64 = 80.0;
-/// Filtered blocks that are shared among peers must partly be asked again; compact filters need not.
-const STALENESS: f64 = 1.5;
-/// The share of hits from which screening only delays the fetching.
-const CROWDED: f64 = 0.7;
-/// The seconds that screening may lose before it is paused. Every chain opens with empty blocks.
-const TOLERATED_LOSS: f64 = 0.05;
-/// What earlier observations still weigh after each new one.
+/// The share of matching blocks from which compact filters only delay the fetching.
+const MAX_HIT_RATE: f64 = 0.7;
+/// We test every script against each compact filter, however small its block, while a node's work
+/// on a filtered block follows its size. So with more scripts than this for each byte, the node is faster.
+const MAX_SCRIPTS_PER_BYTE: f64 = 100.0;
+/// The blocks before their size is judged, since every chain opens with empty ones.
+const SIZE_SAMPLE: usize = 1_000;
+/// What earlier replies still weigh after each new one.
 const MEMORY: f64 = 0.8;
 
-/// The blocks that a peer has screened lately, their hits and their filters' bytes.
+/// The compact filters that a scan has tested lately: their number, matches and size.
 #[derive(Default)]
-pub(super) struct Yield {
+pub(super) struct Benefit {
     blocks: f64,
     hits: f64,
     bytes: f64,
-    /// All blocks since the last pause.
-    total_blocks: f64,
+    total_blocks: usize,
 }
 
-impl Yield {
+impl Benefit {
     pub(super) fn observe(&mut self, blocks: usize, hits: usize, bytes: usize) {
         self.blocks = self.blocks * MEMORY + blocks as f64;
-        self.total_blocks += blocks as f64;
         self.hits = self.hits * MEMORY + hits as f64;
         self.bytes = self.bytes * MEMORY + bytes as f64;
+        self.total_blocks += blocks;
     }
 
-    fn block_size(&self) -> BlockSize {
-        BlockSize { entries: self.bytes / self.blocks.max(1.0) / FILTER_BYTES }
-    }
-}
-
-/// How large blocks have lately been.
-#[derive(Clone, Copy)]
-struct BlockSize {
-    entries: f64,
-}
-
-impl BlockSize {
-    /// The time for one such block through each of `shards` Bloom filters.
-    fn filtering(self, shards: usize) -> f64 {
-        (BLOCK_COST + ENTRY_COST * self.entries) * shards as f64
+    /// Whether most blocks match anyway, or they are tiny beside the `scripts` of one Bloom filter.
+    pub(super) fn is_lacking(&self, scripts: usize) -> bool {
+        let are_tiny = scripts as f64 * self.blocks > MAX_SCRIPTS_PER_BYTE * self.bytes;
+        self.hits >= MAX_HIT_RATE * self.blocks || are_tiny && self.total_blocks >= SIZE_SAMPLE
     }
 }
 
-/// The time that one of the peer's filters takes to arrive. Small transfers say little about the link.
-fn transfer(peer: &Peer) -> f64 {
-    let is_telling = peer.scan.screening.recent.bytes > 1e6;
-    peer.pace.compact_filters.per_block().filter(|_| is_telling).unwrap_or(0.0)
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-/// Whether screening with this peer, and then fetching the hits, beats fetching every block filtered.
-pub(super) fn screening_pays(peer: &Peer, scripts: usize, shards: usize) -> bool {
-    let recent = &peer.scan.screening.recent;
-    let screening = transfer(peer).max(SCRIPT_COST * scripts as f64);
-    let hit_rate = recent.hits / recent.blocks.max(1.0);
-    let saving = (1.0 - hit_rate) * STALENESS * recent.block_size().filtering(shards);
-    hit_rate < CROWDED && (screening - saving) * recent.total_blocks < TOLERATED_LOSS
-}
+    fn is_lacking(blocks: usize, hits: usize, bytes_each: usize, scripts: usize) -> bool {
+        let mut benefit = Benefit::default();
+        benefit.observe(blocks, hits, blocks * bytes_each);
+        benefit.is_lacking(scripts)
+    }
 
-/// Whether one whole block from this peer costs less than that block through each Bloom filter.
-pub(super) fn is_whole_cheaper(peer: &Peer, shards: usize) -> bool {
-    let size = peer.scan.screening.recent.block_size();
-    let by_filters = transfer(peer) * BLOCK_BYTES / FILTER_BYTES;
-    let cost = by_filters.max(BYTE_COST * BLOCK_BYTES * size.entries);
-    size.entries > 0.0 && BLOCK_COST + cost + WHOLE_MARGIN < size.filtering(shards)
+    #[test]
+    fn compact_filters_are_given_up_for_busy_wallets_and_for_long_runs_of_empty_blocks() {
+        assert!(is_lacking(32, 30, 20_000, 100));
+        assert!(is_lacking(1_000, 0, 4, 15_000));
+        assert!(!is_lacking(200, 0, 4, 15_000));
+        assert!(!is_lacking(1_000, 0, 4, 100));
+        assert!(!is_lacking(1_000, 300, 20_000, 15_000));
+    }
 }
