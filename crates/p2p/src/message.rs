@@ -90,8 +90,8 @@ pub enum Incoming {
     FilteredBlock(FilteredBlock),
     /// A whole block.
     Block(RawBlock),
-    /// A transaction that is no part of a filtered block. Its witnesses prove nothing, and past
-    /// 20,000 items are left out.
+    /// A transaction that is no part of a filtered block. Its witnesses prove nothing, and are
+    /// left out if they have over 20,000 items.
     Transaction(Transaction),
     /// Transactions that were asked for and that the peer will not serve.
     NotFound(Vec<Txid>),
@@ -134,8 +134,8 @@ pub struct RawBlock {
 impl RawBlock {
     /// Decodes every transaction.
     ///
-    /// Witnesses beyond the first 500,000 witness items are left empty, since they would take many
-    /// times their size in memory. Txids and the Merkle root are unaffected.
+    /// From the transaction that takes the block past 500,000 witness items, witnesses are left out,
+    /// since they would take many times their size in memory. Txids and the Merkle root are unaffected.
     pub fn decode(&self) -> Result<Block, Error> {
         Ok(Block { header: self.header, txdata: block_transactions(&self.transactions)? })
     }

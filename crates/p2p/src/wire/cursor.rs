@@ -26,6 +26,14 @@ impl<'a> Cursor<'a> {
         Error::Malformed { what: self.command.name(), reason }
     }
 
+    pub(crate) fn misencoded(&self) -> Error {
+        self.malformed("a field is cut short or wrongly encoded")
+    }
+
+    pub(crate) fn check_size(&self, size: u64, limit: usize) -> Result<usize, Error> {
+        Error::check_size(self.command.name(), size, limit)
+    }
+
     pub(crate) fn finish(&self) -> Result<(), Error> {
         if self.rest.is_empty() { Ok(()) } else { Err(self.malformed("bytes follow its end")) }
     }
@@ -63,8 +71,7 @@ impl<'a> Cursor<'a> {
     /// Uses the `bitcoin` crate's decoder, which allocates for whatever counts it reads: check
     /// those first.
     pub(crate) fn decode<T: Decodable>(&mut self) -> Result<T, Error> {
-        let (value, length) = deserialize_partial(self.rest)
-            .map_err(|_| self.malformed("a field is cut short or wrongly encoded"))?;
+        let (value, length) = deserialize_partial(self.rest).map_err(|_| self.misencoded())?;
         self.bytes(length)?;
         Ok(value)
     }
@@ -75,7 +82,7 @@ impl<'a> Cursor<'a> {
 
     /// Reads a count of at most `limit` items, which must fit the rest at `item_bytes` each.
     pub(crate) fn count(&mut self, limit: usize, item_bytes: usize) -> Result<usize, Error> {
-        let count = Error::check_size(self.command.name(), self.compact_size()?, limit)?;
+        let count = self.compact_size().and_then(|count| self.check_size(count, limit))?;
         if count > self.rest.len() / item_bytes {
             return Err(self.truncated());
         }

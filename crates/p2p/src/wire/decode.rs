@@ -34,7 +34,7 @@ pub(crate) fn decode(command: Command, payload: &[u8]) -> Result<Incoming, Error
             header: cursor.decode()?,
             transactions: cursor.bytes(cursor.rest().len())?.to_vec(),
         }),
-        Command::Tx => Incoming::Transaction(transaction::lone(cursor)?),
+        Command::Tx => Incoming::Transaction(transaction::single(cursor)?),
         Command::Addr => Incoming::Addresses(gossip::addr(cursor)?),
         Command::AddrV2 => Incoming::Addresses(gossip::addr_v2(cursor)?),
         Command::CFHeaders => Incoming::FilterHeaders(CFHeaders {

@@ -152,6 +152,24 @@ fn a_block_with_more_outputs_than_could_be_valid_is_refused() {
 }
 
 #[test]
+fn a_transaction_that_fits_no_block_is_refused() {
+    let mut long = transaction(0);
+    long.output[0].script_pubkey = vec![0; 1_000_001].into();
+    assert!(matches!(decode("tx", &serialize(&long)), Err(Error::Oversized { .. })));
+}
+
+#[test]
+fn a_transaction_keeps_its_witnesses_up_to_the_limit() {
+    for (items, is_kept) in [(20_000, true), (20_001, false)] {
+        let mut sent = transaction(0);
+        sent.input[0].witness = Witness::from_slice(&vec![[]; items]);
+        let payload = serialize(&sent);
+        let expected = if is_kept { sent } else { transaction(0) };
+        assert!(decode("tx", &payload) == Ok(Incoming::Transaction(expected)), "{items}");
+    }
+}
+
+#[test]
 fn a_witness_of_countless_empty_items_is_left_out() {
     let mut bloated = transaction(0);
     bloated.input[0].witness = Witness::from_slice(&[[]; 500_001]);
