@@ -159,6 +159,28 @@ fn a_header_says_which_column_is_which() {
 }
 
 #[test]
+fn columns_may_be_typed_by_hand() {
+    let multisig = format!("wsh(multi(1,{XPUB}/<0;1>/*,{XPUB}/<2;3>/*))");
+    let text = format!(
+        "paid, address, name\n1, {multisig}, vault\n0,  \"{FIRST}\",  \"Smith, \"\"J\"\"\"\n\
+         0, {SECOND}, 5\" disk"
+    );
+    let expected = [
+        labelled(&multisig, "vault"),
+        labelled(FIRST, "Smith, \"J\""),
+        labelled(SECOND, "5\" disk"),
+    ];
+    assert_eq!(list(&text), expected);
+}
+
+#[test]
+fn a_stray_quote_does_not_swallow_the_next_row() {
+    let text = format!("address,name,paid\n{FIRST},\"open,1\n{SECOND},shut\",1\n");
+    let error = parse_list(&text, Network::Bitcoin).unwrap_err();
+    assert_eq!(error, ListError::Line { number: 2, cause: LineError::UnclosedQuote });
+}
+
+#[test]
 fn a_target_beyond_the_last_column_is_not_passed_over() {
     let error = parse_list(&format!("name,address\nrent,{FIRST},{SECOND}"), Network::Bitcoin);
     assert_eq!(error.unwrap_err(), ListError::Line { number: 2, cause: LineError::SeveralTargets });

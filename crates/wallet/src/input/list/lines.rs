@@ -53,11 +53,11 @@ fn has_long_word(line: &str) -> bool {
 }
 
 /// The parts of a line.
-struct Fields<'a> {
+struct Fields {
     target: String,
     label: String,
     /// What follows the last column that the header names.
-    surplus: &'a str,
+    surplus: Vec<String>,
 }
 
 fn parse_line(
@@ -72,7 +72,7 @@ fn parse_line(
         None => split_plain(trim(line))?,
     };
     let mut watch = NewWatch::from(Target::parse(&target, network)?);
-    if holds_target(&label, network) || holds_target(surplus, network) {
+    if surplus.iter().chain([&label]).any(|text| holds_target(text, network)) {
         return Err(LineError::SeveralTargets);
     }
     if !label.is_empty() {
@@ -92,55 +92,65 @@ fn is_separator(c: char) -> bool {
     c.is_whitespace() || DELIMITERS.contains(&c)
 }
 
-/// Splits `target [separator label] [# comment]`.
-fn split_plain(line: &str) -> Result<Fields<'_>, LineError> {
-    let (target, rest) = take_field(line, true, is_separator)?;
-    let rest = rest.trim_start();
-    if rest.starts_with('#') {
-        return Ok(Fields { target, label: String::new(), surplus: "" });
-    }
-    let rest = rest.trim_matches(is_separator);
-    if rest.starts_with('"') {
-        let (label, after) = take_field(rest, false, is_separator)?;
-        // More than a comment after the quotes stays in the label, where it is checked.
-        if after.is_empty() || after.trim_start().starts_with('#') {
-            return Ok(Fields { target, label, surplus: "" });
+/// Splits `target [separator label] [# comment]`. The target and the label may each be quoted.
+fn split_plain(line: &str) -> Result<Fields, LineError> {
+    let (target, rest) = match line.strip_prefix('"') {
+        Some(quoted) => quoted.split_once('"').ok_or(LineError::UnclosedQuote)?,
+        None => {
+            let mut depth = 0;
+            let end = line.find(|c| {
+                depth = bracket_depth(depth, c);
+                depth == 0 && is_separator(c)
+            });
+            line.split_at(end.unwrap_or(line.len()))
         }
-    }
+    };
+    let is_blank = |text: &str| text.trim_start().chars().next().is_none_or(|c| c == '#');
+    let text = if is_blank(rest) { "" } else { rest.trim_matches(is_separator) };
     // "Invoice #42" is a label, so a comment's mark stands alone.
-    let label = rest.split_once(" # ").map_or(rest, |(label, _)| label.trim_end());
-    Ok(Fields { target, label: label.to_owned(), surplus: "" })
+    let mut label = trim(text.split_once(" # ").map_or(text, |(label, _)| label)).to_owned();
+    // A label with more than a comment after its quotes stays as it was typed.
+    if text.starts_with('"')
+        && let Some(last_quote) = text.rfind('"')
+        && let [unquoted] = &cells(&text[..=last_quote], delimiter_in(rest))?[..]
+        && is_blank(&text[last_quote + 1..])
+    {
+        label.clone_from(unquoted);
+    }
+    Ok(Fields { target: target.to_owned(), label, surplus: Vec::new() })
 }
 
-/// Takes a field, quoted as in CSV or running up to a delimiter, and returns it with the rest.
-///
-/// A target's own commas and semicolons are inside brackets, and do not end it.
-fn take_field(
-    text: &str,
-    is_target: bool,
-    is_delimiter: impl Fn(char) -> bool,
-) -> Result<(String, &str), LineError> {
-    if let Some(mut rest) = text.trim_start_matches(' ').strip_prefix('"') {
-        let mut field = String::new();
-        loop {
-            let (part, after) = rest.split_once('"').ok_or(LineError::UnclosedQuote)?;
-            field.push_str(part);
-            let Some(after) = after.strip_prefix('"') else { return Ok((field, after)) };
-            field.push('"');
-            rest = after;
-        }
+/// How many brackets are open after `next`. A target's own commas and semicolons are inside them.
+fn bracket_depth(depth: usize, next: char) -> usize {
+    match next {
+        '(' | '<' => depth + 1,
+        ')' | '>' => depth.saturating_sub(1),
+        _ => depth,
     }
-    let mut depth = 0_usize;
-    let end = text.find(|c| {
-        match c {
-            '(' | '<' if is_target => depth += 1,
-            ')' | '>' => depth = depth.saturating_sub(1),
-            _ => {}
+}
+
+fn delimiter_in(text: &str) -> char {
+    text.chars().find(|c| DELIMITERS.contains(c)).unwrap_or(' ')
+}
+
+/// Reads one line as a CSV record. A cell cannot span lines, lest a stray quote swallow watches.
+fn cells(line: &str, delimiter: char) -> Result<Vec<String>, LineError> {
+    // People type spaces before an opening quote, which CSV would take for part of the cell.
+    let close_up = |(index, part): (usize, &str)| {
+        let bare = part.trim_end_matches(' ');
+        if index % 2 == 0 && bare.ends_with(delimiter) { bare } else { part }.to_owned()
+    };
+    let parts: Vec<_> = line.trim_start_matches(' ').split('"').enumerate().map(close_up).collect();
+    // The reader accepts a quote that is never closed, but then the newline ends up in a cell.
+    let line = parts.join("\"") + "\n";
+    let mut builder = csv::ReaderBuilder::new();
+    builder.has_headers(false).delimiter(delimiter as u8);
+    match builder.from_reader(line.as_bytes()).records().next() {
+        Some(Ok(record)) if !record.as_slice().contains('\n') => {
+            Ok(record.iter().map(|cell| trim(cell).to_owned()).collect())
         }
-        depth == 0 && is_delimiter(c)
-    });
-    let (field, rest) = text.split_at(end.unwrap_or(text.len()));
-    Ok((trim(field).to_owned(), rest))
+        _ => Err(LineError::UnclosedQuote),
+    }
 }
 
 /// The layout that a header row announces.
@@ -157,11 +167,8 @@ impl Columns {
         if has_long_word(line) {
             return None;
         }
-        let delimiter = line.chars().find(|c| DELIMITERS.contains(c)).unwrap_or(' ');
-        let headings: Vec<String> = line
-            .split(delimiter)
-            .map(|cell| cell.trim().trim_matches('"').to_lowercase())
-            .collect();
+        let delimiter = delimiter_in(line);
+        let headings = cells(&line.to_lowercase(), delimiter).ok()?;
         let find = |names: &[&str]| headings.iter().position(|cell| names.contains(&cell.as_str()));
         let (target, label) = (find(&TARGET_HEADINGS)?, find(&LABEL_HEADINGS));
         Some(Self { delimiter, count: headings.len(), target, label })
@@ -171,17 +178,25 @@ impl Columns {
         self.delimiter != ' ' && (self.target > 0 || self.count > 2)
     }
 
-    fn split<'a>(&self, mut rest: &'a str) -> Result<Fields<'a>, LineError> {
+    fn split(&self, line: &str) -> Result<Fields, LineError> {
+        let mut cells = cells(line, self.delimiter)?.into_iter();
         let (mut target, mut label) = (String::new(), String::new());
         for column in 0..self.count {
-            let (field, after) = take_field(rest, column == self.target, |c| c == self.delimiter)?;
-            rest = after.split_once(self.delimiter).map_or("", |(_, rest)| rest);
             if column == self.target {
-                target = field;
-            } else if Some(column) == self.label {
-                label = field;
+                // A descriptor that was typed without quotes has been cut at its own commas.
+                let (mut parts, mut depth) = (Vec::new(), 0);
+                for cell in cells.by_ref() {
+                    depth = cell.chars().fold(depth, bracket_depth);
+                    parts.push(cell);
+                    if depth == 0 {
+                        break;
+                    }
+                }
+                target = parts.join(&self.delimiter.to_string());
+            } else if let Some(cell) = cells.next().filter(|_| Some(column) == self.label) {
+                label = cell;
             }
         }
-        Ok(Fields { target, label, surplus: rest })
+        Ok(Fields { target, label, surplus: cells.collect() })
     }
 }
