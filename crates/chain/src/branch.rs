@@ -1,4 +1,4 @@
-//! A peer's headers past the point where they leave our chain, until they outweigh it.
+//! A peer's headers past the point where they leave our chain, until they have more work.
 //!
 //! A short branch is kept whole. A long one is walked twice: first keeping only the state of the
 //! rules and a hash per batch, and then, if that showed more work than ours, keeping every header
@@ -22,10 +22,11 @@ pub(crate) struct Branch {
     /// Every header above the fork, or `None` once there were too many.
     headers: Option<Vec<Hashed>>,
     /// The hash at the end of each full batch above the fork.
-    marks: Vec<BlockHash>,
-    /// On the second pass, the marks of the first.
-    proved_marks: Option<Vec<BlockHash>>,
-    /// The work of our own chain above the fork, added up only as far as it takes to keep ahead.
+    batch_hashes: Vec<BlockHash>,
+    /// On the second pass, the batch hashes of the first. Each must recur, or the pass ends.
+    first_pass_hashes: Option<Vec<BlockHash>>,
+    /// The work of our own chain above the fork, up to `our_height`: added up only until it
+    /// reaches the branch's.
     our_work: WorkSum,
     our_height: u32,
 }
@@ -39,8 +40,8 @@ impl Branch {
             context,
             work: WorkSum::default(),
             headers: Some(Vec::new()),
-            marks: Vec::new(),
-            proved_marks: None,
+            batch_hashes: Vec::new(),
+            first_pass_hashes: None,
             our_work: WorkSum::default(),
             our_height: fork.height,
         }
@@ -48,18 +49,18 @@ impl Branch {
 
     /// Starts again from `at_fork`, this time to keep the headers.
     pub(crate) fn second_pass(self, at_fork: Context) -> Self {
-        Self { proved_marks: Some(self.marks), ..Self::new(at_fork) }
+        Self { first_pass_hashes: Some(self.batch_hashes), ..Self::new(at_fork) }
     }
 
     /// Carries on the second pass of `earlier`, if that left our chain at the same block.
-    pub(crate) fn take_over_from(&mut self, earlier: Self) {
+    pub(crate) fn inherit_second_pass(&mut self, earlier: Self) {
         if earlier.fork == self.fork {
-            self.proved_marks = earlier.proved_marks;
+            self.first_pass_hashes = earlier.first_pass_hashes;
         }
     }
 
     pub(crate) fn is_second_pass(&self) -> bool {
-        self.proved_marks.is_some()
+        self.first_pass_hashes.is_some()
     }
 
     pub(crate) fn fork(&self) -> BlockId {
@@ -88,6 +89,16 @@ impl Branch {
         self.our_height.max(self.fork.height + 1)
     }
 
+    /// The height up to which our chain has taken these headers, since another peer sent them too.
+    pub(crate) fn adopted_until(&self, chain: &Chain) -> Option<u32> {
+        let first = self.fork().height + 1;
+        let start = first.max(chain.recent_heights().start);
+        let headers = self.headers()?.get((start - first) as usize..)?;
+        let blocks =
+            (start..).zip(headers).map(|(height, kept)| BlockId { height, hash: kept.hash });
+        blocks.take_while(|&block| chain.is_recent(block)).last().map(|block| block.height)
+    }
+
     /// Adds `next` if it passes every rule.
     pub(crate) fn push(&mut self, next: &Hashed, now: u64, params: &Params) -> Result<(), Error> {
         self.context.extend(next, now, params)?;
@@ -96,9 +107,9 @@ impl Branch {
             headers.push(*next);
         }
         if (self.tip().height - self.fork.height).is_multiple_of(FULL_BATCH as u32) {
-            let index = self.marks.len();
-            self.proved_marks.take_if(|proved| proved.get(index) != Some(&next.hash));
-            self.marks.push(next.hash);
+            let index = self.batch_hashes.len();
+            self.first_pass_hashes.take_if(|first| first.get(index) != Some(&next.hash));
+            self.batch_hashes.push(next.hash);
         }
         Ok(())
     }
@@ -107,7 +118,7 @@ impl Branch {
     ///
     /// Our headers are read once and only until they match it, so a weak branch on an old block
     /// costs little.
-    pub(crate) fn outweighs(&mut self, chain: &mut Chain) -> Result<bool, StoreError> {
+    pub(crate) fn has_more_work_than(&mut self, chain: &mut Chain) -> Result<bool, StoreError> {
         while self.our_work.total() < self.work.total() {
             let start = self.our_height + 1;
             let ours = chain.read(start..start + FULL_BATCH as u32)?;
@@ -126,9 +137,9 @@ impl Branch {
     }
 
     /// Gives up the headers of a long weaker branch, unless a second pass is to continue.
-    pub(crate) fn shed(&mut self, continues: bool) {
+    pub(crate) fn limit_memory(&mut self, continues: bool) {
         if !continues {
-            self.proved_marks = None;
+            self.first_pass_hashes = None;
         }
         if !self.is_second_pass() {
             self.headers.take_if(|headers| headers.len() > MAX_KEPT);

@@ -1,5 +1,7 @@
 //! The best chain: which headers are held, reading them, and forgetting those that are damaged.
 //!
+//! Up to the last checkpoint the chain is made of *stretches*, each held or not. Above it is the *tail*.
+//!
 //! The file only ever receives headers of the best chain, and is cut before a reorg writes. So a
 //! record that passes its hash check is right, and a crash at any point leaves a valid chain.
 
@@ -12,20 +14,28 @@ use bitcoin::BlockHash;
 use bitcoin::block::Header;
 use bitcoin::constants::DIFFCHANGE_INTERVAL;
 
+use crate::branch::Branch;
 use crate::file::HeaderFile;
-use crate::losses::{Cause, Losses};
+use crate::reorg_log::{Cause, ReorgLog};
 use crate::rules::{Context, Hashed};
-use crate::{BlockId, Params, StoreError};
+use crate::{
+    Accepted, BlockId, Change, Error, Follower, HeaderRequest, Params, Reach, Standing, StoreError,
+    Stretch, StretchDownload, StretchProgress, search,
+};
 
 /// The number of newest hashes kept in memory: the longest difficulty period.
 const RECENT: usize = DIFFCHANGE_INTERVAL as usize;
+/// The number of consecutive blocks that a locator starts with.
+const DENSE_LOCATOR_BLOCKS: usize = 10;
+/// The most blocks that are set aside at once. Beyond that the oldest gets another chance.
+const MAX_REFUSED: usize = 256;
 
 /// The best header chain that we know, in a file or in memory.
 ///
 /// Any method that takes `&mut self` may find the file damaged. It then forgets the damaged
 /// stretch, or the tail from the damage on, so the tip can fall or vanish.
 pub struct Chain {
-    pub(crate) params: Params,
+    params: Params,
     file: HeaderFile,
     /// For each checkpoint, whether the stretch that ends on it is held. Genesis always is.
     held: Vec<bool>,
@@ -33,9 +43,9 @@ pub struct Chain {
     context: Option<Context>,
     /// The newest hashes, ending with the tip's.
     recent: VecDeque<BlockHash>,
-    pub(crate) losses: Losses,
+    reorg_log: ReorgLog,
     /// The blocks that were set aside, oldest first.
-    pub(crate) refused: VecDeque<BlockId>,
+    refused: VecDeque<BlockId>,
 }
 
 impl Chain {
@@ -64,8 +74,12 @@ impl Chain {
         for stretch in params.stretches() {
             held.push(is_intact(stretch.end.height)? && is_intact(stretch.after.height + 1)?);
         }
-        let floor = params.last_checkpoint().height;
-        let top = if is_intact(floor + 1)? { floor.max(end.saturating_sub(1)) } else { floor };
+        let tail_base = params.last_checkpoint().height;
+        let top = if is_intact(tail_base + 1)? {
+            tail_base.max(end.saturating_sub(1))
+        } else {
+            tail_base
+        };
 
         let mut chain = Self {
             params,
@@ -73,10 +87,10 @@ impl Chain {
             held,
             context: None,
             recent: VecDeque::new(),
-            losses: Losses::default(),
+            reorg_log: ReorgLog::default(),
             refused: VecDeque::new(),
         };
-        chain.settle(top)?;
+        chain.load_tip(top)?;
         Ok(chain)
     }
 
@@ -124,13 +138,148 @@ impl Chain {
         end.max(from)
     }
 
+    /// The height of `header`, if it is held.
+    pub fn height_of(&mut self, header: &Header) -> Result<Option<u32>, StoreError> {
+        search::height_of(self, header)
+    }
+
+    /// The height of the first block stamped at or after `time`, or the tip's plus one if none is.
+    ///
+    /// `None` means that the headers held below the tip do not reach far enough back to tell.
+    pub fn first_height_since(&mut self, time: u32) -> Result<Option<u32>, StoreError> {
+        search::first_height_since(self, time)
+    }
+
+    /// `from`, then ever more widely spaced blocks of our chain below it, ending with genesis.
+    ///
+    /// Where a header is not held, the checkpoint below it stands in. The last checkpoint is never
+    /// skipped, so a peer that has it answers from there at the earliest.
+    pub fn locator(&mut self, from: BlockId) -> Result<Vec<BlockId>, StoreError> {
+        let tail_base = self.tail_base();
+        let mut locator = vec![from];
+        let (mut height, mut step) = (from.height, 1_u32);
+        while height > 0 {
+            let lowest = if height > tail_base { tail_base } else { 0 };
+            let top = self.tip().map_or(tail_base, |tip| tip.height);
+            let block = self.known_at_or_below(height.saturating_sub(step).clamp(lowest, top))?;
+            locator.push(block);
+            height = block.height;
+            if locator.len() >= DENSE_LOCATOR_BLOCKS {
+                step = step.saturating_mul(2);
+            }
+        }
+        Ok(locator)
+    }
+
+    /// The stretches not held that end at or above `from_height`, in ascending order.
+    ///
+    /// The newest is among them whenever it is missing, since the tail cannot start without it.
+    pub fn missing_stretches(
+        &self,
+        from_height: u32,
+    ) -> impl DoubleEndedIterator<Item = Stretch> + use<> {
+        let from_height = from_height.min(self.first_needed());
+        let is_missing = |stretch: &Stretch| {
+            let end = stretch.end.height;
+            end >= from_height && self.held_until(end) == end
+        };
+        // Collected, so that the caller can change the chain while going through them.
+        self.params.stretches().filter(is_missing).collect::<Vec<_>>().into_iter()
+    }
+
+    /// Takes the reply to [`StretchDownload::request`].
+    ///
+    /// After anything but [`StretchProgress::More`] the download is back at its start, so no peer
+    /// is ever asked to continue another's unproved headers.
+    pub fn accept_stretch(
+        &mut self,
+        download: &mut StretchDownload,
+        headers: &[Header],
+    ) -> Result<StretchProgress, Error> {
+        download.accept(self, headers)
+    }
+
+    /// The `getheaders` to send to the follower's peer.
+    ///
+    /// A peer in the middle of a run is asked to go on from its last header. Any other is asked
+    /// from our tip's parent, so that even a level peer answers with a header and so shows what it
+    /// has. A peer on a weaker branch is first offered the parent of that branch's tip, so that it
+    /// does not send the whole branch again.
+    pub fn request(
+        &mut self,
+        follower: &mut Follower,
+        reach: Reach,
+    ) -> Result<HeaderRequest, StoreError> {
+        follower.request(self, reach)
+    }
+
+    /// Takes a `headers` message from the follower's peer, asked for or not, at Unix time `now`.
+    ///
+    /// # Errors
+    /// The first rule that a header breaks. The headers before it count all the same, so the chain
+    /// may have grown or reorged.
+    pub fn accept(
+        &mut self,
+        follower: &mut Follower,
+        headers: &[Header],
+        now: u64,
+    ) -> Result<Accepted, Error> {
+        follower.accept(self, headers, now)
+    }
+
+    /// The greatest height of our present chain that the peer has shown it has. No I/O.
+    ///
+    /// It is never too high. Where our chain has since come back to blocks that the peer showed
+    /// long ago, it can be too low until the peer is asked again.
+    pub fn shared_height(&self, follower: &Follower) -> u32 {
+        follower.shared_height(self)
+    }
+
+    /// How the peer's chain compares with ours. No I/O.
+    pub fn standing(&self, follower: &Follower) -> Standing {
+        follower.standing(self)
+    }
+
+    /// Drops `block` and its descendants from the chain, and refuses them until it is reopened.
+    ///
+    /// This is for a branch that has the most work and yet no peer that serves its blocks.
+    /// A branch that was weaker may now be the best, so peers on one stand as unknown until they
+    /// are asked again. Blocks up to the last checkpoint cannot be set aside, and are left alone.
+    pub fn set_aside(&mut self, block: BlockId) -> Result<(), StoreError> {
+        self.file.check_writable()?;
+        if block.height <= self.tail_base() || self.is_set_aside(block) {
+            return Ok(());
+        }
+        let is_ours = self.contains(block)?;
+        self.refused.push_back(block);
+        // A follower remembers only its peer's tip. Listing ours too marks the peers that were level.
+        self.refused.extend(self.tip().filter(|&tip| is_ours && tip != block));
+        if self.refused.len() > MAX_REFUSED {
+            self.refused.drain(..self.refused.len() - MAX_REFUSED);
+            self.reorg_log.record_without_cut(Cause::Forgotten);
+        }
+        if is_ours {
+            return self.truncate(block.height - 1, Cause::SetAside);
+        }
+        self.reorg_log.record_without_cut(Cause::SetAside);
+        Ok(())
+    }
+
+    /// Stops refusing the blocks that were set aside. They return when a peer is asked again.
+    pub fn reconsider(&mut self) {
+        if !self.refused.is_empty() {
+            self.refused.clear();
+            self.reorg_log.record_without_cut(Cause::Forgotten);
+        }
+    }
+
     /// Forgets every header, and every block that was set aside.
     pub fn clear(&mut self) -> Result<(), StoreError> {
         self.file.check_writable()?;
         self.file.cut(0)?;
         self.held[1..].fill(false);
         self.refused.clear();
-        self.truncate(self.floor(), Cause::Forgotten)
+        self.truncate(self.tail_base(), Cause::Forgotten)
     }
 
     /// The headers at `heights`, up to the first that is not held.
@@ -148,12 +297,39 @@ impl Chain {
     /// The headers at `heights`, up to the first that is damaged or is not the one we remember.
     fn read_intact(&mut self, heights: Range<u32>) -> Result<Vec<Hashed>, StoreError> {
         let mut run = self.file.read(heights.clone(), &self.params)?;
-        // Under a reader, the writer may have put another branch in the file.
+        // If we only read the file, its writer may have switched branches since we opened it.
         let replaced = heights.zip(&run).position(|(height, found)| {
             self.recent_hash(height).is_some_and(|hash| hash != found.hash)
         });
         run.truncate(replaced.unwrap_or(run.len()));
         Ok(run)
+    }
+
+    /// The block at `height` if it is held, or else the nearest checkpoint at or below it.
+    pub(crate) fn known_at_or_below(&mut self, height: u32) -> Result<BlockId, StoreError> {
+        Ok(match self.hash_at(height)? {
+            Some(hash) => BlockId { height, hash },
+            None => self.params.checkpoint_at_or_below(height),
+        })
+    }
+
+    /// Whether `block` is a held header or a checkpoint.
+    pub(crate) fn contains(&mut self, block: BlockId) -> Result<bool, StoreError> {
+        Ok(self.known_at_or_below(block.height)? == block)
+    }
+
+    pub(crate) fn is_set_aside(&self, block: BlockId) -> bool {
+        self.refused.contains(&block)
+    }
+
+    /// Splits `run` before its first header that was set aside.
+    pub(crate) fn split_at_refused<'a>(&self, run: &'a [Hashed]) -> (&'a [Hashed], &'a [Hashed]) {
+        let is_refused = |next: &Hashed| self.refused.iter().any(|block| block.hash == next.hash);
+        run.split_at(run.iter().position(is_refused).unwrap_or(run.len()))
+    }
+
+    pub(crate) fn reorg_log(&self) -> &ReorgLog {
+        &self.reorg_log
     }
 
     /// The state of the rules after `block`, if it is in the chain and its ancestors are held.
@@ -167,13 +343,13 @@ impl Chain {
     }
 
     /// The height of the last checkpoint. The tail lies above it, and no branch parts below it.
-    pub(crate) fn floor(&self) -> u32 {
+    pub(crate) fn tail_base(&self) -> u32 {
         self.params.last_checkpoint().height
     }
 
-    /// The lowest height that must be held before the tail can be judged.
-    pub(crate) fn first_needed(&self) -> u32 {
-        Context::first_needed(self.floor(), &self.params)
+    /// The lowest height that the rules look back on to check the first header of the tail.
+    fn first_needed(&self) -> u32 {
+        Context::first_needed(self.tail_base(), &self.params)
     }
 
     /// Whether `block` is among the newest blocks of the chain. No I/O.
@@ -196,13 +372,29 @@ impl Chain {
         self.recent.get(height.checked_sub(self.recent_heights().start)? as usize).copied()
     }
 
-    /// Adds valid headers above the tip. `context` is the state of the rules after them.
-    pub(crate) fn append(&mut self, run: &[Hashed], context: Context) -> Result<(), StoreError> {
-        self.file.write(self.recent_heights().end, run)?;
-        self.context = Some(context);
-        self.recent.extend(run[run.len().saturating_sub(RECENT)..].iter().map(|next| next.hash));
+    /// Replaces whatever is above the fork of `branch` with its `headers`.
+    pub(crate) fn switch(
+        &mut self,
+        branch: &Branch,
+        headers: &[Hashed],
+    ) -> Result<Change, StoreError> {
+        let fork = branch.fork();
+        self.file.check_writable()?;
+        let mut change = Change::Extended;
+        if self.tip() != Some(fork) {
+            change = Change::Reorged { fork_height: fork.height };
+            self.truncate(fork.height, Cause::Reorg)?;
+            if self.tip() != Some(fork) {
+                // The headers below the fork have turned out to be damaged.
+                return Ok(Change::Unconnected);
+            }
+        }
+        self.file.write(fork.height + 1, headers)?;
+        self.context = Some(branch.context().clone());
+        let newest = &headers[headers.len().saturating_sub(RECENT)..];
+        self.recent.extend(newest.iter().map(|next| next.hash));
         self.recent.drain(..self.recent.len().saturating_sub(RECENT));
-        Ok(())
+        Ok(change)
     }
 
     /// Holds a stretch, given all its headers and the index of the checkpoint that they end on.
@@ -214,29 +406,25 @@ impl Chain {
         self.held[index] = true;
         match self.tip() {
             Some(_) => Ok(()),
-            None => self.settle(self.floor()),
+            None => self.load_tip(self.tail_base()),
         }
     }
 
-    pub(crate) fn check_writable(&self) -> Result<(), StoreError> {
-        self.file.check_writable()
-    }
-
     /// Drops the tail above `kept`, which is not below the last checkpoint.
-    pub(crate) fn truncate(&mut self, kept: u32, cause: Cause) -> Result<(), StoreError> {
-        self.losses.record(kept, cause);
-        self.settle(kept)
+    fn truncate(&mut self, kept: u32, cause: Cause) -> Result<(), StoreError> {
+        self.reorg_log.record(kept, cause);
+        self.load_tip(kept)
     }
 
     /// Stops holding the stretch with the damaged `height`, or the tail from there on.
     fn forget(&mut self, height: u32) -> Result<(), StoreError> {
-        let floor = self.floor();
-        if height > floor {
+        let tail_base = self.tail_base();
+        if height > tail_base {
             return self.truncate(height - 1, Cause::Forgotten);
         }
         self.forget_stretch(height)?;
-        if self.tip().is_some() && !self.can_judge_tail() {
-            self.truncate(floor, Cause::Forgotten)?;
+        if self.tip().is_some() && !self.can_check_tail() {
+            self.truncate(tail_base, Cause::Forgotten)?;
         }
         Ok(())
     }
@@ -244,22 +432,22 @@ impl Chain {
     fn forget_stretch(&mut self, height: u32) -> Result<(), StoreError> {
         let index = self.params.stretch_index(height);
         self.held[index] = false;
-        self.losses.tick();
-        // Opening looks at a stretch's ends only, and would take this one for held.
+        self.reorg_log.start_epoch();
+        // Opening checks only a stretch's first and last record, and would miss damage between them.
         self.file.erase(self.params.checkpoints()[index].height)
     }
 
-    fn can_judge_tail(&self) -> bool {
-        self.held_until(self.first_needed()) > self.floor()
+    fn can_check_tail(&self) -> bool {
+        self.held_until(self.first_needed()) > self.tail_base()
     }
 
     /// Makes `top` the tip or, where the headers that lead to it are damaged, a lower height.
-    fn settle(&mut self, mut top: u32) -> Result<(), StoreError> {
-        let floor = self.floor();
+    fn load_tip(&mut self, mut top: u32) -> Result<(), StoreError> {
+        let tail_base = self.tail_base();
         let (start, run) = loop {
-            if !self.can_judge_tail() {
-                top = floor;
-                break (floor, Vec::new());
+            if !self.can_check_tail() {
+                top = tail_base;
+                break (tail_base, Vec::new());
             }
             // No period is longer than this window, so it holds all that the rules need.
             let start = (top + 1).saturating_sub(RECENT as u32).max(self.first_needed());
@@ -268,9 +456,9 @@ impl Chain {
             if intact_until > top {
                 break (start, run);
             }
-            top = floor.max(intact_until - 1);
-            self.losses.record(top, Cause::Forgotten);
-            if intact_until <= floor {
+            top = tail_base.max(intact_until - 1);
+            self.reorg_log.record(top, Cause::Forgotten);
+            if intact_until <= tail_base {
                 self.forget_stretch(intact_until)?;
             }
         };

@@ -120,7 +120,7 @@ impl HeaderFile {
         })
     }
 
-    /// Spoils the record at `height`. A reader leaves that to the writer.
+    /// Zeroes the record at `height`, unless the file is read-only.
     pub(crate) fn erase(&mut self, height: u32) -> Result<(), StoreError> {
         if !self.writable || height >= self.end()? {
             return Ok(());
@@ -131,7 +131,7 @@ impl HeaderFile {
         })
     }
 
-    /// Drops the records from `height` upwards. A reader leaves that to the writer.
+    /// Drops the records from `height` upwards, unless the file is read-only.
     pub(crate) fn cut(&mut self, height: u32) -> Result<(), StoreError> {
         if !self.writable || height >= self.end()? {
             return Ok(());

@@ -47,7 +47,7 @@ pub(crate) struct Context {
     /// The newest timestamps, each at its height modulo the length.
     times: [u32; MEDIAN_SPAN as usize],
     period_start: Header,
-    /// The newest bits that are not owed to the 20-minute rule.
+    /// The newest bits other than the minimum that testnets allow after 20 minutes without a block.
     real_bits: CompactTarget,
 }
 
@@ -104,7 +104,7 @@ impl Context {
         if header.version.to_consensus() < lowest_version(block.height, params.network()) {
             return Err(Error::ObsoleteVersion(block));
         }
-        // Last, so that a header cannot hide a real fault behind this pardonable one.
+        // Checked last: our clock may be the cause, so this error alone does not count against the peer.
         if u64::from(header.time) > now.saturating_add(MAX_FUTURE) {
             return Err(Error::TimeTooNew(block));
         }

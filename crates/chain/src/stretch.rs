@@ -51,75 +51,50 @@ impl StretchDownload {
         HeaderRequest { locator: vec![self.last().hash], stop: Some(self.stretch.end.hash) }
     }
 
-    fn last(&self) -> BlockId {
-        let Stretch { after, .. } = self.stretch;
-        let hash = self.received.last().map_or(after.hash, |last| last.hash);
-        BlockId { height: after.height + self.received.len() as u32, hash }
-    }
-}
-
-impl Chain {
-    /// The stretches not held that end at or above `from_height`, in ascending order.
-    ///
-    /// The newest is among them whenever it is missing, since the tail cannot start without it.
-    pub fn missing_stretches(
-        &self,
-        from_height: u32,
-    ) -> impl DoubleEndedIterator<Item = Stretch> + use<> {
-        let from_height = from_height.min(self.first_needed());
-        let is_missing = |stretch: &Stretch| {
-            let end = stretch.end.height;
-            end >= from_height && self.held_until(end) == end
-        };
-        // Collected, so that the caller can change the chain while going through them.
-        self.params.stretches().filter(is_missing).collect::<Vec<_>>().into_iter()
-    }
-
-    /// Takes the reply to [`StretchDownload::request`].
-    ///
-    /// After anything but [`StretchProgress::More`] the download is back at its start, so no peer
-    /// is ever asked to continue another's unproved headers.
-    pub fn accept_stretch(
+    /// See [`Chain::accept_stretch`].
+    pub(crate) fn accept(
         &mut self,
-        download: &mut StretchDownload,
+        chain: &mut Chain,
         headers: &[Header],
     ) -> Result<StretchProgress, Error> {
-        let progress = self.continue_stretch(download, headers);
+        let progress = self.extend(chain, headers);
         if !matches!(progress, Ok(StretchProgress::More)) {
-            download.received = Vec::new();
+            self.received = Vec::new();
         }
         progress
     }
 
-    fn continue_stretch(
-        &mut self,
-        download: &mut StretchDownload,
-        headers: &[Header],
-    ) -> Result<StretchProgress, Error> {
-        let stretch = download.stretch;
-        let Some(position) = self.params.stretches().position(|known| known == stretch) else {
+    fn extend(&mut self, chain: &mut Chain, headers: &[Header]) -> Result<StretchProgress, Error> {
+        let stretch = self.stretch;
+        let Some(position) = chain.params().stretches().position(|known| known == stretch) else {
             return Err(Error::UnknownStretch(stretch));
         };
-        let mut last = download.last();
+        let mut last = self.last();
         let wanted = (stretch.end.height - last.height) as usize;
         if headers.len() < wanted.min(FULL_BATCH) || headers[0].prev_blockhash != last.hash {
             return Ok(StretchProgress::Unavailable);
         }
 
-        download.received.reserve_exact(wanted);
+        self.received.reserve_exact(wanted);
         for &header in headers.iter().take(wanted) {
             let next = Hashed::new(header);
             last = next.id_after(last)?;
-            pow::check_claim(&header, last, &self.params)?;
-            download.received.push(next);
+            pow::check_claim(&header, last, chain.params())?;
+            self.received.push(next);
         }
         if last.height < stretch.end.height {
             Ok(StretchProgress::More)
         } else if last == stretch.end {
-            self.hold_stretch(position + 1, &download.received)?;
+            chain.hold_stretch(position + 1, &self.received)?;
             Ok(StretchProgress::Complete)
         } else {
             Err(Error::OtherChain(last))
         }
+    }
+
+    fn last(&self) -> BlockId {
+        let Stretch { after, .. } = self.stretch;
+        let hash = self.received.last().map_or(after.hash, |last| last.hash);
+        BlockId { height: after.height + self.received.len() as u32, hash }
     }
 }

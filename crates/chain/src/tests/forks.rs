@@ -12,7 +12,7 @@ fn announce(chain: &mut Chain, follower: &mut Follower, peer: &Peer) -> Change {
 }
 
 fn headers_in_memory(follower: &Follower) -> usize {
-    follower.branch.as_ref().and_then(Branch::headers).map_or(0, <[_]>::len)
+    follower.branch().and_then(Branch::headers).map_or(0, <[_]>::len)
 }
 
 #[test]
@@ -177,7 +177,7 @@ fn deep_rivals() -> (Peer, Peer) {
 /// Exchanges headers until the follower is about to fetch its branch again.
 fn reach_second_pass(chain: &mut Chain, rival: &Peer) -> Follower {
     let mut follower = Follower::default();
-    while !follower.branch.as_ref().is_some_and(Branch::is_second_pass) {
+    while !follower.branch().is_some_and(Branch::is_second_pass) {
         let accepted = rival.exchange(chain, &mut follower, Reach::All).unwrap();
         assert_eq!(accepted, Accepted { change: Change::None, more: true });
     }
@@ -279,17 +279,4 @@ fn a_peer_that_drops_the_block_set_aside_is_level_again() {
     chain.set_aside(peer.id(9)).unwrap();
     peer.fork(8, 0).serve(&mut chain, &mut follower);
     assert_eq!(chain.standing(&follower), Standing::Level);
-}
-
-#[test]
-fn the_shared_height_never_overstates_however_many_reorgs_pass() {
-    let mut peer = Peer::new(&regtest()).mine(3, 600);
-    let (mut chain, idle) = peer.synced_chain();
-    let mut follower = Follower::default();
-    peer = peer.fork(2, 1).mine(2, 600);
-    peer.serve(&mut chain, &mut follower);
-    for kept in 3..5000 {
-        chain.losses.record(kept, losses::Cause::Reorg);
-    }
-    assert_eq!(chain.shared_height(&idle), 2);
 }

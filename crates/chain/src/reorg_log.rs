@@ -1,4 +1,4 @@
-//! A log of the times that the chain lost headers or changed its mind.
+//! A log of the times that the chain dropped headers, or changed which blocks it refuses.
 //!
 //! Followers are not told when that happens. Each notes the [`Epoch`] that it last saw, and asks
 //! here what has become of the chain since.
@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 /// The most cuts that are remembered exactly.
 const MAX_CUTS: usize = 1024;
 
-/// The number of losses so far.
+/// A position in the log: the number of entries so far.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Epoch(u64);
 
@@ -19,12 +19,12 @@ pub(crate) enum Cause {
     Reorg,
     /// They were set aside, so a branch that was weaker may now be the best.
     SetAside,
-    /// Headers or refusals were forgotten, so no earlier verdict on a branch stands.
+    /// Headers or refusals were forgotten, so any branch that was turned down may now win.
     Forgotten,
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Losses {
+pub(crate) struct ReorgLog {
     now: Epoch,
     /// When the chain was cut, and the highest height left. Both ascend, since a deep cut makes
     /// earlier, shallower ones irrelevant.
@@ -33,14 +33,14 @@ pub(crate) struct Losses {
     last_forgotten: Epoch,
 }
 
-impl Losses {
+impl ReorgLog {
     pub(crate) fn now(&self) -> Epoch {
         self.now
     }
 
     /// Starts an epoch in which the heights up to `kept` are as they were.
     pub(crate) fn record(&mut self, kept: u32, cause: Cause) {
-        self.tick();
+        self.start_epoch();
         match cause {
             Cause::Reorg => {}
             Cause::SetAside => self.last_set_aside = self.now,
@@ -55,13 +55,13 @@ impl Losses {
         }
     }
 
-    /// Starts an epoch in which every header stays, but verdicts on branches may have changed.
-    pub(crate) fn revise(&mut self, cause: Cause) {
+    /// Starts an epoch in which every header stays, but the blocks that are set aside have changed.
+    pub(crate) fn record_without_cut(&mut self, cause: Cause) {
         self.record(u32::MAX, cause);
     }
 
-    /// Starts an epoch after a loss that leaves the tail as it was.
-    pub(crate) fn tick(&mut self) {
+    /// Starts an epoch that means nothing to followers, but tells a search that a stretch is gone.
+    pub(crate) fn start_epoch(&mut self) {
         self.now.0 += 1;
     }
 
@@ -77,5 +77,18 @@ impl Losses {
 
     pub(crate) fn forgotten_since(&self, epoch: Epoch) -> bool {
         self.last_forgotten > epoch
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_deepest_cut_is_remembered_however_many_follow() {
+        let mut log = ReorgLog::default();
+        let start = log.now();
+        (2..5000).for_each(|kept| log.record(kept, Cause::Reorg));
+        assert_eq!(log.kept_since(start), 2);
     }
 }
