@@ -1,12 +1,13 @@
-//! The BIP37 Bloom filter as a set of byte strings, and its `filterload` form.
+//! The BIP37 Bloom filter as a set of byte strings, a node's matching, and the `filterload` form.
 
 use std::fmt;
 
-use bitcoin::OutPoint;
 use bitcoin::hashes::Hash;
 use bitcoin::p2p::message_bloom::{BloomFlags, FilterLoad};
+use bitcoin::{OutPoint, Script, Transaction};
 use murmur3::murmur3_32_of_slice;
 
+use crate::bare_keys::pays_bare_keys;
 use crate::{MAX_FILTER_BYTES, MAX_HASH_FUNCTIONS, Shape};
 
 /// The largest element that `filteradd` may carry, which is also the largest script push (BIP37).
@@ -20,10 +21,20 @@ const SEED_STEP: u32 = 0xfba4_c795;
 pub enum Update {
     /// None: the filter never changes.
     None,
-    /// All of them, so that their spends match too. False positives then breed more.
+    /// All of them, so that their spends match too. Each false positive then fills the filter further.
     All,
     /// Only those of pay-to-pubkey and bare multisig outputs.
     PubkeyOnly,
+}
+
+impl Update {
+    fn adds_outpoint_of(self, script: &Script) -> bool {
+        match self {
+            Self::None => false,
+            Self::All => true,
+            Self::PubkeyOnly => pays_bare_keys(script),
+        }
+    }
 }
 
 /// An element longer than BIP37's 520 bytes.
@@ -54,7 +65,7 @@ pub struct BloomFilter {
     bits_set: u32,
     shape: Shape,
     tweak: u32,
-    pub(crate) update: Update,
+    update: Update,
 }
 
 impl BloomFilter {
@@ -77,11 +88,6 @@ impl BloomFilter {
         Ok(())
     }
 
-    /// Adds an outpoint, so that the transaction that spends it matches.
-    pub(crate) fn insert_outpoint(&mut self, outpoint: OutPoint) {
-        self.set_bits(&outpoint_element(outpoint));
-    }
-
     /// Whether `element` was inserted or is a false positive.
     pub fn contains(&self, element: &[u8]) -> bool {
         (0..self.shape.hash_functions()).all(|function| {
@@ -90,9 +96,27 @@ impl BloomFilter {
         })
     }
 
-    /// Whether `outpoint` was inserted or is a false positive.
-    pub(crate) fn contains_outpoint(&self, outpoint: OutPoint) -> bool {
-        self.contains(&outpoint_element(outpoint))
+    /// Whether a node holding this filter would send `transaction`, adding outpoints as it would.
+    ///
+    /// Tested are the txid, each data push of each output script and, only if none of those
+    /// matched, each spent outpoint and each data push of each input script. Witnesses are not.
+    /// This is Core's `IsRelevantAndUpdate`.
+    pub fn matches_and_update(&mut self, transaction: &Transaction) -> bool {
+        let txid = transaction.compute_txid();
+        let mut matched = self.contains(txid.as_byte_array());
+        for (vout, output) in (0..).zip(&transaction.output) {
+            if self.contains_a_push(&output.script_pubkey) {
+                matched = true;
+                if self.update.adds_outpoint_of(&output.script_pubkey) {
+                    self.set_bits(&outpoint_element(OutPoint { txid, vout }));
+                }
+            }
+        }
+        matched
+            || transaction.input.iter().any(|input| {
+                self.contains(&outpoint_element(input.previous_output))
+                    || self.contains_a_push(&input.script_sig)
+            })
     }
 
     /// The share of bits that are set, from 0 to 1.
@@ -103,6 +127,15 @@ impl BloomFilter {
     /// The chance that an unrelated element matches, given the present fill.
     pub fn false_positive_rate(&self) -> f64 {
         self.shape.rate_at_fill(self.fill())
+    }
+
+    /// Pushes before a script's first parse error still count.
+    fn contains_a_push(&self, script: &Script) -> bool {
+        script.instructions().map_while(Result::ok).any(|instruction| {
+            instruction
+                .push_bytes()
+                .is_some_and(|data| !data.is_empty() && self.contains(data.as_bytes()))
+        })
     }
 
     fn set_bits(&mut self, element: &[u8]) {

@@ -69,14 +69,14 @@ impl Matcher {
         }
         let range = count * RANGE_PER_ENTRY;
 
-        refill(&mut self.values, count as usize);
+        reset_to_zeros(&mut self.values, count as usize);
         let bits_read = decode_values(codes, &mut self.values);
         let in_range = self.values.last().is_none_or(|&largest| largest < range);
         if bits_read.div_ceil(8) != codes.len() as u64 || !in_range {
             return Err(MalformedFilter);
         }
 
-        refill(&mut self.buckets, bucket(range).0 + 1);
+        reset_to_zeros(&mut self.buckets, bucket(range).0 + 1);
         for &value in &self.values {
             let (word, mask) = bucket(value);
             self.buckets[word] |= mask;
@@ -128,7 +128,7 @@ fn bucket(value: u64) -> (usize, u64) {
     ((bucket / 64) as usize, 1 << (bucket % 64))
 }
 
-fn refill(buffer: &mut Vec<u64>, len: usize) {
+fn reset_to_zeros(buffer: &mut Vec<u64>, len: usize) {
     buffer.clear();
     buffer.reserve_exact(len);
     buffer.resize(len, 0);
@@ -138,7 +138,7 @@ fn refill(buffer: &mut Vec<u64>, len: usize) {
 /// exceed those of `codes` if it ran out.
 fn decode_values(codes: &[u8], values: &mut [u64]) -> u64 {
     let (mut position, mut sum) = (0, 0);
-    // Two codes nearly always fit one window, so a load for each pair is a predictable rhythm.
+    // Two codes nearly always fit one window, so loading once a pair avoids a mispredicted branch.
     for pair in values.chunks_mut(2) {
         let (mut window, mut valid) = (window_at(codes, position), WINDOW_BITS);
         for value in pair {

@@ -1,8 +1,8 @@
 #![doc = include_str!("../README.md")]
 
+mod bare_keys;
 mod bloom;
 pub mod compact;
-mod matching;
 mod rate;
 mod shape;
 
