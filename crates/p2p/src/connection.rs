@@ -25,12 +25,12 @@ pub struct Connection<S = TcpStream> {
 impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     /// Shakes hands over the original, unencrypted transport, in one round trip.
     pub async fn v1(stream: S, config: &Config) -> Result<Self, Error> {
-        Link::clear(stream, config).greet(config).await
+        Link::v1(stream, config).shake_hands(config).await
     }
 
     /// Shakes hands over the encrypted transport of BIP324, in two round trips.
     pub async fn v2(stream: S, config: &Config) -> Result<Self, Error> {
-        Link::encrypted(stream, config).await?.greet(config).await
+        Link::v2(stream, config).await?.shake_hands(config).await
     }
 }
 
@@ -55,7 +55,7 @@ pub(crate) struct Link<S> {
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Link<S> {
-    pub(crate) fn clear(stream: S, config: &Config) -> Self {
+    pub(crate) fn v1(stream: S, config: &Config) -> Self {
         Self {
             stream,
             buffer: ReadBuffer::default(),
@@ -64,14 +64,14 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Link<S> {
         }
     }
 
-    pub(crate) async fn encrypted(mut stream: S, config: &Config) -> Result<Self, Error> {
+    pub(crate) async fn v2(mut stream: S, config: &Config) -> Result<Self, Error> {
         let mut buffer = ReadBuffer::default();
         let session = key_exchange::initiate(&mut stream, &mut buffer, config.magic).await;
         let (deframer, cipher) = session.map_err(Error::during_handshake)?;
         Ok(Self { stream, buffer, deframer: Deframer::V2(deframer), framer: Framer::V2(cipher) })
     }
 
-    pub(crate) async fn greet(mut self, config: &Config) -> Result<Connection<S>, Error> {
+    pub(crate) async fn shake_hands(mut self, config: &Config) -> Result<Connection<S>, Error> {
         let version = self.exchange_versions(config).await.map_err(Error::during_handshake)?;
         let (reader, writer) = self.split();
         Ok(Connection { version, reader, writer })

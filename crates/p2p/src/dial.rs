@@ -40,12 +40,12 @@ impl Dialer {
 
         let stream = self.open(peer, left()).await?;
         // Most v1 nodes hang up on a key at once, but half the time is kept for those that wait.
-        let link = match timeout(left() / 2, Link::encrypted(stream, &self.config)).await {
+        let link = match timeout(left() / 2, Link::v2(stream, &self.config)).await {
             Ok(Ok(link)) => link,
             Ok(Err(conclusive @ (Error::Http | Error::WrongNetwork(_)))) => return Err(conclusive),
-            Ok(Err(_)) | Err(_) => Link::clear(self.open(peer, left()).await?, &self.config),
+            Ok(Err(_)) | Err(_) => Link::v1(self.open(peer, left()).await?, &self.config),
         };
-        timeout(left(), link.greet(&self.config)).await.unwrap_or(Err(Error::HandshakeSilent))
+        timeout(left(), link.shake_hands(&self.config)).await.unwrap_or(Err(Error::HandshakeSilent))
     }
 
     async fn open(&self, peer: &PeerAddress, limit: Duration) -> Result<TcpStream, Error> {
@@ -67,7 +67,7 @@ async fn connect(address: &PeerAddress) -> io::Result<TcpStream> {
     let stream = match &address.host {
         Host::Ip(ip) => TcpStream::connect((*ip, address.port)).await?,
         Host::Name(name) => TcpStream::connect((name.as_str(), address.port)).await?,
-        // Asking DNS for it would give the name away.
+        // Looking it up in DNS would reveal the name.
         Host::Onion(_) => return Err(io::Error::other("an onion address cannot be a proxy")),
     };
     stream.set_nodelay(true)?;
@@ -78,7 +78,7 @@ async fn connect_through(proxy: &PeerAddress, peer: &PeerAddress) -> Result<TcpS
     let proxy_failed = |reason| Error::Proxy { proxy: proxy.clone(), reason };
     let stream = connect(proxy).await.map_err(|error| proxy_failed(error.to_string()))?;
 
-    // Tor gives each set of credentials its own circuit. A proxy that wants none may say so.
+    // Random credentials get each peer its own Tor circuit. Proxies without logins skip them.
     let token = format!("{:032x}", rand::random::<u128>());
     let target = (peer.host.to_string(), peer.port);
     match Socks5Stream::connect_with_password_and_socket(stream, target, &token, &token).await {

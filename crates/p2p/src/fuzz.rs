@@ -14,7 +14,7 @@ use crate::{Config, Error, Incoming, PeerVersion};
 /// Returns the messages and what ended them, which is [`Error::Closed`] if the bytes ran out.
 pub fn v1_stream(magic: Magic, bytes: &[u8]) -> (Vec<Incoming>, Error) {
     let stream = tokio::io::join(bytes, tokio::io::sink());
-    let (mut reader, _) = Link::clear(stream, &Config::new(magic)).split();
+    let (mut reader, _) = Link::v1(stream, &Config::new(magic)).split();
     let mut messages = Vec::new();
     let mut context = Context::from_waker(Waker::noop());
     loop {

@@ -6,7 +6,7 @@ use crate::Error;
 
 /// The usual size: one read brings in a thousand small messages.
 const CAPACITY: usize = 256 * 1024;
-/// Blocks and small messages take turns, so a buffer that has grown this far is not shrunk.
+/// A buffer up to this size is never shrunk, or blocks between small messages would reallocate it.
 const KEPT_CAPACITY: usize = 4 * CAPACITY;
 
 /// Bytes received and not yet consumed. It outgrows [`KEPT_CAPACITY`] only while a frame needs that.
@@ -56,7 +56,7 @@ impl ReadBuffer {
         self.bytes.copy_within(self.start..self.end, 0);
         (self.start, self.end) = (0, self.end - self.start);
 
-        // Room past a large frame shows whether another follows, before the buffer is shrunk.
+        // The extra room takes in the next frame's length, so two large frames share one buffer.
         let size = if needed > CAPACITY { needed + CAPACITY / 4 } else { CAPACITY.max(self.end) };
         if self.bytes.len() < size || size == CAPACITY && self.bytes.len() > KEPT_CAPACITY {
             let mut resized = vec![0; size];

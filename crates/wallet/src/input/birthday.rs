@@ -10,7 +10,7 @@ use jiff::tz::Offset;
 const HOUR: i64 = 3600;
 /// How far a block's timestamp may lag real time (Core's `TIMESTAMP_WINDOW`).
 pub(crate) const BLOCK_TIME_MARGIN: i64 = 2 * HOUR;
-/// A day begins first at UTC+14.
+/// How much earlier than in UTC a date can begin, which is at UTC+14.
 const TIME_ZONE_MARGIN: i64 = 14 * HOUR;
 /// Above the height of every chain, and below every date written as eight digits.
 const MAX_HEIGHT: u32 = 19_000_000;
@@ -73,7 +73,7 @@ impl Birthday {
 
     /// Parses a height, date or instant with no margin, and in UTC unless it names a zone.
     ///
-    /// This tells what came since then. A scan must start from [`Birthday::parse`] instead.
+    /// This is for selecting from history. A scan needs the margins of [`Birthday::parse`].
     pub fn parse_exact(text: &str) -> Result<Self, BirthdayError> {
         let text = super::trim(text);
         if is_number(text) {

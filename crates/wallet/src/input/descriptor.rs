@@ -73,7 +73,8 @@ pub(super) fn from_extended_key(
     }))
 }
 
-/// Even an origin such as `84h` only suggests a script type, and a wrong guess hides payments.
+/// Watches all four single-key script types. Even an origin such as `84h` only suggests one, and a
+/// wrong guess would hide payments.
 fn every_script_type(
     key: &DescriptorPublicKey,
     network: Network,

@@ -194,8 +194,8 @@ fn fixed(script: ScriptBuf, network: Network) -> Result<Scripts, TargetError> {
 
 /// The one element that makes a Bloom filter match payments to `script`.
 ///
-/// BIP37 tests each push of an output script. The longest that a filter takes is the least likely
-/// to be shared.
+/// BIP37 tests each push of an output script. Of those that a filter accepts, the longest is the
+/// least likely to occur in other people's scripts.
 pub fn filter_element(script: &Script) -> Option<&[u8]> {
     if script.is_op_return() {
         return None;

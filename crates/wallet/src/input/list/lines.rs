@@ -163,7 +163,7 @@ struct Columns {
 
 impl Columns {
     fn from_header(line: &str) -> Option<Self> {
-        // A row of data can hold the word "address" too, but also something as long as one.
+        // A row of data may have "address" as its label, but it also holds a target, which is long.
         if has_long_word(line) {
             return None;
         }
