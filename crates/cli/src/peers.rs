@@ -14,7 +14,6 @@ use bloomlight_node::{Config, ScanMode, Status};
 use serde::{Deserialize, Serialize};
 
 use crate::config::Options;
-use crate::context::now;
 use crate::failure::{OrBadInput, bad_input};
 
 const SETTING: &str = "connections";
@@ -47,9 +46,7 @@ impl Remembered {
         if changed()?.is_none() {
             return Ok(());
         }
-        store.write(now(), |ledger| {
-            changed()?.map_or(Ok(()), |after| ledger.set_setting(SETTING, &after))
-        })
+        store.update_setting(SETTING, change)
     }
 
     fn scan(&self) -> Result<ScanMode> {

@@ -65,7 +65,7 @@ impl Cursor {
     /// Returns the id of the newest event.
     async fn save(self, handle: &Handle) -> Result<u64> {
         let save = move |store: &Store| {
-            store.write(now(), |ledger| ledger.set_setting(SETTING, &self))?;
+            store.set_setting(SETTING, &self)?;
             store.last_event_id()
         };
         Ok(handle.with_store(save).await??)
@@ -112,7 +112,7 @@ impl Webhook {
             }
         };
         let Cursor { done, .. } = store.setting(SETTING)?.unwrap_or_default();
-        store.write(now(), |ledger| ledger.set_setting(SETTING, &Cursor { done, error: None }))?;
+        store.set_setting(SETTING, &Cursor { done, error: None })?;
         let courier = Courier {
             receiver: Arc::new(self.receiver),
             secret,

@@ -74,7 +74,7 @@ impl Waiter {
     pub fn start(store: &Store, order: Order) -> Result<Self, Error> {
         let target = Target::parse(&order.address.to_string(), store.network())?;
         let since = order.since.map(Birthday::with_margin);
-        store.write(unix_time(), |ledger| ledger.watch_for_payment(&target, since))?;
+        store.watch_for_payment(&target, since, unix_time())?;
         let known_height = store.tip_height()?;
         let ticket = Request::Mempool.submit(store)?;
         Ok(Self { order, ticket, known_height, start_height: None, counts: HashMap::new() })

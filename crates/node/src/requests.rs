@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use bloomlight_wallet::{Ledger, Store, StoreError};
+use bloomlight_wallet::{Store, StoreError};
 use serde::{Deserialize, Serialize};
-
-use crate::clock::unix_time;
 
 const SETTING: &str = "requests";
 
@@ -32,8 +30,7 @@ pub struct Ticket(u64);
 impl Request {
     /// Leaves the request in the store.
     pub fn submit(self, store: &Store) -> Result<Ticket, StoreError> {
-        store.write(unix_time(), |ledger| {
-            let mut requests = Requests::read(store)?;
+        store.update_setting(SETTING, |requests: &mut Requests| {
             requests.newest.0 += 1;
             match self {
                 Self::Sync => {}
@@ -41,8 +38,7 @@ impl Request {
                 Self::Reset => requests.reset = Some(requests.newest),
                 Self::Fees => requests.fees = Some(requests.newest),
             }
-            ledger.set_setting(SETTING, &requests)?;
-            Ok(requests.newest)
+            requests.newest
         })
     }
 }
@@ -62,15 +58,11 @@ impl Requests {
     }
 
     /// Closes the requests that `done` holds, but none that were made since.
-    pub(crate) fn close(
-        store: &Store,
-        ledger: &mut Ledger<'_>,
-        done: Self,
-    ) -> Result<(), StoreError> {
-        let mut open = Self::read(store)?;
-        open.mempool.take_if(|ticket| Some(*ticket) == done.mempool);
-        open.reset.take_if(|ticket| Some(*ticket) == done.reset);
-        open.fees.take_if(|ticket| Some(*ticket) == done.fees);
-        ledger.set_setting(SETTING, &open)
+    pub(crate) fn close(store: &Store, done: Self) -> Result<(), StoreError> {
+        store.update_setting(SETTING, |open: &mut Self| {
+            open.mempool.take_if(|ticket| Some(*ticket) == done.mempool);
+            open.reset.take_if(|ticket| Some(*ticket) == done.reset);
+            open.fees.take_if(|ticket| Some(*ticket) == done.fees);
+        })
     }
 }

@@ -167,7 +167,7 @@ impl Status {
             Some(file) => file,
             None => {
                 let genesis = Params::new(store.network()).genesis();
-                let tip = store.trail()?.first().copied().unwrap_or(genesis);
+                let tip = store.locator()?.first().copied().unwrap_or(genesis);
                 StatusFile { status: Self::at(store.network(), tip), is_open: false }
             }
         };

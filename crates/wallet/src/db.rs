@@ -1,6 +1,6 @@
 //! All SQL, and every use of SQLite: the schema, its migrations, and a module for each table or topic.
 //!
-//! Functions that write must be called inside [`Store::write`](crate::Store::write).
+//! Functions that write must be called inside [`Database::write`].
 
 pub(crate) mod accounts;
 pub(crate) mod address_use;

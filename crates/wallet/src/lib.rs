@@ -1,7 +1,7 @@
 //! Watches, Merkle proofs, ledger and spending for a Bitcoin light client.
 //!
 //! A block reaches the ledger in three steps: [`ProvenBlock`] verifies a peer's answer, the
-//! [`WatchSet`] picks out each [`Match`], and [`Ledger::confirm`] records it together with its
+//! [`WatchSet`] picks out each [`Match`], and [`Syncer::commit`] records it together with its
 //! events. The [`Store`] answers queries. Nothing here opens a socket, and the ledger is told the time.
 
 mod db;
@@ -29,18 +29,19 @@ pub use self::db::history::{HistoryEntry, HistoryPart, Page};
 pub use self::db::pending::{OwnPayment, Pending, SourceLoad};
 pub use self::db::scope::Scope;
 pub use self::events::{Event, EventKind, EventOutput};
-pub use self::ledger::{Ledger, PollAnswers, Presence, Relayed, TxStatus};
-pub use self::lookahead::{BranchId, DEFAULT_GAP};
+use self::ledger::Ledger;
+pub use self::ledger::{PollAnswers, Presence, TxStatus};
+use self::lookahead::BranchId;
+pub use self::lookahead::DEFAULT_GAP;
 pub use self::proof::{ProofError, ProvenBlock, proven_txids};
-pub use self::scans::{NewsStart, Position, Scan, ScanId, Since};
+use self::scans::NewsStart;
+pub use self::scans::{Position, Scan, ScanId, Since};
 pub use self::store::Store;
 pub use self::sync::{
-    Allowance, ChainView, Changes, HeadersNeeded, Merge, Progress, RelayOutcome, SyncError, Syncer,
-    TipChange,
+    Allowance, ChainView, Changes, HeadersNeeded, Merge, PendingUpdate, Progress, RelayOutcome,
+    SyncError, Syncer, TipChange,
 };
-pub use self::watch_set::{
-    Evidence, Generation, Match, NewCoin, Refresh, SetChange, Sighting, Unsaved, WatchSet,
-};
+pub use self::watch_set::{Evidence, Generation, Match, NewCoin, SetChange, Sighting, WatchSet};
 pub use self::watches::{
     AddOptions, Added, MAX_GAP, MAX_LABEL_BYTES, MAX_SCRIPTS, Watch, WatchError, WatchId,
 };

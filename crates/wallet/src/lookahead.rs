@@ -16,7 +16,7 @@ const MAX_SLACK: u32 = 2_000;
 
 row_id! {
     /// Names a branch of a watched descriptor.
-    BranchId
+    pub(crate) BranchId
 }
 
 /// A branch and how much of it is in use.
@@ -35,19 +35,7 @@ pub(crate) struct Lookahead {
     pub(crate) rumoured: u32,
 }
 
-/// What the store keeps of a [`Lookahead`].
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Extent {
-    pub(crate) id: BranchId,
-    pub(crate) used: u32,
-    pub(crate) derived: u32,
-}
-
 impl Lookahead {
-    pub(crate) fn extent(&self) -> Extent {
-        Extent { id: self.id, used: self.used, derived: self.derived }
-    }
-
     /// How many scripts must be watched.
     pub(crate) fn due(&self) -> u32 {
         if self.branch.is_ranged() { self.used.saturating_add(self.gap) } else { 1 }
@@ -126,5 +114,5 @@ pub(crate) fn use_branch(
     let mut lookahead = db::branches::lookahead(store, id)?;
     lookahead.used = lookahead.used.max(used);
     let scripts = lookahead.top_up_from(derived)?;
-    db::branches::save_lookahead(store, lookahead.extent(), &scripts)
+    db::branches::save_lookahead(store, &lookahead, &scripts)
 }

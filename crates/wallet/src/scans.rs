@@ -10,7 +10,7 @@ use crate::input::Birthday;
 
 row_id! {
     /// Names a scan position.
-    ScanId
+    pub ScanId
 }
 
 /// How far the history of some watches has been scanned.
@@ -24,7 +24,7 @@ pub struct Scan {
     pub start_height: u32,
     /// The height from which the scans above this one look out for its watches too.
     pub live_from: Option<u32>,
-    /// Whether [`Ledger::go_live`] has dealt with all of its watches.
+    /// Whether [`Syncer::go_live`](crate::Syncer::go_live) has dealt with all of its watches.
     pub is_live: bool,
 }
 
@@ -37,11 +37,11 @@ impl Scan {
 
 /// Where the blocks that are news to some watches begin: above `height`, and from `time` on.
 #[derive(Clone, Copy, Debug)]
-pub struct NewsStart {
+pub(crate) struct NewsStart {
     /// A height that was mined before they were added, or that they had been scanned to.
-    pub height: u32,
+    pub(crate) height: u32,
     /// A block timestamp, if their adding is known only by the clock.
-    pub time: Option<u32>,
+    pub(crate) time: Option<u32>,
 }
 
 /// Where a scan stands.

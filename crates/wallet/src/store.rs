@@ -1,28 +1,27 @@
 //! The public face of the wallet's file. Each method is a short call into `db` or into a rule.
 //!
-//! Reads are methods of [`Store`]. Every change goes through [`Store::write`], which lends a
-//! [`Ledger`] and commits durably or not at all. Reads made inside that closure see its changes and
-//! hold its lock, so several processes can share one store.
+//! Every change commits durably or not at all, so several processes can share one store.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
-use bitcoin::{MerkleBlock, Network, Script, Txid};
+use bitcoin::{MerkleBlock, Network, Script, Transaction, Txid};
 use bloomlight_chain::BlockId;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::db::Database;
 use crate::db::create::create;
 use crate::db::event_log::EventLog;
-use crate::input::{Birthday, NewWatch};
+use crate::input::{Birthday, NewWatch, Target};
 use crate::keys::{AccountKind, Seed, SeedFile};
+use crate::ledger::unconfirmed;
 use crate::spend::{FreshAddress, SpendError, accounts, receive};
-use crate::watches::add;
+use crate::watches::{add, rescan};
 use crate::{
-    AddOptions, Added, Balance, Coin, Event, HistoryEntry, Holder, Ledger, NewsStart, Page,
-    Pending, Receipt, Scan, ScanId, Scope, SourceLoad, StoreError, TxStatus, Watch, WatchError,
-    WatchId, db, watches,
+    AddOptions, Added, Balance, Coin, Event, HistoryEntry, Holder, Ledger, Page, Pending, Receipt,
+    Scan, Scope, SourceLoad, StoreError, TxStatus, Watch, WatchError, WatchId, db, watches,
 };
 
 /// One connection to a wallet's watches, ledger and event log.
@@ -69,7 +68,7 @@ impl Store {
     /// Runs `change` in one transaction, which is on disk when this returns `Ok`.
     ///
     /// `now` is the time to record, in Unix seconds.
-    pub fn write<T, E: From<StoreError>>(
+    pub(crate) fn write<T, E: From<StoreError>>(
         &self,
         now: u64,
         change: impl FnOnce(&mut Ledger<'_>) -> Result<T, E>,
@@ -159,6 +158,38 @@ impl Store {
         now: u64,
     ) -> Result<Vec<Added>, WatchError> {
         add::add_watches(self, watches, options, now)
+    }
+
+    /// Removes a watch with the coins and history that no other watch shares. Events stay.
+    pub fn remove_watch(&self, id: WatchId, now: u64) -> Result<Watch, WatchError> {
+        self.write(now, |ledger| watches::remove_watch(ledger, id))
+    }
+
+    /// Makes sure that payments to `address` are found from `since` on, or else from now on.
+    ///
+    /// That does not say that the address has no earlier history, so what pays it is examined more
+    /// closely, and if it is new, an ordinary add of it later scans all of that.
+    pub fn watch_for_payment(
+        &self,
+        address: &Target,
+        since: Option<Birthday>,
+        now: u64,
+    ) -> Result<(), WatchError> {
+        self.write(now, |ledger| add::watch_for_payment(ledger, address, since))
+    }
+
+    /// Scans every watch again: from `since`, which also lowers later birthdays, or else from its birthday.
+    pub fn rescan(&self, since: Option<Birthday>) -> Result<(), StoreError> {
+        self.db.write(|| rescan::rescan(self, since))
+    }
+
+    /// Stores a signed transaction made here, to be broadcast until it confirms. It displaces pending
+    /// rivals, and passes none of the guards of a [`Payer`](crate::spend::Payer).
+    ///
+    /// Returns false, changing nothing, if it cannot confirm: a confirmed transaction spends one of its
+    /// inputs, or a parent was replaced or dropped.
+    pub fn record_own(&self, signed: &Transaction, now: u64) -> Result<bool, StoreError> {
+        self.write(now, |ledger| unconfirmed::record_local(ledger, signed, false))
     }
 
     /// Whether this very file has caught up with the network, and not just one that it is a copy of.
@@ -276,14 +307,27 @@ impl Store {
         db::settings::get(self, name)
     }
 
+    /// Stores `value` under `name`.
+    pub fn set_setting(&self, name: &str, value: &impl Serialize) -> Result<(), StoreError> {
+        self.db.join_write(|| db::settings::set(self, name, value))
+    }
+
+    /// Changes the value under `name`, or else the default, while no other process can write.
+    pub fn update_setting<T: Default + Serialize + DeserializeOwned, R>(
+        &self,
+        name: &str,
+        change: impl FnOnce(&mut T) -> R,
+    ) -> Result<R, StoreError> {
+        self.db.join_write(|| {
+            let mut value = self.setting(name)?.unwrap_or_default();
+            let result = change(&mut value);
+            self.set_setting(name, &value).map(|()| result)
+        })
+    }
+
     /// The height of the header tip that confirmations are counted from.
     pub fn tip_height(&self) -> Result<u32, StoreError> {
         db::wallet::tip_height(self)
-    }
-
-    /// The blocks above `height` that hold stored transactions, lowest first.
-    pub fn blocks_above(&self, height: u32) -> Result<Vec<BlockId>, StoreError> {
-        db::transactions::blocks_above(self, height)
     }
 
     /// Every scan position: those that have not started, and then the others from lowest to highest.
@@ -291,19 +335,14 @@ impl Store {
         db::scans::all(self)
     }
 
-    /// Where news begins for those watches of `scan` that are not live yet.
-    pub fn news_starts(&self, scan: ScanId) -> Result<Vec<NewsStart>, StoreError> {
-        db::scans::news_starts(self, scan)
+    /// A locator for the highest block that the ledger or a scan rests on; empty before the first.
+    pub fn locator(&self) -> Result<Vec<BlockId>, StoreError> {
+        db::wallet::locator(self)
     }
 
     /// The height up to which every watch is scanned, or `None` while one has not started.
     pub fn scanned_height(&self) -> Result<Option<u32>, StoreError> {
         db::scans::scanned_height(self)
-    }
-
-    /// A locator for the highest block that the ledger or a scan rests on; empty before the first.
-    pub fn trail(&self) -> Result<Vec<BlockId>, StoreError> {
-        db::wallet::trail(self)
     }
 
     /// Keeps a newly generated `seed` in `file` and watches its account of `kind`.
@@ -336,6 +375,18 @@ impl Store {
         accounts::restore_wallet(self, file, seed, passphrase, kind, since, now)
     }
 
+    /// Makes the accounts of `kinds` the wallet's, for a caller that keeps the used `seed` itself.
+    /// Returns the first as the main one.
+    pub fn add_accounts(
+        &self,
+        seed: &Seed,
+        kinds: &[AccountKind],
+        options: &AddOptions,
+        now: u64,
+    ) -> Result<WatchId, SpendError> {
+        self.write(now, |ledger| accounts::watch_accounts(ledger, seed, kinds, options, false))
+    }
+
     /// The watches whose keys are in the seed file, the main one first.
     pub fn accounts(&self) -> Result<Vec<WatchId>, StoreError> {
         db::accounts::all(self)
@@ -364,11 +415,6 @@ impl Store {
         now: u64,
     ) -> Result<FreshAddress, SpendError> {
         receive::give_address(self, watch, Some(index), label, now)
-    }
-
-    /// Whether `script` was unused when it was handed out here, as an address or as change.
-    pub fn was_handed_out(&self, script: &Script) -> Result<bool, StoreError> {
-        db::address_use::was_handed_out(self, script)
     }
 }
 

@@ -14,12 +14,12 @@ use bloomlight_chain::BlockId;
 use self::chain::Fork;
 pub use self::chain::{ChainView, TipChange};
 pub use self::changes::{Changes, Merge, Progress, SyncError};
-pub use self::relay::{Allowance, RelayOutcome};
+pub use self::relay::{Allowance, PendingUpdate, RelayOutcome};
 pub use self::starts::HeadersNeeded;
 use crate::input::Birthday;
-use crate::{
-    Dating, Ledger, Pending, Position, Refresh, Scan, Store, StoreError, WatchId, WatchSet,
-};
+use crate::ledger::{blocks, confirm};
+use crate::watches::rescan;
+use crate::{Dating, Ledger, Pending, Position, Scan, Store, StoreError, WatchId, WatchSet, db};
 
 /// A history that is scanned sooner than this is reported in order, before any new payment.
 const HISTORY_PATIENCE: Duration = Duration::from_millis(500);
@@ -67,7 +67,7 @@ impl Syncer {
             pending_version: 0,
             last_event_id: store.last_event_id()?,
             newest_watch: store.newest_watch()?,
-            locator: store.trail()?,
+            locator: store.locator()?,
             ledger_tip: LedgerTip::Unknown,
             tip_height: store.tip_height()?,
             settle_depth: settle_depth.max(1),
@@ -182,7 +182,7 @@ impl Syncer {
     ) -> Result<(T, Changes), StoreError> {
         let store = &self.store;
         self.outside_version = Some(store.outside_version()?);
-        let (refresh, newest, read) = store.snapshot(|| {
+        let (is_rebuilt, newest, read) = store.snapshot(|| {
             Ok::<_, StoreError>((
                 self.watch_set.refresh(store)?,
                 store.newest_watch()?,
@@ -191,7 +191,6 @@ impl Syncer {
         })?;
         self.follow_write(true)?;
         let is_widened = std::mem::replace(&mut self.newest_watch, newest) != newest;
-        let is_rebuilt = refresh == Refresh::Rebuilt;
         Ok((read, Changes { is_rebuilt, is_widened, ..Changes::default() }))
     }
 
@@ -215,19 +214,20 @@ impl Syncer {
         let locator = self.locator_if_highest(blocks.last().copied(), chain)?;
         let tip_height = chain.tip().map_or(chain.checkpoint_height(), |tip| tip.height);
         let depth = self.settle_depth;
-        let is_written = self.write_with(now, |ledger, _, watch_set| {
-            if !watch_set.take_unsaved().save(ledger)? {
+        let is_written = self.write(now, |ledger, store, watch_set| {
+            if watch_set.is_outdated(store)? {
                 return Ok(false);
             }
-            ledger.set_tip(tip_height, depth)?;
+            watch_set.save_growth(store)?;
+            blocks::set_tip(ledger, tip_height, depth)?;
             for (Progress { scan, matches, .. }, block) in progress.into_iter().zip(blocks) {
-                ledger.move_scan(scan, block)?;
+                db::scans::move_to(store, scan, block)?;
                 for found in matches {
                     watch_set.apply(scan, &found);
-                    ledger.confirm(found, depth)?;
+                    confirm::confirm(ledger, found, depth)?;
                 }
             }
-            locator.iter().try_for_each(|locator| ledger.set_trail(locator))?;
+            locator.iter().try_for_each(|locator| db::wallet::set_locator(store, locator))?;
             Ok(true)
         })?;
         if !is_written {
@@ -242,13 +242,13 @@ impl Syncer {
 
     /// Joins scans, unless the watches have changed since the last refresh.
     pub fn merge(&mut self, merges: Vec<Merge>, now: u64) -> Result<Changes, StoreError> {
-        let is_written = self.write_with(now, |ledger, store, watch_set| {
+        let is_written = self.write(now, |_, store, watch_set| {
             if watch_set.is_outdated(store)? {
                 return Ok(false);
             }
             for Merge { from, into } in &merges {
                 watch_set.merge(from, *into);
-                ledger.merge_scans(from, *into)?;
+                db::scans::merge(store, from, *into)?;
             }
             Ok(true)
         })?;
@@ -279,7 +279,7 @@ impl Syncer {
         chain: &mut impl ChainView,
         has_ended: bool,
         now: u64,
-        on_reset: impl FnOnce(&mut Ledger<'_>, &Store) -> Result<(), StoreError>,
+        on_reset: impl FnOnce(&Store) -> Result<(), StoreError>,
     ) -> Result<Changes, SyncError> {
         if !self.is_on_chain() {
             let top = self.locator.first().copied().unwrap_or(chain.genesis());
@@ -296,7 +296,7 @@ impl Syncer {
                 return self.reorg(fork, tip.height, chain, now, is_reset.then_some(on_reset));
             }
             if is_reset {
-                self.write(now, on_reset)?;
+                self.write(now, |_, store, _| on_reset(store))?;
             }
             self.ledger_tip = LedgerTip::OnChain;
         }
@@ -309,24 +309,24 @@ impl Syncer {
         tip_height: u32,
         chain: &mut impl ChainView,
         now: u64,
-        on_reset: Option<impl FnOnce(&mut Ledger<'_>, &Store) -> Result<(), StoreError>>,
+        on_reset: Option<impl FnOnce(&Store) -> Result<(), StoreError>>,
     ) -> Result<Changes, SyncError> {
         let (locator, depth) = (chain.locator(base)?, self.settle_depth);
-        self.write_with(now, |ledger, store, watch_set| {
+        self.write(now, |ledger, store, watch_set| {
             watch_set.rewind(store, base.height)?;
-            ledger.rewind_scans(base)?;
-            ledger.disconnect_above(last_kept)?;
-            ledger.set_tip(tip_height, depth)?;
+            db::scans::rewind(store, base)?;
+            blocks::disconnect_above(ledger, last_kept)?;
+            blocks::set_tip(ledger, tip_height, depth)?;
             if let Some(on_reset) = on_reset {
-                ledger.forget_unconfirmed()?;
-                ledger.rescan(Some(Birthday::Height(base.height + 1)))?;
-                on_reset(ledger, store)?;
+                blocks::forget_unconfirmed(ledger)?;
+                rescan::rescan(store, Some(Birthday::Height(base.height + 1)))?;
+                on_reset(store)?;
             }
             // Transactions that stay above the base must be found again after the next reorg too.
-            let kept = store.blocks_above(base.height)?.pop();
-            ledger.set_trail(&kept.into_iter().chain(locator).collect::<Vec<_>>())
+            let kept = db::transactions::blocks_above(store, base.height)?.pop();
+            db::wallet::set_locator(store, &kept.into_iter().chain(locator).collect::<Vec<_>>())
         })?;
-        (self.locator, self.tip_height) = (self.store.trail()?, tip_height);
+        (self.locator, self.tip_height) = (self.store.locator()?, tip_height);
         self.ledger_tip = LedgerTip::OnChain;
         self.expect_change();
         Ok(Changes { reorged_above: Some(last_kept), needs_refresh: true, ..Changes::default() })
@@ -378,15 +378,15 @@ impl Syncer {
         }
         let highest = starts.iter().filter_map(|start| start.1).max_by_key(|block| block.height);
         let locator = self.locator_if_highest(highest, chain)?;
-        self.write(now, |ledger, _| {
+        self.write(now, |_, store, _| {
             for (scan, block) in starts {
-                if !(live::is_stuck(&scan, floor) && ledger.end_if_empty(scan.id)?) {
-                    ledger.go_live(scan.id, block)?;
+                if !(live::is_stuck(&scan, floor) && db::scans::end_if_empty(store, scan.id)?) {
+                    db::scans::go_live(store, scan.id, block)?;
                 }
             }
-            locator.iter().try_for_each(|locator| ledger.set_trail(locator))
+            locator.iter().try_for_each(|locator| db::wallet::set_locator(store, locator))
         })?;
-        self.locator = self.store.trail()?;
+        self.locator = self.store.locator()?;
         self.expect_change();
         Ok(Changes { needs_refresh: true, ..Changes::default() })
     }
@@ -397,8 +397,9 @@ impl Syncer {
         datings: &[(WatchId, Dating)],
         now: u64,
     ) -> Result<(), StoreError> {
-        self.write(now, |ledger, _| {
-            datings.iter().try_for_each(|&(last, dating)| ledger.date_watches(last, dating))
+        self.write(now, |ledger, store, _| {
+            let date = |&(last, dating)| db::dating::date_watches(store, last, dating, ledger.now);
+            datings.iter().try_for_each(date)
         })?;
         self.reload_scans()
     }
@@ -412,8 +413,8 @@ impl Syncer {
         now: u64,
     ) -> Result<(RelayOutcome, Changes), StoreError> {
         let generation = self.watch_set.generation();
-        let mut outcome = self.write_with(now, |ledger, store, watch_set| {
-            relay::record(transactions, source, allowance, ledger, store, watch_set)
+        let mut outcome = self.write(now, |ledger, _, watch_set| {
+            relay::record(transactions, source, allowance, ledger, watch_set)
         })?;
         self.watch_set.set_pending(&self.pending);
         let is_widened = self.watch_set.generation() != generation;
@@ -423,17 +424,23 @@ impl Syncer {
         Ok((outcome, Changes { is_widened, ..Changes::default() }))
     }
 
-    /// Writes what concerns no scan and no watch, such as a setting or the fate of a pending
-    /// transaction. [`Self::pending`] and the watch set follow.
-    pub fn write<T>(
+    /// Records what the peers have shown of pending transactions, in order.
+    pub fn update_pending(
         &mut self,
+        updates: impl IntoIterator<Item = (Txid, PendingUpdate)>,
         now: u64,
-        change: impl FnOnce(&mut Ledger<'_>, &Store) -> Result<T, StoreError>,
-    ) -> Result<T, StoreError> {
-        self.write_with(now, |ledger, store, _| change(ledger, store))
+    ) -> Result<(), StoreError> {
+        self.write(now, |ledger, _, _| {
+            updates.into_iter().try_for_each(|(txid, update)| update.record(txid, ledger))
+        })
     }
 
-    fn write_with<T>(
+    /// Notes that this file has caught up with the network; see [`Store::has_synced_here`].
+    pub fn note_synced(&self) -> Result<(), StoreError> {
+        db::address_use::note_synced(&self.store)
+    }
+
+    fn write<T>(
         &mut self,
         now: u64,
         change: impl FnOnce(&mut Ledger<'_>, &Store, &mut WatchSet) -> Result<T, StoreError>,
@@ -441,7 +448,7 @@ impl Syncer {
         let store = &self.store;
         let (result, is_pending_changed) = store.write(now, |ledger| {
             let result = change(ledger, store, &mut self.watch_set)?;
-            Ok::<_, StoreError>((result, ledger.pending_changed()))
+            Ok::<_, StoreError>((result, ledger.pending_changed))
         })?;
         self.follow_write(is_pending_changed)?;
         Ok(result)

@@ -16,8 +16,6 @@ use bitcoin::{OutPoint, Script, ScriptBuf, Txid};
 use rustc_hash::FxHashMap;
 
 use self::growth::Growing;
-pub use self::growth::Unsaved;
-pub use self::load::Refresh;
 pub use self::sighting::{Evidence, Match, NewCoin, Sighting};
 use self::view::View;
 use crate::lookahead::BranchId;
@@ -76,7 +74,10 @@ pub struct WatchSet {
     spending_unknown: BTreeSet<Txid>,
     generation: Generation,
     changes: Vec<SetChange>,
-    loaded: load::Progress,
+    /// The store's count of removals and rescans when the set was built, once it has been.
+    reload_count: Option<i64>,
+    /// The id of the newest script that was read from the store.
+    last_script: i64,
 }
 
 impl WatchSet {
@@ -91,12 +92,12 @@ impl WatchSet {
     }
 
     /// Notes where the scans stand, lowest first, and so which look out for which.
-    pub fn set_scans(&mut self, scans: Vec<Scan>) {
+    pub(crate) fn set_scans(&mut self, scans: Vec<Scan>) {
         self.scans = scans;
     }
 
     /// The scans as they were last noted or read.
-    pub fn scans(&self) -> &[Scan] {
+    pub(crate) fn scans(&self) -> &[Scan] {
         &self.scans
     }
 
@@ -112,7 +113,7 @@ impl WatchSet {
     }
 
     /// Lets go of the coins that `found` spends. Blocks must come here in order.
-    pub fn apply(&mut self, scan: ScanId, found: &Match) {
+    pub(crate) fn apply(&mut self, scan: ScanId, found: &Match) {
         for outpoint in found.proven.transaction.input.iter().map(|input| input.previous_output) {
             if self.groups.get_mut(&scan).and_then(|group| group.coins.remove(&outpoint)).is_some()
             {
@@ -121,8 +122,8 @@ impl WatchSet {
         }
     }
 
-    /// Joins the watches of `from` to those of `into`, as [`Ledger::merge_scans`](crate::Ledger::merge_scans) does.
-    pub fn merge(&mut self, from: &Scan, into: ScanId) {
+    /// Joins the watches of `from` to those of `into`, as `db::scans::merge` does in the store.
+    pub(crate) fn merge(&mut self, from: &Scan, into: ScanId) {
         let Some(mut joining) = self.groups.remove(&from.id) else { return };
         let next = from.next_height().unwrap_or(0);
         joining.first_heights().for_each(|height| *height = next.max(*height));

@@ -16,7 +16,7 @@ use crate::{Ledger, Store, StoreError, db};
 
 row_id! {
     /// Names a watch. The id of a removed watch is not used again.
-    WatchId
+    pub WatchId
 }
 
 /// Why watches could not be added, found or removed.

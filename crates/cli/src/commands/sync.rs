@@ -94,7 +94,7 @@ pub(crate) struct Rescan {
 impl Rescan {
     pub(crate) fn run(self, context: &Context) -> Result<()> {
         let store = Session::open_store(context)?;
-        store.write(now(), |ledger| ledger.rescan(self.since))?;
+        store.rescan(self.since)?;
         let request = if self.reset { Request::Reset } else { Request::Sync };
         let status = Session::run(context, store, Follow::Blocks, async |session| {
             session.serve(request, self.patience.timeout).await

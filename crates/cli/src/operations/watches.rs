@@ -15,7 +15,7 @@ use crate::failure::bad_input;
 const ADDRESSES_SHOWN: u32 = 3;
 
 pub(crate) fn remove(store: &Store, name: &str) -> Result<Watch> {
-    Ok(store.write(now(), |ledger| ledger.remove_watch(store.find_watch(name)?))?)
+    Ok(store.remove_watch(store.find_watch(name)?, now())?)
 }
 
 /// Parses targets, naming a bad one by its place, since its text may be a secret.

@@ -10,7 +10,7 @@ use bitcoin::Txid;
 use bitcoin::p2p::ServiceFlags;
 use bloomlight_p2p::Outgoing;
 use bloomlight_wallet::spend::Payer;
-use bloomlight_wallet::{OwnPayment, Syncer};
+use bloomlight_wallet::{OwnPayment, PendingUpdate, Syncer};
 
 use super::peer::{Peer, Peers};
 use super::{Now, PeerId};
@@ -127,7 +127,7 @@ impl Broadcast {
                 continue;
             }
             if attempt.is_shown(checker, &judges, peers) {
-                accepted.push(txid);
+                accepted.push((txid, PendingUpdate::Accepted));
             } else if attempt.take_probe(now) {
                 for judge in judges {
                     probes.entry(judge).or_default().push(txid);
@@ -140,9 +140,7 @@ impl Broadcast {
             }
         }
         if !accepted.is_empty() {
-            books.write(now.unix, |ledger, _| {
-                accepted.iter().try_for_each(|&txid| ledger.mark_accepted(txid))
-            })?;
+            books.update_pending(accepted, now.unix)?;
         }
         Ok(())
     }

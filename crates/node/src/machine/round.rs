@@ -156,7 +156,7 @@ impl Machine {
             &mut self.chain,
             self.headers.has_ended(),
             now.unix,
-            |ledger, store| Requests::close(store, ledger, done),
+            |store| Requests::close(store, done),
         )?;
         self.apply(changes, now)
     }
@@ -284,7 +284,7 @@ impl Machine {
     fn take_stock(&mut self, now: Now) -> Result<(), Error> {
         let wait = self.wait_reason(now);
         if wait.is_none() && !self.is_synced && !self.syncer.store().has_synced_here()? {
-            self.syncer.write(now.unix, |ledger, _| ledger.note_synced())?;
+            self.syncer.note_synced()?;
         }
         self.is_synced = wait.is_none();
         if wait.as_ref().is_none_or(Wait::is_work) {
@@ -304,8 +304,7 @@ impl Machine {
         if is_open && self.is_synced && is_mempool_done() && !self.fees.is_busy() {
             self.tickets.served = requests.newest;
             if requests.mempool.or(requests.fees).is_some() {
-                self.syncer
-                    .write(now.unix, |ledger, store| Requests::close(store, ledger, requests))?;
+                Requests::close(self.syncer.store(), requests)?;
             }
         }
         Ok(())

@@ -177,7 +177,7 @@ fn cast(rng: &mut StdRng) -> (Config, Vec<Remote>) {
 fn add(store: &Store, targets: Vec<Target>) {
     let watches: Vec<NewWatch> = targets.into_iter().map(Into::into).collect();
     let options = AddOptions { gap: Some(GAP), ..AddOptions::default() };
-    store.write(world::EPOCH, |ledger| ledger.add_watches(&watches, &options)).unwrap();
+    store.add_watches(&watches, &options, world::EPOCH).unwrap();
 }
 
 fn disturb(mut network: Network, late: &mut Vec<Target>, rng: &mut StdRng) -> Network {
@@ -202,7 +202,7 @@ fn disturb(mut network: Network, late: &mut Vec<Target>, rng: &mut StdRng) -> Ne
             let since = *[None, Some(Birthday::Height(height)), Some(Birthday::Time(time))]
                 .choose(rng)
                 .unwrap();
-            network.machine.store().write(world::EPOCH, |ledger| ledger.rescan(since)).unwrap();
+            network.machine.store().rescan(since).unwrap();
         }
         11 | 12 => {
             if let Some(rival) = network.world.evict(rng.random()) {

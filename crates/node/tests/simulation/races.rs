@@ -11,7 +11,7 @@ use bloomlight_node::{Request, ScanMode};
 use crate::network::{Network, Remote};
 use crate::server::Conduct;
 use crate::stories::{PATIENCE, story, sync, synced_with, watch};
-use crate::world::{EPOCH, World};
+use crate::world::World;
 
 fn synced() -> Network {
     synced_with(Conduct::Slow, ServiceFlags::BLOOM)
@@ -79,7 +79,7 @@ fn rescan_across_a_reorg(mut network: Network, since: impl Fn(&World) -> Birthda
     network.world.best.truncate(network.world.best.len() - 5);
     let payment = bury_payment(&mut network, 0, 60);
     let since = since(&network.world);
-    network.machine.store().write(EPOCH, |ledger| ledger.rescan(Some(since))).unwrap();
+    network.machine.store().rescan(Some(since)).unwrap();
     sync(&mut network);
     assert_eq!(story(&network, payment), [Confirmed, Settled]);
 }

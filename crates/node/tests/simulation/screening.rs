@@ -10,7 +10,6 @@ use bloomlight_node::wallet::EventKind::{Replaced, Seen};
 use crate::network::Network;
 use crate::server::Conduct;
 use crate::stories::{PATIENCE, story, sync, synced_with, watch};
-use crate::world::EPOCH;
 
 fn synced() -> Network {
     synced_with(Conduct::Honest, ServiceFlags::BLOOM | ServiceFlags::COMPACT_FILTERS)
@@ -53,7 +52,7 @@ fn a_rescan_finds_the_rival_and_still_screens_what_came_before() {
         let (mut network, payment, coin) = after_a_pending_payment(mode);
         network.world.submit(&[coin], None);
         mine(&mut network, 300);
-        network.machine.store().write(EPOCH, |ledger| ledger.rescan(None)).unwrap();
+        network.machine.store().rescan(None).unwrap();
         sync(&mut network);
         assert_eq!(story(&network, payment), [Seen, Replaced], "{mode}");
         let asked: usize = network.blocks_asked.iter().sum();

@@ -50,7 +50,7 @@ pub(crate) fn watch(network: &mut Network, address: usize, since: usize) {
     let watches = [network.world.targets[address].clone().into()];
     let options =
         AddOptions { since: Some(Birthday::Height(since as u32)), ..AddOptions::default() };
-    network.machine.store().write(EPOCH, |ledger| ledger.add_watches(&watches, &options)).unwrap();
+    network.machine.store().add_watches(&watches, &options, EPOCH).unwrap();
     network.machine.handle_store_change();
 }
 
@@ -118,7 +118,7 @@ fn a_coin_freed_by_a_reorg_is_watched_by_a_scan_that_starts_after_it() {
     network.world.mine();
     let since =
         Birthday::Time(network.world.blocks[network.world.best.last().unwrap()].header.time);
-    network.machine.store().write(EPOCH, |ledger| ledger.rescan(Some(since))).unwrap();
+    network.machine.store().rescan(Some(since)).unwrap();
     sync(&mut network);
     assert!(
         network

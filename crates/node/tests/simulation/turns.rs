@@ -31,7 +31,7 @@ fn add(network: &mut Network, number: u32, since: u32) {
     let address = Address::p2wsh(&script, Bitcoin::Regtest).to_string();
     let watches = [Target::parse(&address, Bitcoin::Regtest).unwrap().into()];
     let options = AddOptions { since: Some(Birthday::Height(since)), ..AddOptions::default() };
-    network.machine.store().write(EPOCH, |ledger| ledger.add_watches(&watches, &options)).unwrap();
+    network.machine.store().add_watches(&watches, &options, EPOCH).unwrap();
     network.machine.handle_store_change();
 }
 

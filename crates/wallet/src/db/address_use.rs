@@ -2,7 +2,6 @@
 
 use bitcoin::Script;
 
-use super::settings;
 use super::sql::Sql;
 use crate::ledger::PENDING_PLACE;
 use crate::lookahead::DEFAULT_GAP;
@@ -72,7 +71,7 @@ pub(crate) fn longest_unpaid_run(store: &Store, branch: BranchId) -> Result<u32,
 }
 
 pub(crate) fn note_synced(store: &Store) -> Result<(), StoreError> {
-    settings::set(store, SYNCED_FILE, &store.db.file_id().0)
+    store.set_setting(SYNCED_FILE, &store.db.file_id().0)
 }
 
 /// Whether `script` was handed out or paid.
@@ -91,6 +90,7 @@ pub(crate) fn note_handed_out(
     store.run(sql, (script.as_bytes(), label)).map(drop)
 }
 
+/// Whether `script` was unused when it was handed out here, as an address or as change.
 pub(crate) fn was_handed_out(store: &Store, script: &Script) -> Result<bool, StoreError> {
     store.value("SELECT EXISTS (SELECT 1 FROM handed_out WHERE script = ?)", [script.as_bytes()])
 }

@@ -5,7 +5,7 @@ use bitcoin::ScriptBuf;
 use super::sql::{Columns, Sql};
 use crate::events::address_of;
 use crate::input::Branch;
-use crate::lookahead::{Extent, Lookahead, unusable};
+use crate::lookahead::{Lookahead, unusable};
 use crate::{BranchId, Store, StoreError, WatchId};
 
 pub(crate) fn insert(
@@ -68,7 +68,7 @@ pub(crate) fn lookahead(store: &Store, id: BranchId) -> Result<Lookahead, StoreE
 /// Stores a branch's growth, less what another process has stored meanwhile.
 pub(crate) fn save_lookahead(
     store: &Store,
-    Extent { id, used, derived }: Extent,
+    &Lookahead { id, used, derived, .. }: &Lookahead,
     scripts: &[(u32, ScriptBuf)],
 ) -> Result<(), StoreError> {
     for (child, script) in scripts {

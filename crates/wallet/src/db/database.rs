@@ -6,7 +6,7 @@ use std::time::Duration;
 use bitcoin::Network;
 use bloomlight_chain::parse_network;
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, OpenFlags, Transaction, TransactionBehavior};
+use rusqlite::{Connection, OpenFlags, Transaction, TransactionBehavior, TransactionState};
 
 use super::SCHEMA_VERSION;
 use super::create::initialise;
@@ -91,6 +91,15 @@ impl Database {
         Ok(result)
     }
 
+    /// Runs `change` as part of the write that is open, or else in one of its own.
+    pub(crate) fn join_write<T>(
+        &self,
+        change: impl FnOnce() -> Result<T, StoreError>,
+    ) -> Result<T, StoreError> {
+        let is_open = self.connection.transaction_state(None::<&str>)? == TransactionState::Write;
+        if is_open { change() } else { self.write(change) }
+    }
+
     /// Runs `read` in a transaction: the one that is open, or else a new one.
     pub(crate) fn snapshot<T, E: From<StoreError>>(
         &self,
@@ -130,19 +139,25 @@ impl Database {
 
 #[cfg(test)]
 mod tests {
+    use bitcoin::absolute::LockTime;
+    use bitcoin::transaction::Version;
+    use bitcoin::{Amount, OutPoint, TxIn, TxOut};
+
     use super::*;
     use crate::db::sql::Sql;
-    use crate::{Ledger, Store};
+    use crate::input::Target;
+    use crate::ledger::{blocks, unconfirmed};
+    use crate::{AddOptions, Balance, Ledger, Scope, Store, WatchError};
 
     #[test]
     fn a_full_disk_leaves_the_old_state_and_a_usable_store() {
         let directory = tempfile::tempdir().unwrap();
         let store = Store::open_or_create(directory.path(), Network::Regtest).unwrap();
         let grow = |ledger: &mut Ledger<'_>| {
-            ledger.set_tip(8, 6)?;
-            ledger.set_setting("large", &"x".repeat(100_000))
+            blocks::set_tip(ledger, 8, 6)?;
+            ledger.store.set_setting("large", &"x".repeat(100_000))
         };
-        store.write(0, |ledger| ledger.set_tip(7, 6)).unwrap();
+        store.write(0, |ledger| blocks::set_tip(ledger, 7, 6)).unwrap();
 
         // SQLite raises a limit below the file's size to that size.
         store.connection().pragma_update(None, "max_page_count", 1).unwrap();
@@ -153,5 +168,34 @@ mod tests {
         store.connection().pragma_update(None, "max_page_count", 1_000_000).unwrap();
         store.write(0, grow).unwrap();
         assert_eq!(store.tip_height().unwrap(), 8);
+    }
+
+    #[test]
+    fn a_failed_write_leaves_neither_changes_nor_events() {
+        let store = Store::in_memory(Network::Regtest, 0).unwrap();
+        let target =
+            Target::parse("raw(0014ffffffffffffffffffffffffffffffffffffffff)", Network::Regtest)
+                .unwrap();
+        let script_pubkey = target.script().unwrap().to_owned();
+        store.add_watches(&[target.into()], &AddOptions::default(), 0).unwrap();
+        let payment = bitcoin::Transaction {
+            version: Version::TWO,
+            lock_time: LockTime::ZERO,
+            input: vec![TxIn {
+                previous_output: OutPoint { vout: 0, ..OutPoint::null() },
+                ..TxIn::default()
+            }],
+            output: vec![TxOut { value: Amount::ONE_BTC, script_pubkey }],
+        };
+        let failed = store.write::<(), _>(0, |ledger| {
+            assert!(unconfirmed::record_local(ledger, &payment, false)?);
+            assert_ne!(store.last_event_id()?, 0);
+            store.set_setting("joined", &true)?;
+            Err(WatchError::Unknown)
+        });
+        assert!(failed.is_err());
+        assert_eq!(store.balance(&Scope::All).unwrap(), Balance::default());
+        assert_eq!(store.last_event_id().unwrap(), 0);
+        assert_eq!(store.setting::<bool>("joined").unwrap(), None);
     }
 }

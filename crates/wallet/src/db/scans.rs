@@ -31,6 +31,7 @@ pub(crate) fn all(store: &Store) -> Result<Vec<Scan>, StoreError> {
     })
 }
 
+/// Where news begins for those watches of `scan` that are not live yet.
 pub(crate) fn news_starts(store: &Store, scan: ScanId) -> Result<Vec<NewsStart>, StoreError> {
     let sql = "SELECT DISTINCT max(history_height, resume_height), history_time FROM watches
                WHERE scan = ? AND is_live = 0";
@@ -51,6 +52,8 @@ pub(crate) fn move_to(store: &Store, scan: ScanId, block: BlockId) -> Result<(),
     store.run(sql, (block.height, Wire(block.hash), scan)).map(drop)
 }
 
+/// Has every scan go over the blocks above `block` again. That includes those yet to start, whose
+/// starting point may rest on blocks that their watches had already been scanned through.
 pub(crate) fn rewind(store: &Store, block: BlockId) -> Result<(), StoreError> {
     store.run(
         "UPDATE scans SET height = ?1, hash = ?2, start_height = min(start_height, ?1) WHERE height > ?1",
@@ -66,6 +69,8 @@ pub(crate) fn rewind(store: &Store, block: BlockId) -> Result<(), StoreError> {
     store.run(sql, next).map(drop)
 }
 
+/// Hands the watches of `from` to `into`, which must not be further on. Until it reaches the
+/// block at which they stand, it passes over them.
 pub(crate) fn merge(store: &Store, from: &Scan, into: ScanId) -> Result<(), StoreError> {
     store.run(
         "UPDATE watches SET scan = ?, first_height = max(first_height, ?) WHERE scan = ?",
@@ -80,6 +85,8 @@ pub(crate) fn merge(store: &Store, from: &Scan, into: ScanId) -> Result<(), Stor
     store.run("DELETE FROM scans WHERE id = ?", [from.id]).map(drop)
 }
 
+/// Has the scans above `scan` also look for its watches after `block`, and starts one there,
+/// without watches of its own. With no `block`, notes that the watches need none of that.
 pub(crate) fn go_live(
     store: &Store,
     scan: ScanId,
@@ -93,6 +100,7 @@ pub(crate) fn go_live(
     move_to(store, ahead, block)
 }
 
+/// Ends a scan if it has no watches of its own, and returns whether it did.
 pub(crate) fn end_if_empty(store: &Store, scan: ScanId) -> Result<bool, StoreError> {
     let sql =
         "DELETE FROM scans WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM watches WHERE scan = ?1)";

@@ -120,11 +120,11 @@ impl Sql for Store {
 
 /// Declares a row id of one table, so that it cannot be taken for another's.
 macro_rules! row_id {
-    ($(#[$doc:meta])* $name:ident) => {
+    ($(#[$doc:meta])* $visibility:vis $name:ident) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[derive(serde::Serialize, serde::Deserialize)]
-        pub struct $name(pub(crate) i64);
+        $visibility struct $name(pub(crate) i64);
 
         impl rusqlite::ToSql for $name {
             fn to_sql(&self, target: rusqlite::types::Assign) -> rusqlite::Result<()> {

@@ -106,6 +106,7 @@ pub(crate) fn status(store: &Store, txid: Txid) -> Result<Option<TxStatus>, Stor
     store.first("SELECT status FROM transactions WHERE txid = ?", [Wire(txid)], |row| row.get(0))
 }
 
+/// The blocks above `height` that hold stored transactions, lowest first.
 pub(crate) fn blocks_above(store: &Store, height: u32) -> Result<Vec<BlockId>, StoreError> {
     let records = confirmed_above(store, height)?;
     let mut blocks: Vec<_> =

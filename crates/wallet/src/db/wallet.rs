@@ -28,7 +28,7 @@ pub(crate) fn tip_height(store: &Store) -> Result<u32, StoreError> {
     store.value("SELECT tip_height FROM wallet", [])
 }
 
-pub(crate) fn trail(store: &Store) -> Result<Vec<BlockId>, StoreError> {
+pub(crate) fn locator(store: &Store) -> Result<Vec<BlockId>, StoreError> {
     let bytes: Vec<u8> = store.value("SELECT trail FROM wallet", [])?;
     let block = |entry: &[u8]| {
         let (height, hash) = entry.split_first_chunk()?;
@@ -37,13 +37,13 @@ pub(crate) fn trail(store: &Store) -> Result<Vec<BlockId>, StoreError> {
             hash: BlockHash::from_slice(hash).ok()?,
         })
     };
-    let trail: Option<_> = bytes.chunks(36).map(block).collect();
-    trail.ok_or_else(|| StoreError::Damaged("the scan position is cut short".into()))
+    let locator: Option<_> = bytes.chunks(36).map(block).collect();
+    locator.ok_or_else(|| StoreError::Damaged("the scan position is cut short".into()))
 }
 
-pub(crate) fn set_trail(store: &Store, trail: &[BlockId]) -> Result<(), StoreError> {
+pub(crate) fn set_locator(store: &Store, locator: &[BlockId]) -> Result<(), StoreError> {
     let entry =
         |block: &BlockId| block.height.to_le_bytes().into_iter().chain(block.hash.to_byte_array());
-    let bytes: Vec<u8> = trail.iter().flat_map(entry).collect();
+    let bytes: Vec<u8> = locator.iter().flat_map(entry).collect();
     store.run("UPDATE wallet SET trail = ?", [bytes]).map(drop)
 }

@@ -1,32 +1,27 @@
 //! What the chain does to confirmed transactions: settling them, and taking them back.
 
-use super::{Ledger, announce, share};
+use super::{Ledger, announce, conflicts, share};
 use crate::db::payments;
 use crate::{EventKind, StoreError, db};
 
-pub(super) fn set_tip(ledger: &mut Ledger<'_>, height: u32, depth: u32) -> Result<(), StoreError> {
+/// Moves the tip, and settles what now has `depth` confirmations.
+pub(crate) fn set_tip(ledger: &mut Ledger<'_>, height: u32, depth: u32) -> Result<(), StoreError> {
     ledger.tip_height = height;
     db::wallet::set_tip_height(ledger.store, height)?;
-    for record in
-        db::transactions::unsettled_up_to(ledger.store, i64::from(height) + 1 - i64::from(depth))?
-    {
+    let last_settled = i64::from(height) + 1 - i64::from(depth);
+    for record in db::transactions::unsettled_up_to(ledger.store, last_settled)? {
         db::transactions::set_settled(ledger.store, record.id)?;
         if record.is_ours {
-            announce::emit(
-                ledger,
-                announce::event_about(
-                    ledger,
-                    EventKind::Settled,
-                    &record,
-                    &share::stored_share(ledger.store, &record)?,
-                )?,
-            )?;
+            let share = share::stored_share(ledger.store, &record)?;
+            let event = announce::event_about(ledger, EventKind::Settled, &record, &share)?;
+            announce::emit(ledger, event)?;
         }
     }
     Ok(())
 }
 
-pub(super) fn disconnect_above(ledger: &mut Ledger<'_>, height: u32) -> Result<(), StoreError> {
+/// Makes everything confirmed above `height` pending again. Coinbases and their descendants are dropped.
+pub(crate) fn disconnect_above(ledger: &mut Ledger<'_>, height: u32) -> Result<(), StoreError> {
     // The blocks that take these heights are mined after every watch was added.
     db::watches::lower_history_height(ledger.store, height)?;
     ledger.pending_changed |= db::transactions::lower_seen_heights(ledger.store, height)?;
@@ -45,12 +40,13 @@ pub(super) fn disconnect_above(ledger: &mut Ledger<'_>, height: u32) -> Result<(
         }
     }
     let mut coinbases = records.iter().filter(|record| record.transaction.is_coinbase());
-    coinbases.try_for_each(|coinbase| ledger.drop_transaction(coinbase.txid))
+    coinbases.try_for_each(|coinbase| conflicts::drop_transaction(ledger, coinbase.txid))
 }
 
-pub(super) fn forget_unconfirmed(ledger: &mut Ledger<'_>) -> Result<(), StoreError> {
+/// Drops and then erases every unconfirmed transaction, because the chain they were made for is gone.
+pub(crate) fn forget_unconfirmed(ledger: &mut Ledger<'_>) -> Result<(), StoreError> {
     for pending in ledger.store.pending()? {
-        ledger.drop_transaction(pending.txid)?;
+        conflicts::drop_transaction(ledger, pending.txid)?;
     }
     let records = db::transactions::unconfirmed(ledger.store)?;
     records.iter().try_for_each(|record| share::delete(ledger, record))?;

@@ -3,7 +3,9 @@
 use super::{Ledger, TxStatus, announce, confirmations, conflicts, share, unconfirmed};
 use crate::{Event, EventKind, Match, StoreError, db};
 
-pub(super) fn confirm(ledger: &mut Ledger<'_>, found: Match, depth: u32) -> Result<(), StoreError> {
+/// Records a proven transaction, settling it at once if it has `depth` confirmations.
+/// Recording it again changes nothing.
+pub(crate) fn confirm(ledger: &mut Ledger<'_>, found: Match, depth: u32) -> Result<(), StoreError> {
     let Match { mut proven, vouts, .. } = found;
     let (txid, height) = (proven.txid, proven.inclusion.block.height);
     let known = db::transactions::record(ledger.store, txid)?;

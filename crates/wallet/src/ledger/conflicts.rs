@@ -11,7 +11,7 @@ use crate::{EventKind, Store, StoreError, db};
 
 /// What ends a transaction.
 #[derive(Clone, Copy)]
-pub(super) enum Fate<'a> {
+enum Fate<'a> {
     Replaced { rival: Txid, transaction: &'a Transaction },
     Dropped,
 }
@@ -65,7 +65,12 @@ pub(super) fn displace(
     topple(ledger, losers.iter().map(|loser| loser.txid).collect(), fate)
 }
 
-pub(super) fn topple(
+/// Drops a pending transaction and its descendants. One that comes back is revived.
+pub(crate) fn drop_transaction(ledger: &mut Ledger<'_>, txid: Txid) -> Result<(), StoreError> {
+    topple(ledger, vec![txid], Fate::Dropped).map(drop)
+}
+
+fn topple(
     ledger: &mut Ledger<'_>,
     mut falling: Vec<Txid>,
     fate: Fate<'_>,

@@ -16,16 +16,15 @@ use crate::{EventKind, Store, StoreError, db};
 const OUTPOINTS_PER_SLOT: usize = 6;
 const BYTES_PER_SLOT: usize = 10_000;
 
-/// An unconfirmed transaction that concerns a watch, from [`WatchSet::examine`](crate::WatchSet::examine).
-#[derive(Debug)]
-pub struct Relayed {
+/// An unconfirmed transaction that concerns a watch, with the outputs that pay one.
+pub(crate) struct Relayed {
     pub(crate) transaction: Transaction,
     pub(crate) vouts: Vec<u32>,
 }
 
 impl Relayed {
     /// What keeping it takes of its source's quota.
-    pub fn slots(&self) -> u64 {
+    pub(crate) fn slots(&self) -> u64 {
         slots(&self.transaction, self.vouts.len()) as u64
     }
 }
@@ -37,7 +36,7 @@ fn slots(transaction: &Transaction, our_outputs: usize) -> usize {
 
 /// Whose word an unconfirmed transaction comes on.
 #[derive(Clone, Copy)]
-pub(super) enum Origin<'a> {
+pub(crate) enum Origin<'a> {
     Here {
         is_accepted: bool,
     },
@@ -46,13 +45,16 @@ pub(super) enum Origin<'a> {
     PeerWithoutRoom,
 }
 
-pub(super) fn is_rival(store: &Store, relayed: &Relayed) -> Result<bool, StoreError> {
+/// Whether `relayed` spends an input of another pending transaction.
+pub(crate) fn is_rival(store: &Store, relayed: &Relayed) -> Result<bool, StoreError> {
     let Relayed { transaction, .. } = relayed;
     let rivals = conflicts::rivals_of(store, transaction.compute_txid(), transaction)?;
     Ok(rivals.iter().any(|rival| rival.status == TxStatus::Pending))
 }
 
-pub(super) fn record_from_peer(
+/// Takes a peer's word that a transaction is in its mempool, unless better knowledge says otherwise.
+/// Returns whether it became pending.
+pub(crate) fn record_from_peer(
     ledger: &mut Ledger<'_>,
     relayed: Relayed,
     origin: Origin<'_>,
@@ -106,12 +108,12 @@ pub(super) fn adopt(ledger: &mut Ledger<'_>, txid: Txid) -> Result<bool, StoreEr
     payments::claim(ledger.store, &signed)
 }
 
-/// As [`Ledger::record_own`], but pending rivals stay until [`Ledger::mark_accepted`] says that the
+/// As [`record_local`], but pending rivals stay until [`mark_accepted`] says that the
 /// network has taken it in their place.
 pub(crate) fn offer(ledger: &mut Ledger<'_>, signed: &Transaction) -> Result<bool, StoreError> {
     let rivals = conflicts::rivals_of(ledger.store, signed.compute_txid(), signed)?;
     if rivals.iter().all(|rival| rival.status != TxStatus::Pending) {
-        return ledger.record_own(signed);
+        return record_local(ledger, signed, false);
     }
     let falling = conflicts::with_descendants(ledger.store, &rivals)?;
     if funds::is_decided(ledger.store, signed)? || has_lost_parent(ledger.store, signed, &falling)?
@@ -123,7 +125,8 @@ pub(crate) fn offer(ledger: &mut Ledger<'_>, signed: &Transaction) -> Result<boo
     Ok(true)
 }
 
-pub(super) fn mark_accepted(ledger: &mut Ledger<'_>, txid: Txid) -> Result<(), StoreError> {
+/// Notes that the network has taken a transaction made here.
+pub(crate) fn mark_accepted(ledger: &mut Ledger<'_>, txid: Txid) -> Result<(), StoreError> {
     if let Some(offer) = payments::unrecorded(ledger.store, txid)?
         && !record_local(ledger, &offer, true)?
     {
@@ -133,7 +136,8 @@ pub(super) fn mark_accepted(ledger: &mut Ledger<'_>, txid: Txid) -> Result<(), S
     payments::set_accepted(ledger.store, txid, true)
 }
 
-pub(super) fn record_local(
+/// See [`Store::record_own`].
+pub(crate) fn record_local(
     ledger: &mut Ledger<'_>,
     signed: &Transaction,
     is_accepted: bool,

@@ -8,6 +8,7 @@ use bloomlight_chain::Params;
 use super::SpendError;
 use crate::input::{Birthday, NewWatch};
 use crate::keys::{AccountKind, Seed, SeedFile, SeedFileError};
+use crate::watches::add;
 use crate::{AddOptions, DEFAULT_GAP, Ledger, Store, WatchId, db};
 
 /// The label of the wallet's watches.
@@ -46,7 +47,7 @@ pub(crate) fn restore_wallet(
     let mut kinds = AccountKind::ALL;
     kinds.sort_by_key(|other| *other != kind);
     store.write(now, |ledger| {
-        let main = ledger.add_accounts(seed, &kinds, &options(since))?;
+        let main = watch_accounts(ledger, seed, &kinds, &options(since), false)?;
         match file.create(seed, passphrase) {
             Err(SeedFileError::Exists(_))
                 if file.unlock(passphrase).is_ok_and(|kept| kept == *seed) => {}
@@ -74,7 +75,7 @@ pub(crate) fn watch_accounts(
 ) -> Result<WatchId, SpendError> {
     let network = ledger.store.network();
     let watches = kinds.iter().map(|kind| seed.account(*kind, network).map(NewWatch::from));
-    let added = ledger.add_watches(&watches.collect::<Result<Vec<_>, _>>()?, options)?;
+    let added = add::add_in_write(ledger, &watches.collect::<Result<Vec<_>, _>>()?, options)?;
     let main = added.first().ok_or(SpendError::NoWallet)?.id;
     // The accounts of a seed file that was taken away stay on as watch-only.
     db::accounts::replace(ledger.store, &added, main, is_new)?;

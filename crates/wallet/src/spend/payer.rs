@@ -14,7 +14,7 @@ use super::{
 };
 use crate::db::{funds, payments};
 use crate::keys::Seed;
-use crate::ledger::{spent_by, unconfirmed};
+use crate::ledger::{conflicts, spent_by, unconfirmed};
 use crate::lookahead::DerivedScripts;
 use crate::{Ledger, Store, StoreError, TxStatus, WatchId, db};
 
@@ -147,7 +147,7 @@ impl<'a> Payer<'a> {
             let fee = spent.map(|spent| check_against(signed, &spent)).transpose()?;
             let txid = signed.compute_txid();
             if matches!(self.store.status(txid)?, Some(TxStatus::Pending | TxStatus::Confirmed)) {
-                ledger.record_own(signed)?;
+                unconfirmed::record_local(ledger, signed, false)?;
                 payments::release_export(self.store, unsigned_id(signed))?;
             } else {
                 self.guard_import(signed, consent.clone())?;
@@ -177,7 +177,7 @@ impl<'a> Payer<'a> {
                 _ if payments::is_offered(store, txid)? => payments::withdraw(store, txid)?,
                 None | Some(TxStatus::Dropped) => {}
                 Some(TxStatus::Pending) if store.is_queued(txid)? => {
-                    ledger.drop_transaction(txid)?;
+                    conflicts::drop_transaction(ledger, txid)?;
                     // Its bump must not go out in its place.
                     for rival in bumped_versions(&open, txid) {
                         payments::withdraw(store, rival)?;

@@ -95,7 +95,7 @@ fn next_to_give(
     }
     let is_copy = db::address_use::is_copy_for(store, id)?;
     let is_given_elsewhere =
-        is_copy || first > 0 && !store.was_handed_out(&at(first - 1).script()?)?;
+        is_copy || first > 0 && !db::address_use::was_handed_out(store, &at(first - 1).script()?)?;
     let margin = match is_given_elsewhere
         .then(|| db::address_use::longest_unpaid_run(store, id))
         .transpose()?

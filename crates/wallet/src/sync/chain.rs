@@ -4,7 +4,7 @@ use bitcoin::BlockHash;
 use bloomlight_chain::{BlockId, Chain};
 
 use super::SyncError;
-use crate::Store;
+use crate::{Store, db};
 
 /// What a [`Syncer`](crate::Syncer) asks of the best chain.
 pub trait ChainView {
@@ -101,7 +101,7 @@ impl Fork {
             }
         }
         let mut last_kept = base.height;
-        for block in store.blocks_above(base.height)? {
+        for block in db::transactions::blocks_above(store, base.height)? {
             if !is_kept(block)? {
                 break;
             }

@@ -7,7 +7,7 @@
 use bloomlight_chain::BlockId;
 
 use super::{ChainView, SyncError};
-use crate::{NewsStart, Scan, Store};
+use crate::{NewsStart, Scan, Store, db};
 
 /// Whether its next block is pruned.
 pub(super) fn is_stuck(scan: &Scan, floor: Option<u32>) -> bool {
@@ -66,7 +66,7 @@ fn last_before_news(
     chain: &mut impl ChainView,
 ) -> Result<Option<u32>, SyncError> {
     let mut heights = Vec::new();
-    for NewsStart { height, time } in store.news_starts(scan.id)? {
+    for NewsStart { height, time } in db::scans::news_starts(store, scan.id)? {
         let by_time = time.map(|time| chain.first_height_since(time)).transpose()?.flatten();
         heights.push(by_time.map_or(height, |first| height.max(first.saturating_sub(1))));
     }

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use bitcoin::{Transaction, Txid};
 
-use crate::{Ledger, Store, StoreError, TxStatus, WatchSet};
+use crate::ledger::conflicts;
+use crate::ledger::unconfirmed::{self, Origin};
+use crate::{Ledger, Presence, StoreError, TxStatus, WatchSet, db};
 
 /// The slots that a source has left. An ordinary payment takes one.
 #[derive(Clone, Copy, Debug)]
@@ -35,15 +37,39 @@ pub struct RelayOutcome {
     pub refused_slots: Option<u64>,
 }
 
+/// What the peers have shown of a pending transaction.
+#[derive(Clone, Debug)]
+pub enum PendingUpdate {
+    /// The network has taken this payment of ours.
+    Accepted,
+    /// No peer has this payment of ours any more, which queues it again.
+    Evicted,
+    /// They were asked for it, with this result.
+    Polled(Presence),
+    /// It is gone, and so are its descendants. One that comes back is revived.
+    Dropped,
+}
+
+impl PendingUpdate {
+    pub(super) fn record(self, txid: Txid, ledger: &mut Ledger<'_>) -> Result<(), StoreError> {
+        ledger.pending_changed = true;
+        match self {
+            Self::Accepted => unconfirmed::mark_accepted(ledger, txid),
+            Self::Evicted => db::payments::set_accepted(ledger.store, txid, false),
+            Self::Polled(presence) => db::pending::set_presence(ledger.store, txid, &presence),
+            Self::Dropped => conflicts::drop_transaction(ledger, txid),
+        }
+    }
+}
+
 pub(super) fn record(
     transactions: impl IntoIterator<Item = (Txid, Transaction)>,
     source: &str,
     mut allowance: Allowance,
     ledger: &mut Ledger<'_>,
-    store: &Store,
     watch_set: &mut WatchSet,
 ) -> Result<RelayOutcome, StoreError> {
-    let mut outcome = RelayOutcome::default();
+    let (store, mut outcome) = (ledger.store, RelayOutcome::default());
     if watch_set.is_outdated(store)? {
         return Ok(outcome);
     }
@@ -53,17 +79,17 @@ pub(super) fn record(
         let Some(relayed) = watch_set.examine(transaction) else { continue };
         let slots = relayed.slots();
         if !allowance.covers(slots, false) && store.status(txid)? != Some(TxStatus::Pending) {
-            let is_rival = ledger.is_rival(&relayed)?;
+            let is_rival = unconfirmed::is_rival(store, &relayed)?;
             if !allowance.covers(slots, is_rival) {
                 outcome.refused_slots = Some(slots);
                 if is_rival {
-                    ledger.record_displacement(relayed)?;
+                    unconfirmed::record_from_peer(ledger, relayed, Origin::PeerWithoutRoom)?;
                 }
                 continue;
             }
         }
         watch_set.expect_kin(&relayed)?;
-        if ledger.record_relayed(relayed, source)? {
+        if unconfirmed::record_from_peer(ledger, relayed, Origin::Peer(source))? {
             allowance.pending = allowance.pending.saturating_sub(slots);
             allowance.today = allowance.today.saturating_sub(slots);
             outcome.parents.extend(spent);
@@ -71,7 +97,6 @@ pub(super) fn record(
         }
         outcome.examined.push(txid);
     }
-    // This cannot be refused: the set was found current above, within the same transaction.
-    watch_set.take_unsaved().save(ledger)?;
+    watch_set.save_growth(store)?;
     Ok(outcome)
 }

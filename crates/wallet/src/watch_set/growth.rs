@@ -1,11 +1,8 @@
 //! Growing the look-ahead in memory, and storing that with the next commit.
 
-use bitcoin::ScriptBuf;
-
-use super::load::Basis;
 use super::{Generation, SetChange, WatchSet, Watched};
-use crate::lookahead::{BranchId, Extent, Lookahead};
-use crate::{Ledger, StoreError, db};
+use crate::lookahead::{BranchId, Lookahead};
+use crate::{Store, StoreError, db};
 
 /// How far unconfirmed payments, which a peer can invent, may move a look-ahead.
 const MAX_UNPROVEN_GROWTH: u32 = 1_000;
@@ -17,34 +14,13 @@ pub(super) struct Growing {
     pub(super) extents: Vec<(u32, Generation)>,
 }
 
-/// The growth of the look-ahead that the store has yet to learn of.
-#[derive(Debug)]
-#[must_use]
-pub struct Unsaved {
-    basis: Basis,
-    branches: Vec<(Extent, Vec<(u32, ScriptBuf)>)>,
-}
-
-impl Unsaved {
-    /// Stores the growth. Returns false, storing nothing, if the set that it came from
-    /// [is outdated](WatchSet::is_outdated); then nothing that the set found may be committed.
-    pub fn save(self, ledger: &mut Ledger<'_>) -> Result<bool, StoreError> {
-        if self.basis.is_outdated(ledger.store)? {
-            return Ok(false);
-        }
-        for (extent, scripts) in self.branches {
-            db::branches::save_lookahead(ledger.store, extent, &scripts)?;
-        }
-        Ok(true)
-    }
-}
-
 impl WatchSet {
-    /// Takes the growth since the last call.
-    pub fn take_unsaved(&mut self) -> Unsaved {
-        let grown = std::mem::take(&mut self.unsaved).into_iter();
-        let with_extent = |(id, scripts)| (self.branches[&id].lookahead.extent(), scripts);
-        Unsaved { basis: self.loaded.basis, branches: grown.map(with_extent).collect() }
+    /// Stores the growth since the last call. The set must not be [outdated](Self::is_outdated).
+    pub(crate) fn save_growth(&mut self, store: &Store) -> Result<(), StoreError> {
+        for (id, scripts) in std::mem::take(&mut self.unsaved) {
+            db::branches::save_lookahead(store, &self.branches[&id].lookahead, &scripts)?;
+        }
+        Ok(())
     }
 
     /// Marks an index as used, and returns the oldest generation that holds the look-ahead after it.

@@ -7,52 +7,24 @@ use crate::db::scripts::StoredScript;
 use crate::lookahead::BranchId;
 use crate::{ScanId, Store, StoreError, db};
 
-/// How much of the store is in memory.
-#[derive(Debug, Default)]
-pub(super) struct Progress {
-    pub(super) basis: Basis,
-    last_script: i64,
-}
-
-/// The store's count of removals and rescans when the set was built, once it has been.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Basis(Option<i64>);
-
-impl Basis {
-    fn read(store: &Store) -> Result<Self, StoreError> {
-        db::wallet::reload_count(store).map(|count| Self(Some(count)))
-    }
-
-    pub(super) fn is_outdated(self, store: &Store) -> Result<bool, StoreError> {
-        Ok(self != Self::read(store)?)
-    }
-}
-
-/// What [`WatchSet::refresh`] found.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refresh {
-    /// Nothing was removed or moved; scripts may have been added.
-    Extended,
-    /// The set was built anew, and its changes now list all of it.
-    Rebuilt,
-}
-
 impl WatchSet {
     /// Whether watches were removed or moved since the last refresh, so that findings may not be committed.
-    pub fn is_outdated(&self, store: &Store) -> Result<bool, StoreError> {
-        self.loaded.basis.is_outdated(store)
+    pub(crate) fn is_outdated(&self, store: &Store) -> Result<bool, StoreError> {
+        Ok(self.reload_count != Some(db::wallet::reload_count(store)?))
     }
 
     /// Catches up with the store. Call it inside [`Store::snapshot`], with the reads that must agree with it.
-    pub fn refresh(&mut self, store: &Store) -> Result<Refresh, StoreError> {
+    ///
+    /// Returns whether the set was built anew, in which case its changes list all of it.
+    pub fn refresh(&mut self, store: &Store) -> Result<bool, StoreError> {
         let scans = store.scans()?;
         if !self.is_outdated(store)? {
             self.scans = scans;
             self.load_scripts(store)?;
-            return Ok(Refresh::Extended);
+            return Ok(false);
         }
         *self = Self { generation: self.generation, scans, ..Self::default() };
-        self.loaded.basis = Basis::read(store)?;
+        self.reload_count = Some(db::wallet::reload_count(store)?);
         self.load_scripts(store)?;
         for coin in db::outputs::unspent(store)? {
             for group in
@@ -67,11 +39,11 @@ impl WatchSet {
                 self.go_back(store, scan.id, height)?;
             }
         }
-        Ok(Refresh::Rebuilt)
+        Ok(true)
     }
 
-    /// Has every watch looked for above `height` again, as [`Ledger::rewind_scans`](crate::Ledger::rewind_scans) does.
-    pub fn rewind(&mut self, store: &Store, height: u32) -> Result<(), StoreError> {
+    /// Has every watch looked for above `height` again, as [`db::scans::rewind`] does in the store.
+    pub(crate) fn rewind(&mut self, store: &Store, height: u32) -> Result<(), StoreError> {
         for group in self.groups.values_mut() {
             group.first_heights().for_each(|first| *first = (height + 1).min(*first));
         }
@@ -81,7 +53,12 @@ impl WatchSet {
     /// Watches again the coins that `scan` held at `height`, but that the ledger has as spent later.
     ///
     /// Call it when a scan gets its first position.
-    pub fn go_back(&mut self, store: &Store, scan: ScanId, height: u32) -> Result<(), StoreError> {
+    pub(crate) fn go_back(
+        &mut self,
+        store: &Store,
+        scan: ScanId,
+        height: u32,
+    ) -> Result<(), StoreError> {
         let Some(group) = self.groups.get_mut(&scan).filter(|_| height > 0) else { return Ok(()) };
         for coin in db::outputs::spent_after(store, height)? {
             if group.scripts.contains_key(&coin.script) {
@@ -94,9 +71,9 @@ impl WatchSet {
 
     fn load_scripts(&mut self, store: &Store) -> Result<(), StoreError> {
         let generation = super::Generation(self.generation.0 + 1);
-        db::scripts::for_each_after(store, self.loaded.last_script, |stored| {
+        db::scripts::for_each_after(store, self.last_script, |stored| {
             let StoredScript { id, script, child, scan, first_height, is_partial } = stored;
-            self.loaded.last_script = id;
+            self.last_script = id;
             self.generation = generation;
             if let Some((branch, index)) = child {
                 self.load_branch(store, branch, index)?;

@@ -7,7 +7,8 @@ use bitcoin::{OutPoint, Transaction};
 
 use super::view::could_be_valid;
 use super::{SetChange, View, WatchSet};
-use crate::{Pending, Relayed, StoreError};
+use crate::ledger::unconfirmed::Relayed;
+use crate::{Pending, StoreError};
 
 impl WatchSet {
     /// The first heights from `from` on that may hold a rival which no compact filter would show,
@@ -23,14 +24,14 @@ impl WatchSet {
     }
 
     /// Returns an unconfirmed transaction for the ledger if it concerns us.
-    pub fn examine(&self, transaction: Transaction) -> Option<Relayed> {
+    pub(crate) fn examine(&self, transaction: Transaction) -> Option<Relayed> {
         let vouts = self.unconfirmed_vouts(&transaction)?;
         Some(Relayed { transaction, vouts })
     }
 
     /// Looks out for the rivals and children of `relayed` at once, until the next [`Self::set_pending`].
     /// It also grows the look-ahead, as far as a peer's word may.
-    pub fn expect_kin(&mut self, relayed: &Relayed) -> Result<(), StoreError> {
+    pub(crate) fn expect_kin(&mut self, relayed: &Relayed) -> Result<(), StoreError> {
         let Relayed { transaction, vouts } = relayed;
         let scripts = vouts.iter().map(|&vout| &transaction.output[vout as usize].script_pubkey);
         let view = View::of_mempool(self);

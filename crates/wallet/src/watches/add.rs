@@ -84,6 +84,7 @@ impl<E: Into<WatchError>> From<E> for Undone {
     }
 }
 
+/// As [`add_watches`], but as part of a write, which it holds up while it derives.
 pub(crate) fn add_in_write(
     ledger: &mut Ledger<'_>,
     watches: &[NewWatch],
@@ -103,7 +104,7 @@ pub(crate) fn watch_for_payment(
     let Some(script) = address.script() else { return Ok(()) };
     let is_watched = store.is_watched(script)?;
     // An address that was handed out here has no past, however early `since` is.
-    if is_watched && store.was_handed_out(script)? {
+    if is_watched && db::address_use::was_handed_out(store, script)? {
         return Ok(());
     }
     let target = address.to_string();
@@ -114,7 +115,7 @@ pub(crate) fn watch_for_payment(
     if !is_watched || since.is_some() {
         let since = since.unwrap_or(Birthday::Time(ledger.now as u32).with_margin());
         let options = AddOptions { since: Some(since), ..AddOptions::default() };
-        is_new = ledger.add_watches(&[address.clone().into()], &options)?[0].is_new;
+        is_new = add_in_write(ledger, &[address.clone().into()], &options)?[0].is_new;
     }
     if db::watches::set_partial(store, &target, is_provisional)? && !is_new && !was_partial {
         db::scans::request_reload(ledger.store)?;
@@ -274,7 +275,7 @@ impl<'a> Batch<'a> {
     fn finish(mut self, derived: &mut DerivedScripts) -> Result<(), WatchError> {
         for lookahead in self.growing.values_mut() {
             let scripts = lookahead.top_up_from(derived)?;
-            db::branches::save_lookahead(self.ledger.store, lookahead.extent(), &scripts)?;
+            db::branches::save_lookahead(self.ledger.store, lookahead, &scripts)?;
         }
         if self.is_reshuffled {
             db::scans::request_reload(self.ledger.store)?;

@@ -2,7 +2,7 @@
 
 use bitcoin::Amount;
 use bloomlight_wallet::EventKind::{Confirmed, Replaced, Seen};
-use bloomlight_wallet::{AddOptions, Scope, TxStatus};
+use bloomlight_wallet::{AddOptions, PendingUpdate, Scope, TxStatus};
 
 use crate::rig::{Rig, STRANGER, address, coinbase, foreign, outline, output, pay, script};
 
@@ -149,9 +149,7 @@ fn invented_amounts_break_no_query() {
 
     let fakes: Vec<_> = (0..4_400).map(|n| pay(&[foreign(n)], &[(1, all_money)])).collect();
     let sweep = pay(&Vec::from_iter(fakes.iter().map(|fake| output(fake, 0))), &[(1, 1)]);
-    let examined = fakes.into_iter().chain([sweep]).map(|fake| rig.set().examine(fake).unwrap());
-    let mut relayed = Vec::from_iter(examined).into_iter();
-    rig.write(|ledger| relayed.try_for_each(|fake| ledger.record_relayed(fake, "peer").map(drop)));
+    rig.relay_all(&[fakes, vec![sweep]].concat(), u64::MAX);
 
     for scope in [Scope::All, Scope::Watches(vec![rig.store().newest_watch().unwrap()])] {
         assert_eq!(rig.store().balance(&scope).unwrap().confirmed_sat, 0);
@@ -166,7 +164,7 @@ fn a_dropped_transaction_counts_against_its_source_for_a_day() {
     let [kept, dropped] = [0, 1].map(|number| pay(&[foreign(number)], &[(1, 500)]));
     rig.relay(&kept);
     rig.relay(&dropped);
-    rig.write(|ledger| ledger.drop_transaction(dropped.compute_txid()));
+    rig.update(dropped.compute_txid(), PendingUpdate::Dropped);
     let load = |now| {
         rig.store().source_loads(now).map(|all| (all["peer"].pending, all["peer"].recent)).unwrap()
     };
@@ -180,7 +178,6 @@ fn a_payment_that_keeps_coming_back_uses_up_its_sources_quota() {
     for round in 1..=3 {
         assert!(rig.relay(&payment));
         assert_eq!(rig.store().source_loads(rig.now).unwrap()["peer"].recent, round);
-        let rival = rig.set().examine(pay(&[foreign(0)], &[(STRANGER, 400)])).unwrap();
-        rig.write(|ledger| ledger.record_displacement(rival));
+        assert!(!rig.relay_all(&[pay(&[foreign(0)], &[(STRANGER, 400)])], 0));
     }
 }

@@ -8,10 +8,12 @@ use bitcoin::hashes::Hash;
 use bitcoin::{Block, BlockHash, MerkleBlock, ScriptBuf, Transaction, TxMerkleNode, Txid};
 use bloomlight_chain::BlockId;
 use bloomlight_wallet::input::Target;
-use bloomlight_wallet::{AddOptions, Match, ProofError, ProvenBlock, Scope, proven_txids};
+use bloomlight_wallet::{
+    AddOptions, Match, Progress, ProofError, ProvenBlock, Scope, proven_txids,
+};
 use serde_json::Value;
 
-use crate::rig::{DEPTH, Rig, address, block, coinbase, foreign, pay, pay_scripts, script};
+use crate::rig::{Rig, address, block, coinbase, foreign, pay, pay_scripts, script};
 
 fn id(proof_or_block: &bitcoin::block::Header) -> BlockId {
     BlockId { height: 1, hash: proof_or_block.block_hash() }
@@ -65,9 +67,7 @@ fn check_exports(block: &Block, proven: &ProvenBlock, wanted: &[Txid]) {
     rig.add(&watches, &AddOptions::default()).unwrap();
     let scan = rig.store().scans().unwrap()[0].id;
     let sighting = rig.set_mut().sight(scan, proven).unwrap();
-    rig.write(|ledger| {
-        sighting.matches.into_iter().try_for_each(|found| ledger.confirm(found, DEPTH))
-    });
+    rig.commit(vec![Progress { scan, height: 0, matches: sighting.matches }]);
 
     let all = txids(block);
     for txid in wanted {
@@ -234,7 +234,7 @@ fn each_answers_proof_is_stored_once_however_their_matches_alternate() {
         matches.extend(rig.set_mut().sight(scan, &proven).unwrap().matches);
     }
     matches.sort_by_key(Match::position);
-    rig.write(|ledger| matches.into_iter().try_for_each(|found| ledger.confirm(found, DEPTH)));
+    rig.commit(vec![Progress { scan, height: 0, matches }]);
     assert_eq!((rig.amounts(&Scope::All).len(), rig.stored_proofs()), (9, 2));
 }
 

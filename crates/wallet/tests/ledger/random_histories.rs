@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use bitcoin::{OutPoint, ScriptBuf, Transaction, Txid};
-use bloomlight_wallet::{AddOptions, EventKind, Page, Scope, TxStatus, WatchId};
+use bloomlight_wallet::{AddOptions, EventKind, Page, PendingUpdate, Scope, TxStatus, WatchId};
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
@@ -126,7 +126,7 @@ impl World {
             50..60 => drop(self.invent()),
             60..68 => {
                 let dropped = self.old_or_new();
-                self.rig.write(|ledger| ledger.drop_transaction(dropped.compute_txid()));
+                self.rig.update(dropped.compute_txid(), PendingUpdate::Dropped);
                 self.model.drop_transaction(&dropped);
             }
             68..88 => self.mine(),
@@ -137,7 +137,7 @@ impl World {
                 (0..95).for_each(|_| self.model.mine(&[]));
             }
             93 => {
-                self.rig.write(|ledger| ledger.rescan(None));
+                self.rig.rescan();
                 self.rig.catch_up();
                 for (height, block) in (0..).zip(&self.rig.chain) {
                     self.model.scan(height, &Vec::from_iter(&block.txdata));

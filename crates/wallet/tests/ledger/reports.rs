@@ -55,7 +55,7 @@ fn only_what_was_mined_before_its_watch_is_historical() {
         let watch = rig.add_one(&address(&script(1)), &AddOptions::default());
         (0..3).for_each(|number| rig.mine(&[&pay(&[foreign(number)], &[(1, 500)])]));
         if let Some(dating) = dating {
-            rig.write(|ledger| ledger.date_watches(watch, dating));
+            rig.date(watch, dating);
         }
         rig.catch_up();
         assert_eq!(Vec::from_iter(rig.news().iter().map(|event| event.historical)), expected);

@@ -14,9 +14,9 @@ use bloomlight_chain::BlockId;
 use bloomlight_wallet::input::{Birthday, NewWatch, Target};
 use bloomlight_wallet::spend::Payer;
 use bloomlight_wallet::{
-    AddOptions, Added, Balance, ChainView, Event, EventKind, Ledger, Merge, Page, Position,
-    Progress, ProvenBlock, ScanId, Scope, Store, StoreError, SyncError, Syncer, TipChange,
-    TxStatus, WatchError, WatchId, WatchSet,
+    AddOptions, Added, Allowance, Balance, ChainView, Dating, Event, EventKind, Merge, Page,
+    PendingUpdate, Position, Progress, ProvenBlock, ScanId, Scope, Store, SyncError, Syncer,
+    TipChange, TxStatus, WatchError, WatchId, WatchSet,
 };
 use tempfile::TempDir;
 
@@ -152,7 +152,7 @@ pub(crate) struct Rig {
     /// The best chain, indexed by height.
     pub(crate) chain: Vec<Block>,
     pub(crate) now: u64,
-    directory: Option<TempDir>,
+    pub(crate) directory: Option<TempDir>,
     blocks_made: u32,
     last_event: u64,
 }
@@ -237,35 +237,34 @@ impl Rig {
 
     fn follow_chain(&mut self) {
         let chain = &mut Headers(&self.chain);
-        drop(self.syncer.follow_chain(chain, true, self.now, |_, _| Ok(())).unwrap());
+        drop(self.syncer.follow_chain(chain, true, self.now, |_| Ok(())).unwrap());
         self.follow_store();
     }
 
     /// With no progress, this stores the tip alone.
-    fn commit(&mut self, progress: Vec<Progress>) {
+    pub(crate) fn commit(&mut self, progress: Vec<Progress>) {
         let changes = self.syncer.commit(progress, &mut Headers(&self.chain), self.now).unwrap();
         assert!(!changes.is_commit_refused);
         self.follow_store();
     }
 
-    pub(crate) fn try_write<T, E: From<StoreError>>(
-        &mut self,
-        change: impl FnOnce(&mut Ledger<'_>) -> Result<T, E>,
-    ) -> Result<T, E> {
-        let unsaved = self.set_mut().take_unsaved();
-        let result = self.store().write(self.now, |ledger| {
-            assert!(unsaved.save(ledger)?);
-            change(ledger)
-        });
+    /// Writes as another process would, and has the syncer catch up.
+    pub(crate) fn change<T>(&mut self, change: impl FnOnce(&Store, u64) -> T) -> T {
+        let result = change(self.store(), self.now);
         self.follow_store();
         result
     }
 
-    pub(crate) fn write<T>(
-        &mut self,
-        change: impl FnOnce(&mut Ledger<'_>) -> Result<T, StoreError>,
-    ) -> T {
-        self.try_write(change).unwrap()
+    pub(crate) fn rescan(&mut self) {
+        self.change(|store, _| store.rescan(None)).unwrap();
+    }
+
+    pub(crate) fn update(&mut self, txid: Txid, update: PendingUpdate) {
+        self.syncer.update_pending([(txid, update)], self.now).unwrap();
+    }
+
+    pub(crate) fn date(&mut self, watch: WatchId, dating: Dating) {
+        self.syncer.date_watches(&[(watch, dating)], self.now).unwrap();
     }
 
     /// Stores watches, without starting their scan.
@@ -274,7 +273,7 @@ impl Rig {
         watches: &[NewWatch],
         options: &AddOptions,
     ) -> Result<Vec<Added>, WatchError> {
-        self.try_write(|ledger| ledger.add_watches(watches, options))
+        self.change(|store, now| store.add_watches(watches, options, now))
     }
 
     pub(crate) fn add_one(&mut self, watch: &NewWatch, options: &AddOptions) -> WatchId {
@@ -282,7 +281,7 @@ impl Rig {
     }
 
     pub(crate) fn remove(&mut self, watch: WatchId) {
-        self.try_write(|ledger| ledger.remove_watch(watch)).unwrap();
+        self.change(|store, now| store.remove_watch(watch, now)).unwrap();
     }
 
     pub(crate) fn payer(&self) -> Payer<'_> {
@@ -362,12 +361,19 @@ impl Rig {
 
     /// Has a peer relay `transaction`, and returns whether it became pending.
     pub(crate) fn relay(&mut self, transaction: &Transaction) -> bool {
-        let relayed = self.set().examine(transaction.clone());
-        relayed.is_some_and(|relayed| self.write(|ledger| ledger.record_relayed(relayed, "peer")))
+        self.relay_all(slice::from_ref(transaction), u64::MAX)
+    }
+
+    /// The same for a peer that has `room` slots left.
+    pub(crate) fn relay_all(&mut self, transactions: &[Transaction], room: u64) -> bool {
+        self.follow_store();
+        let sent = transactions.iter().map(|it| (it.compute_txid(), it.clone()));
+        let allowance = Allowance { pending: room, today: room };
+        self.syncer.relay(sent, "peer", allowance, self.now).unwrap().0.has_new
     }
 
     pub(crate) fn send(&mut self, transaction: &Transaction) -> bool {
-        self.write(|ledger| ledger.record_own(transaction))
+        self.change(|store, now| store.record_own(transaction, now)).unwrap()
     }
 
     /// The events since the last call.

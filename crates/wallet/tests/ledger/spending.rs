@@ -10,7 +10,9 @@ use bloomlight_wallet::keys::{AccountKind, Seed, SeedFile, SeedFileError, SeedWo
 use bloomlight_wallet::spend::{
     Consent, Fee, Payment, Recipient, SendAmount, SpendError, decode_signed,
 };
-use bloomlight_wallet::{AddOptions, Page, Position, Scope, Store, TxStatus, WatchId};
+use bloomlight_wallet::{
+    AddOptions, Page, PendingUpdate, Position, Scope, Store, TxStatus, WatchId,
+};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
@@ -83,7 +85,7 @@ pub(crate) fn fund(rig: &mut Rig, watch: WatchId, coins: &[u64]) -> Transaction 
 }
 
 pub(crate) fn stored(rig: &mut Rig, txid: Txid) -> Transaction {
-    rig.write(|_| Ok(()));
+    rig.change(|_, _| ());
     rig.store()
         .pending()
         .unwrap()
@@ -110,7 +112,7 @@ pub(crate) fn bump(rig: &mut Rig, original: &Transaction, sat_per_vb: u64) -> Tr
 }
 
 pub(crate) fn accept(rig: &mut Rig, payment: &Transaction) {
-    rig.write(|ledger| ledger.mark_accepted(payment.compute_txid()));
+    rig.update(payment.compute_txid(), PendingUpdate::Accepted);
 }
 
 pub(crate) fn offer_bump(rig: &mut Rig, original: &Transaction, sat_per_vb: u64) -> Transaction {
@@ -199,7 +201,7 @@ fn impossible_payments_are_refused_with_their_cause() {
     let prepared = rig.payer().prepare(payment(1_000, 1)).unwrap();
     assert_refused!(rig.payer().commit_signed(&prepared, &seed("other"), 0), SpendError::Key(_));
     assert!(rig.store().pending().unwrap().is_empty());
-    rig.write(|ledger| ledger.rescan(None));
+    rig.rescan();
     assert_refused!(rig.payer().prepare(payment(1_000, 1)), SpendError::Unscanned(_));
 }
 
@@ -281,7 +283,7 @@ fn a_resend_conflicts_with_what_was_abandoned() {
     let resent = send(&mut rig, payment(20_000, 3));
     assert!(share_a_coin(&lost, &resent));
 
-    rig.write(|ledger| ledger.mark_accepted(resent.compute_txid()));
+    rig.update(resent.compute_txid(), PendingUpdate::Accepted);
     assert_refused!(rig.payer().abandon(resent.compute_txid(), 0), SpendError::Accepted);
 }
 
@@ -392,7 +394,7 @@ fn the_id_of_a_psbt_stands_for_its_signed_form_even_if_signing_changed_the_id() 
         assert_eq!(rig.status(&signed), Some(TxStatus::Dropped), "{kind:?}");
 
         import(&mut rig, psbt);
-        rig.write(|ledger| ledger.mark_accepted(signed.compute_txid()));
+        rig.update(signed.compute_txid(), PendingUpdate::Accepted);
         assert_refused!(rig.payer().abandon(id, 0), SpendError::Accepted);
         rig.mine(&[&signed]);
         assert_refused!(rig.payer().abandon(id, 0), SpendError::NotPending(TxStatus::Confirmed));
@@ -493,13 +495,13 @@ fn addresses_are_never_repeated_and_always_watched() {
 
 #[test]
 fn a_new_wallet_ignores_the_clock_and_serves_processes_at_once() {
-    let directory = tempfile::tempdir().unwrap();
+    let mut rig = Rig::on_disk();
+    rig.mine_empty(200);
+    let (store, directory) = (rig.store(), rig.directory.as_ref().unwrap());
     let file = SeedFile::in_directory(directory.path());
-    let store = Store::open_or_create(directory.path(), Network::Regtest).unwrap();
-    store.write(0, |ledger| ledger.set_tip(1_000, 6)).unwrap();
     let create = |name| store.create_wallet(&file, &seed(name), "x", AccountKind::Bip84, 1 << 32);
     create("").unwrap();
-    assert_eq!(store.scans().unwrap()[0].position, Position::Before(Birthday::Height(856).into()));
+    assert_eq!(store.scans().unwrap()[0].position, Position::Before(Birthday::Height(56).into()));
     assert_refused!(create("other"), SpendError::SeedFile(SeedFileError::Exists(_)));
     assert_eq!(store.watches().unwrap().len(), 1);
 

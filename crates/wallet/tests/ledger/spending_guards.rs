@@ -3,7 +3,7 @@
 use bitcoin::{Amount, Transaction};
 use bloomlight_wallet::keys::AccountKind::Bip84;
 use bloomlight_wallet::spend::{Consent, Fee, Hindrance, Payment, SpendError, Verdict};
-use bloomlight_wallet::{AddOptions, Scope, TxStatus};
+use bloomlight_wallet::{AddOptions, PendingUpdate, Scope, TxStatus};
 
 use crate::rig::Rig;
 use crate::spending::{
@@ -13,7 +13,7 @@ use crate::spending::{
 
 fn restore_account(rig: &mut Rig) {
     let options = AddOptions { gap: Some(30), ..AddOptions::default() };
-    rig.try_write(|ledger| ledger.add_accounts(&seed(""), &[Bip84], &options)).unwrap();
+    rig.change(|store, now| store.add_accounts(&seed(""), &[Bip84], &options, now)).unwrap();
     rig.catch_up();
 }
 
@@ -71,7 +71,7 @@ fn a_signed_rival_beats_our_payment_only_while_the_network_lacks_ours() {
     accept(&mut rig, &ours);
     assert!(!rig.relay(&theirs));
 
-    rig.write(|ledger| ledger.mark_evicted(ours.compute_txid()));
+    rig.update(ours.compute_txid(), PendingUpdate::Evicted);
     let mut forged = theirs.clone();
     forged.output[0].value -= Amount::ONE_SAT;
     assert!(!rig.relay(&forged) && rig.relay(&theirs));

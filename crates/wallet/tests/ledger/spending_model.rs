@@ -12,7 +12,7 @@ use bloomlight_wallet::keys::{AccountKind, Seed};
 use bloomlight_wallet::spend::{
     Consent, Fee, Payment, Prepared, Recipient, SendAmount, SpendError, decode_signed,
 };
-use bloomlight_wallet::{AddOptions, Scope};
+use bloomlight_wallet::{AddOptions, PendingUpdate, Scope};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -139,14 +139,15 @@ impl<'a> World<'a> {
     fn sync(&mut self, who: usize, offers: bool) {
         let (rig, network) = (&mut self.wallets[who].rig, &mut self.network);
         for pending in rig.store().pending().unwrap().iter().filter(|it| !network.holds(it.txid)) {
-            rig.write(|ledger| match pending.own {
-                Some(_) => ledger.mark_evicted(pending.txid),
-                None => ledger.drop_transaction(pending.txid),
-            });
+            let is_own = pending.own.is_some();
+            rig.update(
+                pending.txid,
+                if is_own { PendingUpdate::Evicted } else { PendingUpdate::Dropped },
+            );
         }
         for pending in rig.store().pending().unwrap().iter().filter(|it| network.holds(it.txid)) {
             if pending.own.as_ref().is_some_and(|own| !own.is_accepted) {
-                rig.write(|ledger| ledger.mark_accepted(pending.txid));
+                rig.update(pending.txid, PendingUpdate::Accepted);
             }
         }
         network.mempool().iter().for_each(|transaction| _ = rig.relay(transaction));
@@ -163,7 +164,7 @@ impl<'a> World<'a> {
                     evicted.iter().all(|it| intent_of(it) == intent),
                     "a payment was cancelled"
                 );
-                rig.write(|ledger| ledger.mark_accepted(pending.txid));
+                rig.update(pending.txid, PendingUpdate::Accepted);
             }
         }
     }
@@ -321,7 +322,8 @@ impl<'a> World<'a> {
     fn add_account(&mut self, who: usize) {
         let (rig, seed) = (&mut self.wallets[who].rig, &self.keys.seed);
         let options = AddOptions { gap: Some(GAP), ..AddOptions::default() };
-        rig.try_write(|ledger| ledger.add_accounts(seed, &[AccountKind::Bip84], &options)).unwrap();
+        rig.change(|store, now| store.add_accounts(seed, &[AccountKind::Bip84], &options, now))
+            .unwrap();
         rig.catch_up();
     }
 

@@ -4,19 +4,16 @@ use std::fs;
 use std::path::Path;
 
 use bitcoin::Network;
-use bloomlight_wallet::{AddOptions, Store, StoreError, WatchError};
+use bloomlight_wallet::{AddOptions, Store, StoreError};
 
-use crate::rig::{Rig, address, foreign, pay, script};
+use crate::rig::{address, script};
 
 /// Spoils a wallet's file, and returns the error from opening it after checking that nothing changed.
 fn refusal(spoil: impl FnOnce(&Path)) -> StoreError {
     let directory = tempfile::tempdir().unwrap();
     let open = || Store::open_or_create(directory.path(), Network::Regtest);
     let watches = [address(&script(1))];
-    open()
-        .unwrap()
-        .write(0, |ledger| ledger.add_watches(&watches, &AddOptions::default()))
-        .unwrap();
+    open().unwrap().add_watches(&watches, &AddOptions::default(), 0).unwrap();
     spoil(&directory.path().join("wallet.sqlite"));
 
     let files = || {
@@ -75,17 +72,6 @@ fn a_directory_holds_one_network_and_one_identity() {
     let first = identity(open(Network::Signet).unwrap());
     assert!(matches!(open(Network::Bitcoin), Err(StoreError::WrongNetwork { .. })));
     assert_eq!(identity(open(Network::Signet).unwrap()), first);
-}
-
-#[test]
-fn a_failed_write_leaves_neither_changes_nor_events() {
-    let mut rig = Rig::watching(&[1]);
-    let failed = rig.try_write::<(), _>(|ledger| {
-        assert!(ledger.record_own(&pay(&[foreign(0)], &[(1, 500)]))?);
-        Err(WatchError::Unknown)
-    });
-    assert!(failed.is_err());
-    assert_eq!((rig.balance(), rig.news()), ((0, 0, 0), Vec::new()));
 }
 
 #[test]

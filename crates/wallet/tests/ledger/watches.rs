@@ -132,7 +132,7 @@ fn removing_a_watch_takes_its_part_of_the_history_and_keeps_the_events() {
     assert_eq!((rig.amounts(&Scope::All), rig.balance()), (vec![500], (500, 0, 0)));
     assert_eq!(rig.news().len(), 3);
     assert!(matches!(
-        rig.try_write(|ledger| ledger.remove_watch(removed)),
+        rig.change(|store, now| store.remove_watch(removed, now)),
         Err(WatchError::Unknown)
     ));
 
@@ -230,7 +230,7 @@ fn a_wait_leaves_the_birthday_that_a_watch_was_given() {
     let watch = address(&script(1));
     let id = rig.add_one(&watch, &since(5));
     rig.catch_up();
-    rig.try_write(|ledger| ledger.watch_for_payment(&watch.target, None)).unwrap();
+    rig.change(|store, now| store.watch_for_payment(&watch.target, None, now)).unwrap();
     rig.add_one(&watch, &AddOptions::default());
     assert_eq!(rig.store().watch(id).unwrap().scanned_height, Some(9));
 }

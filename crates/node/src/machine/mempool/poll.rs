@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bitcoin::Txid;
 use bloomlight_p2p::Outgoing;
-use bloomlight_wallet::{Pending, PollAnswers, Syncer};
+use bloomlight_wallet::{Pending, PendingUpdate, PollAnswers, Syncer};
 
 use crate::Error;
 use crate::machine::Now;
@@ -129,31 +129,26 @@ impl Poller {
         let is_over = !peers.iter().any(is_answering) || now.uptime >= self.began + MAX_INTERVAL;
         let Some(open) = self.open.take_if(|_| is_over) else { return Ok(false) };
         self.is_awaited = false;
-        let (mut changed, mut gone, mut evicted) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut changed, mut gone) = (Vec::new(), Vec::new());
         for pending in books.pending().iter().filter(|it| is_polled(it)) {
             let Some(answers) = open.get(&pending.txid) else { continue };
             let mut presence = pending.presence.clone();
             if pending.own.is_some() {
                 let is_denied = answers.sent_by.is_empty() && !answers.denied_by.is_empty();
-                evicted.extend(is_denied.then_some(pending.txid));
+                gone.extend(is_denied.then_some((pending.txid, PendingUpdate::Evicted)));
             } else if presence.note(answers, self.drop_after, now.unix)
                 && pending.seen_height >= unbroken_above
             {
-                gone.push(pending.txid);
+                gone.push((pending.txid, PendingUpdate::Dropped));
             } else if presence != pending.presence {
-                changed.push((pending.txid, presence));
+                changed.push((pending.txid, PendingUpdate::Polled(presence)));
             }
         }
-        if !changed.is_empty() || !gone.is_empty() || !evicted.is_empty() {
-            books.write(now.unix, |ledger, _| {
-                evicted.iter().try_for_each(|&txid| ledger.mark_evicted(txid))?;
-                changed
-                    .iter()
-                    .try_for_each(|(txid, presence)| ledger.set_presence(*txid, presence))?;
-                gone.iter().try_for_each(|&txid| ledger.drop_transaction(txid))
-            })?;
+        let is_any_gone = !gone.is_empty();
+        if is_any_gone || !changed.is_empty() {
+            books.update_pending(changed.into_iter().chain(gone), now.unix)?;
         }
-        Ok(!gone.is_empty() || !evicted.is_empty())
+        Ok(is_any_gone)
     }
 }
 
