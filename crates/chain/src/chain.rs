@@ -240,7 +240,8 @@ impl Chain {
         follower.standing(self)
     }
 
-    /// Drops `block` and its descendants from the chain, and refuses them until it is reopened.
+    /// Drops `block` and its descendants from the chain, and refuses them until
+    /// [`Self::reconsider`] or a restart.
     ///
     /// This is for a branch that has the most work and yet no peer that serves its blocks.
     /// A branch that was weaker may now be the best, so peers on one stand as unknown until they
