@@ -31,9 +31,7 @@ pub struct FilterInfo {
 impl FilterInfo {
     /// Works out the filter for the wallet in `directory`.
     pub fn read(directory: &Path, store: &Store, rate: FalsePositiveRate) -> Result<Self, Error> {
-        let mut watch_set = WatchSet::default();
-        store.snapshot(|| watch_set.refresh(store))?;
-        watch_set.set_pending(&store.pending()?);
+        let mut watch_set = WatchSet::load(store)?;
         let mut filters = Filters::new(store, rate)?;
         filters.follow(&mut watch_set);
         let fullest = filters.shards().map(|shard| filters.len(shard)).max().unwrap_or(0);

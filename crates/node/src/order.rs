@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use bitcoin::{Address, Amount, Txid};
 use bloomlight_wallet::input::{Birthday, Target};
-use bloomlight_wallet::{Receipt, Store};
+use bloomlight_wallet::{Receipt, Revision, Store};
 use serde::Serialize;
 
 use crate::{Error, Request, Status, Ticket, unix_time};
@@ -67,6 +67,8 @@ pub struct Waiter {
     start_height: Option<u32>,
     /// The verdict on each payment met so far.
     counts: HashMap<Txid, bool>,
+    /// The state of the store at the last look that found the order unpaid, and what it had received.
+    unpaid_at: Option<(Revision, u64)>,
 }
 
 impl Waiter {
@@ -77,13 +79,27 @@ impl Waiter {
         store.watch_for_payment(&target, since, unix_time())?;
         let known_height = store.tip_height()?;
         let ticket = Request::Mempool.submit(store)?;
-        Ok(Self { order, ticket, known_height, start_height: None, counts: HashMap::new() })
+        Ok(Self {
+            order,
+            ticket,
+            known_height,
+            start_height: None,
+            counts: HashMap::new(),
+            unpaid_at: None,
+        })
     }
 
     /// Where the order stands, once the node of `status` has heard from its peers.
     pub fn look(&mut self, store: &Store, status: &Status) -> Result<Option<News>, Error> {
         let Some(start_height) = self.note_status(status) else { return Ok(None) };
-        Ok(Some(self.judge(store.receipts(&self.order.address.script_pubkey())?, start_height)))
+        let revision = store.revision()?;
+        // An address can have a long history, and most looks find nothing new.
+        if let Some((_, received_sat)) = self.unpaid_at.filter(|(then, _)| *then == revision) {
+            return Ok(Some(News { start_height, received_sat, left_out: Vec::new(), paid: None }));
+        }
+        let news = self.judge(store.receipts(&self.order.address.script_pubkey())?, start_height);
+        self.unpaid_at = news.paid.is_none().then_some((revision, news.received_sat));
+        Ok(Some(news))
     }
 
     /// The height at which the wait began, once the ledger is fit to be judged.
@@ -145,7 +161,7 @@ mod tests {
         let address = Address::p2wsh(Script::new(), Network::Regtest);
         let order = Order { address, amount: Amount::ZERO, confirmations: 1, since };
         let (ticket, counts) = (ticket(1), HashMap::new());
-        Waiter { order, ticket, known_height: 100, start_height: None, counts }
+        Waiter { order, ticket, known_height: 100, start_height: None, counts, unpaid_at: None }
     }
 
     fn ticket(number: u64) -> Ticket {

@@ -6,6 +6,7 @@ pub(crate) mod accounts;
 pub(crate) mod address_use;
 pub(crate) mod balance;
 pub(crate) mod branches;
+pub(crate) mod changed;
 pub(crate) mod coins;
 pub(crate) mod create;
 mod database;

@@ -54,7 +54,6 @@ pub(crate) struct Ledger<'a> {
     pub(crate) now: i64,
     pub(crate) tip_height: u32,
     events: EventLog,
-    pub(crate) pending_changed: bool,
     pub(crate) outputs: OutputWriter<'a>,
     proofs: ProofWriter<'a>,
 }
@@ -66,7 +65,6 @@ impl<'a> Ledger<'a> {
             now: now.cast_signed(),
             tip_height: store.tip_height()?,
             events: EventLog::read(store, store.least_event_id)?,
-            pending_changed: false,
             outputs: OutputWriter::new(store),
             proofs: ProofWriter::new(store),
         })

@@ -23,6 +23,7 @@ pub use bitcoin;
 
 pub use self::db::StoreError;
 pub use self::db::balance::Balance;
+pub use self::db::changed::Revision;
 pub use self::db::coins::{Coin, Holder, Receipt};
 pub use self::db::dating::Dating;
 pub use self::db::history::{HistoryEntry, HistoryPart, Page};

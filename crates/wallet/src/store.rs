@@ -21,7 +21,8 @@ use crate::spend::{FreshAddress, SpendError, accounts, receive};
 use crate::watches::{add, rescan};
 use crate::{
     AddOptions, Added, Balance, Coin, Event, HistoryEntry, Holder, Ledger, Page, Pending, Receipt,
-    Scan, Scope, SourceLoad, StoreError, TxStatus, Watch, WatchError, WatchId, db, watches,
+    Revision, Scan, Scope, SourceLoad, StoreError, TxStatus, Watch, WatchError, WatchId, db,
+    watches,
 };
 
 /// One connection to a wallet's watches, ledger and event log.
@@ -220,6 +221,11 @@ impl Store {
         db::coins::receipts(self, script)
     }
 
+    /// A value that stays the same only while [`Self::receipts`] does. Read it before them.
+    pub fn revision(&self) -> Result<Revision, StoreError> {
+        db::changed::revision(self)
+    }
+
     /// The watch that holds `script` and the label that it has there, preferring the wallet.
     pub fn holder_of(&self, script: &Script) -> Result<Option<Holder>, StoreError> {
         db::scripts::holder_of(self, script)
@@ -269,7 +275,7 @@ impl Store {
 
     /// Every pending transaction, foreign rivals included, oldest first; then the offered replacements.
     pub fn pending(&self) -> Result<Vec<Pending>, StoreError> {
-        db::pending::all(self)
+        self.snapshot(|| db::pending::read(self, None))
     }
 
     /// The load of each source that has any.

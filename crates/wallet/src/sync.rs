@@ -42,7 +42,6 @@ enum LedgerTip {
 pub struct Syncer {
     store: Store,
     watch_set: WatchSet,
-    pending: Vec<Pending>,
     pending_version: u64,
     last_event_id: u64,
     newest_watch: WatchId,
@@ -63,7 +62,6 @@ impl Syncer {
     pub fn new(store: Store, settle_depth: u32) -> Result<Self, StoreError> {
         Ok(Self {
             watch_set: WatchSet::default(),
-            pending: Vec::new(),
             pending_version: 0,
             last_event_id: store.last_event_id()?,
             newest_watch: store.newest_watch()?,
@@ -99,7 +97,7 @@ impl Syncer {
 
     /// The unconfirmed transactions, oldest first.
     pub fn pending(&self) -> &[Pending] {
-        &self.pending
+        self.watch_set.pending()
     }
 
     /// Counts the changes to [`Self::pending`].
@@ -189,7 +187,7 @@ impl Syncer {
                 also(store)?,
             ))
         })?;
-        self.follow_write(true)?;
+        self.follow_write()?;
         let is_widened = std::mem::replace(&mut self.newest_watch, newest) != newest;
         Ok((read, Changes { is_rebuilt, is_widened, ..Changes::default() }))
     }
@@ -416,7 +414,6 @@ impl Syncer {
         let mut outcome = self.write(now, |ledger, _, watch_set| {
             relay::record(transactions, source, allowance, ledger, watch_set)
         })?;
-        self.watch_set.set_pending(&self.pending);
         let is_widened = self.watch_set.generation() != generation;
         if is_widened {
             outcome.examined.clear();
@@ -446,21 +443,14 @@ impl Syncer {
         change: impl FnOnce(&mut Ledger<'_>, &Store, &mut WatchSet) -> Result<T, StoreError>,
     ) -> Result<T, StoreError> {
         let store = &self.store;
-        let (result, is_pending_changed) = store.write(now, |ledger| {
-            let result = change(ledger, store, &mut self.watch_set)?;
-            Ok::<_, StoreError>((result, ledger.pending_changed))
-        })?;
-        self.follow_write(is_pending_changed)?;
+        let result = store.write(now, |ledger| change(ledger, store, &mut self.watch_set))?;
+        self.follow_write()?;
         Ok(result)
     }
 
-    fn follow_write(&mut self, is_pending_changed: bool) -> Result<(), StoreError> {
+    fn follow_write(&mut self) -> Result<(), StoreError> {
         self.last_event_id = self.store.last_event_id()?;
-        if is_pending_changed {
-            self.pending = self.store.pending()?;
-            self.pending_version += 1;
-            self.watch_set.set_pending(&self.pending);
-        }
+        self.pending_version += u64::from(self.watch_set.follow_pending(&self.store)?);
         Ok(())
     }
 

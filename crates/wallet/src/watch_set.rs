@@ -5,17 +5,19 @@
 
 mod growth;
 mod load;
+mod pending;
 mod sighting;
 mod unconfirmed;
 mod view;
 
+use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, BTreeSet};
 
-use bitcoin::{OutPoint, Script, ScriptBuf, Txid};
+use bitcoin::{OutPoint, Script, ScriptBuf};
 use rustc_hash::FxHashMap;
 
 use self::growth::Growing;
+use self::pending::PendingSet;
 pub use self::sighting::{Evidence, Match, NewCoin, Sighting};
 use self::view::View;
 use crate::lookahead::BranchId;
@@ -66,12 +68,7 @@ pub struct WatchSet {
     branches: BTreeMap<BranchId, Growing>,
     /// Branches whose use has grown since the last save, with the scripts that were derived.
     unsaved: BTreeMap<BranchId, Vec<(u32, ScriptBuf)>>,
-    /// The inputs of pending transactions, and their outputs to us.
-    unconfirmed: BTreeSet<OutPoint>,
-    /// The heights from which pending transactions are contested.
-    contested: BTreeSet<u32>,
-    /// The pending transactions that a peer has shown to spend unknown coins of ours.
-    spending_unknown: BTreeSet<Txid>,
+    pending: PendingSet,
     generation: Generation,
     changes: Vec<SetChange>,
     /// The store's count of removals and rescans when the set was built, once it has been.
@@ -140,7 +137,7 @@ impl WatchSet {
 
     fn release_if_unwanted(&mut self, outpoint: OutPoint) {
         let is_coin = || self.groups.values().any(|group| group.coins.contains_key(&outpoint));
-        if !self.unconfirmed.contains(&outpoint) && !is_coin() {
+        if !self.pending.has_outpoint(outpoint) && !is_coin() {
             self.changes.push(SetChange::Release(outpoint));
         }
     }

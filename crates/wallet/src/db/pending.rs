@@ -6,7 +6,7 @@ use bitcoin::{FeeRate, OutPoint, Transaction, Txid};
 
 use super::funds;
 use super::payments::read_cost;
-use super::sql::{Columns, Json, Sql, Wire};
+use super::sql::{Columns, Json, Sql, Wire, json_array};
 use crate::ledger::{PENDING_PLACE, spent_by};
 use crate::spend::{Cost, OpenPayment};
 use crate::{Presence, Store, StoreError};
@@ -15,7 +15,7 @@ use crate::{Presence, Store, StoreError};
 const LOAD_MEMORY_SECONDS: i64 = 24 * 60 * 60;
 
 /// A pending transaction, as a node needs to follow it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pending {
     /// Its id.
     pub txid: Txid,
@@ -35,10 +35,12 @@ pub struct Pending {
     pub follows_own: bool,
     /// What it takes to broadcast it, if it was made here.
     pub own: Option<OwnPayment>,
+    /// Its row in `transactions`, which an offered replacement does not have.
+    pub(crate) row: Option<i64>,
 }
 
 /// A transaction that is ours to broadcast.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct OwnPayment {
     /// The transaction with its witness.
     pub transaction: Transaction,
@@ -59,28 +61,42 @@ pub struct SourceLoad {
     pub recent: u64,
 }
 
-pub(crate) fn all(store: &Store) -> Result<Vec<Pending>, StoreError> {
+/// What a reader must read again, besides our own payments and their descendants.
+pub(crate) struct Outdated {
+    /// What changed after this entry of `changed`.
+    pub(crate) after: i64,
+    pub(crate) rows: Vec<i64>,
+}
+
+/// The pending transactions, or only the `outdated` ones, oldest first; then the offered replacements.
+pub(crate) fn read(store: &Store, outdated: Option<Outdated>) -> Result<Vec<Pending>, StoreError> {
     let sql = "WITH RECURSIVE family (id, txid) AS (
                    SELECT id, txid FROM transactions WHERE is_own AND status = 'pending'
                    UNION SELECT t.id, t.txid FROM family CROSS JOIN inputs i ON i.txid = family.txid
-                   CROSS JOIN transactions t ON t.id = spender WHERE status = 'pending')
+                   CROSS JOIN transactions t ON t.id = spender WHERE status = 'pending'),
+               wanted (id) AS (
+                   SELECT id FROM transactions WHERE ?2 IS NULL AND place = ?1
+                   UNION ALL SELECT t.id FROM changed c CROSS JOIN transactions t USING (txid) WHERE c.id > ?2
+                   UNION ALL SELECT value FROM json_each(?3) UNION ALL SELECT id FROM family)
                SELECT id, txid, seen_height, source, presence,
                    iif(id IN (SELECT id FROM family), raw, NULL), is_own, is_accepted, fee_sat, vsize,
                    EXISTS (SELECT 1 FROM unknown_coins WHERE spender = t.id),
                    iif(EXISTS (SELECT 1 FROM inputs i WHERE spender = t.id AND NOT EXISTS (
                        SELECT 1 FROM transactions p JOIN outputs o ON o.tx = p.id
                        WHERE p.txid = i.txid AND o.vout = i.vout)), seen_height + 1, NULL)
-               FROM transactions t WHERE place = ? ORDER BY id";
+               FROM transactions t WHERE id IN wanted AND +place = ?1 ORDER BY id";
+    let (after, rows) = outdated.map(|it| (it.after, json_array(&it.rows))).unzip();
     let offers = funds::offers(store)?;
     let offered: HashSet<_> = offers.iter().flat_map(OpenPayment::inputs).collect();
-    let rows = store.all(sql, [PENDING_PLACE], |row| {
+    let mut found = store.all(sql, (PENDING_PLACE, after, rows), |row| {
         let Json::<Presence>(mut presence) = row.get::<_, Option<_>>(4)?.unwrap_or_default();
         presence.holders.extend(row.get::<_, Option<String>>(3)?);
         let (txid, in_family) = (row.wire(1)?, row.optional_wire::<Transaction>(5)?);
         let (is_own, is_accepted, cost) = (row.get::<_, bool>(6)?, row.get(7)?, read_cost(row, 8)?);
         let vouts = 0..in_family.as_ref().map_or(0, |it| it.output.len() as u32);
-        let pending = Pending {
+        Ok(Pending {
             txid,
+            row: row.get(0)?,
             outpoints: vouts.map(|vout| OutPoint { txid, vout }).collect(),
             contested_from: row.get(11)?,
             seen_height: row.get(2)?,
@@ -96,19 +112,17 @@ pub(crate) fn all(store: &Store) -> Result<Vec<Pending>, StoreError> {
                     transaction,
                 }
             }),
-        };
-        Ok((row.get::<_, i64>(0)?, pending))
+        })
     })?;
-    let with_outpoints = |(id, mut pending): (i64, Pending)| {
+    for pending in &mut found {
         let sql = "SELECT txid, vout FROM inputs WHERE spender = ?1
                    UNION ALL SELECT ?2, vout FROM outputs WHERE tx = ?1";
-        pending.outpoints.extend(store.all(sql, (id, Wire(pending.txid)), |row| {
+        pending.outpoints.extend(store.all(sql, (pending.row, Wire(pending.txid)), |row| {
             Ok(OutPoint { txid: row.wire(0)?, vout: row.get(1)? })
         })?);
-        Ok(pending)
-    };
-    let offers = offers.into_iter().map(|offer| Ok(Pending::of_offer(offer)));
-    rows.into_iter().map(with_outpoints).chain(offers).collect()
+    }
+    found.extend(offers.into_iter().map(Pending::of_offer));
+    Ok(found)
 }
 
 pub(crate) fn source_loads(
@@ -140,6 +154,7 @@ impl Pending {
     fn of_offer(offer: OpenPayment) -> Self {
         Self {
             txid: offer.txid,
+            row: None,
             outpoints: offer.inputs().collect(),
             contested_from: None,
             seen_height: 0,

@@ -131,6 +131,20 @@ CREATE INDEX transactions_unconfirmed ON transactions (id) WHERE status != 'conf
 CREATE INDEX coinbases_by_place ON transactions (place) WHERE is_coinbase;
 CREATE INDEX transactions_relayed ON transactions (seen_at) WHERE source IS NOT NULL;
 
+-- The latest changes to `transactions`, so that a reader need not load all pending ones again.
+-- `store_pending` notes its own insertions, since a trigger on those would slow every scan.
+CREATE TABLE changed (
+    id   INTEGER PRIMARY KEY,
+    txid BLOB NOT NULL
+) STRICT;
+CREATE TRIGGER note_update
+    AFTER UPDATE OF status, is_own, is_accepted, net_sat, seen_height, presence, fee_sat ON transactions
+    BEGIN INSERT INTO changed (txid) VALUES (new.txid); END;
+CREATE TRIGGER note_deletion AFTER DELETE ON transactions
+    BEGIN INSERT INTO changed (txid) VALUES (old.txid); END;
+CREATE TRIGGER trim_changed AFTER INSERT ON changed
+    BEGIN DELETE FROM changed WHERE id <= new.id - 10000; END;
+
 -- A header and a BIP37 partial Merkle tree, shared by the transactions that were found together.
 CREATE TABLE proofs (
     id     INTEGER PRIMARY KEY,

@@ -4,6 +4,7 @@ use bitcoin::{OutPoint, Transaction, Txid};
 use bloomlight_chain::BlockId;
 use rusqlite::Row;
 
+use super::changed;
 use super::proofs::read_inclusion;
 use super::sql::{Columns, Sql, Wire};
 use crate::ledger::share::Share;
@@ -59,10 +60,10 @@ pub(crate) fn set_settled(store: &Store, id: i64) -> Result<(), StoreError> {
     store.run("UPDATE transactions SET is_settled = 1 WHERE id = ?", [id]).map(drop)
 }
 
-/// Caps the height at which pending transactions were last seen. Returns whether any changed.
-pub(crate) fn lower_seen_heights(store: &Store, height: u32) -> Result<bool, StoreError> {
+/// Caps the height at which pending transactions were last seen.
+pub(crate) fn lower_seen_heights(store: &Store, height: u32) -> Result<(), StoreError> {
     let sql = "UPDATE transactions SET seen_height = ?1 WHERE place = ?2 AND seen_height > ?1";
-    Ok(store.run(sql, (height, PENDING_PLACE))? > 0)
+    store.run(sql, (height, PENDING_PLACE)).map(drop)
 }
 
 /// Makes a confirmed transaction pending, as if seen at `now` with the chain at `height`.
@@ -252,6 +253,7 @@ pub(crate) fn store_pending(
         (Wire(txid), PENDING_PLACE, is_ours, net_sat, time, source, raw, height, slots),
     )?;
     index_inputs(store, id, transaction)?;
+    changed::note(store, txid)?;
     let record = store.first(select_records!("WHERE id = ?"), [id], read_record)?;
     Ok(record.ok_or(rusqlite::Error::QueryReturnedNoRows)?)
 }

@@ -24,7 +24,7 @@ pub(crate) fn set_tip(ledger: &mut Ledger<'_>, height: u32, depth: u32) -> Resul
 pub(crate) fn disconnect_above(ledger: &mut Ledger<'_>, height: u32) -> Result<(), StoreError> {
     // The blocks that take these heights are mined after every watch was added.
     db::watches::lower_history_height(ledger.store, height)?;
-    ledger.pending_changed |= db::transactions::lower_seen_heights(ledger.store, height)?;
+    db::transactions::lower_seen_heights(ledger.store, height)?;
     let records = db::transactions::confirmed_above(ledger.store, height)?;
     for record in &records {
         let share = share::stored_share(ledger.store, record)?;
@@ -32,7 +32,6 @@ pub(crate) fn disconnect_above(ledger: &mut Ledger<'_>, height: u32) -> Result<(
         ledger.proofs.release(record)?;
         ledger.outputs.unconfirm(record.id)?;
         db::transactions::unconfirm(ledger.store, record.id, ledger.now, height)?;
-        ledger.pending_changed = true;
         if record.is_ours {
             let mut event = announce::event_about(ledger, EventKind::Reorged, record, &share)?;
             (event.confirmations, event.historical) = (0, false);

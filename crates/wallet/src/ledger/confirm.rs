@@ -46,7 +46,6 @@ pub(crate) fn confirm(ledger: &mut Ledger<'_>, found: Match, depth: u32) -> Resu
                 &share,
                 is_settled,
             )?;
-            ledger.pending_changed |= known.is_some();
             db::transactions::store_unknown_coins(ledger.store, &mut record, &share)?;
             record.is_own |= !share.coins.is_empty() && unconfirmed::adopt(ledger, txid)?;
             let event = record

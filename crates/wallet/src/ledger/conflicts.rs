@@ -99,7 +99,6 @@ fn topple(
             continue;
         }
         db::transactions::set_lost(ledger.store, record.id, status, ledger.tip_height, rival)?;
-        ledger.pending_changed = true;
         if !record.is_ours {
             continue;
         }

@@ -108,7 +108,6 @@ pub(crate) fn reassess(ledger: &mut Ledger<'_>, txid: Txid) -> Result<(), StoreE
 
 pub(super) fn delete(ledger: &mut Ledger<'_>, record: &Record) -> Result<(), StoreError> {
     ledger.proofs.release(record)?;
-    ledger.pending_changed |= record.status == TxStatus::Pending;
     ledger.outputs.delete_all(record.id)?;
     db::transactions::delete(ledger.store, record.id)
 }

@@ -95,7 +95,6 @@ fn give_way_to(
     for offer in funds::offers(ledger.store)? {
         if offer.inputs().any(|coin| spent_by(payment).any(|spent| spent == coin)) {
             payments::withdraw(ledger.store, offer.txid)?;
-            ledger.pending_changed = true;
         }
     }
     Ok(())
@@ -104,7 +103,6 @@ fn give_way_to(
 /// Recognises a transaction that has just entered the ledger as one that was signed here.
 pub(super) fn adopt(ledger: &mut Ledger<'_>, txid: Txid) -> Result<bool, StoreError> {
     let Some(signed) = payments::unrecorded(ledger.store, txid)? else { return Ok(false) };
-    ledger.pending_changed = true;
     payments::claim(ledger.store, &signed)
 }
 
@@ -120,7 +118,6 @@ pub(crate) fn offer(ledger: &mut Ledger<'_>, signed: &Transaction) -> Result<boo
     {
         return Ok(false);
     }
-    ledger.pending_changed = true;
     payments::keep_unrecorded(ledger.store, signed, cost_of_own(ledger.store, signed)?, true)?;
     Ok(true)
 }
@@ -132,7 +129,6 @@ pub(crate) fn mark_accepted(ledger: &mut Ledger<'_>, txid: Txid) -> Result<(), S
     {
         payments::withdraw(ledger.store, txid)?;
     }
-    ledger.pending_changed = true;
     payments::set_accepted(ledger.store, txid, true)
 }
 
@@ -144,7 +140,6 @@ pub(crate) fn record_local(
 ) -> Result<bool, StoreError> {
     let (shown, cost) = (shown_coins(signed), cost_of_own(ledger.store, signed)?);
     record_unconfirmed(ledger, signed, &[], shown, cost, Origin::Here { is_accepted })?;
-    ledger.pending_changed = true;
     payments::claim(ledger.store, signed)
 }
 
@@ -239,7 +234,6 @@ fn record_unconfirmed(
     let seen = Seen { time: ledger.now, height: ledger.tip_height, source, slots };
     let mut record =
         db::transactions::store_pending(ledger.store, txid, transaction, &share, seen)?;
-    ledger.pending_changed = true;
     cost.map_or(Ok(()), |cost| payments::set_cost(ledger.store, txid, cost))?;
     db::transactions::store_unknown_coins(ledger.store, &mut record, &share)?;
     let early_spenders = share::add_outputs(ledger, record.id, txid, &added, None)?;
@@ -266,7 +260,6 @@ fn widen_pending(
     };
     let early_spenders = share::add_outputs(ledger, record.id, record.txid, added, None)?;
     db::transactions::store_share(ledger.store, &mut record, share)?;
-    ledger.pending_changed = true;
     announce::emit(ledger, event)?;
     debit_spenders(ledger, early_spenders)
 }
@@ -308,7 +301,6 @@ pub(super) fn debit_spenders(
         let kind = if is_confirmed { EventKind::Confirmed } else { EventKind::Seen };
         let event = announce::event_for_new_part(ledger, kind, &spender, &share, &[])?;
         db::transactions::store_share(ledger.store, &mut spender, &share)?;
-        ledger.pending_changed |= spender.status == TxStatus::Pending;
         if let Some(event) = event.filter(|_| is_confirmed || spender.status == TxStatus::Pending) {
             announce::emit_settling(ledger, event, spender.is_settled)?;
         }

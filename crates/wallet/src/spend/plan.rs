@@ -44,7 +44,7 @@ impl<'a> Planner<'a> {
     /// A planner for a payment that takes the place of the `replaced` ones, if any.
     pub(super) fn new(funds: &'a Funds, chance: Chance, replaced: &[Txid]) -> Self {
         let open = &funds.open;
-        let contested = replaced.iter().filter_map(|&it| open.get(it)).flat_map(|it| it.inputs());
+        let contested = replaced.iter().filter_map(|&it| open.get(it)).flat_map(OpenPayment::inputs);
         let evicted: HashSet<_> =
             open.with_descendants(&open.holders(contested)).iter().map(|it| it.txid).collect();
         let judge = |coin: &Coin| {

@@ -52,7 +52,6 @@ pub enum PendingUpdate {
 
 impl PendingUpdate {
     pub(super) fn record(self, txid: Txid, ledger: &mut Ledger<'_>) -> Result<(), StoreError> {
-        ledger.pending_changed = true;
         match self {
             Self::Accepted => unconfirmed::mark_accepted(ledger, txid),
             Self::Evicted => db::payments::set_accepted(ledger.store, txid, false),

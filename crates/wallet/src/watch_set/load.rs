@@ -8,6 +8,14 @@ use crate::lookahead::BranchId;
 use crate::{ScanId, Store, StoreError, db};
 
 impl WatchSet {
+    /// All that a node on `store` would look for.
+    pub fn load(store: &Store) -> Result<Self, StoreError> {
+        let mut set = Self::default();
+        store.snapshot(|| set.refresh(store))?;
+        set.follow_pending(store)?;
+        Ok(set)
+    }
+
     /// Whether watches were removed or moved since the last refresh, so that findings may not be committed.
     pub(crate) fn is_outdated(&self, store: &Store) -> Result<bool, StoreError> {
         Ok(self.reload_count != Some(db::wallet::reload_count(store)?))
@@ -16,7 +24,7 @@ impl WatchSet {
     /// Catches up with the store. Call it inside [`Store::snapshot`], with the reads that must agree with it.
     ///
     /// Returns whether the set was built anew, in which case its changes list all of it.
-    pub fn refresh(&mut self, store: &Store) -> Result<bool, StoreError> {
+    pub(crate) fn refresh(&mut self, store: &Store) -> Result<bool, StoreError> {
         let scans = store.scans()?;
         if !self.is_outdated(store)? {
             self.scans = scans;

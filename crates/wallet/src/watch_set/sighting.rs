@@ -108,7 +108,7 @@ impl WatchSet {
                 let view = View::of_scan(self, scan, height);
                 if let Some((vouts, cause)) = view.relevance(&leaf.transaction) {
                     sighting.needs_witnesses |= view.could_be_change(&leaf.transaction, &vouts)
-                        || self.spending_unknown.contains(&leaf.txid);
+                        || self.pending.spends_unknown(leaf.txid);
                     self.learn_outputs(scan, height, &leaf, &vouts, &mut sighting)?;
                     found.push((leaf, (vouts, cause)));
                 }

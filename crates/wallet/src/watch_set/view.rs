@@ -96,7 +96,7 @@ impl Sieve for View<'_> {
     }
 
     fn wants_spend_of(&self, outpoint: OutPoint) -> bool {
-        self.has_coin(outpoint) || self.set.unconfirmed.contains(&outpoint)
+        self.has_coin(outpoint) || self.set.pending.has_outpoint(outpoint)
     }
 }
 

@@ -209,7 +209,7 @@ impl<'a> Batch<'a> {
         } else {
             for branch in watch.target.branches() {
                 let wide_gap = if branch.is_change() { 0 } else { self.wide_gap };
-                db::branches::insert(store, id, &branch, wide_gap)?;
+                db::branches::insert(store, id, branch, wide_gap)?;
             }
             self.grow(id, watch.min_index)?;
         }

@@ -2,6 +2,7 @@
 
 mod conflicts;
 mod model;
+mod pending;
 mod proofs;
 mod random_histories;
 mod reports;

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use bitcoin::{OutPoint, ScriptBuf, Transaction, Txid};
-use bloomlight_wallet::{AddOptions, EventKind, Page, PendingUpdate, Scope, TxStatus, WatchId};
+use bloomlight_wallet::{
+    AddOptions, EventKind, Page, PendingUpdate, Receipt, Revision, Scope, TxStatus, WatchId,
+};
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
@@ -176,6 +178,11 @@ impl World {
         assert_eq!(coins, Vec::from_iter(self.model.coins(scripts)));
     }
 
+    fn receipts(&self) -> (Revision, Vec<Receipt>) {
+        let store = self.rig.store();
+        (store.revision().unwrap(), store.receipts(&script(WATCHED[0])).unwrap())
+    }
+
     fn check(&mut self) {
         let mut events = [outline(&self.rig.news()), std::mem::take(&mut self.model.events)];
         for list in &mut events {
@@ -230,7 +237,10 @@ fn the_ledger_agrees_with_a_model_that_recomputes_everything() {
         println!("seed {seed}");
         let mut world = World::new(seed);
         for _ in 0..STEPS {
+            let before = world.receipts();
             world.step();
+            let after = world.receipts();
+            assert!(before.0 != after.0 || before.1 == after.1, "the revision hid a change");
             world.check();
         }
         world.check_against_chain(&WATCHED);

@@ -148,7 +148,7 @@ impl ChainView for Headers<'_> {
 }
 
 pub(crate) struct Rig {
-    syncer: Syncer,
+    pub(crate) syncer: Syncer,
     /// The best chain, indexed by height.
     pub(crate) chain: Vec<Block>,
     pub(crate) now: u64,
@@ -233,6 +233,12 @@ impl Rig {
 
     fn follow_store(&mut self) {
         drop(self.syncer.refresh(|_| Ok(())).unwrap());
+        self.check_pending();
+    }
+
+    /// The syncer reads only what changed, which must come to the same as reading everything.
+    fn check_pending(&self) {
+        assert_eq!(self.syncer.pending(), self.store().pending().unwrap());
     }
 
     fn follow_chain(&mut self) {
@@ -261,6 +267,7 @@ impl Rig {
 
     pub(crate) fn update(&mut self, txid: Txid, update: PendingUpdate) {
         self.syncer.update_pending([(txid, update)], self.now).unwrap();
+        self.check_pending();
     }
 
     pub(crate) fn date(&mut self, watch: WatchId, dating: Dating) {
@@ -369,7 +376,9 @@ impl Rig {
         self.follow_store();
         let sent = transactions.iter().map(|it| (it.compute_txid(), it.clone()));
         let allowance = Allowance { pending: room, today: room };
-        self.syncer.relay(sent, "peer", allowance, self.now).unwrap().0.has_new
+        let (outcome, _) = self.syncer.relay(sent, "peer", allowance, self.now).unwrap();
+        self.check_pending();
+        outcome.has_new
     }
 
     pub(crate) fn send(&mut self, transaction: &Transaction) -> bool {

@@ -80,7 +80,7 @@ fn an_upgraded_file_has_the_schema_of_a_new_one() {
         Store::open_or_create(directory, Network::Regtest).unwrap();
         let db = rusqlite::Connection::open(directory.join("wallet.sqlite")).unwrap();
         let sql = "SELECT group_concat(line, char(10) ORDER BY line) FROM (
-                       SELECT sql AS line FROM sqlite_schema WHERE type = 'index'
+                       SELECT sql AS line FROM sqlite_schema WHERE type IN ('index', 'trigger')
                        UNION ALL
                        SELECT concat_ws(' ', t.name, c.cid, c.name, c.type, c.\"notnull\", dflt_value, pk)
                        FROM sqlite_schema t, pragma_table_info(t.name) c WHERE t.type = 'table')";

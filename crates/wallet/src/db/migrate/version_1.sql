@@ -41,6 +41,18 @@ ALTER TABLE transactions ADD COLUMN vsize INTEGER;
 DROP INDEX own_transactions_lost;
 CREATE INDEX own_transactions_pending ON transactions (id) WHERE is_own AND status = 'pending';
 
+CREATE TABLE changed (
+    id   INTEGER PRIMARY KEY,
+    txid BLOB NOT NULL
+) STRICT;
+CREATE TRIGGER note_update
+    AFTER UPDATE OF status, is_own, is_accepted, net_sat, seen_height, presence, fee_sat ON transactions
+    BEGIN INSERT INTO changed (txid) VALUES (new.txid); END;
+CREATE TRIGGER note_deletion AFTER DELETE ON transactions
+    BEGIN INSERT INTO changed (txid) VALUES (old.txid); END;
+CREATE TRIGGER trim_changed AFTER INSERT ON changed
+    BEGIN DELETE FROM changed WHERE id <= new.id - 10000; END;
+
 ALTER TABLE accounts ADD COLUMN made_in TEXT;
 ALTER TABLE payments ADD COLUMN consent TEXT;
 
