@@ -27,7 +27,7 @@ pub use self::db::changed::Revision;
 pub use self::db::coins::{Coin, Holder, Receipt};
 pub use self::db::dating::Dating;
 pub use self::db::history::{HistoryEntry, HistoryPart, Page};
-pub use self::db::pending::{OwnPayment, Pending, SourceLoad};
+pub use self::db::pending::{LocalPayment, Pending, SourceLoad};
 pub use self::db::scope::Scope;
 pub use self::events::{Event, EventKind, EventOutput};
 use self::ledger::Ledger;
@@ -35,11 +35,11 @@ pub use self::ledger::{PollAnswers, Presence, TxStatus};
 use self::lookahead::BranchId;
 pub use self::lookahead::DEFAULT_GAP;
 pub use self::proof::{ProofError, ProvenBlock, proven_txids};
-use self::scans::NewsStart;
-pub use self::scans::{Position, Scan, ScanId, Since};
+use self::scans::LiveStart;
+pub use self::scans::{Scan, ScanId, ScanProgress, Since};
 pub use self::store::Store;
 pub use self::sync::{
-    Allowance, ChainView, Changes, HeadersNeeded, Merge, PendingUpdate, Progress, RelayOutcome,
+    Allowance, ChainView, Changes, HeadersNeeded, Merge, PendingUpdate, RelayOutcome, ScanBatch,
     SyncError, Syncer, TipChange,
 };
 pub use self::watch_set::{Evidence, Generation, Match, NewCoin, SetChange, Sighting, WatchSet};

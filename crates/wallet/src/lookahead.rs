@@ -30,9 +30,9 @@ pub(crate) struct Lookahead {
     /// One past the highest index that was paid or handed out.
     pub(crate) used: u32,
     pub(crate) derived: u32,
-    /// One past the highest index that a peer says was paid. It widens what is watched, but is never
-    /// stored, so that an invented payment cannot move the addresses that are handed out.
-    pub(crate) rumoured: u32,
+    /// One past the highest index that an unconfirmed transaction pays. It widens what is watched, but
+    /// is never stored, so that an invented payment cannot move the addresses that are handed out.
+    pub(crate) unproven: u32,
 }
 
 impl Lookahead {
@@ -45,9 +45,9 @@ impl Lookahead {
     pub(crate) fn wanted(&self) -> u32 {
         let busy_slack = self.used.saturating_mul(16).max(self.gap / 10);
         let slack = if self.branch.is_ranged() { busy_slack.min(MAX_SLACK) } else { 0 };
-        let rumour =
-            if self.branch.is_ranged() { self.rumoured.saturating_sub(self.used) } else { 0 };
-        let reach = self.due().saturating_add(rumour);
+        let unproven =
+            if self.branch.is_ranged() { self.unproven.saturating_sub(self.used) } else { 0 };
+        let reach = self.due().saturating_add(unproven);
         let is_low = self.derived < reach.saturating_add(slack / 2);
         if is_low { reach.saturating_add(slack) } else { self.derived }
     }
@@ -57,13 +57,9 @@ impl Lookahead {
         self.wanted() - self.derived
     }
 
-    /// Derives the scripts that are lacking, and returns them with their indexes.
-    pub(crate) fn top_up(&mut self) -> Result<Vec<(u32, ScriptBuf)>, StoreError> {
-        self.top_up_from(&mut DerivedScripts::default())
-    }
-
-    /// The same, but takes them from `derived` if it has them.
-    pub(crate) fn top_up_from(
+    /// Derives the scripts that are lacking, and returns them with their indexes. Those that
+    /// `derived` has are taken from there.
+    pub(crate) fn top_up(
         &mut self,
         derived: &mut DerivedScripts,
     ) -> Result<Vec<(u32, ScriptBuf)>, StoreError> {
@@ -113,6 +109,6 @@ pub(crate) fn use_branch(
 ) -> Result<(), StoreError> {
     let mut lookahead = db::branches::lookahead(store, id)?;
     lookahead.used = lookahead.used.max(used);
-    let scripts = lookahead.top_up_from(derived)?;
+    let scripts = lookahead.top_up(derived)?;
     db::branches::save_lookahead(store, &lookahead, &scripts)
 }

@@ -14,8 +14,8 @@ use bitcoin::{Block, MerkleBlock, Transaction, Txid};
 use bloomlight_chain::BlockId;
 
 use self::tree::Tree;
+pub(crate) use self::whole::Matcher;
 use self::whole::RawTransactions;
-pub(crate) use self::whole::Sieve;
 use crate::spent_script::{ShownCoins, shown_coins};
 
 /// Why a proof shows nothing.
@@ -164,14 +164,14 @@ impl ProvenBlock {
         leaves.iter().map(|leaf| &leaf.transaction)
     }
 
-    /// The first proven transaction from position `from` on that `sieve` may want.
-    pub(crate) fn next_leaf(&self, from: u32, sieve: &impl Sieve) -> Option<Leaf> {
+    /// The first proven transaction from position `from` on that `matcher` may want.
+    pub(crate) fn next_leaf(&self, from: u32, matcher: &impl Matcher) -> Option<Leaf> {
         match &self.body {
             Body::Filtered(leaves) | Body::Witnessed(leaves) => {
                 leaves.get(leaves.partition_point(|leaf| leaf.position < from)).cloned()
             }
             Body::Whole(transactions) => {
-                let position = transactions.find(from, sieve)?;
+                let position = transactions.find(from, matcher)?;
                 let transaction = transactions.decode(position).expect("its form was checked");
                 Some(Leaf { position, txid: self.tree.txid_at(position), transaction })
             }

@@ -1,7 +1,8 @@
-//! Scan positions. Every watch points at one, and watches that meet share theirs from then on.
+//! Scans: how far the chain has been searched for each watch.
 //!
-//! A watch's own scan is what makes its history whole. While that is far behind, the scans above it
-//! look out for the watch too, so that it is *live*: new payments do not wait for old ones.
+//! Every watch belongs to one scan, and scans that meet are merged. A watch's history is whole up to
+//! where its own scan stands. While that is far behind, the scans above it look for the watch too.
+//! It is then *live*: its new payments do not wait for its old ones.
 
 use bloomlight_chain::BlockId;
 
@@ -9,20 +10,20 @@ use crate::db::row_id;
 use crate::input::Birthday;
 
 row_id! {
-    /// Names a scan position.
+    /// Names a scan.
     pub ScanId
 }
 
 /// How far the history of some watches has been scanned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Scan {
-    /// Its name.
+    /// Its id.
     pub id: ScanId,
     /// Where it stands.
-    pub position: Position,
+    pub progress: ScanProgress,
     /// The height at which it stood before its first block.
     pub start_height: u32,
-    /// The height from which the scans above this one look out for its watches too.
+    /// The height from which the scans above this one also look for its watches.
     pub live_from: Option<u32>,
     /// Whether [`Syncer::go_live`](crate::Syncer::go_live) has dealt with all of its watches.
     pub is_live: bool,
@@ -31,22 +32,22 @@ pub struct Scan {
 impl Scan {
     /// The first height that it has yet to scan, once it has started.
     pub fn next_height(&self) -> Option<u32> {
-        self.position.height().map(|height| height + 1)
+        self.progress.height().map(|height| height + 1)
     }
 }
 
-/// Where the blocks that are news to some watches begin: above `height`, and from `time` on.
+/// Where the blocks that are new to some watches begin: above `height`, and from `time` on.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct NewsStart {
+pub(crate) struct LiveStart {
     /// A height that was mined before they were added, or that they had been scanned to.
     pub(crate) height: u32,
-    /// A block timestamp, if their adding is known only by the clock.
+    /// A block timestamp, if only the clock says when they were added.
     pub(crate) time: Option<u32>,
 }
 
 /// Where a scan stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Position {
+pub enum ScanProgress {
     /// Not started, because headers have yet to say which block comes before the birthday.
     Before(Since),
     /// Everything from the birthday up to this block has been scanned.
@@ -81,7 +82,7 @@ impl Since {
     }
 }
 
-impl Position {
+impl ScanProgress {
     /// The last height scanned, once the scan has started.
     pub fn height(self) -> Option<u32> {
         match self {

@@ -13,13 +13,15 @@ use bloomlight_chain::BlockId;
 
 use self::chain::Fork;
 pub use self::chain::{ChainView, TipChange};
-pub use self::changes::{Changes, Merge, Progress, SyncError};
+pub use self::changes::{Changes, Merge, ScanBatch, SyncError};
 pub use self::relay::{Allowance, PendingUpdate, RelayOutcome};
 pub use self::starts::HeadersNeeded;
 use crate::input::Birthday;
 use crate::ledger::{blocks, confirm};
 use crate::watches::rescan;
-use crate::{Dating, Ledger, Pending, Position, Scan, Store, StoreError, WatchId, WatchSet, db};
+use crate::{
+    Dating, Ledger, Pending, Scan, ScanProgress, Store, StoreError, WatchId, WatchSet, db,
+};
 
 /// A history that is scanned sooner than this is reported in order, before any new payment.
 const HISTORY_PATIENCE: Duration = Duration::from_millis(500);
@@ -117,7 +119,7 @@ impl Syncer {
 
     /// The height up to which every watch is scanned, once all have started.
     pub fn scanned_height(&self) -> Option<u32> {
-        self.scans().first().map_or(Some(self.tip_height), |scan| scan.position.height())
+        self.scans().first().map_or(Some(self.tip_height), |scan| scan.progress.height())
     }
 
     /// The height of the highest block that the ledger rests on.
@@ -137,8 +139,8 @@ impl Syncer {
 
     /// Whether the highest scan has reached the chain's tip, or nothing is watched.
     pub fn is_at_tip(&self, chain: &impl ChainView) -> bool {
-        let tip = chain.tip().map(Position::At);
-        self.is_on_chain() && self.scans().last().is_none_or(|front| Some(front.position) == tip)
+        let tip = chain.tip().map(ScanProgress::At);
+        self.is_on_chain() && self.scans().last().is_none_or(|front| Some(front.progress) == tip)
     }
 
     /// Whether only the blocks below `floor`, which cannot be had, keep the lower scans from ending.
@@ -197,15 +199,15 @@ impl Syncer {
     /// Refuses, writing nothing, if the watches or the headers have changed since the scanning.
     pub fn commit(
         &mut self,
-        mut progress: Vec<Progress>,
+        mut batches: Vec<ScanBatch>,
         chain: &mut impl ChainView,
         now: u64,
     ) -> Result<Changes, SyncError> {
         let refused = Changes { is_commit_refused: true, ..Changes::default() };
         // History first, so that fewer events need a correction.
-        progress.sort_by_key(|part| part.height);
+        batches.sort_by_key(|batch| batch.height);
         let mut blocks = Vec::new();
-        for &Progress { height, .. } in &progress {
+        for &ScanBatch { height, .. } in &batches {
             let Some(hash) = chain.hash_at(height)? else { return Ok(refused) };
             blocks.push(BlockId { height, hash });
         }
@@ -218,7 +220,7 @@ impl Syncer {
             }
             watch_set.save_growth(store)?;
             blocks::set_tip(ledger, tip_height, depth)?;
-            for (Progress { scan, matches, .. }, block) in progress.into_iter().zip(blocks) {
+            for (ScanBatch { scan, matches, .. }, block) in batches.into_iter().zip(blocks) {
                 db::scans::move_to(store, scan, block)?;
                 for found in matches {
                     watch_set.apply(scan, &found);
@@ -338,10 +340,10 @@ impl Syncer {
     ) -> Result<Changes, SyncError> {
         let (mut starts, mut changes) = (Vec::new(), Changes::default());
         for scan in self.scans() {
-            let Position::Before(since) = scan.position else { break };
+            let ScanProgress::Before(since) = scan.progress else { break };
             changes.starts_beyond_tip.extend(starts::beyond_tip(since, chain, has_ended));
             if let Some(height) = starts::last_height_before(since, chain, has_ended)? {
-                starts.push(Progress { scan: scan.id, height, matches: Vec::new() });
+                starts.push(ScanBatch { scan: scan.id, height, matches: Vec::new() });
             }
         }
         for start in &starts {

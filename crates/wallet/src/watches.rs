@@ -74,7 +74,7 @@ pub(crate) fn find_watches(store: &Store, name: &str) -> Result<Vec<WatchId>, Wa
 
 pub(crate) fn remove_watch(ledger: &mut Ledger<'_>, id: WatchId) -> Result<Watch, WatchError> {
     let watch = ledger.store.watch(id)?;
-    rescan::hand_over_scan(ledger.store, id)?;
+    rescan::restart_sharers(ledger.store, id)?;
     payments::forget_decided(ledger.store)?;
     let mut touched = BTreeSet::new();
     for (tx, coin) in db::outputs::only_of(ledger.store, id)? {

@@ -10,7 +10,7 @@ use bitcoin::Txid;
 use bitcoin::p2p::ServiceFlags;
 use bloomlight_p2p::Outgoing;
 use bloomlight_wallet::spend::Payer;
-use bloomlight_wallet::{OwnPayment, PendingUpdate, Syncer};
+use bloomlight_wallet::{LocalPayment, PendingUpdate, Syncer};
 
 use super::peer::{Peer, Peers};
 use super::{Now, PeerId};
@@ -31,7 +31,7 @@ pub(super) fn shows_transactions(peer: &Peer) -> bool {
     peer.version.relays && peer.offers(ServiceFlags::BLOOM)
 }
 
-fn would_take(peer: &Peer, payment: &OwnPayment) -> bool {
+fn would_take(peer: &Peer, payment: &LocalPayment) -> bool {
     let sat_per_kvb = payment.fee_rate.map_or(u64::MAX, |rate| rate.to_sat_per_kwu() * 4 + 3);
     peer.version.relays && peer.fee_filter.is_none_or(|floor| floor <= sat_per_kvb)
 }
@@ -111,7 +111,7 @@ impl Broadcast {
         // In the order in which they were made, so that parents go first.
         for pending in books.pending() {
             let txid = pending.txid;
-            let (Some(attempt), Some(payment)) = (self.attempts.get_mut(&txid), &pending.own)
+            let (Some(attempt), Some(payment)) = (self.attempts.get_mut(&txid), &pending.local)
             else {
                 continue;
             };
@@ -153,7 +153,7 @@ impl Broadcast {
         self.pending_version = books.pending_version();
         let mut former = std::mem::take(&mut self.attempts);
         for pending in books.pending() {
-            let Some(OwnPayment { is_accepted, ref transaction, .. }) = pending.own else {
+            let Some(LocalPayment { is_accepted, ref transaction, .. }) = pending.local else {
                 continue;
             };
             // One that has been evicted starts afresh, so that it is offered at once.
@@ -181,7 +181,7 @@ struct Roles {
 }
 
 impl Attempt {
-    fn cast(&mut self, payment: &OwnPayment, peers: &Peers, now: Now) -> Roles {
+    fn cast(&mut self, payment: &LocalPayment, peers: &Peers, now: Now) -> Roles {
         self.told.retain(|id, _| peers.get(*id).is_some());
         let is_overdue = now.uptime >= *self.started.get_or_insert(now.uptime) + RELAY_PATIENCE;
         let takers = || peers.iter().filter(|peer| would_take(peer, payment));
@@ -208,7 +208,7 @@ impl Attempt {
     }
 
     /// Sends the transaction if `peer` has asked for it, or announces it if that is due.
-    fn tell(&mut self, peer: &mut Peer, txid: Txid, payment: &OwnPayment, now: Now) {
+    fn tell(&mut self, peer: &mut Peer, txid: Txid, payment: &LocalPayment, now: Now) {
         let repeat = if payment.is_accepted { REPEAT_ACCEPTED } else { REPEAT_UNACCEPTED };
         match self.told.get_mut(&peer.id) {
             Some(telling) if telling.request == Delivery::Asked => {

@@ -235,7 +235,7 @@ impl Mempool {
     fn track(&mut self, syncer: &Syncer) {
         let pending: BTreeSet<_> = syncer.pending().iter().map(|pending| pending.txid).collect();
         self.examined.retain(|txid| pending.contains(txid));
-        let followers = syncer.pending().iter().filter(|it| it.follows_own).map(|it| it.txid);
+        let followers = syncer.pending().iter().filter(|it| it.follows_local).map(|it| it.txid);
         let former = std::mem::replace(&mut self.followers, followers.collect());
         // The children of a new one may be in the mempool already.
         if !self.followers.is_subset(&former) {

@@ -24,7 +24,7 @@ use bitcoin::p2p::ServiceFlags;
 use bloomlight_chain::{BlockId, Chain};
 use bloomlight_filter::compact::Matcher;
 use bloomlight_p2p::Outgoing;
-use bloomlight_wallet::{Merge, Progress, Scan, WatchSet};
+use bloomlight_wallet::{Merge, Scan, ScanBatch, WatchSet};
 
 pub(super) use self::compact::ScreenAsk;
 use self::compact::ScreenRecord;
@@ -169,7 +169,7 @@ impl Scanner {
         chain: &Chain,
     ) {
         let oldest_needed =
-            scans.iter().find_map(|scan| scan.position.height()).unwrap_or(u32::MAX);
+            scans.iter().find_map(|scan| scan.progress.height()).unwrap_or(u32::MAX);
         for peer in peers.iter_mut() {
             peer.scan.is_poor = peer.holds(chain).start.saturating_sub(1) > oldest_needed;
         }
@@ -270,7 +270,7 @@ impl Scanner {
     /// The height that `scan` has covered, committed or not.
     pub(super) fn covered_by(&self, scan: &Scan) -> Option<u32> {
         let cursor = self.cursors.iter().find(|cursor| cursor.scan == scan.id);
-        cursor.map(|cursor| cursor.next - 1).or(scan.position.height())
+        cursor.map(|cursor| cursor.next - 1).or(scan.progress.height())
     }
 
     pub(super) fn is_commit_due(&self, have_headers_ended: bool, now: Now) -> bool {
@@ -287,12 +287,12 @@ impl Scanner {
         self.last_commit = now.uptime;
     }
 
-    pub(super) fn take_progress(&mut self) -> Vec<Progress> {
+    pub(super) fn take_progress(&mut self) -> Vec<ScanBatch> {
         let moved = self.cursors.iter_mut().filter(|cursor| cursor.has_progress());
         moved
             .map(|cursor| {
                 cursor.committed = cursor.next;
-                Progress {
+                ScanBatch {
                     scan: cursor.scan,
                     height: cursor.next - 1,
                     matches: std::mem::take(&mut cursor.ready),

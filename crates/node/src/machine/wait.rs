@@ -174,7 +174,7 @@ impl Machine {
                 _ => Wait::Scanning,
             };
         }
-        let front = self.syncer.scans().last().and_then(|scan| scan.position.height());
+        let front = self.syncer.scans().last().and_then(|scan| scan.progress.height());
         let floor = self.peers.lowest_held(&self.chain);
         let is_rest_done = front == Some(tip_height) && self.syncer.lacks_only_pruned(floor);
         match (self.syncer.scanned_height(), floor) {

@@ -62,7 +62,7 @@ pub(crate) fn lookahead(store: &Store, id: BranchId) -> Result<Lookahead, StoreE
     let row: Option<(String, _, _, _)> = store.first(sql, [id], |row| row.try_into())?;
     let (descriptor, gap, used, derived) = row.ok_or(rusqlite::Error::QueryReturnedNoRows)?;
     let branch = descriptor.parse::<Branch>().map_err(|error| unusable(&error))?;
-    Ok(Lookahead { id, branch, gap, used, derived, rumoured: 0 })
+    Ok(Lookahead { id, branch, gap, used, derived, unproven: 0 })
 }
 
 /// Stores a branch's growth, less what another process has stored meanwhile.

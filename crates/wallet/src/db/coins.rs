@@ -38,7 +38,7 @@ pub struct Coin {
     pub hindrance: Option<Hindrance>,
 }
 
-/// Whose a watched script is.
+/// The watch that holds a script.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Holder {
     /// The watch.
@@ -79,7 +79,7 @@ macro_rules! select_coins_from {
     ($outputs:literal) => {
         concat!(
             "SELECT t.txid, o.vout, o.value_sat, o.script, o.height, t.is_coinbase,
-                 t.status = 'pending' AND t.is_own AND NOT t.is_accepted,
+                 t.status = 'pending' AND t.is_local AND NOT t.is_accepted,
                  (SELECT max(iif(watch IN (SELECT watch FROM accounts), 2, branch IS NOT NULL))
                   FROM scripts WHERE script = o.script)
              FROM ",
@@ -140,7 +140,7 @@ pub(crate) fn receipts(store: &Store, script: &Script) -> Result<Vec<Receipt>, S
                  SELECT i.spender, -o.value_sat FROM outputs o JOIN transactions t ON t.id = o.tx
                  JOIN inputs i ON i.txid = t.txid AND i.vout = o.vout WHERE o.script = ?1)
              SELECT txid, CAST(total(value_sat) AS INTEGER) AS paid, place, (SELECT header FROM proofs WHERE id = proof),
-                 presence, is_own AND NOT is_accepted
+                 presence, is_local AND NOT is_accepted
              FROM flows JOIN transactions ON id = tx
              WHERE status IN ('pending', 'confirmed')
                  AND NOT EXISTS (SELECT 1 FROM unknown_coins WHERE spender = id AND script = ?1)

@@ -1,6 +1,6 @@
 //! Placing the moment at which a watch was added on the chain, without trusting the clock.
 //!
-//! That tells history from news, and bounds a birthday that came from the clock, such as `now`.
+//! That tells old payments from new ones, and bounds a birthday that came from the clock, such as `now`.
 //! Until a node has dated it, only the blocks that the store already knew count as a watch's history.
 
 use super::sql::Sql;
@@ -9,9 +9,9 @@ use crate::{Store, StoreError, WatchId};
 
 /// How far the clock may have been put back since, in seconds, and still be of use.
 const SMALL_CORRECTION: i64 = 60;
-/// Within so many seconds, the clock is taken to be as wrong as it was.
+/// For a watch added this recently, the clock is taken to have been as wrong then as it is now.
 const SAME_CLOCK: i64 = 10 * 60;
-/// After that it may have been set meanwhile, from a wrong time zone or date.
+/// For an older one, it may have been this much further ahead, and been corrected since.
 const HIDDEN_ERROR: i64 = 24 * 60 * 60;
 
 /// What a node knows of when some watches were added.

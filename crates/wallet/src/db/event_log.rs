@@ -20,7 +20,7 @@ impl EventLog {
     /// The least id for the events of a connection that opens at `now`, in Unix microseconds.
     pub(crate) fn least_id(store: &Store, now: u64) -> Result<u64, StoreError> {
         let newest = store.last_event_id()?;
-        // Once a clock has been wrong, chance at least keeps two copies' ids apart.
+        // Once a clock has been wrong, a random skip at least keeps two copies' ids apart.
         Ok(if now > newest { now } else { newest + rand::random_range(1..MAX_RANDOM_SKIP) })
     }
 

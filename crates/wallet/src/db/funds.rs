@@ -57,7 +57,7 @@ pub(crate) fn load(
     Ok(Funds { tip_height: store.tip_height()?, coins, open })
 }
 
-/// Every spend of our coins whose fate is open, if only to the user, and its pending descendants.
+/// Every spend of our coins that is undecided, or that the user believes to be, and its pending descendants.
 pub(crate) fn open_payments(store: &Store) -> Result<OpenPayments, StoreError> {
     let mut payments = recorded(store)?;
     payments.extend(unrecorded(store)?);
@@ -76,17 +76,17 @@ pub(crate) fn open_payments(store: &Store) -> Result<OpenPayments, StoreError> {
 fn recorded(store: &Store) -> Result<Vec<OpenPayment>, StoreError> {
     let sql = "WITH RECURSIVE
                    spends AS NOT MATERIALIZED (
-                       SELECT spender, p.is_own OR o.height IS NOT NULL AS is_sound
+                       SELECT spender, p.is_local OR o.height IS NOT NULL AS is_sound
                        FROM inputs i CROSS JOIN transactions p ON p.txid = i.txid
                        CROSS JOIN outputs o ON o.tx = p.id AND o.vout = i.vout),
                    open (id, txid, status) AS (
                        SELECT id, txid, status FROM transactions t
                        WHERE status != 'confirmed'
-                           AND (is_own OR EXISTS (SELECT 1 FROM spends WHERE spender = t.id))
+                           AND (is_local OR EXISTS (SELECT 1 FROM spends WHERE spender = t.id))
                        UNION SELECT t.id, t.txid, t.status FROM open
                        CROSS JOIN inputs i ON i.txid = open.txid CROSS JOIN transactions t ON t.id = spender
                        WHERE open.status = 'pending' AND t.status = 'pending')
-               SELECT t.txid, raw, fee_sat, vsize, t.status = 'pending', is_own,
+               SELECT t.txid, raw, fee_sat, vsize, t.status = 'pending', is_local,
                    EXISTS (SELECT 1 FROM spends WHERE spender = t.id),
                    (SELECT count(*) FROM spends WHERE spender = t.id AND is_sound)
                        = (SELECT count(*) FROM inputs WHERE spender = t.id)

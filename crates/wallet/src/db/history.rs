@@ -105,14 +105,15 @@ macro_rules! select_history {
         concat!(
             "SELECT txid, status, place, (SELECT header FROM proofs WHERE id = proof), ",
             $net,
-            ", seen_at, replaced_by, t.id, status = 'pending' AND is_own AND NOT is_accepted FROM ",
+            ", seen_at, replaced_by, t.id, status = 'pending' AND is_local AND NOT is_accepted FROM ",
             $from_where,
             " AND (place, position, t.id) < (?2, ?3, ?4) ORDER BY place DESC, position DESC, t.id DESC LIMIT ?5"
         )
     };
 }
 
-const OF_ALL: &str = select_history!("net_sat", "transactions t WHERE is_ours AND ?1 IS NULL");
+const OF_ALL: &str =
+    select_history!("net_sat", "transactions t WHERE affects_wallet AND ?1 IS NULL");
 
 /// `flows` holds the amounts that transactions move for the watches in `?1`.
 /// `total` is exact for real amounts and, unlike `sum`, does not fail on invented ones.

@@ -138,8 +138,8 @@ pub(crate) fn withdraw(store: &Store, txid: Txid) -> Result<(), StoreError> {
 }
 
 /// Marks a transaction of the ledger as ours to broadcast, if it is pending or confirmed there.
-pub(crate) fn claim(store: &Store, signed: &Transaction) -> Result<bool, StoreError> {
-    let sql = "UPDATE transactions SET is_own = 1, source = NULL, raw = ?
+pub(crate) fn set_local(store: &Store, signed: &Transaction) -> Result<bool, StoreError> {
+    let sql = "UPDATE transactions SET is_local = 1, source = NULL, raw = ?
                WHERE txid = ? AND status IN ('pending', 'confirmed')";
     let txid = Wire(signed.compute_txid());
     let is_claimed = store.run(sql, (Wire(signed), &txid))? > 0;
@@ -187,7 +187,7 @@ pub(crate) fn forget_unrecorded(store: &Store) -> Result<(), StoreError> {
 /// The transactions of ours that `txid` took the place of.
 pub(crate) fn displaced_by(store: &Store, txid: Txid) -> Result<Vec<Txid>, StoreError> {
     let sql = "SELECT txid FROM transactions
-               WHERE status != 'confirmed' AND replaced_by = ? AND is_ours ORDER BY id";
+               WHERE status != 'confirmed' AND replaced_by = ? AND affects_wallet ORDER BY id";
     store.all(sql, [Wire(txid)], |row| row.wire(0))
 }
 
@@ -200,6 +200,6 @@ pub(crate) fn are_keys_only_here(store: &Store, watches: &[WatchId]) -> Result<b
                        CROSS JOIN transactions p ON p.id = o.tx
                        CROSS JOIN inputs i ON i.txid = p.txid AND i.vout = o.vout
                        CROSS JOIN transactions t ON t.id = i.spender
-                       WHERE s.watch = w.value AND NOT t.is_own))";
+                       WHERE s.watch = w.value AND NOT t.is_local))";
     store.value(sql, (json_array(watches), store.db.file_id()))
 }

@@ -19,7 +19,7 @@ const LOAD_MEMORY_SECONDS: i64 = 24 * 60 * 60;
 pub struct Pending {
     /// Its id.
     pub txid: Txid,
-    /// The outpoints that betray a rival or a child: its inputs, and its outputs to us, or
+    /// The outpoints whose spend reveals a rival or a child: its inputs, and its outputs to us, or
     /// all of them if it is ours to replace.
     pub outpoints: Vec<OutPoint>,
     /// The first block that may hold a rival which touches none of our scripts. There is none if it
@@ -32,16 +32,16 @@ pub struct Pending {
     /// Whether it was shown to spend a coin of ours that no scan has found.
     pub spends_unknown: bool,
     /// Whether somebody else made it from the outputs of a pending payment of ours.
-    pub follows_own: bool,
+    pub follows_local: bool,
     /// What it takes to broadcast it, if it was made here.
-    pub own: Option<OwnPayment>,
+    pub local: Option<LocalPayment>,
     /// Its row in `transactions`, which an offered replacement does not have.
     pub(crate) row: Option<i64>,
 }
 
 /// A transaction that is ours to broadcast.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct OwnPayment {
+pub struct LocalPayment {
     /// The transaction with its witness.
     pub transaction: Transaction,
     /// Its rate, if all that it spends is known.
@@ -52,7 +52,7 @@ pub struct OwnPayment {
     pub is_superseded: bool,
 }
 
-/// The slots of the unconfirmed transactions stored on somebody's word.
+/// The slots of the unconfirmed transactions that one peer has relayed.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SourceLoad {
     /// Those still pending.
@@ -71,7 +71,7 @@ pub(crate) struct Outdated {
 /// The pending transactions, or only the `outdated` ones, oldest first; then the offered replacements.
 pub(crate) fn read(store: &Store, outdated: Option<Outdated>) -> Result<Vec<Pending>, StoreError> {
     let sql = "WITH RECURSIVE family (id, txid) AS (
-                   SELECT id, txid FROM transactions WHERE is_own AND status = 'pending'
+                   SELECT id, txid FROM transactions WHERE is_local AND status = 'pending'
                    UNION SELECT t.id, t.txid FROM family CROSS JOIN inputs i ON i.txid = family.txid
                    CROSS JOIN transactions t ON t.id = spender WHERE status = 'pending'),
                wanted (id) AS (
@@ -79,7 +79,7 @@ pub(crate) fn read(store: &Store, outdated: Option<Outdated>) -> Result<Vec<Pend
                    UNION ALL SELECT t.id FROM changed c CROSS JOIN transactions t USING (txid) WHERE c.id > ?2
                    UNION ALL SELECT value FROM json_each(?3) UNION ALL SELECT id FROM family)
                SELECT id, txid, seen_height, source, presence,
-                   iif(id IN (SELECT id FROM family), raw, NULL), is_own, is_accepted, fee_sat, vsize,
+                   iif(id IN (SELECT id FROM family), raw, NULL), is_local, is_accepted, fee_sat, vsize,
                    EXISTS (SELECT 1 FROM unknown_coins WHERE spender = t.id),
                    iif(EXISTS (SELECT 1 FROM inputs i WHERE spender = t.id AND NOT EXISTS (
                        SELECT 1 FROM transactions p JOIN outputs o ON o.tx = p.id
@@ -92,7 +92,8 @@ pub(crate) fn read(store: &Store, outdated: Option<Outdated>) -> Result<Vec<Pend
         let Json::<Presence>(mut presence) = row.get::<_, Option<_>>(4)?.unwrap_or_default();
         presence.holders.extend(row.get::<_, Option<String>>(3)?);
         let (txid, in_family) = (row.wire(1)?, row.optional_wire::<Transaction>(5)?);
-        let (is_own, is_accepted, cost) = (row.get::<_, bool>(6)?, row.get(7)?, read_cost(row, 8)?);
+        let (is_local, is_accepted, cost) =
+            (row.get::<_, bool>(6)?, row.get(7)?, read_cost(row, 8)?);
         let vouts = 0..in_family.as_ref().map_or(0, |it| it.output.len() as u32);
         Ok(Pending {
             txid,
@@ -102,10 +103,10 @@ pub(crate) fn read(store: &Store, outdated: Option<Outdated>) -> Result<Vec<Pend
             seen_height: row.get(2)?,
             presence,
             spends_unknown: row.get(10)?,
-            follows_own: in_family.is_some() && !is_own,
-            own: in_family.filter(|_| is_own).map(|transaction| {
+            follows_local: in_family.is_some() && !is_local,
+            local: in_family.filter(|_| is_local).map(|transaction| {
                 let is_superseded = spent_by(&transaction).any(|coin| offered.contains(&coin));
-                OwnPayment {
+                LocalPayment {
                     fee_rate: cost.map(Cost::rate),
                     is_accepted,
                     is_superseded,
@@ -144,7 +145,7 @@ pub(crate) fn source_loads(
 
 pub(crate) fn queued(store: &Store) -> Result<Vec<Txid>, StoreError> {
     let sql = "SELECT txid FROM transactions
-               WHERE is_own AND status = 'pending' AND NOT is_accepted ORDER BY id";
+               WHERE is_local AND status = 'pending' AND NOT is_accepted ORDER BY id";
     let mut queued = store.all(sql, [], |row| row.wire(0))?;
     queued.extend(funds::offers(store)?.iter().map(|offer| offer.txid));
     Ok(queued)
@@ -160,8 +161,8 @@ impl Pending {
             seen_height: 0,
             presence: Presence::default(),
             spends_unknown: false,
-            follows_own: false,
-            own: Some(OwnPayment {
+            follows_local: false,
+            local: Some(LocalPayment {
                 transaction: offer.transaction,
                 fee_rate: offer.cost.map(Cost::rate),
                 is_accepted: false,

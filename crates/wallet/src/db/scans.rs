@@ -1,17 +1,17 @@
-//! The scan positions.
+//! The stored scans.
 
 use bloomlight_chain::BlockId;
 use rusqlite::Row;
 
 use super::sql::{Columns, Sql, Wire};
 use crate::input::Birthday;
-use crate::{NewsStart, Position, Scan, ScanId, Since, Store, StoreError};
+use crate::{LiveStart, Scan, ScanId, ScanProgress, Since, Store, StoreError};
 
 /// Reads `since_height, since_time, height, hash`, starting at column `first`.
-pub(super) fn read_position(row: &Row<'_>, first: usize) -> rusqlite::Result<Position> {
+pub(super) fn read_progress(row: &Row<'_>, first: usize) -> rusqlite::Result<ScanProgress> {
     Ok(match (row.get(first + 2)?, row.optional_wire(first + 3)?) {
-        (Some(height), Some(hash)) => Position::At(BlockId { height, hash }),
-        _ => Position::Before(Since { height: row.get(first)?, time: row.get(first + 1)? }),
+        (Some(height), Some(hash)) => ScanProgress::At(BlockId { height, hash }),
+        _ => ScanProgress::Before(Since { height: row.get(first)?, time: row.get(first + 1)? }),
     })
 }
 
@@ -26,16 +26,16 @@ pub(crate) fn all(store: &Store) -> Result<Vec<Scan>, StoreError> {
             start_height: row.get(1)?,
             live_from: row.get(2)?,
             is_live: row.get(3)?,
-            position: read_position(row, 4)?,
+            progress: read_progress(row, 4)?,
         })
     })
 }
 
-/// Where news begins for those watches of `scan` that are not live yet.
-pub(crate) fn news_starts(store: &Store, scan: ScanId) -> Result<Vec<NewsStart>, StoreError> {
+/// Where the new blocks begin for those watches of `scan` that are not live yet.
+pub(crate) fn live_starts(store: &Store, scan: ScanId) -> Result<Vec<LiveStart>, StoreError> {
     let sql = "SELECT DISTINCT max(history_height, resume_height), history_time FROM watches
                WHERE scan = ? AND is_live = 0";
-    store.all(sql, [scan], |row| Ok(NewsStart { height: row.get(0)?, time: row.get(1)? }))
+    store.all(sql, [scan], |row| Ok(LiveStart { height: row.get(0)?, time: row.get(1)? }))
 }
 
 pub(crate) fn scanned_height(store: &Store) -> Result<Option<u32>, StoreError> {
@@ -52,8 +52,8 @@ pub(crate) fn move_to(store: &Store, scan: ScanId, block: BlockId) -> Result<(),
     store.run(sql, (block.height, Wire(block.hash), scan)).map(drop)
 }
 
-/// Has every scan go over the blocks above `block` again. That includes those yet to start, whose
-/// starting point may rest on blocks that their watches had already been scanned through.
+/// Has every scan go over the blocks above `block` again. That includes those yet to start: after a
+/// rescan, one may be set to begin above `block` because its watches had been scanned that far.
 pub(crate) fn rewind(store: &Store, block: BlockId) -> Result<(), StoreError> {
     store.run(
         "UPDATE scans SET height = ?1, hash = ?2, start_height = min(start_height, ?1) WHERE height > ?1",
@@ -69,8 +69,8 @@ pub(crate) fn rewind(store: &Store, block: BlockId) -> Result<(), StoreError> {
     store.run(sql, next).map(drop)
 }
 
-/// Hands the watches of `from` to `into`, which must not be further on. Until it reaches the
-/// block at which they stand, it passes over them.
+/// Hands the watches of `from` to `into`, which must not be further on. It looks for them
+/// only from the first block that `from` had yet to scan.
 pub(crate) fn merge(store: &Store, from: &Scan, into: ScanId) -> Result<(), StoreError> {
     store.run(
         "UPDATE watches SET scan = ?, first_height = max(first_height, ?) WHERE scan = ?",
@@ -80,7 +80,7 @@ pub(crate) fn merge(store: &Store, from: &Scan, into: ScanId) -> Result<(), Stor
         "UPDATE scans SET live_from = coalesce(min(live_from, ?1), live_from, ?1),
              start_height = iif(height = ?2, min(start_height, ?3), start_height)
          WHERE id = ?4",
-        (from.live_from, from.position.height(), from.start_height, into),
+        (from.live_from, from.progress.height(), from.start_height, into),
     )?;
     store.run("DELETE FROM scans WHERE id = ?", [from.id]).map(drop)
 }
@@ -124,5 +124,5 @@ pub(crate) fn request_reload(store: &Store) -> Result<(), StoreError> {
              SELECT 1 FROM needed WHERE live_from IS NOT NULL AND height < scans.height)",
         [],
     )?;
-    store.run("UPDATE wallet SET reshuffles = reshuffles + 1", []).map(drop)
+    store.run("UPDATE wallet SET reload_count = reload_count + 1", []).map(drop)
 }

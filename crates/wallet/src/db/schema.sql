@@ -10,11 +10,11 @@ CREATE TABLE wallet (
     tip_height    INTEGER NOT NULL DEFAULT 0,
     -- A locator for the highest block that anything here rests on. It finds
     -- the fork even when the headers were lost together with the branch.
-    trail         BLOB NOT NULL DEFAULT x'',
+    locator       BLOB NOT NULL DEFAULT x'',
     -- The sum of confirmed outputs without a confirmed spend.
     unspent_sat   INTEGER NOT NULL DEFAULT 0,
     -- Counts removals and rescans, after which a running node reloads its watches.
-    reshuffles    INTEGER NOT NULL DEFAULT 0
+    reload_count  INTEGER NOT NULL DEFAULT 0
 ) STRICT;
 
 CREATE TABLE settings (
@@ -32,7 +32,7 @@ CREATE TABLE scans (
     hash         BLOB,
     -- The height at which it stood before its first block.
     start_height INTEGER NOT NULL DEFAULT 0,
-    -- From this height on, the scans above this one look out for its watches too.
+    -- From this height on, the scans above this one also look for its watches.
     live_from    INTEGER
 ) STRICT;
 
@@ -50,13 +50,13 @@ CREATE TABLE watches (
     history_time    INTEGER,
     -- Whether a node has checked those, and the birthday, against the network.
     is_dated        INTEGER NOT NULL DEFAULT 0,
-    -- Its scan passes over it below this height, since it joined from further on.
+    -- Its scan skips it below this height, because another scan had got it that far.
     first_height    INTEGER NOT NULL DEFAULT 0,
-    -- How far it had been scanned when it was last sent back.
+    -- How far it had been scanned before its last rescan began.
     resume_height   INTEGER NOT NULL DEFAULT 0,
-    -- Whether a node has seen to it that its new blocks do not wait for its history.
+    -- Whether new blocks are scanned for it without waiting for its history.
     is_live         INTEGER NOT NULL DEFAULT 0,
-    -- Nobody has said that it has no history before its birthday.
+    -- It may have history before its birthday, because a wait chose that birthday.
     is_partial      INTEGER NOT NULL DEFAULT 0,
     -- Only a wait has added it, so its birthday gives way to that of an ordinary add.
     is_provisional  INTEGER NOT NULL DEFAULT 0
@@ -75,9 +75,9 @@ CREATE TABLE branches (
     derived     INTEGER NOT NULL DEFAULT 0,
     -- Its look-ahead, where that is wider than its watch's.
     wide_gap    INTEGER NOT NULL DEFAULT 0,
-    -- The longest run of unpaid addresses that one was handed out at the end of.
+    -- The most unpaid addresses in a row that were ever handed out, which a restore must look past.
     restore_gap INTEGER NOT NULL DEFAULT 0,
-    -- The file in which it was added or last gave an address. In a copy, that is another.
+    -- The file in which it was added or last gave an address. A mismatch shows a restored backup.
     file_id     TEXT
 ) STRICT;
 CREATE INDEX branches_by_watch ON branches (watch);
@@ -101,15 +101,16 @@ CREATE TABLE transactions (
     -- and otherwise the tip at which it was replaced or dropped.
     place       INTEGER NOT NULL,
     position    INTEGER NOT NULL DEFAULT 0,
-    is_ours     INTEGER NOT NULL,
+    -- It pays us or spends from us.
+    affects_wallet INTEGER NOT NULL,
     is_coinbase INTEGER NOT NULL,
     is_settled  INTEGER NOT NULL DEFAULT 0,
     -- Made here: it reserves its inputs, and is broadcast until it confirms.
-    is_own      INTEGER NOT NULL DEFAULT 0,
+    is_local    INTEGER NOT NULL DEFAULT 0,
     is_accepted INTEGER NOT NULL DEFAULT 0,
     net_sat     INTEGER NOT NULL,
     replaced_by BLOB,
-    -- When it was last seen to be unconfirmed, and by whose word.
+    -- When it was last seen to be unconfirmed, and the peer that relayed it.
     seen_at     INTEGER,
     source      TEXT,
     -- The chain's height then, above which it or a rival may be mined.
@@ -138,7 +139,7 @@ CREATE TABLE changed (
     txid BLOB NOT NULL
 ) STRICT;
 CREATE TRIGGER note_update
-    AFTER UPDATE OF status, is_own, is_accepted, net_sat, seen_height, presence, fee_sat ON transactions
+    AFTER UPDATE OF status, is_local, is_accepted, net_sat, seen_height, presence, fee_sat ON transactions
     BEGIN INSERT INTO changed (txid) VALUES (new.txid); END;
 CREATE TRIGGER note_deletion AFTER DELETE ON transactions
     BEGIN INSERT INTO changed (txid) VALUES (old.txid); END;
@@ -190,7 +191,7 @@ CREATE TABLE accounts (
     is_main INTEGER NOT NULL,
     -- Its keys were made here, so it has no history to wait for.
     is_new  INTEGER NOT NULL,
-    -- The file in which those keys were made. In a copy, that is another.
+    -- The file in which those keys were made. A mismatch shows a restored backup.
     made_in TEXT
 ) STRICT;
 
@@ -213,7 +214,7 @@ CREATE TABLE payments (
     consent     TEXT
 ) STRICT;
 CREATE INDEX payments_exported ON payments (is_released) WHERE exported IS NOT NULL;
-CREATE INDEX own_transactions_pending ON transactions (id) WHERE is_own AND status = 'pending';
+CREATE INDEX local_transactions_pending ON transactions (id) WHERE is_local AND status = 'pending';
 
 -- Transactions signed here that are not in `transactions`: replacements, which are offered until
 -- the network takes them, and payments that were withdrawn or whose watch was removed.

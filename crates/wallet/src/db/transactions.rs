@@ -17,7 +17,7 @@ use crate::{Store, StoreError, TxStatus};
 macro_rules! select_records {
     ($rest:literal) => {
         concat!(
-            "SELECT t.id, t.txid, t.status, t.place, t.is_ours, t.is_own, t.is_settled, t.seen_at IS NOT NULL,
+            "SELECT t.id, t.txid, t.status, t.place, t.affects_wallet, t.is_local, t.is_settled, t.seen_at IS NOT NULL,
                     t.net_sat, t.raw, (SELECT header FROM proofs WHERE id = proof), t.replaced_by,
                     EXISTS (SELECT 1 FROM unknown_coins u WHERE u.spender = t.id)
              FROM transactions t ",
@@ -31,8 +31,8 @@ fn read_record(row: &Row<'_>) -> rusqlite::Result<Record> {
         id: row.get(0)?,
         txid: row.wire(1)?,
         status: row.get(2)?,
-        is_ours: row.get(4)?,
-        is_own: row.get(5)?,
+        affects_wallet: row.get(4)?,
+        is_local: row.get(5)?,
         is_settled: row.get(6)?,
         was_seen: row.get(7)?,
         net_sat: row.get(8)?,
@@ -134,22 +134,22 @@ pub(crate) fn store_confirmed(
 ) -> Result<Record, StoreError> {
     let ProvenTransaction { txid, transaction, inclusion, position, .. } = proven;
     let height = inclusion.block.height;
-    let (is_ours, net_sat) = (!share.is_empty(), share.net_sat());
+    let (affects_wallet, net_sat) = (!share.is_empty(), share.net_sat());
     let id = if let Some(&Record { id, .. }) = known {
         store.run(
-            "UPDATE transactions SET status = 'confirmed', place = ?, position = ?, is_ours = ?,
+            "UPDATE transactions SET status = 'confirmed', place = ?, position = ?, affects_wallet = ?,
                  is_settled = ?, net_sat = ?, proof = ?, replaced_by = NULL, source = NULL
              WHERE id = ?",
-            (height, position, is_ours, is_settled, net_sat, proof, id),
+            (height, position, affects_wallet, is_settled, net_sat, proof, id),
         )?;
         id
     } else {
         let (is_coinbase, raw) = (transaction.is_coinbase(), Wire(&transaction));
         let id = store.insert(
             "INSERT INTO transactions
-                 (txid, status, place, position, is_ours, is_coinbase, is_settled, net_sat, raw, proof)
+                 (txid, status, place, position, affects_wallet, is_coinbase, is_settled, net_sat, raw, proof)
              VALUES (?, 'confirmed', ?, ?, ?, ?, ?, ?, ?, ?)",
-            (Wire(txid), height, position, is_ours, is_coinbase, is_settled, net_sat, raw, proof),
+            (Wire(txid), height, position, affects_wallet, is_coinbase, is_settled, net_sat, raw, proof),
         )?;
         index_inputs(store, id, &transaction)?;
         id
@@ -159,8 +159,8 @@ pub(crate) fn store_confirmed(
         txid,
         status: TxStatus::Confirmed,
         inclusion: Some(inclusion),
-        is_ours,
-        is_own: known.is_some_and(|record| record.is_own),
+        affects_wallet,
+        is_local: known.is_some_and(|record| record.is_local),
         is_settled,
         was_seen: known.is_some_and(|record| record.was_seen),
         net_sat,
@@ -210,9 +210,9 @@ pub(crate) fn store_share(
     record: &mut Record,
     share: &Share,
 ) -> Result<(), StoreError> {
-    (record.net_sat, record.is_ours) = (share.net_sat(), !share.is_empty());
-    let sql = "UPDATE transactions SET net_sat = ?, is_ours = ? WHERE id = ?";
-    store.run(sql, (record.net_sat, record.is_ours, record.id))?;
+    (record.net_sat, record.affects_wallet) = (share.net_sat(), !share.is_empty());
+    let sql = "UPDATE transactions SET net_sat = ?, affects_wallet = ? WHERE id = ?";
+    store.run(sql, (record.net_sat, record.affects_wallet, record.id))?;
     store_unknown_coins(store, record, share)
 }
 
@@ -240,17 +240,17 @@ pub(crate) fn store_pending(
     share: &Share,
     seen: Seen<'_>,
 ) -> Result<Record, StoreError> {
-    let (is_ours, net_sat, raw) = (!share.is_empty(), share.net_sat(), Wire(transaction));
+    let (affects_wallet, net_sat, raw) = (!share.is_empty(), share.net_sat(), Wire(transaction));
     let Seen { time, height, source, slots } = seen;
     let id = store.value(
-        "INSERT INTO transactions (txid, status, place, is_ours, is_coinbase, net_sat,
+        "INSERT INTO transactions (txid, status, place, affects_wallet, is_coinbase, net_sat,
              seen_at, source, raw, seen_height, slots)
          VALUES (?1, 'pending', ?2, ?3, 0, ?4, ?5, ?6, ?7, ?8, ?9)
-         ON CONFLICT (txid) DO UPDATE SET status = 'pending', place = ?2, is_ours = ?3, net_sat = ?4,
-             seen_at = ?5, seen_height = ?8, source = iif(is_own, NULL, ?6), replaced_by = NULL,
+         ON CONFLICT (txid) DO UPDATE SET status = 'pending', place = ?2, affects_wallet = ?3, net_sat = ?4,
+             seen_at = ?5, seen_height = ?8, source = iif(is_local, NULL, ?6), replaced_by = NULL,
              is_accepted = ?6 IS NOT NULL, presence = NULL, slots = slots + ?9
          RETURNING id",
-        (Wire(txid), PENDING_PLACE, is_ours, net_sat, time, source, raw, height, slots),
+        (Wire(txid), PENDING_PLACE, affects_wallet, net_sat, time, source, raw, height, slots),
     )?;
     index_inputs(store, id, transaction)?;
     changed::note(store, txid)?;

@@ -13,7 +13,7 @@ pub(crate) fn set_tip_height(store: &Store, height: u32) -> Result<(), StoreErro
 
 /// Counts the removals and rescans, after which a running node must reload its watches.
 pub(crate) fn reload_count(store: &Store) -> Result<i64, StoreError> {
-    store.value("SELECT reshuffles FROM wallet", [])
+    store.value("SELECT reload_count FROM wallet", [])
 }
 
 pub(crate) fn instance(store: &Store) -> Result<String, StoreError> {
@@ -29,7 +29,7 @@ pub(crate) fn tip_height(store: &Store) -> Result<u32, StoreError> {
 }
 
 pub(crate) fn locator(store: &Store) -> Result<Vec<BlockId>, StoreError> {
-    let bytes: Vec<u8> = store.value("SELECT trail FROM wallet", [])?;
+    let bytes: Vec<u8> = store.value("SELECT locator FROM wallet", [])?;
     let block = |entry: &[u8]| {
         let (height, hash) = entry.split_first_chunk()?;
         Some(BlockId {
@@ -45,5 +45,5 @@ pub(crate) fn set_locator(store: &Store, locator: &[BlockId]) -> Result<(), Stor
     let entry =
         |block: &BlockId| block.height.to_le_bytes().into_iter().chain(block.hash.to_byte_array());
     let bytes: Vec<u8> = locator.iter().flat_map(entry).collect();
-    store.run("UPDATE wallet SET trail = ?", [bytes]).map(drop)
+    store.run("UPDATE wallet SET locator = ?", [bytes]).map(drop)
 }

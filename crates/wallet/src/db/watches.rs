@@ -2,10 +2,10 @@
 
 use rusqlite::Row;
 
-use super::scans::read_position;
+use super::scans::read_progress;
 use super::sql::Sql;
 use crate::input::Birthday;
-use crate::{Position, ScanId, Since, Store, StoreError, Watch, WatchError, WatchId};
+use crate::{ScanId, ScanProgress, Since, Store, StoreError, Watch, WatchError, WatchId};
 
 macro_rules! select_watches {
     ($rest:literal) => {
@@ -21,8 +21,8 @@ fn read_watch(row: &Row<'_>) -> rusqlite::Result<Watch> {
     Ok(Watch { id, target, label, scanned_height })
 }
 
-/// A stored watch, as far as scanning it again goes.
-pub(crate) struct Existing {
+/// What decides whether, and from where, a watch is scanned again.
+pub(crate) struct WatchState {
     pub(crate) id: WatchId,
     pub(crate) gap: u32,
     pub(crate) birthday: Since,
@@ -33,7 +33,7 @@ pub(crate) struct Existing {
     pub(crate) scanned_height: Option<u32>,
 }
 
-macro_rules! select_existing {
+macro_rules! select_states {
     ($rest:literal) => {
         concat!(
             "SELECT w.id, gap, birthday_height, birthday_time, is_partial, first_height,
@@ -44,15 +44,15 @@ macro_rules! select_existing {
     };
 }
 
-fn read_existing(row: &Row<'_>) -> rusqlite::Result<Existing> {
-    let (next, scanned_height) = match read_position(row, 6)? {
-        Position::Before(since) => (since, None),
-        Position::At(block) => {
+fn read_state(row: &Row<'_>) -> rusqlite::Result<WatchState> {
+    let (next, scanned_height) = match read_progress(row, 6)? {
+        ScanProgress::Before(since) => (since, None),
+        ScanProgress::At(block) => {
             let next = (block.height + 1).max(row.get(5)?);
             (Birthday::Height(next).into(), Some(next - 1))
         }
     };
-    Ok(Existing {
+    Ok(WatchState {
         id: row.get(0)?,
         gap: row.get(1)?,
         birthday: Since { height: row.get(2)?, time: row.get(3)? },
@@ -63,25 +63,25 @@ fn read_existing(row: &Row<'_>) -> rusqlite::Result<Existing> {
     })
 }
 
-pub(crate) fn all_existing(store: &Store) -> Result<Vec<Existing>, StoreError> {
-    store.all(select_existing!(""), [], read_existing)
+pub(crate) fn states(store: &Store) -> Result<Vec<WatchState>, StoreError> {
+    store.all(select_states!(""), [], read_state)
 }
 
-pub(crate) fn existing_by_id(store: &Store, id: WatchId) -> Result<Option<Existing>, StoreError> {
-    store.first(select_existing!("WHERE w.id = ?"), [id], read_existing)
+pub(crate) fn state(store: &Store, id: WatchId) -> Result<Option<WatchState>, StoreError> {
+    store.first(select_states!("WHERE w.id = ?"), [id], read_state)
 }
 
 /// The watches that hold a script of `watch` with a confirmed payment, itself included.
 pub(crate) fn sharing_coins_with(
     store: &Store,
     watch: WatchId,
-) -> Result<Vec<Existing>, StoreError> {
-    let sql = select_existing!(
+) -> Result<Vec<WatchState>, StoreError> {
+    let sql = select_states!(
             "WHERE w.id IN (
-                 SELECT heir.watch FROM scripts mine JOIN scripts heir USING (script)
+                 SELECT other.watch FROM scripts mine JOIN scripts other USING (script)
                  WHERE mine.watch = ? AND EXISTS (SELECT 1 FROM outputs o WHERE o.script = mine.script AND height IS NOT NULL))"
         );
-    store.all(sql, [watch], read_existing)
+    store.all(sql, [watch], read_state)
 }
 
 pub(crate) fn with_label(store: &Store, label: &str) -> Result<Vec<WatchId>, StoreError> {
@@ -153,7 +153,7 @@ pub(crate) fn lower_history_height(store: &Store, height: u32) -> Result<(), Sto
 /// Moves `watch` to `scan`, and notes how far it had been scanned.
 pub(crate) fn restart(
     store: &Store,
-    watch: &Existing,
+    watch: &WatchState,
     birthday: Since,
     scan: ScanId,
 ) -> Result<(), StoreError> {
@@ -181,6 +181,9 @@ pub(crate) fn newest(store: &Store) -> Result<WatchId, StoreError> {
 }
 
 /// The watch of a target in canonical form.
-pub(crate) fn existing(store: &Store, target: &str) -> Result<Option<Existing>, StoreError> {
-    store.first(select_existing!("WHERE target = ?"), [target], read_existing)
+pub(crate) fn state_of_target(
+    store: &Store,
+    target: &str,
+) -> Result<Option<WatchState>, StoreError> {
+    store.first(select_states!("WHERE target = ?"), [target], read_state)
 }

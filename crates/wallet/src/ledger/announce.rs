@@ -1,4 +1,4 @@
-//! Turning ledger changes into events.
+//! Turning changes to the ledger into events.
 
 use bitcoin::Network;
 
@@ -14,7 +14,8 @@ const TIMESTAMP_SLACK: i64 = 2 * 60 * 60;
 
 /// A net amount as events give it, and the part of it that is left out.
 ///
-/// What an unknown coin of ours was worth is unknown too, so whatever comes back from it is no gain.
+/// If the transaction spends a coin of ours that no scan has found, that coin's value is missing from
+/// `net_sat`. What looks like a gain is then probably change, and must not be reported as a payment.
 fn reported(net_sat: i64, spends_unknown: bool) -> (i64, i64) {
     let returned_sat = if spends_unknown { net_sat.max(0) } else { 0 };
     (net_sat - returned_sat, returned_sat)
@@ -43,9 +44,9 @@ pub(super) fn event_for_new_part(
     share: &Share,
     added: &[OwnedOutput],
 ) -> Result<Option<Event>, StoreError> {
-    let told = reported(record.net_sat, record.spends_unknown);
+    let before = reported(record.net_sat, record.spends_unknown);
     let due = reported(share.net_sat(), !share.unknown_coins.is_empty());
-    if added.is_empty() && told == due && record.is_ours != share.is_empty() {
+    if added.is_empty() && before == due && record.affects_wallet != share.is_empty() {
         return Ok(None);
     }
     let (event, owners) = draft(ledger, kind, record, share, added)?;
@@ -56,9 +57,9 @@ pub(super) fn event_for_new_part(
         count => owners[..count].iter().all(predates),
     };
     Ok(Some(Event {
-        net_sat: due.0.saturating_sub(told.0),
-        returned_sat: due.1.saturating_sub(told.1),
-        correction: record.is_ours,
+        net_sat: due.0.saturating_sub(before.0),
+        returned_sat: due.1.saturating_sub(before.1),
+        correction: record.affects_wallet,
         historical,
         ..event
     }))

@@ -11,7 +11,7 @@ pub(crate) fn set_tip(ledger: &mut Ledger<'_>, height: u32, depth: u32) -> Resul
     let last_settled = i64::from(height) + 1 - i64::from(depth);
     for record in db::transactions::unsettled_up_to(ledger.store, last_settled)? {
         db::transactions::set_settled(ledger.store, record.id)?;
-        if record.is_ours {
+        if record.affects_wallet {
             let share = share::stored_share(ledger.store, &record)?;
             let event = announce::event_about(ledger, EventKind::Settled, &record, &share)?;
             announce::emit(ledger, event)?;
@@ -22,7 +22,7 @@ pub(crate) fn set_tip(ledger: &mut Ledger<'_>, height: u32, depth: u32) -> Resul
 
 /// Makes everything confirmed above `height` pending again. Coinbases and their descendants are dropped.
 pub(crate) fn disconnect_above(ledger: &mut Ledger<'_>, height: u32) -> Result<(), StoreError> {
-    // The blocks that take these heights are mined after every watch was added.
+    // The blocks that replace these are newer than every watch, so they are not `historical`.
     db::watches::lower_history_height(ledger.store, height)?;
     db::transactions::lower_seen_heights(ledger.store, height)?;
     let records = db::transactions::confirmed_above(ledger.store, height)?;
@@ -32,7 +32,7 @@ pub(crate) fn disconnect_above(ledger: &mut Ledger<'_>, height: u32) -> Result<(
         ledger.proofs.release(record)?;
         ledger.outputs.unconfirm(record.id)?;
         db::transactions::unconfirm(ledger.store, record.id, ledger.now, height)?;
-        if record.is_ours {
+        if record.affects_wallet {
             let mut event = announce::event_about(ledger, EventKind::Reorged, record, &share)?;
             (event.confirmations, event.historical) = (0, false);
             announce::emit(ledger, event)?;

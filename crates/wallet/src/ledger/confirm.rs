@@ -10,7 +10,7 @@ pub(crate) fn confirm(ledger: &mut Ledger<'_>, found: Match, depth: u32) -> Resu
     let (txid, height) = (proven.txid, proven.inclusion.block.height);
     let known = db::transactions::record(ledger.store, txid)?;
     let mut shown = std::mem::take(&mut proven.shown_coins);
-    // What verified witnesses show replaces what a peer's did.
+    // The unknown coins noted earlier rest on a peer's witnesses, so verified ones overrule them.
     if let Some(record) = known.as_ref().filter(|_| !proven.has_witnesses) {
         shown.extend(db::transactions::unknown_coins(ledger.store, record)?);
     }
@@ -21,10 +21,10 @@ pub(crate) fn confirm(ledger: &mut Ledger<'_>, found: Match, depth: u32) -> Resu
         return Ok(());
     }
     let mut replaces = conflicts::displace(ledger, &rivals, &proven.transaction)?;
-    if known.as_ref().is_some_and(|record| !record.is_ours) {
+    if known.as_ref().is_some_and(|record| !record.affects_wallet) {
         // It displaced these before it was known to be ours, so no event of its own names them.
         let earlier =
-            rivals.iter().filter(|rival| rival.is_ours && rival.replaced_by == Some(txid));
+            rivals.iter().filter(|rival| rival.affects_wallet && rival.replaced_by == Some(txid));
         replaces.extend(earlier.map(|rival| rival.txid));
     }
 
@@ -47,16 +47,18 @@ pub(crate) fn confirm(ledger: &mut Ledger<'_>, found: Match, depth: u32) -> Resu
                 is_settled,
             )?;
             db::transactions::store_unknown_coins(ledger.store, &mut record, &share)?;
-            record.is_own |= !share.coins.is_empty() && unconfirmed::adopt(ledger, txid)?;
+            record.is_local |=
+                !share.coins.is_empty() && unconfirmed::recognise_local(ledger, txid)?;
             let event = record
-                .is_ours
+                .affects_wallet
                 .then(|| announce::event_about(ledger, kind, &record, &share))
                 .transpose()?;
             (record, event)
         }
     };
 
-    // Only the outputs that this scan follows become coins: nobody else would look for their spends.
+    // Only the outputs that this scan matched are confirmed. The others wait for their own scan,
+    // which will then look for their spends.
     if added.len() < vouts.len() {
         ledger.outputs.confirm(record.id, &vouts, height)?;
     }

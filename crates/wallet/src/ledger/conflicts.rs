@@ -1,4 +1,4 @@
-//! Rival spenders, and the fall of a transaction together with its descendants.
+//! Rival spenders, and how a transaction is replaced or dropped with its descendants.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +11,7 @@ use crate::{EventKind, Store, StoreError, db};
 
 /// What ends a transaction.
 #[derive(Clone, Copy)]
-enum Fate<'a> {
+enum Ending<'a> {
     Replaced { rival: Txid, transaction: &'a Transaction },
     Dropped,
 }
@@ -35,7 +35,7 @@ pub(super) fn rivals_of(
     Ok(rivals)
 }
 
-/// `ancestors` and their pending descendants: what would fall with them.
+/// `ancestors` and their pending descendants: all that would be replaced with them.
 pub(super) fn with_descendants(
     store: &Store,
     ancestors: &[Record],
@@ -61,57 +61,58 @@ pub(super) fn displace(
     if losers.is_empty() {
         return Ok(Vec::new());
     }
-    let fate = Fate::Replaced { rival: transaction.compute_txid(), transaction };
-    topple(ledger, losers.iter().map(|loser| loser.txid).collect(), fate)
+    let ending = Ending::Replaced { rival: transaction.compute_txid(), transaction };
+    end_with_descendants(ledger, losers.iter().map(|loser| loser.txid).collect(), ending)
 }
 
 /// Drops a pending transaction and its descendants. One that comes back is revived.
 pub(crate) fn drop_transaction(ledger: &mut Ledger<'_>, txid: Txid) -> Result<(), StoreError> {
-    topple(ledger, vec![txid], Fate::Dropped).map(drop)
+    end_with_descendants(ledger, vec![txid], Ending::Dropped).map(drop)
 }
 
-fn topple(
+/// Replaces or drops `evicted` and their descendants, and returns those that affect the wallet.
+fn end_with_descendants(
     ledger: &mut Ledger<'_>,
-    mut falling: Vec<Txid>,
-    fate: Fate<'_>,
+    mut evicted: Vec<Txid>,
+    ending: Ending<'_>,
 ) -> Result<Vec<Txid>, StoreError> {
-    let mut fallen = Vec::new();
-    falling.reverse();
-    while let Some(txid) = falling.pop() {
+    let mut ended = Vec::new();
+    evicted.reverse();
+    while let Some(txid) = evicted.pop() {
         let Some(record) = db::transactions::record(ledger.store, txid)? else { continue };
-        let (status, kind, rival) = match (record.status, fate) {
-            (TxStatus::Pending, Fate::Dropped) => (TxStatus::Dropped, EventKind::Dropped, None),
-            (TxStatus::Pending | TxStatus::Dropped, Fate::Replaced { rival, .. }) => {
+        let (status, kind, rival) = match (record.status, ending) {
+            (TxStatus::Pending, Ending::Dropped) => (TxStatus::Dropped, EventKind::Dropped, None),
+            (TxStatus::Pending | TxStatus::Dropped, Ending::Replaced { rival, .. }) => {
                 (TxStatus::Replaced, EventKind::Replaced, Some(rival))
             }
             _ => continue,
         };
-        // A foreign parent that peers deny may simply have been mined before we looked for it.
-        let children = if record.is_ours || rival.is_some() {
+        // Dropping a foreign parent spares its children: peers may lack it only because it was mined.
+        let children = if record.affects_wallet || rival.is_some() {
             db::transactions::children(ledger.store, txid)?
         } else {
             Vec::new()
         };
-        falling.extend(children.iter().map(|child| child.txid));
-        // A replaced parent of ours is kept, so that a lagging peer cannot bring its child back.
-        if !record.is_ours && !children.iter().any(|child| child.is_ours) {
+        evicted.extend(children.iter().map(|child| child.txid));
+        // A foreign parent of our payment is kept, so that a lagging peer cannot bring the child back.
+        if !record.affects_wallet && !children.iter().any(|child| child.affects_wallet) {
             share::delete(ledger, &record)?;
             continue;
         }
         db::transactions::set_lost(ledger.store, record.id, status, ledger.tip_height, rival)?;
-        if !record.is_ours {
+        if !record.affects_wallet {
             continue;
         }
         let lost = share::stored_share(ledger.store, &record)?;
         let mut event = announce::event_about(ledger, kind, &record, &lost)?;
-        if let Fate::Replaced { rival, transaction } = fate {
+        if let Ending::Replaced { rival, transaction } = ending {
             event.replaced_by = Some(rival);
             event.still_paid_sat = Some(paid_to_same_scripts(&lost, transaction));
         }
         announce::emit(ledger, event)?;
-        fallen.push(txid);
+        ended.push(txid);
     }
-    Ok(fallen)
+    Ok(ended)
 }
 
 /// Reads the rival itself, because the scan that met it may not be the one that follows these scripts.

@@ -16,8 +16,8 @@ pub(crate) struct Record {
     /// Its block, exactly when it is confirmed.
     pub(crate) inclusion: Option<Inclusion>,
     /// False for a rival that neither pays us nor spends from us.
-    pub(crate) is_ours: bool,
-    pub(crate) is_own: bool,
+    pub(crate) affects_wallet: bool,
+    pub(crate) is_local: bool,
     pub(crate) is_settled: bool,
     pub(crate) was_seen: bool,
     pub(crate) net_sat: i64,

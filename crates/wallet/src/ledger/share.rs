@@ -100,7 +100,7 @@ pub(crate) fn reassess(ledger: &mut Ledger<'_>, txid: Txid) -> Result<(), StoreE
         return db::transactions::store_share(ledger.store, &mut record, &share);
     }
     // A payment can still confirm without its watch, so a resend must take it into account.
-    if record.is_own && record.status != TxStatus::Confirmed {
+    if record.is_local && record.status != TxStatus::Confirmed {
         payments::keep_unrecorded(ledger.store, &record.transaction, None, false)?;
     }
     delete(ledger, &record)

@@ -34,7 +34,7 @@ fn slots(transaction: &Transaction, our_outputs: usize) -> usize {
     outpoints.max(transaction.base_size().div_ceil(BYTES_PER_SLOT))
 }
 
-/// Whose word an unconfirmed transaction comes on.
+/// Where an unconfirmed transaction comes from.
 #[derive(Clone, Copy)]
 pub(crate) enum Origin<'a> {
     Here {
@@ -61,7 +61,7 @@ pub(crate) fn record_from_peer(
 ) -> Result<bool, StoreError> {
     let Relayed { transaction, vouts } = relayed;
     let txid = transaction.compute_txid();
-    // Whether the network has taken an offer is not for one peer to say.
+    // One peer relaying our replacement does not show that the network took it; the broadcast decides.
     if payments::is_offered(ledger.store, txid)? {
         return Ok(false);
     }
@@ -74,7 +74,7 @@ pub(crate) fn record_from_peer(
     let shown = shown_coins(&transaction);
     let stripped = without_witnesses(transaction);
     let is_pending = record_unconfirmed(ledger, &stripped, &vouts, shown, cost, origin)?;
-    if is_pending && adopt(ledger, txid)? {
+    if is_pending && recognise_local(ledger, txid)? {
         payments::set_accepted(ledger.store, txid, true)?;
     }
     Ok(is_pending)
@@ -86,7 +86,7 @@ fn give_way_to(
     txid: Txid,
     payment: &Transaction,
 ) -> Result<(), StoreError> {
-    let is_news = |record: Record| !record.is_own && record.status == TxStatus::Dropped;
+    let is_news = |record: Record| !record.is_local && record.status == TxStatus::Dropped;
     if !db::transactions::record(ledger.store, txid)?.is_none_or(is_news)
         || payments::unrecorded(ledger.store, txid)?.is_some()
     {
@@ -101,9 +101,9 @@ fn give_way_to(
 }
 
 /// Recognises a transaction that has just entered the ledger as one that was signed here.
-pub(super) fn adopt(ledger: &mut Ledger<'_>, txid: Txid) -> Result<bool, StoreError> {
+pub(super) fn recognise_local(ledger: &mut Ledger<'_>, txid: Txid) -> Result<bool, StoreError> {
     let Some(signed) = payments::unrecorded(ledger.store, txid)? else { return Ok(false) };
-    payments::claim(ledger.store, &signed)
+    payments::set_local(ledger.store, &signed)
 }
 
 /// As [`record_local`], but pending rivals stay until [`mark_accepted`] says that the
@@ -113,12 +113,12 @@ pub(crate) fn offer(ledger: &mut Ledger<'_>, signed: &Transaction) -> Result<boo
     if rivals.iter().all(|rival| rival.status != TxStatus::Pending) {
         return record_local(ledger, signed, false);
     }
-    let falling = conflicts::with_descendants(ledger.store, &rivals)?;
-    if funds::is_decided(ledger.store, signed)? || has_lost_parent(ledger.store, signed, &falling)?
+    let evicted = conflicts::with_descendants(ledger.store, &rivals)?;
+    if funds::is_decided(ledger.store, signed)? || has_lost_parent(ledger.store, signed, &evicted)?
     {
         return Ok(false);
     }
-    payments::keep_unrecorded(ledger.store, signed, cost_of_own(ledger.store, signed)?, true)?;
+    payments::keep_unrecorded(ledger.store, signed, cost_of_local(ledger.store, signed)?, true)?;
     Ok(true)
 }
 
@@ -138,12 +138,12 @@ pub(crate) fn record_local(
     signed: &Transaction,
     is_accepted: bool,
 ) -> Result<bool, StoreError> {
-    let (shown, cost) = (shown_coins(signed), cost_of_own(ledger.store, signed)?);
+    let (shown, cost) = (shown_coins(signed), cost_of_local(ledger.store, signed)?);
     record_unconfirmed(ledger, signed, &[], shown, cost, Origin::Here { is_accepted })?;
-    payments::claim(ledger.store, signed)
+    payments::set_local(ledger.store, signed)
 }
 
-fn cost_of_own(store: &Store, signed: &Transaction) -> Result<Option<Cost>, StoreError> {
+fn cost_of_local(store: &Store, signed: &Transaction) -> Result<Option<Cost>, StoreError> {
     let spent = payments::spent_outputs(store, signed)?;
     Ok(spent.and_then(|spent| Cost::of(signed, &spent)))
 }
@@ -176,7 +176,7 @@ fn record_unconfirmed(
     let status = known.as_ref().map(|record| record.status);
     let children = db::transactions::children(ledger.store, txid)?;
     let has_child = |status| children.iter().any(|child| child.status == status);
-    // With a confirmed child it is in a block too, if in one that no scan has come to.
+    // The parent of a confirmed transaction is mined too, even if no scan has found its block.
     let is_mined =
         status == Some(TxStatus::Confirmed) || status.is_none() && has_child(TxStatus::Confirmed);
     if is_mined || transaction.is_coinbase() {
@@ -186,7 +186,7 @@ fn record_unconfirmed(
         shown.extend(db::transactions::unknown_coins(ledger.store, record)?);
     }
     let is_relayed = !matches!(origin, Origin::Here { .. });
-    let is_own = known.as_ref().is_some_and(|record| record.is_own);
+    let is_local = known.as_ref().is_some_and(|record| record.is_local);
     let vouts = paying_vouts(ledger.store, transaction, vouts)?;
     let (share, added) = share::share_of(ledger.store, transaction, known.as_ref(), &vouts, shown)?;
     if let Some(record) = known.filter(|record| record.status == TxStatus::Pending) {
@@ -207,20 +207,20 @@ fn record_unconfirmed(
     if is_unrelated || rivals.iter().any(|rival| rival.status == TxStatus::Confirmed) {
         return Ok(false);
     }
-    let falling = conflicts::with_descendants(ledger.store, &rivals)?;
-    for loser in falling.iter().filter(|_| is_relayed) {
-        let holds_its_place = if loser.is_own {
+    let evicted = conflicts::with_descendants(ledger.store, &rivals)?;
+    for loser in evicted.iter().filter(|_| is_relayed) {
+        let keeps_its_place = if loser.is_local {
             // Only our own keys can undo a payment, and only one that the network does not have.
             cost.is_none() || !ledger.store.is_queued(loser.txid)?
         } else {
             // A replaced transaction waits for its rival to go, or two peers would take turns for ever.
-            status == Some(TxStatus::Replaced) && !is_own
+            status == Some(TxStatus::Replaced) && !is_local
         };
-        if holds_its_place {
+        if keeps_its_place {
             return Ok(false);
         }
     }
-    if has_lost_parent(ledger.store, transaction, &falling)? {
+    if has_lost_parent(ledger.store, transaction, &evicted)? {
         return Ok(false);
     }
 
@@ -237,7 +237,7 @@ fn record_unconfirmed(
     cost.map_or(Ok(()), |cost| payments::set_cost(ledger.store, txid, cost))?;
     db::transactions::store_unknown_coins(ledger.store, &mut record, &share)?;
     let early_spenders = share::add_outputs(ledger, record.id, txid, &added, None)?;
-    if record.is_ours {
+    if record.affects_wallet {
         let mut event = announce::event_about(ledger, EventKind::Seen, &record, &share)?;
         event.replaces = replaces;
         event.queued = matches!(origin, Origin::Here { is_accepted: false });
@@ -273,15 +273,15 @@ fn has_pending_parent(store: &Store, transaction: &Transaction) -> Result<bool, 
     Ok(false)
 }
 
-/// Whether a parent is replaced or dropped, or is among those `falling` to this very transaction.
+/// Whether a parent is replaced or dropped, or is among those `evicted` by this very transaction.
 fn has_lost_parent(
     store: &Store,
     transaction: &Transaction,
-    falling: &[Record],
+    evicted: &[Record],
 ) -> Result<bool, StoreError> {
     for parent in spent_by(transaction).map(|outpoint| outpoint.txid) {
         let is_lost = matches!(store.status(parent)?, Some(TxStatus::Replaced | TxStatus::Dropped));
-        if is_lost || falling.iter().any(|loser| loser.txid == parent) {
+        if is_lost || evicted.iter().any(|loser| loser.txid == parent) {
             return Ok(true);
         }
     }

@@ -14,7 +14,7 @@ use super::tree::MAX_TRANSACTIONS;
 const MAX_STRIPPED_BYTES: usize = 1_000_000;
 
 /// What may make a transaction worth decoding.
-pub(crate) trait Sieve {
+pub(crate) trait Matcher {
     fn wants_payment_to(&self, script: &Script) -> bool;
     fn wants_spend_of(&self, outpoint: OutPoint) -> bool;
 }
@@ -50,11 +50,11 @@ impl RawTransactions {
         Ok((Self { bytes, starts }, txids))
     }
 
-    /// The first position from `from` on whose transaction `sieve` wants.
-    pub(super) fn find(&self, from: u32, sieve: &impl Sieve) -> Option<u32> {
+    /// The first position from `from` on whose transaction `matcher` wants.
+    pub(super) fn find(&self, from: u32, matcher: &impl Matcher) -> Option<u32> {
         // The form was checked, so only the visitor can end a visit early.
         let is_wanted = |&start: &usize| {
-            bsl::Transaction::visit(&self.bytes[start..], &mut Sifting(sieve)).is_err()
+            bsl::Transaction::visit(&self.bytes[start..], &mut Matching(matcher)).is_err()
         };
         let offset = self.starts.get(from as usize..)?.iter().position(is_wanted)?;
         Some(from + offset as u32)
@@ -76,10 +76,10 @@ fn stripped(bytes: &[u8]) -> Option<([&[u8]; 3], usize)> {
     (middle.first() != Some(&0)).then_some(([first, middle, last], parsed.consumed()))
 }
 
-/// Stops at the first input or output that the sieve wants.
-struct Sifting<'a, S>(&'a S);
+/// Stops at the first input or output that the matcher wants.
+struct Matching<'a, S>(&'a S);
 
-impl<S: Sieve> Visitor for Sifting<'_, S> {
+impl<S: Matcher> Visitor for Matching<'_, S> {
     fn visit_tx_in(&mut self, _: usize, input: &bsl::TxIn<'_>) -> ControlFlow<()> {
         let txid = Txid::from_slice(input.prevout().txid()).expect("32 bytes");
         stop_if(self.0.wants_spend_of(OutPoint { txid, vout: input.prevout().vout() }))

@@ -60,7 +60,7 @@ impl<'a> Builder<'a> {
         let (mut outputs, sweep) = fixed_outputs(recipients)?;
         let mut terms = self.terms(&inputs);
         terms.change = terms.change.or(spare.first().map(|coin| &*coin.change));
-        // Coins are only ever added, so the terms come to rest.
+        // Coins are only ever added, so this ends.
         let (script_pubkey, Selection { remainder, fee, vsize, .. }) = loop {
             let script_pubkey = match (sweep, terms.change) {
                 (Some(position), _) => recipients[position].script.clone(),

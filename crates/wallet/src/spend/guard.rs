@@ -46,11 +46,11 @@ impl<'a> Guard<'a> {
 
     /// Returns the transactions that spending `inputs` conflicts with, if each may be cancelled.
     ///
-    /// A descendant goes with them, unless it is a payment of ours: one from a coin that `is_ours`.
+    /// A descendant goes with them, unless it is a payment of ours: one from a coin that `is_wallet_coin`.
     pub(super) fn check_conflicts(
         &self,
         inputs: &[OutPoint],
-        is_ours: impl Fn(&OutPoint) -> bool,
+        is_wallet_coin: impl Fn(&OutPoint) -> bool,
     ) -> Result<Vec<&'a OpenPayment>, SpendError> {
         let mut rivals = self.open.holders(inputs.iter().copied());
         if let Some(rival) = rivals.iter().find(|rival| !self.may_replace(rival)) {
@@ -58,7 +58,8 @@ impl<'a> Guard<'a> {
         }
         rivals.retain(|rival| rival.stage != Stage::Exported);
         let evicted = self.open.with_descendants(&rivals);
-        let is_payment = |it: &OpenPayment| it.is_local || it.inputs().any(|coin| is_ours(&coin));
+        let is_payment =
+            |it: &OpenPayment| it.is_local || it.inputs().any(|coin| is_wallet_coin(&coin));
         match evicted.iter().find(|it| is_payment(it) && !self.may_replace(it)) {
             Some(child) => Err(SpendError::HasChild(child.txid)),
             None => Ok(rivals),
@@ -85,7 +86,8 @@ impl<'a> Guard<'a> {
         inputs: &HashSet<OutPoint>,
         is_free: impl Fn(&OutPoint) -> bool,
     ) -> Result<(), SpendError> {
-        let is_ruled_out = |lost: &Lost<'_>| lost.coins.iter().any(|coin| inputs.contains(coin));
+        let is_ruled_out =
+            |lost: &LostPayment<'_>| lost.coins.iter().any(|coin| inputs.contains(coin));
         let owed = self.lost().find(|lost| self.is_owed(lost) && !is_ruled_out(lost));
         let Some(lost) = owed.filter(|_| !self.consent.again) else { return Ok(()) };
         Err(match (lost.coins.iter().find(|coin| is_free(coin)), lost.rivals.first()) {
@@ -95,20 +97,20 @@ impl<'a> Guard<'a> {
         })
     }
 
-    fn lost(&self) -> impl Iterator<Item = Lost<'a>> {
+    fn lost(&self) -> impl Iterator<Item = LostPayment<'a>> {
         let open = self.open;
         open.iter().filter(|payment| payment.stage == Stage::Lost).map(move |payment| {
             let ancestors = open.ancestors(payment.inputs(), Stage::Lost);
             let inherited = ancestors.iter().flat_map(|ancestor| ancestor.inputs());
             let coins: Vec<_> = payment.inputs().chain(inherited).collect();
-            Lost { payment, rivals: open.holders(coins.iter().copied()), coins }
+            LostPayment { payment, rivals: open.holders(coins.iter().copied()), coins }
         })
     }
 
-    /// Whether the payment at hand may be meant as `lost` over again.
+    /// Whether the new payment may be meant as a resend of `lost`.
     ///
     /// Another amount to the same address may be, too, unless that has been resent or bumped.
-    fn is_owed(&self, lost: &Lost<'_>) -> bool {
+    fn is_owed(&self, lost: &LostPayment<'_>) -> bool {
         let successors = self.open.holders(lost.payment.inputs());
         self.recipients.iter().any(|to| {
             let is_succeeded = successors.iter().any(|successor| successor.pays(&to.script));
@@ -118,7 +120,7 @@ impl<'a> Guard<'a> {
 }
 
 /// A payment that was given up, but could still confirm.
-struct Lost<'a> {
+struct LostPayment<'a> {
     payment: &'a OpenPayment,
     /// Its inputs, then those of its lost ancestors. Spending any of them conflicts with it.
     coins: Vec<OutPoint>,

@@ -6,11 +6,11 @@ use std::io;
 use bitcoin::{Amount, Psbt, Transaction, Txid};
 
 use super::guard::{Guard, bumped_by};
-use super::plan::{Chance, Planner};
+use super::plan::{PlanSeed, Planner};
 use super::signed::{check_against, check_form};
 use super::{
-    Consent, Draft, Fee, OpenPayments, Payment, Recipient, SendAmount, SpendError, Stage, owners,
-    receive, unsigned_id,
+    Consent, Draft, Fee, OpenPayment, OpenPayments, Payment, Recipient, SendAmount, SpendError,
+    Stage, owners, psbt, receive, unsigned_id,
 };
 use crate::db::{funds, payments};
 use crate::keys::Seed;
@@ -29,7 +29,7 @@ enum Request {
 pub struct Prepared {
     draft: Draft,
     request: Request,
-    chance: Chance,
+    plan_seed: PlanSeed,
 }
 
 impl Prepared {
@@ -106,8 +106,8 @@ impl<'a> Payer<'a> {
             return Err(SpendError::WatchOnly);
         }
         self.store.write(now, |ledger| {
-            self.claim(ledger, prepared)?;
-            let txid = self.queue(ledger, &draft.sign(self.store, seed)?)?;
+            self.replan(ledger, prepared)?;
+            let txid = self.queue(ledger, &psbt::sign(draft, self.store, seed)?)?;
             Ok(Outgoing { txid, fee: Some(draft.fee) })
         })
     }
@@ -125,8 +125,8 @@ impl<'a> Payer<'a> {
         let again = !matches!(&prepared.request, Request::Pay(it) if !it.consent.again);
         let consent = Consent { replace: draft.replaces.clone(), again };
         self.store.write(now, |ledger| {
-            self.claim(ledger, prepared)?;
-            let psbt = draft.to_psbt(self.store)?;
+            self.replan(ledger, prepared)?;
+            let psbt = psbt::export(draft, self.store)?;
             self.supersede(&draft.transaction, Stage::Exported)?;
             payments::record_export(self.store, &draft.transaction, &consent)?;
             deliver(&psbt).map_err(SpendError::Export)?;
@@ -169,9 +169,8 @@ impl<'a> Payer<'a> {
             let open = funds::open_payments(store)?;
             let record = db::transactions::record(store, txid)?;
             let is_local = open.get(txid).is_some_and(|payment| payment.is_local)
-                || record.as_ref().is_some_and(|record| record.is_own);
-            let inputs: Vec<_> =
-                open.get(txid).into_iter().flat_map(super::open::OpenPayment::inputs).collect();
+                || record.as_ref().is_some_and(|record| record.is_local);
+            let inputs: Vec<_> = open.get(txid).into_iter().flat_map(OpenPayment::inputs).collect();
             match record.map(|record| record.status) {
                 _ if !is_local && !was_exported => return Err(SpendError::NotOurs(txid)),
                 _ if payments::is_offered(store, txid)? => payments::withdraw(store, txid)?,
@@ -248,19 +247,19 @@ impl<'a> Payer<'a> {
 
     fn prepare_request(&self, request: Request) -> Result<Prepared, SpendError> {
         self.store.snapshot(|| {
-            let chance = Chance { seed: self.seed, height: self.store.tip_height()? };
-            Ok(Prepared { draft: self.plan(&request, chance)?, request, chance })
+            let plan_seed = PlanSeed { seed: self.seed, height: self.store.tip_height()? };
+            Ok(Prepared { draft: self.plan(&request, plan_seed)?, request, plan_seed })
         })
     }
 
-    fn plan(&self, request: &Request, chance: Chance) -> Result<Draft, SpendError> {
+    fn plan(&self, request: &Request, plan_seed: PlanSeed) -> Result<Draft, SpendError> {
         let open = funds::open_payments(self.store)?;
         match *request {
             Request::Pay(ref payment) => {
                 let funds = funds::load(self.store, &self.sources(payment)?, open)?;
-                Planner::new(&funds, chance, &payment.consent.replace).pay(payment)
+                Planner::new(&funds, plan_seed, &payment.consent.replace).pay(payment)
             }
-            Request::Bump(txid, fee) => self.plan_bump(txid, fee, open, chance),
+            Request::Bump(txid, fee) => self.plan_bump(txid, fee, open, plan_seed),
         }
     }
 
@@ -269,7 +268,7 @@ impl<'a> Payer<'a> {
         txid: Txid,
         fee: Fee,
         open: OpenPayments,
-        chance: Chance,
+        plan_seed: PlanSeed,
     ) -> Result<Draft, SpendError> {
         let store = self.store;
         let original =
@@ -299,16 +298,20 @@ impl<'a> Payer<'a> {
             .transpose()?
             .flatten();
         let funds = funds::load(store, &sources, open)?;
-        Planner::new(&funds, chance, &[txid]).bump(&original, change.map(Into::into).as_ref(), fee)
+        Planner::new(&funds, plan_seed, &[txid]).bump(
+            &original,
+            change.map(Into::into).as_ref(),
+            fee,
+        )
     }
 
     /// Makes sure that `shown` is still what would be planned, and takes its change address.
-    fn claim(&self, ledger: &mut Ledger<'_>, shown: &Prepared) -> Result<(), SpendError> {
-        let draft = self.plan(&shown.request, shown.chance)?;
+    fn replan(&self, ledger: &mut Ledger<'_>, shown: &Prepared) -> Result<(), SpendError> {
+        let draft = self.plan(&shown.request, shown.plan_seed)?;
         let is_same =
             draft.transaction == shown.draft.transaction && draft.replaces == shown.draft.replaces;
         // After a reorg to a lower tip, nodes would find the lock time too late.
-        if !is_same || self.store.tip_height()? < shown.chance.height {
+        if !is_same || self.store.tip_height()? < shown.plan_seed.height {
             return Err(SpendError::Changed);
         }
         if let Some((_, change)) = &draft.change {

@@ -24,9 +24,9 @@ pub(crate) struct Funds {
     pub(crate) open: OpenPayments,
 }
 
-/// What makes a plan come out the same when it is made again.
+/// The choices that make a plan come out the same when it is made again.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Chance {
+pub(super) struct PlanSeed {
     pub(super) seed: u64,
     /// The tip that the lock time is chosen from.
     pub(super) height: u32,
@@ -34,7 +34,7 @@ pub(super) struct Chance {
 
 pub(super) struct Planner<'a> {
     funds: &'a Funds,
-    chance: Chance,
+    plan_seed: PlanSeed,
     hindrances: HashMap<OutPoint, Option<Hindrance>>,
     /// What the payment would undo, and whose outputs it therefore cannot spend.
     evicted: HashSet<Txid>,
@@ -42,9 +42,10 @@ pub(super) struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     /// A planner for a payment that takes the place of the `replaced` ones, if any.
-    pub(super) fn new(funds: &'a Funds, chance: Chance, replaced: &[Txid]) -> Self {
+    pub(super) fn new(funds: &'a Funds, plan_seed: PlanSeed, replaced: &[Txid]) -> Self {
         let open = &funds.open;
-        let contested = replaced.iter().filter_map(|&it| open.get(it)).flat_map(OpenPayment::inputs);
+        let contested =
+            replaced.iter().filter_map(|&it| open.get(it)).flat_map(OpenPayment::inputs);
         let evicted: HashSet<_> =
             open.with_descendants(&open.holders(contested)).iter().map(|it| it.txid).collect();
         let judge = |coin: &Coin| {
@@ -53,7 +54,7 @@ impl<'a> Planner<'a> {
             let why = hindrance(&coin.facts, open, funds.tip_height);
             (coin.facts.outpoint, why.or(is_too_new.then_some(Hindrance::Unconfirmed)))
         };
-        Self { funds, chance, hindrances: funds.coins.iter().map(judge).collect(), evicted }
+        Self { funds, plan_seed, hindrances: funds.coins.iter().map(judge).collect(), evicted }
     }
 
     pub(super) fn pay(&self, payment: &Payment) -> Result<Draft, SpendError> {
@@ -145,8 +146,8 @@ impl<'a> Planner<'a> {
 
         let mut rate = if fee.may_rise { fee.rate.max(fee.floor) } else { fee.rate };
         let draft = loop {
-            let builder = Builder { open, change, rate, lock_height: self.chance.height };
-            let rng = &mut StdRng::seed_from_u64(self.chance.seed);
+            let builder = Builder { open, change, rate, lock_height: self.plan_seed.height };
+            let rng = &mut StdRng::seed_from_u64(self.plan_seed.seed);
             let draft = builder.build(guard.recipients, &required, &optional, rng)?;
             let Some(needed) = eviction.rate_needed(draft.cost()) else { break draft };
             rate = needed.max(FeeRate::from_sat_per_kwu(rate.to_sat_per_kwu() + RATE_STEP));

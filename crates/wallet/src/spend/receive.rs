@@ -12,11 +12,12 @@ use crate::{BranchId, Ledger, MAX_GAP, Store, WatchId, db, lookahead};
 
 /// BIP44's gap limit: most wallets stop looking after this many unused addresses.
 pub const COMMON_GAP: u32 = 20;
-/// How many addresses are left out after one that was given out elsewhere: by a wallet that keeps to
-/// [`COMMON_GAP`], and must still find ours; and at least by a shop, which does not.
+/// How many addresses are skipped after one that another wallet gave out. That wallet keeps to
+/// [`COMMON_GAP`], and must still find ours.
 const WALLET_MARGIN: u32 = COMMON_GAP / 2;
+/// The least that is skipped if a shop may have given them out, since it keeps to no gap.
 const SHOP_MARGIN: u32 = 500;
-/// A shop's open orders are taken to run this many times as far as its unpaid ones ever have.
+/// For a shop, the skip is also at least this many times its longest run of unpaid addresses.
 const SHOP_FACTOR: u32 = 4;
 
 /// An address that was never handed out or paid before.
@@ -146,7 +147,7 @@ fn first_unseen(store: &Store, mut next: Derivation) -> Result<Derivation, Spend
     Ok(next)
 }
 
-/// Notes that a script has left here, and watches far enough beyond it.
+/// Notes that a script was handed out, and watches far enough beyond it.
 pub(super) fn hand_out(
     ledger: &mut Ledger<'_>,
     branch: BranchId,

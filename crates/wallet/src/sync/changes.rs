@@ -3,7 +3,7 @@
 use crate::{Match, Scan, ScanId, StoreError};
 
 /// What one scan has covered since the last commit.
-pub struct Progress {
+pub struct ScanBatch {
     /// The scan.
     pub scan: ScanId,
     /// The last height covered.
@@ -31,7 +31,7 @@ pub struct Changes {
     pub is_widened: bool,
     /// The chain's former tip is gone.
     pub is_tip_lost: bool,
-    /// The progress that was handed in is lost, and its blocks must be scanned again.
+    /// The batches that were handed in are lost, and their blocks must be scanned again.
     pub is_commit_refused: bool,
     /// The ledger's blocks above this height were undone, and the scans moved back.
     pub reorged_above: Option<u32>,

@@ -7,7 +7,7 @@
 use bloomlight_chain::BlockId;
 
 use super::{ChainView, SyncError};
-use crate::{NewsStart, Scan, Store, db};
+use crate::{LiveStart, Scan, Store, db};
 
 /// Whether its next block is pruned.
 pub(super) fn is_stuck(scan: &Scan, floor: Option<u32>) -> bool {
@@ -44,7 +44,7 @@ pub(super) fn starts(
             Some(first) if is_stuck(scan, floor) && !is_bridged(scan, scans, floor) => {
                 Some(first - 1)
             }
-            _ if is_due && is_waiting(scan, tip) => last_before_news(scan, store, chain)?,
+            _ if is_due && is_waiting(scan, tip) => last_before_live(scan, store, chain)?,
             _ => continue,
         };
         let block = match height.map(|height| height.min(tip.height)) {
@@ -60,15 +60,15 @@ pub(super) fn starts(
 }
 
 /// The lowest height, above `scan`, after which blocks are new to one of its watches.
-fn last_before_news(
+fn last_before_live(
     scan: &Scan,
     store: &Store,
     chain: &mut impl ChainView,
 ) -> Result<Option<u32>, SyncError> {
     let mut heights = Vec::new();
-    for NewsStart { height, time } in db::scans::news_starts(store, scan.id)? {
+    for LiveStart { height, time } in db::scans::live_starts(store, scan.id)? {
         let by_time = time.map(|time| chain.first_height_since(time)).transpose()?.flatten();
         heights.push(by_time.map_or(height, |first| height.max(first.saturating_sub(1))));
     }
-    Ok(heights.into_iter().filter(|&height| Some(height) > scan.position.height()).min())
+    Ok(heights.into_iter().filter(|&height| Some(height) > scan.progress.height()).min())
 }

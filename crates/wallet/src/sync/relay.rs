@@ -87,7 +87,7 @@ pub(super) fn record(
                 continue;
             }
         }
-        watch_set.expect_kin(&relayed)?;
+        watch_set.watch_related(&relayed)?;
         if unconfirmed::record_from_peer(ledger, relayed, Origin::Peer(source))? {
             allowance.pending = allowance.pending.saturating_sub(slots);
             allowance.today = allowance.today.saturating_sub(slots);

@@ -3,7 +3,7 @@
 use bloomlight_chain::BlockId;
 
 use super::{ChainView, SyncError};
-use crate::{Position, Scan, Since};
+use crate::{Scan, ScanProgress, Since};
 
 /// How far before the tip a birthday falls that our clock puts after it, in case the clock is ahead.
 const CLOCK_MARGIN_SECONDS: u32 = 2 * 60 * 60;
@@ -25,9 +25,9 @@ pub(super) fn headers_needed(
     let from_height = ledger_tip.map_or(u32::MAX, |top| top.height);
     let mut needed = HeadersNeeded { from_height, is_seeking_date: false };
     for scan in scans {
-        let last_before = match scan.position {
-            Position::At(block) => Some(block.height),
-            Position::Before(Since { height, time }) => {
+        let last_before = match scan.progress {
+            ScanProgress::At(block) => Some(block.height),
+            ScanProgress::Before(Since { height, time }) => {
                 if let Some(time) = time.filter(|_| chain.tip().is_some()) {
                     let near_tip = chain
                         .tip_time()

@@ -103,7 +103,7 @@ impl PendingSet {
             self.last_change.map(|id| db::changed::after(store, id)).transpose()?.flatten();
         let update = if let (Some(after), Some(changed)) = (self.last_change, changed) {
             // These depend on their ancestors and on the offers too, so they are always read again.
-            let is_related = |pending: &Pending| pending.own.is_some() || pending.follows_own;
+            let is_related = |pending: &Pending| pending.local.is_some() || pending.follows_local;
             let rows =
                 self.list.iter().filter(|it| is_related(it)).filter_map(|it| it.row).collect();
             let fresh = db::pending::read(store, Some(Outdated { after, rows }))?;

@@ -1,10 +1,9 @@
-//! Picking our transactions out of a proven block.
+//! What the watch set picks out of a proven block.
 
 use bitcoin::{OutPoint, Script, ScriptBuf, Txid};
 
-use super::{Generation, View, WatchSet};
-use crate::proof::{Leaf, ProvenTransaction};
-use crate::{ProvenBlock, ScanId, StoreError};
+use super::Generation;
+use crate::proof::ProvenTransaction;
 
 /// The most that one transaction adds to its block's proof.
 const PROOF_SHARE_BYTES: usize = 16 * 32;
@@ -35,6 +34,10 @@ pub enum Evidence<'a> {
 }
 
 impl Match {
+    pub(super) fn new(proven: ProvenTransaction, vouts: Vec<u32>, cause: Cause) -> Self {
+        Self { proven, vouts, cause }
+    }
+
     /// The transaction's id.
     pub fn txid(&self) -> Txid {
         self.proven.txid
@@ -93,63 +96,4 @@ pub struct Sighting {
     pub due: Generation,
     /// Whether only the block's witnesses can tell a payment in it from our own change.
     pub needs_witnesses: bool,
-}
-
-impl WatchSet {
-    /// Picks out what concerns `scan` in `block`, learning its coins and growing the look-ahead.
-    pub fn sight(&mut self, scan: ScanId, block: &ProvenBlock) -> Result<Sighting, StoreError> {
-        let (height, mut sighting) = (block.id().height, Sighting::default());
-        // Growth in mid-block may bring in scripts that earlier outputs pay.
-        let (leaves, reasons): (Vec<_>, Vec<_>) = loop {
-            let generation = self.generation;
-            let (mut found, mut from) = (Vec::new(), 0);
-            while let Some(leaf) = block.next_leaf(from, &View::of_scan(self, scan, height)) {
-                from = leaf.position + 1;
-                let view = View::of_scan(self, scan, height);
-                if let Some((vouts, cause)) = view.relevance(&leaf.transaction) {
-                    sighting.needs_witnesses |= view.could_be_change(&leaf.transaction, &vouts)
-                        || self.pending.spends_unknown(leaf.txid);
-                    self.learn_outputs(scan, height, &leaf, &vouts, &mut sighting)?;
-                    found.push((leaf, (vouts, cause)));
-                }
-            }
-            if self.generation == generation {
-                break found.into_iter().unzip();
-            }
-        };
-        let proven = block.prove(leaves).into_iter().zip(reasons);
-        sighting.matches =
-            proven.map(|(proven, (vouts, cause))| Match { proven, vouts, cause }).collect();
-        Ok(sighting)
-    }
-
-    fn learn_outputs(
-        &mut self,
-        scan: ScanId,
-        height: u32,
-        leaf: &Leaf,
-        vouts: &[u32],
-        sighting: &mut Sighting,
-    ) -> Result<(), StoreError> {
-        for &vout in vouts {
-            let script = &leaf.transaction.output[vout as usize].script_pubkey;
-            let watched: Vec<_> =
-                View::of_scan(self, scan, height).watched(script).cloned().collect();
-            let since = watched[0].since;
-            let group = self.groups.entry(scan).or_default();
-            let outpoint = OutPoint { txid: leaf.txid, vout };
-            if group.coins.get(&outpoint).is_none_or(|&due_from| due_from > height) {
-                group.coins.insert(outpoint, height);
-                sighting.coins.push(NewCoin {
-                    outpoint,
-                    script: script.clone(),
-                    generation: since,
-                });
-            }
-            for (branch, child) in watched.into_iter().flat_map(|watched| watched.children) {
-                sighting.due = sighting.due.max(self.use_child(branch, child)?);
-            }
-        }
-        Ok(())
-    }
 }

@@ -4,58 +4,50 @@ use std::collections::BTreeSet;
 
 use bitcoin::{Amount, OutPoint, Script, Transaction};
 
+use super::pending::PendingSet;
 use super::sighting::Cause;
-use super::{Group, WatchSet, Watched};
-use crate::proof::Sieve;
-use crate::{Scan, ScanId};
+use super::targets::{Targets, Watched};
+use crate::proof::Matcher;
 
+/// Picks out the transactions that matter at one height.
 pub(super) struct View<'a> {
-    set: &'a WatchSet,
-    height: u32,
     /// The scan's own watches, whose history is whole up to this block.
-    own: Option<&'a Group>,
+    own: Option<&'a Targets>,
     /// The live watches of the scans below it.
-    live: Vec<&'a Group>,
+    live: Vec<&'a Targets>,
+    pending: &'a PendingSet,
+    height: u32,
 }
 
 impl<'a> View<'a> {
-    pub(super) fn of_scan(set: &'a WatchSet, id: ScanId, height: u32) -> Self {
-        let next = set.scans.iter().find(|scan| scan.id == id).and_then(Scan::next_height);
-        let is_followed = |lower: &&Scan| {
-            lower.next_height() < next && lower.live_from.is_some_and(|from| from <= height)
-        };
-        let live =
-            set.scans.iter().filter(is_followed).filter_map(|lower| set.groups.get(&lower.id));
-        Self { set, height, own: set.groups.get(&id), live: live.collect() }
+    pub(super) fn new(
+        own: Option<&'a Targets>,
+        live: Vec<&'a Targets>,
+        pending: &'a PendingSet,
+        height: u32,
+    ) -> Self {
+        Self { own, live, pending, height }
     }
 
-    pub(super) fn of_mempool(set: &'a WatchSet) -> Self {
-        Self { set, height: u32::MAX, own: None, live: set.groups.values().collect() }
-    }
-
-    pub(super) fn into_groups(self) -> impl Iterator<Item = &'a Group> {
+    pub(super) fn into_targets(self) -> impl Iterator<Item = &'a Targets> {
         self.own.into_iter().chain(self.live)
     }
 
-    fn groups(&self) -> impl Iterator<Item = &'a Group> {
+    fn targets(&self) -> impl Iterator<Item = &'a Targets> {
         self.own.into_iter().chain(self.live.iter().copied())
-    }
-
-    fn watched_in(&self, group: &'a Group, script: &Script) -> Option<&'a Watched> {
-        group.scripts.get(script).filter(|watched| watched.first_height <= self.height)
     }
 
     /// How `script` is watched, by the scan's own watches first.
     pub(super) fn watched(&self, script: &Script) -> impl Iterator<Item = &'a Watched> {
-        self.groups().filter_map(move |group| self.watched_in(group, script))
+        self.targets().filter_map(move |targets| targets.watched(script, self.height))
     }
 
     fn own_watched(&self, script: &Script) -> Option<&'a Watched> {
-        self.watched_in(self.own?, script)
+        self.own?.watched(script, self.height)
     }
 
     fn has_coin(&self, outpoint: OutPoint) -> bool {
-        self.groups().any(|group| group.coins.contains_key(&outpoint))
+        self.targets().any(|targets| targets.has_coin(outpoint))
     }
 
     /// The outputs that pay us and why the transaction matters, if it does.
@@ -70,8 +62,7 @@ impl<'a> View<'a> {
         let pays_own = outputs().find_map(|(vout, output)| {
             Some(Cause::Pays(vout, self.own_watched(&output.script_pubkey)?.since))
         });
-        let is_own_coin =
-            |coin: &OutPoint| self.own.is_some_and(|own| own.coins.contains_key(coin));
+        let is_own_coin = |coin: &OutPoint| self.own.is_some_and(|own| own.has_coin(*coin));
         let cause = pays_own.or_else(|| spent().find(is_own_coin).map(Cause::Spends));
         could_be_valid(transaction).then_some((vouts, cause.unwrap_or(Cause::Other)))
     }
@@ -90,13 +81,13 @@ impl<'a> View<'a> {
     }
 }
 
-impl Sieve for View<'_> {
+impl Matcher for View<'_> {
     fn wants_payment_to(&self, script: &Script) -> bool {
         self.watched(script).next().is_some()
     }
 
     fn wants_spend_of(&self, outpoint: OutPoint) -> bool {
-        self.has_coin(outpoint) || self.set.pending.has_outpoint(outpoint)
+        self.has_coin(outpoint) || self.pending.has_outpoint(outpoint)
     }
 }
 

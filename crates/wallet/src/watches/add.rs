@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::rescan::NewScans;
 use super::{WatchError, rescan};
-use crate::db::watches::{Existing, NewRow};
+use crate::db::watches::{NewRow, WatchState};
 use crate::input::{Birthday, Branch, NewWatch, Target};
 use crate::lookahead::{BranchId, DEFAULT_GAP, DerivedScripts, Lookahead};
 use crate::scans::Since;
@@ -17,8 +17,8 @@ use crate::{Ledger, Store, StoreError, WatchId, db};
 pub const MAX_SCRIPTS: u64 = 250_000;
 /// The longest look-ahead.
 pub const MAX_GAP: u32 = 100_000;
-/// The further scripts that the receiving branches of one call share, unless it gives a gap. They
-/// cost a tenth of a second and fit in the same filter, and find what a shop's unpaid orders would hide.
+/// Extra look-ahead, divided among the receiving branches of a call that gives no gap. It finds the
+/// payments beyond a shop's run of unpaid orders, costs a tenth of a second, and fits in the same filter.
 const SPARE_LOOKAHEAD: u32 = 2_000;
 /// The longest label.
 pub const MAX_LABEL_BYTES: usize = 500;
@@ -55,15 +55,15 @@ pub(crate) fn add_watches(
             let (batch, added) = Batch::gather(ledger, watches, options)?;
             let lacking = batch.lacking(&derived);
             if !lacking.is_empty() {
-                return Err(Undone::Lacking(lacking));
+                return Err(Rollback::Lacking(lacking));
             }
             batch.finish(&mut derived)?;
             Ok(added)
         });
         match attempt {
             Ok(added) => return Ok(added),
-            Err(Undone::Failed(error)) => return Err(error),
-            Err(Undone::Lacking(lacking)) => {
+            Err(Rollback::Failed(error)) => return Err(error),
+            Err(Rollback::Lacking(lacking)) => {
                 for (branch, indexes) in lacking {
                     derived.derive(&branch, indexes)?;
                 }
@@ -73,12 +73,12 @@ pub(crate) fn add_watches(
 }
 
 /// Why a write was rolled back.
-enum Undone {
+enum Rollback {
     Lacking(Vec<(Branch, Range<u32>)>),
     Failed(WatchError),
 }
 
-impl<E: Into<WatchError>> From<E> for Undone {
+impl<E: Into<WatchError>> From<E> for Rollback {
     fn from(error: E) -> Self {
         Self::Failed(error.into())
     }
@@ -108,7 +108,7 @@ pub(crate) fn watch_for_payment(
         return Ok(());
     }
     let target = address.to_string();
-    let existing = db::watches::existing(store, &target)?;
+    let existing = db::watches::state_of_target(store, &target)?;
     let was_partial = existing.as_ref().is_some_and(|watch| watch.is_partial);
     let is_provisional = existing.is_none_or(|watch| watch.is_provisional);
     let mut is_new = false;
@@ -135,7 +135,7 @@ struct Batch<'a> {
     /// The branches whose scripts are yet to be derived.
     growing: BTreeMap<BranchId, Lookahead>,
     new_scripts: u64,
-    is_reshuffled: bool,
+    needs_reload: bool,
 }
 
 impl<'a> Batch<'a> {
@@ -159,7 +159,7 @@ impl<'a> Batch<'a> {
             scans: NewScans::default(),
             growing: BTreeMap::new(),
             new_scripts: 0,
-            is_reshuffled: false,
+            needs_reload: false,
         };
         let added = watches.iter().map(|watch| batch.add(watch)).collect::<Result<_, _>>()?;
         if batch.new_scripts > 0 {
@@ -173,7 +173,7 @@ impl<'a> Batch<'a> {
         let label = checked_label(label)?;
         let target = watch.target.to_string();
         let birthday = self.options.since.or(watch.birthday);
-        let added = match db::watches::existing(self.ledger.store, &target)? {
+        let added = match db::watches::state_of_target(self.ledger.store, &target)? {
             Some(existing) => {
                 self.update(&existing, watch, label, birthday)?;
                 Added { id: existing.id, is_new: false }
@@ -219,7 +219,7 @@ impl<'a> Batch<'a> {
     /// Applies a repeat, and scans again if it reaches further back or further ahead.
     fn update(
         &mut self,
-        existing: &Existing,
+        existing: &WatchState,
         watch: &NewWatch,
         label: Option<&str>,
         birthday: Option<Birthday>,
@@ -242,26 +242,26 @@ impl<'a> Batch<'a> {
         }
         let since = birthday.map_or(existing.birthday, Since::from).earliest(existing.birthday);
         if is_wider || since != existing.birthday {
-            rescan::send_back(self.ledger.store, existing, since, &mut self.scans)?;
-            self.is_reshuffled = true;
+            rescan::restart_from(self.ledger.store, existing, since, &mut self.scans)?;
+            self.needs_reload = true;
         }
         Ok(())
     }
 
-    /// Counts the first `used` indexes of each branch as used. Returns whether that is news.
+    /// Counts the first `used` indexes of each branch as used. Returns whether any was not yet.
     fn grow(&mut self, watch: WatchId, used: u32) -> Result<bool, StoreError> {
         let store = self.ledger.store;
-        let mut is_news = false;
+        let mut has_grown = false;
         for (branch, _) in db::branches::of_watch(store, watch)? {
             let (counted, lookahead) = match self.growing.entry(branch) {
                 Entry::Occupied(loaded) => (loaded.get().lacking(), loaded.into_mut()),
                 Entry::Vacant(slot) => (0, slot.insert(db::branches::lookahead(store, branch)?)),
             };
-            is_news |= used > lookahead.used;
+            has_grown |= used > lookahead.used;
             lookahead.used = lookahead.used.max(used);
             self.new_scripts += u64::from(lookahead.lacking().saturating_sub(counted));
         }
-        Ok(is_news)
+        Ok(has_grown)
     }
 
     /// The scripts that are needed, and that `derived` does not have.
@@ -274,10 +274,10 @@ impl<'a> Batch<'a> {
 
     fn finish(mut self, derived: &mut DerivedScripts) -> Result<(), WatchError> {
         for lookahead in self.growing.values_mut() {
-            let scripts = lookahead.top_up_from(derived)?;
+            let scripts = lookahead.top_up(derived)?;
             db::branches::save_lookahead(self.ledger.store, lookahead, &scripts)?;
         }
-        if self.is_reshuffled {
+        if self.needs_reload {
             db::scans::request_reload(self.ledger.store)?;
         }
         Ok(())

@@ -1,9 +1,9 @@
-//! Sending watches back to scan earlier history.
+//! Scanning watches again from an earlier block.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
-use crate::db::watches::Existing;
+use crate::db::watches::WatchState;
 use crate::input::Birthday;
 use crate::scans::Since;
 use crate::{ScanId, Store, StoreError, WatchId, db};
@@ -23,36 +23,42 @@ impl NewScans {
 
 pub(crate) fn rescan(store: &Store, since: Option<Birthday>) -> Result<(), StoreError> {
     let mut scans = NewScans::default();
-    for watch in db::watches::all_existing(store)? {
-        send_back(store, &watch, since.map_or(watch.birthday, Since::from), &mut scans)?;
+    for watch in db::watches::states(store)? {
+        restart_from(store, &watch, since.map_or(watch.birthday, Since::from), &mut scans)?;
     }
     db::scans::request_reload(store)
 }
 
 /// Scans one watch again from its birthday.
 pub(crate) fn rescan_watch(store: &Store, id: WatchId) -> Result<(), StoreError> {
-    if let Some(watch) = db::watches::existing_by_id(store, id)? {
-        send_back(store, &watch, watch.birthday, &mut NewScans::default())?;
+    if let Some(watch) = db::watches::state(store, id)? {
+        restart_from(store, &watch, watch.birthday, &mut NewScans::default())?;
     }
     db::scans::request_reload(store)
 }
 
-/// Sends the watches that share coins with `leaving` back to its position, since only it looked for their spends.
-pub(super) fn hand_over_scan(store: &Store, leaving: WatchId) -> Result<(), StoreError> {
+/// Before `leaving` is removed, restarts from its position the watches that share its coins.
+///
+/// A watch with a later birthday never found those coins itself, so it has not looked for their spends.
+pub(super) fn restart_sharers(store: &Store, leaving: WatchId) -> Result<(), StoreError> {
     let sharing = db::watches::sharing_coins_with(store, leaving)?;
     let Some(from) = sharing.iter().find(|watch| watch.id == leaving) else { return Ok(()) };
     let oldest_coin = db::outputs::oldest_height(store, leaving)?;
     let unscanned = from.scanned_height.map_or(0, |height| height + 1);
     let since = Since::from(Birthday::Height(unscanned.max(oldest_coin)));
-    let is_ahead = |heir: &&Existing| heir.id != leaving && since.earliest(heir.next) != heir.next;
+    let is_ahead =
+        |other: &&WatchState| other.id != leaving && since.earliest(other.next) != other.next;
     let mut scans = NewScans::default();
-    sharing.iter().filter(is_ahead).try_for_each(|heir| send_back(store, heir, since, &mut scans))
+    sharing
+        .iter()
+        .filter(is_ahead)
+        .try_for_each(|other| restart_from(store, other, since, &mut scans))
 }
 
 /// Gives a watch a new scan. An existing scan is never moved back, since a node may be advancing it.
-pub(super) fn send_back(
+pub(super) fn restart_from(
     store: &Store,
-    watch: &Existing,
+    watch: &WatchState,
     since: Since,
     scans: &mut NewScans,
 ) -> Result<(), StoreError> {

@@ -14,7 +14,7 @@ struct Entry {
     status: TxStatus,
     height: Option<u32>,
     replaced_by: Option<Txid>,
-    is_own: bool,
+    is_local: bool,
     is_settled: bool,
 }
 
@@ -51,7 +51,7 @@ impl Model {
         paid.chain(spent.map(|sat| -sat)).reduce(|a, b| a + b)
     }
 
-    fn is_ours(&self, transaction: &Transaction) -> bool {
+    fn affects_wallet(&self, transaction: &Transaction) -> bool {
         self.net(transaction, &self.scripts).is_some()
     }
 
@@ -66,7 +66,9 @@ impl Model {
 
     /// What is dropped with `roots`. A foreign parent may have been mined, so it takes no child along.
     fn forgotten(&self, roots: impl Fn(&Entry) -> bool) -> BTreeSet<Txid> {
-        self.lineage(roots, &[Pending], |parent| self.is_ours(&self.entries[&parent].transaction))
+        self.lineage(roots, &[Pending], |parent| {
+            self.affects_wallet(&self.entries[&parent].transaction)
+        })
     }
 
     fn lineage(
@@ -111,11 +113,11 @@ impl Model {
         self.change(|model| {
             for txid in falling {
                 let is_our_child = |entry: &Entry| {
-                    model.is_ours(&entry.transaction)
+                    model.affects_wallet(&entry.transaction)
                         && inputs(&entry.transaction).any(|input| input.txid == txid)
                 };
                 let is_remembered = rival.is_some() && model.entries.values().any(is_our_child);
-                if is_remembered || model.is_ours(&model.entries[&txid].transaction) {
+                if is_remembered || model.affects_wallet(&model.entries[&txid].transaction) {
                     let entry = model.entries.get_mut(&txid).unwrap();
                     entry.status = if rival.is_some() { Replaced } else { Dropped };
                     entry.replaced_by = rival;
@@ -133,7 +135,7 @@ impl Model {
             status: if height.is_some() { Confirmed } else { Pending },
             height,
             replaced_by: None,
-            is_own: self.entries.get(&txid).is_some_and(|entry| entry.is_own),
+            is_local: self.entries.get(&txid).is_some_and(|entry| entry.is_local),
             is_settled: false,
         };
         self.change(|model| drop(model.entries.insert(txid, entry)));
@@ -163,7 +165,8 @@ impl Model {
             let is_rival = |entry: &Entry| conflict(&entry.transaction, transaction);
             let matters = inputs(transaction).any(|input| contested.contains(&input))
                 && (self.entries.contains_key(&txid) || !self.select(is_rival).is_empty());
-            if self.status(txid) != Some(Confirmed) && (matters || self.is_ours(transaction)) {
+            if self.status(txid) != Some(Confirmed) && (matters || self.affects_wallet(transaction))
+            {
                 self.fell(self.family(is_rival, &[Pending, Dropped]), Some(txid));
                 self.admit(transaction, Some(height));
             }
@@ -189,7 +192,7 @@ impl Model {
     }
 
     /// Returns whether `transaction` became pending.
-    pub(crate) fn offer(&mut self, transaction: &Transaction, is_own: bool) -> bool {
+    pub(crate) fn offer(&mut self, transaction: &Transaction, is_local: bool) -> bool {
         let txid = transaction.compute_txid();
         let is_rival = |entry: &Entry| conflict(&entry.transaction, transaction);
         let falling = self.family(is_rival, &[Pending]);
@@ -203,15 +206,15 @@ impl Model {
         let peer_is_heard = if falling.is_empty() {
             let is_child =
                 |entry: &Entry| inputs(&entry.transaction).any(|input| input.txid == txid);
-            let own_family = self.family(|entry| entry.is_own, &[Pending]);
-            self.is_ours(transaction)
+            let own_family = self.family(|entry| entry.is_local, &[Pending]);
+            self.affects_wallet(transaction)
                 || inputs(transaction).any(|input| own_family.contains(&input.txid))
                 || self.entries.values().any(|entry| entry.status == Pending && is_child(entry))
         } else {
-            (self.status(txid) != Some(Replaced) || self.entries[&txid].is_own)
-                && !falling.iter().any(|txid| self.entries[txid].is_own)
+            (self.status(txid) != Some(Replaced) || self.entries[&txid].is_local)
+                && !falling.iter().any(|txid| self.entries[txid].is_local)
         };
-        if is_impossible || !(is_own || peer_is_heard) {
+        if is_impossible || !(is_local || peer_is_heard) {
             return false;
         }
         let is_standing_rival = |entry: &Entry| entry.status == Pending && is_rival(entry);
@@ -225,7 +228,7 @@ impl Model {
         self.offer(transaction, true);
         let entry = self.entries.get_mut(&transaction.compute_txid());
         let standing = entry.filter(|entry| matches!(entry.status, Pending | Confirmed));
-        standing.map(|entry| entry.is_own = true).is_some()
+        standing.map(|entry| entry.is_local = true).is_some()
     }
 
     pub(crate) fn history(&self, scripts: &[ScriptBuf]) -> BTreeMap<Txid, Line> {
@@ -277,8 +280,9 @@ impl Model {
         &self,
         scripts: &[ScriptBuf],
     ) -> BTreeSet<(OutPoint, u64, Option<u32>, bool)> {
-        let surely_spent = self
-            .spent_by(|entry| entry.status == Confirmed || entry.status == Pending && entry.is_own);
+        let surely_spent = self.spent_by(|entry| {
+            entry.status == Confirmed || entry.status == Pending && entry.is_local
+        });
         let said_spent = self.spent_by(|entry| entry.status == Pending);
         self.outputs(scripts)
             .filter(|(outpoint, _, entry)| match entry.status {

@@ -9,7 +9,7 @@ use bitcoin::{Block, BlockHash, MerkleBlock, ScriptBuf, Transaction, TxMerkleNod
 use bloomlight_chain::BlockId;
 use bloomlight_wallet::input::Target;
 use bloomlight_wallet::{
-    AddOptions, Match, Progress, ProofError, ProvenBlock, Scope, proven_txids,
+    AddOptions, Match, ProofError, ProvenBlock, ScanBatch, Scope, proven_txids,
 };
 use serde_json::Value;
 
@@ -67,7 +67,7 @@ fn check_exports(block: &Block, proven: &ProvenBlock, wanted: &[Txid]) {
     rig.add(&watches, &AddOptions::default()).unwrap();
     let scan = rig.store().scans().unwrap()[0].id;
     let sighting = rig.set_mut().sight(scan, proven).unwrap();
-    rig.commit(vec![Progress { scan, height: 0, matches: sighting.matches }]);
+    rig.commit(vec![ScanBatch { scan, height: 0, matches: sighting.matches }]);
 
     let all = txids(block);
     for txid in wanted {
@@ -234,7 +234,7 @@ fn each_answers_proof_is_stored_once_however_their_matches_alternate() {
         matches.extend(rig.set_mut().sight(scan, &proven).unwrap().matches);
     }
     matches.sort_by_key(Match::position);
-    rig.commit(vec![Progress { scan, height: 0, matches }]);
+    rig.commit(vec![ScanBatch { scan, height: 0, matches }]);
     assert_eq!((rig.amounts(&Scope::All).len(), rig.stored_proofs()), (9, 2));
 }
 

@@ -15,7 +15,7 @@ use bloomlight_wallet::input::{Birthday, NewWatch, Target};
 use bloomlight_wallet::spend::Payer;
 use bloomlight_wallet::{
     AddOptions, Added, Allowance, Balance, ChainView, Dating, Event, EventKind, Merge, Page,
-    PendingUpdate, Position, Progress, ProvenBlock, ScanId, Scope, Store, SyncError, Syncer,
+    PendingUpdate, ProvenBlock, ScanBatch, ScanId, ScanProgress, Scope, Store, SyncError, Syncer,
     TipChange, TxStatus, WatchError, WatchId, WatchSet,
 };
 use tempfile::TempDir;
@@ -248,7 +248,7 @@ impl Rig {
     }
 
     /// With no progress, this stores the tip alone.
-    pub(crate) fn commit(&mut self, progress: Vec<Progress>) {
+    pub(crate) fn commit(&mut self, progress: Vec<ScanBatch>) {
         let changes = self.syncer.commit(progress, &mut Headers(&self.chain), self.now).unwrap();
         assert!(!changes.is_commit_refused);
         self.follow_store();
@@ -314,7 +314,7 @@ impl Rig {
         self.chain.push(block(height, parent.hash, txdata));
         self.commit(Vec::new());
         for scan in self.store().scans().unwrap() {
-            if scan.position == Position::At(parent) {
+            if scan.progress == ScanProgress::At(parent) {
                 self.scan_block(scan.id, height);
             }
         }
@@ -334,7 +334,7 @@ impl Rig {
             ProvenBlock::from_filtered(id, &proof, block.txdata)
         };
         let matches = self.set_mut().sight(scan, &proven.unwrap()).unwrap().matches;
-        self.commit(vec![Progress { scan, height, matches }]);
+        self.commit(vec![ScanBatch { scan, height, matches }]);
     }
 
     /// Brings every scan that is behind `height` up to it.

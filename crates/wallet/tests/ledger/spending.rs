@@ -11,7 +11,7 @@ use bloomlight_wallet::spend::{
     Consent, Fee, Payment, Recipient, SendAmount, SpendError, decode_signed,
 };
 use bloomlight_wallet::{
-    AddOptions, Page, PendingUpdate, Position, Scope, Store, TxStatus, WatchId,
+    AddOptions, Page, PendingUpdate, ScanProgress, Scope, Store, TxStatus, WatchId,
 };
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
@@ -92,7 +92,7 @@ pub(crate) fn stored(rig: &mut Rig, txid: Txid) -> Transaction {
         .into_iter()
         .find(|p| p.txid == txid)
         .unwrap()
-        .own
+        .local
         .unwrap()
         .transaction
 }
@@ -501,7 +501,10 @@ fn a_new_wallet_ignores_the_clock_and_serves_processes_at_once() {
     let file = SeedFile::in_directory(directory.path());
     let create = |name| store.create_wallet(&file, &seed(name), "x", AccountKind::Bip84, 1 << 32);
     create("").unwrap();
-    assert_eq!(store.scans().unwrap()[0].position, Position::Before(Birthday::Height(56).into()));
+    assert_eq!(
+        store.scans().unwrap()[0].progress,
+        ScanProgress::Before(Birthday::Height(56).into())
+    );
     assert_refused!(create("other"), SpendError::SeedFile(SeedFileError::Exists(_)));
     assert_eq!(store.watches().unwrap().len(), 1);
 

@@ -171,7 +171,7 @@ fn a_bump_that_is_mined_before_any_peer_shows_it_is_still_ours() {
     rig.mine(&[&bump]);
     assert_eq!(rig.store().queued().unwrap(), []);
     rig.reorg(rig.tip() - 1);
-    assert_eq!(rig.store().pending().unwrap()[0].own.as_ref().unwrap().transaction, bump);
+    assert_eq!(rig.store().pending().unwrap()[0].local.as_ref().unwrap().transaction, bump);
 }
 
 #[test]

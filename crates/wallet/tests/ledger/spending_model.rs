@@ -139,21 +139,21 @@ impl<'a> World<'a> {
     fn sync(&mut self, who: usize, offers: bool) {
         let (rig, network) = (&mut self.wallets[who].rig, &mut self.network);
         for pending in rig.store().pending().unwrap().iter().filter(|it| !network.holds(it.txid)) {
-            let is_own = pending.own.is_some();
+            let is_local = pending.local.is_some();
             rig.update(
                 pending.txid,
-                if is_own { PendingUpdate::Evicted } else { PendingUpdate::Dropped },
+                if is_local { PendingUpdate::Evicted } else { PendingUpdate::Dropped },
             );
         }
         for pending in rig.store().pending().unwrap().iter().filter(|it| network.holds(it.txid)) {
-            if pending.own.as_ref().is_some_and(|own| !own.is_accepted) {
+            if pending.local.as_ref().is_some_and(|own| !own.is_accepted) {
                 rig.update(pending.txid, PendingUpdate::Accepted);
             }
         }
         network.mempool().iter().for_each(|transaction| _ = rig.relay(transaction));
         for pending in rig.store().pending().unwrap() {
             let Some(own) =
-                pending.own.filter(|own| offers && !own.is_accepted && !own.is_superseded)
+                pending.local.filter(|own| offers && !own.is_accepted && !own.is_superseded)
             else {
                 continue;
             };
@@ -363,9 +363,9 @@ impl<'a> World<'a> {
         for txid in [rig.store().queued().unwrap(), rig.payer().open_psbts().unwrap()].concat() {
             unless_refused(rig.payer().abandon(txid, 0));
         }
-        let is_ours =
+        let affects_wallet =
             |it: &ScriptBuf| self.keys.change.contains(it) || self.keys.receiving.contains(it);
-        let ours = self.network.unspent_sat(is_ours);
+        let ours = self.network.unspent_sat(affects_wallet);
         assert_eq!(rig.balance(), (ours, 0, 0));
         let all = Recipient { script: script(1), amount: SendAmount::All };
         match rig.payer().prepare(Payment::new(vec![all], rate(1))) {

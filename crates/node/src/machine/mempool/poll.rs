@@ -35,7 +35,7 @@ pub(in crate::machine) struct Poller {
 
 /// A payment that is queued is asked after by its broadcast.
 fn is_polled(pending: &Pending) -> bool {
-    pending.own.as_ref().is_none_or(|own| own.is_accepted)
+    pending.local.as_ref().is_none_or(|own| own.is_accepted)
 }
 
 impl Poller {
@@ -78,7 +78,7 @@ impl Poller {
         (self.began, self.own_due) = (now.uptime, now.uptime + OWN_INTERVAL);
         self.is_awaited = std::mem::take(&mut self.is_requested);
         let polled = |with_others: bool| {
-            let wanted = pending.iter().filter(move |it| with_others || it.own.is_some());
+            let wanted = pending.iter().filter(move |it| with_others || it.local.is_some());
             wanted.filter(|it| is_polled(it)).map(|it| it.txid)
         };
         for peer in peers.iter_mut().filter(|peer| shows_transactions(peer) && !is_answering(peer))
@@ -133,7 +133,7 @@ impl Poller {
         for pending in books.pending().iter().filter(|it| is_polled(it)) {
             let Some(answers) = open.get(&pending.txid) else { continue };
             let mut presence = pending.presence.clone();
-            if pending.own.is_some() {
+            if pending.local.is_some() {
                 let is_denied = answers.sent_by.is_empty() && !answers.denied_by.is_empty();
                 gone.extend(is_denied.then_some((pending.txid, PendingUpdate::Evicted)));
             } else if presence.note(answers, self.drop_after, now.unix)

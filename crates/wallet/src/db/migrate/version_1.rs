@@ -49,7 +49,7 @@ pub(super) fn migrate(store: &Store) -> Result<(), StoreError> {
         )?;
     }
     store.run("UPDATE accounts SET made_in = ? WHERE is_new", [store.db.file_id()])?;
-    for signed in store.all("SELECT raw FROM transactions WHERE is_own", [], |row| row.wire(0))? {
+    for signed in store.all("SELECT raw FROM transactions WHERE is_local", [], |row| row.wire(0))? {
         let spent = payments::spent_outputs(store, &signed)?;
         if let Some(cost) = spent.and_then(|spent| Cost::of(&signed, &spent)) {
             payments::set_cost(store, signed.compute_txid(), cost)?;

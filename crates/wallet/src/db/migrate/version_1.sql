@@ -1,12 +1,14 @@
 -- From version 1 to version 2. What each column means is in schema.sql.
 
 ALTER TABLE wallet DROP COLUMN filter_bytes;
+ALTER TABLE wallet RENAME COLUMN trail TO locator;
+ALTER TABLE wallet RENAME COLUMN reshuffles TO reload_count;
 
 ALTER TABLE scans DROP COLUMN lookout;
 ALTER TABLE scans ADD COLUMN start_height INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE scans ADD COLUMN live_from INTEGER;
 UPDATE scans SET start_height = coalesce(height, 0);
--- A node posts what stood in for these afresh.
+-- Scans without watches only served to go live, and a node starts those again.
 DELETE FROM scans WHERE id NOT IN (SELECT scan FROM watches);
 
 DROP INDEX watches_by_scan;
@@ -34,19 +36,21 @@ ALTER TABLE branches ADD COLUMN wide_gap INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE branches ADD COLUMN restore_gap INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE branches ADD COLUMN file_id TEXT;
 
+ALTER TABLE transactions RENAME COLUMN is_ours TO affects_wallet;
+ALTER TABLE transactions RENAME COLUMN is_own TO is_local;
 ALTER TABLE transactions ADD COLUMN presence TEXT;
 ALTER TABLE transactions ADD COLUMN slots INTEGER NOT NULL DEFAULT 1;
 ALTER TABLE transactions ADD COLUMN fee_sat INTEGER;
 ALTER TABLE transactions ADD COLUMN vsize INTEGER;
 DROP INDEX own_transactions_lost;
-CREATE INDEX own_transactions_pending ON transactions (id) WHERE is_own AND status = 'pending';
+CREATE INDEX local_transactions_pending ON transactions (id) WHERE is_local AND status = 'pending';
 
 CREATE TABLE changed (
     id   INTEGER PRIMARY KEY,
     txid BLOB NOT NULL
 ) STRICT;
 CREATE TRIGGER note_update
-    AFTER UPDATE OF status, is_own, is_accepted, net_sat, seen_height, presence, fee_sat ON transactions
+    AFTER UPDATE OF status, is_local, is_accepted, net_sat, seen_height, presence, fee_sat ON transactions
     BEGIN INSERT INTO changed (txid) VALUES (new.txid); END;
 CREATE TRIGGER note_deletion AFTER DELETE ON transactions
     BEGIN INSERT INTO changed (txid) VALUES (old.txid); END;
@@ -66,7 +70,7 @@ CREATE TABLE unrecorded (
 
 CREATE TABLE unreported (txid BLOB PRIMARY KEY) STRICT, WITHOUT ROWID;
 INSERT INTO unreported
-    SELECT txid FROM transactions WHERE is_own AND status != 'confirmed' AND NOT is_accepted;
+    SELECT txid FROM transactions WHERE is_local AND status != 'confirmed' AND NOT is_accepted;
 
 CREATE TABLE unknown_coins (
     spender INTEGER NOT NULL,

@@ -141,13 +141,14 @@ impl Network {
         true
     }
 
-    pub(super) fn unspent_sat(&self, is_ours: impl Fn(&ScriptBuf) -> bool) -> u64 {
+    pub(super) fn unspent_sat(&self, affects_wallet: impl Fn(&ScriptBuf) -> bool) -> u64 {
         let spent: HashSet<_> = self.mined().flat_map(inputs).collect();
         let unspent = self.blocks.iter().flatten().flat_map(|&txid| {
             let outputs = (0..).zip(&self.known[&txid].output);
             outputs.map(move |(vout, output)| (OutPoint { txid, vout }, output))
         });
-        let ours = unspent.filter(|(coin, it)| !spent.contains(coin) && is_ours(&it.script_pubkey));
+        let ours =
+            unspent.filter(|(coin, it)| !spent.contains(coin) && affects_wallet(&it.script_pubkey));
         ours.map(|(_, output)| output.value.to_sat()).sum()
     }
 }
