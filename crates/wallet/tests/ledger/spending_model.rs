@@ -272,13 +272,18 @@ impl<'a> World<'a> {
         let wallet = &mut self.wallets[who];
         // What was made elsewhere and is in no mempool cannot be known. Handing over a file that is
         // on the network already makes nothing new.
-        for earlier in
-            self.attempts.iter().filter(|it| it.intent == intent && !self.network.holds(txid))
-        {
-            let other = earlier.transaction.compute_txid();
-            let is_known = wallet.made.contains(&other) || self.network.holds(other);
-            let is_double = other != txid && self.network.could_mine_both(other, txid);
-            assert!(!(is_known && is_double), "{other} and {txid} both serve intent {intent}");
+        let network = &self.network;
+        let earlier = self.attempts.iter().filter(|it| it.intent == intent && !network.holds(txid));
+        let earlier: Vec<_> = earlier.map(|it| it.transaction.compute_txid()).collect();
+        let is_double = |a: Txid, b: Txid| a != b && network.could_mine_both(a, b);
+        for &other in &earlier {
+            let is_known = wallet.made.contains(&other) || network.holds(other);
+            // Two wallets may each have paid unknown to the other, and a bump of one adds nothing.
+            let is_inherited = earlier.iter().any(|&bumped| {
+                network.holds(bumped) && !is_double(bumped, txid) && is_double(bumped, other)
+            });
+            let is_new_double = is_double(other, txid) && !is_inherited;
+            assert!(!(is_known && is_new_double), "{other} and {txid} both serve intent {intent}");
         }
         wallet.made.insert(txid);
         self.attempts.push(Attempt { intent, transaction });
