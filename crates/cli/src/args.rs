@@ -1,6 +1,4 @@
-//! The command line's grammar.
-
-pub(crate) mod values;
+//! The command line's grammar, and which code each command runs.
 
 use std::ffi::OsString;
 
@@ -8,7 +6,9 @@ use bloomlight_node::bitcoin::Txid;
 use clap::{Arg, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::{events, query, receive, spend, sync, wait, wallet, watch, watches};
-use crate::config::Options;
+use crate::config::{Options, ignore_empty_variable};
+use crate::context::Context;
+use crate::{output, values};
 
 /// A Bitcoin light client: the coins and history of a full node's wallet, without running one
 #[derive(Debug, Parser)]
@@ -44,11 +44,11 @@ pub(crate) enum Command {
     /// Show the chain, the scan and the peers
     Status,
     /// Show the balance
-    Balance(crate::operations::Selection),
+    Balance(query::Only),
     /// List transactions, newest first
     History(query::History),
     /// List unspent outputs
-    Coins(crate::operations::Selection),
+    Coins(query::Only),
     /// Replay the event log
     Events(events::Events),
     /// Describe the Bloom filter
@@ -90,8 +90,42 @@ pub(crate) enum Command {
     },
 }
 
+impl Command {
+    pub(crate) async fn run(self, context: &Context) -> anyhow::Result<()> {
+        match self {
+            Self::Add(add) => add.run(context).await,
+            Self::List => watches::list(context).await,
+            Self::Remove { watch } => watches::remove(context, watch).await,
+            Self::Sync(sync) => sync.run(context).await,
+            Self::Watch(watch) => watch.run(context).await,
+            Self::Rescan(rescan) => rescan.run(context).await,
+            Self::Status => query::status(context).await,
+            Self::Balance(only) => query::balance(context, only).await,
+            Self::History(history) => history.run(context).await,
+            Self::Coins(only) => query::coins(context, only).await,
+            Self::Events(events) => events.run(context).await,
+            Self::Filter => query::filter(context).await,
+            Self::Proof { txid } => query::proof(context, txid).await,
+            Self::VerifyProof { hex } => query::verify_proof(context, hex).await,
+            Self::Wait(wait) => wait.run(context).await,
+            Self::Wallet(wallet) => wallet.run(context),
+            Self::Receive(receive) => receive.run(context).await,
+            Self::Send(send) => send.run(context).await,
+            Self::Bump(bump) => bump.run(context).await,
+            Self::Broadcast(broadcast) => broadcast.run(context).await,
+            Self::Abandon { txid } => spend::abandon(context, txid).await,
+            Self::Completions { shell } => {
+                // The generator panics on a closed pipe, so it writes to memory.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut grammar(), "bloomlight", &mut script);
+                output::to_stdout(|out| out.write_all(&script))
+            }
+        }
+    }
+}
+
 /// The whole grammar, with the global options at every level.
-pub(crate) fn grammar() -> clap::Command {
+fn grammar() -> clap::Command {
     let options = Options::augment_args(clap::Command::new(""));
     let globals: Vec<Arg> = options
         .get_arguments()
@@ -111,12 +145,6 @@ fn with_globals(mut command: clap::Command, globals: &[Arg]) -> clap::Command {
     command
         .mut_args(ignore_empty_variable)
         .mut_subcommands(|subcommand| with_globals(subcommand, globals))
-}
-
-/// Service files and shell profiles turn a variable off by leaving it empty.
-pub(crate) fn ignore_empty_variable(arg: Arg) -> Arg {
-    let value = arg.get_env().and_then(std::env::var_os);
-    if value.is_some_and(|value| value.is_empty()) { arg.env(None) } else { arg }
 }
 
 /// Splits `arguments` into the command and the global flags.

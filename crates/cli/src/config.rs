@@ -6,19 +6,19 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use bloomlight_node::ScanMode;
 use bloomlight_node::bitcoin::Network;
-use bloomlight_node::chain::parse_network;
+use bloomlight_node::chain::{Params, parse_network};
 use bloomlight_node::filter::FalsePositiveRate;
 use bloomlight_node::p2p::PeerAddress;
+use bloomlight_node::{Config, PeerOptions, ScanMode};
 use clap::builder::BoolishValueParser;
 use clap::{Arg, Args, FromArgMatches};
 use serde::Deserialize;
 use tracing::level_filters::LevelFilter;
 
-use crate::args::{ignore_empty_variable, values};
 use crate::failure::{OrBadInput, bad_input};
 use crate::logging::LogFormat;
+use crate::values;
 
 /// Read from the data directory when no other file is named.
 const DEFAULT_FILE: &str = "config.toml";
@@ -90,6 +90,12 @@ pub(crate) struct Options {
     pub(crate) log_format: Option<LogFormat>,
 }
 
+/// Service files and shell profiles turn a variable off by leaving it empty.
+pub(crate) fn ignore_empty_variable(arg: Arg) -> Arg {
+    let value = arg.get_env().and_then(std::env::var_os);
+    if value.is_some_and(|value| value.is_empty()) { arg.env(None) } else { arg }
+}
+
 trait Switch {
     /// A flag that `--flag=false` turns off again, over a variable or the file.
     fn switch(self, _: ()) -> Self;
@@ -128,6 +134,28 @@ impl Options {
         let default = || Some(std::env::home_dir()?.join(".bloomlight"));
         let datadir = self.datadir.clone().or_else(default);
         datadir.context("there is no home directory; give --datadir").or_bad_input()
+    }
+
+    /// What these options say about a node on `network`.
+    pub(crate) fn peer_options(&self, network: Network) -> Result<PeerOptions> {
+        let port = Params::new(network).port();
+        let peers = self.peer.iter().map(|peer| PeerAddress::parse(peer, port));
+        let defaults = Config::default();
+        Ok(PeerOptions {
+            peers: peers.collect::<Result<_, _>>().context("--peer").or_bad_input()?,
+            forget_peers: self.forget_peers == Some(true),
+            discover: self.discover,
+            cross_check: self.cross_check,
+            proxy: (self.proxy.is_some() || self.no_proxy == Some(true))
+                .then(|| self.proxy.clone()),
+            scan: self.scan,
+            base: Config {
+                false_positive_rate: self.fp_rate.unwrap_or(defaults.false_positive_rate),
+                confirmations: self.confirmations.unwrap_or(defaults.confirmations),
+                drop_after: self.drop_after.unwrap_or(defaults.drop_after),
+                ..defaults
+            },
+        })
     }
 
     /// These options, with `lower`'s for those that are unset.

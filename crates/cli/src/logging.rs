@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use clap::ValueEnum;
 use serde::Deserialize;
+use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::Writer;
@@ -13,7 +14,6 @@ use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
-use crate::config::Options;
 use crate::output::Escaped;
 use crate::progress;
 
@@ -26,15 +26,20 @@ pub(crate) enum LogFormat {
     Json,
 }
 
-/// Unless a level is chosen, shows this program's notices and the libraries' warnings.
-pub(crate) fn init(options: &Options) {
-    let filter = match options.log_level {
+/// Unless a level is chosen, shows the notices of this program and its client, and every warning.
+pub(crate) fn init(level: Option<LevelFilter>, format: Option<LogFormat>) {
+    let filter = match level {
         Some(level) => Targets::new().with_target("bloomlight", level),
         None => Targets::new()
             .with_target("bloomlight", Level::INFO)
-            .with_target("bloomlight_", Level::WARN),
+            .with_target("bloomlight_", Level::WARN)
+            .with_target("bloomlight_node::client", Level::INFO)
+            .with_target("bloomlight_node::order", Level::INFO),
     };
-    IS_JSON.store(options.log_format == Some(LogFormat::Json), Ordering::Relaxed);
+    IS_JSON.store(format == Some(LogFormat::Json), Ordering::Relaxed);
+    if is_json() {
+        progress::hide();
+    }
     let layer = tracing_subscriber::fmt::layer().with_writer(|| Stderr).with_ansi(false);
     let layer = if is_json() {
         layer.json().flatten_event(true).boxed()

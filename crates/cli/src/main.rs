@@ -1,38 +1,39 @@
-//! The `bloomlight` command: arguments, configuration, output, the HTTP API and webhooks.
+//! The `bloomlight` command: arguments in, a call on a [`Client`](bloomlight_node::Client), text out.
 //!
-//! Protocol and ledger rules live in the libraries. The command line and the API share
-//! [`operations`]; every command that needs peers goes through a [`session::Session`].
+//! Every rule lives in the libraries. A command that needs peers does its work in a
+//! [`session::Session`].
 
-mod api;
 mod args;
 mod commands;
 mod config;
 mod context;
+mod exit;
 mod failure;
 mod files;
 mod logging;
-mod operations;
 mod output;
-mod own_node;
-mod peers;
 mod progress;
 mod prompt;
-mod runtime;
+mod remedy;
 mod session;
-mod watch_lock;
-mod webhook;
+mod signals;
+mod values;
 
 use std::process::ExitCode;
 
 use crate::context::Context;
 
 fn main() -> ExitCode {
-    run().map_or_else(|error| failure::report(&error), |()| ExitCode::SUCCESS)
+    run().map_or_else(|error| exit::report(&error), |()| ExitCode::SUCCESS)
 }
 
 fn run() -> anyhow::Result<()> {
     let (command, flags) = args::parse(std::env::args_os())?;
     let context = Context::new(flags.resolve()?)?;
-    logging::init(&context.options);
-    commands::run(command, &context)
+    logging::init(context.options.log_level, context.options.log_format);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(command.run(&context));
+    // A stalled look-up or write must not hold up the exit.
+    runtime.shutdown_background();
+    result
 }

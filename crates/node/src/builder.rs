@@ -1,7 +1,6 @@
 //! Setting up a node.
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -10,19 +9,18 @@ use bloomlight_chain::{Chain, Params};
 use bloomlight_p2p::Dialer;
 use bloomlight_wallet::Store;
 
+use crate::client::{Feed, Link, PeerTrial};
 use crate::clock::Clock;
-use crate::driver::{Driver, Input, Publisher};
+use crate::driver::{Driver, Publisher};
 use crate::files::{self, Lock};
-use crate::handle::Shared;
 use crate::machine::Machine;
-use crate::store_pool::StorePool;
-use crate::{Config, Error, Handle, Resolver, resolver};
+use crate::{Client, Config, Error, Resolver, resolver};
 
 /// Long enough for a Tor circuit.
 const PROXY_DIAL_TIMEOUT: Duration = Duration::from_secs(30);
 const DIAL_TIMEOUT: Duration = Duration::from_secs(8);
 
-/// Makes a [`Node`] and its [`Handle`].
+/// Makes a [`Node`] and its [`Client`].
 pub struct Builder {
     directory: PathBuf,
     params: Params,
@@ -57,10 +55,15 @@ impl Builder {
     }
 
     /// Opens the data directory and takes its lock. Nothing is dialled before [`Node::run`].
-    pub fn build(self) -> Result<(Node, Handle), Error> {
+    pub fn build(self) -> Result<(Node, Client), Error> {
+        let client = Client::open_or_create(&self.directory, self.params.network())?;
+        Ok((self.build_for(&client, client.link().take_feed()?)?, client))
+    }
+
+    pub(crate) fn build_for(self, client: &Client, feed: Feed) -> Result<Node, Error> {
         let Self { directory, params, config, resolver } = self;
-        let store = Store::open_or_create(&directory, params.network())?;
         let lock = Lock::take(&directory)?;
+        let store = Store::open(&directory)?;
         let dialer = Dialer {
             config: bloomlight_p2p::Config::new(params.magic()),
             timeout: if config.proxy.is_some() { PROXY_DIAL_TIMEOUT } else { DIAL_TIMEOUT },
@@ -73,16 +76,7 @@ impl Builder {
         machine.restore_address_book(book.unwrap_or_default());
 
         let (sender, inputs) = mpsc::channel();
-        let (publisher, status, last_event) =
-            Publisher::new(directory.clone(), &machine, clock.now())?;
-        let (stores, has_started) = (StorePool::new(directory), Arc::<AtomicBool>::default());
-        let handle = Handle::new(Shared {
-            stores: Arc::clone(&stores),
-            inputs: sender.clone(),
-            has_started: Arc::clone(&has_started),
-            status,
-            last_event,
-        });
+        let publisher = Publisher::new(directory, feed, &machine, clock.now())?;
         let driver = Driver {
             machine,
             clock,
@@ -91,37 +85,52 @@ impl Builder {
             inputs,
             sender,
             publisher,
-            stores,
+            trial: None,
             _lock: lock,
         };
-        Ok((Node { driver, has_started }, handle))
+        Ok(Node { driver, link: Arc::clone(client.link()) })
     }
 }
 
 /// A node that is ready to run. It holds the data directory's lock until it stops.
 pub struct Node {
     driver: Driver,
-    has_started: Arc<AtomicBool>,
+    link: Arc<Link>,
 }
 
 impl Node {
-    /// Talks to peers until [`Handle::shutdown`] is called, this future is dropped, or storage fails.
+    /// Talks to peers until [`Client::shutdown`] is called, this future is dropped, or storage fails.
     ///
     /// The work is done on two threads of the node's own, so it never holds up the caller's runtime.
     pub async fn run(self) -> Result<(), Error> {
-        self.has_started.store(true, Ordering::SeqCst);
-        let _stop = StopOnDrop(self.driver.sender.clone());
+        let link = Arc::clone(&self.link);
+        let result = self.run_once().await;
+        link.stores.close();
+        result
+    }
+
+    pub(crate) fn with_trial(mut self, trial: PeerTrial) -> Self {
+        self.driver.trial = Some(trial);
+        self
+    }
+
+    /// As [`Self::run`], for a client that may have another node later.
+    pub(crate) async fn run_once(self) -> Result<(), Error> {
+        let Self { driver, link } = self;
+        link.set_own_node(Some(driver.sender.clone()));
+        let _stop = StopOnDrop(link);
         let (done, result) = tokio::sync::oneshot::channel();
         let thread = std::thread::Builder::new().name("bloomlight".into());
-        thread.spawn(move || done.send(self.driver.run())).map_err(Error::Start)?;
+        thread.spawn(move || done.send(driver.run())).map_err(Error::Start)?;
         result.await.map_err(|_| Error::Stopped)?
     }
 }
 
-struct StopOnDrop(mpsc::Sender<Input>);
+struct StopOnDrop(Arc<Link>);
 
 impl Drop for StopOnDrop {
     fn drop(&mut self) {
-        self.0.send(Input::Shutdown).ok();
+        self.0.step_aside();
+        self.0.set_own_node(None);
     }
 }

@@ -17,10 +17,10 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use self::connection::Connection;
 pub(crate) use self::publisher::Publisher;
 use self::sockets::Sockets;
+use crate::client::PeerTrial;
 use crate::clock::Clock;
 use crate::files::Lock;
 use crate::machine::{Action, Machine, PeerId};
-use crate::store_pool::StorePool;
 use crate::{Error, Resolver};
 
 /// The most inputs handled between two rounds of decisions, so that a flood cannot postpone them.
@@ -41,7 +41,7 @@ pub(crate) enum Input {
     Closed(PeerId, bloomlight_p2p::Error),
     Resolved(String, Vec<SocketAddr>),
     /// The sender is dropped once the status reflects the change.
-    StoreChanged(Option<oneshot::Sender<()>>),
+    StoreChanged(oneshot::Sender<()>),
     Shutdown,
 }
 
@@ -53,7 +53,7 @@ pub(crate) struct Driver {
     pub(crate) inputs: mpsc::Receiver<Input>,
     pub(crate) sender: mpsc::Sender<Input>,
     pub(crate) publisher: Publisher,
-    pub(crate) stores: Arc<StorePool>,
+    pub(crate) trial: Option<PeerTrial>,
     /// Last, so that it is released after the files are closed.
     pub(crate) _lock: Lock,
 }
@@ -75,7 +75,6 @@ impl Driver {
         };
         while self.round(&mut outside)?.is_continue() {}
         self.machine.finish(self.clock.now())?;
-        self.stores.close();
         self.machine.store().make_whole()?;
         self.publisher.finish(&mut self.machine, self.clock.now())
     }
@@ -86,6 +85,9 @@ impl Driver {
             self.act(action, outside);
         }
         self.publisher.update(&mut self.machine, self.clock.now())?;
+        if let Some(trial) = self.trial.take_if(|trial| trial.is_passed(&self.publisher.status())) {
+            trial.note_passed(self.machine.store())?;
+        }
         outside.writers.clear();
 
         let mut patience = deadline.saturating_sub(self.clock.now().uptime);
@@ -116,7 +118,7 @@ impl Driver {
             }
             Input::Resolved(name, addresses) => self.machine.handle_resolved(&name, &addresses),
             Input::StoreChanged(writer) => {
-                outside.writers.extend(writer);
+                outside.writers.push(writer);
                 self.machine.handle_store_change();
             }
             Input::Shutdown => return Ok(ControlFlow::Break(())),

@@ -2,9 +2,15 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use bloomlight_wallet::input::TargetError;
+use bitcoin::{Network, Txid};
+use bloomlight_wallet::input::{Target, TargetError};
+use bloomlight_wallet::keys::SeedFileError;
+use bloomlight_wallet::spend::SpendError;
 use bloomlight_wallet::{ProofError, StoreError, SyncError, WatchError};
+
+use crate::Safeguard;
 
 /// Why a node could not start or go on, or a call on it failed.
 #[derive(Debug, thiserror::Error)]
@@ -14,6 +20,63 @@ pub enum Error {
     Busy {
         /// Its process id, if it has written it yet.
         pid: Option<u32>,
+    },
+    /// Another process has taken over the data directory for as long as it runs.
+    #[error("a long-lived node is already running on this data directory, as process {pid}")]
+    TakenOver {
+        /// Its process id.
+        pid: u32,
+    },
+    /// The node of another process lacks a safeguard that was asked for.
+    #[error("another process is talking to the peers with less protection")]
+    Unprotected(Safeguard),
+    /// A client was asked for a node again.
+    #[error("this client has had its node")]
+    SecondNode,
+    /// No peer is named, and discovery is off.
+    #[error("there is no peer to ask")]
+    NobodyToDial,
+    /// Every peer has been tried, and none can serve.
+    #[error("cannot sync: {0}")]
+    Stuck(String),
+    /// Nothing has moved for too long.
+    #[error("no progress for {patience:?}: {cause}")]
+    NoProgress {
+        /// How long.
+        patience: Duration,
+        /// What the node waits for.
+        cause: String,
+    },
+    /// The peers lack the chain that our coins are in.
+    #[error("nothing was signed, since the peers may not know these coins")]
+    StaleCoins(#[source] Box<Self>),
+    /// Recent blocks say nothing about fees.
+    #[error("there is no basis for a fee estimate")]
+    NoFeeEstimate,
+    /// A payment or an address could not be made.
+    #[error(transparent)]
+    Spend(#[from] SpendError),
+    /// The wallet's seed could not be read.
+    #[error(transparent)]
+    SeedFile(#[from] SeedFileError),
+    /// More was asked for than can exist.
+    #[error("the amount is more than 21 million bitcoins")]
+    AmountTooLarge,
+    /// There is no proof of this transaction.
+    #[error("{0} is not a confirmed transaction of this wallet")]
+    NotConfirmed(Txid),
+    /// An event id cannot have come from this data directory.
+    #[error(
+        "that id is ahead of this data directory and its clock, so events to come would be skipped; start from 0"
+    )]
+    EventIdAhead,
+    /// One of several targets cannot be watched.
+    #[error("target {place}")]
+    OneOfTargets {
+        /// Its place among them, from 1.
+        place: usize,
+        /// What is wrong with it.
+        source: TargetError,
     },
     /// The wallet's file failed.
     #[error(transparent)]
@@ -47,7 +110,7 @@ pub enum Error {
     #[error("cannot start the node")]
     Start(#[source] io::Error),
     /// A thread or a task ended without an answer.
-    #[error("the node stopped unexpectedly")]
+    #[error("the node has stopped")]
     Stopped,
 }
 
@@ -58,4 +121,92 @@ impl From<SyncError> for Error {
             SyncError::Headers(error) => error.into(),
         }
     }
+}
+
+/// What a caller can do about an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// Other input would have avoided it.
+    BadInput,
+    /// What was asked for by name does not exist.
+    NotFound,
+    /// The wallet's present state rules it out, as an unfinished scan does.
+    NotReady,
+    /// Anything else.
+    Other,
+}
+
+impl Error {
+    /// What a caller can do about it.
+    pub fn kind(&self) -> ErrorKind {
+        use SpendError as Spend;
+        match self {
+            Self::Watch(WatchError::Unknown) | Self::NotConfirmed(_) => ErrorKind::NotFound,
+            Self::Spend(Spend::Unscanned(_)) | Self::EventIdAhead => ErrorKind::NotReady,
+            Self::Watch(WatchError::Store(_)) | Self::Spend(Spend::Watch(WatchError::Store(_))) => {
+                ErrorKind::Other
+            }
+            Self::Watch(_)
+            | Self::Target(_)
+            | Self::OneOfTargets { .. }
+            | Self::Proof(_)
+            | Self::Store(StoreError::WrongNetwork { .. })
+            | Self::NobodyToDial
+            | Self::NoFeeEstimate
+            | Self::AmountTooLarge
+            | Self::SeedFile(SeedFileError::WrongPassphrase | SeedFileError::Exists(_))
+            | Self::Spend(
+                Spend::Watch(_)
+                | Spend::SeedFile(SeedFileError::WrongPassphrase | SeedFileError::Exists(_))
+                | Spend::NoRecipient
+                | Spend::SkipTo { .. }
+                | Spend::SeveralSweeps
+                | Spend::Dust { .. }
+                | Spend::AbsurdFee
+                | Spend::BumpTooLow { .. }
+                | Spend::BelowFloor(_)
+                | Spend::Undecodable
+                | Spend::Malformed(_)
+                | Spend::Unsigned(_)
+                | Spend::NoWallet
+                | Spend::ChooseWatch
+                | Spend::NotADescriptor(_)
+                | Spend::NotRanged(_)
+                | Spend::UnknownScriptType(_)
+                | Spend::UnknownCoin(_)
+                | Spend::Unspendable { .. }
+                | Spend::Repeated(_)
+                | Spend::Conflicts(_)
+                | Spend::NothingToReplace(_)
+                | Spend::CouldStillConfirm(_)
+                | Spend::MustReuse(_)
+                | Spend::AwaitRival(_)
+                | Spend::WatchOnly
+                | Spend::NotOurs(_),
+            ) => ErrorKind::BadInput,
+            _ => ErrorKind::Other,
+        }
+    }
+}
+
+/// An error and its causes on one line, without anything shaped like a private key.
+pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut message = String::new();
+    for cause in std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string)
+    {
+        if !message.contains(&cause) {
+            message += if message.is_empty() { "" } else { ": " };
+            message += &cause;
+        }
+    }
+    let words = message.split(|c: char| !c.is_ascii_alphanumeric());
+    words
+        .filter(|word| holds_secret(word))
+        .fold(message.clone(), |message, secret| message.replace(secret, "[private key]"))
+}
+
+/// Whether `text` looks like a private key or seed words.
+pub fn holds_secret(text: &str) -> bool {
+    let refusal = Target::parse(text, Network::Bitcoin).err();
+    matches!(refusal, Some(TargetError::PrivateKey | TargetError::SeedWords))
 }

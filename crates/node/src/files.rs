@@ -32,9 +32,7 @@ impl Lock {
                     std::thread::yield_now();
                 }
                 Err(TryLockError::WouldBlock) => {
-                    let pid =
-                        fs::read_to_string(&path).ok().and_then(|text| text.trim().parse().ok());
-                    return Err(Error::Busy { pid });
+                    return Err(Error::Busy { pid: Self::holder(directory) });
                 }
                 Err(TryLockError::Error(source)) => return Err(failed(source)),
             }
@@ -43,6 +41,12 @@ impl Lock {
             .and_then(|()| file.write_all(format!("{}\n", std::process::id()).as_bytes()))
             .map_err(failed)?;
         Ok(Self(file))
+    }
+
+    /// The id of the process that holds it, once that has written it.
+    pub(crate) fn holder(directory: &Path) -> Option<u32> {
+        let text = fs::read_to_string(directory.join(LOCK)).ok()?;
+        text.trim().parse().ok().filter(|_| Self::is_held(directory))
     }
 
     pub(crate) fn is_held(directory: &Path) -> bool {

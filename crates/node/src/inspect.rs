@@ -30,7 +30,11 @@ pub struct FilterInfo {
 
 impl FilterInfo {
     /// Works out the filter for the wallet in `directory`.
-    pub fn read(directory: &Path, store: &Store, rate: FalsePositiveRate) -> Result<Self, Error> {
+    pub(crate) fn read(
+        directory: &Path,
+        store: &Store,
+        rate: FalsePositiveRate,
+    ) -> Result<Self, Error> {
         let mut watch_set = WatchSet::load(store)?;
         let mut filters = Filters::new(store, rate)?;
         filters.follow(&mut watch_set);
@@ -57,7 +61,7 @@ pub struct VerifiedProof {
 }
 
 /// Checks a proof in `gettxoutproof` format against the headers in `directory`.
-pub fn verify_proof(
+pub(crate) fn verify_proof(
     directory: &Path,
     store: &Store,
     proof: &MerkleBlock,

@@ -2,19 +2,18 @@
 
 mod address_book;
 mod builder;
+mod client;
 mod clock;
 mod config;
 mod driver;
 mod error;
 mod files;
-mod handle;
 mod inspect;
 pub mod machine;
 mod order;
 mod requests;
 mod resolver;
 mod status;
-mod store_pool;
 
 pub use bitcoin;
 pub use bloomlight_chain as chain;
@@ -23,12 +22,17 @@ pub use bloomlight_p2p as p2p;
 pub use bloomlight_wallet as wallet;
 
 pub use self::builder::{Builder, Node};
+pub use self::client::{
+    AddedWatch, AddressRequest, BalanceReport, Client, EventStream, NewAddress, Patience, Payments,
+    PeerOptions, Safeguard, Selection, SharedNode, StatusReport, Submitted, check_watches,
+    parse_targets,
+};
 pub use self::clock::unix_time;
 pub use self::config::{Config, ScanMode, UnknownScanMode};
-pub use self::error::Error;
-pub use self::handle::{EventStream, Handle};
-pub use self::inspect::{FilterInfo, VerifiedProof, verify_proof};
-pub use self::order::{News, Order, Paid, Waiter};
+pub use self::error::{Error, ErrorKind, describe, holds_secret};
+pub use self::inspect::{FilterInfo, VerifiedProof};
+use self::order::Waiter;
+pub use self::order::{News, Order, Paid};
 pub use self::requests::{MEMPOOL_WAIT, Request, Ticket};
 pub use self::resolver::Resolver;
 pub use self::status::{FeeEstimate, PeerStatus, Status, TipReport};

@@ -59,7 +59,7 @@ pub struct News {
 ///
 /// [`Handle::wait_for`](crate::Handle::wait_for) does this for a node of one's own.
 #[derive(Debug)]
-pub struct Waiter {
+pub(crate) struct Waiter {
     order: Order,
     ticket: Ticket,
     /// A peer that lags must not make the blocks that we already had new.
@@ -73,9 +73,12 @@ pub struct Waiter {
 
 impl Waiter {
     /// Makes sure that the address is watched, and asks the node for the network's height.
-    pub fn start(store: &Store, order: Order) -> Result<Self, Error> {
+    pub(crate) fn start(store: &Store, order: Order) -> Result<Self, Error> {
         let target = Target::parse(&order.address.to_string(), store.network())?;
         let since = order.since.map(Birthday::with_margin);
+        if since.is_none() && !store.is_watched(&order.address.script_pubkey())? {
+            tracing::info!("watching the address from now on; its earlier history is not scanned");
+        }
         store.watch_for_payment(&target, since, unix_time())?;
         let known_height = store.tip_height()?;
         let ticket = Request::Mempool.submit(store)?;
@@ -90,7 +93,7 @@ impl Waiter {
     }
 
     /// Where the order stands, once the node of `status` has heard from its peers.
-    pub fn look(&mut self, store: &Store, status: &Status) -> Result<Option<News>, Error> {
+    pub(crate) fn look(&mut self, store: &Store, status: &Status) -> Result<Option<News>, Error> {
         let Some(start_height) = self.note_status(status) else { return Ok(None) };
         let revision = store.revision()?;
         // An address can have a long history, and most looks find nothing new.

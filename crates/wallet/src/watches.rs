@@ -23,7 +23,7 @@ row_id! {
 #[derive(Debug, thiserror::Error)]
 pub enum WatchError {
     /// Nothing has that id, label or target. The text is not repeated, in case it was a secret.
-    #[error("no watch has that id, label or target; `list` shows them")]
+    #[error("no watch has that id, label or target")]
     Unknown,
     /// Several watches answer to the name.
     #[error("{0} watches answer to that name; give the target of one")]

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
 use bitcoin::Network;
-use bloomlight_node::{Builder, Config, Error, Handle};
+use bloomlight_node::{Builder, Client, Config, Error};
 use bloomlight_tests::{Bloomlight, Peer};
 
 /// The only DNS seed of [`discovering`].
@@ -13,7 +13,7 @@ pub(crate) const SEED: &str = "seed.test";
 
 /// A node that runs until it is dropped.
 pub(crate) struct Embedded {
-    handle: Handle,
+    client: Client,
     thread: Option<JoinHandle<Result<(), Error>>>,
 }
 
@@ -21,15 +21,15 @@ impl Embedded {
     /// Runs on the data directory of `light`, whose commands then show what the node is doing.
     pub(crate) fn start(light: &Bloomlight, set_up: impl FnOnce(Builder) -> Builder) -> Self {
         let builder = Builder::new(light.datadir(), Network::Regtest);
-        let (node, handle) = set_up(builder.resolver(Dns::default())).build().unwrap();
+        let (node, client) = set_up(builder.resolver(Dns::default())).build().unwrap();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        Self { handle, thread: Some(thread::spawn(move || runtime.block_on(node.run()))) }
+        Self { client, thread: Some(thread::spawn(move || runtime.block_on(node.run()))) }
     }
 }
 
 impl Drop for Embedded {
     fn drop(&mut self) {
-        self.handle.shutdown();
+        self.client.shutdown();
         let outcome = self.thread.take().map(JoinHandle::join);
         assert!(thread::panicking() || matches!(outcome, Some(Ok(Ok(())))), "{outcome:?}");
     }

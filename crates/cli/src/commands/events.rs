@@ -1,15 +1,18 @@
 //! `events`.
 
+use std::time::Duration;
+
 use anyhow::Result;
-use bloomlight_node::wallet::Store;
+use bloomlight_node::{Client, Error};
 use clap::Args;
 
 use super::query::warn_if_behind;
 use crate::context::Context;
 use crate::output;
-use crate::runtime::{self, Stop};
-use crate::session::POLL;
+use crate::signals::Stop;
 
+/// How often to look for what another process has added.
+const POLL: Duration = Duration::from_millis(50);
 const PAGE: u32 = 1000;
 
 #[derive(Debug, Args)]
@@ -23,33 +26,30 @@ pub(crate) struct Events {
 }
 
 impl Events {
-    pub(crate) fn run(mut self, context: &Context) -> Result<()> {
-        let store = if self.follow { context.write_store()? } else { context.read_store()? };
-        let status = warn_if_behind(context, store)?;
-        if !store.can_resume_after(self.after)? {
-            tracing::warn!(
-                "that id is ahead of this data directory and its clock, so --after skips events \
-                 that are yet to come; start from 0"
-            );
+    pub(crate) async fn run(mut self, context: &Context) -> Result<()> {
+        let client = if self.follow { context.writer()?.clone() } else { context.reader()? };
+        warn_if_behind(&client).await?;
+        match client.check_event_id(self.after).await {
+            Err(ahead @ Error::EventIdAhead) => tracing::warn!("{ahead}"),
+            checked => checked?,
         }
-        self.print_new(context, store)?;
+        self.print_new(context, &client).await?;
         if !self.follow {
             return Ok(());
         }
-        if !status.running {
+        if !client.statuses().borrow().running {
             tracing::info!("no events will come until `watch` or `sync` runs");
         }
-        runtime::block_on(async |mut stop: Stop| {
-            while tokio::time::timeout(POLL, stop.requested()).await.is_err() {
-                self.print_new(context, store)?;
-            }
-            Ok(())
-        })
+        let mut stop = Stop::listen()?;
+        while tokio::time::timeout(POLL, stop.requested()).await.is_err() {
+            self.print_new(context, &client).await?;
+        }
+        Ok(())
     }
 
-    fn print_new(&mut self, context: &Context, store: &Store) -> Result<()> {
+    async fn print_new(&mut self, context: &Context, client: &Client) -> Result<()> {
         loop {
-            let page = store.events(self.after, PAGE)?;
+            let page = client.stored_events(self.after, PAGE).await?;
             let Some(last) = page.last() else { return Ok(()) };
             self.after = last.id;
             output::to_stdout(|out| {

@@ -1,65 +1,84 @@
-//! The commands that only read the store. They start no runtime and dial nobody.
+//! The commands that only read the store. They dial nobody.
 
 use std::time::Duration;
 
 use anyhow::Result;
 use bloomlight_node::bitcoin::consensus::encode::deserialize_hex;
 use bloomlight_node::bitcoin::{MerkleBlock, Txid};
-use bloomlight_node::wallet::{Page, Scope, Store};
-use bloomlight_node::{FilterInfo, Status};
+use bloomlight_node::wallet::{Page, Store};
+use bloomlight_node::{Client, Error, Selection, unix_time};
+use bloomlight_server::{Proof, ServerStatus};
 use clap::Args;
 
-use crate::context::{Context, now};
+use crate::context::Context;
 use crate::failure::bad_input;
-use crate::operations::Selection;
-use crate::{files, operations, output};
+use crate::{files, output};
 
 /// About two blocks.
 const STALE_AFTER: Duration = Duration::from_mins(20);
 
-fn open<'a>(context: &'a Context, selection: &Selection) -> Result<(&'a Store, Scope, Status)> {
-    let store = context.read_store()?;
-    let scope = selection.scope(store)?;
-    Ok((store, scope, warn_if_behind(context, store)?))
+/// Which watches a query is about.
+#[derive(Debug, Args)]
+pub(crate) struct Only {
+    /// Only this watch: an id, a label or a target; repeatable
+    #[arg(long)]
+    watch: Vec<String>,
+    /// Every watch, also where there is a wallet with keys
+    #[arg(long, conflicts_with = "watch")]
+    all: bool,
 }
 
-/// Says when an answer from `store` may be out of date.
-pub(crate) fn warn_if_behind(context: &Context, store: &Store) -> Result<Status> {
-    let status = context.status(store)?;
-    let age = Duration::from_secs(now().saturating_sub(status.updated_at));
+impl From<Only> for Selection {
+    fn from(Only { watch, all }: Only) -> Self {
+        Self::new(watch, all)
+    }
+}
+
+/// Says when an answer from `client` may be out of date.
+pub(super) async fn warn_if_behind(client: &Client) -> Result<()> {
+    let status = client.statuses().borrow().clone();
+    let age = Duration::from_secs(unix_time().saturating_sub(status.updated_at));
     let remedy = if status.running { "a scan is under way" } else { "run `bloomlight sync`" };
-    if !store.has_watches()? {
+    if !client.with_store(Store::has_watches).await? {
         tracing::warn!("nothing is watched; start with `bloomlight add TARGET`");
     } else if !status.synced {
-        match store.scanned_height()? {
+        match client.with_store(Store::scanned_height).await? {
             Some(height) => tracing::warn!("not synced, scanned to block {height}; {remedy}"),
             None => tracing::warn!("not synced, a watch is not scanned yet; {remedy}"),
         }
     } else if !status.running && age > STALE_AFTER {
         tracing::warn!("stale, last synced {} ago; {remedy}", indicatif::HumanDuration(age));
     }
-    Ok(status)
+    Ok(())
 }
 
-pub(crate) fn status(context: &Context) -> Result<()> {
-    let store = context.read_store()?;
-    context.print(&operations::status(store, context.status(store)?)?)
+/// Puts `query` to the wallet, and says if the answer may be out of date.
+async fn ask<T>(
+    context: &Context,
+    query: impl AsyncFnOnce(&Client) -> Result<T, Error>,
+) -> Result<T> {
+    let client = context.reader()?;
+    let answer = query(&client).await?;
+    warn_if_behind(&client).await?;
+    Ok(answer)
 }
 
-pub(crate) fn balance(context: &Context, selection: &Selection) -> Result<()> {
-    let (store, _, status) = open(context, selection)?;
-    context.print(&operations::balance(store, selection, &status)?)
+pub(crate) async fn status(context: &Context) -> Result<()> {
+    context.print(&ServerStatus::read(&context.reader()?).await?)
 }
 
-pub(crate) fn coins(context: &Context, selection: &Selection) -> Result<()> {
-    let (store, scope, _) = open(context, selection)?;
-    context.print(store.coins(&scope)?.as_slice())
+pub(crate) async fn balance(context: &Context, only: Only) -> Result<()> {
+    context.print(&ask(context, async |client| client.balance(only.into()).await).await?)
+}
+
+pub(crate) async fn coins(context: &Context, only: Only) -> Result<()> {
+    context.print(&*ask(context, async |client| client.coins(only.into()).await).await?)
 }
 
 #[derive(Debug, Args)]
 pub(crate) struct History {
     #[command(flatten)]
-    selection: Selection,
+    only: Only,
     /// Only the newest N transactions
     #[arg(long, value_name = "N")]
     limit: Option<u32>,
@@ -69,9 +88,10 @@ pub(crate) struct History {
 }
 
 impl History {
-    pub(crate) fn run(self, context: &Context) -> Result<()> {
-        let (store, scope, _) = open(context, &self.selection)?;
-        let history = store.history(&scope, Page { after: None, limit: self.limit })?;
+    pub(crate) async fn run(self, context: &Context) -> Result<()> {
+        let page = Page { after: None, limit: self.limit };
+        let history =
+            ask(context, async |client| client.history(self.only.into(), page).await).await?;
         if self.csv {
             output::to_stdout(|out| output::write_history_csv(out, &history))
         } else {
@@ -80,21 +100,20 @@ impl History {
     }
 }
 
-pub(crate) fn filter(context: &Context) -> Result<()> {
+pub(crate) async fn filter(context: &Context) -> Result<()> {
     let rate = context.options.fp_rate.unwrap_or_default();
-    context.print(&FilterInfo::read(&context.datadir, context.read_store()?, rate)?)
+    context.print(&context.reader()?.filter(rate).await?)
 }
 
-pub(crate) fn proof(context: &Context, txid: Txid) -> Result<()> {
-    context.print(&operations::proof(context.read_store()?, txid)?)
+pub(crate) async fn proof(context: &Context, txid: Txid) -> Result<()> {
+    context.print(&Proof::read(&context.reader()?, txid).await?)
 }
 
-pub(crate) fn verify_proof(context: &Context, hex: String) -> Result<()> {
+pub(crate) async fn verify_proof(context: &Context, hex: String) -> Result<()> {
     let hex = if hex == "-" { files::read_text("-".as_ref())? } else { hex };
     let hex: String = hex.split_whitespace().collect();
     let proof: MerkleBlock = deserialize_hex(&hex).map_err(|_| {
         bad_input("this is not a Merkle proof; give the hex that `proof` or gettxoutproof prints")
     })?;
-    let store = context.read_store()?;
-    context.print(&bloomlight_node::verify_proof(&context.datadir, store, &proof)?)
+    context.print(&context.reader()?.verify_proof(proof).await?)
 }

@@ -5,12 +5,12 @@ use std::io::{self, IsTerminal as _, Write};
 use anyhow::Result;
 use bloomlight_node::bitcoin::Amount;
 use bloomlight_node::wallet::input::parse_amount;
+use bloomlight_node::{AddressRequest, NewAddress};
 use clap::Args;
 use qrcode::QrCode;
 use qrcode::render::unicode::Dense1x2;
 
 use crate::context::Context;
-use crate::operations::{self, AddressRequest, Invoice};
 use crate::output::Render;
 
 #[derive(Debug, Args)]
@@ -30,19 +30,19 @@ pub(crate) struct Receive {
 }
 
 impl Receive {
-    pub(crate) fn run(self, context: &Context) -> Result<()> {
+    pub(crate) async fn run(self, context: &Context) -> Result<()> {
         let Self { watch, label, amount, skip_to } = self;
         let request =
             AddressRequest { watch, label, amount_sat: amount.map(Amount::to_sat), skip_to };
-        let invoice = operations::receive(context.read_store()?, request)?;
-        if let Some(warning) = &invoice.warning {
+        let address = context.reader()?.receive(request).await?;
+        if let Some(warning) = &address.warning {
             tracing::warn!("{warning}");
         }
-        context.print(&invoice)
+        context.print(&address)
     }
 }
 
-impl Render for Invoice {
+impl Render for NewAddress {
     fn render(&self, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "{}", self.address)?;
         // A script gets the address alone, unless the URI says more.

@@ -1,30 +1,43 @@
 //! `send`, `bump`, `broadcast` and `abandon`.
 
 mod approval;
-mod catch_up;
 mod outcome;
 mod preview;
 mod recipients;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
-use bloomlight_node::Request;
 use bloomlight_node::bitcoin::{FeeRate, OutPoint, Txid};
+use bloomlight_node::wallet::Store;
 use bloomlight_node::wallet::input::parse_fee_rate;
-use bloomlight_node::wallet::spend::{Consent, Fee, Payer, Payment, SpendError, decode_signed};
-use bloomlight_node::wallet::{Store, TxStatus};
+use bloomlight_node::wallet::spend::{Consent, Fee, Payment, SpendError, decode_signed};
+use bloomlight_node::{Client, Error, Patience};
 use clap::Args;
 use serde_json::json;
 
 use self::approval::Approval;
-use self::catch_up::Patience;
 use self::outcome::{Stored, store_and_announce};
-use crate::args::values;
-use crate::context::{Context, now};
-use crate::failure::{OrBadInput, bad_input};
-use crate::session::Session;
-use crate::{files, operations, output};
+use crate::context::Context;
+use crate::failure::OrBadInput;
+use crate::{files, output, values};
+
+#[derive(Debug, Args)]
+struct Waits {
+    /// How long to wait for the network to take the transaction before saying `queued`
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = values::duration)]
+    timeout: Duration,
+    /// How long to wait for the peers' mempools first [default: 20s if they may hold a surprise]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    mempool_wait: Option<Duration>,
+}
+
+impl From<Waits> for Patience {
+    fn from(Waits { timeout, mempool_wait }: Waits) -> Self {
+        Self { timeout, mempool_wait }
+    }
+}
 
 #[derive(Debug, Args)]
 struct Waivers {
@@ -61,39 +74,32 @@ pub(crate) struct Pay {
     #[command(flatten)]
     approval: Approval,
     #[command(flatten)]
-    patience: Patience,
+    waits: Waits,
 }
 
 impl Pay {
-    pub(crate) fn run(self, context: &Context) -> Result<()> {
+    pub(crate) async fn run(self, context: &Context) -> Result<()> {
         let (recipients, labels) = recipients::parse(&self.recipients, context.network()?)?;
-        let mut approver = self.approval.prepare(context, labels)?;
-        let store = wallet_store(context)?;
-        let payer = Payer::new(store);
+        let approver = self.approval.prepare(context, labels)?;
+        let (client, patience) = (wallet(context)?, Patience::from(self.waits));
         let payment = Payment {
-            from: operations::watches_named(store, &self.watch)?,
+            from: client.find_watches(self.watch).await?,
             coins: self.coin,
             consent: self.waivers.into(),
-            ..Payment::new(recipients, Fee::LEAST)
+            ..Payment::new(recipients, self.fee_rate.map_or(Fee::LEAST, Fee::from))
         };
-        store_and_announce(context, store, self.patience.timeout, async |session| {
-            let is_unsure =
-                || Ok(!payment.consent.replace.is_empty() || payer.shares_keys(&payment)?);
-            let fee = self.patience.fee(session, self.fee_rate, is_unsure).await?;
-            if fee.may_rise && fee.rate == FeeRate::ZERO {
-                return Err(bad_input(
-                    "there is no basis for a fee estimate; give --fee-rate SAT_PER_VB",
-                ));
-            }
-            approver.commit(store, || payer.prepare(Payment { fee, ..payment.clone() })).await
+        store_and_announce(context, client, patience.timeout, async |session| {
+            let prepared = session.attend(client.payments().prepare(payment, patience)).await?;
+            approver.commit(session, client, prepared).await
         })
+        .await
     }
 }
 
-/// The store of a data directory that has one already.
-fn wallet_store(context: &Context) -> Result<&Store> {
-    context.existing_store()?.ok_or(SpendError::NoWallet)?;
-    context.write_store()
+/// The client of a data directory that has a wallet already.
+fn wallet(context: &Context) -> Result<&Client> {
+    context.existing()?.ok_or(Error::Spend(SpendError::NoWallet))?;
+    context.writer()
 }
 
 #[derive(Debug, Args)]
@@ -107,22 +113,20 @@ pub(crate) struct Bump {
     #[command(flatten)]
     approval: Approval,
     #[command(flatten)]
-    patience: Patience,
+    waits: Waits,
 }
 
 impl Bump {
-    pub(crate) fn run(self, context: &Context) -> Result<()> {
-        let mut approver = self.approval.prepare(context, recipients::Labels::new())?;
-        let store = wallet_store(context)?;
-        store_and_announce(context, store, self.patience.timeout, async |session| {
-            // The payee may have spent it already, and a replacement pays for that too.
-            let is_out = || {
-                Ok(store.status(self.txid)? == Some(TxStatus::Pending)
-                    && !store.is_queued(self.txid)?)
-            };
-            let fee = self.patience.fee(session, self.fee_rate, is_out).await?;
-            approver.commit(store, || Payer::new(store).prepare_bump(self.txid, fee)).await
+    pub(crate) async fn run(self, context: &Context) -> Result<()> {
+        let approver = self.approval.prepare(context, recipients::Labels::new())?;
+        let (client, patience) = (wallet(context)?, Patience::from(self.waits));
+        let fee = self.fee_rate.map_or(Fee::LEAST, Fee::from);
+        store_and_announce(context, client, patience.timeout, async |session| {
+            let prepared =
+                session.attend(client.payments().prepare_bump(self.txid, fee, patience)).await?;
+            approver.commit(session, client, prepared).await
         })
+        .await
     }
 }
 
@@ -136,26 +140,25 @@ pub(crate) struct Broadcast {
     #[command(flatten)]
     waivers: Waivers,
     #[command(flatten)]
-    patience: Patience,
+    waits: Waits,
 }
 
 impl Broadcast {
-    pub(crate) fn run(self, context: &Context) -> Result<()> {
+    pub(crate) async fn run(self, context: &Context) -> Result<()> {
         let signed = decode_signed(&files::read_bytes(&self.file)?).or_bad_input()?;
-        let store = Session::open_store(context)?;
-        store_and_announce(context, store, self.patience.timeout, async |session| {
-            self.patience.catch_up(session, Request::Sync, || Ok(false)).await?;
-            let outgoing = Payer::new(store).import(&signed, &self.waivers.into(), now())?;
-            let fee_rate = outgoing.fee.map(|fee| fee / signed.weight());
-            Ok(Stored::Signed { outgoing, fee_rate })
+        let (client, patience) = (context.writer_with_peers()?, Patience::from(self.waits));
+        store_and_announce(context, client, patience.timeout, async |session| {
+            session.attend(client.payments().catch_up(patience)).await?;
+            Ok(Stored::Signed(client.payments().import(signed, self.waivers.into()).await?))
         })
+        .await
     }
 }
 
-pub(crate) fn abandon(context: &Context, txid: Txid) -> Result<()> {
-    let store = wallet_store(context)?;
-    let queued = store.queued()?;
-    let holders = Payer::new(store).abandon(txid, now())?;
+pub(crate) async fn abandon(context: &Context, txid: Txid) -> Result<()> {
+    let client = wallet(context)?;
+    let queued = client.with_store(Store::queued).await?;
+    let holders = client.payments().abandon(txid).await?;
     if holders.is_empty() {
         tracing::info!(
             "abandoned; the next payment spends one of its coins, so both cannot confirm"
@@ -164,7 +167,7 @@ pub(crate) fn abandon(context: &Context, txid: Txid) -> Result<()> {
     for holder in holders {
         tracing::warn!("abandoned, but {holder} still spends its coins; do not send again");
     }
-    let left = store.queued()?;
+    let left = client.with_store(Store::queued).await?;
     for other in queued.iter().filter(|other| **other != txid && !left.contains(other)) {
         tracing::warn!("payment {other} goes with it");
     }

@@ -1,19 +1,16 @@
 //! `sync` and `rescan`.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use bloomlight_node::wallet::input::Birthday;
-use bloomlight_node::{MEMPOOL_WAIT, Request};
+use bloomlight_node::{Client, Error, MEMPOOL_WAIT};
+use bloomlight_server::ServerStatus;
 use clap::Args;
 
-use crate::args::values;
-use crate::context::{Context, now};
-use crate::operations;
+use crate::context::Context;
 use crate::session::{Follow, Session};
-
-/// Peers ask for an announced transaction only after a delay, which a quick sync would not outlast.
-const OFFER_WAIT: Duration = Duration::from_secs(10);
+use crate::values;
 
 #[derive(Debug, Args)]
 struct Patience {
@@ -35,48 +32,29 @@ pub(crate) struct CatchUp {
 }
 
 impl CatchUp {
-    pub(crate) fn run(self, context: &Context) -> Result<()> {
+    pub(crate) async fn run(self, context: &Context) -> Result<()> {
         let listen = self.mempool_wait.or(self.mempool.then_some(MEMPOOL_WAIT));
         if listen.is_some() {
             context.require_mempool()?;
         }
         let follow = if listen.is_some() { Follow::BlocksAndMempool } else { Follow::Blocks };
-        let store = Session::open_store(context)?;
-        let status = Session::run(context, store, follow, async |session| {
-            if let Some(listen) = listen {
-                session.serve(Request::Mempool, self.patience.timeout).await?;
-                let length = humantime::format_duration(listen);
-                tracing::info!("listening {length} for unconfirmed transactions");
-                let start = Instant::now();
-                while start.elapsed() < listen {
-                    session.next_status().await?;
-                }
+        let client = context.writer_with_peers()?;
+        let work = async {
+            if let Some(length) = listen {
+                client.listen(length, self.patience.timeout).await?;
             }
-            let status = session.serve(Request::Sync, self.patience.timeout).await?;
-            offer_queued(session).await?;
-            Ok(status)
-        })?;
-        context.print(&operations::status(store, status)?)
+            sync(client, &self.patience).await
+        };
+        context.print(&Session::start(context, client, follow)?.finish(work).await?)
     }
 }
 
-/// Stays connected for long enough that the peers can fetch our queued transactions.
-async fn offer_queued(session: &mut Session<'_>) -> Result<()> {
-    let mut start = Instant::now();
-    for txid in session.store.queued()? {
-        while session.store.is_queued(txid)? {
-            if start.elapsed() >= OFFER_WAIT {
-                tracing::warn!("{txid} is still queued; `bump` or `abandon` it if that lasts");
-                break;
-            }
-            // A payment from shared keys is not offered before the mempool is known.
-            let awaited_since = session.next_status().await?.mempool_awaited_since;
-            if awaited_since.is_some_and(|since| now() <= since + MEMPOOL_WAIT.as_secs()) {
-                start = Instant::now();
-            }
-        }
-    }
-    Ok(())
+/// Returns the status at the moment of being synced.
+async fn sync(client: &Client, patience: &Patience) -> Result<ServerStatus, Error> {
+    let node = client.sync(patience.timeout).await?;
+    let mut status = ServerStatus::read(client).await?;
+    status.client.node = node;
+    Ok(status)
 }
 
 #[derive(Debug, Args)]
@@ -92,13 +70,10 @@ pub(crate) struct Rescan {
 }
 
 impl Rescan {
-    pub(crate) fn run(self, context: &Context) -> Result<()> {
-        let store = Session::open_store(context)?;
-        store.rescan(self.since)?;
-        let request = if self.reset { Request::Reset } else { Request::Sync };
-        let status = Session::run(context, store, Follow::Blocks, async |session| {
-            session.serve(request, self.patience.timeout).await
-        })?;
-        context.print(&operations::status(store, status)?)
+    pub(crate) async fn run(self, context: &Context) -> Result<()> {
+        let client = context.writer_with_peers()?;
+        client.rescan(self.since, self.reset).await?;
+        let session = Session::start(context, client, Follow::Blocks)?;
+        context.print(&session.finish(sync(client, &self.patience)).await?)
     }
 }

@@ -1,20 +1,20 @@
 //! `wait`: block until an address has been paid.
 
 use std::io::{self, Write};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use bloomlight_node::bitcoin::Amount;
 use bloomlight_node::wallet::Receipt;
 use bloomlight_node::wallet::input::{Birthday, PaymentUri, Target, parse_amount};
-use bloomlight_node::{News, Order, Paid, Waiter};
+use bloomlight_node::{News, Order, Paid};
 use clap::Args;
 
-use crate::args::values;
 use crate::context::Context;
 use crate::failure::{Failure, OrBadInput, bad_input};
 use crate::output::{self, Btc, Render};
-use crate::session::{EXPLAIN_AFTER, Follow, Session};
+use crate::session::{Follow, Session};
+use crate::values;
 
 #[derive(Debug, Args)]
 pub(crate) struct Wait {
@@ -45,7 +45,7 @@ impl Render for Paid {
 }
 
 impl Wait {
-    pub(crate) fn run(self, context: &Context) -> Result<()> {
+    pub(crate) async fn run(self, context: &Context) -> Result<()> {
         let network = context.network()?;
         Target::parse(&self.address, network).or_bad_input()?;
         let uri = PaymentUri::parse(&self.address, network)
@@ -65,40 +65,14 @@ impl Wait {
             since: since.as_deref().map(Birthday::parse_exact).transpose().or_bad_input()?,
         };
 
-        let store = Session::open_store(context)?;
-        if order.since.is_none() && !store.is_watched(&order.address.script_pubkey())? {
-            tracing::info!("watching the address from now on; its earlier history is not scanned");
-        }
-        let mut waiter = Waiter::start(store, order.clone())?;
-        let mut narrator = Narrator { order, received_sat: None };
-        let paid = Session::run(context, store, Follow::BlocksAndMempool, async |session| {
-            let limit = self.timeout.unwrap_or(Duration::MAX);
-            let paid = await_payment(session, &mut waiter, &mut narrator);
-            tokio::time::timeout(limit, paid).await.ok().transpose()
-        })?;
+        let client = context.writer_with_peers()?;
+        let mut narrator = Narrator { order: order.clone(), received_sat: None };
+        let paid = client.follow_order(order, |news| narrator.tell(news));
+        let limit = self.timeout.unwrap_or(Duration::MAX);
+        let in_time = async { tokio::time::timeout(limit, paid).await.ok().transpose() };
+        let paid =
+            Session::start(context, client, Follow::BlocksAndMempool)?.finish(in_time).await?;
         context.print(&paid.ok_or_else(|| narrator.time_out())?)
-    }
-}
-
-async fn await_payment(
-    session: &mut Session<'_>,
-    waiter: &mut Waiter,
-    narrator: &mut Narrator,
-) -> Result<Paid> {
-    let mut synced_at = Instant::now();
-    loop {
-        let status = session.next_status().await?;
-        if status.synced {
-            synced_at = Instant::now();
-        }
-        if status.synced || status.stuck || synced_at.elapsed() >= EXPLAIN_AFTER {
-            session.progress.explain(&status);
-        }
-        let Some(news) = waiter.look(session.store, &status)? else { continue };
-        narrator.tell(&news);
-        if let Some(paid) = news.paid {
-            return Ok(paid);
-        }
     }
 }
 

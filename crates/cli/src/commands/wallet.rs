@@ -10,7 +10,7 @@ use clap::{Args, Subcommand};
 use serde::Serialize;
 use zeroize::Zeroizing;
 
-use crate::context::{Context, now};
+use crate::context::Context;
 use crate::failure::{OrBadInput, bad_input};
 use crate::prompt::{self, Secret};
 
@@ -99,11 +99,11 @@ fn create(context: &Context, keys: &Keys) -> Result<()> {
     let words = SeedWords::generate()?;
     let seed = words.to_seed(&keys.bip39_passphrase()?);
     let passphrase = keys.passphrase()?;
-    let store = context.write_store()?;
+    let client = context.writer()?;
     // A wallet whose words nobody has seen must not come into being.
     show_words(&words, &seed.account(keys.kind(), network)?, context.is_json())
         .context("cannot show the seed words, so no wallet was created")?;
-    store.create_wallet(&file, &seed, &passphrase, keys.kind(), now())?;
+    client.create_wallet(&seed, &passphrase, keys.kind())?;
     tracing::info!(
         "wallet created; write its words down now: they are shown only once, and whoever has them \
          has the coins"
@@ -147,9 +147,8 @@ fn restore(context: &Context, words: Option<PathBuf>, since: Birthday, keys: &Ke
     };
     let seed = SeedWords::parse(&words).or_bad_input()?.to_seed(&keys.bip39_passphrase()?);
     let passphrase = keys.passphrase()?;
-    let store = context.write_store()?;
-    store.restore_wallet(&file, &seed, &passphrase, keys.kind(), since, now())?;
+    let client = context.writer()?;
+    let accounts = client.restore_wallet(&seed, &passphrase, keys.kind(), since)?;
     tracing::info!("wallet restored; run `bloomlight sync` to find its coins");
-    let accounts = store.accounts()?.into_iter().map(|account| store.watch(account));
-    context.print(accounts.collect::<Result<Vec<_>, _>>()?.as_slice())
+    context.print(accounts.as_slice())
 }

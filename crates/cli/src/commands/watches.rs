@@ -4,13 +4,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
 use bloomlight_node::wallet::AddOptions;
-use bloomlight_node::wallet::input::{Birthday, parse_list};
+use bloomlight_node::wallet::input::{Birthday, NewWatch, parse_list};
+use bloomlight_node::{Error, check_watches, parse_targets};
 use clap::Args;
 
 use crate::context::Context;
 use crate::failure::{OrBadInput, bad_input};
 use crate::files;
-use crate::operations::{self, NewWatches};
 
 #[derive(Debug, Args)]
 pub(crate) struct Add {
@@ -33,12 +33,12 @@ pub(crate) struct Add {
 
 impl Add {
     /// Reads and checks every target, storing nothing.
-    pub(crate) fn prepare(mut self, context: &Context) -> Result<NewWatches> {
+    pub(crate) fn prepare(mut self, context: &Context) -> Result<(Vec<NewWatch>, AddOptions)> {
         let network = context.network()?;
         self.file.extend(self.targets.extract_if(.., |target| target == "-").map(PathBuf::from));
         let has_options = self.since.is_some() || self.gap.is_some() || self.label.is_some();
         let options = AddOptions { since: self.since, gap: self.gap, label: self.label };
-        let mut watches = operations::parse_targets(&self.targets, network, &options)?;
+        let mut watches = parse_targets(&self.targets, network, &options)?;
         for file in &self.file {
             let list = parse_list(&files::read_text(file)?, network);
             watches.extend(list.with_context(|| files::name(file)).or_bad_input()?);
@@ -46,22 +46,22 @@ impl Add {
         if watches.is_empty() && has_options {
             return Err(bad_input("--since, --gap and --label need a TARGET or --file"));
         }
-        let watches = NewWatches::new(watches, options)?;
-        if watches.has_bare_key() {
+        check_watches(&watches, &options).map_err(Error::from)?;
+        if watches.iter().any(|watch| watch.target.is_ambiguous()) {
             tracing::info!(
                 "a bare extended key does not say its script type, so all four are watched (P2PKH, \
                  P2SH-P2WPKH, P2WPKH and P2TR); give a descriptor to watch one"
             );
         }
-        Ok(watches)
+        Ok((watches, options))
     }
 
-    pub(crate) fn run(self, context: &Context) -> Result<()> {
-        let watches = self.prepare(context)?;
+    pub(crate) async fn run(self, context: &Context) -> Result<()> {
+        let (watches, options) = self.prepare(context)?;
         if watches.is_empty() {
             return Err(bad_input("there is nothing to add; give a TARGET or --file"));
         }
-        let added = watches.add(context.write_store()?)?;
+        let added = context.writer()?.add_watches(watches, options).await?;
         match added.iter().filter(|added| !added.is_new).count() {
             0 => {}
             repeats => tracing::info!("{repeats} of {} already watched", added.len()),
@@ -70,17 +70,12 @@ impl Add {
     }
 }
 
-pub(crate) fn list(context: &Context) -> Result<()> {
-    context.print(context.read_store()?.watches()?.as_slice())
+pub(crate) async fn list(context: &Context) -> Result<()> {
+    context.print(context.reader()?.watches().await?.as_slice())
 }
 
-pub(crate) fn remove(context: &Context, name: &str) -> Result<()> {
-    let store = context.read_store()?;
-    let accounts = store.accounts()?;
-    let removed = operations::remove(store, name)?;
+pub(crate) async fn remove(context: &Context, name: String) -> Result<()> {
+    let removed = context.reader()?.remove_watch(name).await?;
     tracing::info!("removed watch {}", removed.id);
-    if accounts.contains(&removed.id) {
-        tracing::warn!("that was an account of the wallet; `wallet restore` watches it again");
-    }
-    context.print([removed].as_slice())
+    context.print(&[removed][..])
 }

@@ -12,9 +12,8 @@ use bloomlight_node::p2p::PeerAddress;
 use serde::{Deserialize, Deserializer, de};
 
 use super::Options;
-use crate::args::values;
 use crate::failure::bad_input;
-use crate::files;
+use crate::{files, values};
 
 pub(super) fn read(path: &Path) -> Result<Options> {
     let text = files::read_text(path)?;

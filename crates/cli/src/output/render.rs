@@ -5,11 +5,11 @@ use std::io::{self, Write};
 
 use bloomlight_node::wallet::spend::Hindrance;
 use bloomlight_node::wallet::{Coin, Event, EventOutput, HistoryEntry, Watch};
-use bloomlight_node::{FilterInfo, VerifiedProof};
+use bloomlight_node::{AddedWatch, BalanceReport, FilterInfo, StatusReport, VerifiedProof};
+use bloomlight_server::{Proof, ServerStatus};
 use indicatif::HumanBytes;
 
 use super::{Btc, Escaped, Render, timestamp};
-use crate::operations::{AddedWatch, BalanceReport, Proof, StatusReport, restore_advice};
 
 fn or_dash(value: Option<impl Display>) -> String {
     value.map_or_else(|| "-".to_owned(), |value| value.to_string())
@@ -63,9 +63,9 @@ impl Render for [AddedWatch] {
     }
 }
 
-impl Render for StatusReport {
+impl Render for ServerStatus {
     fn render(&self, out: &mut dyn Write) -> io::Result<()> {
-        let node = &self.node;
+        let StatusReport { node, open_psbts, queued, restore_gap } = &self.client;
         field(out, "network", &node.network)?;
         field(out, "height", node.height)?;
         field(out, "best block", node.best_block)?;
@@ -100,11 +100,11 @@ impl Render for StatusReport {
                 "the quota of unconfirmed payments is full; more show once mined",
             )?;
         }
-        if let Some(gap) = self.restore_gap {
-            field(out, "warning", restore_advice(gap))?;
+        if let Some(gap) = *restore_gap {
+            field(out, "warning", StatusReport::restore_advice(gap))?;
         }
-        self.queued.iter().try_for_each(|txid| field(out, "queued", txid))?;
-        self.open_psbts.iter().try_for_each(|txid| field(out, "open PSBT", txid))
+        queued.iter().try_for_each(|txid| field(out, "queued", txid))?;
+        open_psbts.iter().try_for_each(|txid| field(out, "open PSBT", txid))
     }
 }
 

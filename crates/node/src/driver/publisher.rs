@@ -1,10 +1,11 @@
-//! Tells handles and other processes what the machine has come to.
+//! Tells clients and other processes what the machine has come to.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use tokio::sync::watch;
 
+use crate::client::Feed;
 use crate::machine::{Machine, Now};
 use crate::status::HEARTBEAT_SECONDS;
 use crate::{Error, Status, files};
@@ -28,14 +29,15 @@ impl Publisher {
     /// Writes the first status at once, so that nobody takes the last run's for ours.
     pub(crate) fn new(
         directory: PathBuf,
+        Feed { status, last_event }: Feed,
         machine: &Machine,
         now: Now,
-    ) -> Result<(Self, watch::Receiver<Status>, watch::Receiver<u64>), Error> {
+    ) -> Result<Self, Error> {
         let first = machine.status(now);
         first.write(&directory)?;
-        let (status, statuses) = watch::channel(first);
-        let (last_event, last_events) = watch::channel(machine.last_event_id());
-        let publisher = Self {
+        status.send_replace(first);
+        last_event.send_replace(machine.last_event_id());
+        Ok(Self {
             bytes_received: 0,
             directory,
             status,
@@ -44,8 +46,11 @@ impl Publisher {
             status_due: now.uptime,
             file_due: now.uptime + STATUS_FILE_INTERVAL,
             book_due: now.uptime,
-        };
-        Ok((publisher, statuses, last_events))
+        })
+    }
+
+    pub(super) fn status(&self) -> watch::Ref<'_, Status> {
+        self.status.borrow()
     }
 
     pub(super) fn update(&mut self, machine: &mut Machine, now: Now) -> Result<(), Error> {

@@ -49,7 +49,7 @@ pub enum SeedFileError {
     #[error("{} already holds a wallet; use another data directory for a new one", .0.display())]
     Exists(PathBuf),
     /// There is no seed file.
-    #[error("there is no seed at {}; run `wallet create` or `wallet restore`", .0.display())]
+    #[error("there is no seed at {}", .0.display())]
     Missing(PathBuf),
     /// An empty passphrase would protect nothing.
     #[error("the passphrase is empty; choose one to encrypt the seed with")]

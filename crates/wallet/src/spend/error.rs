@@ -73,7 +73,7 @@ pub enum SpendError {
     /// The least rate of a replacement cannot be worked out.
     #[error(
         "transaction {0} spends from the original, and a replacement must pay its fee too, which \
-         cannot be seen from here; wait for it to confirm, or try a high --fee-rate"
+         cannot be seen from here"
     )]
     UnpricedChild(Txid),
     /// No peer would take so low a rate.
@@ -83,25 +83,19 @@ pub enum SpendError {
     #[error("nodes would not relay so long a chain of unconfirmed payments; wait for a block")]
     LongChain,
     /// The same payment has yet to confirm.
-    #[error(
-        "payment {0} already sends this amount to this address, so nothing more was sent; see \
-         `history`, or give --again to pay twice"
-    )]
+    #[error("payment {0} already sends this amount to this address, so nothing more was sent")]
     Repeated(Txid),
     /// The payment needs a coin that another transaction spends.
-    #[error(
-        "pending transaction {0} spends coins that this payment needs; wait for it to confirm, or \
-         cancel it with --replace {0}"
-    )]
+    #[error("pending transaction {0} spends coins that this payment needs")]
     Conflicts(Txid),
     /// What was named for replacement is not there to be replaced.
-    #[error("transaction {0} is not a pending spend of these coins; see `history`")]
+    #[error("transaction {0} is not a pending spend of these coins")]
     NothingToReplace(Txid),
     /// A descriptor gives no way to spend its coins.
     #[error("the descriptor cannot be spent from ({0}); spend from another watch")]
     Descriptor(String),
     /// The transaction that made a coin is not at hand.
-    #[error("transaction {0}, which made one of the coins, is not stored; run `rescan`")]
+    #[error("transaction {0}, which made one of the coins, is not stored")]
     MissingPrevious(Txid),
     /// The input is in none of the accepted formats.
     #[error("this is neither a PSBT (binary, base64 or hex) nor a transaction (binary or hex)")]
@@ -113,10 +107,10 @@ pub enum SpendError {
     #[error("the input spending {0} is not fully and validly signed; have each signer sign it")]
     Unsigned(OutPoint),
     /// There is neither a wallet nor a descriptor.
-    #[error("there is no wallet or descriptor here; run `wallet create`, or `add` a descriptor")]
+    #[error("there is no wallet or descriptor here")]
     NoWallet,
     /// Watches of different owners could be meant.
-    #[error("several descriptors are watched; name one with --watch")]
+    #[error("several descriptors are watched")]
     ChooseWatch,
     /// The watch is a fixed script, so nothing says how to sign for it.
     #[error("watch {0} is an address, which names no keys; add the wallet's descriptor instead")]
@@ -128,10 +122,10 @@ pub enum SpendError {
     #[error("the script type of watch {0} is unknown; add it as a descriptor, such as wpkh(...)")]
     UnknownScriptType(WatchId),
     /// The watch's coins and used addresses are not all known yet.
-    #[error("watch {0} is not fully scanned; run `sync` first")]
+    #[error("watch {0} is not fully scanned")]
     Unscanned(WatchId),
     /// A chosen coin is not an unspent output of the watches in question.
-    #[error("coin {0} is unknown or spent; `coins` lists the unspent ones")]
+    #[error("coin {0} is unknown or spent")]
     UnknownCoin(OutPoint),
     /// A chosen coin cannot be spent now.
     #[error("coin {coin} is {why}")]
@@ -143,40 +137,35 @@ pub enum SpendError {
     },
     /// The chosen coins would let both a resend and the abandoned payment confirm.
     #[error(
-        "an abandoned payment to this recipient could still confirm; spend coin {0} too, with --coin"
+        "an abandoned payment to this recipient could still confirm unless coin {0} is spent too"
     )]
     MustReuse(OutPoint),
     /// Another payment holds the coins of the abandoned one, so a resend could not conflict with it.
     #[error("an abandoned payment to this recipient could still confirm; wait until {0} confirms")]
     AwaitRival(Txid),
     /// None of the abandoned payment's coins is at hand for a resend to conflict with it.
-    #[error(
-        "abandoned payment {0} to this recipient could still confirm; pay from the same watch once \
-         its coins are spendable, or give --again to risk paying twice"
-    )]
+    #[error("abandoned payment {0} to this recipient could still confirm")]
     CouldStillConfirm(Txid),
     /// The seed does not hold the keys of the coins.
-    #[error("these coins are watch-only; write a PSBT for their signer with --psbt FILE")]
+    #[error("these coins are watch-only")]
     WatchOnly,
     /// The payment that was agreed to can no longer be made on the same terms.
     #[error("the wallet's coins changed meanwhile, and nothing was sent; try again")]
     Changed,
     /// No such transaction was made here.
-    #[error("transaction {0} is not a payment made here from our own coins; see `history`")]
+    #[error("transaction {0} is not a payment made here from our own coins")]
     NotOurs(Txid),
     /// Only a pending transaction can be bumped or abandoned.
-    #[error("the transaction is {}, not pending; see `history`", .0.name())]
+    #[error("the transaction is {}, not pending", .0.name())]
     NotPending(TxStatus),
     /// Replacing the transaction would cancel a later payment.
     #[error("payment {0} spends this one's change; bump or abandon that one instead")]
     HasChild(Txid),
     /// The network holds the transaction, so it may confirm whatever we do.
-    #[error(
-        "the network has taken this transaction, so it cannot be abandoned; `bump` it instead, or `sync` to see whether it is still there"
-    )]
+    #[error("the network has taken this transaction, so it cannot be abandoned")]
     Accepted,
     /// The transaction can never confirm.
-    #[error("another transaction has replaced this one or spent its coins; see `history`")]
+    #[error("another transaction has replaced this one or spent its coins")]
     Conflict,
     /// The PSBT could not be delivered.
     #[error("cannot write the PSBT: {0}")]

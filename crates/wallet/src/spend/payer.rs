@@ -92,6 +92,11 @@ impl<'a> Payer<'a> {
         self.prepare_request(Request::Bump(txid, fee))
     }
 
+    /// Plans the same request from the coins that there are now.
+    pub fn prepare_again(&self, stale: &Prepared) -> Result<Prepared, SpendError> {
+        self.prepare_request(stale.request.clone())
+    }
+
     /// Signs a prepared payment and stores it for broadcast.
     ///
     /// Fails with [`SpendError::Changed`] if it would no longer be planned just so.
@@ -120,7 +125,7 @@ impl<'a> Payer<'a> {
         prepared: &Prepared,
         now: u64,
         deliver: impl FnOnce(&Psbt) -> io::Result<()>,
-    ) -> Result<Outgoing, SpendError> {
+    ) -> Result<(Outgoing, Psbt), SpendError> {
         let draft = &prepared.draft;
         let again = !matches!(&prepared.request, Request::Pay(it) if !it.consent.again);
         let consent = Consent { replace: draft.replaces.clone(), again };
@@ -130,7 +135,7 @@ impl<'a> Payer<'a> {
             self.supersede(&draft.transaction, Stage::Exported)?;
             payments::record_export(self.store, &draft.transaction, &consent)?;
             deliver(&psbt).map_err(SpendError::Export)?;
-            Ok(Outgoing { txid: draft.transaction.compute_txid(), fee: Some(draft.fee) })
+            Ok((Outgoing { txid: draft.transaction.compute_txid(), fee: Some(draft.fee) }, psbt))
         })
     }
 

@@ -406,7 +406,7 @@ fn change_is_not_spent_while_a_bump_is_out_for_signing() {
     let mut rig = wallet(AccountKind::Bip84, &[100_000]);
     let original = send(&mut rig, payment(20_000, 1));
     let prepared = rig.payer().prepare_bump(original.compute_txid(), Fee::LEAST).unwrap();
-    let exported = rig.payer().commit_psbt(&prepared, 0, |_| Ok(())).unwrap();
+    let exported = rig.payer().commit_psbt(&prepared, 0, |_| Ok(())).unwrap().0;
     let child = rig.payer().prepare(other_payment(30_000, 2));
     assert_refused!(child, SpendError::InsufficientFunds { .. });
 

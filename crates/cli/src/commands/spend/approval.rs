@@ -1,22 +1,23 @@
 //! From a draft to a stored payment: showing it, asking, and signing or exporting it.
 
-use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use bloomlight_node::bitcoin::Psbt;
-use bloomlight_node::wallet::Store;
 use bloomlight_node::wallet::keys::{Seed, SeedFile, SeedFileError};
-use bloomlight_node::wallet::spend::{Payer, Prepared, SpendError};
+use bloomlight_node::wallet::spend::{Prepared, SpendError};
+use bloomlight_node::{Client, Error};
 use clap::Args;
 use tokio::task::spawn_blocking;
 
 use super::outcome::Stored;
 use super::preview;
 use super::recipients::Labels;
-use crate::context::{Context, now};
+use crate::context::Context;
 use crate::failure::bad_input;
 use crate::prompt::{self, Secret};
+use crate::session::Session;
 use crate::{files, logging};
 
 /// How often a passphrase is asked for.
@@ -49,7 +50,7 @@ struct Signer {
     asks: bool,
     file: SeedFile,
     passphrase: Option<Secret>,
-    seed: Option<Seed>,
+    seed: Option<Arc<Seed>>,
 }
 
 impl Approval {
@@ -78,32 +79,37 @@ impl Approval {
 }
 
 impl Approver {
-    /// Stores what `prepare` drafts. If another process takes its coins first, it drafts again.
+    /// Stores `prepared`. If another process takes its coins first, it is drafted again.
+    ///
+    /// A signal can end the questions, but not the storing, whose outcome must be told.
     pub(super) async fn commit(
-        &mut self,
-        store: &Store,
-        prepare: impl Fn() -> Result<Prepared, SpendError>,
+        mut self,
+        session: &mut Session,
+        client: &Client,
+        mut prepared: Prepared,
     ) -> Result<Stored> {
         let is_attended = matches!(&self.way, Way::Sign(it) if it.asks || it.passphrase.is_none());
         loop {
-            let prepared = prepare()?;
-            let lines = preview::lines(prepared.draft(), store, &self.labels)?;
+            let (draft, labels) = (prepared.draft().clone(), self.labels.clone());
+            let lines =
+                client.with_store(move |store| preview::lines(&draft, store, &labels)).await?;
             // A log level must not hide what the user agrees to.
             let show = || lines.iter().for_each(|line| logging::insist(line));
             if is_attended {
                 show();
             }
             let stored = match &mut self.way {
-                Way::Export(path) => export(store, &prepared, path),
+                Way::Export(path) => export(client, &prepared, path).await,
                 Way::Sign(signer) => {
-                    let seed = signer.approve(&prepared).await?;
-                    let fee_rate = Some(prepared.draft().fee_rate());
-                    let outgoing = Payer::new(store).commit_signed(&prepared, seed, now());
-                    outgoing.map(|outgoing| Stored::Signed { outgoing, fee_rate })
+                    let seed = session.attend(signer.approve(&prepared)).await?;
+                    client.payments().sign(&prepared, seed).await.map(Stored::Signed)
                 }
             };
             match stored {
-                Err(SpendError::Changed) => tracing::info!("the coins changed; drafting again"),
+                Err(Error::Spend(SpendError::Changed)) => {
+                    tracing::info!("the coins changed; drafting again");
+                    prepared = client.payments().prepare_again(prepared).await?;
+                }
                 Err(error) => return Err(error.into()),
                 Ok(stored) => {
                     // With nobody to ask, only the draft that was stored is worth printing.
@@ -119,9 +125,9 @@ impl Approver {
 
 impl Signer {
     /// Asks on another thread, so that the peers are served and Ctrl-C works meanwhile.
-    async fn approve(&mut self, prepared: &Prepared) -> Result<&Seed> {
+    async fn approve(&mut self, prepared: &Prepared) -> Result<Arc<Seed>> {
         if !prepared.draft().can_sign() {
-            return Err(SpendError::WatchOnly.into());
+            return Err(Error::Spend(SpendError::WatchOnly).into());
         }
         if self.passphrase.is_none() {
             prompt::require_terminal("--passphrase-file")?;
@@ -132,9 +138,9 @@ impl Signer {
         let (file, passphrase) = (self.file.clone(), self.passphrase.clone());
         let seed = match self.seed.take() {
             Some(seed) => seed,
-            None => spawn_blocking(move || unlock(&file, passphrase.as_ref())).await??,
+            None => spawn_blocking(move || unlock(&file, passphrase.as_ref())).await??.into(),
         };
-        Ok(self.seed.insert(seed))
+        Ok(Arc::clone(self.seed.insert(seed)))
     }
 }
 
@@ -146,17 +152,16 @@ fn unlock(file: &SeedFile, given: Option<&Secret>) -> Result<Seed> {
             Err(SeedFileError::WrongPassphrase) if tries_left > 0 => {
                 logging::insist("wrong passphrase; try again");
             }
-            unlocked => return Ok(unlocked.map_err(SpendError::from)?),
+            unlocked => return Ok(unlocked.map_err(Error::from)?),
         }
     }
 }
 
-fn export(store: &Store, prepared: &Prepared, path: &Path) -> Result<Stored, SpendError> {
-    let (mut psbt, is_saved) = (String::new(), path != "-");
-    let deliver = |unsigned: &Psbt| -> io::Result<()> {
-        psbt = unsigned.to_string();
-        if is_saved { files::write_whole(path, &unsigned.serialize()) } else { Ok(()) }
+async fn export(client: &Client, prepared: &Prepared, path: &Path) -> Result<Stored, Error> {
+    let (file, is_saved) = (path.to_owned(), path != "-");
+    let deliver = move |psbt: &Psbt| {
+        if is_saved { files::write_whole(&file, &psbt.serialize()) } else { Ok(()) }
     };
-    let outgoing = Payer::new(store).commit_psbt(prepared, now(), deliver)?;
-    Ok(Stored::Exported { outgoing, psbt, is_saved })
+    let (outgoing, psbt) = client.payments().export(prepared, deliver).await?;
+    Ok(Stored::Exported { outgoing, psbt: psbt.to_string(), is_saved })
 }

@@ -1,21 +1,21 @@
 //! From a stored payment to what the network made of it.
 
 use std::io::{self, Write};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
-use bloomlight_node::bitcoin::{Amount, FeeRate, Txid};
-use bloomlight_node::wallet::Store;
-use bloomlight_node::wallet::spend::{Outgoing, Payer, Verdict};
+use bloomlight_node::bitcoin::{Amount, Txid};
+use bloomlight_node::wallet::spend::{Outgoing, Verdict};
+use bloomlight_node::{Client, describe};
 use serde::Serialize;
 
-use crate::context::{Context, now};
-use crate::failure::{self, Failure};
-use crate::output::{self, Render};
+use crate::context::Context;
+use crate::failure::Failure;
+use crate::output::Render;
 use crate::session::{Follow, Session};
 
 pub(super) enum Stored {
-    Signed { outgoing: Outgoing, fee_rate: Option<FeeRate> },
+    Signed(Outgoing),
     Exported { outgoing: Outgoing, psbt: String, is_saved: bool },
 }
 
@@ -53,24 +53,27 @@ impl Render for Report {
 ///
 /// Once a signed transaction is stored, every failure ends in `queued`: any other error would
 /// invite the user to pay again.
-pub(super) fn store_and_announce(
+pub(super) async fn store_and_announce(
     context: &Context,
-    store: &Store,
+    client: &Client,
     timeout: Duration,
-    make: impl AsyncFnOnce(&mut Session<'_>) -> Result<Stored>,
+    make: impl AsyncFnOnce(&mut Session) -> Result<Stored>,
 ) -> Result<()> {
-    let mut stored = None;
-    let waited = Session::run(context, store, Follow::BlocksAndMempool, async |session| {
-        match *stored.insert(make(session).await?) {
-            Stored::Signed { outgoing, fee_rate } => {
-                await_verdict(session, outgoing.txid, fee_rate, timeout).await
-            }
-            Stored::Exported { .. } => Ok(()),
-        }
-    });
-    match stored {
-        None => waited,
-        Some(Stored::Exported { outgoing, psbt, is_saved }) => {
+    let mut session = Session::start(context, client, Follow::BlocksAndMempool)?;
+    let stored = make(&mut session).await;
+    let payments = client.payments();
+    let mut cause = None;
+    if let Ok(Stored::Signed(outgoing)) = stored {
+        let waiting =
+            async { anyhow::Ok(payments.await_verdict(outgoing.txid, timeout).await.cause) };
+        cause =
+            session.attend(waiting).await.unwrap_or_else(|error| Some(describe(error.as_ref())));
+    }
+    if let Err(error) = session.close().await {
+        tracing::warn!("{}", describe(error.as_ref()));
+    }
+    match stored? {
+        Stored::Exported { outgoing, psbt, is_saved } => {
             tracing::info!(
                 "have the PSBT signed, then `broadcast` it; its coins are reserved until then, or \
                  until `abandon {}`",
@@ -79,54 +82,23 @@ pub(super) fn store_and_announce(
             let psbt = (context.is_json() || !is_saved).then_some(psbt);
             context.print(&Report::new(outgoing, None, psbt))
         }
-        Some(Stored::Signed { outgoing, .. }) => {
-            // A store that cannot be read leaves the payment queued, for all we know.
-            let verdict = Payer::new(store).verdict(outgoing.txid).unwrap_or(Verdict::Queued);
-            report(outgoing, verdict, waited, |report| {
-                context.print(report)?;
-                if report.broadcast == Some("accepted") {
-                    Payer::new(store).acknowledge(outgoing.txid, now())?;
-                }
-                Ok(())
-            })
+        Stored::Signed(outgoing) => {
+            let verdict = payments.verdict(outgoing.txid).await;
+            if report(outgoing, verdict, cause, |report| context.print(report))? {
+                payments.acknowledge(outgoing.txid).await;
+            }
+            Ok(())
         }
     }
 }
 
-/// Returns once the transaction is taken or beaten; fails with the reason for giving up on that.
-async fn await_verdict(
-    session: &mut Session<'_>,
-    txid: Txid,
-    fee_rate: Option<FeeRate>,
-    timeout: Duration,
-) -> Result<()> {
-    session.wake();
-    let start = Instant::now();
-    while session.store.is_queued(txid)? {
-        let status = session.next_status().await?;
-        let floor = FeeRate::from_sat_per_kwu(status.fee_floor_sat_per_kvb.unwrap_or(0) / 4);
-        if status.peers > 0 && fee_rate.is_some_and(|rate| rate < floor) {
-            bail!("the peers take nothing below {}", output::fee_rate(floor));
-        }
-        if status.stuck && status.peers == 0 {
-            bail!("no peer can be used");
-        }
-        if start.elapsed() >= timeout && status.peers > 0 && !status.can_verify_broadcast {
-            bail!("only a peer with Bloom filters can show that it has a transaction");
-        }
-        if start.elapsed() >= timeout {
-            bail!("no peer showed it within {}", humantime::format_duration(timeout));
-        }
-    }
-    Ok(())
-}
-
+/// Fails unless the payment is accepted. Returns whether the user could be told so.
 fn report(
     outgoing: Outgoing,
     verdict: Verdict,
-    waited: Result<()>,
+    cause: Option<String>,
     print: impl FnOnce(&Report) -> Result<()>,
-) -> Result<()> {
+) -> Result<bool> {
     let txid = outgoing.txid;
     let mut replaced = Vec::new();
     let (broadcast, result) = match verdict {
@@ -145,7 +117,7 @@ fn report(
             ("accepted", Ok(()))
         }
         Verdict::Queued => {
-            let cause = waited.err().map_or("no answer".to_owned(), |why| failure::describe(&why));
+            let cause = cause.unwrap_or("no answer".into());
             let advice = format!(
                 "the network has not taken the transaction ({cause}). It is stored, and `sync` and \
                  `watch` keep offering it, so do not send again; `bump` or `abandon` {txid} if need be"
@@ -154,11 +126,11 @@ fn report(
         }
     };
     // The exit code matters more than a failure to print.
-    if let Err(error) = print(&Report { replaced, ..Report::new(outgoing, Some(broadcast), None) })
-    {
-        tracing::warn!("transaction {txid} is {broadcast}, but: {}", failure::describe(&error));
+    let printed = print(&Report { replaced, ..Report::new(outgoing, Some(broadcast), None) });
+    if let Err(error) = &printed {
+        tracing::warn!("transaction {txid} is {broadcast}, but: {}", describe(error.as_ref()));
     }
-    Ok(result?)
+    Ok(result.map(|()| printed.is_ok())?)
 }
 
 #[cfg(test)]
@@ -167,14 +139,14 @@ mod tests {
 
     use super::*;
 
-    fn report_to_full_disk(verdict: Verdict) -> Result<()> {
+    fn report_to_full_disk(verdict: Verdict) -> Result<bool> {
         let outgoing = Outgoing { txid: Txid::all_zeros(), fee: None };
-        report(outgoing, verdict, Ok(()), |_| bail!("no space left"))
+        report(outgoing, verdict, None, |_| bail!("no space left"))
     }
 
     #[test]
     fn an_accepted_payment_succeeds_even_if_it_cannot_be_printed() {
-        report_to_full_disk(Verdict::Accepted { displaced: Vec::new() }).unwrap();
+        assert!(!report_to_full_disk(Verdict::Accepted { displaced: Vec::new() }).unwrap());
     }
 
     #[test]

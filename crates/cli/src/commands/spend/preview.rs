@@ -1,9 +1,8 @@
 //! A draft as the user is shown it.
 
-use anyhow::Result;
 use bloomlight_node::bitcoin::{Address, Amount, Script};
 use bloomlight_node::wallet::spend::Draft;
-use bloomlight_node::wallet::{Holder, Store};
+use bloomlight_node::wallet::{Holder, Store, StoreError};
 
 use super::recipients::Labels;
 use crate::output::{self, Btc};
@@ -20,7 +19,7 @@ fn quoted(label: Option<&String>) -> String {
 }
 
 /// Whose `script` is, if it is watched.
-fn owner(store: &Store, script: &Script) -> Result<String> {
+fn owner(store: &Store, script: &Script) -> Result<String, StoreError> {
     Ok(match store.holder_of(script)? {
         Some(Holder { has_key: true, label, .. }) => {
             format!(" (this wallet{})", quoted(label.as_ref().filter(|label| *label != "wallet")))
@@ -32,11 +31,16 @@ fn owner(store: &Store, script: &Script) -> Result<String> {
     })
 }
 
-pub(super) fn lines(draft: &Draft, store: &Store, labels: &Labels) -> Result<Vec<String>> {
+pub(super) fn lines(
+    draft: &Draft,
+    store: &Store,
+    labels: &Labels,
+) -> Result<Vec<String>, StoreError> {
     let to = |script: &Script| {
         let address = Address::from_script(script, store.network());
         let address = address.map_or(script.to_string(), |address| address.to_string());
-        anyhow::Ok(format!("to {address}{}{}", quoted(labels.get(script)), owner(store, script)?))
+        owner(store, script)
+            .map(|owner| format!("to {address}{}{owner}", quoted(labels.get(script))))
     };
     let mut lines = Vec::new();
     for (coin, output) in draft.inputs().take(INPUTS_SHOWN) {

@@ -4,18 +4,17 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use bloomlight_node::Handle;
-use bloomlight_node::wallet::{Scope, Store};
+use bloomlight_node::wallet::Store;
+use bloomlight_node::{Client, Selection, StatusReport};
 use serde_json::json;
 
-use super::error::Answer;
-use crate::operations::{self, StatusReport};
+use super::error::ApiError;
+use crate::ServerStatus;
 
-pub(super) async fn health(State(handle): State<Handle>) -> Response {
+pub(super) async fn health(State(client): State<Client>) -> Response {
     // The status already tells of a store that cannot be read.
-    let restore_gap =
-        handle.with_store(Store::restore_gap).await.ok().and_then(Result::ok).flatten();
-    let status = handle.status().borrow().clone();
+    let restore_gap = client.with_store(Store::restore_gap).await.ok().flatten();
+    let status = client.statuses().borrow().clone();
     let healthy = status.synced && status.peers > 0;
     let code = if healthy { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
     let body = json!({
@@ -29,18 +28,11 @@ pub(super) async fn health(State(handle): State<Handle>) -> Response {
     (code, Json(body)).into_response()
 }
 
-pub(super) async fn metrics(State(handle): State<Handle>) -> Answer {
-    let status = handle.status().borrow().clone();
-    let text =
-        handle.with_store(|store| render(store, operations::status(store, status)?)).await??;
-    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], text).into_response())
-}
-
-fn render(
-    store: &Store,
-    StatusReport { node, webhook, restore_gap, .. }: StatusReport,
-) -> anyhow::Result<String> {
-    let balance = store.balance(&Scope::All)?;
+pub(super) async fn metrics(State(client): State<Client>) -> Result<Response, ApiError> {
+    let ServerStatus { client: StatusReport { node, restore_gap, .. }, webhook } =
+        ServerStatus::read(&client).await?;
+    let balance = client.balance(Selection::All).await?.balance;
+    let events = client.with_store(|store| store.count_events(0)).await?;
     let backlog = webhook.map_or(0, |backlog| backlog.events);
     let metrics: [(&str, &str, &dyn std::fmt::Display); _] = [
         ("height", "Height of the best header.", &node.height),
@@ -60,7 +52,7 @@ fn render(
             "The gap that a restore needs, or 0 for the default.",
             &restore_gap.unwrap_or(0),
         ),
-        ("events_total", "Events recorded.", &store.count_events(0)?),
+        ("events_total", "Events recorded.", &events),
         ("received_bytes_total", "Bytes received from peers.", &node.bytes_received),
     ];
     let lines = metrics.map(|(name, help, value)| {
@@ -68,5 +60,5 @@ fn render(
         let name = format!("bloomlight_{name}");
         format!("# HELP {name} {help}\n# TYPE {name} {kind}\n{name} {value}\n")
     });
-    Ok(lines.concat())
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], lines.concat()).into_response())
 }

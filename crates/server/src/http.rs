@@ -7,31 +7,26 @@ mod health;
 mod routes;
 
 use std::net::{SocketAddr, TcpListener};
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result};
 use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use bloomlight_node::Handle;
+use bloomlight_node::Client;
 use bloomlight_node::bitcoin::hashes::cmp::fixed_time_eq;
 use bloomlight_node::bitcoin::hashes::{Hash as _, sha256};
-use bloomlight_node::bitcoin::hex::DisplayHex as _;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::sync::Semaphore;
 
 use self::error::ApiError;
-use crate::failure::bad_input;
-use crate::{files, runtime};
+use crate::Error;
+use crate::error::SHORTEST_TOKEN;
 
-const TOKEN_FILE: &str = "api.token";
-const SHORTEST_TOKEN: usize = 16;
 /// Within the usual limit of 1,024 open files.
 const MAX_CONNECTIONS: usize = 512;
 const MAX_HEAD_BYTES: usize = 32 << 10;
@@ -39,41 +34,37 @@ const MAX_HEAD_BYTES: usize = 32 << 10;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-pub(crate) struct Server(TcpListener);
+/// The HTTP API, bound to its address.
+#[derive(Debug)]
+pub struct Api(TcpListener);
 
-impl Server {
-    pub(crate) fn bind(address: SocketAddr) -> Result<Self> {
-        let listener = TcpListener::bind(address).with_context(|| {
-            format!("cannot listen on {address}; give --listen another address")
-        })?;
+impl Api {
+    /// Takes the address, and answers nothing yet.
+    pub fn bind(address: SocketAddr) -> Result<Self, Error> {
+        let listener = TcpListener::bind(address).map_err(|cause| Error::Listen(address, cause))?;
         listener.set_nonblocking(true)?;
         Ok(Self(listener))
     }
 
-    /// Serves until the process ends, on a thread of its own so that a scan delays no answer.
-    pub(crate) fn start(self, datadir: &Path, handle: Handle) -> Result<()> {
-        let path = datadir.join(TOKEN_FILE);
-        let token = files::secret(&path, |random| random.to_lower_hex_string())?;
+    /// Serves the bearers of `token` until the process ends, and returns the address.
+    ///
+    /// It has a thread of its own, so that nothing else in the process delays an answer.
+    pub fn start(self, client: Client, token: &str) -> Result<SocketAddr, Error> {
         if token.len() < SHORTEST_TOKEN {
-            let path = path.display();
-            return Err(bad_input(format!("the token in {path} is too short; delete the file")));
+            return Err(Error::ShortToken);
         }
         let guard = middleware::from_fn_with_state(sha256::Hash::hash(token.as_bytes()), authorize);
-        let router = routes::router(handle).layer(guard);
+        let router = routes::router(client).layer(guard);
 
         let address = self.0.local_addr()?;
-        let runtime = runtime::new()?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let listener = {
             let _inside = runtime.enter();
             tokio::net::TcpListener::from_std(self.0)?
         };
         let serve = move || runtime.block_on(accept(listener, router));
         std::thread::Builder::new().name("api".into()).spawn(serve)?;
-        tracing::info!("listening on http://{address} with the token in {}", path.display());
-        if !address.ip().is_loopback() {
-            tracing::warn!("the API is not encrypted; keep it on a private network or behind TLS");
-        }
-        Ok(())
+        Ok(address)
     }
 }
 
@@ -115,8 +106,7 @@ async fn authorize(State(token): State<sha256::Hash>, request: Request, next: Ne
             next.run(request).await
         }
         _ => {
-            let message =
-                format!("send `Authorization: Bearer TOKEN`, with the token in {TOKEN_FILE}");
+            let message = "send `Authorization: Bearer TOKEN`, with the token in api.token";
             let headers = [(header::WWW_AUTHENTICATE, "Bearer"), (header::CONNECTION, "close")];
             (headers, ApiError::new(StatusCode::UNAUTHORIZED, message)).into_response()
         }

@@ -1,32 +1,29 @@
 //! Signatures by the Standard Webhooks convention.
 
-use anyhow::Result;
 use bloomlight_node::bitcoin::base64::prelude::{BASE64_STANDARD, Engine as _};
 use bloomlight_node::bitcoin::hashes::{Hash, HashEngine, Hmac, HmacEngine, sha256};
 
-use crate::failure::bad_input;
+use crate::error::{Error, SHORTEST_KEY};
 
 const PREFIX: &str = "whsec_";
-/// The convention's minimum.
-const SHORTEST_KEY: usize = 24;
 
 pub(super) type Headers = [(&'static str, String); 3];
 
-pub(super) struct Secret(Vec<u8>);
+/// The key that webhooks are signed with.
+pub struct Secret(Vec<u8>);
 
 impl Secret {
-    pub(super) fn encode(key: [u8; 32]) -> String {
+    /// The text of a secret made from random bytes.
+    pub fn encode(key: [u8; 32]) -> String {
         format!("{PREFIX}{}", BASE64_STANDARD.encode(key))
     }
 
-    pub(super) fn parse(text: &str) -> Result<Self> {
+    /// Reads `whsec_` and base64, or the base64 alone.
+    pub fn parse(text: &str) -> Result<Self, Error> {
         let text = text.trim();
         match BASE64_STANDARD.decode(text.strip_prefix(PREFIX).unwrap_or(text)) {
             Ok(key) if key.len() >= SHORTEST_KEY => Ok(Self(key)),
-            _ => Err(bad_input(format!(
-                "a webhook secret is {PREFIX} and then at least {SHORTEST_KEY} random bytes in \
-                 base64; `openssl rand -base64 32` makes them"
-            ))),
+            _ => Err(Error::WeakSecret),
         }
     }
 

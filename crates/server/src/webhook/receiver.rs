@@ -1,18 +1,15 @@
 //! One HTTP request to the webhook's URL, and to nowhere else.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
 use bloomlight_node::p2p::PeerAddress;
 use ureq::http::Uri;
 use ureq::tls::{PemItem, RootCerts, TlsConfig};
 use ureq::{Agent, Proxy};
 
 use super::signature::Headers;
-use crate::failure::bad_input;
-use crate::files;
+use crate::Error;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 /// A longer answer is not read, at the price of its connection.
@@ -24,22 +21,26 @@ pub(super) struct Receiver {
 }
 
 impl Receiver {
-    pub(super) fn new(url: &str, proxy: Option<&PeerAddress>, ca: Option<&Path>) -> Result<Self> {
-        // The URL may hold a password, so no message repeats it.
+    pub(super) fn new(
+        url: &str,
+        proxy: Option<&PeerAddress>,
+        ca: Option<&[u8]>,
+    ) -> Result<Self, Error> {
         let is_web = |url: &Uri| {
             matches!(url.scheme_str(), Some("http" | "https"))
                 && url.host().is_some_and(|host| !host.is_empty())
         };
-        let url = url.trim().parse().ok().filter(is_web).ok_or_else(|| {
-            bad_input("--webhook needs a whole URL, such as https://shop.example/bitcoin")
-        })?;
+        let url = url.trim().parse().ok().filter(is_web).ok_or(Error::Url)?;
         #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds in seconds")]
         let tls = TlsConfig::builder()
             .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
             .root_certs(ca.map(read_roots).transpose()?.unwrap_or(RootCerts::WebPki))
             .build();
         // With socks5h the proxy looks the name up. Even `None` must be set, over HTTP_PROXY.
-        let proxy = proxy.map(|proxy| Proxy::new(&format!("socks5h://{proxy}"))).transpose()?;
+        let proxy = proxy
+            .map(|proxy| Proxy::new(&format!("socks5h://{proxy}")))
+            .transpose()
+            .map_err(|cause| Error::Proxy(cause.to_string()))?;
         let config = Agent::config_builder()
             .tls_config(tls)
             .proxy(proxy)
@@ -72,16 +73,15 @@ impl Receiver {
     }
 }
 
-fn read_roots(path: &Path) -> Result<RootCerts> {
-    let pem = files::read_bytes(path)?;
-    let certificates: Vec<_> = ureq::tls::parse_pem(&pem)
+fn read_roots(pem: &[u8]) -> Result<RootCerts, Error> {
+    let certificates: Vec<_> = ureq::tls::parse_pem(pem)
         .filter_map(|item| match item {
             Ok(PemItem::Certificate(certificate)) => Some(certificate),
             _ => None,
         })
         .collect();
     if certificates.is_empty() {
-        return Err(bad_input(format!("{} holds no PEM certificate", path.display())));
+        return Err(Error::NoCertificate);
     }
     Ok(RootCerts::new_with_certs(&certificates))
 }

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use anyhow::Context as _;
 use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
 use axum::http::StatusCode;
@@ -10,7 +9,6 @@ use axum::http::request::Parts;
 use serde::de::DeserializeOwned;
 
 use super::error::ApiError;
-use crate::failure::OrBadInput;
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -21,7 +19,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Segment {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
-        Ok(Self(Path::from_request_parts(parts, state).await.or_bad_input()?.0))
+        Ok(Self(Path::from_request_parts(parts, state).await.map_err(ApiError::bad_request)?.0))
     }
 }
 
@@ -32,7 +30,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Parameters<T> {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
-        Ok(Self(Query::try_from_uri(&parts.uri)?.0))
+        Ok(Self(Query::try_from_uri(&parts.uri).map_err(ApiError::bad_request)?.0))
     }
 }
 
@@ -45,8 +43,10 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
     async fn from_request(request: Request, state: &S) -> Result<Self, ApiError> {
         let bytes = tokio::time::timeout(BODY_TIMEOUT, Bytes::from_request(request, state))
             .await
-            .map_err(|_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body took too long"))??;
+            .map_err(|_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body took too long"))?
+            .map_err(|refusal| ApiError::new(refusal.status(), refusal.body_text()))?;
         let json = if bytes.is_empty() { b"{}" } else { &bytes[..] };
-        Ok(Self(serde_json::from_slice(json).context("the JSON body is not valid").or_bad_input()?))
+        let refuse = |cause| ApiError::bad_request(format!("the JSON body is not valid: {cause}"));
+        serde_json::from_slice(json).map(Self).map_err(refuse)
     }
 }

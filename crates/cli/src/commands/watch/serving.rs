@@ -1,0 +1,96 @@
+//! The options of `watch` that serve other programs: the HTTP API and the webhook.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use anyhow::{Context as _, Result, anyhow};
+use bloomlight_node::bitcoin::hex::DisplayHex as _;
+use bloomlight_node::p2p::PeerAddress;
+use bloomlight_node::{Client, Error, describe};
+use bloomlight_server::{Api, Secret, Webhook};
+use clap::Args;
+
+use crate::failure::{OrBadInput, bad_input};
+use crate::{files, values};
+
+const TOKEN_FILE: &str = "api.token";
+const SECRET_FILE: &str = "webhook.secret";
+
+#[derive(Debug, Args)]
+pub(super) struct Serving {
+    /// Serve the HTTP API here; its token is api.token in the data directory
+    #[arg(long, env = "BLOOMLIGHT_LISTEN", value_name = "ADDR", value_parser = values::listen_address)]
+    listen: Option<SocketAddr>,
+    /// POST each event to this URL, signed with webhook.secret in the data directory
+    #[arg(long, env = "BLOOMLIGHT_WEBHOOK", hide_env_values = true, value_name = "URL")]
+    webhook: Option<String>,
+    /// Sign with the secret in this file instead
+    #[arg(long, env = "BLOOMLIGHT_WEBHOOK_SECRET_FILE", value_name = "FILE", requires = "webhook")]
+    webhook_secret_file: Option<PathBuf>,
+    /// Trust the certificates in this PEM file instead of the public authorities
+    #[arg(long, env = "BLOOMLIGHT_WEBHOOK_CA_FILE", value_name = "FILE", requires = "webhook")]
+    webhook_ca_file: Option<PathBuf>,
+    /// Also deliver events that were mined before their watch was added
+    #[arg(long, requires = "webhook")]
+    webhook_historical: bool,
+}
+
+/// Servers whose settings have been checked, and which have sent and stored nothing.
+pub(super) struct Servers {
+    api: Option<Api>,
+    webhook: Option<Webhook>,
+    secret: Option<Secret>,
+}
+
+impl Serving {
+    pub(super) fn prepare(self, proxy: Option<&PeerAddress>) -> Result<Servers> {
+        let authorities = self.webhook_ca_file.as_deref().map(files::read_bytes).transpose()?;
+        let webhook = self.webhook.map(|url| Webhook::new(&url, proxy, authorities.as_deref()));
+        let mut webhook = webhook.transpose().context("--webhook").or_bad_input()?;
+        webhook.iter_mut().for_each(|webhook| webhook.sends_historical = self.webhook_historical);
+        let read_secret = |path: PathBuf| Secret::parse(&files::read_text(&path)?).or_bad_input();
+        let secret = self.webhook_secret_file.map(read_secret).transpose()?;
+        let api = self.listen.map(Api::bind).transpose();
+        let api =
+            api.map_err(|error| anyhow!("{}; give --listen another address", describe(&error)))?;
+        Ok(Servers { api, webhook, secret })
+    }
+}
+
+impl Servers {
+    /// Starts the API, and returns the work of delivering webhooks.
+    pub(super) async fn start(
+        self,
+        client: &Client,
+    ) -> Result<Option<impl Future<Output = Result<(), Error>>>> {
+        let mut deliveries = None;
+        if let Some(webhook) = self.webhook {
+            let secret = self.secret.map_or_else(|| own_secret(client), Ok)?;
+            deliveries = Some(webhook.start(client.clone(), secret).await?);
+        }
+        self.api.map_or(Ok(()), |api| start_api(api, client))?;
+        Ok(deliveries)
+    }
+}
+
+fn own_secret(client: &Client) -> Result<Secret> {
+    let path = client.directory().join(SECRET_FILE);
+    tracing::info!("signing webhooks with the secret in {}", path.display());
+    Secret::parse(&files::secret(&path, Secret::encode)?).or_bad_input()
+}
+
+fn start_api(api: Api, client: &Client) -> Result<()> {
+    let path = client.directory().join(TOKEN_FILE);
+    let token = files::secret(&path, |random| random.to_lower_hex_string())?;
+    let address = match api.start(client.clone(), &token) {
+        Err(error @ bloomlight_server::Error::ShortToken) => {
+            return Err(bad_input(format!("{error}; delete {}", path.display())));
+        }
+        started => started?,
+    };
+    tracing::info!("listening on http://{address} with the token in {}", path.display());
+    if !address.ip().is_loopback() {
+        tracing::warn!("the API is not encrypted; keep it on a private network or behind TLS");
+    }
+    Ok(())
+}

@@ -1,0 +1,53 @@
+//! How a failed command ends: its exit code, and a message that repeats no secret.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use bloomlight_node::wallet::WatchError;
+use bloomlight_node::{Error, ErrorKind, describe, holds_secret};
+
+use crate::failure::Failure;
+use crate::output::Escaped;
+use crate::{logging, remedy};
+
+/// Tells the user what went wrong.
+pub(crate) fn report(error: &anyhow::Error) -> ExitCode {
+    if let Some(usage) = error.downcast_ref() {
+        return report_usage(usage);
+    }
+    let from_library = error.downcast_ref::<Error>();
+    let code = match (error.downcast_ref(), from_library) {
+        (Some(Failure::ClosedPipe), _) => return ExitCode::SUCCESS,
+        (Some(Failure::Queued(_)), _) => 3,
+        (Some(Failure::TimedOut(_)), _) => 124,
+        (Some(Failure::BadInput(_)), _) | (_, Some(Error::Watch(WatchError::Unknown))) => 2,
+        (_, Some(error)) if error.kind() == ErrorKind::BadInput => 2,
+        _ => 1,
+    };
+    let remedy = from_library.and_then(remedy::of).map(|remedy| format!("; {remedy}"));
+    let message = describe(error.as_ref()) + &remedy.unwrap_or_default();
+    if logging::is_json() {
+        tracing::error!("{message}");
+    } else {
+        print_error(&message);
+    }
+    ExitCode::from(code)
+}
+
+fn report_usage(error: &clap::Error) -> ExitCode {
+    let arguments: Vec<_> = std::env::args_os().skip(1).collect();
+    if error.use_stderr() && holds_secret(&arguments.join(" ".as_ref()).to_string_lossy()) {
+        print_error(
+            "the arguments are not valid, and are not shown because they seem to hold a private \
+             key or seed words; no command takes those as arguments (see --help)",
+        );
+    } else {
+        // Nobody is left to tell if this fails.
+        let _ = error.print();
+    }
+    ExitCode::from(if error.use_stderr() { 2 } else { 0 })
+}
+
+fn print_error(message: &str) {
+    let _ = writeln!(io::stderr(), "error: {}", Escaped(message));
+}

@@ -1,0 +1,53 @@
+//! What to type next. The libraries' errors state only the facts.
+
+use bloomlight_node::wallet::WatchError;
+use bloomlight_node::wallet::keys::SeedFileError;
+use bloomlight_node::wallet::spend::SpendError;
+use bloomlight_node::{Error, Safeguard};
+
+pub(crate) fn of(error: &Error) -> Option<String> {
+    let remedy = match error {
+        Error::Spend(SpendError::Conflicts(txid)) => {
+            return Some(format!("wait for it to confirm, or cancel it with --replace {txid}"));
+        }
+        Error::Watch(WatchError::Unknown)
+        | Error::Spend(SpendError::Watch(WatchError::Unknown)) => "`list` shows them",
+        Error::Spend(error) => of_payment(error)?,
+        Error::SeedFile(SeedFileError::Missing(_)) => "run `wallet create` or `wallet restore`",
+        Error::NotConfirmed(_) => "`history` lists them",
+        Error::NoFeeEstimate => "give --fee-rate SAT_PER_VB",
+        Error::NobodyToDial => {
+            "name your own node with --peer HOST, or allow --discover, which lets strangers' nodes \
+             work out what you watch"
+        }
+        Error::TakenOver { .. } => {
+            "use `add` and `events --follow` beside that `watch`, or stop it first"
+        }
+        Error::Unprotected(Safeguard::Proxy) => "stop it, or restart it with --proxy",
+        Error::Unprotected(Safeguard::CompactScan) => "stop it, or restart it with --scan compact",
+        Error::Unprotected(Safeguard::CrossCheck) => "stop it, or restart it with --cross-check",
+        _ => return None,
+    };
+    Some(remedy.into())
+}
+
+fn of_payment(error: &SpendError) -> Option<&'static str> {
+    use SpendError::*;
+    Some(match error {
+        UnpricedChild(_) => "wait for it to confirm, or try a high --fee-rate",
+        Repeated(_) => "see `history`, or give --again to pay twice",
+        NothingToReplace(_) | NotOurs(_) | NotPending(_) | Conflict => "see `history`",
+        MissingPrevious(_) => "run `rescan`",
+        NoWallet => "run `wallet create`, or `add` a descriptor",
+        ChooseWatch => "name one with --watch",
+        Unscanned(_) => "run `sync` first",
+        UnknownCoin(_) => "`coins` lists the unspent ones",
+        MustReuse(_) => "name it with --coin",
+        CouldStillConfirm(_) => {
+            "pay from the same watch once its coins are spendable, or give --again to risk paying twice"
+        }
+        WatchOnly => "write a PSBT for their signer with --psbt FILE",
+        Accepted => "`bump` it instead, or `sync` to see whether it is still there",
+        _ => return None,
+    })
+}

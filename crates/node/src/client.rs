@@ -1,0 +1,323 @@
+//! Every operation on a data directory, over our own node or another process's.
+
+mod events;
+mod link;
+mod payments;
+mod peers;
+mod reports;
+mod sharing;
+mod store_pool;
+mod watches;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bitcoin::{MerkleBlock, Network, Txid};
+use bloomlight_filter::FalsePositiveRate;
+use bloomlight_wallet::input::{Birthday, NewWatch};
+use bloomlight_wallet::keys::{AccountKind, Seed, SeedFile};
+use bloomlight_wallet::spend::{Payment, Prepared, Verdict};
+use bloomlight_wallet::{AddOptions, Coin, Event, HistoryEntry, Page, Store, Watch, WatchId};
+use tokio::sync::watch;
+
+pub use self::events::EventStream;
+pub(crate) use self::link::{Feed, Link};
+pub use self::payments::{Patience, Payments, Submitted};
+pub(crate) use self::peers::PeerTrial;
+pub use self::peers::{PeerOptions, Safeguard};
+pub use self::reports::{AddressRequest, BalanceReport, NewAddress, Selection, StatusReport};
+pub use self::sharing::SharedNode;
+use self::store_pool::StorePool;
+pub use self::watches::{AddedWatch, check_watches, parse_targets};
+use crate::{
+    Error, FilterInfo, News, Node, Order, Paid, Request, Status, VerifiedProof, Waiter, inspect,
+    unix_time,
+};
+
+/// A cloneable way to query, watch, receive and pay.
+///
+/// Whatever needs peers also needs a node to be running: the one from [`Builder::build`](crate::Builder::build),
+/// [`Self::connect`] or [`Self::take_over`]. A read never wakes it.
+#[derive(Clone, Debug)]
+pub struct Client {
+    link: Arc<Link>,
+    network: Network,
+}
+
+impl Client {
+    /// Opens the wallet in `directory`. Nothing is dialled.
+    pub fn open(directory: impl Into<PathBuf>) -> Result<Self, Error> {
+        let directory = directory.into();
+        Self::around(Store::open(&directory)?, directory, false)
+    }
+
+    /// The same, first creating a wallet for `network` if there is none.
+    pub fn open_or_create(directory: impl Into<PathBuf>, network: Network) -> Result<Self, Error> {
+        let directory = directory.into();
+        Self::around(Store::open_or_create(&directory, network)?, directory, false)
+    }
+
+    /// Answers as an empty wallet in `directory` would, and creates nothing.
+    pub fn stand_in(directory: impl Into<PathBuf>, network: Network) -> Result<Self, Error> {
+        Self::around(Store::in_memory(network, 0)?, directory.into(), true)
+    }
+
+    fn around(store: Store, directory: PathBuf, is_stand_in: bool) -> Result<Self, Error> {
+        let (network, status) = (store.network(), Status::read(&directory, &store)?);
+        let last_event = store.last_event_id()?;
+        let stores = StorePool::new(store, (!is_stand_in).then(|| directory.clone()));
+        Ok(Self { link: Arc::new(Link::new(directory, stores, status, last_event)), network })
+    }
+
+    pub(crate) fn link(&self) -> &Arc<Link> {
+        &self.link
+    }
+
+    /// The data directory.
+    pub fn directory(&self) -> &Path {
+        &self.link.directory
+    }
+
+    /// The network that the wallet belongs to.
+    pub fn network(&self) -> Network {
+        self.network
+    }
+
+    /// Runs `work` on the store without blocking the runtime. If it writes, this returns once our
+    /// own node's status takes that into account.
+    pub async fn with_store<T: Send + 'static, E: Into<Error> + Send + 'static>(
+        &self,
+        work: impl FnOnce(&Store) -> Result<T, E> + Send + 'static,
+    ) -> Result<T, Error> {
+        self.link.with_store(work).await
+    }
+
+    // The node
+
+    /// A node that talks to the remembered peers, as changed by `options`, whenever no other
+    /// process does. The caller runs it. A client has one node in its life.
+    pub fn connect(&self, options: PeerOptions) -> Result<SharedNode, Error> {
+        SharedNode::new(self, options)
+    }
+
+    /// A node that keeps the peers for itself, once any [`SharedNode`] has stepped aside.
+    pub async fn take_over(&self, options: &PeerOptions) -> Result<Node, Error> {
+        sharing::take_over(self, options).await
+    }
+
+    /// Fails if another process has [taken over](Self::take_over).
+    pub fn check_not_taken_over(&self) -> Result<(), Error> {
+        self.link.stores.run_here(|store| sharing::check_not_taken_over(self.directory(), store))
+    }
+
+    /// Asks the node to commit what it has and stop.
+    pub fn shutdown(&self) {
+        self.link.shutdown();
+    }
+
+    /// The node's status, and word of each change.
+    pub fn statuses(&self) -> watch::Receiver<Status> {
+        self.link.statuses()
+    }
+
+    /// Catches up with the peers and offers them what is queued. Fails if none of them can serve,
+    /// or after `patience` without progress.
+    pub async fn sync(&self, patience: Duration) -> Result<Status, Error> {
+        let status = self.link.serve(Request::Sync, patience).await?;
+        self.payments().offer_queued().await?;
+        Ok(status)
+    }
+
+    /// Catches up, and then listens to the peers' mempools for `length`.
+    pub async fn listen(&self, length: Duration, patience: Duration) -> Result<(), Error> {
+        self.link.serve(Request::Mempool, patience).await?;
+        tracing::info!("listening {length:?} for unconfirmed transactions");
+        tokio::time::sleep(length).await;
+        Ok(())
+    }
+
+    /// Sends every watch back to `since`, or else to its birthday. With `reset`, the chain is
+    /// forgotten first. The next node scans again.
+    pub async fn rescan(&self, since: Option<Birthday>, reset: bool) -> Result<(), Error> {
+        self.with_store(move |store| {
+            store.rescan(since)?;
+            reset.then(|| Request::Reset.submit(store)).transpose().map(drop)
+        })
+        .await
+    }
+
+    // Queries
+
+    /// The state of the node that runs or ran last, and what else needs attention.
+    pub async fn status(&self) -> Result<StatusReport, Error> {
+        let link = Arc::clone(&self.link);
+        self.with_store(move |store| StatusReport::read(store, link.status(store)?)).await
+    }
+
+    /// The balance of `selection`.
+    pub async fn balance(&self, selection: Selection) -> Result<BalanceReport, Error> {
+        let link = Arc::clone(&self.link);
+        self.with_store(move |store| BalanceReport::read(store, &selection, &link.status(store)?))
+            .await
+    }
+
+    /// The unspent outputs of `selection`, oldest first.
+    pub async fn coins(&self, selection: Selection) -> Result<Vec<Coin>, Error> {
+        self.with_store(move |store| Ok::<_, Error>(store.coins(&selection.scope(store)?)?)).await
+    }
+
+    /// The transactions of `selection`, newest first.
+    pub async fn history(
+        &self,
+        selection: Selection,
+        page: Page,
+    ) -> Result<Vec<HistoryEntry>, Error> {
+        self.with_store(move |store| Ok::<_, Error>(store.history(&selection.scope(store)?, page)?))
+            .await
+    }
+
+    /// The Merkle proof of a confirmed transaction.
+    pub async fn proof(&self, txid: Txid) -> Result<MerkleBlock, Error> {
+        self.with_store(move |store| store.proof(txid)).await?.ok_or(Error::NotConfirmed(txid))
+    }
+
+    /// Checks a proof in `gettxoutproof` format against our headers.
+    pub async fn verify_proof(&self, proof: MerkleBlock) -> Result<VerifiedProof, Error> {
+        let directory = self.link.directory.clone();
+        self.with_store(move |store| inspect::verify_proof(&directory, store, &proof)).await
+    }
+
+    /// The Bloom filter that peers would be given at `rate`.
+    pub async fn filter(&self, rate: FalsePositiveRate) -> Result<FilterInfo, Error> {
+        let directory = self.link.directory.clone();
+        self.with_store(move |store| FilterInfo::read(&directory, store, rate)).await
+    }
+
+    /// The events with ids above `after`: first the stored ones, then new ones as they are committed.
+    pub fn events(&self, after: u64) -> EventStream {
+        EventStream::new(Arc::clone(&self.link), after)
+    }
+
+    /// Up to `limit` stored events with ids above `after`.
+    pub async fn stored_events(&self, after: u64, limit: u32) -> Result<Vec<Event>, Error> {
+        self.with_store(move |store| store.events(after, limit)).await
+    }
+
+    /// Fails if events that are yet to come could have ids below `after`.
+    pub async fn check_event_id(&self, after: u64) -> Result<(), Error> {
+        let can_resume = self.with_store(move |store| store.can_resume_after(after)).await?;
+        can_resume.then_some(()).ok_or(Error::EventIdAhead)
+    }
+
+    // Watching and receiving
+
+    /// Every watch.
+    pub async fn watches(&self) -> Result<Vec<Watch>, Error> {
+        self.with_store(Store::watches).await
+    }
+
+    /// The watches with these ids, labels or targets.
+    pub async fn find_watches(&self, names: Vec<String>) -> Result<Vec<WatchId>, Error> {
+        self.with_store(move |store| watches::named(store, &names)).await
+    }
+
+    /// Stores watches, all or none, and starts scanning for them.
+    pub async fn add_watches(
+        &self,
+        watches: Vec<NewWatch>,
+        options: AddOptions,
+    ) -> Result<Vec<AddedWatch>, Error> {
+        self.with_store(move |store| watches::add(store, &watches, &options)).await
+    }
+
+    /// Removes the watch with this id, label or target. Its events and keys stay.
+    pub async fn remove_watch(&self, name: String) -> Result<Watch, Error> {
+        self.with_store(move |store| watches::remove(store, &name)).await
+    }
+
+    /// Keeps a newly generated `seed` under `passphrase`, and watches its account of `kind`.
+    pub fn create_wallet(
+        &self,
+        seed: &Seed,
+        passphrase: &str,
+        kind: AccountKind,
+    ) -> Result<(), Error> {
+        let file = SeedFile::in_directory(self.directory());
+        self.link.stores.run_here(|store| {
+            store.create_wallet(&file, seed, passphrase, kind, unix_time()).map(drop)
+        })
+    }
+
+    /// Keeps a used `seed` under `passphrase`, and watches its accounts from `since`. Returns them,
+    /// that of `kind` first.
+    pub fn restore_wallet(
+        &self,
+        seed: &Seed,
+        passphrase: &str,
+        kind: AccountKind,
+        since: Birthday,
+    ) -> Result<Vec<Watch>, Error> {
+        let file = SeedFile::in_directory(self.directory());
+        self.link.stores.run_here(|store| {
+            store.restore_wallet(&file, seed, passphrase, kind, since, unix_time())?;
+            let accounts = store.accounts()?.into_iter().map(|account| store.watch(account));
+            Ok::<_, Error>(accounts.collect::<Result<_, _>>()?)
+        })
+    }
+
+    /// Hands out an address that was never used.
+    pub async fn receive(&self, request: AddressRequest) -> Result<NewAddress, Error> {
+        self.with_store(|store| NewAddress::hand_out(store, request)).await
+    }
+
+    /// Waits until `order` has been paid. Fails with [`Error::Stopped`] if the node stops first.
+    pub async fn wait_for(&self, order: Order) -> Result<Paid, Error> {
+        self.follow_order(order, |_| ()).await
+    }
+
+    /// The same, telling `on_news` how the order fares.
+    pub async fn follow_order(
+        &self,
+        order: Order,
+        mut on_news: impl FnMut(&News),
+    ) -> Result<Paid, Error> {
+        let mut waiter = self.with_store(|store| Waiter::start(store, order)).await?;
+        let mut statuses = self.statuses();
+        loop {
+            let status = statuses.borrow_and_update().clone();
+            let look = move |store: &Store| waiter.look(store, &status).map(|news| (waiter, news));
+            let news;
+            (waiter, news) = self.with_store(look).await?;
+            if let Some(paid) = news.inspect(&mut on_news).and_then(|news| news.paid) {
+                return Ok(paid);
+            }
+            link::next_status(&mut statuses).await?;
+        }
+    }
+
+    // Paying
+
+    /// Catches up, and plans `payment`. With [`Fee::LEAST`](bloomlight_wallet::spend::Fee::LEAST), the rate is estimated.
+    pub async fn prepare(&self, payment: Payment) -> Result<Prepared, Error> {
+        self.payments().prepare(payment, Patience::default()).await
+    }
+
+    /// Signs and stores exactly what was prepared, and waits a minute for the network to take it.
+    ///
+    /// A payment that is still [queued](Verdict::Queued) goes on being offered: do not send it again.
+    pub async fn submit(&self, prepared: &Prepared, seed: Arc<Seed>) -> Result<Submitted, Error> {
+        let payments = self.payments();
+        let txid = payments.sign(prepared, seed).await?.txid;
+        let submitted = payments.await_verdict(txid, Patience::default().timeout).await;
+        if let Verdict::Accepted { .. } = submitted.verdict {
+            payments.acknowledge(txid).await;
+        }
+        Ok(submitted)
+    }
+
+    /// The steps of a payment one by one, and PSBTs, bumps and abandoning.
+    pub fn payments(&self) -> Payments<'_> {
+        Payments::new(&self.link)
+    }
+}

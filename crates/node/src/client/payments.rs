@@ -1,0 +1,271 @@
+//! The network's part in a payment: what it knows beforehand, and what it makes of it.
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bitcoin::{FeeRate, Psbt, Transaction, Txid};
+use bloomlight_wallet::keys::Seed;
+use bloomlight_wallet::spend::{Consent, Fee, Outgoing, Payer, Payment, Prepared, Verdict};
+use bloomlight_wallet::{Store, TxStatus};
+
+use super::link::{Link, next_status};
+use crate::{Error, MEMPOOL_WAIT, Request, Status, describe, unix_time};
+
+/// How long silent peers may hold up a payment that needs nothing from them.
+const CATCH_UP_PATIENCE: Duration = Duration::from_secs(10);
+/// Peers ask for an announced transaction only after a delay, which a quick sync would not outlast.
+const OFFER_WAIT: Duration = Duration::from_secs(10);
+const EXPLAIN_AFTER: Duration = Duration::from_secs(2);
+
+/// How long to wait for the peers before a payment is planned.
+#[derive(Clone, Copy, Debug)]
+pub struct Patience {
+    /// For progress towards a fee estimate.
+    pub timeout: Duration,
+    /// For their mempools. By default that is [`MEMPOOL_WAIT`] where they may hold a surprise.
+    pub mempool_wait: Option<Duration>,
+}
+
+impl Default for Patience {
+    fn default() -> Self {
+        Self { timeout: Duration::from_secs(60), mempool_wait: None }
+    }
+}
+
+/// Where a stored payment stands after a wait.
+#[derive(Clone, Debug)]
+pub struct Submitted {
+    /// Its id.
+    pub txid: Txid,
+    /// What has become of it.
+    pub verdict: Verdict,
+    /// Why the wait ended, if it is still queued.
+    pub cause: Option<String>,
+}
+
+/// A [`Client`](crate::Client)'s payments, step by step.
+#[derive(Clone, Copy, Debug)]
+pub struct Payments<'a> {
+    link: &'a Link,
+}
+
+impl<'a> Payments<'a> {
+    pub(super) fn new(link: &'a Link) -> Self {
+        Self { link }
+    }
+
+    /// Catches up, and plans `payment`. With [`Fee::LEAST`], the rate is estimated.
+    pub async fn prepare(self, payment: Payment, patience: Patience) -> Result<Prepared, Error> {
+        let copy = payment.clone();
+        let is_unsure = move |store: &Store| {
+            Ok(!copy.consent.replace.is_empty() || Payer::new(store).shares_keys(&copy)?)
+        };
+        let fee = self.learn_fee(payment.fee, patience, is_unsure).await?;
+        if fee.may_rise && fee.rate == FeeRate::ZERO {
+            return Err(Error::NoFeeEstimate);
+        }
+        self.link
+            .with_store(move |store| Payer::new(store).prepare(Payment { fee, ..payment }))
+            .await
+    }
+
+    /// Catches up, and plans a replacement for a pending payment.
+    pub async fn prepare_bump(
+        self,
+        txid: Txid,
+        fee: Fee,
+        patience: Patience,
+    ) -> Result<Prepared, Error> {
+        // The payee may have spent it already, and a replacement pays for that too.
+        let is_out = move |store: &Store| {
+            Ok(store.status(txid)? == Some(TxStatus::Pending) && !store.is_queued(txid)?)
+        };
+        let fee = self.learn_fee(fee, patience, is_out).await?;
+        self.link.with_store(move |store| Payer::new(store).prepare_bump(txid, fee)).await
+    }
+
+    /// Plans the same again, after [`SpendError::Changed`](bloomlight_wallet::spend::SpendError::Changed).
+    pub async fn prepare_again(self, stale: Prepared) -> Result<Prepared, Error> {
+        self.link.with_store(move |store| Payer::new(store).prepare_again(&stale)).await
+    }
+
+    /// Signs and stores exactly what was prepared. From then on it is offered until it confirms.
+    pub async fn sign(self, prepared: &Prepared, seed: Arc<Seed>) -> Result<Outgoing, Error> {
+        let prepared = prepared.clone();
+        self.link
+            .with_store(move |store| Payer::new(store).commit_signed(&prepared, &seed, unix_time()))
+            .await
+    }
+
+    /// Hands what was prepared to `deliver` as a PSBT and, if that succeeds, reserves its coins.
+    pub async fn export(
+        self,
+        prepared: &Prepared,
+        deliver: impl FnOnce(&Psbt) -> io::Result<()> + Send + 'static,
+    ) -> Result<(Outgoing, Psbt), Error> {
+        let prepared = prepared.clone();
+        self.link
+            .with_store(move |store| Payer::new(store).commit_psbt(&prepared, unix_time(), deliver))
+            .await
+    }
+
+    /// Learns what the peers know, so that [`Self::import`] can guard against it.
+    pub async fn catch_up(self, patience: Patience) -> Result<(), Error> {
+        self.learn_fee(FeeRate::ZERO.into(), patience, |_| Ok(false)).await.map(drop)
+    }
+
+    /// Stores a transaction that was signed elsewhere, to be offered until it confirms.
+    pub async fn import(self, signed: Transaction, consent: Consent) -> Result<Outgoing, Error> {
+        self.link
+            .with_store(move |store| Payer::new(store).import(&signed, &consent, unix_time()))
+            .await
+    }
+
+    /// Waits up to `timeout` for the network to take a stored payment.
+    ///
+    /// Whatever goes wrong leaves it queued, since an error would invite paying again.
+    pub async fn await_verdict(self, txid: Txid, timeout: Duration) -> Submitted {
+        let waited = self.until_decided(txid, timeout).await;
+        let verdict = self.verdict(txid).await;
+        let cause = waited.unwrap_or_else(|error| Some(describe(&error)));
+        Submitted { txid, cause: cause.filter(|_| verdict == Verdict::Queued), verdict }
+    }
+
+    /// What has become of a stored payment. If the store cannot tell, it counts as queued.
+    pub async fn verdict(self, txid: Txid) -> Verdict {
+        self.link
+            .with_store(move |store| Payer::new(store).verdict(txid))
+            .await
+            .unwrap_or(Verdict::Queued)
+    }
+
+    /// Notes that the user has been told of an accepted payment; see [`Payer::acknowledge`].
+    pub async fn acknowledge(self, txid: Txid) {
+        let noted =
+            self.link.with_store(move |store| Payer::new(store).acknowledge(txid, unix_time()));
+        if let Err(error) = noted.await {
+            tracing::warn!("transaction {txid} is accepted, but: {}", describe(&error));
+        }
+    }
+
+    /// Gives up a queued payment or an exported PSBT. Returns the payments that still hold its coins.
+    pub async fn abandon(self, txid: Txid) -> Result<Vec<Txid>, Error> {
+        self.link.with_store(move |store| Payer::new(store).abandon(txid, unix_time())).await
+    }
+
+    /// Stays for long enough that the peers can fetch our queued transactions.
+    pub(super) async fn offer_queued(self) -> Result<(), Error> {
+        let (mut start, mut statuses) = (Instant::now(), self.link.statuses());
+        loop {
+            let queued = self.link.with_store(Store::queued).await?;
+            if queued.is_empty() || start.elapsed() >= OFFER_WAIT {
+                for txid in queued {
+                    tracing::warn!("{txid} is still queued; bump or abandon it if that lasts");
+                }
+                return Ok(());
+            }
+            // A payment from shared keys is not offered before the mempool is known.
+            if awaits_mempool(&next_status(&mut statuses).await?, MEMPOOL_WAIT) {
+                start = Instant::now();
+            }
+        }
+    }
+
+    /// Tries to get the newest blocks and mempools, and returns `fee` with the peers' floor and, if it
+    /// [may rise](Fee::may_rise), their estimate. A payment can also be made, and queued, without them.
+    async fn learn_fee(
+        self,
+        mut fee: Fee,
+        patience: Patience,
+        needs_mempool: impl FnOnce(&Store) -> Result<bool, Error> + Send + 'static,
+    ) -> Result<Fee, Error> {
+        self.link.with_store(|store| Request::Mempool.submit(store)).await?;
+        let brief = patience.timeout.min(CATCH_UP_PATIENCE);
+        let (request, limit) =
+            if fee.may_rise { (Request::Fees, patience.timeout) } else { (Request::Sync, brief) };
+        let Some(status) = self.try_serve(request, limit).await? else { return Ok(fee) };
+        let by_default =
+            if self.link.with_store(needs_mempool).await? { MEMPOOL_WAIT } else { Duration::ZERO };
+        if self.await_mempools(patience.mempool_wait.unwrap_or(by_default)).await? {
+            self.try_serve(Request::Sync, brief).await?;
+        }
+        let rate = |sat_per_kvb: u64| FeeRate::from_sat_per_kwu(sat_per_kvb.div_ceil(4));
+        fee.floor = fee.floor.max(rate(status.fee_floor_sat_per_kvb.unwrap_or(0)));
+        if let Some(estimate) = status.fee_estimate.filter(|_| fee.may_rise) {
+            fee.rate = fee.rate.max(rate(estimate.sat_per_kvb));
+            tracing::info!("estimated {} sat/vB from {}", sat_per_vb(fee.rate), estimate.source);
+        }
+        Ok(fee)
+    }
+
+    async fn try_serve(self, request: Request, limit: Duration) -> Result<Option<Status>, Error> {
+        match self.link.serve(request, limit).await {
+            Ok(status) => Ok(Some(status)),
+            Err(error) if self.link.statuses().borrow().peers_lack_our_chain => {
+                Err(Error::StaleCoins(error.into()))
+            }
+            Err(error) => {
+                tracing::warn!("{}", describe(&error));
+                Ok(None)
+            }
+        }
+    }
+
+    /// Returns whether that took so long that a block may have come.
+    async fn await_mempools(self, limit: Duration) -> Result<bool, Error> {
+        let (start, mut statuses, mut is_long) = (Instant::now(), self.link.statuses(), false);
+        let mut status = statuses.borrow_and_update().clone();
+        while awaits_mempool(&status, limit) && start.elapsed() < limit {
+            if start.elapsed() >= EXPLAIN_AFTER && !std::mem::replace(&mut is_long, true) {
+                tracing::info!("waiting up to {limit:?} for the peers' mempools");
+            }
+            status = next_status(&mut statuses).await?;
+        }
+        Ok(is_long)
+    }
+
+    /// Returns the reason for giving up, unless the payment was taken or beaten first.
+    async fn until_decided(self, txid: Txid, timeout: Duration) -> Result<Option<String>, Error> {
+        let read_rate = move |store: &Store| {
+            let pending = store.pending()?.into_iter().find(|pending| pending.txid == txid);
+            Ok::<_, Error>(pending.and_then(|pending| pending.local?.fee_rate))
+        };
+        let fee_rate = self.link.with_store(read_rate).await?;
+        let (start, mut statuses, mut cause) = (Instant::now(), self.link.statuses(), None);
+        while cause.is_none() && self.link.with_store(move |store| store.is_queued(txid)).await? {
+            let status = next_status(&mut statuses).await?;
+            cause =
+                why_hopeless(&status, fee_rate, (start.elapsed() >= timeout).then_some(timeout));
+        }
+        Ok(cause)
+    }
+}
+
+/// Whether a peer that was asked for its mempool less than `limit` ago has yet to reply.
+fn awaits_mempool(status: &Status, limit: Duration) -> bool {
+    status
+        .mempool_awaited_since
+        .is_some_and(|since| unix_time().saturating_sub(since) <= limit.as_secs())
+}
+
+fn sat_per_vb(rate: FeeRate) -> f64 {
+    rate.to_sat_per_kwu() as f64 / 250.0
+}
+
+fn why_hopeless(
+    status: &Status,
+    fee_rate: Option<FeeRate>,
+    waited: Option<Duration>,
+) -> Option<String> {
+    let floor = FeeRate::from_sat_per_kwu(status.fee_floor_sat_per_kvb.unwrap_or(0) / 4);
+    if status.peers > 0 && fee_rate.is_some_and(|rate| rate < floor) {
+        Some(format!("the peers take nothing below {} sat/vB", sat_per_vb(floor)))
+    } else if status.stuck && status.peers == 0 {
+        Some("no peer can be used".into())
+    } else if status.peers > 0 && !status.can_verify_broadcast {
+        waited.map(|_| "only a peer with Bloom filters can show that it has a transaction".into())
+    } else {
+        waited.map(|waited| format!("no peer showed it within {waited:?}"))
+    }
+}

@@ -1,0 +1,295 @@
+//! Whom to dial, so that no connection is a surprise.
+//!
+//! A data directory remembers its named peers, its proxy and its scan mode. While it has named peers
+//! nothing else is dialled unless discovery is asked for. Peers that worked are given up only for others that work.
+
+use std::net::{Ipv4Addr, SocketAddr};
+
+use bitcoin::Network;
+use bloomlight_chain::Params;
+use bloomlight_p2p::PeerAddress;
+use bloomlight_wallet::{Store, StoreError};
+use serde::{Deserialize, Serialize};
+
+use crate::{Client, Config, Error, ScanMode, Status};
+
+const SETTING: &str = "connections";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Remembered {
+    /// The named peers that last served.
+    working: Vec<String>,
+    /// Peers named since, which get the next try.
+    untried: Vec<String>,
+    /// Whether the peers were named to answer in pairs.
+    cross_check: bool,
+    proxy: Option<String>,
+    scan: Option<String>,
+}
+
+impl Remembered {
+    fn read(store: &Store) -> Result<Self, StoreError> {
+        Ok(store.setting(SETTING)?.unwrap_or_default())
+    }
+
+    /// Writes only if `change` changes something, which is rare.
+    fn update(store: &Store, change: impl Fn(&mut Self)) -> Result<(), StoreError> {
+        let before = Self::read(store)?;
+        let mut after = before.clone();
+        change(&mut after);
+        if after == before { Ok(()) } else { store.update_setting(SETTING, change) }
+    }
+
+    fn peers(&self) -> &[String] {
+        if self.untried.is_empty() { &self.working } else { &self.untried }
+    }
+}
+
+/// A setting that another process's node must share before we work beside it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Safeguard {
+    /// Connecting through a proxy.
+    Proxy,
+    /// Giving peers no Bloom filter.
+    CompactScan,
+    /// Having named peers answer in pairs.
+    CrossCheck,
+}
+
+/// Changes to the connections that a data directory remembers. The default changes nothing.
+#[derive(Clone, Debug, Default)]
+pub struct PeerOptions {
+    /// Peers to name from now on, if they work.
+    pub peers: Vec<PeerAddress>,
+    /// Whether to forget those named so far.
+    pub forget_peers: bool,
+    /// Whether to find strangers in this run. By default only test networks without named peers do.
+    pub discover: Option<bool>,
+    /// Whether the named peers must answer in pairs.
+    pub cross_check: Option<bool>,
+    /// A proxy from now on, or `Some(None)` for none.
+    pub proxy: Option<Option<PeerAddress>>,
+    /// The scan mode from now on.
+    pub scan: Option<ScanMode>,
+    /// The settings that are not remembered.
+    pub base: Config,
+}
+
+impl PeerOptions {
+    /// The configuration that a node for `client` would get, or `None` on mainnet with nobody to dial.
+    pub fn config(&self, client: &Client) -> Result<Option<Config>, Error> {
+        let (remembered, network) = (self.applied_to(client)?, client.network());
+        let mut peers: Vec<PeerAddress> =
+            remembered.peers().iter().map(|peer| parse(peer)).collect::<Result<_, _>>()?;
+        let is_public_test = !matches!(network, Network::Bitcoin | Network::Regtest);
+        let discover = self.discover.unwrap_or(peers.is_empty() && is_public_test);
+        if peers.is_empty() && network == Network::Regtest {
+            peers.push(SocketAddr::from((Ipv4Addr::LOCALHOST, Params::new(network).port())).into());
+        }
+        let config = Config {
+            peers,
+            discover,
+            proxy: remembered.proxy.as_deref().map(parse).transpose()?,
+            cross_check: remembered.cross_check,
+            scan: self.scan(client)?,
+            ..self.base.clone()
+        };
+        Ok((discover || !config.peers.is_empty()).then_some(config))
+    }
+
+    /// The scan mode that a node for `client` would get.
+    pub fn scan(&self, client: &Client) -> Result<ScanMode, Error> {
+        Ok(self.applied_to(client)?.scan.as_deref().map(parse).transpose()?.unwrap_or_default())
+    }
+
+    /// Has the data directory remember these changes. Whatever is stored, a running process soon
+    /// tells its peers, so this fails if that one's connections protect less than ours would.
+    pub fn remember(&self, client: &Client) -> Result<(), Error> {
+        let link = client.link();
+        self.check_safeguards(client, &link.stores.run_here(|store| link.status(store))?)?;
+        self.store(client)
+    }
+
+    pub(super) fn store(&self, client: &Client) -> Result<(), Error> {
+        client.link().stores.run_here(|store| Remembered::update(store, |it| self.apply(it)))
+    }
+
+    pub(super) fn check_safeguards(&self, client: &Client, other: &Status) -> Result<(), Error> {
+        let wanted = self.applied_to(client)?;
+        let compact = ScanMode::Compact.to_string();
+        let lacks = [
+            (wanted.proxy.is_some() && other.proxy.is_none(), Safeguard::Proxy),
+            (
+                wanted.scan.as_ref() == Some(&compact) && other.scan != compact,
+                Safeguard::CompactScan,
+            ),
+            (wanted.cross_check && !other.cross_check, Safeguard::CrossCheck),
+        ];
+        let lacking = lacks.into_iter().find(|(is_lacking, _)| *is_lacking && other.running);
+        lacking.map_or(Ok(()), |(_, safeguard)| Err(Error::Unprotected(safeguard)))
+    }
+
+    fn applied_to(&self, client: &Client) -> Result<Remembered, Error> {
+        let mut remembered = client.link().stores.run_here(Remembered::read)?;
+        self.apply(&mut remembered);
+        Ok(remembered)
+    }
+
+    fn apply(&self, remembered: &mut Remembered) {
+        let mut peers = names(&self.peers);
+        peers.sort();
+        peers.dedup();
+        let keeps_peers = peers.is_empty() && !self.forget_peers;
+        if self.forget_peers {
+            remembered.working.clear();
+            remembered.untried.clear();
+        }
+        if !peers.is_empty() {
+            remembered.untried = if peers == remembered.working { Vec::new() } else { peers };
+        }
+        remembered.cross_check = self.cross_check.unwrap_or(remembered.cross_check && keeps_peers);
+        remembered.scan = self.scan.map(|scan| scan.to_string()).or(remembered.scan.take());
+        if let Some(proxy) = &self.proxy {
+            remembered.proxy = proxy.as_ref().map(ToString::to_string);
+        }
+    }
+}
+
+fn parse<T: std::str::FromStr<Err: ToString>>(text: &str) -> Result<T, StoreError> {
+    text.parse().map_err(|error: T::Err| StoreError::Damaged(error.to_string()))
+}
+
+/// Named peers, which are remembered as working only once they have served.
+pub(crate) struct PeerTrial {
+    peers: Vec<PeerAddress>,
+    start_height: u32,
+}
+
+impl PeerTrial {
+    /// Notes that the untried peers are having their try, after which those that worked come back.
+    pub(super) fn begin(client: &Client, config: &Config) -> Result<Self, Error> {
+        client.link().stores.run_here(|store| {
+            Remembered::update(store, |remembered| {
+                if !remembered.working.is_empty() {
+                    remembered.untried.clear();
+                }
+            })
+        })?;
+        let start_height = client.statuses().borrow().scanned_height;
+        Ok(Self { peers: config.peers.clone(), start_height })
+    }
+
+    pub(crate) fn is_passed(&self, status: &Status) -> bool {
+        (status.synced || status.scanned_height > self.start_height)
+            && status.peer_details.iter().any(|peer| peer.named && !peer.user_agent.is_empty())
+    }
+
+    pub(crate) fn note_passed(&self, store: &Store) -> Result<(), StoreError> {
+        Remembered::update(store, |remembered| {
+            remembered.working = names(&self.peers);
+            if remembered.untried == remembered.working {
+                remembered.untried.clear();
+            }
+        })
+    }
+}
+
+fn names(peers: &[PeerAddress]) -> Vec<String> {
+    peers.iter().map(ToString::to_string).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn naming(peers: &[&str]) -> PeerOptions {
+        let peers = peers.iter().map(|peer| PeerAddress::parse(peer, 1).unwrap()).collect();
+        PeerOptions { peers, ..PeerOptions::default() }
+    }
+
+    /// The configuration of a run with these options, which is then taken to have dialled.
+    fn run(client: &Client, options: &PeerOptions) -> (Config, PeerTrial) {
+        let config = options.config(client).unwrap().unwrap();
+        options.remember(client).unwrap();
+        let trial = PeerTrial::begin(client, &config).unwrap();
+        (config, trial)
+    }
+
+    fn dialled(client: &Client, options: &PeerOptions) -> (Vec<String>, bool) {
+        let (config, _) = run(client, options);
+        (names(&config.peers), config.discover)
+    }
+
+    fn client(network: Network) -> Client {
+        Client::stand_in("nowhere", network).unwrap()
+    }
+
+    fn discovering() -> PeerOptions {
+        PeerOptions { discover: Some(true), ..naming(&[]) }
+    }
+
+    #[test]
+    fn each_network_has_its_default() {
+        let plain = &naming(&[]);
+        assert_eq!(
+            dialled(&client(Network::Regtest), plain),
+            (vec!["127.0.0.1:18444".into()], false)
+        );
+        assert_eq!(dialled(&client(Network::Testnet4), plain), (vec![], true));
+        assert!(plain.config(&client(Network::Bitcoin)).unwrap().is_none());
+        assert_eq!(dialled(&client(Network::Bitcoin), &discovering()), (vec![], true));
+    }
+
+    #[test]
+    fn a_named_peer_ends_discovery_even_if_it_never_answered() {
+        let (client, own) = (client(Network::Testnet4), vec!["own:1".to_owned()]);
+        run(&client, &naming(&["own"]));
+        assert_eq!(dialled(&client, &discovering()), (own.clone(), true));
+        assert_eq!(dialled(&client, &naming(&[])), (own, false));
+        assert_eq!(
+            dialled(&client, &PeerOptions { forget_peers: true, ..naming(&[]) }),
+            (vec![], true)
+        );
+    }
+
+    #[test]
+    fn only_a_peer_that_works_replaces_one_that_worked() {
+        let client = client(Network::Bitcoin);
+        let pass = |peer| {
+            let (_, trial) = run(&client, &naming(&[peer]));
+            client.link().stores.run_here(|store| trial.note_passed(store)).unwrap();
+        };
+        pass("old");
+        assert_eq!(dialled(&client, &naming(&["typo"])).0, ["typo:1"]);
+        assert_eq!(dialled(&client, &naming(&[])).0, ["old:1"]);
+        pass("new");
+        assert_eq!(dialled(&client, &naming(&[])).0, ["new:1"]);
+    }
+
+    #[test]
+    fn safeguards_stay_for_runs_that_do_not_repeat_them() {
+        let (client, scan) = (client(Network::Signet), Some(ScanMode::Compact));
+        run(&client, &PeerOptions { cross_check: Some(true), scan, ..naming(&["one", "two"]) });
+        let (plain, _) = run(&client, &naming(&[]));
+        assert_eq!((plain.cross_check, plain.scan), (true, ScanMode::Compact));
+
+        let mut other =
+            Status { running: true, cross_check: true, ..client.statuses().borrow().clone() };
+        let refusal = naming(&[]).check_safeguards(&client, &other);
+        assert!(matches!(refusal, Err(Error::Unprotected(Safeguard::CompactScan))));
+        other.scan = "compact".into();
+        naming(&[]).check_safeguards(&client, &other).unwrap();
+
+        let (changed, _) =
+            run(&client, &PeerOptions { scan: Some(ScanMode::Auto), ..naming(&["own"]) });
+        assert_eq!((changed.cross_check, changed.scan), (false, ScanMode::Auto));
+    }
+
+    #[test]
+    fn the_proxy_stays_until_it_is_turned_off() {
+        let (client, tor) = (client(Network::Signet), "tor:9050".parse().ok());
+        run(&client, &PeerOptions { proxy: Some(tor.clone()), ..naming(&[]) });
+        assert_eq!(run(&client, &naming(&["own"])).0.proxy, tor);
+        assert_eq!(run(&client, &PeerOptions { proxy: Some(None), ..naming(&[]) }).0.proxy, None);
+    }
+}

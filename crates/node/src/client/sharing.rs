@@ -1,0 +1,135 @@
+//! Sharing a data directory among processes, of which one at a time talks to the peers.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use bloomlight_wallet::{Store, StoreError};
+
+use super::{Client, Feed, PeerOptions, PeerTrial};
+use crate::files::Lock;
+use crate::{Builder, Config, Error, Node, Status, unix_time};
+
+/// How often to look at what another process has written.
+const POLL: Duration = Duration::from_millis(50);
+/// The settings that hold the id of the process which last took over, and when one last asked to.
+const TAKEN_OVER_BY: &str = "taken over by";
+const WANTED_AT: &str = "wanted at";
+/// The seconds for which such a request stands.
+const WANTED_FOR: u64 = 3;
+const EXPLAIN_AFTER: Duration = Duration::from_secs(2);
+
+/// A node that runs whenever no other process's does, and otherwise follows that one.
+#[derive(Debug)]
+pub struct SharedNode {
+    client: Client,
+    feed: Feed,
+    options: PeerOptions,
+    /// None with nobody to dial.
+    config: Option<Config>,
+}
+
+impl SharedNode {
+    pub(super) fn new(client: &Client, options: PeerOptions) -> Result<Self, Error> {
+        let config = options.config(client)?;
+        options.remember(client)?;
+        Ok(Self { feed: client.link.take_feed()?, client: client.clone(), options, config })
+    }
+
+    /// Works until [`Client::shutdown`] is called, or until no node can run for it.
+    pub async fn run(self) -> Result<(), Error> {
+        let result = self.run_or_follow().await;
+        self.client.link.stores.close();
+        result
+    }
+
+    async fn run_or_follow(&self) -> Result<(), Error> {
+        let (link, mut is_explained) = (&self.client.link, false);
+        while !link.is_stopping() {
+            let is_wanted = link.with_store(is_wanted).await?;
+            if let Some(config) = self.config.as_ref().filter(|_| !is_wanted)
+                && let Some(node) = try_build(&self.client, config, self.feed.clone())?
+            {
+                let mut running = std::pin::pin!(node.run_once());
+                tokio::select! {
+                    ended = &mut running => ended?,
+                    wanted = self.until_wanted() => {
+                        link.step_aside();
+                        wanted.and(running.await)?;
+                    }
+                }
+                continue;
+            }
+            let directory = link.directory.clone();
+            let read = move |store: &Store| {
+                Ok::<_, Error>((Status::read(&directory, store)?, store.last_event_id()?))
+            };
+            let (status, last_event) = link.with_store(read).await?;
+            self.options.check_safeguards(&self.client, &status)?;
+            if !status.running && self.config.is_none() && !is_wanted {
+                return Err(Error::NobodyToDial);
+            }
+            if status.running && !std::mem::replace(&mut is_explained, true) {
+                tracing::info!("another process is talking to the peers; following its progress");
+            }
+            self.feed.status.send_replace(status);
+            self.feed
+                .last_event
+                .send_if_modified(|id| std::mem::replace(id, last_event) != last_event);
+            tokio::time::sleep(POLL).await;
+        }
+        Ok(())
+    }
+
+    async fn until_wanted(&self) -> Result<(), Error> {
+        while !self.client.link.with_store(is_wanted).await? {
+            tokio::time::sleep(4 * POLL).await;
+        }
+        Ok(())
+    }
+}
+
+fn is_wanted(store: &Store) -> Result<bool, StoreError> {
+    Ok(store.setting(WANTED_AT)?.is_some_and(|at: u64| unix_time().abs_diff(at) <= WANTED_FOR))
+}
+
+/// Takes the data directory's lock, unless another process has it.
+fn try_build(client: &Client, config: &Config, feed: Feed) -> Result<Option<Node>, Error> {
+    let builder = Builder::new(client.directory(), client.network()).config(config.clone());
+    match builder.build_for(client, feed) {
+        Err(Error::Busy { .. }) => Ok(None),
+        built => Ok(Some(built?.with_trial(PeerTrial::begin(client, config)?))),
+    }
+}
+
+pub(super) fn check_not_taken_over(directory: &Path, store: &Store) -> Result<(), Error> {
+    match Lock::holder(directory) {
+        Some(pid) if store.setting(TAKEN_OVER_BY)? == Some(pid) => Err(Error::TakenOver { pid }),
+        _ => Ok(()),
+    }
+}
+
+pub(super) async fn take_over(client: &Client, options: &PeerOptions) -> Result<Node, Error> {
+    let config = options.config(client)?.ok_or(Error::NobodyToDial)?;
+    client.check_not_taken_over()?;
+    options.store(client)?;
+    let feed = client.link.take_feed()?;
+    let set = async |name: &'static str, value: u64| {
+        client.with_store(move |store| store.set_setting(name, &value)).await
+    };
+    let (mut asked_at, mut silent_until) = (0, Some(Instant::now() + EXPLAIN_AFTER));
+    loop {
+        if let Some(node) = try_build(client, &config, feed.clone())? {
+            set(TAKEN_OVER_BY, std::process::id().into()).await?;
+            set(WANTED_AT, 0).await?;
+            return Ok(node);
+        }
+        client.check_not_taken_over()?;
+        if std::mem::replace(&mut asked_at, unix_time()) != asked_at {
+            set(WANTED_AT, asked_at).await?;
+        }
+        if silent_until.take_if(|until| *until < Instant::now()).is_some() {
+            tracing::info!("waiting for another process to release the data directory");
+        }
+        tokio::time::sleep(POLL).await;
+    }
+}

@@ -1,0 +1,38 @@
+//! Why a server could not start.
+
+use std::io;
+use std::net::SocketAddr;
+
+/// The length below which a token could be guessed.
+pub(crate) const SHORTEST_TOKEN: usize = 16;
+/// The least that the Standard Webhooks convention allows.
+pub(crate) const SHORTEST_KEY: usize = 24;
+
+/// Why the API or a webhook could not be set up.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The address is taken, or is not this machine's.
+    #[error("cannot listen on {0}")]
+    Listen(SocketAddr, #[source] io::Error),
+    /// The system refused the API a thread or a runtime.
+    #[error("cannot start the API")]
+    Start(#[from] io::Error),
+    /// The API's token is too short.
+    #[error("the token is too short, at fewer than {SHORTEST_TOKEN} characters")]
+    ShortToken,
+    /// The webhook's URL is not one. It may hold a password, so it is not repeated.
+    #[error("a webhook needs a whole URL, such as https://shop.example/bitcoin")]
+    Url,
+    /// The certificates to trust are not in PEM format.
+    #[error("the file of authorities holds no PEM certificate")]
+    NoCertificate,
+    /// The webhook's secret is malformed or short.
+    #[error(
+        "a webhook secret is whsec_ and then at least {SHORTEST_KEY} random bytes in base64; \
+         `openssl rand -base64 32` makes them"
+    )]
+    WeakSecret,
+    /// Webhooks cannot go through the proxy.
+    #[error("the proxy cannot carry webhooks: {0}")]
+    Proxy(String),
+}

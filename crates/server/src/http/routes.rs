@@ -1,0 +1,154 @@
+//! The API's routes. None of them can spend.
+
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::StatusCode;
+use axum::routing::{delete, get, post};
+use axum::{Json, Router};
+use bloomlight_node::bitcoin::Txid;
+use bloomlight_node::wallet::{AddOptions, Coin, HistoryEntry, Page, Watch};
+use bloomlight_node::{
+    AddedWatch, AddressRequest, BalanceReport, Client, NewAddress, Selection, parse_targets,
+};
+use serde::Deserialize;
+
+use super::error::{Answer, ApiError};
+use super::extract::{Body, Parameters, Segment};
+use super::{events, health};
+use crate::{Proof, ServerStatus};
+
+const MAX_BODY_BYTES: usize = 1 << 20;
+const DEFAULT_PAGE: u32 = 100;
+const MAX_PAGE: u32 = 1000;
+
+pub(super) fn router(client: Client) -> Router {
+    let refuse = |status, message: &'static str| async move || ApiError::new(status, message);
+    Router::new()
+        .route("/status", get(status))
+        .route("/balance", get(balance))
+        .route("/history", get(history))
+        .route("/coins", get(coins))
+        .route("/proof/{txid}", get(proof))
+        .route("/watches", get(list).post(add))
+        .route("/watches/{watch}", delete(remove))
+        .route("/receive", post(receive))
+        .route("/events", get(events::stream))
+        .route("/health", get(health::health))
+        .route("/metrics", get(health::metrics))
+        .fallback(refuse(StatusCode::NOT_FOUND, "there is no such route"))
+        .method_not_allowed_fallback(refuse(StatusCode::METHOD_NOT_ALLOWED, "wrong method"))
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .with_state(client)
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Only {
+    watch: Option<String>,
+    #[serde(default)]
+    all: bool,
+}
+
+impl From<Only> for Selection {
+    fn from(Only { watch, all }: Only) -> Self {
+        Self::new(watch.into_iter().collect(), all)
+    }
+}
+
+async fn status(State(client): State<Client>) -> Answer<ServerStatus> {
+    Ok(Json(ServerStatus::read(&client).await?))
+}
+
+async fn balance(
+    State(client): State<Client>,
+    Parameters(only): Parameters<Only>,
+) -> Answer<BalanceReport> {
+    Ok(Json(client.balance(only.into()).await?))
+}
+
+async fn coins(
+    State(client): State<Client>,
+    Parameters(only): Parameters<Only>,
+) -> Answer<Vec<Coin>> {
+    Ok(Json(client.coins(only.into()).await?))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct HistoryPage {
+    watch: Option<String>,
+    #[serde(default)]
+    all: bool,
+    after: Option<Txid>,
+    limit: Option<u32>,
+}
+
+async fn history(
+    State(client): State<Client>,
+    Parameters(page): Parameters<HistoryPage>,
+) -> Answer<Vec<HistoryEntry>> {
+    let HistoryPage { watch, all, after, limit } = page;
+    let limit = limit.unwrap_or(DEFAULT_PAGE);
+    if !(1..=MAX_PAGE).contains(&limit) {
+        return Err(ApiError::bad_request(format!("`limit` must be between 1 and {MAX_PAGE}")));
+    }
+    Ok(Json(client.history(Only { watch, all }.into(), Page { after, limit: Some(limit) }).await?))
+}
+
+async fn proof(State(client): State<Client>, Segment(txid): Segment) -> Answer<Proof> {
+    let refuse = |_| ApiError::bad_request("a transaction id is 64 hexadecimal digits");
+    Ok(Json(Proof::read(&client, txid.trim().parse().map_err(refuse)?).await?))
+}
+
+async fn list(State(client): State<Client>) -> Answer<Vec<Watch>> {
+    Ok(Json(client.watches().await?))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct AddRequest {
+    target: Option<String>,
+    #[serde(default)]
+    targets: Vec<String>,
+    label: Option<String>,
+    since: Option<When>,
+    gap: Option<u32>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "`since` is a height, a date or \"now\"")]
+enum When {
+    Height(u64),
+    Text(String),
+}
+
+async fn add(
+    State(client): State<Client>,
+    Body(request): Body<AddRequest>,
+) -> Answer<Vec<AddedWatch>> {
+    let AddRequest { target, mut targets, label, since, gap } = request;
+    targets.extend(target);
+    if targets.is_empty() {
+        return Err(ApiError::bad_request("there is nothing to add; give `target` or `targets`"));
+    }
+    let since = since.map(|since| match since {
+        When::Height(height) => height.to_string().parse(),
+        When::Text(text) => text.parse(),
+    });
+    let options =
+        AddOptions { since: since.transpose().map_err(ApiError::bad_request)?, gap, label };
+    // A long list of descriptors takes a while to read.
+    let (network, settings) = (client.network(), options.clone());
+    let watches = client.with_store(move |_| parse_targets(&targets, network, &settings)).await?;
+    Ok(Json(client.add_watches(watches, options).await?))
+}
+
+async fn remove(State(client): State<Client>, Segment(watch): Segment) -> Answer<[Watch; 1]> {
+    Ok(Json([client.remove_watch(watch).await?]))
+}
+
+async fn receive(
+    State(client): State<Client>,
+    Body(request): Body<AddressRequest>,
+) -> Answer<NewAddress> {
+    Ok(Json(client.receive(request).await?))
+}

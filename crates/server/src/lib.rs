@@ -1,0 +1,11 @@
+#![doc = include_str!("../README.md")]
+
+mod error;
+mod http;
+mod reports;
+mod webhook;
+
+pub use self::error::Error;
+pub use self::http::Api;
+pub use self::reports::{Proof, ServerStatus};
+pub use self::webhook::{Backlog, Secret, Webhook};
