@@ -20,7 +20,7 @@ pub(crate) use self::record::{OwnedOutput, PENDING_PLACE, Record, spent_by};
 use crate::db::event_log::EventLog;
 use crate::db::outputs::OutputWriter;
 use crate::db::proofs::ProofWriter;
-use crate::{Store, StoreError};
+use crate::{Result, Store};
 
 /// Where a transaction stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -59,7 +59,7 @@ pub(crate) struct Ledger<'a> {
 }
 
 impl<'a> Ledger<'a> {
-    pub(crate) fn new(store: &'a Store, now: u64) -> Result<Self, StoreError> {
+    pub(crate) fn new(store: &'a Store, now: u64) -> Result<Self> {
         Ok(Self {
             store,
             now: now.cast_signed(),
@@ -71,7 +71,7 @@ impl<'a> Ledger<'a> {
     }
 
     /// Stores what was kept in memory, just before the commit.
-    pub(crate) fn finish(self) -> Result<(), StoreError> {
+    pub(crate) fn finish(self) -> Result<()> {
         self.outputs.finish()
     }
 }

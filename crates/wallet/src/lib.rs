@@ -46,3 +46,6 @@ pub use self::watch_set::{Evidence, Generation, Match, NewCoin, SetChange, Sight
 pub use self::watches::{
     AddOptions, Added, MAX_GAP, MAX_LABEL_BYTES, MAX_SCRIPTS, Watch, WatchError, WatchId,
 };
+
+/// Most calls can fail only because the store does.
+type Result<T, E = StoreError> = std::result::Result<T, E>;

@@ -7,7 +7,7 @@ use bitcoin::ScriptBuf;
 
 use crate::db::row_id;
 use crate::input::Branch;
-use crate::{Store, StoreError, db};
+use crate::{Result, Store, StoreError, db};
 
 /// The look-ahead that Bitcoin Core's wallet uses.
 pub const DEFAULT_GAP: u32 = 1_000;
@@ -59,10 +59,7 @@ impl Lookahead {
 
     /// Derives the scripts that are lacking, and returns them with their indexes. Those that
     /// `derived` has are taken from there.
-    pub(crate) fn top_up(
-        &mut self,
-        derived: &mut DerivedScripts,
-    ) -> Result<Vec<(u32, ScriptBuf)>, StoreError> {
+    pub(crate) fn top_up(&mut self, derived: &mut DerivedScripts) -> Result<Vec<(u32, ScriptBuf)>> {
         let lacking = self.derived..self.wanted();
         if lacking.is_empty() {
             return Ok(Vec::new());
@@ -82,11 +79,7 @@ impl DerivedScripts {
         indexes.is_empty() || self.0.contains_key(&(branch.to_string(), indexes.clone()))
     }
 
-    pub(crate) fn derive(
-        &mut self,
-        branch: &Branch,
-        indexes: Range<u32>,
-    ) -> Result<&[ScriptBuf], StoreError> {
+    pub(crate) fn derive(&mut self, branch: &Branch, indexes: Range<u32>) -> Result<&[ScriptBuf]> {
         let scripts = self.0.entry((branch.to_string(), indexes.clone())).or_default();
         if scripts.len() < indexes.len() {
             *scripts = branch.scripts(indexes).map_err(|error| unusable(&error))?;
@@ -106,7 +99,7 @@ pub(crate) fn use_branch(
     id: BranchId,
     used: u32,
     derived: &mut DerivedScripts,
-) -> Result<(), StoreError> {
+) -> Result<()> {
     let mut lookahead = db::branches::lookahead(store, id)?;
     lookahead.used = lookahead.used.max(used);
     let scripts = lookahead.top_up(derived)?;

@@ -35,7 +35,6 @@ pub(crate) use draft::unsigned_id;
 pub use error::SpendError;
 pub(crate) use fee::Cost;
 pub(crate) use open::{OpenPayment, OpenPayments, Roles, Stage};
-pub(crate) use owners::Owner;
 pub use payer::{Outgoing, Payer, Prepared, Verdict};
 pub(crate) use plan::Funds;
 pub use receive::{COMMON_GAP, FreshAddress};

@@ -21,8 +21,8 @@ use crate::spend::{FreshAddress, SpendError, accounts, receive};
 use crate::watches::{add, rescan};
 use crate::{
     AddOptions, Added, Balance, Coin, Event, HistoryEntry, Holder, Ledger, Page, Pending, Receipt,
-    Revision, Scan, Scope, SourceLoad, StoreError, TxStatus, Watch, WatchError, WatchId, db,
-    watches,
+    Result, Revision, Scan, Scope, SourceLoad, StoreError, TxStatus, Watch, WatchError, WatchId,
+    db, watches,
 };
 
 /// One connection to a wallet's watches, ledger and event log.
@@ -34,7 +34,7 @@ pub struct Store {
 
 impl Store {
     /// Opens the wallet in `directory`, first upgrading one that an earlier release wrote.
-    pub fn open(directory: &Path) -> Result<Self, StoreError> {
+    pub fn open(directory: &Path) -> Result<Self> {
         let mut store = upgraded(Database::open(directory)?)?;
         let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
         store.least_event_id = EventLog::least_id(&store, now)?;
@@ -42,7 +42,7 @@ impl Store {
     }
 
     /// Opens the wallet in `directory`, first creating one for `network` if there is none.
-    pub fn open_or_create(directory: &Path, network: Network) -> Result<Self, StoreError> {
+    pub fn open_or_create(directory: &Path, network: Network) -> Result<Self> {
         let store = match Self::open(directory) {
             Err(StoreError::Missing(_)) => {
                 create(directory, network)?;
@@ -57,7 +57,7 @@ impl Store {
     }
 
     /// Makes a wallet that lasts only as long as the value, with the given filter tweak.
-    pub fn in_memory(network: Network, filter_tweak: u32) -> Result<Self, StoreError> {
+    pub fn in_memory(network: Network, filter_tweak: u32) -> Result<Self> {
         upgraded(Database::in_memory(network, filter_tweak)?)
     }
 
@@ -96,7 +96,7 @@ impl Store {
     }
 
     /// Moves all that is committed from SQLite's log into the file, so that a copy of that alone is whole.
-    pub fn make_whole(&self) -> Result<(), StoreError> {
+    pub fn make_whole(&self) -> Result<()> {
         self.db.checkpoint()
     }
 
@@ -106,17 +106,17 @@ impl Store {
     }
 
     /// A number that changes whenever another connection commits.
-    pub fn outside_version(&self) -> Result<i64, StoreError> {
+    pub fn outside_version(&self) -> Result<i64> {
         self.db.data_version()
     }
 
     /// Every watch, oldest first.
-    pub fn watches(&self) -> Result<Vec<Watch>, StoreError> {
+    pub fn watches(&self) -> Result<Vec<Watch>> {
         db::watches::all(self)
     }
 
     /// Whether anything is watched.
-    pub fn has_watches(&self) -> Result<bool, StoreError> {
+    pub fn has_watches(&self) -> Result<bool> {
         db::watches::any(self)
     }
 
@@ -139,12 +139,12 @@ impl Store {
     }
 
     /// The first `count` addresses of each receiving branch of a descriptor; none for a fixed address.
-    pub fn first_addresses(&self, watch: WatchId, count: u32) -> Result<Vec<String>, StoreError> {
+    pub fn first_addresses(&self, watch: WatchId, count: u32) -> Result<Vec<String>> {
         db::branches::first_addresses(self, watch, count)
     }
 
     /// The id of the newest watch ever added.
-    pub fn newest_watch(&self) -> Result<WatchId, StoreError> {
+    pub fn newest_watch(&self) -> Result<WatchId> {
         db::watches::newest(self)
     }
 
@@ -180,7 +180,7 @@ impl Store {
     }
 
     /// Scans every watch again: from `since`, which also lowers later birthdays, or else from its birthday.
-    pub fn rescan(&self, since: Option<Birthday>) -> Result<(), StoreError> {
+    pub fn rescan(&self, since: Option<Birthday>) -> Result<()> {
         self.db.write(|| rescan::rescan(self, since))
     }
 
@@ -189,132 +189,132 @@ impl Store {
     ///
     /// Returns false, changing nothing, if it cannot confirm: a confirmed transaction spends one of its
     /// inputs, or a parent was replaced or dropped.
-    pub fn record_own(&self, signed: &Transaction, now: u64) -> Result<bool, StoreError> {
+    pub fn record_own(&self, signed: &Transaction, now: u64) -> Result<bool> {
         self.write(now, |ledger| unconfirmed::record_local(ledger, signed, false))
     }
 
     /// Whether this very file has caught up with the network, and not just one that it is a copy of.
-    pub fn has_synced_here(&self) -> Result<bool, StoreError> {
+    pub fn has_synced_here(&self) -> Result<bool> {
         db::address_use::has_synced_here(self)
     }
 
     /// The look-ahead that a restore needs to be sure of every address that was handed out, if the
     /// default would not do.
-    pub fn restore_gap(&self) -> Result<Option<u32>, StoreError> {
+    pub fn restore_gap(&self) -> Result<Option<u32>> {
         db::address_use::restore_gap(self)
     }
 
     /// The balance of `scope`.
-    pub fn balance(&self, scope: &Scope) -> Result<Balance, StoreError> {
+    pub fn balance(&self, scope: &Scope) -> Result<Balance> {
         db::balance::balance(self, scope)
     }
 
     /// The unspent outputs of `scope`, oldest first, with immature and pending ones.
     ///
     /// A confirmed watch-only coin stays on the list until its spend confirms, unless that was made here.
-    pub fn coins(&self, scope: &Scope) -> Result<Vec<Coin>, StoreError> {
+    pub fn coins(&self, scope: &Scope) -> Result<Vec<Coin>> {
         db::coins::coins(self, scope)
     }
 
     /// The pending and confirmed payments to `script`, oldest first. Change that returns to it is no payment.
-    pub fn receipts(&self, script: &Script) -> Result<Vec<Receipt>, StoreError> {
+    pub fn receipts(&self, script: &Script) -> Result<Vec<Receipt>> {
         db::coins::receipts(self, script)
     }
 
     /// A value that stays the same only while [`Self::receipts`] does. Read it before them.
-    pub fn revision(&self) -> Result<Revision, StoreError> {
+    pub fn revision(&self) -> Result<Revision> {
         db::changed::revision(self)
     }
 
     /// The watch that holds `script` and the label that it has there, preferring the wallet.
-    pub fn holder_of(&self, script: &Script) -> Result<Option<Holder>, StoreError> {
+    pub fn holder_of(&self, script: &Script) -> Result<Option<Holder>> {
         db::scripts::holder_of(self, script)
     }
 
     /// Whether some watch holds `script`.
-    pub fn is_watched(&self, script: &Script) -> Result<bool, StoreError> {
+    pub fn is_watched(&self, script: &Script) -> Result<bool> {
         db::scripts::is_watched(self, script)
     }
 
     /// The newest watch that has yet to be dated.
-    pub fn newest_undated_watch(&self) -> Result<Option<WatchId>, StoreError> {
+    pub fn newest_undated_watch(&self) -> Result<Option<WatchId>> {
         db::dating::newest_undated_watch(self)
     }
 
     /// Up to `limit` events with ids above `after`, oldest first.
-    pub fn events(&self, after: u64, limit: u32) -> Result<Vec<Event>, StoreError> {
+    pub fn events(&self, after: u64, limit: u32) -> Result<Vec<Event>> {
         db::event_log::after(self, after, limit)
     }
 
     /// The id of the newest event, or zero.
-    pub fn last_event_id(&self) -> Result<u64, StoreError> {
+    pub fn last_event_id(&self) -> Result<u64> {
         db::event_log::last_id(self)
     }
 
     /// How many events have ids above `after`.
-    pub fn count_events(&self, after: u64) -> Result<u64, StoreError> {
+    pub fn count_events(&self, after: u64) -> Result<u64> {
         db::event_log::count_after(self, after)
     }
 
     /// Whether every event that is yet to be made will have an id above `id`.
     ///
     /// That holds for any id of this store, or of the one that it is a copy of, unless a clock was wrong.
-    pub fn can_resume_after(&self, id: u64) -> Result<bool, StoreError> {
+    pub fn can_resume_after(&self, id: u64) -> Result<bool> {
         db::event_log::can_resume_after(self, id)
     }
 
     /// The transactions of `scope`, newest first, with the pending ones on top.
-    pub fn history(&self, scope: &Scope, page: Page) -> Result<Vec<HistoryEntry>, StoreError> {
+    pub fn history(&self, scope: &Scope, page: Page) -> Result<Vec<HistoryEntry>> {
         db::history::history(self, scope, page)
     }
 
     /// The Merkle proof of a confirmed transaction, which marks no other.
-    pub fn proof(&self, txid: Txid) -> Result<Option<MerkleBlock>, StoreError> {
+    pub fn proof(&self, txid: Txid) -> Result<Option<MerkleBlock>> {
         db::proofs::proof(self, txid)
     }
 
     /// Every pending transaction, foreign rivals included, oldest first; then the offered replacements.
-    pub fn pending(&self) -> Result<Vec<Pending>, StoreError> {
+    pub fn pending(&self) -> Result<Vec<Pending>> {
         self.snapshot(|| db::pending::read(self, None))
     }
 
     /// The load of each source that has any.
-    pub fn source_loads(&self, now: u64) -> Result<BTreeMap<String, SourceLoad>, StoreError> {
+    pub fn source_loads(&self, now: u64) -> Result<BTreeMap<String, SourceLoad>> {
         db::pending::source_loads(self, now)
     }
 
     /// Where a transaction stands, if it is stored.
-    pub fn status(&self, txid: Txid) -> Result<Option<TxStatus>, StoreError> {
+    pub fn status(&self, txid: Txid) -> Result<Option<TxStatus>> {
         db::transactions::status(self, txid)
     }
 
     /// The payments made here that are offered to the peers, but that none of them has shown.
-    pub fn queued(&self) -> Result<Vec<Txid>, StoreError> {
+    pub fn queued(&self) -> Result<Vec<Txid>> {
         db::pending::queued(self)
     }
 
     /// Whether `txid` is one of those.
-    pub fn is_queued(&self, txid: Txid) -> Result<bool, StoreError> {
+    pub fn is_queued(&self, txid: Txid) -> Result<bool> {
         Ok(self.queued()?.contains(&txid))
     }
 
     /// A random name for this store, which a rebuilt data directory does not share.
-    pub fn instance(&self) -> Result<String, StoreError> {
+    pub fn instance(&self) -> Result<String> {
         db::wallet::instance(self)
     }
 
     /// The BIP37 tweak, which is the same for every peer and restart.
-    pub fn filter_tweak(&self) -> Result<u32, StoreError> {
+    pub fn filter_tweak(&self) -> Result<u32> {
         db::wallet::filter_tweak(self)
     }
 
     /// The value stored under `name`, if any.
-    pub fn setting<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, StoreError> {
+    pub fn setting<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         db::settings::get(self, name)
     }
 
     /// Stores `value` under `name`.
-    pub fn set_setting(&self, name: &str, value: &impl Serialize) -> Result<(), StoreError> {
+    pub fn set_setting(&self, name: &str, value: &impl Serialize) -> Result<()> {
         self.db.join_write(|| db::settings::set(self, name, value))
     }
 
@@ -323,7 +323,7 @@ impl Store {
         &self,
         name: &str,
         change: impl FnOnce(&mut T) -> R,
-    ) -> Result<R, StoreError> {
+    ) -> Result<R> {
         self.db.join_write(|| {
             let mut value = self.setting(name)?.unwrap_or_default();
             let result = change(&mut value);
@@ -332,22 +332,22 @@ impl Store {
     }
 
     /// The height of the header tip that confirmations are counted from.
-    pub fn tip_height(&self) -> Result<u32, StoreError> {
+    pub fn tip_height(&self) -> Result<u32> {
         db::wallet::tip_height(self)
     }
 
     /// Every scan position: those that have not started, and then the others from lowest to highest.
-    pub fn scans(&self) -> Result<Vec<Scan>, StoreError> {
+    pub fn scans(&self) -> Result<Vec<Scan>> {
         db::scans::all(self)
     }
 
     /// A locator for the highest block that the ledger or a scan rests on; empty before the first.
-    pub fn locator(&self) -> Result<Vec<BlockId>, StoreError> {
+    pub fn locator(&self) -> Result<Vec<BlockId>> {
         db::wallet::locator(self)
     }
 
     /// The height up to which every watch is scanned, or `None` while one has not started.
-    pub fn scanned_height(&self) -> Result<Option<u32>, StoreError> {
+    pub fn scanned_height(&self) -> Result<Option<u32>> {
         db::scans::scanned_height(self)
     }
 
@@ -394,7 +394,7 @@ impl Store {
     }
 
     /// The watches whose keys are in the seed file, the main one first.
-    pub fn accounts(&self) -> Result<Vec<WatchId>, StoreError> {
+    pub fn accounts(&self) -> Result<Vec<WatchId>> {
         db::accounts::all(self)
     }
 
@@ -424,7 +424,7 @@ impl Store {
     }
 }
 
-fn upgraded(db: Database) -> Result<Store, StoreError> {
+fn upgraded(db: Database) -> Result<Store> {
     let store = Store { db, least_event_id: 1 };
     db::migrate::upgrade(&store)?;
     Ok(store)

@@ -20,7 +20,7 @@ use crate::input::Birthday;
 use crate::ledger::{blocks, confirm};
 use crate::watches::rescan;
 use crate::{
-    Dating, Ledger, Pending, Scan, ScanProgress, Store, StoreError, WatchId, WatchSet, db,
+    Dating, Ledger, Pending, Result, Scan, ScanProgress, Store, StoreError, WatchId, WatchSet, db,
 };
 
 /// A history that is scanned sooner than this is reported in order, before any new payment.
@@ -61,7 +61,7 @@ pub struct Syncer {
 
 impl Syncer {
     /// Takes over `store`. Nothing is watched until the first [`Self::refresh`].
-    pub fn new(store: Store, settle_depth: u32) -> Result<Self, StoreError> {
+    pub fn new(store: Store, settle_depth: u32) -> Result<Self> {
         Ok(Self {
             watch_set: WatchSet::default(),
             pending_version: 0,
@@ -171,15 +171,12 @@ impl Syncer {
     }
 
     /// Whether a refresh is due, or another connection has written since the last.
-    pub fn has_changed(&self) -> Result<bool, StoreError> {
+    pub fn has_changed(&self) -> Result<bool> {
         Ok(self.outside_version != Some(self.store.outside_version()?))
     }
 
     /// Reads what others have written. `also` sees the same state of the store.
-    pub fn refresh<T>(
-        &mut self,
-        also: impl FnOnce(&Store) -> Result<T, StoreError>,
-    ) -> Result<(T, Changes), StoreError> {
+    pub fn refresh<T>(&mut self, also: impl FnOnce(&Store) -> Result<T>) -> Result<(T, Changes)> {
         let store = &self.store;
         self.outside_version = Some(store.outside_version()?);
         let (is_rebuilt, newest, read) = store.snapshot(|| {
@@ -241,7 +238,7 @@ impl Syncer {
     }
 
     /// Joins scans, unless the watches have changed since the last refresh.
-    pub fn merge(&mut self, merges: Vec<Merge>, now: u64) -> Result<Changes, StoreError> {
+    pub fn merge(&mut self, merges: Vec<Merge>, now: u64) -> Result<Changes> {
         let is_written = self.write(now, |_, store, watch_set| {
             if watch_set.is_outdated(store)? {
                 return Ok(false);
@@ -279,7 +276,7 @@ impl Syncer {
         chain: &mut impl ChainView,
         has_ended: bool,
         now: u64,
-        on_reset: impl FnOnce(&Store) -> Result<(), StoreError>,
+        on_reset: impl FnOnce(&Store) -> Result<()>,
     ) -> Result<Changes, SyncError> {
         if !self.is_on_chain() {
             let top = self.locator.first().copied().unwrap_or(chain.genesis());
@@ -309,7 +306,7 @@ impl Syncer {
         tip_height: u32,
         chain: &mut impl ChainView,
         now: u64,
-        on_reset: Option<impl FnOnce(&Store) -> Result<(), StoreError>>,
+        on_reset: Option<impl FnOnce(&Store) -> Result<()>>,
     ) -> Result<Changes, SyncError> {
         let (locator, depth) = (chain.locator(base)?, self.settle_depth);
         self.write(now, |ledger, store, watch_set| {
@@ -392,11 +389,7 @@ impl Syncer {
     }
 
     /// Records where the chain stood when the undated watches up to each id were added.
-    pub fn date_watches(
-        &mut self,
-        datings: &[(WatchId, Dating)],
-        now: u64,
-    ) -> Result<(), StoreError> {
+    pub fn date_watches(&mut self, datings: &[(WatchId, Dating)], now: u64) -> Result<()> {
         self.write(now, |ledger, store, _| {
             let date = |&(last, dating)| db::dating::date_watches(store, last, dating, ledger.now);
             datings.iter().try_for_each(date)
@@ -411,7 +404,7 @@ impl Syncer {
         source: &str,
         allowance: Allowance,
         now: u64,
-    ) -> Result<(RelayOutcome, Changes), StoreError> {
+    ) -> Result<(RelayOutcome, Changes)> {
         let generation = self.watch_set.generation();
         let mut outcome = self.write(now, |ledger, _, watch_set| {
             relay::record(transactions, source, allowance, ledger, watch_set)
@@ -428,36 +421,36 @@ impl Syncer {
         &mut self,
         updates: impl IntoIterator<Item = (Txid, PendingUpdate)>,
         now: u64,
-    ) -> Result<(), StoreError> {
+    ) -> Result<()> {
         self.write(now, |ledger, _, _| {
             updates.into_iter().try_for_each(|(txid, update)| update.record(txid, ledger))
         })
     }
 
     /// Notes that this file has caught up with the network; see [`Store::has_synced_here`].
-    pub fn note_synced(&self) -> Result<(), StoreError> {
+    pub fn note_synced(&self) -> Result<()> {
         db::address_use::note_synced(&self.store)
     }
 
     fn write<T>(
         &mut self,
         now: u64,
-        change: impl FnOnce(&mut Ledger<'_>, &Store, &mut WatchSet) -> Result<T, StoreError>,
-    ) -> Result<T, StoreError> {
+        change: impl FnOnce(&mut Ledger<'_>, &Store, &mut WatchSet) -> Result<T>,
+    ) -> Result<T> {
         let store = &self.store;
         let result = store.write(now, |ledger| change(ledger, store, &mut self.watch_set))?;
         self.follow_write()?;
         Ok(result)
     }
 
-    fn follow_write(&mut self) -> Result<(), StoreError> {
+    fn follow_write(&mut self) -> Result<()> {
         self.last_event_id = self.store.last_event_id()?;
         self.pending_version += u64::from(self.watch_set.follow_pending(&self.store)?);
         Ok(())
     }
 
     /// Reads the scans again after we have moved or merged some.
-    fn reload_scans(&mut self) -> Result<(), StoreError> {
+    fn reload_scans(&mut self) -> Result<()> {
         // Scans that others have added meanwhile wait for the refresh that loads their scripts.
         let newest = self.scans().iter().map(|scan| scan.id).max();
         let mut scans = self.store.scans()?;

@@ -22,7 +22,7 @@ use self::view::{View, could_be_valid};
 use crate::db::scripts::StoredScript;
 use crate::ledger::unconfirmed::Relayed;
 use crate::proof::Leaf;
-use crate::{BranchId, Pending, ProvenBlock, Scan, ScanId, Store, StoreError, db};
+use crate::{BranchId, Pending, ProvenBlock, Result, Scan, ScanId, Store, db};
 
 /// Counts the times that scripts were added. A filter built at one generation holds all earlier ones.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,7 +57,7 @@ pub struct WatchSet {
 
 impl WatchSet {
     /// All that a node on `store` would look for.
-    pub fn load(store: &Store) -> Result<Self, StoreError> {
+    pub fn load(store: &Store) -> Result<Self> {
         let mut set = Self::default();
         store.snapshot(|| set.refresh(store))?;
         set.follow_pending(store)?;
@@ -96,7 +96,7 @@ impl WatchSet {
     }
 
     /// Picks out what concerns `scan` in `block`, learning its coins and growing the look-ahead.
-    pub fn sight(&mut self, scan: ScanId, block: &ProvenBlock) -> Result<Sighting, StoreError> {
+    pub fn sight(&mut self, scan: ScanId, block: &ProvenBlock) -> Result<Sighting> {
         let (height, mut sighting) = (block.id().height, Sighting::default());
         // Growth in mid-block may bring in scripts that earlier outputs pay.
         let (leaves, reasons): (Vec<_>, Vec<_>) = loop {
@@ -129,7 +129,7 @@ impl WatchSet {
         leaf: &Leaf,
         vouts: &[u32],
         sighting: &mut Sighting,
-    ) -> Result<(), StoreError> {
+    ) -> Result<()> {
         for &vout in vouts {
             let script = &leaf.transaction.output[vout as usize].script_pubkey;
             let watched: Vec<_> = self.view(scan, height).watched(script).cloned().collect();
@@ -166,7 +166,7 @@ impl WatchSet {
 
     /// Looks for the rivals and children of `relayed` at once, until the next [`Self::follow_pending`].
     /// It also grows the look-ahead, as far as a peer's word may.
-    pub(crate) fn watch_related(&mut self, relayed: &Relayed) -> Result<(), StoreError> {
+    pub(crate) fn watch_related(&mut self, relayed: &Relayed) -> Result<()> {
         let Relayed { transaction, vouts } = relayed;
         let scripts = vouts.iter().map(|&vout| &transaction.output[vout as usize].script_pubkey);
         let view = self.mempool_view();
@@ -194,7 +194,7 @@ impl WatchSet {
 
     /// Watches for the rivals and children of exactly the transactions that `store` has as pending.
     /// Returns whether those may have changed.
-    pub(crate) fn follow_pending(&mut self, store: &Store) -> Result<bool, StoreError> {
+    pub(crate) fn follow_pending(&mut self, store: &Store) -> Result<bool> {
         let (is_changed, released) = self.pending.follow(store, &mut self.changes)?;
         released.into_iter().for_each(|outpoint| self.release_if_unwanted(outpoint));
         Ok(is_changed)
@@ -219,19 +219,19 @@ impl WatchSet {
     }
 
     /// Stores the look-ahead's growth. The set must not be [outdated](Self::is_outdated).
-    pub(crate) fn save_growth(&mut self, store: &Store) -> Result<(), StoreError> {
+    pub(crate) fn save_growth(&mut self, store: &Store) -> Result<()> {
         self.branches.save(store)
     }
 
     /// Whether watches were removed or moved since the last refresh, so that findings may not be committed.
-    pub(crate) fn is_outdated(&self, store: &Store) -> Result<bool, StoreError> {
+    pub(crate) fn is_outdated(&self, store: &Store) -> Result<bool> {
         Ok(self.reload_count != Some(db::wallet::reload_count(store)?))
     }
 
     /// Catches up with the store. Call it inside [`Store::snapshot`], with the reads that must agree with it.
     ///
     /// Returns whether the set was built anew, in which case its changes list all of it.
-    pub(crate) fn refresh(&mut self, store: &Store) -> Result<bool, StoreError> {
+    pub(crate) fn refresh(&mut self, store: &Store) -> Result<bool> {
         let scans = store.scans()?;
         if !self.is_outdated(store)? {
             self.scans = scans;
@@ -254,7 +254,7 @@ impl WatchSet {
     }
 
     /// Has every watch looked for above `height` again, as [`db::scans::rewind`] does in the store.
-    pub(crate) fn rewind(&mut self, store: &Store, height: u32) -> Result<(), StoreError> {
+    pub(crate) fn rewind(&mut self, store: &Store, height: u32) -> Result<()> {
         for targets in self.targets.values_mut() {
             targets.first_heights().for_each(|first| *first = (height + 1).min(*first));
         }
@@ -264,12 +264,7 @@ impl WatchSet {
     /// Watches again the coins that `scan` held at `height`, but that the ledger has as spent later.
     ///
     /// Call it when a scan gets its first position.
-    pub(crate) fn go_back(
-        &mut self,
-        store: &Store,
-        scan: ScanId,
-        height: u32,
-    ) -> Result<(), StoreError> {
+    pub(crate) fn go_back(&mut self, store: &Store, scan: ScanId, height: u32) -> Result<()> {
         let Some(targets) = self.targets.get_mut(&scan).filter(|_| height > 0) else {
             return Ok(());
         };
@@ -281,7 +276,7 @@ impl WatchSet {
         Ok(())
     }
 
-    fn load_scripts(&mut self, store: &Store) -> Result<(), StoreError> {
+    fn load_scripts(&mut self, store: &Store) -> Result<()> {
         let since = Generation(self.generation.0 + 1);
         db::scripts::for_each_after(store, self.last_script, |stored| {
             let StoredScript { id, script, child, scan, first_height, is_partial } = stored;
@@ -298,7 +293,7 @@ impl WatchSet {
     }
 
     /// Derives and watches the scripts that a branch now lacks.
-    fn top_up(&mut self, branch: BranchId) -> Result<(), StoreError> {
+    fn top_up(&mut self, branch: BranchId) -> Result<()> {
         let since = Generation(self.generation.0 + 1);
         for (child, script) in self.branches.top_up(branch, since)? {
             self.generation = since;

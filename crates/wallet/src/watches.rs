@@ -73,18 +73,19 @@ pub(crate) fn find_watches(store: &Store, name: &str) -> Result<Vec<WatchId>, Wa
 }
 
 pub(crate) fn remove_watch(ledger: &mut Ledger<'_>, id: WatchId) -> Result<Watch, WatchError> {
-    let watch = ledger.store.watch(id)?;
-    rescan::restart_sharers(ledger.store, id)?;
-    payments::forget_decided(ledger.store)?;
+    let store = ledger.store;
+    let watch = store.watch(id)?;
+    rescan::restart_sharers(store, id)?;
+    payments::forget_decided(store)?;
     let mut touched = BTreeSet::new();
-    for (tx, coin) in db::outputs::only_of(ledger.store, id)? {
+    for (tx, coin) in db::outputs::only_of(store, id)? {
         ledger.outputs.delete(tx, coin.vout)?;
         touched.insert(coin.txid);
-        let spenders = db::transactions::spenders(ledger.store, coin)?;
+        let spenders = db::transactions::spenders(store, coin)?;
         touched.extend(spenders.iter().map(|spender| spender.txid));
     }
     touched.into_iter().try_for_each(|txid| share::reassess(ledger, txid))?;
-    db::watches::delete(ledger.store, id)?;
-    db::scans::request_reload(ledger.store)?;
+    db::watches::delete(store, id)?;
+    db::scans::request_reload(store)?;
     Ok(watch)
 }

@@ -1,10 +1,10 @@
 //! The watches whose keys are in the seed file.
 
 use super::sql::Sql;
-use crate::{Added, Store, StoreError, WatchId};
+use crate::{Added, Result, Store, WatchId};
 
 /// Whether the keys of `watch` were made here, so that it has no history to wait for.
-pub(crate) fn is_new(store: &Store, watch: WatchId) -> Result<bool, StoreError> {
+pub(crate) fn is_new(store: &Store, watch: WatchId) -> Result<bool> {
     store.value("SELECT EXISTS (SELECT 1 FROM accounts WHERE watch = ? AND is_new)", [watch])
 }
 
@@ -13,7 +13,7 @@ pub(crate) fn replace(
     accounts: &[Added],
     main: WatchId,
     is_new: bool,
-) -> Result<(), StoreError> {
+) -> Result<()> {
     store.run("DELETE FROM accounts", [])?;
     for account in accounts {
         let row = (account.id, account.id == main, is_new, is_new.then(|| store.db.file_id()));
@@ -22,6 +22,6 @@ pub(crate) fn replace(
     Ok(())
 }
 
-pub(crate) fn all(store: &Store) -> Result<Vec<WatchId>, StoreError> {
-    store.all("SELECT watch FROM accounts ORDER BY is_main DESC, watch", [], |row| row.get(0))
+pub(crate) fn all(store: &Store) -> Result<Vec<WatchId>> {
+    store.values("SELECT watch FROM accounts ORDER BY is_main DESC, watch", [])
 }

@@ -5,41 +5,33 @@ use bitcoin::Script;
 use super::sql::Sql;
 use crate::ledger::PENDING_PLACE;
 use crate::lookahead::DEFAULT_GAP;
-use crate::{BranchId, Store, StoreError};
+use crate::{BranchId, Result, Store};
 
 /// The setting that names the file which last caught up with the network.
 const SYNCED_FILE: &str = "synced file";
 
-pub(crate) fn has_synced_here(store: &Store) -> Result<bool, StoreError> {
+pub(crate) fn has_synced_here(store: &Store) -> Result<bool> {
     Ok(store.setting(SYNCED_FILE)? == Some(store.db.file_id().0))
 }
 
-pub(crate) fn restore_gap(store: &Store) -> Result<Option<u32>, StoreError> {
+pub(crate) fn restore_gap(store: &Store) -> Result<Option<u32>> {
     let needed: u32 = store.value("SELECT coalesce(max(restore_gap), 0) FROM branches", [])?;
     Ok((needed > DEFAULT_GAP).then(|| needed.next_multiple_of(DEFAULT_GAP)))
 }
 
 /// Notes that this file has given out addresses, up to `unpaid_run` in a row that nobody has paid.
-pub(crate) fn note_addresses_given(
-    store: &Store,
-    branch: BranchId,
-    unpaid_run: u32,
-) -> Result<(), StoreError> {
+pub(crate) fn note_addresses_given(store: &Store, branch: BranchId, unpaid_run: u32) -> Result<()> {
     let sql = "UPDATE branches SET restore_gap = max(restore_gap, ?), file_id = ? WHERE id = ?";
-    store.run(sql, (unpaid_run, store.db.file_id(), branch)).map(drop)
+    store.run(sql, (unpaid_run, store.db.file_id(), branch))
 }
 
 /// Whether this file is a copy of the one that last gave out the branch's addresses.
-pub(crate) fn is_copy_for(store: &Store, branch: BranchId) -> Result<bool, StoreError> {
+pub(crate) fn is_copy_for(store: &Store, branch: BranchId) -> Result<bool> {
     store.value("SELECT file_id IS NOT ? FROM branches WHERE id = ?", (store.db.file_id(), branch))
 }
 
 /// The highest index below `limit` with a confirmed payment.
-pub(crate) fn last_paid_below(
-    store: &Store,
-    branch: BranchId,
-    limit: u32,
-) -> Result<Option<u32>, StoreError> {
+pub(crate) fn last_paid_below(store: &Store, branch: BranchId, limit: u32) -> Result<Option<u32>> {
     store.first(
         "SELECT child FROM branches b JOIN scripts s ON s.watch = b.watch AND s.branch = b.id
          WHERE b.id = ? AND child < ?
@@ -51,7 +43,7 @@ pub(crate) fn last_paid_below(
 }
 
 /// The highest index that a pending transaction pays.
-pub(crate) fn last_pending(store: &Store, branch: BranchId) -> Result<Option<u32>, StoreError> {
+pub(crate) fn last_pending(store: &Store, branch: BranchId) -> Result<Option<u32>> {
     store.value(
         "SELECT max(child) FROM transactions t CROSS JOIN outputs o ON o.tx = t.id
          CROSS JOIN scripts s ON s.script = o.script WHERE place = ? AND branch = ?",
@@ -60,7 +52,7 @@ pub(crate) fn last_pending(store: &Store, branch: BranchId) -> Result<Option<u32
 }
 
 /// The furthest that a paid or given address lies beyond the paid one before it.
-pub(crate) fn longest_unpaid_run(store: &Store, branch: BranchId) -> Result<u32, StoreError> {
+pub(crate) fn longest_unpaid_run(store: &Store, branch: BranchId) -> Result<u32> {
     store.value(
         "SELECT coalesce(max(run), 0) FROM (
              SELECT child - lag(child, 1, -1) OVER (ORDER BY child) AS run
@@ -70,27 +62,23 @@ pub(crate) fn longest_unpaid_run(store: &Store, branch: BranchId) -> Result<u32,
     )
 }
 
-pub(crate) fn note_synced(store: &Store) -> Result<(), StoreError> {
+pub(crate) fn note_synced(store: &Store) -> Result<()> {
     store.set_setting(SYNCED_FILE, &store.db.file_id().0)
 }
 
 /// Whether `script` was handed out or paid.
-pub(crate) fn is_used(store: &Store, script: &Script) -> Result<bool, StoreError> {
+pub(crate) fn is_used(store: &Store, script: &Script) -> Result<bool> {
     let sql = "SELECT EXISTS (SELECT 1 FROM handed_out WHERE script = ?1)
                    OR EXISTS (SELECT 1 FROM outputs WHERE script = ?1)";
     store.value(sql, [script.as_bytes()])
 }
 
-pub(crate) fn note_handed_out(
-    store: &Store,
-    script: &Script,
-    label: Option<&str>,
-) -> Result<(), StoreError> {
+pub(crate) fn note_handed_out(store: &Store, script: &Script, label: Option<&str>) -> Result<()> {
     let sql = "INSERT OR IGNORE INTO handed_out VALUES (?, ?)";
-    store.run(sql, (script.as_bytes(), label)).map(drop)
+    store.run(sql, (script.as_bytes(), label))
 }
 
 /// Whether `script` was unused when it was handed out here, as an address or as change.
-pub(crate) fn was_handed_out(store: &Store, script: &Script) -> Result<bool, StoreError> {
+pub(crate) fn was_handed_out(store: &Store, script: &Script) -> Result<bool> {
     store.value("SELECT EXISTS (SELECT 1 FROM handed_out WHERE script = ?)", [script.as_bytes()])
 }

@@ -2,11 +2,11 @@
 
 use serde::Serialize;
 
-use super::scope::with_my_outputs;
+use super::scope::WITH_MINE;
 use super::sql::{Sql, json_array};
 use crate::ledger::PENDING_PLACE;
 use crate::spend::COINBASE_CONFIRMATIONS;
-use crate::{Scope, Store, StoreError};
+use crate::{Result, Scope, Store};
 
 /// What the watches hold.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -19,52 +19,42 @@ pub struct Balance {
     pub immature_sat: u64,
 }
 
-/// The parts of a balance, as stored.
-struct Sums {
-    unspent: i64,
-    immature: i64,
-    pending: Vec<i64>,
-}
-
-pub(crate) fn balance(store: &Store, scope: &Scope) -> Result<Balance, StoreError> {
-    let Sums { unspent, immature, pending } = store.snapshot(|| {
+pub(crate) fn balance(store: &Store, scope: &Scope) -> Result<Balance> {
+    store.snapshot(|| {
         let last_mature = i64::from(store.tip_height()?) + 1 - i64::from(COINBASE_CONFIRMATIONS);
-        match scope {
-            Scope::All => sums_of_all(store, last_mature),
-            Scope::Watches(watches) => sums_of(store, &json_array(watches), last_mature),
-        }
-    })?;
-    Ok(Balance {
-        confirmed_sat: (unspent - immature).cast_unsigned(),
-        // Peers can invent any amounts.
-        pending_sat: pending.into_iter().fold(0, i64::saturating_add),
-        immature_sat: immature.cast_unsigned(),
+        let ((unspent, immature), pending) = match scope {
+            Scope::All => sums_of_all(store, last_mature)?,
+            Scope::Watches(watches) => sums_of(store, &json_array(watches), last_mature)?,
+        };
+        Ok(Balance {
+            confirmed_sat: (unspent - immature).cast_unsigned(),
+            // Peers can invent any amounts.
+            pending_sat: pending.into_iter().fold(0, i64::saturating_add),
+            immature_sat: immature.cast_unsigned(),
+        })
     })
 }
 
-fn sums_of_all(store: &Store, last_mature: i64) -> Result<Sums, StoreError> {
+/// What is confirmed and unspent with the immature part of that, and each pending gain or loss.
+type Sums = ((i64, i64), Vec<i64>);
+
+fn sums_of_all(store: &Store, last_mature: i64) -> Result<Sums> {
     let immature = "SELECT coalesce(sum(value_sat), 0) FROM transactions CROSS JOIN outputs ON tx = id
                     WHERE place > ? AND is_coinbase AND height IS NOT NULL AND spent_height IS NULL";
-    let pending = "SELECT net_sat FROM transactions WHERE place = ?";
-    Ok(Sums {
-        unspent: store.value("SELECT unspent_sat FROM wallet", [])?,
-        immature: store.value(immature, [last_mature])?,
-        pending: store.all(pending, [PENDING_PLACE], |row| row.get(0))?,
-    })
+    let unspent = store.value("SELECT unspent_sat FROM wallet", [])?;
+    let pending =
+        store.values("SELECT net_sat FROM transactions WHERE place = ?", [PENDING_PLACE])?;
+    Ok(((unspent, store.value(immature, [last_mature])?), pending))
 }
 
-fn sums_of(store: &Store, watches: &str, last_mature: i64) -> Result<Sums, StoreError> {
-    let sums = with_my_outputs!(
-        "SELECT coalesce(sum(value_sat), 0), coalesce(sum(value_sat * (is_coinbase AND height > ?2)), 0)
-         FROM mine JOIN transactions ON id = tx WHERE height IS NOT NULL AND spent_height IS NULL"
-    );
-    let flows = with_my_outputs!(
-        "SELECT value_sat * ((t.status = 'pending') - EXISTS (
-                 SELECT 1 FROM inputs i CROSS JOIN transactions s ON s.id = i.spender
-                 WHERE i.txid = t.txid AND i.vout = o.vout AND s.status = 'pending')) AS flow
-             FROM mine o CROSS JOIN transactions t ON t.id = o.tx WHERE spent_height IS NULL AND flow != 0"
-    );
-    let (unspent, immature) =
-        store.first(sums, (watches, last_mature), |row| row.try_into())?.unwrap_or_default();
-    Ok(Sums { unspent, immature, pending: store.all(flows, [watches], |row| row.get(0))? })
+fn sums_of(store: &Store, watches: &str, last_mature: i64) -> Result<Sums> {
+    let sums = "SELECT coalesce(sum(value_sat), 0), coalesce(sum(value_sat * (is_coinbase AND height > ?2)), 0)
+                FROM mine JOIN transactions ON id = tx WHERE height IS NOT NULL AND spent_height IS NULL";
+    let flows = "SELECT value_sat * ((t.status = 'pending') - EXISTS (
+                     SELECT 1 FROM inputs i CROSS JOIN transactions s ON s.id = i.spender
+                     WHERE i.txid = t.txid AND i.vout = o.vout AND s.status = 'pending')) AS flow
+                 FROM mine o CROSS JOIN transactions t ON t.id = o.tx WHERE spent_height IS NULL AND flow != 0";
+    let sums =
+        store.first(&[WITH_MINE, sums].concat(), (watches, last_mature), |row| row.try_into())?;
+    Ok((sums.unwrap_or_default(), store.values(&[WITH_MINE, flows].concat(), [watches])?))
 }

@@ -3,7 +3,7 @@
 use bitcoin::Txid;
 
 use super::sql::{Columns, Sql, Wire};
-use crate::{Store, StoreError};
+use crate::{Result, Store};
 
 /// Stands for one state of the stored transactions and their confirmations.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,21 +14,21 @@ pub struct Revision {
     tip_height: u32,
 }
 
-pub(crate) fn revision(store: &Store) -> Result<Revision, StoreError> {
+pub(crate) fn revision(store: &Store) -> Result<Revision> {
     let (last_event, tip_height) = (store.last_event_id()?, store.tip_height()?);
     Ok(Revision { last_change: last_id(store)?, last_event, tip_height })
 }
 
-pub(super) fn note(store: &Store, txid: Txid) -> Result<(), StoreError> {
-    store.run("INSERT INTO changed (txid) VALUES (?)", [Wire(txid)]).map(drop)
+pub(super) fn note(store: &Store, txid: Txid) -> Result<()> {
+    store.run("INSERT INTO changed (txid) VALUES (?)", [Wire(txid)])
 }
 
-pub(crate) fn last_id(store: &Store) -> Result<i64, StoreError> {
+pub(crate) fn last_id(store: &Store) -> Result<i64> {
     store.value("SELECT coalesce(max(id), 0) FROM changed", [])
 }
 
 /// The transactions that changed after the entry `id`, unless the table no longer reaches back to it.
-pub(crate) fn after(store: &Store, id: i64) -> Result<Option<Vec<Txid>>, StoreError> {
+pub(crate) fn after(store: &Store, id: i64) -> Result<Option<Vec<Txid>>> {
     let txids = store.all("SELECT txid FROM changed WHERE id > ?", [id], |row| row.wire(0))?;
     Ok((id + txids.len() as i64 == last_id(store)?).then_some(txids))
 }

@@ -1,16 +1,16 @@
 //! Unspent outputs, and the payments to one script.
 
-use bitcoin::{OutPoint, Script, Txid};
+use bitcoin::{Script, Txid};
 use serde::Serialize;
 
 use super::funds;
 use super::proofs::read_inclusion;
-use super::scope::with_my_outputs;
-use super::sql::{Columns, Json, Sql, json_array};
+use super::scope::{NETS, outputs_in};
+use super::sql::{Columns, Json, Sql};
 use crate::events::address_of;
 use crate::ledger::confirmations;
 use crate::spend::{CoinFacts, Hindrance, hindrance};
-use crate::{Presence, Scope, Store, StoreError, WatchId};
+use crate::{Presence, Result, Scope, Store, WatchId};
 
 /// An unspent output.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -75,27 +75,19 @@ impl Receipt {
     }
 }
 
-macro_rules! select_coins_from {
-    ($outputs:literal) => {
-        concat!(
-            "SELECT t.txid, o.vout, o.value_sat, o.script, o.height, t.is_coinbase,
-                 t.status = 'pending' AND t.is_local AND NOT t.is_accepted,
-                 (SELECT max(iif(watch IN (SELECT watch FROM accounts), 2, branch IS NOT NULL))
-                  FROM scripts WHERE script = o.script)
-             FROM ",
-            $outputs,
-            " o JOIN transactions t ON t.id = o.tx
-             WHERE o.spent_height IS NULL AND (o.height IS NOT NULL OR t.status = 'pending')
-             ORDER BY t.place, t.position, t.id, o.vout"
-        )
-    };
-}
-
-pub(crate) fn coins(store: &Store, scope: &Scope) -> Result<Vec<Coin>, StoreError> {
+pub(crate) fn coins(store: &Store, scope: &Scope) -> Result<Vec<Coin>> {
+    let (mine, watches) = outputs_in(scope);
+    let sql = "SELECT t.txid, o.vout, o.value_sat, o.script, o.height, t.is_coinbase,
+                   t.status = 'pending' AND t.is_local AND NOT t.is_accepted,
+                   (SELECT max(iif(watch IN (SELECT watch FROM accounts), 2, branch IS NOT NULL))
+                    FROM scripts WHERE script = o.script)
+               FROM mine o JOIN transactions t ON t.id = o.tx
+               WHERE o.spent_height IS NULL AND (o.height IS NOT NULL OR t.status = 'pending')
+               ORDER BY t.place, t.position, t.id, o.vout";
     store.snapshot(|| {
         let (tip_height, open) = (store.tip_height()?, funds::open_payments(store)?);
         let read = |row: &rusqlite::Row<'_>| {
-            let outpoint = OutPoint { txid: row.wire(0)?, vout: row.get(1)? };
+            let outpoint = row.outpoint(0)?;
             let (height, keys): (Option<u32>, u8) = (row.get(4)?, row.get(7)?);
             let (has_descriptor, has_key) = (keys >= 1, keys == 2);
             let facts = CoinFacts { outpoint, height, is_coinbase: row.get(5)?, has_descriptor };
@@ -120,45 +112,34 @@ pub(crate) fn coins(store: &Store, scope: &Scope) -> Result<Vec<Coin>, StoreErro
                 hindrance,
             }))
         };
-        let coins = match scope {
-            Scope::All => store.all(select_coins_from!("outputs"), [], read),
-            Scope::Watches(watches) => {
-                store.all(with_my_outputs!(select_coins_from!("mine")), [json_array(watches)], read)
-            }
-        };
+        let coins = store.all(&[mine, sql].concat(), [watches], read);
         Ok(coins?.into_iter().flatten().collect())
     })
 }
 
-pub(crate) fn receipts(store: &Store, script: &Script) -> Result<Vec<Receipt>, StoreError> {
+pub(crate) fn receipts(store: &Store, script: &Script) -> Result<Vec<Receipt>> {
+    let sql = format!(
+        "WITH mine AS (SELECT * FROM outputs WHERE script = ?1) {NETS}
+         SELECT txid, net, place, (SELECT header FROM proofs WHERE id = proof), presence,
+             is_local AND NOT is_accepted
+         FROM nets CROSS JOIN transactions ON id = tx WHERE net > 0 AND status IN ('pending', 'confirmed')
+             AND NOT EXISTS (SELECT 1 FROM unknown_coins WHERE spender = id AND script = ?1)
+         ORDER BY place, position, id"
+    );
     store.snapshot(|| {
         let tip_height = store.tip_height()?;
-        store.all(
-            "WITH flows AS (
-                 SELECT tx, value_sat FROM outputs WHERE script = ?1
-                 UNION ALL
-                 SELECT i.spender, -o.value_sat FROM outputs o JOIN transactions t ON t.id = o.tx
-                 JOIN inputs i ON i.txid = t.txid AND i.vout = o.vout WHERE o.script = ?1)
-             SELECT txid, CAST(total(value_sat) AS INTEGER) AS paid, place, (SELECT header FROM proofs WHERE id = proof),
-                 presence, is_local AND NOT is_accepted
-             FROM flows JOIN transactions ON id = tx
-             WHERE status IN ('pending', 'confirmed')
-                 AND NOT EXISTS (SELECT 1 FROM unknown_coins WHERE spender = id AND script = ?1)
-             GROUP BY id HAVING paid > 0 ORDER BY place, position, id",
-            [script.as_bytes()],
-            |row| {
-                let inclusion = read_inclusion(row, 2, 3)?;
-                let height = inclusion.map(|inclusion| inclusion.block.height);
-                let Json::<Presence>(presence) = row.get::<_, Option<_>>(4)?.unwrap_or_default();
-                Ok(Receipt {
-                    is_missing: height.is_none() && (presence.is_missing() || row.get(5)?),
-                    txid: row.wire(0)?,
-                    value_sat: row.unsigned(1)?,
-                    height,
-                    confirmations: height.map_or(0, |height| confirmations(height, tip_height)),
-                    block_time: inclusion.map(|inclusion| inclusion.time),
-                })
-            },
-        )
+        store.all(&sql, [script.as_bytes()], |row| {
+            let inclusion = read_inclusion(row, 2, 3)?;
+            let height = inclusion.map(|inclusion| inclusion.block.height);
+            let Json::<Presence>(presence) = row.get::<_, Option<_>>(4)?.unwrap_or_default();
+            Ok(Receipt {
+                is_missing: height.is_none() && (presence.is_missing() || row.get(5)?),
+                txid: row.wire(0)?,
+                value_sat: row.unsigned(1)?,
+                height,
+                confirmations: height.map_or(0, |height| confirmations(height, tip_height)),
+                block_time: inclusion.map(|inclusion| inclusion.time),
+            })
+        })
     })
 }

@@ -10,10 +10,10 @@ use rusqlite::Connection;
 
 use super::database::{APPLICATION_ID, FILE_NAME};
 use super::{SCHEMA, SCHEMA_VERSION};
-use crate::StoreError;
+use crate::{Result, StoreError};
 
 /// Builds the file aside and links it into place, so that a file under the real name is always whole.
-pub(crate) fn create(directory: &Path, network: Network) -> Result<(), StoreError> {
+pub(crate) fn create(directory: &Path, network: Network) -> Result<()> {
     let failed = |cause| StoreError::Create { path: directory.to_owned(), cause };
     let mut builder = DirBuilder::new();
     #[cfg(unix)]

@@ -12,7 +12,7 @@ use super::SCHEMA_VERSION;
 use super::create::initialise;
 use super::file_id::FileId;
 use super::sql::Json;
-use crate::StoreError;
+use crate::{Result, StoreError};
 
 pub(super) const FILE_NAME: &str = "wallet.sqlite";
 /// "Blom", which tells our files from other SQLite files and from emptied ones.
@@ -32,7 +32,7 @@ pub(crate) struct Database {
 }
 
 impl Database {
-    pub(crate) fn open(directory: &Path) -> Result<Self, StoreError> {
+    pub(crate) fn open(directory: &Path) -> Result<Self> {
         if directory.is_file() {
             return Err(StoreError::NotADirectory(directory.to_owned()));
         }
@@ -49,13 +49,13 @@ impl Database {
         Self::configure(db, FileId::of(&path).map(|id| (path, id)))
     }
 
-    pub(crate) fn in_memory(network: Network, filter_tweak: u32) -> Result<Self, StoreError> {
+    pub(crate) fn in_memory(network: Network, filter_tweak: u32) -> Result<Self> {
         let db = Connection::open_in_memory()?;
         initialise(&db, network, filter_tweak.into(), filter_tweak)?;
         Self::configure(db, None)
     }
 
-    fn configure(db: Connection, file: Option<(PathBuf, FileId)>) -> Result<Self, StoreError> {
+    fn configure(db: Connection, file: Option<(PathBuf, FileId)>) -> Result<Self> {
         db.busy_timeout(BUSY_TIMEOUT)?;
         let pragma = |name| db.pragma_query_value(None, name, |row| row.get::<_, u32>(0));
         if pragma("application_id")? != APPLICATION_ID {
@@ -92,10 +92,7 @@ impl Database {
     }
 
     /// Runs `change` as part of the write that is open, or else in one of its own.
-    pub(crate) fn join_write<T>(
-        &self,
-        change: impl FnOnce() -> Result<T, StoreError>,
-    ) -> Result<T, StoreError> {
+    pub(crate) fn join_write<T>(&self, change: impl FnOnce() -> Result<T>) -> Result<T> {
         let is_open = self.connection.transaction_state(None::<&str>)? == TransactionState::Write;
         if is_open { change() } else { self.write(change) }
     }
@@ -121,7 +118,7 @@ impl Database {
         Json(self.file.as_ref().map(|(_, id)| *id))
     }
 
-    pub(crate) fn checkpoint(&self) -> Result<(), StoreError> {
+    pub(crate) fn checkpoint(&self) -> Result<()> {
         Ok(self.connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))?)
     }
 
@@ -129,11 +126,9 @@ impl Database {
         self.connection.total_changes()
     }
 
-    pub(crate) fn data_version(&self) -> Result<i64, StoreError> {
-        Ok(self
-            .connection
-            .prepare_cached("PRAGMA data_version")?
-            .query_row([], |row| row.get(0))?)
+    pub(crate) fn data_version(&self) -> Result<i64> {
+        let mut statement = self.connection.prepare_cached("PRAGMA data_version")?;
+        Ok(statement.query_row([], |row| row.get(0))?)
     }
 }
 

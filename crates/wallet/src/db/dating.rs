@@ -5,7 +5,7 @@
 
 use super::sql::Sql;
 use crate::input::BLOCK_TIME_MARGIN;
-use crate::{Store, StoreError, WatchId};
+use crate::{Result, Store, WatchId};
 
 /// How far the clock may have been put back since, in seconds, and still be of use.
 const SMALL_CORRECTION: i64 = 60;
@@ -23,16 +23,11 @@ pub enum Dating {
     ClockLead(u32),
 }
 
-pub(crate) fn newest_undated_watch(store: &Store) -> Result<Option<WatchId>, StoreError> {
+pub(crate) fn newest_undated_watch(store: &Store) -> Result<Option<WatchId>> {
     store.value("SELECT max(id) FROM watches INDEXED BY watches_undated WHERE NOT is_dated", [])
 }
 
-pub(crate) fn date_watches(
-    store: &Store,
-    last: WatchId,
-    dating: Dating,
-    now: i64,
-) -> Result<(), StoreError> {
+pub(crate) fn date_watches(store: &Store, last: WatchId, dating: Dating, now: i64) -> Result<()> {
     match dating {
         Dating::Height(height) => store.run(
             "UPDATE watches SET history_height = max(history_height, ?) WHERE NOT is_dated AND id <= ?",
@@ -62,5 +57,5 @@ pub(crate) fn date_watches(
          WHERE born.scan = scans.id AND since_time IS NOT NULL",
         [last],
     )?;
-    store.run("UPDATE watches SET is_dated = 1 WHERE NOT is_dated AND id <= ?", [last]).map(drop)
+    store.run("UPDATE watches SET is_dated = 1 WHERE NOT is_dated AND id <= ?", [last])
 }

@@ -12,7 +12,7 @@ use crate::spend::{
     Coin, CoinFacts, Cost, Derivation, Funds, OpenPayment, OpenPayments, Roles, SpendError, Stage,
     owners,
 };
-use crate::{Store, StoreError, TxStatus, WatchId};
+use crate::{Result, Store, TxStatus, WatchId};
 
 /// For how many blocks, about a week, a payment that confirmed unknown to the user is not repeated.
 const UNREPORTED_BLOCKS: u32 = 1_008;
@@ -36,7 +36,7 @@ pub(crate) fn load(
         for stored in branches {
             let watch_change = Arc::new(owners::change_beside(store, watch, &stored)?);
             let found = store.all(sql, (watch, stored.id), |row| {
-                let outpoint = OutPoint { txid: row.wire(0)?, vout: row.get(1)? };
+                let outpoint = row.outpoint(0)?;
                 let (height, is_coinbase, has_key) = (row.get(4)?, row.get(5)?, row.get(7)?);
                 let change = wallet_change.as_ref().filter(|_| has_key).unwrap_or(&watch_change);
                 let value = Amount::from_sat(row.unsigned(2)?);
@@ -58,7 +58,7 @@ pub(crate) fn load(
 }
 
 /// Every spend of our coins that is undecided, or that the user believes to be, and its pending descendants.
-pub(crate) fn open_payments(store: &Store) -> Result<OpenPayments, StoreError> {
+pub(crate) fn open_payments(store: &Store) -> Result<OpenPayments> {
     let mut payments = recorded(store)?;
     payments.extend(unrecorded(store)?);
     payments.extend(exports(store)?);
@@ -73,7 +73,7 @@ pub(crate) fn open_payments(store: &Store) -> Result<OpenPayments, StoreError> {
     Ok(OpenPayments::new(payments))
 }
 
-fn recorded(store: &Store) -> Result<Vec<OpenPayment>, StoreError> {
+fn recorded(store: &Store) -> Result<Vec<OpenPayment>> {
     let sql = "WITH RECURSIVE
                    spends AS NOT MATERIALIZED (
                        SELECT spender, p.is_local OR o.height IS NOT NULL AS is_sound
@@ -103,7 +103,7 @@ fn recorded(store: &Store) -> Result<Vec<OpenPayment>, StoreError> {
     undecided(store, found)
 }
 
-fn unreported(store: &Store) -> Result<Vec<OpenPayment>, StoreError> {
+fn unreported(store: &Store) -> Result<Vec<OpenPayment>> {
     let sql = "SELECT txid, raw FROM unreported CROSS JOIN transactions USING (txid)
                WHERE status = 'confirmed' AND place + ? > ?";
     store.all(sql, (UNREPORTED_BLOCKS, store.tip_height()?), |row| {
@@ -112,7 +112,7 @@ fn unreported(store: &Store) -> Result<Vec<OpenPayment>, StoreError> {
 }
 
 /// The PSBTs that could still be signed and confirm.
-pub(crate) fn exports(store: &Store) -> Result<Vec<OpenPayment>, StoreError> {
+pub(crate) fn exports(store: &Store) -> Result<Vec<OpenPayment>> {
     let sql = "SELECT txid, exported, is_released FROM payments WHERE exported IS NOT NULL";
     let found = store.all(sql, [], |row| {
         let stage = if row.get(2)? { Stage::Lost } else { Stage::Exported };
@@ -122,13 +122,13 @@ pub(crate) fn exports(store: &Store) -> Result<Vec<OpenPayment>, StoreError> {
 }
 
 /// The replacements that wait for the network to take them.
-pub(crate) fn offers(store: &Store) -> Result<Vec<OpenPayment>, StoreError> {
+pub(crate) fn offers(store: &Store) -> Result<Vec<OpenPayment>> {
     let mut offers = unrecorded(store)?;
     offers.retain(|payment| payment.stage == Stage::Offered);
     Ok(offers)
 }
 
-fn unrecorded(store: &Store) -> Result<Vec<OpenPayment>, StoreError> {
+fn unrecorded(store: &Store) -> Result<Vec<OpenPayment>> {
     let sql = "SELECT txid, raw, fee_sat, vsize, is_offered FROM unrecorded ORDER BY rowid";
     let mut found = store.all(sql, [], |row| {
         let stage = if row.get(4)? { Stage::Offered } else { Stage::Lost };
@@ -148,7 +148,7 @@ fn local(txid: Txid, transaction: Transaction, stage: Stage, cost: Option<Cost>)
 }
 
 /// Leaves out those that a block has confirmed or ruled out.
-fn undecided(store: &Store, payments: Vec<OpenPayment>) -> Result<Vec<OpenPayment>, StoreError> {
+fn undecided(store: &Store, payments: Vec<OpenPayment>) -> Result<Vec<OpenPayment>> {
     let mut open = Vec::new();
     for payment in payments {
         if payment.stage == Stage::Pending || !is_decided(store, &payment.transaction)? {
@@ -159,7 +159,7 @@ fn undecided(store: &Store, payments: Vec<OpenPayment>) -> Result<Vec<OpenPaymen
 }
 
 /// Whether a confirmed transaction spends an input of `transaction`, or of a lost ancestor.
-pub(crate) fn is_decided(store: &Store, transaction: &Transaction) -> Result<bool, StoreError> {
+pub(crate) fn is_decided(store: &Store, transaction: &Transaction) -> Result<bool> {
     let is_spent = "SELECT EXISTS (SELECT 1 FROM inputs i JOIN transactions t ON t.id = spender
                                    WHERE i.txid = ? AND vout = ? AND status = 'confirmed')";
     let (mut unchecked, mut met) = (vec![transaction.clone()], HashSet::new());
@@ -176,7 +176,7 @@ pub(crate) fn is_decided(store: &Store, transaction: &Transaction) -> Result<boo
 }
 
 /// The parents that were dropped or replaced, or that left the ledger with their watch.
-fn lost_parents(store: &Store, child: &Transaction) -> Result<Vec<Transaction>, StoreError> {
+fn lost_parents(store: &Store, child: &Transaction) -> Result<Vec<Transaction>> {
     let sql = "SELECT raw FROM transactions WHERE txid = ?1 AND status IN (?2, ?3)
                UNION ALL SELECT raw FROM unrecorded WHERE txid = ?1 AND NOT is_offered";
     let find = |coin: OutPoint| {

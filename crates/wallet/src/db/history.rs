@@ -1,15 +1,15 @@
-//! The list of our transactions, and their proofs.
+//! The list of our transactions.
 
 use bitcoin::{BlockHash, Txid};
 use serde::Serialize;
 
 use super::proofs::read_inclusion;
-use super::scope::with_my_outputs;
+use super::scope::{NETS, outputs_in};
 use super::sql::{Columns, Sql, Wire, json_array};
 use super::{funds, payments, transactions};
 use crate::events::address_of;
 use crate::ledger::confirmations;
-use crate::{EventOutput, Scope, Store, StoreError, TxStatus};
+use crate::{EventOutput, Result, Scope, Store, TxStatus};
 
 /// One of our transactions.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -99,39 +99,7 @@ pub struct Page {
     pub limit: Option<u32>,
 }
 
-/// `?2` to `?4` are the place, position and id to start below, and `?5` is the limit.
-macro_rules! select_history {
-    ($net:literal, $from_where:literal) => {
-        concat!(
-            "SELECT txid, status, place, (SELECT header FROM proofs WHERE id = proof), ",
-            $net,
-            ", seen_at, replaced_by, t.id, status = 'pending' AND is_local AND NOT is_accepted FROM ",
-            $from_where,
-            " AND (place, position, t.id) < (?2, ?3, ?4) ORDER BY place DESC, position DESC, t.id DESC LIMIT ?5"
-        )
-    };
-}
-
-const OF_ALL: &str =
-    select_history!("net_sat", "transactions t WHERE affects_wallet AND ?1 IS NULL");
-
-/// `flows` holds the amounts that transactions move for the watches in `?1`.
-/// `total` is exact for real amounts and, unlike `sum`, does not fail on invented ones.
-const OF_WATCHES: &str = with_my_outputs!(concat!(
-    ", flows AS (
-         SELECT tx, value_sat FROM mine
-         UNION ALL
-         SELECT i.spender, -o.value_sat FROM mine o JOIN transactions t ON t.id = o.tx
-         JOIN inputs i ON i.txid = t.txid AND i.vout = o.vout),
-     nets AS (SELECT tx, CAST(total(value_sat) AS INTEGER) AS net FROM flows GROUP BY tx) ",
-    select_history!("net", "nets CROSS JOIN transactions t WHERE t.id = nets.tx")
-));
-
-pub(crate) fn history(
-    store: &Store,
-    scope: &Scope,
-    page: Page,
-) -> Result<Vec<HistoryEntry>, StoreError> {
+pub(crate) fn history(store: &Store, scope: &Scope, page: Page) -> Result<Vec<HistoryEntry>> {
     store.snapshot(|| {
         let mut entries = offered_history(store, scope)?;
         let place = entries.iter().position(|entry| Some(entry.txid) == page.after);
@@ -144,7 +112,7 @@ pub(crate) fn history(
 }
 
 /// The replacements that wait for the network, newest first.
-fn offered_history(store: &Store, scope: &Scope) -> Result<Vec<HistoryEntry>, StoreError> {
+fn offered_history(store: &Store, scope: &Scope) -> Result<Vec<HistoryEntry>> {
     let holds = "SELECT EXISTS (SELECT 1 FROM scripts
                  WHERE script = ? AND +watch IN (SELECT value FROM json_each(?)))";
     let mut entries = Vec::new();
@@ -166,16 +134,19 @@ fn offered_history(store: &Store, scope: &Scope) -> Result<Vec<HistoryEntry>, St
     Ok(entries)
 }
 
-fn recorded_history(
-    store: &Store,
-    scope: &Scope,
-    page: Page,
-) -> Result<Vec<HistoryEntry>, StoreError> {
-    let (sql, watches) = match scope {
-        Scope::All => (OF_ALL, None),
-        Scope::Watches(watches) => (OF_WATCHES, Some(json_array(watches))),
+fn recorded_history(store: &Store, scope: &Scope, page: Page) -> Result<Vec<HistoryEntry>> {
+    let (mine, watches) = outputs_in(scope);
+    let (watches, tip_height) = (watches.as_deref(), store.tip_height()?);
+    let (net, source) = match scope {
+        Scope::All => ("net_sat", "transactions t WHERE affects_wallet"),
+        Scope::Watches(_) => ("net", "nets CROSS JOIN transactions t WHERE t.id = nets.tx"),
     };
-    let watches = watches.as_deref();
+    let sql = format!(
+        "{mine} {NETS} SELECT txid, status, place, (SELECT header FROM proofs WHERE id = proof), {net},
+             seen_at, replaced_by, t.id, status = 'pending' AND is_local AND NOT is_accepted
+         FROM {source} AND (place, position, t.id) < (?2, ?3, ?4)
+         ORDER BY place DESC, position DESC, t.id DESC LIMIT ?5"
+    );
     let start = match page.after {
         None => Some((i64::MAX, 0, 0)),
         Some(txid) => {
@@ -184,31 +155,27 @@ fn recorded_history(
         }
     };
     let Some((place, position, id)) = start else { return Ok(Vec::new()) };
-    let tip_height = store.tip_height()?;
-    let entries = store.all(
-        sql,
-        (watches, place, position, id, page.limit.map_or(-1, i64::from)),
-        |row| {
-            let inclusion = read_inclusion(row, 2, 3)?;
-            let block = inclusion.map(|inclusion| inclusion.block);
-            let seen_at = row.get::<_, Option<i64>>(5)?.map(i64::cast_unsigned);
-            let entry = HistoryEntry {
-                txid: row.wire(0)?,
-                status: row.get(1)?,
-                height: block.map(|block| block.height),
-                confirmations: block.map_or(0, |block| confirmations(block.height, tip_height)),
-                net_sat: row.get(4)?,
-                block_hash: block.map(|block| block.hash),
-                time: inclusion.map(|inclusion| inclusion.time.into()).or(seen_at),
-                label: None,
-                outputs: Vec::new(),
-                replaced_by: row.optional_wire(6)?,
-                queued: row.get(8)?,
-                replaces: Vec::new(),
-            };
-            Ok((row.get(7)?, entry))
-        },
-    )?;
+    let limit = page.limit.map_or(-1, i64::from);
+    let entries = store.all(&sql, (watches, place, position, id, limit), |row| {
+        let inclusion = read_inclusion(row, 2, 3)?;
+        let block = inclusion.map(|inclusion| inclusion.block);
+        let seen_at = row.get::<_, Option<i64>>(5)?.map(i64::cast_unsigned);
+        let entry = HistoryEntry {
+            txid: row.wire(0)?,
+            status: row.get(1)?,
+            height: block.map(|block| block.height),
+            confirmations: block.map_or(0, |block| confirmations(block.height, tip_height)),
+            net_sat: row.get(4)?,
+            block_hash: block.map(|block| block.hash),
+            time: inclusion.map(|inclusion| inclusion.time.into()).or(seen_at),
+            label: None,
+            outputs: Vec::new(),
+            replaced_by: row.optional_wire(6)?,
+            queued: row.get(8)?,
+            replaces: Vec::new(),
+        };
+        Ok((row.get(7)?, entry))
+    })?;
     let with_outputs = |(id, entry)| {
         let outputs = outputs_of(store, id, watches)?;
         Ok(HistoryEntry { label: common_label(&outputs), outputs, ..entry })
@@ -217,11 +184,7 @@ fn recorded_history(
 }
 
 /// The outputs of a transaction that pay `watches`, or any, each under the oldest that holds it.
-fn outputs_of(
-    store: &Store,
-    id: i64,
-    watches: Option<&str>,
-) -> Result<Vec<EventOutput>, StoreError> {
+fn outputs_of(store: &Store, id: i64, watches: Option<&str>) -> Result<Vec<EventOutput>> {
     let sql = "SELECT o.vout, o.script, value_sat, w.id, coalesce(h.label, w.label), coalesce(is_change, 0)
                    OR EXISTS (SELECT 1 FROM unknown_coins WHERE spender = ?1 AND script = o.script)
                    OR (value_sat <= (SELECT total(coin.value_sat) FROM inputs i

@@ -4,10 +4,10 @@ mod version_1;
 
 use super::SCHEMA_VERSION;
 use super::sql::Sql;
-use crate::{Store, StoreError};
+use crate::{Result, Store};
 
 /// Migrates in one transaction, so that a kill at any point leaves the old version whole.
-pub(crate) fn upgrade(store: &Store) -> Result<(), StoreError> {
+pub(crate) fn upgrade(store: &Store) -> Result<()> {
     if store.db.opened_version == SCHEMA_VERSION {
         return Ok(());
     }

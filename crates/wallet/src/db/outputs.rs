@@ -1,11 +1,11 @@
 //! The outputs that pay us, and their unspent total.
 
 use bitcoin::{OutPoint, ScriptBuf, Transaction};
-use rusqlite::{Params, Row};
+use rusqlite::Params;
 
 use super::sql::{Columns, Sql, Wire, json_array};
 use crate::ledger::{OwnedOutput, Record, spent_by};
-use crate::{Store, StoreError, WatchId};
+use crate::{Result, Store, WatchId};
 
 /// One of our outputs, as the input of some transaction.
 pub(crate) struct SpentCoin {
@@ -35,7 +35,7 @@ impl<'a> OutputWriter<'a> {
         output: &OwnedOutput,
         height: Option<u32>,
         spent_height: Option<u32>,
-    ) -> Result<(), StoreError> {
+    ) -> Result<()> {
         self.store.run(
             "INSERT INTO outputs VALUES (?, ?, ?, ?, ?, ?)",
             (id, output.vout, output.value_sat, output.script.as_bytes(), height, spent_height),
@@ -45,11 +45,7 @@ impl<'a> OutputWriter<'a> {
         Ok(())
     }
 
-    pub(crate) fn mark_spent(
-        &mut self,
-        coins: &[SpentCoin],
-        height: Option<u32>,
-    ) -> Result<(), StoreError> {
+    pub(crate) fn mark_spent(&mut self, coins: &[SpentCoin], height: Option<u32>) -> Result<()> {
         for coin in coins {
             let sql = "UPDATE outputs SET spent_height = ? WHERE tx = ? AND vout = ?";
             self.store.run(sql, (height, coin.tx, coin.output.vout))?;
@@ -59,37 +55,32 @@ impl<'a> OutputWriter<'a> {
         Ok(())
     }
 
-    pub(crate) fn confirm(
-        &mut self,
-        id: i64,
-        vouts: &[u32],
-        height: u32,
-    ) -> Result<(), StoreError> {
+    pub(crate) fn confirm(&mut self, id: i64, vouts: &[u32], height: u32) -> Result<()> {
         let sql = "UPDATE outputs SET height = ?1
                    WHERE tx = ?2 AND vout IN (SELECT value FROM json_each(?3))";
         self.change(id, sql, (height, id, json_array(vouts)))
     }
 
-    pub(crate) fn unconfirm(&mut self, id: i64) -> Result<(), StoreError> {
+    pub(crate) fn unconfirm(&mut self, id: i64) -> Result<()> {
         self.change(id, "UPDATE outputs SET height = NULL WHERE tx = ?", [id])
     }
 
-    pub(crate) fn delete(&mut self, id: i64, vout: u32) -> Result<(), StoreError> {
+    pub(crate) fn delete(&mut self, id: i64, vout: u32) -> Result<()> {
         self.change(id, "DELETE FROM outputs WHERE tx = ? AND vout = ?", (id, vout))
     }
 
-    pub(crate) fn delete_all(&mut self, id: i64) -> Result<(), StoreError> {
+    pub(crate) fn delete_all(&mut self, id: i64) -> Result<()> {
         self.change(id, "DELETE FROM outputs WHERE tx = ?", [id])
     }
 
     /// Stores the new total, just before the commit.
-    pub(crate) fn finish(self) -> Result<(), StoreError> {
+    pub(crate) fn finish(self) -> Result<()> {
         let sql = "UPDATE wallet SET unspent_sat = unspent_sat + ?1 WHERE ?1 != 0";
-        self.store.run(sql, [self.unspent_change]).map(drop)
+        self.store.run(sql, [self.unspent_change])
     }
 
     /// Runs a statement that changes outputs of transaction `id`, and keeps the unspent total in step.
-    fn change(&mut self, id: i64, sql: &str, params: impl Params) -> Result<(), StoreError> {
+    fn change(&mut self, id: i64, sql: &str, params: impl Params) -> Result<()> {
         let unspent = "SELECT coalesce(sum(value_sat), 0) FROM outputs
                        WHERE tx = ? AND height IS NOT NULL AND +spent_height IS NULL";
         self.unspent_change -= self.store.value::<i64>(unspent, [id])?;
@@ -100,7 +91,7 @@ impl<'a> OutputWriter<'a> {
 }
 
 /// The outputs that pay `watch` and no other watch, each with its transaction's row.
-pub(crate) fn only_of(store: &Store, watch: WatchId) -> Result<Vec<(i64, OutPoint)>, StoreError> {
+pub(crate) fn only_of(store: &Store, watch: WatchId) -> Result<Vec<(i64, OutPoint)>> {
     let sql = "SELECT DISTINCT t.txid, o.tx, o.vout
                FROM scripts s JOIN outputs o USING (script) JOIN transactions t ON t.id = o.tx
                WHERE s.watch = ?1 AND NOT EXISTS (SELECT 1 FROM scripts WHERE script = s.script AND watch != ?1)";
@@ -108,7 +99,7 @@ pub(crate) fn only_of(store: &Store, watch: WatchId) -> Result<Vec<(i64, OutPoin
 }
 
 /// The height of the first confirmed payment to `watch`, which must have one.
-pub(crate) fn oldest_height(store: &Store, watch: WatchId) -> Result<u32, StoreError> {
+pub(crate) fn oldest_height(store: &Store, watch: WatchId) -> Result<u32> {
     let sql = "SELECT min(height) FROM scripts JOIN outputs USING (script) WHERE watch = ?";
     store.value(sql, [watch])
 }
@@ -120,60 +111,39 @@ pub(crate) struct StoredCoin {
     pub(crate) height: u32,
 }
 
-macro_rules! select_coins {
-    ($rest:literal) => {
-        concat!(
-            "SELECT txid, vout, script, height FROM outputs JOIN transactions ON id = tx WHERE height IS NOT NULL AND ",
-            $rest
-        )
-    };
+fn stored_coins(store: &Store, clause: &str, params: impl Params) -> Result<Vec<StoredCoin>> {
+    let select = "SELECT txid, vout, script, height FROM outputs JOIN transactions ON id = tx
+                  WHERE height IS NOT NULL AND ";
+    store.all(&[select, clause].concat(), params, |row| {
+        Ok(StoredCoin { outpoint: row.outpoint(0)?, script: row.script(2)?, height: row.get(3)? })
+    })
 }
 
-fn read_coin(row: &Row<'_>) -> rusqlite::Result<StoredCoin> {
-    let outpoint = OutPoint { txid: row.wire(0)?, vout: row.get(1)? };
-    Ok(StoredCoin { outpoint, script: row.script(2)?, height: row.get(3)? })
-}
-
-pub(crate) fn unspent(store: &Store) -> Result<Vec<StoredCoin>, StoreError> {
-    store.all(select_coins!("spent_height IS NULL"), [], read_coin)
+pub(crate) fn unspent(store: &Store) -> Result<Vec<StoredCoin>> {
+    stored_coins(store, "spent_height IS NULL", [])
 }
 
 /// The coins that were unspent at `height`, and that a later block spends.
-pub(crate) fn spent_after(store: &Store, height: u32) -> Result<Vec<StoredCoin>, StoreError> {
-    store.all(select_coins!("spent_height > ?1 AND height <= ?1"), [height], read_coin)
+pub(crate) fn spent_after(store: &Store, height: u32) -> Result<Vec<StoredCoin>> {
+    stored_coins(store, "spent_height > ?1 AND height <= ?1", [height])
 }
 
-pub(crate) fn of_transaction(
-    store: &Store,
-    record: &Record,
-) -> Result<Vec<OwnedOutput>, StoreError> {
-    let vouts =
-        store.all("SELECT vout FROM outputs WHERE tx = ? ORDER BY vout", [record.id], |row| {
-            row.get(0)
-        })?;
+pub(crate) fn of_transaction(store: &Store, record: &Record) -> Result<Vec<OwnedOutput>> {
+    let vouts = store.values("SELECT vout FROM outputs WHERE tx = ? ORDER BY vout", [record.id])?;
     Ok(OwnedOutput::of(&record.transaction, &vouts))
 }
 
-pub(crate) fn spent_coins(
-    store: &Store,
-    transaction: &Transaction,
-) -> Result<Vec<SpentCoin>, StoreError> {
-    let coin = |OutPoint { txid, vout }| {
-        store.first(
-            "SELECT tx, value_sat, script, height IS NOT NULL, spent_height IS NOT NULL
-             FROM transactions JOIN outputs ON tx = id WHERE txid = ? AND vout = ?",
-            (Wire(txid), vout),
-            |row| {
-                let output = OwnedOutput { vout, value_sat: row.get(1)?, script: row.script(2)? };
-                Ok(SpentCoin {
-                    outpoint: OutPoint { txid, vout },
-                    tx: row.get(0)?,
-                    output,
-                    is_confirmed: row.get(3)?,
-                    is_spent: row.get(4)?,
-                })
-            },
-        )
-    };
-    spent_by(transaction).map(coin).filter_map(Result::transpose).collect()
+pub(crate) fn spent_coins(store: &Store, transaction: &Transaction) -> Result<Vec<SpentCoin>> {
+    spent_by(transaction).filter_map(|outpoint| coin(store, outpoint).transpose()).collect()
+}
+
+pub(super) fn coin(store: &Store, outpoint: OutPoint) -> Result<Option<SpentCoin>> {
+    let sql = "SELECT tx, value_sat, script, height IS NOT NULL, spent_height IS NOT NULL
+               FROM transactions JOIN outputs ON tx = id WHERE txid = ? AND vout = ?";
+    store.first(sql, (Wire(outpoint.txid), outpoint.vout), |row| {
+        let (tx, value_sat, script, is_confirmed, is_spent) = row.try_into()?;
+        let output =
+            OwnedOutput { vout: outpoint.vout, value_sat, script: ScriptBuf::from_bytes(script) };
+        Ok(SpentCoin { outpoint, tx, output, is_confirmed, is_spent })
+    })
 }

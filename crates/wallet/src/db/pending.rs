@@ -9,7 +9,7 @@ use super::payments::read_cost;
 use super::sql::{Columns, Json, Sql, Wire, json_array};
 use crate::ledger::{PENDING_PLACE, spent_by};
 use crate::spend::{Cost, OpenPayment};
-use crate::{Presence, Store, StoreError};
+use crate::{Presence, Result, Store};
 
 /// How long a replaced or dropped transaction still counts against its source.
 const LOAD_MEMORY_SECONDS: i64 = 24 * 60 * 60;
@@ -69,7 +69,7 @@ pub(crate) struct Outdated {
 }
 
 /// The pending transactions, or only the `outdated` ones, oldest first; then the offered replacements.
-pub(crate) fn read(store: &Store, outdated: Option<Outdated>) -> Result<Vec<Pending>, StoreError> {
+pub(crate) fn read(store: &Store, outdated: Option<Outdated>) -> Result<Vec<Pending>> {
     let sql = "WITH RECURSIVE family (id, txid) AS (
                    SELECT id, txid FROM transactions WHERE is_local AND status = 'pending'
                    UNION SELECT t.id, t.txid FROM family CROSS JOIN inputs i ON i.txid = family.txid
@@ -118,18 +118,15 @@ pub(crate) fn read(store: &Store, outdated: Option<Outdated>) -> Result<Vec<Pend
     for pending in &mut found {
         let sql = "SELECT txid, vout FROM inputs WHERE spender = ?1
                    UNION ALL SELECT ?2, vout FROM outputs WHERE tx = ?1";
-        pending.outpoints.extend(store.all(sql, (pending.row, Wire(pending.txid)), |row| {
-            Ok(OutPoint { txid: row.wire(0)?, vout: row.get(1)? })
-        })?);
+        pending
+            .outpoints
+            .extend(store.all(sql, (pending.row, Wire(pending.txid)), |row| row.outpoint(0))?);
     }
     found.extend(offers.into_iter().map(Pending::of_offer));
     Ok(found)
 }
 
-pub(crate) fn source_loads(
-    store: &Store,
-    now: u64,
-) -> Result<BTreeMap<String, SourceLoad>, StoreError> {
+pub(crate) fn source_loads(store: &Store, now: u64) -> Result<BTreeMap<String, SourceLoad>> {
     let sql = "SELECT source, sum(slots * (status = 'pending')), sum(slots)
                FROM transactions
                WHERE source IS NOT NULL AND id IN (
@@ -143,7 +140,7 @@ pub(crate) fn source_loads(
     Ok(loads.into_iter().collect())
 }
 
-pub(crate) fn queued(store: &Store) -> Result<Vec<Txid>, StoreError> {
+pub(crate) fn queued(store: &Store) -> Result<Vec<Txid>> {
     let sql = "SELECT txid FROM transactions
                WHERE is_local AND status = 'pending' AND NOT is_accepted ORDER BY id";
     let mut queued = store.all(sql, [], |row| row.wire(0))?;
@@ -172,11 +169,7 @@ impl Pending {
     }
 }
 
-pub(crate) fn set_presence(
-    store: &Store,
-    txid: Txid,
-    presence: &Presence,
-) -> Result<(), StoreError> {
+pub(crate) fn set_presence(store: &Store, txid: Txid, presence: &Presence) -> Result<()> {
     let sql = "UPDATE transactions SET presence = ? WHERE txid = ? AND status = 'pending'";
-    store.run(sql, (Json(presence), Wire(txid))).map(drop)
+    store.run(sql, (Json(presence), Wire(txid)))
 }

@@ -10,7 +10,7 @@ use rusqlite::Row;
 use super::sql::{Columns, Sql, Wire};
 use crate::ledger::Record;
 use crate::proof::{Inclusion, SharedProof, narrow};
-use crate::{Store, StoreError};
+use crate::{Result, Store, StoreError};
 
 /// Reads the block at `place`, if the row has a `header`.
 pub(super) fn read_inclusion(
@@ -37,7 +37,7 @@ impl<'a> ProofWriter<'a> {
     }
 
     /// Returns the proof's row, which an earlier transaction of the block has usually made.
-    pub(crate) fn insert(&mut self, proof: &Arc<SharedProof>) -> Result<i64, StoreError> {
+    pub(crate) fn insert(&mut self, proof: &Arc<SharedProof>) -> Result<i64> {
         self.block_proofs.retain(|(stored, _)| stored.header == proof.header);
         if let Some(&(_, id)) =
             self.block_proofs.iter().find(|(stored, _)| Arc::ptr_eq(stored, proof))
@@ -51,7 +51,7 @@ impl<'a> ProofWriter<'a> {
     }
 
     /// Deletes the proof of a transaction that is about to lose it, unless another one shares it.
-    pub(crate) fn release(&mut self, record: &Record) -> Result<(), StoreError> {
+    pub(crate) fn release(&mut self, record: &Record) -> Result<()> {
         if record.inclusion.is_none() {
             return Ok(());
         }
@@ -60,11 +60,11 @@ impl<'a> ProofWriter<'a> {
                        SELECT proof FROM transactions t WHERE id = ? AND NOT EXISTS (
                            SELECT 1 FROM transactions other
                            WHERE other.place = t.place AND other.proof = t.proof AND other.id != t.id))";
-        self.store.run(sql, [record.id]).map(drop)
+        self.store.run(sql, [record.id])
     }
 }
 
-pub(crate) fn proof(store: &Store, txid: Txid) -> Result<Option<MerkleBlock>, StoreError> {
+pub(crate) fn proof(store: &Store, txid: Txid) -> Result<Option<MerkleBlock>> {
     let sql = "SELECT header, tree FROM transactions JOIN proofs p ON p.id = proof WHERE txid = ?";
     let read =
         |row: &rusqlite::Row<'_>| Ok(MerkleBlock { header: row.wire(0)?, txn: row.wire(1)? });

@@ -3,7 +3,7 @@
 use bitcoin::{Script, ScriptBuf};
 
 use super::sql::{Columns, Sql};
-use crate::{BranchId, Holder, ScanId, Store, StoreError, WatchId};
+use crate::{BranchId, Holder, Result, ScanId, Store, WatchId};
 
 /// The oldest watch that holds a script.
 #[derive(Default)]
@@ -32,8 +32,8 @@ pub(crate) struct StoredScript {
 pub(crate) fn for_each_after(
     store: &Store,
     last: i64,
-    mut visit: impl FnMut(StoredScript) -> Result<(), StoreError>,
-) -> Result<(), StoreError> {
+    mut visit: impl FnMut(StoredScript) -> Result<()>,
+) -> Result<()> {
     let sql = "SELECT s.id, script, branch, child, scan, first_height, is_partial
                FROM scripts s JOIN watches w ON w.id = watch WHERE s.id > ? ORDER BY s.id";
     let mut statement = store.connection().prepare_cached(sql)?;
@@ -52,20 +52,16 @@ pub(crate) fn for_each_after(
 }
 
 /// Stores the one script of a watch that has no descriptor.
-pub(crate) fn insert_fixed(
-    store: &Store,
-    watch: WatchId,
-    script: &Script,
-) -> Result<(), StoreError> {
+pub(crate) fn insert_fixed(store: &Store, watch: WatchId, script: &Script) -> Result<()> {
     let sql = "INSERT INTO scripts (script, watch) VALUES (?, ?)";
-    store.run(sql, (script.as_bytes(), watch)).map(drop)
+    store.run(sql, (script.as_bytes(), watch))
 }
 
-pub(crate) fn highest_id(store: &Store) -> Result<u64, StoreError> {
+pub(crate) fn highest_id(store: &Store) -> Result<u64> {
     store.value("SELECT coalesce(max(id), 0) FROM scripts", []).map(i64::cast_unsigned)
 }
 
-pub(crate) fn count(store: &Store) -> Result<u64, StoreError> {
+pub(crate) fn count(store: &Store) -> Result<u64> {
     store.value("SELECT count(*) FROM scripts", []).map(i64::cast_unsigned)
 }
 
@@ -74,14 +70,14 @@ pub(crate) fn count(store: &Store) -> Result<u64, StoreError> {
 pub(crate) fn derivation(
     store: &Store,
     script: &Script,
-) -> Result<Option<(WatchId, BranchId, u32)>, StoreError> {
+) -> Result<Option<(WatchId, BranchId, u32)>> {
     let sql = "SELECT s.watch, s.branch, s.child
                FROM scripts s JOIN branches b ON b.id = s.branch WHERE script = ?
                ORDER BY s.watch NOT IN (SELECT watch FROM accounts), instr(b.descriptor, '[') = 0, s.id";
     store.first(sql, [script.as_bytes()], |row| row.try_into())
 }
 
-pub(crate) fn holder_of(store: &Store, script: &Script) -> Result<Option<Holder>, StoreError> {
+pub(crate) fn holder_of(store: &Store, script: &Script) -> Result<Option<Holder>> {
     let sql = "SELECT w.id, coalesce((SELECT label FROM handed_out WHERE script = ?1), w.label),
                    w.id IN (SELECT watch FROM accounts) AS has_key
                FROM scripts s JOIN watches w ON w.id = s.watch WHERE script = ?1
@@ -91,11 +87,11 @@ pub(crate) fn holder_of(store: &Store, script: &Script) -> Result<Option<Holder>
     })
 }
 
-pub(crate) fn is_watched(store: &Store, script: &Script) -> Result<bool, StoreError> {
+pub(crate) fn is_watched(store: &Store, script: &Script) -> Result<bool> {
     store.value("SELECT EXISTS (SELECT 1 FROM scripts WHERE script = ?)", [script.as_bytes()])
 }
 
-pub(crate) fn oldest_watch(store: &Store, script: &Script) -> Result<OldestWatch, StoreError> {
+pub(crate) fn oldest_watch(store: &Store, script: &Script) -> Result<OldestWatch> {
     let owners = store.all(
         "SELECT w.id, coalesce((SELECT label FROM handed_out WHERE script = s.script), w.label),
              coalesce(b.is_change, 0), history_height, history_time,

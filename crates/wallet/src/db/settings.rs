@@ -4,13 +4,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::sql::{Json, Sql};
-use crate::{Store, StoreError};
+use crate::{Result, Store};
 
-pub(crate) fn get<T: DeserializeOwned>(store: &Store, name: &str) -> Result<Option<T>, StoreError> {
+pub(crate) fn get<T: DeserializeOwned>(store: &Store, name: &str) -> Result<Option<T>> {
     let sql = "SELECT value FROM settings WHERE name = ?";
     store.first(sql, [name], |row| row.get(0).map(|Json(value)| value))
 }
 
-pub(crate) fn set(store: &Store, name: &str, value: &impl Serialize) -> Result<(), StoreError> {
-    store.run("INSERT OR REPLACE INTO settings VALUES (?, ?)", (name, Json(value))).map(drop)
+pub(crate) fn set(store: &Store, name: &str, value: &impl Serialize) -> Result<()> {
+    store.run("INSERT OR REPLACE INTO settings VALUES (?, ?)", (name, Json(value)))
 }

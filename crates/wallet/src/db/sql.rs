@@ -1,11 +1,11 @@
 //! Short forms for cached statements, and Bitcoin values as columns.
 
-use bitcoin::consensus;
 use bitcoin::consensus::{Decodable, Encodable};
+use bitcoin::{OutPoint, ScriptBuf, consensus};
 use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ToSql, ValueRef};
 use rusqlite::{Connection, OptionalExtension, Params, Row};
 
-use crate::{Store, StoreError, TxStatus};
+use crate::{Result, Store, TxStatus};
 
 /// A value stored as its consensus encoding.
 pub(super) struct Wire<T>(pub(super) T);
@@ -48,8 +48,10 @@ pub(super) fn json_array(numbers: &[impl serde::Serialize]) -> String {
 pub(super) trait Columns {
     fn wire<T: Decodable>(&self, column: usize) -> rusqlite::Result<T>;
     fn optional_wire<T: Decodable>(&self, column: usize) -> rusqlite::Result<Option<T>>;
-    fn script(&self, column: usize) -> rusqlite::Result<bitcoin::ScriptBuf>;
+    fn script(&self, column: usize) -> rusqlite::Result<ScriptBuf>;
     fn unsigned(&self, column: usize) -> rusqlite::Result<u64>;
+    /// A txid, and the index in the next column.
+    fn outpoint(&self, column: usize) -> rusqlite::Result<OutPoint>;
 }
 
 impl Columns for Row<'_> {
@@ -61,12 +63,16 @@ impl Columns for Row<'_> {
         Ok(self.get::<_, Option<Wire<T>>>(column)?.map(|Wire(value)| value))
     }
 
-    fn script(&self, column: usize) -> rusqlite::Result<bitcoin::ScriptBuf> {
-        self.get(column).map(bitcoin::ScriptBuf::from_bytes)
+    fn script(&self, column: usize) -> rusqlite::Result<ScriptBuf> {
+        self.get(column).map(ScriptBuf::from_bytes)
     }
 
     fn unsigned(&self, column: usize) -> rusqlite::Result<u64> {
         self.get(column).map(i64::cast_unsigned)
+    }
+
+    fn outpoint(&self, column: usize) -> rusqlite::Result<OutPoint> {
+        Ok(OutPoint { txid: self.wire(column)?, vout: self.get(column + 1)? })
     }
 }
 
@@ -74,19 +80,28 @@ impl Columns for Row<'_> {
 pub(super) trait Sql {
     fn connection(&self) -> &Connection;
 
-    /// Runs a statement and returns the number of rows that it changed.
-    fn run(&self, sql: &str, params: impl Params) -> Result<usize, StoreError> {
-        Ok(self.connection().prepare_cached(sql)?.execute(params)?)
+    fn run(&self, sql: &str, params: impl Params) -> Result<()> {
+        self.changes_any(sql, params).map(drop)
+    }
+
+    /// Runs a statement and returns whether it changed a row.
+    fn changes_any(&self, sql: &str, params: impl Params) -> Result<bool> {
+        Ok(self.connection().prepare_cached(sql)?.execute(params)? > 0)
     }
 
     /// Runs an `INSERT` and returns the new row's id.
-    fn insert(&self, sql: &str, params: impl Params) -> Result<i64, StoreError> {
+    fn insert(&self, sql: &str, params: impl Params) -> Result<i64> {
         Ok(self.connection().prepare_cached(sql)?.insert(params)?)
     }
 
     /// The single value of a query that always has a row.
-    fn value<T: FromSql>(&self, sql: &str, params: impl Params) -> Result<T, StoreError> {
+    fn value<T: FromSql>(&self, sql: &str, params: impl Params) -> Result<T> {
         Ok(self.connection().prepare_cached(sql)?.query_row(params, |row| row.get(0))?)
+    }
+
+    /// The first column of every row.
+    fn values<T: FromSql>(&self, sql: &str, params: impl Params) -> Result<Vec<T>> {
+        self.all(sql, params, |row| row.get(0))
     }
 
     fn first<T>(
@@ -94,7 +109,7 @@ pub(super) trait Sql {
         sql: &str,
         params: impl Params,
         read: impl FnOnce(&Row<'_>) -> rusqlite::Result<T>,
-    ) -> Result<Option<T>, StoreError> {
+    ) -> Result<Option<T>> {
         Ok(self.connection().prepare_cached(sql)?.query_row(params, read).optional()?)
     }
 
@@ -103,12 +118,9 @@ pub(super) trait Sql {
         sql: &str,
         params: impl Params,
         read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
-    ) -> Result<Vec<T>, StoreError> {
-        Ok(self
-            .connection()
-            .prepare_cached(sql)?
-            .query_map(params, read)?
-            .collect::<Result<_, _>>()?)
+    ) -> Result<Vec<T>> {
+        let mut statement = self.connection().prepare_cached(sql)?;
+        Ok(statement.query_map(params, read)?.collect::<Result<_, _>>()?)
     }
 }
 

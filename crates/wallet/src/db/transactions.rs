@@ -2,7 +2,7 @@
 
 use bitcoin::{OutPoint, Transaction, Txid};
 use bloomlight_chain::BlockId;
-use rusqlite::Row;
+use rusqlite::Params;
 
 use super::changed;
 use super::proofs::read_inclusion;
@@ -11,66 +11,58 @@ use crate::ledger::share::Share;
 use crate::ledger::{PENDING_PLACE, Record, spent_by};
 use crate::proof::ProvenTransaction;
 use crate::spent_script::ShownCoins;
-use crate::{Store, StoreError, TxStatus};
+use crate::{Result, Store, TxStatus};
 
-/// A query for [`read_record`], given its `WHERE` clause over `transactions AS t`.
-macro_rules! select_records {
-    ($rest:literal) => {
-        concat!(
-            "SELECT t.id, t.txid, t.status, t.place, t.affects_wallet, t.is_local, t.is_settled, t.seen_at IS NOT NULL,
-                    t.net_sat, t.raw, (SELECT header FROM proofs WHERE id = proof), t.replaced_by,
-                    EXISTS (SELECT 1 FROM unknown_coins u WHERE u.spender = t.id)
-             FROM transactions t ",
-            $rest
-        )
-    };
-}
-
-fn read_record(row: &Row<'_>) -> rusqlite::Result<Record> {
-    Ok(Record {
-        id: row.get(0)?,
-        txid: row.wire(1)?,
-        status: row.get(2)?,
-        affects_wallet: row.get(4)?,
-        is_local: row.get(5)?,
-        is_settled: row.get(6)?,
-        was_seen: row.get(7)?,
-        net_sat: row.get(8)?,
-        spends_unknown: row.get(12)?,
-        replaced_by: row.optional_wire(11)?,
-        transaction: row.wire(9)?,
-        inclusion: read_inclusion(row, 3, 10)?,
+/// The records that `clauses` select from `transactions AS t`.
+fn records(store: &Store, clauses: &str, params: impl Params) -> Result<Vec<Record>> {
+    let select = "SELECT t.id, t.txid, t.status, t.place, t.affects_wallet, t.is_local, t.is_settled,
+                      t.seen_at IS NOT NULL, t.net_sat, t.raw, (SELECT header FROM proofs WHERE id = proof),
+                      t.replaced_by, EXISTS (SELECT 1 FROM unknown_coins u WHERE u.spender = t.id)
+                  FROM transactions t ";
+    store.all(&[select, clauses].concat(), params, |row| {
+        Ok(Record {
+            id: row.get(0)?,
+            txid: row.wire(1)?,
+            status: row.get(2)?,
+            inclusion: read_inclusion(row, 3, 10)?,
+            affects_wallet: row.get(4)?,
+            is_local: row.get(5)?,
+            is_settled: row.get(6)?,
+            was_seen: row.get(7)?,
+            net_sat: row.get(8)?,
+            transaction: row.wire(9)?,
+            replaced_by: row.optional_wire(11)?,
+            spends_unknown: row.get(12)?,
+        })
     })
 }
 
 /// The confirmed transactions at or below `height` that have yet to settle, oldest first.
-pub(crate) fn unsettled_up_to(store: &Store, height: i64) -> Result<Vec<Record>, StoreError> {
-    let due = select_records!(
-        "INDEXED BY transactions_to_settle
-             WHERE status = 'confirmed' AND NOT is_settled AND place <= ? ORDER BY place, position"
-    );
-    store.all(due, [height], read_record)
+pub(crate) fn unsettled_up_to(store: &Store, height: i64) -> Result<Vec<Record>> {
+    let due = "INDEXED BY transactions_to_settle
+               WHERE status = 'confirmed' AND NOT is_settled AND place <= ? ORDER BY place, position";
+    records(store, due, [height])
 }
 
-pub(crate) fn unconfirmed(store: &Store) -> Result<Vec<Record>, StoreError> {
-    store.all(select_records!("WHERE status != 'confirmed'"), [], read_record)
+pub(crate) fn unconfirmed(store: &Store) -> Result<Vec<Record>> {
+    records(store, "WHERE status != 'confirmed'", [])
 }
 
-pub(crate) fn set_settled(store: &Store, id: i64) -> Result<(), StoreError> {
-    store.run("UPDATE transactions SET is_settled = 1 WHERE id = ?", [id]).map(drop)
+pub(crate) fn set_settled(store: &Store, id: i64) -> Result<()> {
+    store.run("UPDATE transactions SET is_settled = 1 WHERE id = ?", [id])
 }
 
 /// Caps the height at which pending transactions were last seen.
-pub(crate) fn lower_seen_heights(store: &Store, height: u32) -> Result<(), StoreError> {
+pub(crate) fn lower_seen_heights(store: &Store, height: u32) -> Result<()> {
     let sql = "UPDATE transactions SET seen_height = ?1 WHERE place = ?2 AND seen_height > ?1";
-    store.run(sql, (height, PENDING_PLACE)).map(drop)
+    store.run(sql, (height, PENDING_PLACE))
 }
 
 /// Makes a confirmed transaction pending, as if seen at `now` with the chain at `height`.
-pub(crate) fn unconfirm(store: &Store, id: i64, now: i64, height: u32) -> Result<(), StoreError> {
+pub(crate) fn unconfirm(store: &Store, id: i64, now: i64, height: u32) -> Result<()> {
     let sql = "UPDATE transactions SET status = 'pending', place = ?, position = 0, is_settled = 0,
                    is_accepted = 0, proof = NULL, presence = NULL, seen_at = ?, seen_height = ? WHERE id = ?";
-    store.run(sql, (PENDING_PLACE, now, height, id)).map(drop)
+    store.run(sql, (PENDING_PLACE, now, height, id))
 }
 
 /// Marks a transaction as replaced or dropped, with the chain at `height`.
@@ -80,16 +72,16 @@ pub(crate) fn set_lost(
     status: TxStatus,
     height: u32,
     rival: Option<Txid>,
-) -> Result<(), StoreError> {
+) -> Result<()> {
     let sql = "UPDATE transactions SET status = ?, place = ?, replaced_by = ? WHERE id = ?";
-    store.run(sql, (status, height, rival.map(Wire), id)).map(drop)
+    store.run(sql, (status, height, rival.map(Wire), id))
 }
 
 /// Deletes a transaction with its inputs. Its outputs and proof must be gone already.
-pub(crate) fn delete(store: &Store, id: i64) -> Result<(), StoreError> {
+pub(crate) fn delete(store: &Store, id: i64) -> Result<()> {
     store.run("DELETE FROM inputs WHERE spender = ?", [id])?;
     store.run("DELETE FROM unknown_coins WHERE spender = ?", [id])?;
-    store.run("DELETE FROM transactions WHERE id = ?", [id]).map(drop)
+    store.run("DELETE FROM transactions WHERE id = ?", [id])
 }
 
 /// When an unconfirmed transaction was seen, and by whose word.
@@ -103,24 +95,21 @@ pub(crate) struct Seen<'a> {
     pub(crate) slots: i64,
 }
 
-pub(crate) fn status(store: &Store, txid: Txid) -> Result<Option<TxStatus>, StoreError> {
+pub(crate) fn status(store: &Store, txid: Txid) -> Result<Option<TxStatus>> {
     store.first("SELECT status FROM transactions WHERE txid = ?", [Wire(txid)], |row| row.get(0))
 }
 
 /// The blocks above `height` that hold stored transactions, lowest first.
-pub(crate) fn blocks_above(store: &Store, height: u32) -> Result<Vec<BlockId>, StoreError> {
-    let records = confirmed_above(store, height)?;
-    let mut blocks: Vec<_> =
-        records.iter().rev().filter_map(|record| Some(record.inclusion?.block)).collect();
+pub(crate) fn blocks_above(store: &Store, height: u32) -> Result<Vec<BlockId>> {
+    let records = confirmed_above(store, height)?.into_iter().rev();
+    let mut blocks: Vec<_> = records.filter_map(|record| Some(record.inclusion?.block)).collect();
     blocks.dedup();
     Ok(blocks)
 }
 
-pub(crate) fn confirmed_above(store: &Store, height: u32) -> Result<Vec<Record>, StoreError> {
-    let sql = select_records!(
-        "WHERE place > ? AND status = 'confirmed' ORDER BY place DESC, position DESC"
-    );
-    store.all(sql, [height], read_record)
+pub(crate) fn confirmed_above(store: &Store, height: u32) -> Result<Vec<Record>> {
+    let sql = "WHERE place > ? AND status = 'confirmed' ORDER BY place DESC, position DESC";
+    records(store, sql, [height])
 }
 
 /// Stores a transaction as confirmed, which was unconfirmed if it is `known` at all.
@@ -131,7 +120,7 @@ pub(crate) fn store_confirmed(
     known: Option<&Record>,
     share: &Share,
     is_settled: bool,
-) -> Result<Record, StoreError> {
+) -> Result<Record> {
     let ProvenTransaction { txid, transaction, inclusion, position, .. } = proven;
     let height = inclusion.block.height;
     let (affects_wallet, net_sat) = (!share.is_empty(), share.net_sat());
@@ -170,32 +159,30 @@ pub(crate) fn store_confirmed(
     })
 }
 
-pub(crate) fn children(store: &Store, parent: Txid) -> Result<Vec<Record>, StoreError> {
-    let sql = select_records!("WHERE id IN (SELECT spender FROM inputs WHERE txid = ?)");
-    store.all(sql, [Wire(parent)], read_record)
+pub(crate) fn children(store: &Store, parent: Txid) -> Result<Vec<Record>> {
+    let sql = "WHERE id IN (SELECT spender FROM inputs WHERE txid = ?)";
+    records(store, sql, [Wire(parent)])
 }
 
-pub(crate) fn record(store: &Store, txid: Txid) -> Result<Option<Record>, StoreError> {
-    store.first(select_records!("WHERE txid = ?"), [Wire(txid)], read_record)
+pub(crate) fn record(store: &Store, txid: Txid) -> Result<Option<Record>> {
+    Ok(records(store, "WHERE txid = ?", [Wire(txid)])?.pop())
 }
 
 /// Every stored transaction that spends `outpoint`, whatever its status.
-pub(crate) fn spenders(store: &Store, outpoint: OutPoint) -> Result<Vec<Record>, StoreError> {
-    let sql = select_records!("JOIN inputs i ON i.spender = t.id WHERE i.txid = ? AND i.vout = ?");
-    store.all(sql, (Wire(outpoint.txid), outpoint.vout), read_record)
+pub(crate) fn spenders(store: &Store, outpoint: OutPoint) -> Result<Vec<Record>> {
+    let sql = "JOIN inputs i ON i.spender = t.id WHERE i.txid = ? AND i.vout = ?";
+    records(store, sql, (Wire(outpoint.txid), outpoint.vout))
 }
 
-pub(crate) fn unknown_coins(store: &Store, spender: &Record) -> Result<ShownCoins, StoreError> {
+pub(crate) fn unknown_coins(store: &Store, spender: &Record) -> Result<ShownCoins> {
     if !spender.spends_unknown {
         return Ok(Vec::new());
     }
     let sql = "SELECT txid, vout, script FROM unknown_coins WHERE spender = ?";
-    store.all(sql, [spender.id], |row| {
-        Ok((OutPoint { txid: row.wire(0)?, vout: row.get(1)? }, row.script(2)?))
-    })
+    store.all(sql, [spender.id], |row| Ok((row.outpoint(0)?, row.script(2)?)))
 }
 
-fn index_inputs(store: &Store, id: i64, transaction: &Transaction) -> Result<(), StoreError> {
+fn index_inputs(store: &Store, id: i64, transaction: &Transaction) -> Result<()> {
     for outpoint in spent_by(transaction) {
         store.run(
             "INSERT OR IGNORE INTO inputs VALUES (?, ?, ?)",
@@ -205,22 +192,14 @@ fn index_inputs(store: &Store, id: i64, transaction: &Transaction) -> Result<(),
     Ok(())
 }
 
-pub(crate) fn store_share(
-    store: &Store,
-    record: &mut Record,
-    share: &Share,
-) -> Result<(), StoreError> {
+pub(crate) fn store_share(store: &Store, record: &mut Record, share: &Share) -> Result<()> {
     (record.net_sat, record.affects_wallet) = (share.net_sat(), !share.is_empty());
     let sql = "UPDATE transactions SET net_sat = ?, affects_wallet = ? WHERE id = ?";
     store.run(sql, (record.net_sat, record.affects_wallet, record.id))?;
     store_unknown_coins(store, record, share)
 }
 
-pub(crate) fn store_unknown_coins(
-    store: &Store,
-    record: &mut Record,
-    share: &Share,
-) -> Result<(), StoreError> {
+pub(crate) fn store_unknown_coins(store: &Store, record: &mut Record, share: &Share) -> Result<()> {
     if record.spends_unknown {
         store.run("DELETE FROM unknown_coins WHERE spender = ?", [record.id])?;
     }
@@ -239,7 +218,7 @@ pub(crate) fn store_pending(
     transaction: &Transaction,
     share: &Share,
     seen: Seen<'_>,
-) -> Result<Record, StoreError> {
+) -> Result<Record> {
     let (affects_wallet, net_sat, raw) = (!share.is_empty(), share.net_sat(), Wire(transaction));
     let Seen { time, height, source, slots } = seen;
     let id = store.value(
@@ -254,6 +233,5 @@ pub(crate) fn store_pending(
     )?;
     index_inputs(store, id, transaction)?;
     changed::note(store, txid)?;
-    let record = store.first(select_records!("WHERE id = ?"), [id], read_record)?;
-    Ok(record.ok_or(rusqlite::Error::QueryReturnedNoRows)?)
+    Ok(record(store, txid)?.ok_or(rusqlite::Error::QueryReturnedNoRows)?)
 }

@@ -5,30 +5,30 @@ use bitcoin::hashes::Hash;
 use bloomlight_chain::BlockId;
 
 use super::sql::Sql;
-use crate::{Store, StoreError};
+use crate::{Result, Store, StoreError};
 
-pub(crate) fn set_tip_height(store: &Store, height: u32) -> Result<(), StoreError> {
-    store.run("UPDATE wallet SET tip_height = ?", [height]).map(drop)
+pub(crate) fn set_tip_height(store: &Store, height: u32) -> Result<()> {
+    store.run("UPDATE wallet SET tip_height = ?", [height])
 }
 
 /// Counts the removals and rescans, after which a running node must reload its watches.
-pub(crate) fn reload_count(store: &Store) -> Result<i64, StoreError> {
+pub(crate) fn reload_count(store: &Store) -> Result<i64> {
     store.value("SELECT reload_count FROM wallet", [])
 }
 
-pub(crate) fn instance(store: &Store) -> Result<String, StoreError> {
+pub(crate) fn instance(store: &Store) -> Result<String> {
     store.value("SELECT instance FROM wallet", [])
 }
 
-pub(crate) fn filter_tweak(store: &Store) -> Result<u32, StoreError> {
+pub(crate) fn filter_tweak(store: &Store) -> Result<u32> {
     store.value("SELECT filter_tweak FROM wallet", [])
 }
 
-pub(crate) fn tip_height(store: &Store) -> Result<u32, StoreError> {
+pub(crate) fn tip_height(store: &Store) -> Result<u32> {
     store.value("SELECT tip_height FROM wallet", [])
 }
 
-pub(crate) fn locator(store: &Store) -> Result<Vec<BlockId>, StoreError> {
+pub(crate) fn locator(store: &Store) -> Result<Vec<BlockId>> {
     let bytes: Vec<u8> = store.value("SELECT locator FROM wallet", [])?;
     let block = |entry: &[u8]| {
         let (height, hash) = entry.split_first_chunk()?;
@@ -41,9 +41,9 @@ pub(crate) fn locator(store: &Store) -> Result<Vec<BlockId>, StoreError> {
     locator.ok_or_else(|| StoreError::Damaged("the scan position is cut short".into()))
 }
 
-pub(crate) fn set_locator(store: &Store, locator: &[BlockId]) -> Result<(), StoreError> {
+pub(crate) fn set_locator(store: &Store, locator: &[BlockId]) -> Result<()> {
     let entry =
         |block: &BlockId| block.height.to_le_bytes().into_iter().chain(block.hash.to_byte_array());
     let bytes: Vec<u8> = locator.iter().flat_map(entry).collect();
-    store.run("UPDATE wallet SET locator = ?", [bytes]).map(drop)
+    store.run("UPDATE wallet SET locator = ?", [bytes])
 }

@@ -1,24 +1,19 @@
 //! The stored watches.
 
-use rusqlite::Row;
+use rusqlite::{Params, Row};
 
 use super::scans::read_progress;
 use super::sql::Sql;
 use crate::input::Birthday;
-use crate::{ScanId, ScanProgress, Since, Store, StoreError, Watch, WatchError, WatchId};
+use crate::{Result, ScanId, ScanProgress, Since, Store, Watch, WatchError, WatchId};
 
-macro_rules! select_watches {
-    ($rest:literal) => {
-        concat!(
-            "SELECT w.id, target, label, max(height, first_height - 1) FROM watches w JOIN scans s ON s.id = scan ",
-            $rest
-        )
-    };
-}
-
-fn read_watch(row: &Row<'_>) -> rusqlite::Result<Watch> {
-    let (id, target, label, scanned_height) = row.try_into()?;
-    Ok(Watch { id, target, label, scanned_height })
+fn watches(store: &Store, clauses: &str, params: impl Params) -> Result<Vec<Watch>> {
+    let select = "SELECT w.id, target, label, max(height, first_height - 1)
+                  FROM watches w JOIN scans s ON s.id = scan ";
+    store.all(&[select, clauses].concat(), params, |row| {
+        let (id, target, label, scanned_height) = row.try_into()?;
+        Ok(Watch { id, target, label, scanned_height })
+    })
 }
 
 /// What decides whether, and from where, a watch is scanned again.
@@ -33,15 +28,11 @@ pub(crate) struct WatchState {
     pub(crate) scanned_height: Option<u32>,
 }
 
-macro_rules! select_states {
-    ($rest:literal) => {
-        concat!(
-            "SELECT w.id, gap, birthday_height, birthday_time, is_partial, first_height,
-                 since_height, since_time, height, hash, is_provisional
-             FROM watches w JOIN scans s ON s.id = scan ",
-            $rest
-        )
-    };
+fn states_where(store: &Store, clause: &str, params: impl Params) -> Result<Vec<WatchState>> {
+    let select = "SELECT w.id, gap, birthday_height, birthday_time, is_partial, first_height,
+                      since_height, since_time, height, hash, is_provisional
+                  FROM watches w JOIN scans s ON s.id = scan WHERE ";
+    store.all(&[select, clause].concat(), params, read_state)
 }
 
 fn read_state(row: &Row<'_>) -> rusqlite::Result<WatchState> {
@@ -63,39 +54,35 @@ fn read_state(row: &Row<'_>) -> rusqlite::Result<WatchState> {
     })
 }
 
-pub(crate) fn states(store: &Store) -> Result<Vec<WatchState>, StoreError> {
-    store.all(select_states!(""), [], read_state)
+pub(crate) fn states(store: &Store) -> Result<Vec<WatchState>> {
+    states_where(store, "TRUE", [])
 }
 
-pub(crate) fn state(store: &Store, id: WatchId) -> Result<Option<WatchState>, StoreError> {
-    store.first(select_states!("WHERE w.id = ?"), [id], read_state)
+pub(crate) fn state(store: &Store, id: WatchId) -> Result<Option<WatchState>> {
+    Ok(states_where(store, "w.id = ?", [id])?.pop())
 }
 
 /// The watches that hold a script of `watch` with a confirmed payment, itself included.
-pub(crate) fn sharing_coins_with(
-    store: &Store,
-    watch: WatchId,
-) -> Result<Vec<WatchState>, StoreError> {
-    let sql = select_states!(
-            "WHERE w.id IN (
-                 SELECT other.watch FROM scripts mine JOIN scripts other USING (script)
-                 WHERE mine.watch = ? AND EXISTS (SELECT 1 FROM outputs o WHERE o.script = mine.script AND height IS NOT NULL))"
-        );
-    store.all(sql, [watch], read_state)
+pub(crate) fn sharing_coins_with(store: &Store, watch: WatchId) -> Result<Vec<WatchState>> {
+    let clause = "w.id IN (
+                      SELECT other.watch FROM scripts mine JOIN scripts other USING (script)
+                      WHERE mine.watch = ? AND EXISTS (
+                          SELECT 1 FROM outputs o WHERE o.script = mine.script AND height IS NOT NULL))";
+    states_where(store, clause, [watch])
 }
 
-pub(crate) fn with_label(store: &Store, label: &str) -> Result<Vec<WatchId>, StoreError> {
-    store.all("SELECT id FROM watches WHERE label = ?", [label], |row| row.get(0))
+pub(crate) fn with_label(store: &Store, label: &str) -> Result<Vec<WatchId>> {
+    store.values("SELECT id FROM watches WHERE label = ?", [label])
 }
 
 pub(crate) fn with_id_or_target(
     store: &Store,
     id: Option<i64>,
     target: Option<&str>,
-) -> Result<Vec<WatchId>, StoreError> {
+) -> Result<Vec<WatchId>> {
     let sql =
         "SELECT id FROM watches WHERE id = ? UNION ALL SELECT id FROM watches WHERE target = ?";
-    store.all(sql, (id, target), |row| row.get(0))
+    store.values(sql, (id, target))
 }
 
 /// A watch to insert.
@@ -109,7 +96,7 @@ pub(crate) struct NewRow<'a> {
     pub(crate) history_height: u32,
 }
 
-pub(crate) fn insert(store: &Store, row: &NewRow<'_>) -> Result<WatchId, StoreError> {
+pub(crate) fn insert(store: &Store, row: &NewRow<'_>) -> Result<WatchId> {
     let NewRow { target, label, gap, birthday, now, scan, history_height } = *row;
     let sql = "INSERT INTO watches (target, label, gap, birthday_height, birthday_time, added_at, scan, history_height)
                VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
@@ -117,37 +104,33 @@ pub(crate) fn insert(store: &Store, row: &NewRow<'_>) -> Result<WatchId, StoreEr
     store.insert(sql, row).map(WatchId)
 }
 
-pub(crate) fn delete(store: &Store, id: WatchId) -> Result<(), StoreError> {
-    store.run("DELETE FROM watches WHERE id = ?", [id]).map(drop)
+pub(crate) fn delete(store: &Store, id: WatchId) -> Result<()> {
+    store.run("DELETE FROM watches WHERE id = ?", [id])
 }
 
-pub(crate) fn set_label(store: &Store, id: WatchId, label: &str) -> Result<(), StoreError> {
-    store.run("UPDATE watches SET label = ? WHERE id = ?", (label, id)).map(drop)
+pub(crate) fn set_label(store: &Store, id: WatchId, label: &str) -> Result<()> {
+    store.run("UPDATE watches SET label = ? WHERE id = ?", (label, id))
 }
 
-pub(crate) fn set_gap(store: &Store, id: WatchId, gap: u32) -> Result<(), StoreError> {
-    store.run("UPDATE watches SET gap = ? WHERE id = ?", (gap, id)).map(drop)
+pub(crate) fn set_gap(store: &Store, id: WatchId, gap: u32) -> Result<()> {
+    store.run("UPDATE watches SET gap = ? WHERE id = ?", (gap, id))
 }
 
 /// Notes that `target` may have history before its birthday. Returns whether that is a change.
-pub(crate) fn set_partial(
-    store: &Store,
-    target: &str,
-    is_provisional: bool,
-) -> Result<bool, StoreError> {
+pub(crate) fn set_partial(store: &Store, target: &str, is_provisional: bool) -> Result<bool> {
     let sql = "UPDATE watches SET is_partial = 1, is_provisional = ?
                WHERE target = ? AND NOT is_partial AND birthday_height IS NOT 0";
-    Ok(store.run(sql, (is_provisional, target))? > 0)
+    store.changes_any(sql, (is_provisional, target))
 }
 
-pub(crate) fn clear_partial(store: &Store, id: WatchId) -> Result<(), StoreError> {
+pub(crate) fn clear_partial(store: &Store, id: WatchId) -> Result<()> {
     let sql = "UPDATE watches SET is_partial = 0, is_provisional = 0 WHERE id = ?";
-    store.run(sql, [id]).map(drop)
+    store.run(sql, [id])
 }
 
-pub(crate) fn lower_history_height(store: &Store, height: u32) -> Result<(), StoreError> {
+pub(crate) fn lower_history_height(store: &Store, height: u32) -> Result<()> {
     let sql = "UPDATE watches SET history_height = ?1 WHERE history_height > ?1";
-    store.run(sql, [height]).map(drop)
+    store.run(sql, [height])
 }
 
 /// Moves `watch` to `scan`, and notes how far it had been scanned.
@@ -156,34 +139,31 @@ pub(crate) fn restart(
     watch: &WatchState,
     birthday: Since,
     scan: ScanId,
-) -> Result<(), StoreError> {
+) -> Result<()> {
     let sql =
         "UPDATE watches SET birthday_height = ?, birthday_time = ?, scan = ?, first_height = 0,
              resume_height = max(resume_height, ?), is_live = 0 WHERE id = ?";
     let resume_height = watch.scanned_height.unwrap_or(0);
-    store.run(sql, (birthday.height, birthday.time, scan, resume_height, watch.id)).map(drop)
+    store.run(sql, (birthday.height, birthday.time, scan, resume_height, watch.id))
 }
 
-pub(crate) fn all(store: &Store) -> Result<Vec<Watch>, StoreError> {
-    store.all(select_watches!("ORDER BY w.id"), [], read_watch)
+pub(crate) fn all(store: &Store) -> Result<Vec<Watch>> {
+    watches(store, "ORDER BY w.id", [])
 }
 
-pub(crate) fn any(store: &Store) -> Result<bool, StoreError> {
+pub(crate) fn any(store: &Store) -> Result<bool> {
     store.value("SELECT EXISTS (SELECT 1 FROM watches)", [])
 }
 
 pub(crate) fn get(store: &Store, id: WatchId) -> Result<Watch, WatchError> {
-    store.first(select_watches!("WHERE w.id = ?"), [id], read_watch)?.ok_or(WatchError::Unknown)
+    watches(store, "WHERE w.id = ?", [id])?.pop().ok_or(WatchError::Unknown)
 }
 
-pub(crate) fn newest(store: &Store) -> Result<WatchId, StoreError> {
+pub(crate) fn newest(store: &Store) -> Result<WatchId> {
     store.value("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'watches'", [])
 }
 
 /// The watch of a target in canonical form.
-pub(crate) fn state_of_target(
-    store: &Store,
-    target: &str,
-) -> Result<Option<WatchState>, StoreError> {
-    store.first(select_states!("WHERE target = ?"), [target], read_state)
+pub(crate) fn state_of_target(store: &Store, target: &str) -> Result<Option<WatchState>> {
+    Ok(states_where(store, "target = ?", [target])?.pop())
 }

@@ -7,7 +7,7 @@ use super::{Ledger, OwnedOutput, Record, confirmations};
 use crate::db::scripts::OldestWatch;
 use crate::events::address_of;
 use crate::proof::Inclusion;
-use crate::{Event, EventKind, EventOutput, Store, StoreError, db};
+use crate::{Event, EventKind, EventOutput, Result, Store, db};
 
 /// How far a public network's block timestamps may lag behind the clock.
 const TIMESTAMP_SLACK: i64 = 2 * 60 * 60;
@@ -27,7 +27,7 @@ pub(super) fn event_about(
     kind: EventKind,
     record: &Record,
     share: &Share,
-) -> Result<Event, StoreError> {
+) -> Result<Event> {
     let (event, owners) = draft(ledger, kind, record, share, &share.outputs)?;
     let mut owners = owners.iter();
     let historical = record.inclusion.is_some()
@@ -43,7 +43,7 @@ pub(super) fn event_for_new_part(
     record: &Record,
     share: &Share,
     added: &[OwnedOutput],
-) -> Result<Option<Event>, StoreError> {
+) -> Result<Option<Event>> {
     let before = reported(record.net_sat, record.spends_unknown);
     let due = reported(share.net_sat(), !share.unknown_coins.is_empty());
     if added.is_empty() && before == due && record.affects_wallet != share.is_empty() {
@@ -72,7 +72,7 @@ fn draft(
     record: &Record,
     share: &Share,
     listed: &[OwnedOutput],
-) -> Result<(Event, Vec<OldestWatch>), StoreError> {
+) -> Result<(Event, Vec<OldestWatch>)> {
     let touched = listed.iter().chain(share.coins.iter().map(|coin| &coin.output));
     let owners: Vec<_> = touched
         .map(|output| db::scripts::oldest_watch(ledger.store, &output.script))
@@ -112,7 +112,7 @@ fn draft(
 }
 
 /// Appends `event` to the log.
-pub(super) fn emit(ledger: &mut Ledger<'_>, event: Event) -> Result<(), StoreError> {
+pub(super) fn emit(ledger: &mut Ledger<'_>, event: Event) -> Result<()> {
     emit_settling(ledger, event, false)
 }
 
@@ -121,7 +121,7 @@ pub(super) fn emit_settling(
     ledger: &mut Ledger<'_>,
     mut event: Event,
     settles: bool,
-) -> Result<(), StoreError> {
+) -> Result<()> {
     ledger.events.append(ledger.store, &mut event)?;
     if settles {
         ledger.events.append(ledger.store, &mut Event { kind: EventKind::Settled, ..event })?;

@@ -1,22 +1,24 @@
 //! Recording a proven transaction, and keeping its proof.
 
 use super::{Ledger, TxStatus, announce, confirmations, conflicts, share, unconfirmed};
-use crate::{Event, EventKind, Match, StoreError, db};
+use crate::db::transactions;
+use crate::{Event, EventKind, Match, Result};
 
 /// Records a proven transaction, settling it at once if it has `depth` confirmations.
 /// Recording it again changes nothing.
-pub(crate) fn confirm(ledger: &mut Ledger<'_>, found: Match, depth: u32) -> Result<(), StoreError> {
+pub(crate) fn confirm(ledger: &mut Ledger<'_>, found: Match, depth: u32) -> Result<()> {
+    let store = ledger.store;
     let Match { mut proven, vouts, .. } = found;
     let (txid, height) = (proven.txid, proven.inclusion.block.height);
-    let known = db::transactions::record(ledger.store, txid)?;
+    let known = transactions::record(store, txid)?;
     let mut shown = std::mem::take(&mut proven.shown_coins);
     // The unknown coins noted earlier rest on a peer's witnesses, so verified ones overrule them.
     if let Some(record) = known.as_ref().filter(|_| !proven.has_witnesses) {
-        shown.extend(db::transactions::unknown_coins(ledger.store, record)?);
+        shown.extend(transactions::unknown_coins(store, record)?);
     }
     let (share, added) =
-        share::share_of(ledger.store, &proven.transaction, known.as_ref(), &vouts, shown)?;
-    let rivals = conflicts::rivals_of(ledger.store, txid, &proven.transaction)?;
+        share::share_of(store, &proven.transaction, known.as_ref(), &vouts, shown)?;
+    let rivals = conflicts::rivals_of(store, txid, &proven.transaction)?;
     if known.is_none() && share.is_empty() && rivals.is_empty() {
         return Ok(());
     }
@@ -32,23 +34,23 @@ pub(crate) fn confirm(ledger: &mut Ledger<'_>, found: Match, depth: u32) -> Resu
     let (record, event) = match known {
         Some(mut record) if record.status == TxStatus::Confirmed => {
             let event = announce::event_for_new_part(ledger, kind, &record, &share, &added)?;
-            db::transactions::store_share(ledger.store, &mut record, &share)?;
+            transactions::store_share(store, &mut record, &share)?;
             (record, event)
         }
         _ => {
             let proof = ledger.proofs.insert(proven.proof())?;
             let is_settled = confirmations(height, ledger.tip_height) >= depth;
-            let mut record = db::transactions::store_confirmed(
-                ledger.store,
+            let mut record = transactions::store_confirmed(
+                store,
                 proven,
                 proof,
                 known.as_ref(),
                 &share,
                 is_settled,
             )?;
-            db::transactions::store_unknown_coins(ledger.store, &mut record, &share)?;
+            transactions::store_unknown_coins(store, &mut record, &share)?;
             record.is_local |=
-                !share.coins.is_empty() && unconfirmed::recognise_local(ledger, txid)?;
+                !share.coins.is_empty() && unconfirmed::recognise_local(store, txid)?;
             let event = record
                 .affects_wallet
                 .then(|| announce::event_about(ledger, kind, &record, &share))

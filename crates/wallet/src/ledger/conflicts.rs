@@ -7,7 +7,8 @@ use bitcoin::{Transaction, Txid};
 use super::record::spent_by;
 use super::share::Share;
 use super::{Ledger, Record, TxStatus, announce, share};
-use crate::{EventKind, Store, StoreError, db};
+use crate::db::transactions;
+use crate::{EventKind, Result, Store};
 
 /// What ends a transaction.
 #[derive(Clone, Copy)]
@@ -21,11 +22,11 @@ pub(super) fn rivals_of(
     store: &Store,
     txid: Txid,
     transaction: &Transaction,
-) -> Result<Vec<Record>, StoreError> {
+) -> Result<Vec<Record>> {
     let mut rivals = Vec::new();
     for outpoint in spent_by(transaction) {
         rivals.extend(
-            db::transactions::spenders(store, outpoint)?
+            transactions::spenders(store, outpoint)?
                 .into_iter()
                 .filter(|spender| spender.txid != txid),
         );
@@ -36,16 +37,13 @@ pub(super) fn rivals_of(
 }
 
 /// `ancestors` and their pending descendants: all that would be replaced with them.
-pub(super) fn with_descendants(
-    store: &Store,
-    ancestors: &[Record],
-) -> Result<Vec<Record>, StoreError> {
+pub(super) fn with_descendants(store: &Store, ancestors: &[Record]) -> Result<Vec<Record>> {
     let mut family = Vec::new();
     let mut met = BTreeSet::new();
     let mut next = ancestors.to_vec();
     while let Some(record) = next.pop() {
         if record.status == TxStatus::Pending && met.insert(record.id) {
-            next.extend(db::transactions::children(store, record.txid)?);
+            next.extend(transactions::children(store, record.txid)?);
             family.push(record);
         }
     }
@@ -57,7 +55,7 @@ pub(super) fn displace(
     ledger: &mut Ledger<'_>,
     losers: &[Record],
     transaction: &Transaction,
-) -> Result<Vec<Txid>, StoreError> {
+) -> Result<Vec<Txid>> {
     if losers.is_empty() {
         return Ok(Vec::new());
     }
@@ -66,7 +64,7 @@ pub(super) fn displace(
 }
 
 /// Drops a pending transaction and its descendants. One that comes back is revived.
-pub(crate) fn drop_transaction(ledger: &mut Ledger<'_>, txid: Txid) -> Result<(), StoreError> {
+pub(crate) fn drop_transaction(ledger: &mut Ledger<'_>, txid: Txid) -> Result<()> {
     end_with_descendants(ledger, vec![txid], Ending::Dropped).map(drop)
 }
 
@@ -75,11 +73,12 @@ fn end_with_descendants(
     ledger: &mut Ledger<'_>,
     mut evicted: Vec<Txid>,
     ending: Ending<'_>,
-) -> Result<Vec<Txid>, StoreError> {
+) -> Result<Vec<Txid>> {
+    let store = ledger.store;
     let mut ended = Vec::new();
     evicted.reverse();
     while let Some(txid) = evicted.pop() {
-        let Some(record) = db::transactions::record(ledger.store, txid)? else { continue };
+        let Some(record) = transactions::record(store, txid)? else { continue };
         let (status, kind, rival) = match (record.status, ending) {
             (TxStatus::Pending, Ending::Dropped) => (TxStatus::Dropped, EventKind::Dropped, None),
             (TxStatus::Pending | TxStatus::Dropped, Ending::Replaced { rival, .. }) => {
@@ -89,7 +88,7 @@ fn end_with_descendants(
         };
         // Dropping a foreign parent spares its children: peers may lack it only because it was mined.
         let children = if record.affects_wallet || rival.is_some() {
-            db::transactions::children(ledger.store, txid)?
+            transactions::children(store, txid)?
         } else {
             Vec::new()
         };
@@ -99,11 +98,11 @@ fn end_with_descendants(
             share::delete(ledger, &record)?;
             continue;
         }
-        db::transactions::set_lost(ledger.store, record.id, status, ledger.tip_height, rival)?;
+        transactions::set_lost(store, record.id, status, ledger.tip_height, rival)?;
         if !record.affects_wallet {
             continue;
         }
-        let lost = share::stored_share(ledger.store, &record)?;
+        let lost = share::stored_share(store, &record)?;
         let mut event = announce::event_about(ledger, kind, &record, &lost)?;
         if let Ending::Replaced { rival, transaction } = ending {
             event.replaced_by = Some(rival);

@@ -7,8 +7,9 @@ use bitcoin::{OutPoint, Script, Transaction, Txid};
 use super::{Ledger, OwnedOutput, Record, TxStatus};
 use crate::db::outputs::SpentCoin;
 use crate::db::payments;
+use crate::db::transactions;
 use crate::spent_script::ShownCoins;
-use crate::{Store, StoreError, db};
+use crate::{Result, Store, db};
 
 /// Our part in a transaction.
 pub(crate) struct Share {
@@ -47,7 +48,7 @@ pub(super) fn share_of(
     known: Option<&Record>,
     vouts: &[u32],
     shown: ShownCoins,
-) -> Result<(Share, Vec<OwnedOutput>), StoreError> {
+) -> Result<(Share, Vec<OwnedOutput>)> {
     let mut outputs = known
         .map(|record| db::outputs::of_transaction(store, record))
         .transpose()?
@@ -67,8 +68,8 @@ pub(super) fn share_of(
     Ok((Share { outputs, coins, unknown_coins }, added))
 }
 
-pub(super) fn stored_share(store: &Store, record: &Record) -> Result<Share, StoreError> {
-    let shown = db::transactions::unknown_coins(store, record)?;
+pub(super) fn stored_share(store: &Store, record: &Record) -> Result<Share> {
+    let shown = transactions::unknown_coins(store, record)?;
     Ok(share_of(store, &record.transaction, Some(record), &[], shown)?.0)
 }
 
@@ -79,11 +80,10 @@ pub(super) fn add_outputs(
     txid: Txid,
     outputs: &[OwnedOutput],
     height: Option<u32>,
-) -> Result<Vec<Record>, StoreError> {
+) -> Result<Vec<Record>> {
     let mut early_spenders = Vec::new();
     for output in outputs {
-        let spenders =
-            db::transactions::spenders(ledger.store, OutPoint { txid, vout: output.vout })?;
+        let spenders = transactions::spenders(ledger.store, OutPoint { txid, vout: output.vout })?;
         let spent_height =
             spenders.iter().find_map(|spender| Some(spender.inclusion?.block.height));
         ledger.outputs.add(id, output, height, spent_height)?;
@@ -93,21 +93,22 @@ pub(super) fn add_outputs(
 }
 
 /// Brings the stored effect of `txid` in line after outputs were removed, and forgets it if none is left.
-pub(crate) fn reassess(ledger: &mut Ledger<'_>, txid: Txid) -> Result<(), StoreError> {
-    let Some(mut record) = db::transactions::record(ledger.store, txid)? else { return Ok(()) };
-    let share = stored_share(ledger.store, &record)?;
+pub(crate) fn reassess(ledger: &mut Ledger<'_>, txid: Txid) -> Result<()> {
+    let store = ledger.store;
+    let Some(mut record) = transactions::record(store, txid)? else { return Ok(()) };
+    let share = stored_share(store, &record)?;
     if !share.is_empty() {
-        return db::transactions::store_share(ledger.store, &mut record, &share);
+        return transactions::store_share(store, &mut record, &share);
     }
     // A payment can still confirm without its watch, so a resend must take it into account.
     if record.is_local && record.status != TxStatus::Confirmed {
-        payments::keep_unrecorded(ledger.store, &record.transaction, None, false)?;
+        payments::keep_unrecorded(store, &record.transaction, None, false)?;
     }
     delete(ledger, &record)
 }
 
-pub(super) fn delete(ledger: &mut Ledger<'_>, record: &Record) -> Result<(), StoreError> {
+pub(super) fn delete(ledger: &mut Ledger<'_>, record: &Record) -> Result<()> {
     ledger.proofs.release(record)?;
     ledger.outputs.delete_all(record.id)?;
-    db::transactions::delete(ledger.store, record.id)
+    transactions::delete(ledger.store, record.id)
 }

@@ -5,12 +5,12 @@ use bitcoin::{Transaction, Txid};
 use super::record::spent_by;
 use super::share::Share;
 use super::{Ledger, OwnedOutput, Record, TxStatus, announce, conflicts, share};
-use crate::db::transactions::Seen;
+use crate::db::transactions::{self, Seen};
 use crate::db::{funds, payments};
 use crate::proof::without_witnesses;
 use crate::spend::{Cost, is_validly_signed};
 use crate::spent_script::{ShownCoins, shown_coins};
-use crate::{EventKind, Store, StoreError, db};
+use crate::{EventKind, Result, Store};
 
 /// What one slot of a quota pays for: outpoints, which go into memory and every filter, or bytes on disk.
 const OUTPOINTS_PER_SLOT: usize = 6;
@@ -46,7 +46,7 @@ pub(crate) enum Origin<'a> {
 }
 
 /// Whether `relayed` spends an input of another pending transaction.
-pub(crate) fn is_rival(store: &Store, relayed: &Relayed) -> Result<bool, StoreError> {
+pub(crate) fn is_rival(store: &Store, relayed: &Relayed) -> Result<bool> {
     let Relayed { transaction, .. } = relayed;
     let rivals = conflicts::rivals_of(store, transaction.compute_txid(), transaction)?;
     Ok(rivals.iter().any(|rival| rival.status == TxStatus::Pending))
@@ -58,14 +58,15 @@ pub(crate) fn record_from_peer(
     ledger: &mut Ledger<'_>,
     relayed: Relayed,
     origin: Origin<'_>,
-) -> Result<bool, StoreError> {
+) -> Result<bool> {
+    let store = ledger.store;
     let Relayed { transaction, vouts } = relayed;
     let txid = transaction.compute_txid();
     // One peer relaying our replacement does not show that the network took it; the broadcast decides.
-    if payments::is_offered(ledger.store, txid)? {
+    if payments::is_offered(store, txid)? {
         return Ok(false);
     }
-    let spent = payments::spent_outputs(ledger.store, &transaction)?;
+    let spent = payments::spent_outputs(store, &transaction)?;
     let verified = spent.filter(|spent| is_validly_signed(&transaction, spent));
     let cost = verified.and_then(|spent| Cost::of(&transaction, &spent));
     if cost.is_some() {
@@ -74,56 +75,53 @@ pub(crate) fn record_from_peer(
     let shown = shown_coins(&transaction);
     let stripped = without_witnesses(transaction);
     let is_pending = record_unconfirmed(ledger, &stripped, &vouts, shown, cost, origin)?;
-    if is_pending && recognise_local(ledger, txid)? {
-        payments::set_accepted(ledger.store, txid, true)?;
+    if is_pending && recognise_local(store, txid)? {
+        payments::set_accepted(store, txid, true)?;
     }
     Ok(is_pending)
 }
 
 /// Withdraws the offers that would cancel a validly signed payment which is news to us.
-fn give_way_to(
-    ledger: &mut Ledger<'_>,
-    txid: Txid,
-    payment: &Transaction,
-) -> Result<(), StoreError> {
+fn give_way_to(ledger: &mut Ledger<'_>, txid: Txid, payment: &Transaction) -> Result<()> {
+    let store = ledger.store;
     let is_news = |record: Record| !record.is_local && record.status == TxStatus::Dropped;
-    if !db::transactions::record(ledger.store, txid)?.is_none_or(is_news)
-        || payments::unrecorded(ledger.store, txid)?.is_some()
+    if !transactions::record(store, txid)?.is_none_or(is_news)
+        || payments::unrecorded(store, txid)?.is_some()
     {
         return Ok(());
     }
-    for offer in funds::offers(ledger.store)? {
+    for offer in funds::offers(store)? {
         if offer.inputs().any(|coin| spent_by(payment).any(|spent| spent == coin)) {
-            payments::withdraw(ledger.store, offer.txid)?;
+            payments::withdraw(store, offer.txid)?;
         }
     }
     Ok(())
 }
 
 /// Recognises a transaction that has just entered the ledger as one that was signed here.
-pub(super) fn recognise_local(ledger: &mut Ledger<'_>, txid: Txid) -> Result<bool, StoreError> {
-    let Some(signed) = payments::unrecorded(ledger.store, txid)? else { return Ok(false) };
-    payments::set_local(ledger.store, &signed)
+pub(super) fn recognise_local(store: &Store, txid: Txid) -> Result<bool> {
+    let Some(signed) = payments::unrecorded(store, txid)? else { return Ok(false) };
+    payments::set_local(store, &signed)
 }
 
 /// As [`record_local`], but pending rivals stay until [`mark_accepted`] says that the
 /// network has taken it in their place.
-pub(crate) fn offer(ledger: &mut Ledger<'_>, signed: &Transaction) -> Result<bool, StoreError> {
-    let rivals = conflicts::rivals_of(ledger.store, signed.compute_txid(), signed)?;
+pub(crate) fn offer(ledger: &mut Ledger<'_>, signed: &Transaction) -> Result<bool> {
+    let store = ledger.store;
+    let rivals = conflicts::rivals_of(store, signed.compute_txid(), signed)?;
     if rivals.iter().all(|rival| rival.status != TxStatus::Pending) {
         return record_local(ledger, signed, false);
     }
-    let evicted = conflicts::with_descendants(ledger.store, &rivals)?;
-    if funds::is_decided(ledger.store, signed)? || has_lost_parent(ledger.store, signed, &evicted)?
-    {
+    let evicted = conflicts::with_descendants(store, &rivals)?;
+    if funds::is_decided(store, signed)? || has_lost_parent(store, signed, &evicted)? {
         return Ok(false);
     }
-    payments::keep_unrecorded(ledger.store, signed, cost_of_local(ledger.store, signed)?, true)?;
+    payments::keep_unrecorded(store, signed, payments::cost_of_local(store, signed)?, true)?;
     Ok(true)
 }
 
 /// Notes that the network has taken a transaction made here.
-pub(crate) fn mark_accepted(ledger: &mut Ledger<'_>, txid: Txid) -> Result<(), StoreError> {
+pub(crate) fn mark_accepted(ledger: &mut Ledger<'_>, txid: Txid) -> Result<()> {
     if let Some(offer) = payments::unrecorded(ledger.store, txid)?
         && !record_local(ledger, &offer, true)?
     {
@@ -137,23 +135,14 @@ pub(crate) fn record_local(
     ledger: &mut Ledger<'_>,
     signed: &Transaction,
     is_accepted: bool,
-) -> Result<bool, StoreError> {
-    let (shown, cost) = (shown_coins(signed), cost_of_local(ledger.store, signed)?);
+) -> Result<bool> {
+    let (shown, cost) = (shown_coins(signed), payments::cost_of_local(ledger.store, signed)?);
     record_unconfirmed(ledger, signed, &[], shown, cost, Origin::Here { is_accepted })?;
     payments::set_local(ledger.store, signed)
 }
 
-fn cost_of_local(store: &Store, signed: &Transaction) -> Result<Option<Cost>, StoreError> {
-    let spent = payments::spent_outputs(store, signed)?;
-    Ok(spent.and_then(|spent| Cost::of(signed, &spent)))
-}
-
 /// `matched`, and the outputs that pay the watches of any other scan.
-fn paying_vouts(
-    store: &Store,
-    transaction: &Transaction,
-    matched: &[u32],
-) -> Result<Vec<u32>, StoreError> {
+fn paying_vouts(store: &Store, transaction: &Transaction, matched: &[u32]) -> Result<Vec<u32>> {
     let mut vouts = Vec::new();
     for (vout, output) in (0..).zip(&transaction.output) {
         if matched.binary_search(&vout).is_ok() || store.is_watched(&output.script_pubkey)? {
@@ -170,11 +159,12 @@ fn record_unconfirmed(
     mut shown: ShownCoins,
     cost: Option<Cost>,
     origin: Origin<'_>,
-) -> Result<bool, StoreError> {
+) -> Result<bool> {
+    let store = ledger.store;
     let txid = transaction.compute_txid();
-    let known = db::transactions::record(ledger.store, txid)?;
+    let known = transactions::record(store, txid)?;
     let status = known.as_ref().map(|record| record.status);
-    let children = db::transactions::children(ledger.store, txid)?;
+    let children = transactions::children(store, txid)?;
     let has_child = |status| children.iter().any(|child| child.status == status);
     // The parent of a confirmed transaction is mined too, even if no scan has found its block.
     let is_mined =
@@ -183,18 +173,18 @@ fn record_unconfirmed(
         return Ok(false);
     }
     if let Some(record) = &known {
-        shown.extend(db::transactions::unknown_coins(ledger.store, record)?);
+        shown.extend(transactions::unknown_coins(store, record)?);
     }
     let is_relayed = !matches!(origin, Origin::Here { .. });
     let is_local = known.as_ref().is_some_and(|record| record.is_local);
-    let vouts = paying_vouts(ledger.store, transaction, vouts)?;
-    let (share, added) = share::share_of(ledger.store, transaction, known.as_ref(), &vouts, shown)?;
+    let vouts = paying_vouts(store, transaction, vouts)?;
+    let (share, added) = share::share_of(store, transaction, known.as_ref(), &vouts, shown)?;
     if let Some(record) = known.filter(|record| record.status == TxStatus::Pending) {
         widen_pending(ledger, record, &share, &added)?;
         return Ok(false);
     }
 
-    let mut rivals = conflicts::rivals_of(ledger.store, txid, transaction)?;
+    let mut rivals = conflicts::rivals_of(store, txid, transaction)?;
     rivals.retain(|rival| matches!(rival.status, TxStatus::Pending | TxStatus::Confirmed));
     // The parent of a pending payment is kept, since a rival of either takes that payment back.
     let is_parent = has_child(TxStatus::Pending);
@@ -203,15 +193,15 @@ fn record_unconfirmed(
         && share.is_empty()
         && rivals.is_empty()
         && !is_parent
-        && !has_pending_parent(ledger.store, transaction)?;
+        && !has_pending_parent(store, transaction)?;
     if is_unrelated || rivals.iter().any(|rival| rival.status == TxStatus::Confirmed) {
         return Ok(false);
     }
-    let evicted = conflicts::with_descendants(ledger.store, &rivals)?;
+    let evicted = conflicts::with_descendants(store, &rivals)?;
     for loser in evicted.iter().filter(|_| is_relayed) {
         let keeps_its_place = if loser.is_local {
             // Only our own keys can undo a payment, and only one that the network does not have.
-            cost.is_none() || !ledger.store.is_queued(loser.txid)?
+            cost.is_none() || !store.is_queued(loser.txid)?
         } else {
             // A replaced transaction waits for its rival to go, or two peers would take turns for ever.
             status == Some(TxStatus::Replaced) && !is_local
@@ -220,7 +210,7 @@ fn record_unconfirmed(
             return Ok(false);
         }
     }
-    if has_lost_parent(ledger.store, transaction, &evicted)? {
+    if has_lost_parent(store, transaction, &evicted)? {
         return Ok(false);
     }
 
@@ -232,10 +222,9 @@ fn record_unconfirmed(
     };
     let slots = slots(transaction, share.outputs.len()) as i64;
     let seen = Seen { time: ledger.now, height: ledger.tip_height, source, slots };
-    let mut record =
-        db::transactions::store_pending(ledger.store, txid, transaction, &share, seen)?;
-    cost.map_or(Ok(()), |cost| payments::set_cost(ledger.store, txid, cost))?;
-    db::transactions::store_unknown_coins(ledger.store, &mut record, &share)?;
+    let mut record = transactions::store_pending(store, txid, transaction, &share, seen)?;
+    cost.map_or(Ok(()), |cost| payments::set_cost(store, txid, cost))?;
+    transactions::store_unknown_coins(store, &mut record, &share)?;
     let early_spenders = share::add_outputs(ledger, record.id, txid, &added, None)?;
     if record.affects_wallet {
         let mut event = announce::event_about(ledger, EventKind::Seen, &record, &share)?;
@@ -253,18 +242,18 @@ fn widen_pending(
     mut record: Record,
     share: &Share,
     added: &[OwnedOutput],
-) -> Result<(), StoreError> {
+) -> Result<()> {
     let Some(event) = announce::event_for_new_part(ledger, EventKind::Seen, &record, share, added)?
     else {
         return Ok(());
     };
     let early_spenders = share::add_outputs(ledger, record.id, record.txid, added, None)?;
-    db::transactions::store_share(ledger.store, &mut record, share)?;
+    transactions::store_share(ledger.store, &mut record, share)?;
     announce::emit(ledger, event)?;
     debit_spenders(ledger, early_spenders)
 }
 
-fn has_pending_parent(store: &Store, transaction: &Transaction) -> Result<bool, StoreError> {
+fn has_pending_parent(store: &Store, transaction: &Transaction) -> Result<bool> {
     for coin in spent_by(transaction) {
         if store.status(coin.txid)? == Some(TxStatus::Pending) {
             return Ok(true);
@@ -274,11 +263,7 @@ fn has_pending_parent(store: &Store, transaction: &Transaction) -> Result<bool, 
 }
 
 /// Whether a parent is replaced or dropped, or is among those `evicted` by this very transaction.
-fn has_lost_parent(
-    store: &Store,
-    transaction: &Transaction,
-    evicted: &[Record],
-) -> Result<bool, StoreError> {
+fn has_lost_parent(store: &Store, transaction: &Transaction, evicted: &[Record]) -> Result<bool> {
     for parent in spent_by(transaction).map(|outpoint| outpoint.txid) {
         let is_lost = matches!(store.status(parent)?, Some(TxStatus::Replaced | TxStatus::Dropped));
         if is_lost || evicted.iter().any(|loser| loser.txid == parent) {
@@ -289,10 +274,7 @@ fn has_lost_parent(
 }
 
 /// Debits transactions for coins that became known after they did.
-pub(super) fn debit_spenders(
-    ledger: &mut Ledger<'_>,
-    mut spenders: Vec<Record>,
-) -> Result<(), StoreError> {
+pub(super) fn debit_spenders(ledger: &mut Ledger<'_>, mut spenders: Vec<Record>) -> Result<()> {
     spenders.sort_by_key(|spender| spender.id);
     spenders.dedup_by_key(|spender| spender.id);
     for mut spender in spenders {
@@ -300,7 +282,7 @@ pub(super) fn debit_spenders(
         let is_confirmed = spender.status == TxStatus::Confirmed;
         let kind = if is_confirmed { EventKind::Confirmed } else { EventKind::Seen };
         let event = announce::event_for_new_part(ledger, kind, &spender, &share, &[])?;
-        db::transactions::store_share(ledger.store, &mut spender, &share)?;
+        transactions::store_share(ledger.store, &mut spender, &share)?;
         if let Some(event) = event.filter(|_| is_confirmed || spender.status == TxStatus::Pending) {
             announce::emit_settling(ledger, event, spender.is_settled)?;
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bdk_coin_select::Candidate;
 use bitcoin::{ScriptBuf, TxIn, TxOut};
 
-use super::{CoinFacts, Owner, SpendError};
+use super::{CoinFacts, SpendError};
 use crate::BranchId;
 use crate::input::Branch;
 
@@ -33,12 +33,6 @@ pub(crate) struct Change {
 impl PartialEq for Change {
     fn eq(&self, other: &Self) -> bool {
         (self.branch, self.derivation.index) == (other.branch, other.derivation.index)
-    }
-}
-
-impl From<Owner> for Change {
-    fn from(owner: Owner) -> Self {
-        Self { branch: owner.branch, derivation: owner.derivation }
     }
 }
 

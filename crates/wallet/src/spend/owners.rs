@@ -9,7 +9,7 @@ use miniscript::descriptor::DescriptorType;
 use super::{Change, Derivation, Hindrance, SpendError, accounts, receive};
 use crate::db::payments;
 use crate::input::Branch;
-use crate::{BranchId, Store, StoreError, WatchId, db};
+use crate::{BranchId, Result, Store, WatchId, db};
 
 pub(crate) struct StoredBranch {
     pub(crate) id: BranchId,
@@ -23,13 +23,6 @@ impl StoredBranch {
     }
 }
 
-/// The watch and branch that derive a script.
-pub(crate) struct Owner {
-    pub(crate) watch: WatchId,
-    pub(crate) branch: BranchId,
-    pub(crate) derivation: Derivation,
-}
-
 pub(crate) fn branches_of(store: &Store, watch: WatchId) -> Result<Vec<StoredBranch>, SpendError> {
     store.watch(watch)?;
     let rows = db::branches::of_watch(store, watch)?;
@@ -37,27 +30,23 @@ pub(crate) fn branches_of(store: &Store, watch: WatchId) -> Result<Vec<StoredBra
         return Err(SpendError::NotADescriptor(watch));
     }
     let load = |(id, is_change)| {
-        Ok(StoredBranch {
-            id,
-            branch: Arc::new(db::branches::lookahead(store, id)?.branch),
-            is_change,
-        })
+        let branch = Arc::new(db::branches::lookahead(store, id)?.branch);
+        Ok(StoredBranch { id, branch, is_change })
     };
     rows.into_iter().map(load).collect()
 }
 
-pub(super) fn owner_of_script(store: &Store, script: &Script) -> Result<Option<Owner>, StoreError> {
-    let row = db::scripts::derivation(store, script)?;
-    let Some((watch, branch, index)) = row else { return Ok(None) };
-    let derivation =
-        Derivation { branch: Arc::new(db::branches::lookahead(store, branch)?.branch), index };
-    Ok(Some(Owner { watch, branch, derivation }))
+/// `script` as a change address, if a descriptor derives it.
+pub(super) fn change_at(store: &Store, script: &Script) -> Result<Option<Change>> {
+    let Some((_, id, index)) = db::scripts::derivation(store, script)? else { return Ok(None) };
+    let branch = Arc::new(db::branches::lookahead(store, id)?.branch);
+    Ok(Some(Change { branch: id, derivation: Derivation { branch, index } }))
 }
 
-fn owner_of_coin(store: &Store, coin: OutPoint) -> Result<Owner, SpendError> {
+fn owner_of_coin(store: &Store, coin: OutPoint) -> Result<WatchId, SpendError> {
     let script = payments::output(store, coin)?.ok_or(SpendError::UnknownCoin(coin))?.script_pubkey;
-    match owner_of_script(store, &script)? {
-        Some(owner) => Ok(owner),
+    match db::scripts::derivation(store, &script)? {
+        Some((watch, ..)) => Ok(watch),
         None if store.is_watched(&script)? => {
             Err(SpendError::Unspendable { coin, why: Hindrance::NoDescriptor })
         }
@@ -76,7 +65,7 @@ pub(super) fn sources_of(
     store: &Store,
     coins: impl Iterator<Item = OutPoint>,
 ) -> Result<Vec<WatchId>, SpendError> {
-    let watches = coins.map(|coin| owner_of_coin(store, coin).map(|owner| owner.watch));
+    let watches = coins.map(|coin| owner_of_coin(store, coin));
     Ok(watches.collect::<Result<BTreeSet<_>, _>>()?.into_iter().collect())
 }
 

@@ -16,7 +16,7 @@ use crate::db::{funds, payments};
 use crate::keys::Seed;
 use crate::ledger::{conflicts, spent_by, unconfirmed};
 use crate::lookahead::DerivedScripts;
-use crate::{Ledger, Store, StoreError, TxStatus, WatchId, db};
+use crate::{Ledger, Result, Store, TxStatus, WatchId, db};
 
 #[derive(Debug, Clone)]
 enum Request {
@@ -197,7 +197,7 @@ impl<'a> Payer<'a> {
     }
 
     /// What has become of a payment that was signed or imported here.
-    pub fn verdict(&self, txid: Txid) -> Result<Verdict, StoreError> {
+    pub fn verdict(&self, txid: Txid) -> Result<Verdict> {
         let store = self.store;
         store.snapshot(|| {
             if store.is_queued(txid)? {
@@ -215,7 +215,7 @@ impl<'a> Payer<'a> {
     }
 
     /// The ids of the exported PSBTs that reserve coins.
-    pub fn open_psbts(&self) -> Result<Vec<Txid>, StoreError> {
+    pub fn open_psbts(&self) -> Result<Vec<Txid>> {
         let exports = self.store.snapshot(|| funds::exports(self.store))?;
         Ok(exports.iter().filter(|it| it.stage == Stage::Exported).map(|it| it.txid).collect())
     }
@@ -223,12 +223,12 @@ impl<'a> Payer<'a> {
     /// Notes that the user has been told that the network took a payment.
     ///
     /// Until then, the same payment is refused as a repeat even after this one has confirmed.
-    pub fn acknowledge(&self, txid: Txid, now: u64) -> Result<(), StoreError> {
+    pub fn acknowledge(&self, txid: Txid, now: u64) -> Result<()> {
         self.store.write(now, |_| payments::set_reported(self.store, txid, true))
     }
 
     /// Whether another program may have spent the coins of a stored payment.
-    pub fn may_have_rivals(&self, payment: &Transaction) -> Result<bool, StoreError> {
+    pub fn may_have_rivals(&self, payment: &Transaction) -> Result<bool> {
         match owners::sources_of(self.store, spent_by(payment)) {
             Ok(sources) => Ok(!payments::are_keys_only_here(self.store, &sources)?),
             Err(SpendError::Store(error)) => Err(error),
@@ -298,16 +298,9 @@ impl<'a> Payer<'a> {
             sources.extend(accounts);
         }
         let change = original.roles.change.map(|vout| &original.transaction.output[vout as usize]);
-        let change = change
-            .map(|output| owners::owner_of_script(store, &output.script_pubkey))
-            .transpose()?
-            .flatten();
+        let change = change.map_or(Ok(None), |it| owners::change_at(store, &it.script_pubkey))?;
         let funds = funds::load(store, &sources, open)?;
-        Planner::new(&funds, plan_seed, &[txid]).bump(
-            &original,
-            change.map(Into::into).as_ref(),
-            fee,
-        )
+        Planner::new(&funds, plan_seed, &[txid]).bump(&original, change.as_ref(), fee)
     }
 
     /// Makes sure that `shown` is still what would be planned, and takes its change address.
@@ -336,7 +329,7 @@ impl<'a> Payer<'a> {
     }
 
     /// Gives up the exports that share a coin with `newer` and, if that is signed, the offers too.
-    fn supersede(&self, newer: &Transaction, stage: Stage) -> Result<(), StoreError> {
+    fn supersede(&self, newer: &Transaction, stage: Stage) -> Result<()> {
         let open = funds::open_payments(self.store)?;
         payments::forget_decided(self.store)?;
         for holder in open.holders(spent_by(newer)) {
@@ -390,7 +383,7 @@ impl<'a> Payer<'a> {
     }
 
     /// The id under which an export came back signed. Any `scriptSig` makes it a new one.
-    fn signed_id(&self, export: Txid) -> Result<Option<Txid>, StoreError> {
+    fn signed_id(&self, export: Txid) -> Result<Option<Txid>> {
         let Some(unsigned) = payments::exported(self.store, export)? else { return Ok(None) };
         let Some(coin) = spent_by(&unsigned).next() else { return Ok(None) };
         let recorded = db::transactions::spenders(self.store, coin)?.into_iter().map(|it| {

@@ -6,7 +6,7 @@ use bitcoin::{Transaction, Txid};
 
 use crate::ledger::conflicts;
 use crate::ledger::unconfirmed::{self, Origin};
-use crate::{Ledger, Presence, StoreError, TxStatus, WatchSet, db};
+use crate::{Ledger, Presence, Result, TxStatus, WatchSet, db};
 
 /// The slots that a source has left. An ordinary payment takes one.
 #[derive(Clone, Copy, Debug)]
@@ -51,7 +51,7 @@ pub enum PendingUpdate {
 }
 
 impl PendingUpdate {
-    pub(super) fn record(self, txid: Txid, ledger: &mut Ledger<'_>) -> Result<(), StoreError> {
+    pub(super) fn record(self, txid: Txid, ledger: &mut Ledger<'_>) -> Result<()> {
         match self {
             Self::Accepted => unconfirmed::mark_accepted(ledger, txid),
             Self::Evicted => db::payments::set_accepted(ledger.store, txid, false),
@@ -67,7 +67,7 @@ pub(super) fn record(
     mut allowance: Allowance,
     ledger: &mut Ledger<'_>,
     watch_set: &mut WatchSet,
-) -> Result<RelayOutcome, StoreError> {
+) -> Result<RelayOutcome> {
     let (store, mut outcome) = (ledger.store, RelayOutcome::default());
     if watch_set.is_outdated(store)? {
         return Ok(outcome);

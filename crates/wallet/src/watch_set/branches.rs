@@ -7,7 +7,7 @@ use bitcoin::ScriptBuf;
 
 use super::Generation;
 use crate::lookahead::Lookahead;
-use crate::{BranchId, Store, StoreError, db};
+use crate::{BranchId, Result, Store, db};
 
 /// How far unconfirmed payments, which a peer can invent, may move a look-ahead.
 const MAX_UNPROVEN_GROWTH: u32 = 1_000;
@@ -30,7 +30,7 @@ impl Branches {
         branch: BranchId,
         index: u32,
         generation: Generation,
-    ) -> Result<(), StoreError> {
+    ) -> Result<()> {
         let lookahead = match self.lookaheads.entry(branch) {
             Entry::Occupied(known) if index < known.get().derived => return Ok(()),
             Entry::Occupied(known) => {
@@ -64,7 +64,7 @@ impl Branches {
         &mut self,
         branch: BranchId,
         generation: Generation,
-    ) -> Result<Vec<(u32, ScriptBuf)>, StoreError> {
+    ) -> Result<Vec<(u32, ScriptBuf)>> {
         let Some(lookahead) = self.lookaheads.get_mut(&branch) else { return Ok(Vec::new()) };
         let scripts = lookahead.top_up(&mut Default::default())?;
         if !scripts.is_empty() {
@@ -82,7 +82,7 @@ impl Branches {
         self.sizes.get(&branch)?.iter().find(|(size, _)| *size >= due).map(|size| size.1)
     }
 
-    pub(super) fn save(&mut self, store: &Store) -> Result<(), StoreError> {
+    pub(super) fn save(&mut self, store: &Store) -> Result<()> {
         for (branch, scripts) in std::mem::take(&mut self.unsaved) {
             db::branches::save_lookahead(store, &self.lookaheads[&branch], &scripts)?;
         }

@@ -9,7 +9,7 @@ use rustc_hash::FxHashSet;
 
 use super::SetChange;
 use crate::db::pending::Outdated;
-use crate::{Pending, Store, StoreError, db};
+use crate::{Pending, Result, Store, db};
 
 #[derive(Debug, Default)]
 pub(super) struct PendingSet {
@@ -65,7 +65,7 @@ impl PendingSet {
         &mut self,
         store: &Store,
         changes: &mut Vec<SetChange>,
-    ) -> Result<(bool, Vec<OutPoint>), StoreError> {
+    ) -> Result<(bool, Vec<OutPoint>)> {
         let update = store.snapshot(|| self.read_update(store))?;
         let (is_changed, mut released) = (update.is_some(), std::mem::take(&mut self.provisional));
         let (stale, fresh) = update.unwrap_or_default();
@@ -90,7 +90,7 @@ impl PendingSet {
     }
 
     /// If anything changed, takes the stale entries out of the list and reads what replaces them.
-    fn read_update(&mut self, store: &Store) -> Result<Option<Update>, StoreError> {
+    fn read_update(&mut self, store: &Store) -> Result<Option<Update>> {
         let last_change = Some(db::changed::last_id(store)?);
         let offers = self.list.partition_point(|pending| pending.row.is_some());
         let known_offers = self.list[offers..].iter().map(|offer| offer.txid);

@@ -11,7 +11,7 @@ use crate::input::{Birthday, Branch, NewWatch, Target};
 use crate::lookahead::{BranchId, DEFAULT_GAP, DerivedScripts, Lookahead};
 use crate::scans::Since;
 use crate::spend::accounts;
-use crate::{Ledger, Store, StoreError, WatchId, db};
+use crate::{Ledger, Result, Store, WatchId, db};
 
 /// The most scripts that watches may be added up to.
 pub const MAX_SCRIPTS: u64 = 250_000;
@@ -195,7 +195,7 @@ impl<'a> Batch<'a> {
         target: &str,
         label: Option<&str>,
         birthday: Birthday,
-    ) -> Result<WatchId, StoreError> {
+    ) -> Result<WatchId> {
         let store = self.ledger.store;
         let since = Since::from(birthday);
         let scan = self.scans.starting(since, store)?;
@@ -223,7 +223,7 @@ impl<'a> Batch<'a> {
         watch: &NewWatch,
         label: Option<&str>,
         birthday: Option<Birthday>,
-    ) -> Result<(), StoreError> {
+    ) -> Result<()> {
         let store = self.ledger.store;
         if let Some(label) = label {
             db::watches::set_label(store, existing.id, label)?;
@@ -249,7 +249,7 @@ impl<'a> Batch<'a> {
     }
 
     /// Counts the first `used` indexes of each branch as used. Returns whether any was not yet.
-    fn grow(&mut self, watch: WatchId, used: u32) -> Result<bool, StoreError> {
+    fn grow(&mut self, watch: WatchId, used: u32) -> Result<bool> {
         let store = self.ledger.store;
         let mut has_grown = false;
         for (branch, _) in db::branches::of_watch(store, watch)? {

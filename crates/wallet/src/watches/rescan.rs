@@ -6,14 +6,14 @@ use std::collections::btree_map::Entry;
 use crate::db::watches::WatchState;
 use crate::input::Birthday;
 use crate::scans::Since;
-use crate::{ScanId, Store, StoreError, WatchId, db};
+use crate::{Result, ScanId, Store, WatchId, db};
 
 /// The scans made during one call, so that watches with the same start share one.
 #[derive(Default)]
 pub(super) struct NewScans(BTreeMap<Since, ScanId>);
 
 impl NewScans {
-    pub(super) fn starting(&mut self, since: Since, store: &Store) -> Result<ScanId, StoreError> {
+    pub(super) fn starting(&mut self, since: Since, store: &Store) -> Result<ScanId> {
         Ok(match self.0.entry(since) {
             Entry::Occupied(scan) => *scan.get(),
             Entry::Vacant(slot) => *slot.insert(db::scans::insert(store, since)?),
@@ -21,7 +21,7 @@ impl NewScans {
     }
 }
 
-pub(crate) fn rescan(store: &Store, since: Option<Birthday>) -> Result<(), StoreError> {
+pub(crate) fn rescan(store: &Store, since: Option<Birthday>) -> Result<()> {
     let mut scans = NewScans::default();
     for watch in db::watches::states(store)? {
         restart_from(store, &watch, since.map_or(watch.birthday, Since::from), &mut scans)?;
@@ -30,7 +30,7 @@ pub(crate) fn rescan(store: &Store, since: Option<Birthday>) -> Result<(), Store
 }
 
 /// Scans one watch again from its birthday.
-pub(crate) fn rescan_watch(store: &Store, id: WatchId) -> Result<(), StoreError> {
+pub(crate) fn rescan_watch(store: &Store, id: WatchId) -> Result<()> {
     if let Some(watch) = db::watches::state(store, id)? {
         restart_from(store, &watch, watch.birthday, &mut NewScans::default())?;
     }
@@ -40,7 +40,7 @@ pub(crate) fn rescan_watch(store: &Store, id: WatchId) -> Result<(), StoreError>
 /// Before `leaving` is removed, restarts from its position the watches that share its coins.
 ///
 /// A watch with a later birthday never found those coins itself, so it has not looked for their spends.
-pub(super) fn restart_sharers(store: &Store, leaving: WatchId) -> Result<(), StoreError> {
+pub(super) fn restart_sharers(store: &Store, leaving: WatchId) -> Result<()> {
     let sharing = db::watches::sharing_coins_with(store, leaving)?;
     let Some(from) = sharing.iter().find(|watch| watch.id == leaving) else { return Ok(()) };
     let oldest_coin = db::outputs::oldest_height(store, leaving)?;
@@ -61,7 +61,7 @@ pub(super) fn restart_from(
     watch: &WatchState,
     since: Since,
     scans: &mut NewScans,
-) -> Result<(), StoreError> {
+) -> Result<()> {
     let birthday = since.earliest(watch.birthday);
     let scan = scans.starting(since.earliest(watch.next), store)?;
     db::watches::restart(store, watch, birthday, scan)

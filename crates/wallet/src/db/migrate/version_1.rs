@@ -7,8 +7,7 @@ use serde::Deserialize;
 use crate::db::sql::{Columns, Sql};
 use crate::db::{address_use, event_log, payments};
 use crate::events::address_of;
-use crate::spend::Cost;
-use crate::{Event, EventKind, EventOutput, Store, StoreError};
+use crate::{Event, EventKind, EventOutput, Result, Store, StoreError};
 
 /// An event in postcard's encoding, which goes by the order of these fields.
 #[derive(Deserialize)]
@@ -39,19 +38,15 @@ const KINDS: [EventKind; 6] = {
     [Seen, Confirmed, Settled, Reorged, Replaced, Dropped]
 };
 
-pub(super) fn migrate(store: &Store) -> Result<(), StoreError> {
+pub(super) fn migrate(store: &Store) -> Result<()> {
     store.connection().execute_batch(include_str!("version_1.sql"))?;
-    for branch in store.all("SELECT id FROM branches WHERE NOT is_change", [], |row| row.get(0))? {
-        address_use::note_addresses_given(
-            store,
-            branch,
-            address_use::longest_unpaid_run(store, branch)?,
-        )?;
+    for branch in store.values("SELECT id FROM branches WHERE NOT is_change", [])? {
+        let unpaid_run = address_use::longest_unpaid_run(store, branch)?;
+        address_use::note_addresses_given(store, branch, unpaid_run)?;
     }
     store.run("UPDATE accounts SET made_in = ? WHERE is_new", [store.db.file_id()])?;
     for signed in store.all("SELECT raw FROM transactions WHERE is_local", [], |row| row.wire(0))? {
-        let spent = payments::spent_outputs(store, &signed)?;
-        if let Some(cost) = spent.and_then(|spent| Cost::of(&signed, &spent)) {
+        if let Some(cost) = payments::cost_of_local(store, &signed)? {
             payments::set_cost(store, signed.compute_txid(), cost)?;
         }
     }
@@ -60,7 +55,7 @@ pub(super) fn migrate(store: &Store) -> Result<(), StoreError> {
 }
 
 /// A row that `settles` stood for two events: its body under the id before, and then as `settled`.
-fn copy_events(store: &Store) -> Result<(), StoreError> {
+fn copy_events(store: &Store) -> Result<()> {
     let mut statement =
         store.connection().prepare("SELECT id, settles, body FROM old_events ORDER BY id")?;
     let rows = statement.query_map([], |row| {
@@ -79,7 +74,7 @@ fn copy_events(store: &Store) -> Result<(), StoreError> {
     Ok(())
 }
 
-fn convert(old: OldEvent, id: u64, store: &Store) -> Result<Event, StoreError> {
+fn convert(old: OldEvent, id: u64, store: &Store) -> Result<Event> {
     let output = |OldOutput { vout, script, value_sat, label, change }| {
         let sql = "SELECT watch FROM scripts WHERE script = ? ORDER BY id";
         let watch = store.first(sql, [script.as_bytes()], |row| row.get(0))?;
