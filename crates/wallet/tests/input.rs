@@ -188,6 +188,14 @@ fn a_target_beyond_the_last_column_is_not_passed_over() {
 }
 
 #[test]
+fn a_row_that_begins_like_a_comment_is_not_passed_over() {
+    let error =
+        parse_list(&format!("name,address\nrent,{FIRST}\n#1 till,{SECOND}"), Network::Bitcoin);
+    assert_eq!(error.unwrap_err(), ListError::Line { number: 3, cause: LineError::CommentOrRow });
+    assert_eq!(list(&format!("name,address\n# a, b\nrent,{FIRST}")), [labelled(FIRST, "rent")]);
+}
+
+#[test]
 fn a_bad_line_is_named_by_number() {
     for (line, cause) in [
         ("nonsense".to_owned(), TargetError::Unrecognised.into()),

@@ -70,6 +70,9 @@ pub enum LineError {
     /// Taking a second target for a label would leave it unwatched.
     #[error("there are several targets on this line; put each on a line of its own")]
     SeveralTargets,
+    /// A spreadsheet's row can begin like a comment, as with `#N/A`.
+    #[error("this row has a target but begins like a comment; delete it, or change its first cell")]
+    CommentOrRow,
     /// A quoted field does not end.
     #[error("a quotation mark is not closed; close it on the same line")]
     UnclosedQuote,

@@ -19,6 +19,11 @@ pub(super) fn parse(text: &str, network: Network) -> Result<Vec<NewWatch>, ListE
     for (number, raw) in (1..).zip(text.lines().flat_map(|line| line.split('\r'))) {
         let line = trim(raw);
         if line.starts_with('#') || line.starts_with("//") || line.chars().all(is_separator) {
+            if columns.as_ref().is_some_and(|it: &Columns| it.target > 0)
+                && holds_target(line, network)
+            {
+                return Err(ListError::Line { number, cause: LineError::CommentOrRow });
+            }
             continue;
         }
         if watches.is_empty() && is_delimiter_hint(line) {
