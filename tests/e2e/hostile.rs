@@ -24,11 +24,12 @@ fn a_payment_that_one_peer_omits_is_found_and_that_peer_dropped() {
 
     let light = cross_checking(&[&liar, &honest, &spare]);
     let mut watch = light.spawn(&["--json", "watch"]);
-    watch.event(EventType::Confirmed, payment);
     let status = light.wait_for_status("the verdict", |status| status.says_of(&liar, "left out"));
     assert!(!status.synced, "one stranger's word was taken for the rest: {status:?}");
 
+    // The liar's answers for the blocks below may have been thrown out too, and need a second opinion.
     spare.behave();
+    watch.event(EventType::Confirmed, payment);
     light.wait_for_status("the sync", |status| status.synced);
     light.assert_matches(&chain);
 }
