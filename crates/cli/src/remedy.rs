@@ -36,6 +36,7 @@ fn of_payment(error: &SpendError) -> Option<&'static str> {
     Some(match error {
         UnpricedChild(_) => "wait for it to confirm, or try a high --fee-rate",
         Repeated(_) => "see `history`, or give --again to pay twice",
+        PaidElsewhere(_) => "see `history`, and `abandon` this one unless both are meant",
         NothingToReplace(_) | NotOurs(_) | NotPending(_) | Conflict => "see `history`",
         MissingPrevious(_) => "run `rescan`",
         NoWallet => "run `wallet create`, or `add` a descriptor",

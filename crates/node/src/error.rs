@@ -176,6 +176,7 @@ impl Error {
                 | Spend::UnknownCoin(_)
                 | Spend::Unspendable { .. }
                 | Spend::Repeated(_)
+                | Spend::PaidElsewhere(_)
                 | Spend::Conflicts(_)
                 | Spend::NothingToReplace(_)
                 | Spend::CouldStillConfirm(_)

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bitcoin::{FeeRate, Psbt, Transaction, Txid};
+use bloomlight_wallet::Store;
 use bloomlight_wallet::keys::Seed;
 use bloomlight_wallet::spend::{Consent, Fee, Outgoing, Payer, Payment, Prepared, Verdict};
-use bloomlight_wallet::{Store, TxStatus};
 
 use super::link::{Link, next_status};
 use crate::{Error, MEMPOOL_WAIT, Request, Status, describe, unix_time};
@@ -78,9 +78,7 @@ impl<'a> Payments<'a> {
         patience: Patience,
     ) -> Result<Prepared, Error> {
         // The payee may have spent it already, and a replacement pays for that too.
-        let is_out = move |store: &Store| {
-            Ok(store.status(txid)? == Some(TxStatus::Pending) && !store.is_queued(txid)?)
-        };
+        let is_out = move |store: &Store| Ok(Payer::new(store).is_out(txid)?);
         let fee = self.learn_fee(fee, patience, is_out).await?;
         self.link.with_store(move |store| Payer::new(store).prepare_bump(txid, fee)).await
     }

@@ -21,9 +21,10 @@ fn cost_columns(cost: Option<Cost>) -> (Option<i64>, Option<i64>) {
     cost.map(|cost| (cost.fee.to_sat().cast_signed(), cost.vsize.cast_signed())).unzip()
 }
 
+/// The first cost that is known stays.
 pub(crate) fn set_cost(store: &Store, txid: Txid, cost: Cost) -> Result<()> {
     let (fee, vsize) = cost_columns(Some(cost));
-    let sql = "UPDATE transactions SET fee_sat = ?, vsize = ? WHERE txid = ?";
+    let sql = "UPDATE transactions SET fee_sat = ?, vsize = ? WHERE txid = ? AND fee_sat IS NULL";
     store.run(sql, (fee, vsize, Wire(txid)))
 }
 

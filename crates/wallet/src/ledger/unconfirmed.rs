@@ -180,6 +180,8 @@ fn record_unconfirmed(
     let vouts = paying_vouts(store, transaction, vouts)?;
     let (share, added) = share::share_of(store, transaction, known.as_ref(), &vouts, shown)?;
     if let Some(record) = known.filter(|record| record.status == TxStatus::Pending) {
+        // One that a reorg has put back was proven without its witnesses, so its size is news.
+        cost.map_or(Ok(()), |cost| payments::set_cost(ledger.store, txid, cost))?;
         widen_pending(ledger, record, &share, &added)?;
         return Ok(false);
     }

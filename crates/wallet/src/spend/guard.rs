@@ -35,13 +35,24 @@ impl<'a> Guard<'a> {
 
     /// Refuses what is being paid already.
     pub(super) fn check_repeat(&self) -> Result<(), SpendError> {
-        let mut others = self.open.iter().filter(|it| {
-            it.stage != Stage::Lost && (it.is_local || it.spends_ours) && !self.may_replace(it)
-        });
-        match others.find(|it| self.recipients.iter().any(|to| it.is_repeated_by(to))) {
-            Some(first) if !self.consent.again => Err(SpendError::Repeated(first.txid)),
-            _ => Ok(()),
-        }
+        let first = self.repeated().next().filter(|_| !self.consent.again);
+        first.map_or(Ok(()), |first| Err(SpendError::Repeated(first.txid)))
+    }
+
+    /// Refuses what another program is paying already. Even a bump keeps to this, unless the network
+    /// has its original.
+    pub(super) fn check_not_paid_elsewhere(&self) -> Result<(), SpendError> {
+        let twin = self.repeated().find(|it| !it.is_local);
+        twin.map_or(Ok(()), |twin| Err(SpendError::PaidElsewhere(twin.txid)))
+    }
+
+    fn repeated(&self) -> impl Iterator<Item = &OpenPayment> {
+        self.open.iter().filter(|it| {
+            it.stage != Stage::Lost
+                && (it.is_local || it.spends_ours)
+                && self.recipients.iter().any(|to| it.is_repeated_by(to))
+                && !self.may_replace(it)
+        })
     }
 
     /// Returns the transactions that spending `inputs` conflicts with, if each may be cancelled.

@@ -236,6 +236,11 @@ impl<'a> Payer<'a> {
         }
     }
 
+    /// Whether a transaction is pending and, for all we know, in the network's mempools.
+    pub fn is_out(&self, txid: Txid) -> Result<bool> {
+        Ok(self.store.status(txid)? == Some(TxStatus::Pending) && !self.store.is_queued(txid)?)
+    }
+
     /// Whether another program may be spending the coins that `payment` would draw on.
     pub fn shares_keys(&self, payment: &Payment) -> Result<bool, SpendError> {
         let sources = self.sources(payment)?;
@@ -286,6 +291,11 @@ impl<'a> Payer<'a> {
             (_, None | Some(TxStatus::Pending)) => return Err(SpendError::NotOurs(txid)),
             (_, Some(status)) => return Err(SpendError::NotPending(status)),
         };
+        if !self.is_out(txid)? {
+            let recipients = &Vec::from_iter(original.recipients());
+            let consent = &Consent { replace: vec![txid], again: true };
+            Guard { open: &open, recipients, consent }.check_not_paid_elsewhere()?;
+        }
         let mut sources =
             owners::sources_of(store, original.inputs()).map_err(|error| match error {
                 SpendError::UnknownCoin(_) | SpendError::Unspendable { .. } => {
@@ -352,9 +362,13 @@ impl<'a> Payer<'a> {
         // A stale file must not push aside a bump, or a later payment that took its coins.
         let is_stale = !forms.is_empty() && forms.iter().all(|form| form.stage == Stage::Lost);
         let mut approved: Vec<_> = forms.iter().map(|form| form.txid).collect();
+        let mut may_be_paid_elsewhere = consent.again;
         if !is_stale {
             let exported = payments::consent_of(store, id)?.unwrap_or_default();
             let bumped = bumped_by(signed, &open);
+            for &original in &bumped {
+                may_be_paid_elsewhere |= self.is_out(original)?;
+            }
             consent.again |= exported.again || bumped.iter().any(|it| !approved.contains(it));
             consent.replace.extend(exported.replace.into_iter().chain(bumped));
         }
@@ -379,6 +393,9 @@ impl<'a> Payer<'a> {
         let conflicts = guard.check_conflicts(&inputs, |coin| change.contains(coin));
         conflicts.map_err(|error| if is_stale { SpendError::Conflict } else { error })?;
         guard.check_repeat()?;
+        if !may_be_paid_elsewhere {
+            guard.check_not_paid_elsewhere()?;
+        }
         guard.check_lost(&inputs.into_iter().collect(), |_| false)
     }
 

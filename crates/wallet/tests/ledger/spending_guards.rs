@@ -1,6 +1,6 @@
 //! What keeps a payment from losing money, cancelling another or being made twice.
 
-use bitcoin::{Amount, Transaction};
+use bitcoin::{Amount, OutPoint, Transaction};
 use bloomlight_wallet::keys::AccountKind::Bip84;
 use bloomlight_wallet::spend::{Consent, Fee, Hindrance, Payment, SpendError, Verdict};
 use bloomlight_wallet::{AddOptions, PendingUpdate, Scope, TxStatus};
@@ -246,4 +246,30 @@ fn a_replacing_sweep_does_not_count_the_change_that_it_undoes() {
     accept(&mut rig, &original);
     let prepared = rig.payer().prepare(replacing(&[&original], sweep(9))).unwrap();
     assert_eq!(prepared.draft().left_behind, []);
+}
+
+#[test]
+fn a_queued_payment_is_not_bumped_once_another_wallet_has_paid_the_same() {
+    let [mut rig, mut other] = twins(&[100_000, 100_000]);
+    let coins = rig.store().coins(&Scope::All).unwrap();
+    let from = |coin: &bloomlight_wallet::Coin| Payment {
+        coins: vec![OutPoint::new(coin.txid, coin.vout)],
+        ..payment(20_000, 2)
+    };
+    let ours = send(&mut rig, from(&coins[0]));
+    assert!(rig.relay(&send(&mut other, from(&coins[1]))));
+    let bump = rig.payer().prepare_bump(ours.compute_txid(), Fee::LEAST);
+    assert_refused!(bump, SpendError::PaidElsewhere(_));
+}
+
+#[test]
+fn a_payment_that_was_first_seen_in_a_block_is_outbid_after_a_reorg() {
+    let [mut rig, mut other] = twins(&[100_000]);
+    let theirs = send(&mut other, payment(20_000, 9));
+    rig.mine(&[&theirs]);
+    rig.reorg(rig.tip() - 1);
+    rig.mine(&[]);
+    rig.relay(&theirs);
+    let cheap = replacing(&[&theirs], other_payment(30_000, 5));
+    assert_refused!(rig.payer().prepare(cheap), SpendError::BumpTooLow { .. });
 }
