@@ -47,9 +47,10 @@ pub enum Change {
 }
 
 /// Where a peer's chain stands against ours, as far as it has shown.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Standing {
     /// It has not answered, or must be asked again before we can tell.
+    #[default]
     Unknown,
     /// It has our tip.
     Level,

@@ -38,16 +38,7 @@ impl FilterInfo {
         let mut watch_set = WatchSet::load(store)?;
         let mut filters = Filters::new(store, rate)?;
         filters.follow(&mut watch_set);
-        let fullest = filters.shards().map(|shard| filters.len(shard)).max().unwrap_or(0);
-        let shape = filters.recipe.shape(fullest);
-        Ok(Self {
-            filters: filters.shards().count(),
-            bytes: shape.bytes(),
-            hash_functions: shape.hash_functions(),
-            elements: filters.shards().map(|shard| filters.len(shard)).sum(),
-            expected_fp_rate: filters.recipe.expected_rate(fullest),
-            observed_fp_rate: Status::read(directory, store)?.observed_fp_rate,
-        })
+        Ok(filters.info(Status::read(directory, store)?.observed_fp_rate))
     }
 }
 

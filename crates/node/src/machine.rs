@@ -3,97 +3,72 @@
 //! Tell the [`Machine`] what happened through its `handle_*` methods, call [`Machine::advance`],
 //! and carry out what [`Machine::poll_action`] returns. Call `advance` again after further input,
 //! or at the deadline that it gave. With the same seed, input and times it does the same things.
+//!
+//! Each job has a manager, which keeps what it knows about each peer to itself. The machine routes
+//! messages to them, runs them in order, and hands each the values that it needs of the others.
 
 mod broadcast;
-mod connections;
 mod dating;
+mod dialer;
 mod fault;
 mod fees;
 mod filters;
 mod headers;
-mod mempool;
+mod io;
 mod pace;
 mod peer;
-mod report;
-mod round;
+mod peers;
+mod relay;
 mod scanner;
 mod tickets;
 mod wait;
 
-use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use bloomlight_chain::Chain;
-use bloomlight_p2p::{Incoming, Outgoing, PeerAddress, PeerVersion};
-use bloomlight_wallet::{Store, Syncer};
+use bloomlight_p2p::{Incoming, PeerVersion};
+use bloomlight_wallet::{Changes, Store, Syncer, TipChange};
 
 use self::broadcast::Broadcast;
-use self::connections::Connections;
 use self::dating::Dater;
+use self::dialer::Dialer;
 use self::fault::Fault;
 use self::fees::Fees;
 pub(crate) use self::filters::Filters;
-use self::headers::Headers;
-use self::mempool::Mempool;
-pub use self::peer::PeerId;
-use self::peer::{Awaited, Expect, Peers};
-use self::scanner::Scanner;
+use self::headers::{Headers, PeerChains, lowest_held, read_blocks};
+pub use self::io::{Action, Now, PeerId};
+use self::peer::{Fence, Identity, Peer, Topic};
+use self::peers::{Peers, PerPeer, Trust, lower_median};
+use self::relay::Relay;
+use self::scanner::{Context, Scanner};
 use self::tickets::Tickets;
+use self::wait::{SyncCheck, Wait};
 pub use crate::address_book::AddressBook;
-use crate::{Config, Error};
+use crate::requests::Requests;
+use crate::{Config, Error, PeerStatus, Request, Status};
 
-/// A moment, by two clocks.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Now {
-    /// Monotonic time since any fixed start.
-    pub uptime: Duration,
-    /// The wall clock, in Unix seconds.
-    pub unix: u64,
-}
-
-/// Something for the machine's driver to do.
-#[derive(Debug)]
-pub enum Action {
-    /// Connect, and then call [`Machine::handle_connected`] or [`Machine::handle_closed`].
-    Dial {
-        /// The name of the new connection.
-        peer: PeerId,
-        /// Where to.
-        address: PeerAddress,
-    },
-    /// Send messages, in order.
-    Send {
-        /// The connection.
-        peer: PeerId,
-        /// The messages.
-        messages: Vec<Outgoing>,
-    },
-    /// Close a connection. Whatever it still delivers is ignored.
-    Disconnect(PeerId),
-    /// Look up a DNS seed, and then call [`Machine::handle_resolved`].
-    Resolve {
-        /// The name to look up.
-        name: String,
-        /// The network's port.
-        port: u16,
-    },
-}
+/// How often an idle machine looks at the store and its timers.
+const IDLE_TICK: Duration = Duration::from_millis(200);
+/// The same while blocks are being scanned.
+const BUSY_TICK: Duration = Duration::from_millis(20);
+/// How long after one peer a new block may reach the second.
+const PROPAGATION: Duration = Duration::from_secs(3);
 
 /// The state of a node: its peers, its header chain and its ledger.
 pub struct Machine {
     config: Config,
     chain: Chain,
     syncer: Syncer,
-    dater: Dater,
     peers: Peers,
-    connections: Connections,
+    dialer: Dialer,
     headers: Headers,
+    filters: Filters,
     scanner: Scanner,
-    mempool: Mempool,
+    relay: Relay,
     broadcast: Broadcast,
     fees: Fees,
-    actions: VecDeque<Action>,
+    dater: Dater,
     tickets: Tickets,
     /// Whether the file that we hold open is no longer the data directory's.
     is_store_gone: bool,
@@ -115,17 +90,17 @@ impl Machine {
         now: Now,
     ) -> Result<Self, Error> {
         Ok(Self {
-            connections: Connections::new(&config, chain.params(), seed),
-            headers: Headers::new(&config, &chain),
-            scanner: Scanner::new(&config, Filters::new(&store, config.false_positive_rate)?),
-            mempool: Mempool::new(&config),
-            dater: Dater::new(&store, now)?,
-            syncer: Syncer::new(store, config.confirmations)?,
             peers: Peers::default(),
+            dialer: Dialer::new(&config, chain.params(), seed),
+            headers: Headers::new(&config, &chain),
+            filters: Filters::new(&store, config.false_positive_rate)?,
+            scanner: Scanner::new(config.scan),
+            relay: Relay::new(&config),
             broadcast: Broadcast::default(),
             fees: Fees::new(chain.params()),
-            actions: VecDeque::new(),
+            dater: Dater::new(&store, now)?,
             tickets: Tickets::default(),
+            syncer: Syncer::new(store, config.confirmations)?,
             is_store_gone: false,
             is_synced: false,
             last_worked: now.uptime,
@@ -139,7 +114,7 @@ impl Machine {
     /// Lowers the elements that one filter holds, so that a simulation can exercise several with few.
     #[doc(hidden)]
     pub fn set_filter_capacity(&mut self, elements: usize) {
-        self.scanner.filters.capacity = elements;
+        self.filters.set_capacity(elements);
     }
 
     /// The machine's connection to the store. After writing, call [`Self::handle_store_change`].
@@ -159,41 +134,46 @@ impl Machine {
 
     /// The strangers known and banned.
     pub fn address_book(&self) -> &AddressBook {
-        &self.connections.book
+        self.dialer.book()
     }
 
     /// Starts from an address book that was stored earlier.
     pub fn restore_address_book(&mut self, book: AddressBook) {
-        self.connections.book = book;
+        *self.dialer.book_mut() = book;
     }
 
     pub(crate) fn changed_address_book(&mut self) -> Option<&AddressBook> {
-        std::mem::take(&mut self.connections.book.is_changed).then_some(&self.connections.book)
+        std::mem::take(&mut self.dialer.book_mut().is_changed).then(|| self.dialer.book())
     }
 
     /// A dial has completed its handshake.
     pub fn handle_connected(&mut self, id: PeerId, version: PeerVersion, now: Now) {
-        self.connections.connected(id, version, &mut self.peers, now, &mut self.actions);
+        if let Some(peer) = self.dialer.connected(id, version, now) {
+            self.peers.insert(peer);
+        }
     }
 
     /// A dial failed, or a connection ended.
     pub fn handle_closed(&mut self, id: PeerId, error: bloomlight_p2p::Error, now: Now) {
+        let is_refusal =
+            error == bloomlight_p2p::Error::Closed && !self.scanner.has_blocks_from(id);
         match self.peers.get_mut(id) {
-            Some(peer) => peer.dismiss(peer.explain_closing(error)),
-            None => self.connections.dial_failed(id, Fault::Connection(error), now),
+            Some(peer) if is_refusal && peer.owes(Topic::Blocks) => {
+                peer.dismiss(Fault::HangsUpOnBlocks);
+            }
+            Some(peer) => peer.dismiss(Fault::Connection(error)),
+            None => self.dialer.dial_failed(id, Fault::Connection(error), now),
         }
     }
 
     /// A peer has stopped reading what we send.
     pub fn handle_congested(&mut self, id: PeerId) {
-        if let Some(peer) = self.peers.get_mut(id) {
-            peer.dismiss(Fault::Stalled);
-        }
+        self.peers.dismiss(id, Fault::Stalled);
     }
 
     /// A DNS seed has answered, with no addresses if it failed.
     pub fn handle_resolved(&mut self, name: &str, addresses: &[SocketAddr]) {
-        self.connections.resolved(name, addresses);
+        self.dialer.resolved(name, addresses);
     }
 
     /// The store may have been changed by somebody else.
@@ -203,48 +183,74 @@ impl Machine {
 
     /// A message arrived at `now`.
     pub fn handle_message(&mut self, id: PeerId, message: Incoming, now: Now) -> Result<(), Error> {
+        let Self { syncer, peers, headers, filters, scanner, relay, .. } = self;
         if let Incoming::Addresses(gossip) = message {
-            self.connections.gossip(id, gossip);
+            self.dialer.gossip(id, gossip);
             return Ok(());
         }
-        let Some(peer) = self.peers.get_mut(id).filter(|peer| peer.fault.is_none()) else {
+        let Some(peer) = peers.get_mut(id).filter(|peer| peer.fault().is_none()) else {
             return Ok(());
         };
-        let watch_set = self.syncer.watch_set_mut();
+        let watch_set = syncer.watch_set_mut();
         match message {
             Incoming::FilteredBlock(block) => {
-                self.scanner.filtered_block(id, block, &mut self.peers, watch_set, now)?;
+                scanner.receive_filtered(peer, block, filters, watch_set, now)?;
             }
-            Incoming::Block(block) if peer.expects_fee_block() => {
+            Incoming::Block(block) if peer.is_answering(Topic::FeeBlocks) => {
                 self.fees.block(peer, &block, now);
             }
             Incoming::Block(block) => {
-                self.scanner.whole_block(id, block, &mut self.peers, watch_set, now)?;
+                scanner.receive_whole(peer, block, filters, watch_set, now)?;
             }
-            Incoming::Filter(filter) => self.scanner.compact_filter(peer, filter, watch_set, now),
-            Incoming::FilterHeaders(headers) => Scanner::filter_headers(peer, headers, now),
-            Incoming::Headers(headers) => {
-                self.headers.receive(peer, &headers, &mut self.chain, now)?;
+            Incoming::Filter(filter) => scanner.receive_cfilter(peer, filter, watch_set, now),
+            Incoming::FilterHeaders(headers) => scanner.receive_cfheaders(peer, headers, now),
+            Incoming::Headers(received) => {
+                headers.receive(peer, &received, &mut self.chain, now)?;
                 self.check_tip(now)?;
             }
             Incoming::Inventory { blocks, transactions } => {
-                peer.headers.is_wanted |= !blocks.is_empty();
-                self.mempool.announced(peer, transactions);
+                if !blocks.is_empty() {
+                    headers.ask(id);
+                }
+                relay.announced(id, transactions);
             }
             Incoming::Transaction(transaction) => {
                 let txid = transaction.compute_txid();
-                self.broadcast.echoed(peer, txid);
-                self.mempool.received(peer, txid, transaction, now);
-            }
-            Incoming::GetTransactions(txids) => self.broadcast.requested(peer, &txids),
-            Incoming::Pong(nonce) => {
-                while let Some(done) =
-                    self.peers.get_mut(id).and_then(|peer| peer.pass_fence(nonce, now))
-                {
-                    self.complete(id, done, now);
+                self.broadcast.echoed(id, txid);
+                if peer.note_transaction(txid, now) {
+                    relay.note_sent(peer, txid);
+                }
+                if relay.wants(txid, &transaction) {
+                    filters.note_relay(id, &transaction);
+                    relay.receive(id, txid, transaction);
                 }
             }
-            Incoming::Ping(nonce) => peer.pong = Some(nonce),
+            Incoming::GetTransactions(txids) => self.broadcast.requested(id, &txids),
+            Incoming::Pong(nonce) => {
+                while let Some(fence) = peer.pass_fence(nonce, now) {
+                    match fence.topic {
+                        Topic::Headers | Topic::Stretch => headers.complete(id, fence.topic, now),
+                        Topic::Blocks => {
+                            // A peer that passes over blocks may have left their branch.
+                            if !scanner.complete_blocks(peer, &fence, filters, now) {
+                                headers.ask(id);
+                            }
+                        }
+                        Topic::CompactFilters => {
+                            scanner.complete_cfilters(
+                                peer,
+                                &fence,
+                                filters,
+                                syncer.watch_set(),
+                                now,
+                            );
+                        }
+                        Topic::Poll => relay.note_denied(peer, &fence.missing, syncer),
+                        Topic::Nothing | Topic::Transactions | Topic::FeeBlocks => {}
+                    }
+                }
+            }
+            Incoming::Ping(nonce) => peer.answer_ping(nonce),
             Incoming::FeeFilter(rate) => peer.set_fee_filter(rate),
             // The fence after each request tells what did not come.
             Incoming::NotFound(_) | Incoming::Addresses(_) | Incoming::Ignored => {}
@@ -252,32 +258,368 @@ impl Machine {
         Ok(())
     }
 
-    /// The peer has sent all that it will for one request.
-    fn complete(&mut self, id: PeerId, done: Awaited, now: Now) {
-        let Some(peer) = self.peers.get_mut(id) else { return };
-        peer.pace.observe_round_trip(now.uptime.saturating_sub(done.sent));
-        match done.what {
-            Expect::Headers { is_answered } => peer.headers.complete(is_answered, now),
-            Expect::Stretch { is_answered } => peer.headers.complete_stretch(is_answered, now),
-            Expect::Blocks(ask) => self.scanner.complete_blocks(peer, &ask, done.sent, now),
-            Expect::Screening(ask) => {
-                self.scanner.complete_screening(
-                    peer,
-                    *ask,
-                    self.syncer.watch_set(),
-                    done.sent,
-                    now,
-                );
-            }
-            Expect::Poll(missing) => {
-                self.mempool.poller.note_denied(peer, &missing, self.syncer.pending());
-            }
-            Expect::Nothing | Expect::Transactions(_) | Expect::FeeBlocks(_) => {}
+    /// The next thing for the driver to do.
+    pub fn poll_action(&mut self) -> Option<Action> {
+        let send =
+            |peer: &mut Peer| Some(Action::Send { peer: peer.id, messages: peer.take_outbox()? });
+        self.dialer.poll_action().or_else(|| self.peers.iter_mut().find_map(send))
+    }
+
+    /// Acts on everything handled so far, and returns the uptime at which to be called again.
+    pub fn advance(&mut self, now: Now) -> Result<Duration, Error> {
+        let absence = now.uptime.saturating_sub(self.deadline);
+        self.peers.iter_mut().for_each(|peer| peer.excuse(absence, now));
+        self.drop_dismissed(now);
+        // A watch added just before a block must be dated with the height before it.
+        let has_new_block = self.chain.tip().is_some_and(|tip| self.dater.is_next(tip));
+        if has_new_block || self.syncer.expects_change() || now.uptime >= self.store_check_due {
+            self.store_check_due = now.uptime + IDLE_TICK;
+            self.follow_store(now)?;
+        }
+        let peer_chains = self.peer_chains();
+        self.dialer.plan(&mut self.peers, &peer_chains, self.scanner.poor_peers(), now);
+        self.follow_headers(now)?;
+
+        self.filters.follow(self.syncer.watch_set_mut());
+        let is_commit_due = self.syncer.is_on_chain() && self.scan(now)?;
+        // Requests leave before a commit, so that the peers work meanwhile.
+        if is_commit_due && !self.peers.iter().any(Peer::has_unsent_request) {
+            self.commit(now)?;
+        }
+        self.follow_mempool(now)?;
+        if self.headers.has_ended() && self.fees.is_busy() {
+            let peer_chains = self.peer_chains();
+            self.fees.plan(&mut self.peers, &peer_chains, &mut self.chain, now)?;
+        }
+        self.check_synced(now)?;
+        self.drop_dismissed(now);
+
+        let is_starting =
+            !self.headers.has_ended() && self.peers.iter().any(|peer| peer.trust == Trust::Trusted);
+        let tick = if is_starting || self.scanner.is_busy() { BUSY_TICK } else { IDLE_TICK };
+        self.deadline = now.uptime + if is_commit_due { Duration::ZERO } else { tick };
+        Ok(self.deadline)
+    }
+
+    /// Commits what has been scanned, as before stopping.
+    pub fn finish(&mut self, now: Now) -> Result<(), Error> {
+        if self.syncer.is_on_chain() && self.scanner.has_progress() {
+            self.commit(now)?;
+        }
+        Ok(())
+    }
+
+    /// Discards whatever the wallet's `changes` have outdated. Every such decision is made here.
+    fn apply(&mut self, changes: Changes, now: Now) -> Result<(), Error> {
+        let Changes {
+            is_rebuilt,
+            is_widened,
+            is_tip_lost,
+            is_commit_refused,
+            reorged_above,
+            needs_refresh,
+            merged,
+            starts_beyond_tip,
+        } = changes;
+        let end = self.chain.tip().map_or(0, |tip| tip.height);
+        for first in starts_beyond_tip {
+            tracing::warn!(
+                "a watch starts at block {first}, but the chain ends at {end}, so no block so far is \
+                 scanned for it; if that height was a mistake, run `rescan --since` with the right one"
+            );
+        }
+        if let Some(height) = reorged_above {
+            tracing::info!("the chain was reorganised above height {height}");
+        }
+        if is_rebuilt {
+            self.filters.clear();
+        }
+        if is_rebuilt || is_tip_lost || is_commit_refused || reorged_above.is_some() {
+            self.scanner.forget_progress();
+        }
+        merged.iter().for_each(|merge| self.scanner.note_merge(merge));
+        // The mempool may spend coins that a finished history has brought to light.
+        let has_history_ended =
+            merged.iter().any(|merge| merge.from.progress.height() == Some(self.target_height()));
+        if is_rebuilt || is_widened || reorged_above.is_some() || has_history_ended {
+            self.relay.examine_again();
+        }
+        if is_commit_refused {
+            self.syncer.expect_change();
+        }
+        if needs_refresh {
+            self.follow_store(now)?;
+        }
+        Ok(())
+    }
+
+    fn drop_dismissed(&mut self, now: Now) {
+        self.peers.iter_mut().for_each(|peer| peer.check_stall(now));
+        while let Some((peer, fault)) = self.peers.take_dismissed() {
+            let sent_blocks = self.scanner.has_blocks_from(peer.id);
+            self.headers.peer_left(peer.id);
+            self.filters.peer_left(peer.id);
+            self.scanner.peer_left(peer.id, fault.is_lie());
+            self.relay.peer_left(peer.id);
+            self.dialer.disconnect(&peer, fault, sent_blocks, now);
         }
     }
 
-    /// The next thing for the driver to do.
-    pub fn poll_action(&mut self) -> Option<Action> {
-        self.actions.pop_front()
+    /// Picks up the watches, transactions and requests that others have stored.
+    fn follow_store(&mut self, now: Now) -> Result<(), Error> {
+        self.is_store_gone = !self.syncer.store().is_in_place();
+        if !self.syncer.has_changed()? {
+            return Ok(());
+        }
+        self.finish(now)?;
+        let (requests, changes) = self.syncer.refresh(|store| {
+            self.dater.refresh(store)?;
+            Requests::read(store)
+        })?;
+        self.apply(changes, now)?;
+        for request in self.tickets.update(requests, now) {
+            match request {
+                Request::Reset => {
+                    self.chain.clear()?;
+                    self.headers.start_over();
+                    let changes = self.syncer.note_tip_change(TipChange::Reset);
+                    self.apply(changes, now)?;
+                }
+                Request::Mempool => self.relay.switch_on(),
+                Request::Fees => self.fees.start(),
+                Request::Sync => {
+                    self.headers.ask_afresh();
+                    self.dialer.hurry(now);
+                    self.relay.request_poll();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Asks for headers, and ties the ledger to those that can be believed.
+    fn follow_headers(&mut self, now: Now) -> Result<(), Error> {
+        let needed = self.syncer.headers_needed(&mut self.chain)?;
+        let dialling_since = self.dialer.dialling_since();
+        self.headers.plan(&mut self.peers, &mut self.chain, needed, dialling_since, now)?;
+        self.check_tip(now)?;
+        let (is_informed, has_ended) = (self.is_informed(), self.headers.has_ended());
+        let tip = self.chain.tip().filter(|_| has_ended);
+        if let Some(datings) = self.dater.take_datings(is_informed.then_some(&self.peers), tip, now)
+        {
+            self.syncer.date_watches(&datings, now.unix)?;
+        }
+        if !is_informed {
+            return Ok(());
+        }
+        let done = Requests { reset: self.tickets.requests().reset, ..Requests::default() };
+        let changes = self.syncer.follow_chain(&mut self.chain, has_ended, now.unix, |store| {
+            Requests::close(store, done)
+        })?;
+        self.apply(changes, now)
+    }
+
+    /// Tells the wallet if our former tip has left the chain.
+    fn check_tip(&mut self, now: Now) -> Result<(), Error> {
+        let Some(change) = self.headers.take_tip_change(&mut self.chain)? else { return Ok(()) };
+        let changes = self.syncer.note_tip_change(change);
+        self.apply(changes, now)
+    }
+
+    /// Takes in the answers so far and asks for more. Returns whether a commit is due.
+    fn scan(&mut self, now: Now) -> Result<bool, Error> {
+        let (end, peer_chains) = (self.target_height().saturating_add(1), self.peer_chains());
+        let floor = lowest_held(&self.peers, &peer_chains);
+        let merges = self.scanner.merges(self.syncer.scans(), end, floor);
+        if !merges.is_empty() && self.is_informed() {
+            let changes = self.syncer.merge(merges, now.unix)?;
+            self.apply(changes, now)?;
+        }
+        let Self { chain, syncer, peers, headers, filters, scanner, .. } = self;
+        let cx = &mut Context { chain, peer_chains, filters, watch_set: syncer.watch_set(), now };
+        scanner.choose_scans(syncer.scans(), end, peers, cx);
+        if headers.is_credible() {
+            scanner.collect(peers, cx.filters);
+        }
+        scanner.plan(peers, cx)?;
+        if !headers.is_credible() {
+            return Ok(false);
+        }
+        let awaited = scanner.awaited();
+        headers.set_aside_if_unserved(awaited, |it| scanner.fetch_whole(it), peers, chain, now)?;
+
+        let has_ended = headers.has_ended();
+        if has_ended && syncer.is_on_chain() {
+            let floor =
+                self.lowest_held().filter(|_| self.dialer.has_tried_enough(&self.peers, now));
+            let changes = self.syncer.go_live(
+                self.relay.is_on(),
+                floor,
+                &mut self.chain,
+                now.uptime,
+                now.unix,
+            )?;
+            let have_scans_changed = changes.needs_refresh;
+            self.apply(changes, now)?;
+            if have_scans_changed {
+                return Ok(false);
+            }
+        }
+        let is_tip_new = has_ended && self.syncer.is_behind(&self.chain);
+        Ok(self.scanner.is_commit_due(has_ended, now) || is_tip_new && !self.scanner.is_busy())
+    }
+
+    fn commit(&mut self, now: Now) -> Result<(), Error> {
+        let batches = self.scanner.take_batches();
+        let matches: usize = batches.iter().map(|batch| batch.matches.len()).sum();
+        tracing::trace!(matches, "committing");
+        let changes = self.syncer.commit(batches, &mut self.chain, now.unix)?;
+        if !changes.is_commit_refused {
+            self.scanner.note_commit(now);
+        }
+        self.apply(changes, now)
+    }
+
+    /// Everything that concerns unconfirmed transactions: those of others, and our own.
+    fn follow_mempool(&mut self, now: Now) -> Result<(), Error> {
+        let is_at_tip = self.headers.has_ended() && self.syncer.is_at_tip(&self.chain);
+        if is_at_tip {
+            for id in self.peers.ids() {
+                let Some(peer) = self.peers.get(id) else { continue };
+                if let Some((outcome, changes)) = self.relay.record(peer, &mut self.syncer, now)? {
+                    self.apply(changes, now)?;
+                    self.relay.note_recorded(id, outcome, &self.syncer, now);
+                }
+            }
+            let unbroken_above = self.syncer.unbroken_above(self.lowest_held());
+            self.relay.poll(&mut self.syncer, &mut self.peers, unbroken_above, now)?;
+        }
+        let Self { syncer, peers, filters, relay, broadcast, .. } = self;
+        let is_current = is_at_tip && !peers.is_empty();
+        broadcast.advance(syncer, peers, is_current, now)?;
+        if broadcast.is_holding() && !relay.is_on() {
+            relay.switch_on();
+        }
+        filters.follow(syncer.watch_set_mut());
+        if is_at_tip && relay.is_on() {
+            relay.plan(filters.subscribe(peers, self.scanner.is_busy()), peers, now);
+            if is_current && broadcast.is_holding() && relay.is_known(peers, now) {
+                broadcast.release();
+            }
+        }
+        Ok(())
+    }
+
+    /// Decides whether we are synced, and whether that answers the open requests.
+    fn check_synced(&mut self, now: Now) -> Result<(), Error> {
+        let check = self.sync_check(now);
+        let (wait, tip) = (check.wait(), check.agreed_tip());
+        if wait.is_none() && !self.is_synced && !self.syncer.store().has_synced_here()? {
+            self.syncer.note_synced()?;
+        }
+        self.is_synced = wait.is_none();
+        if wait.as_ref().is_none_or(Wait::is_work) {
+            self.last_worked = now.uptime;
+        }
+        let Some(tip) = tip.filter(|_| self.headers.is_fresh(&self.peers)) else { return Ok(()) };
+        self.tickets.note_headers(tip.height, &self.peers);
+        if !self.syncer.is_at_tip(&self.chain) || !self.relay.is_polled() {
+            return Ok(());
+        }
+        self.tickets.note_at_tip();
+        let requests = self.tickets.requests();
+        let is_mempool_done = requests.mempool.is_none() || self.relay.is_quiet(&self.peers, now);
+        if self.is_synced && is_mempool_done && !self.fees.is_busy() && self.tickets.serve() {
+            Requests::close(self.syncer.store(), requests)?;
+        }
+        Ok(())
+    }
+
+    fn peer_chains(&self) -> PeerChains {
+        self.headers.peer_chains(&self.peers, &self.chain)
+    }
+
+    fn lowest_held(&self) -> Option<u32> {
+        lowest_held(&self.peers, &self.peer_chains())
+    }
+
+    /// Whether there are peers, and what they have said of the chain can be believed.
+    fn is_informed(&self) -> bool {
+        self.headers.is_credible() && !self.peers.is_empty()
+    }
+
+    /// The height of the tip, or what the peers claim while their headers are still coming.
+    fn target_height(&self) -> u32 {
+        let claimed = lower_median(self.peers.iter().map(|peer| peer.version.height));
+        let claimed = claimed.filter(|_| !self.headers.has_ended());
+        claimed.max(self.chain.tip().map(|tip| tip.height)).unwrap_or(0)
+    }
+
+    fn sync_check(&self, now: Now) -> SyncCheck<'_> {
+        let Self { chain, syncer, peers, headers, scanner, .. } = self;
+        let (peer_chains, is_store_gone) = (self.peer_chains(), self.is_store_gone);
+        SyncCheck { chain, syncer, peers, peer_chains, headers, scanner, is_store_gone, now }
+    }
+
+    /// Whether the ledger is complete up to the peers' tip, as of the last [`Self::advance`].
+    pub fn is_synced(&self) -> bool {
+        self.is_synced
+    }
+
+    /// Whether `known` is out of date in something that callers wait for.
+    pub(crate) fn has_passed_milestone(&self, known: &Status) -> bool {
+        self.is_synced != known.synced
+            || self.tickets.milestones() != (known.served, known.at_tip, known.request_start)
+    }
+
+    /// The machine's state, for people and programs.
+    pub fn status(&self, now: Now) -> Status {
+        let Self { config, chain, syncer, peers, dialer, scanner, .. } = self;
+        let check = self.sync_check(now);
+        let (wait, is_exhausted) = (check.wait(), dialer.is_exhausted(peers));
+        let has_given_up = |wait: &Wait| {
+            let may_pass =
+                matches!(wait, Wait::SecondPeer) && now.uptime < self.last_worked + PROPAGATION;
+            !wait.is_work() && !may_pass && is_exhausted && !scanner.has_progress()
+        };
+        let connected = peers.iter().map(|peer| check.peer_chains[peer.id].status(peer));
+        let absent = dialer.absent(peers).map(|(address, fault)| PeerStatus {
+            address: address.to_string(),
+            state: fault.map_or("connecting".into(), |fault| format!("not connected: {fault}")),
+            named: true,
+            ..PeerStatus::default()
+        });
+        let lowest_scan = syncer.scans().first().map(|scan| scanner.covered_by(scan).unwrap_or(0));
+        let (served, at_tip, request_start) = self.tickets.milestones();
+        Status {
+            scanned_height: lowest_scan.or(syncer.scanned_height()).unwrap_or(0),
+            synced: self.is_synced,
+            peers: peers.iter().count(),
+            peer_details: connected.chain(absent).collect(),
+            stuck: wait.as_ref().is_some_and(has_given_up),
+            peers_lack_our_chain: matches!(
+                wait,
+                Some(Wait::Behind { .. } | Wait::WeakerFork { .. } | Wait::BelowCheckpoint { .. })
+            ),
+            can_verify_broadcast: peers.iter().any(Peer::shows_transactions),
+            mempool_awaited_since: self.relay.awaited_since(peers, now),
+            waiting: wait
+                .map(|it| it.describe(&dialer.faults(peers), is_exhausted, config.discover)),
+            progress: self.headers.progress() + scanner.blocks_covered(),
+            target_height: self.target_height(),
+            running: true,
+            updated_at: now.unix,
+            observed_fp_rate: scanner.observed_false_positive_rate(),
+            fee_floor_sat_per_kvb: peers.iter().filter_map(Peer::fee_floor).min(),
+            fee_estimate: self.fees.estimate(),
+            served,
+            request_start,
+            at_tip,
+            pending_quota_full: self.relay.is_full(),
+            scan: config.scan.to_string(),
+            cross_check: config.cross_check,
+            proxy: config.proxy.as_ref().map(ToString::to_string),
+            ..Status::at(chain.params().network(), chain.tip().unwrap_or(chain.params().genesis()))
+        }
     }
 }

@@ -7,13 +7,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use bitcoin::Txid;
-use bitcoin::p2p::ServiceFlags;
 use bloomlight_p2p::Outgoing;
 use bloomlight_wallet::spend::Payer;
 use bloomlight_wallet::{LocalPayment, PendingUpdate, Syncer};
 
-use super::peer::{Peer, Peers};
-use super::{Now, PeerId};
+use super::{Now, Peer, PeerId, Peers, Topic};
 use crate::Error;
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(250);
@@ -25,15 +23,9 @@ const REPEAT_UNACCEPTED: Duration = Duration::from_secs(60);
 /// One mempool may evict what another keeps, so even an accepted transaction is announced again.
 const REPEAT_ACCEPTED: Duration = Duration::from_secs(15 * 60);
 
-/// Whether a peer answers a request for a transaction. We ask for no relay in the handshake, and a
-/// node without Bloom filters then ignores such requests for good.
-pub(super) fn shows_transactions(peer: &Peer) -> bool {
-    peer.version.relays && peer.offers(ServiceFlags::BLOOM)
-}
-
 fn would_take(peer: &Peer, payment: &LocalPayment) -> bool {
     let sat_per_kvb = payment.fee_rate.map_or(u64::MAX, |rate| rate.to_sat_per_kwu() * 4 + 3);
-    peer.version.relays && peer.fee_filter.is_none_or(|floor| floor <= sat_per_kvb)
+    peer.version.relays && peer.fee_filter().is_none_or(|floor| floor <= sat_per_kvb)
 }
 
 #[derive(Default)]
@@ -69,19 +61,19 @@ pub(super) struct Broadcast {
 }
 
 impl Broadcast {
-    pub(super) fn requested(&mut self, peer: &Peer, txids: &[Txid]) {
+    pub(super) fn requested(&mut self, peer: PeerId, txids: &[Txid]) {
         for txid in txids {
             let telling =
-                self.attempts.get_mut(txid).and_then(|attempt| attempt.told.get_mut(&peer.id));
+                self.attempts.get_mut(txid).and_then(|attempt| attempt.told.get_mut(&peer));
             if let Some(telling) = telling.filter(|telling| telling.request == Delivery::NotAsked) {
                 telling.request = Delivery::Asked;
             }
         }
     }
 
-    pub(super) fn echoed(&mut self, peer: &Peer, txid: Txid) {
+    pub(super) fn echoed(&mut self, peer: PeerId, txid: Txid) {
         if let Some(attempt) = self.attempts.get_mut(&txid) {
-            attempt.echoes.insert(peer.id);
+            attempt.echoes.insert(peer);
         }
     }
 
@@ -97,19 +89,19 @@ impl Broadcast {
     /// Payments that turn up while we are not `is_current` with the network may be held.
     pub(super) fn advance(
         &mut self,
-        books: &mut Syncer,
+        syncer: &mut Syncer,
         peers: &mut Peers,
         is_current: bool,
         now: Now,
     ) -> Result<(), Error> {
-        self.track(books, is_current)?;
+        self.track(syncer, is_current)?;
         if self.attempts.is_empty() || !peers.iter().any(|peer| peer.version.relays) {
             return Ok(());
         }
         let mut accepted = Vec::new();
         let mut probes: BTreeMap<PeerId, Vec<Txid>> = BTreeMap::new();
         // In the order in which they were made, so that parents go first.
-        for pending in books.pending() {
+        for pending in syncer.pending() {
             let txid = pending.txid;
             let (Some(attempt), Some(payment)) = (self.attempts.get_mut(&txid), &pending.local)
             else {
@@ -118,7 +110,7 @@ impl Broadcast {
             if attempt.is_held {
                 continue;
             }
-            let Roles { checker, judges } = attempt.cast(payment, peers, now);
+            let Roles { checker, probed } = attempt.roles(payment, peers, now);
             let is_told = |peer: &Peer| peer.version.relays && Some(peer.id) != checker;
             for peer in peers.iter_mut().filter(|peer| is_told(peer) && !payment.is_superseded) {
                 attempt.tell(peer, txid, payment, now);
@@ -126,33 +118,33 @@ impl Broadcast {
             if payment.is_accepted {
                 continue;
             }
-            if attempt.is_shown(checker, &judges, peers) {
+            if attempt.is_shown(checker, &probed, peers) {
                 accepted.push((txid, PendingUpdate::Accepted));
             } else if attempt.take_probe(now) {
-                for judge in judges {
-                    probes.entry(judge).or_default().push(txid);
+                for peer in probed {
+                    probes.entry(peer).or_default().push(txid);
                 }
             }
         }
         for (id, txids) in probes {
-            if let Some(peer) = peers.get_mut(id).filter(|peer| !peer.is_fetching_transactions()) {
-                peer.ask_for_transactions(txids, now);
+            if let Some(peer) = peers.get_mut(id).filter(|peer| !peer.owes(Topic::Transactions)) {
+                peer.request([Outgoing::GetTransactions(txids)], Topic::Transactions, now);
             }
         }
         if !accepted.is_empty() {
-            books.update_pending(accepted, now.unix)?;
+            syncer.update_pending(accepted, now.unix)?;
         }
         Ok(())
     }
 
     /// Follows the ledger's pending transactions that are ours to broadcast.
-    fn track(&mut self, books: &Syncer, is_current: bool) -> Result<(), Error> {
-        if self.pending_version == books.pending_version() {
+    fn track(&mut self, syncer: &Syncer, is_current: bool) -> Result<(), Error> {
+        if self.pending_version == syncer.pending_version() {
             return Ok(());
         }
-        self.pending_version = books.pending_version();
+        self.pending_version = syncer.pending_version();
         let mut former = std::mem::take(&mut self.attempts);
-        for pending in books.pending() {
+        for pending in syncer.pending() {
             let Some(LocalPayment { is_accepted, ref transaction, .. }) = pending.local else {
                 continue;
             };
@@ -162,7 +154,7 @@ impl Broadcast {
                 _ => {
                     let is_held = !is_accepted
                         && !is_current
-                        && Payer::new(books.store()).may_have_rivals(transaction)?;
+                        && Payer::new(syncer.store()).may_have_rivals(transaction)?;
                     Attempt { is_accepted, is_held, ..Attempt::default() }
                 }
             };
@@ -177,27 +169,27 @@ struct Roles {
     /// The peer that is told nothing.
     checker: Option<PeerId>,
     /// Those that are asked whether they have it.
-    judges: Vec<PeerId>,
+    probed: Vec<PeerId>,
 }
 
 impl Attempt {
-    fn cast(&mut self, payment: &LocalPayment, peers: &Peers, now: Now) -> Roles {
+    fn roles(&mut self, payment: &LocalPayment, peers: &Peers, now: Now) -> Roles {
         self.told.retain(|id, _| peers.get(*id).is_some());
         let is_overdue = now.uptime >= *self.started.get_or_insert(now.uptime) + RELAY_PATIENCE;
         let takers = || peers.iter().filter(|peer| would_take(peer, payment));
         let untold =
-            takers().filter(|it| shows_transactions(it) && !self.told.contains_key(&it.id));
+            takers().filter(|it| it.shows_transactions() && !self.told.contains_key(&it.id));
         let needs_checker = !payment.is_accepted && takers().count() > 1 && !is_overdue;
         let checker = untold.last().filter(|_| needs_checker).map(|peer| peer.id);
-        let is_judge =
-            |peer: &&Peer| shows_transactions(peer) && checker.is_none_or(|id| id == peer.id);
-        Roles { checker, judges: peers.iter().filter(is_judge).map(|peer| peer.id).collect() }
+        let is_probed =
+            |peer: &&Peer| peer.shows_transactions() && checker.is_none_or(|id| id == peer.id);
+        Roles { checker, probed: peers.iter().filter(is_probed).map(|peer| peer.id).collect() }
     }
 
     /// Whether the peers that have sent it back show that the network has it.
-    fn is_shown(&self, checker: Option<PeerId>, judges: &[PeerId], peers: &Peers) -> bool {
+    fn is_shown(&self, checker: Option<PeerId>, probed: &[PeerId], peers: &Peers) -> bool {
         let has_echoed = |peer: &Peer| self.echoes.contains(&peer.id);
-        match (checker, judges) {
+        match (checker, probed) {
             (Some(only), _) | (None, &[only]) => self.echoes.contains(&only),
             // A stranger that was told could keep it to itself.
             _ => {
@@ -223,7 +215,7 @@ impl Attempt {
         }
     }
 
-    /// Whether it is time to ask the judges again.
+    /// Whether it is time to ask again whether the peers have it.
     fn take_probe(&mut self, now: Now) -> bool {
         let is_due = now.uptime >= self.probe_due;
         if is_due {

@@ -5,8 +5,7 @@ use std::time::Duration;
 use bloomlight_chain::BlockId;
 use bloomlight_wallet::{Dating, Store, StoreError, WatchId};
 
-use super::Now;
-use super::peer::{Peers, Witness};
+use super::{Now, Peer, Peers, Trust, lower_median};
 
 /// How soon after our start a peer must show its height for that to date a new watch.
 const HEIGHT_WINDOW: Duration = Duration::from_secs(10);
@@ -51,20 +50,23 @@ impl Dater {
         let former_tip = std::mem::replace(&mut self.last_tip, tip);
         let (peers, last) = (peers?, self.newest_undated.take()?);
         let is_starting = now.uptime < self.started + HEIGHT_WINDOW;
-        let trusted = peers.iter().filter(|peer| peer.witness == Witness::Trusted && is_starting);
+        let trusted = peers.iter().filter(|peer| peer.trust == Trust::Trusted && is_starting);
         let height =
             former_tip.map(|tip| tip.height).or(trusted.map(|peer| peer.version.height).min());
 
-        // Of two the lesser, so that no stranger alone can move a birthday back by years.
-        let has_trusted = peers.iter().any(|peer| peer.witness == Witness::Trusted);
-        let believed = peers.iter().filter(|peer| !has_trusted || peer.witness == Witness::Trusted);
-        let mut leads: Vec<_> = believed.map(|peer| peer.clock_lead).collect();
-        leads.sort_unstable();
-        let median = leads.get(leads.len().saturating_sub(1) / 2);
-        let by_clock = Dating::ClockLead(median.copied().unwrap_or(0));
+        // The lower median, so that no stranger alone can move a birthday back by years.
+        let has_trusted = peers.iter().any(|peer| peer.trust == Trust::Trusted);
+        let believed = peers.iter().filter(|peer| !has_trusted || peer.trust == Trust::Trusted);
+        let by_clock = Dating::ClockLead(lower_median(believed.map(clock_lead)).unwrap_or(0));
         Some([
             (last.min(self.newest_at_start), by_clock),
             (last, height.map_or(by_clock, Dating::Height)),
         ])
     }
+}
+
+/// The seconds by which our clock was ahead of the peer's.
+fn clock_lead(peer: &Peer) -> u32 {
+    let lead = peer.version.time.map_or(0, |time| peer.connected.unix.saturating_sub(time));
+    lead.try_into().unwrap_or(u32::MAX)
 }

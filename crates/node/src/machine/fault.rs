@@ -58,8 +58,8 @@ impl Fault {
         }
     }
 
-    /// Whether its earlier answers should stop counting as a word on what blocks hold.
-    pub(super) fn taints_answers(&self) -> bool {
+    /// Whether it lied about a block, so that its other answers stop counting too.
+    pub(super) fn is_lie(&self) -> bool {
         matches!(self, Self::Omitted | Self::Proof(_) | Self::WrongFilter)
     }
 

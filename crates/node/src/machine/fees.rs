@@ -3,7 +3,7 @@
 //! A coinbase claims its block's fees, and the whole block gives their weight. Proof of work backs
 //! both, so no peer can raise the result; a floor counts only as far as several peers agree on it.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 
 use bitcoin::p2p::ServiceFlags;
 use bitcoin::{Amount, Block};
@@ -11,8 +11,7 @@ use bloomlight_chain::{BlockId, Chain, Params};
 use bloomlight_p2p::{Outgoing, RawBlock};
 use bloomlight_wallet::ProvenBlock;
 
-use super::peer::{Expect, Peer, Peers, Witness};
-use super::{Fault, Now};
+use super::{Fault, Now, Peer, PeerChains, Peers, Topic, Trust, lower_median, read_blocks};
 use crate::{Error, FeeEstimate};
 
 /// The newest blocks looked at, and how many of them must hold payments.
@@ -23,16 +22,23 @@ const ATTEMPTS: u32 = 3;
 
 pub(super) struct Fees {
     params: Params,
-    pub(super) estimate: Option<FeeEstimate>,
+    estimate: Option<FeeEstimate>,
     /// Each block's mean rate in sat/kvB, or none if it holds only its coinbase.
     rates: BTreeMap<bitcoin::BlockHash, Option<u64>>,
+    /// The blocks of the open request that have not come.
+    asked: Vec<BlockId>,
     /// Set while an estimate is wanted.
     attempts_left: Option<u32>,
 }
 
 impl Fees {
     pub(super) fn new(params: &Params) -> Self {
-        Self { params: params.clone(), estimate: None, rates: BTreeMap::new(), attempts_left: None }
+        let (estimate, rates, asked, attempts_left) = Default::default();
+        Self { params: params.clone(), estimate, rates, asked, attempts_left }
+    }
+
+    pub(super) fn estimate(&self) -> Option<FeeEstimate> {
+        self.estimate.clone()
     }
 
     pub(super) fn start(&mut self) {
@@ -46,53 +52,40 @@ impl Fees {
     pub(super) fn plan(
         &mut self,
         peers: &mut Peers,
+        peer_chains: &PeerChains,
         chain: &mut Chain,
         now: Now,
     ) -> Result<(), Error> {
         let (Some(attempts_left), Some(tip)) = (self.attempts_left, chain.tip()) else {
             return Ok(());
         };
-        if peers
-            .iter()
-            .flat_map(Peer::awaited)
-            .any(|expected| matches!(expected, Expect::FeeBlocks(_)))
-        {
+        if peers.iter().any(|peer| peer.owes(Topic::FeeBlocks)) {
             return Ok(());
         }
         let heights = (tip.height + 1).saturating_sub(BLOCKS).max(1)..tip.height + 1;
-        let recent: Vec<_> = heights
-            .clone()
-            .zip(chain.hashes(heights)?)
-            .map(|(height, hash)| BlockId { height, hash })
-            .collect();
+        let mut recent = read_blocks(heights, chain)?;
         self.rates.retain(|hash, _| recent.iter().any(|block| block.hash == *hash));
-        let missing: VecDeque<_> =
-            recent.into_iter().filter(|block| !self.rates.contains_key(&block.hash)).collect();
+        recent.retain(|block| !self.rates.contains_key(&block.hash));
+        self.asked = recent;
 
         let is_able = |peer: &&mut Peer| {
-            peer.offers(ServiceFlags::WITNESS) && peer.holds(chain).contains(&tip.height)
+            peer.offers(ServiceFlags::WITNESS) && peer_chains[peer.id].held.contains(&tip.height)
         };
         let mut able: Vec<_> = peers.iter_mut().filter(is_able).collect();
-        if missing.is_empty() || attempts_left == 0 || able.is_empty() {
+        if self.asked.is_empty() || attempts_left == 0 || able.is_empty() {
             (self.estimate, self.attempts_left) = (self.conclude(peers), None);
             return Ok(());
         }
         self.attempts_left = Some(attempts_left - 1);
         let turn = attempts_left as usize % able.len();
-        let request = Outgoing::GetBlocks {
-            hashes: missing.iter().map(|block| block.hash).collect(),
-            witness: true,
-        };
-        able[turn].request([request], Expect::FeeBlocks(missing), now.uptime);
+        let hashes = self.asked.iter().map(|block| block.hash).collect();
+        able[turn].request([Outgoing::GetBlocks { hashes, witness: true }], Topic::FeeBlocks, now);
         Ok(())
     }
 
     pub(super) fn block(&mut self, peer: &mut Peer, raw: &RawBlock, now: Now) {
         let hash = raw.header.block_hash();
-        let Some(Expect::FeeBlocks(missing)) = peer.answering() else { return };
-        let Some(id) =
-            missing.iter().position(|id| id.hash == hash).and_then(|index| missing.remove(index))
-        else {
+        let Some(id) = self.asked.extract_if(.., |id| id.hash == hash).next() else {
             return peer.note_unsolicited();
         };
         peer.note_progress(now);
@@ -113,7 +106,7 @@ impl Fees {
         let rates: Vec<_> = self.rates.values().flatten().copied().collect();
         let samples = rates.len();
         let paid = lower_median(rates).filter(|_| samples >= MIN_SAMPLES)?;
-        let floors = peers.iter().filter_map(|peer| Some((peer.fee_floor()?, peer.witness)));
+        let floors = peers.iter().filter_map(|peer| Some((peer.fee_floor()?, peer.trust)));
         let sat_per_kvb = raise_to_floor(paid, floors)?;
         let source = if sat_per_kvb > paid {
             "the least that the peers relay, which is more than recent blocks paid".into()
@@ -127,24 +120,18 @@ impl Fees {
 /// What blocks `paid`, or the peers' floor if that is higher.
 ///
 /// A higher floor on one word alone gives no rate: it may be a lie, and yet less may not be relayed.
-fn raise_to_floor(paid: u64, floors: impl IntoIterator<Item = (u64, Witness)>) -> Option<u64> {
+fn raise_to_floor(paid: u64, floors: impl IntoIterator<Item = (u64, Trust)>) -> Option<u64> {
     let mut floors: Vec<_> = floors.into_iter().collect();
     floors.sort_unstable_by_key(|(floor, _)| *floor);
     let mut strangers = BTreeSet::new();
-    floors.retain(|(_, witness)| match witness {
-        Witness::Trusted => true,
-        Witness::Stranger(number) => strangers.insert(*number),
+    floors.retain(|(_, trust)| match trust {
+        Trust::Trusted => true,
+        Trust::Stranger { group } => strangers.insert(*group),
     });
-    match lower_median(floors.iter().map(|(floor, _)| *floor).collect()) {
+    match lower_median(floors.iter().map(|(floor, _)| *floor)) {
         Some(floor) if floor > paid => (floors.len() > 1).then_some(floor),
         _ => Some(paid),
     }
-}
-
-/// Of two, the lower, so that no one value can raise it.
-fn lower_median(mut values: Vec<u64>) -> Option<u64> {
-    values.sort_unstable();
-    values.get(values.len().checked_sub(1)? / 2).copied()
 }
 
 fn mean_rate(block: &Block, subsidy: Amount) -> Option<u64> {
@@ -165,16 +152,17 @@ fn mean_rate(block: &Block, subsidy: Amount) -> Option<u64> {
 
 #[cfg(test)]
 mod tests {
-    use super::Witness::{Stranger, Trusted};
+    use super::Trust::Trusted;
     use super::*;
 
     #[test]
     fn only_independent_peers_together_raise_the_estimate() {
+        let stranger = |group| Trust::Stranger { group };
         assert_eq!(raise_to_floor(5, []), Some(5));
         assert_eq!(raise_to_floor(5, [(1, Trusted)]), Some(5));
         assert_eq!(raise_to_floor(5, [(300, Trusted)]), None);
-        assert_eq!(raise_to_floor(5, [(300, Stranger(1)), (300, Stranger(1))]), None);
-        assert_eq!(raise_to_floor(5, [(300, Trusted), (1, Stranger(1))]), Some(5));
-        assert_eq!(raise_to_floor(5, [(300, Stranger(1)), (9, Stranger(2))]), Some(9));
+        assert_eq!(raise_to_floor(5, [(300, stranger(1)), (300, stranger(1))]), None);
+        assert_eq!(raise_to_floor(5, [(300, Trusted), (1, stranger(1))]), Some(5));
+        assert_eq!(raise_to_floor(5, [(300, stranger(1)), (9, stranger(2))]), Some(9));
     }
 }

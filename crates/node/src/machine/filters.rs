@@ -1,5 +1,6 @@
 //! The Bloom filters that stand for the watch set, and what each peer holds of them.
 //!
+//! Every `filterload`, `filteradd` and `filterclear` is sent from here.
 //! Every element lives in exactly one shard, and one shard is one filter. Most wallets have one.
 
 mod recipe;
@@ -9,21 +10,23 @@ use bitcoin::Transaction;
 use bloomlight_filter::{FalsePositiveRate, outpoint_element};
 use bloomlight_p2p::Outgoing;
 use bloomlight_wallet::input::filter_element;
-use bloomlight_wallet::{Generation, SetChange, Store, StoreError, WatchSet};
+use bloomlight_wallet::{Evidence, Generation, NewCoin, SetChange, Store, StoreError, WatchSet};
 use rustc_hash::FxHashSet;
 
 use self::recipe::Recipe;
-pub(super) use self::session::Session;
-use super::Fault;
-use super::peer::{Expect, Peer};
+use self::session::Session;
+use super::{Fault, Peer, PeerId, Peers, PerPeer, Topic};
+use crate::FilterInfo;
 
 /// The elements placed in one filter: the largest then matches about one stranger's in 10,000.
 const SHARD_FILL: usize = 15_000;
 
-/// Reloads that may fail to stop the padding.
+/// The reloads after which a peer that still sends unmatched transactions is dropped.
 const MAX_PADDED_RELOADS: u32 = 2;
+/// The peers that relay without a filter. Each sends every transaction there is, so two are enough.
+const UNFILTERED_PEERS: usize = 2;
 
-pub(super) type Element = Box<[u8]>;
+type Element = Box<[u8]>;
 
 /// The index of a filter.
 pub(super) type Shard = usize;
@@ -35,63 +38,105 @@ struct Contents {
     generation: Generation,
 }
 
+/// What one peer filters with. With neither a session nor `is_cleared`, it relays nothing.
+#[derive(Default)]
+struct Loaded {
+    session: Option<Session>,
+    /// It has no filter, and so relays everything.
+    is_cleared: bool,
+    /// Its filter has lacked something since the last [`Filters::subscribe`].
+    has_gap: bool,
+    padded_reloads: u32,
+}
+
+/// How a peer relays unconfirmed transactions.
+pub(super) struct Subscription {
+    pub(super) peer: PeerId,
+    /// Whether it announces all that concerns us.
+    pub(super) is_active: bool,
+    pub(super) is_unfiltered: bool,
+    /// Whether something may have entered its mempool unannounced.
+    pub(super) has_gap: bool,
+}
+
 pub(crate) struct Filters {
     shards: Vec<Contents>,
-    pub(super) capacity: usize,
-    pub(crate) recipe: Recipe,
+    capacity: usize,
+    recipe: Recipe,
+    loaded: PerPeer<Loaded>,
     last_session: u64,
 }
 
 impl Filters {
     pub(crate) fn new(store: &Store, rate: FalsePositiveRate) -> Result<Self, StoreError> {
-        Ok(Self {
-            shards: Vec::new(),
-            capacity: SHARD_FILL,
-            recipe: Recipe::new(store, rate)?,
-            last_session: 0,
-        })
+        let (shards, loaded, last_session) = Default::default();
+        let recipe = Recipe::new(store, rate)?;
+        Ok(Self { shards, capacity: SHARD_FILL, recipe, loaded, last_session })
+    }
+
+    pub(super) fn set_capacity(&mut self, elements: usize) {
+        self.capacity = elements;
+    }
+
+    pub(crate) fn info(&self, observed_fp_rate: Option<f64>) -> FilterInfo {
+        let sizes = || self.shards.iter().map(|shard| shard.elements.len());
+        let fullest = sizes().max().unwrap_or(0);
+        let shape = self.recipe.shape(fullest);
+        FilterInfo {
+            filters: self.shards().count(),
+            bytes: shape.bytes(),
+            hash_functions: shape.hash_functions(),
+            elements: sizes().sum(),
+            expected_fp_rate: self.recipe.expected_rate(fullest),
+            observed_fp_rate,
+        }
     }
 
     /// The shards that hold anything.
-    pub(crate) fn shards(&self) -> impl Iterator<Item = Shard> {
+    pub(super) fn shards(&self) -> impl Iterator<Item = Shard> {
         (0..self.shards.len()).filter(|&shard| !self.shards[shard].elements.is_empty())
-    }
-
-    pub(crate) fn len(&self, shard: Shard) -> usize {
-        self.shards[shard].elements.len()
     }
 
     pub(super) fn is_split(&self) -> bool {
         self.shards().nth(1).is_some()
     }
 
-    pub(super) fn clear(&mut self) {
-        self.shards.clear();
-    }
-
-    pub(super) fn shard_of(&self, element: &[u8]) -> Option<Shard> {
-        self.shards.iter().position(|shard| shard.elements.contains(element))
-    }
-
+    /// When `shard` last gained a script.
     pub(super) fn generation(&self, shard: Shard) -> Generation {
         self.shards[shard].generation
     }
 
-    /// Follows the watch set's changes, and returns the elements that they added.
-    pub(crate) fn follow(&mut self, watch_set: &mut WatchSet) -> Vec<(Shard, Element)> {
-        let mut added = Vec::new();
+    /// The shard that must match a transaction for this reason, and since which generation.
+    pub(super) fn shard_matching(&self, evidence: Evidence<'_>) -> Option<(Shard, Generation)> {
+        Some(match evidence {
+            Evidence::Script(script, since) => (self.shard_of(filter_element(script)?)?, since),
+            Evidence::Coin(coin) => {
+                (self.shard_of(&outpoint_element(coin))?, Generation::default())
+            }
+        })
+    }
+
+    fn shard_of(&self, element: &[u8]) -> Option<Shard> {
+        self.shards.iter().position(|shard| shard.elements.contains(element))
+    }
+
+    /// Starts from nothing, because the watch set was built anew.
+    pub(super) fn clear(&mut self) {
+        self.shards.clear();
+        self.loaded.values_mut().flat_map(|loaded| &mut loaded.session).for_each(Session::void);
+    }
+
+    /// Follows the watch set's changes.
+    pub(crate) fn follow(&mut self, watch_set: &mut WatchSet) {
         for change in watch_set.take_changes() {
             match change {
                 SetChange::Script(script) => {
                     let Some(element) = filter_element(&script) else { continue };
-                    let (shard, is_new) = self.add(element, None);
+                    let shard = self.add(element, None, |_| Vec::new());
                     self.shards[shard].generation = watch_set.generation();
-                    added.extend(is_new.then(|| (shard, element.into())));
                 }
                 SetChange::Outpoint(outpoint) => {
-                    let element = outpoint_element(outpoint);
-                    let (shard, is_new) = self.add(&element, None);
-                    added.extend(is_new.then(|| (shard, element.into())));
+                    self.add(&outpoint_element(outpoint), None, |_| Vec::new());
                 }
                 SetChange::Release(outpoint) => {
                     let element = outpoint_element(outpoint);
@@ -99,91 +144,133 @@ impl Filters {
                 }
             }
         }
-        added
     }
 
-    /// Adds an element, to `preferred` if there is room. Returns its shard and whether it is new.
-    pub(super) fn add(&mut self, element: &[u8], preferred: Option<Shard>) -> (Shard, bool) {
-        match self.shard_of(element) {
-            Some(shard) => (shard, false),
-            None => (self.place(element.into(), preferred), true),
-        }
+    /// Adds a coin that a block has revealed. `informed` is told its shard and whether its script
+    /// is there too, and returns the sessions that have added the coin by themselves.
+    pub(super) fn add_coin(
+        &mut self,
+        coin: &NewCoin,
+        informed: impl FnOnce(Shard, bool) -> Vec<u64>,
+    ) {
+        let of_script = filter_element(&coin.script).and_then(|element| self.shard_of(element));
+        let informed = |shard| informed(shard, of_script == Some(shard));
+        self.add(&outpoint_element(coin.outpoint), of_script, informed);
     }
 
-    fn place(&mut self, element: Element, preferred: Option<Shard>) -> Shard {
+    /// Puts an element in a shard, unless it has one, and queues it for all sessions but the `informed`.
+    fn add(
+        &mut self,
+        element: &[u8],
+        preferred: Option<Shard>,
+        informed: impl FnOnce(Shard) -> Vec<u64>,
+    ) -> Shard {
         // Peers add coins to their script's filter by themselves, which is worth overfilling it a little.
-        let shard = (preferred.filter(|&shard| self.len(shard) < self.capacity * 6 / 5))
+        let has_room = |&shard: &Shard| self.shards[shard].elements.len() < self.capacity * 6 / 5;
+        let shard = (self.shard_of(element).or(preferred.filter(has_room)))
             .or_else(|| self.shards.iter().position(|shard| shard.elements.len() < self.capacity))
             .unwrap_or(self.shards.len());
         if shard == self.shards.len() {
             self.shards.push(Contents::default());
         }
-        self.shards[shard].elements.insert(element);
+        let informed = informed(shard);
+        if self.shards[shard].elements.insert(element.into()) {
+            let sessions = self.loaded.values_mut().flat_map(|loaded| &mut loaded.session);
+            let lacking = sessions.filter(|it| it.shard() == shard && !informed.contains(&it.id()));
+            lacking.for_each(|session| session.add(element.into()));
+        }
         shard
+    }
+
+    /// The shard that `peer` has loaded.
+    pub(super) fn shard_at(&self, peer: PeerId) -> Option<Shard> {
+        self.loaded[peer].session.as_ref().map(Session::shard)
+    }
+
+    /// As [`Session::endurance`], if `peer` has a filter.
+    pub(super) fn endurance(&self, peer: PeerId, matched_outputs: f64) -> Option<u32> {
+        self.loaded[peer].session.as_ref().map(|session| session.endurance(matched_outputs))
     }
 
     /// Makes `peer` hold `shard` as it stands now, and returns the session that its next requests belong to.
     ///
     /// Returns `None` while a reload waits for answers in flight, whose coins it would otherwise wipe.
-    pub(super) fn equip(&mut self, peer: &mut Peer, shard: Shard) -> Option<u64> {
-        let is_answering = peer.awaited().any(|expected| matches!(expected, Expect::Blocks(_)));
-        let sound = peer.session().filter(|session| session.shard == shard && !session.is_void());
+    pub(super) fn load(&mut self, peer: &mut Peer, shard: Shard) -> Option<u64> {
+        let loaded = &mut self.loaded[peer.id];
+        let sound = loaded.session.as_mut().filter(|it| it.shard() == shard && !it.is_void());
         let held_everything = sound.is_some();
         if let Some(session) = sound {
-            let (id, is_worn, backlog) = (session.id, session.is_worn(), session.take_backlog());
-            backlog.into_iter().for_each(|element| peer.send(Outgoing::FilterAdd(element.into())));
+            let is_worn = session.is_worn();
+            for element in session.take_backlog() {
+                peer.send(Outgoing::FilterAdd(element.into()));
+            }
             if !is_worn {
-                return Some(id);
+                return Some(session.id());
             }
         }
-        if is_answering {
+        if peer.owes(Topic::Blocks) {
             return None;
         }
         let filter = self.recipe.make(self.shards[shard].elements.iter().map(AsRef::as_ref));
         peer.send(Outgoing::FilterLoad((&filter).into()));
-        // A new filter is not shown what arrived while the old one lacked something. A listing
-        // wears a filter, so wear alone must never lead to another.
-        peer.relay.must_list |= !held_everything;
+        // A gap has the mempool listed, which wears a filter. If wear were a gap, that would never end.
+        loaded.has_gap |= !held_everything;
         self.last_session += 1;
         let worn_rate = self.recipe.worn_rate(&filter);
-        let session = Session::new(self.last_session, shard, filter, worn_rate);
-        peer.loaded = Loaded::Filter(Box::new(session));
+        loaded.session = Some(Session::new(self.last_session, shard, filter, worn_rate));
+        loaded.is_cleared = false;
         Some(self.last_session)
     }
-}
 
-/// What a peer filters with.
-pub(super) enum Loaded {
-    /// Nothing yet, so it relays nothing.
-    Nothing,
-    Filter(Box<Session>),
-    /// No filter, so it relays everything.
-    Cleared,
-}
-
-impl Peer {
-    pub(super) fn session(&mut self) -> Option<&mut Session> {
-        match &mut self.loaded {
-            Loaded::Filter(session) => Some(session),
-            Loaded::Nothing | Loaded::Cleared => None,
-        }
+    /// Has peers relay what may concern us: by our filter, or everything if one filter is too small.
+    pub(super) fn subscribe(&mut self, peers: &mut Peers, is_scanning: bool) -> Vec<Subscription> {
+        let Some(shard) = self.shards().next() else { return Vec::new() };
+        let mut cleared = peers.iter().filter(|peer| self.loaded[peer.id].is_cleared).count();
+        let subscribe = |peer: &mut Peer| {
+            let is_active = if self.is_split() {
+                let loaded = &mut self.loaded[peer.id];
+                if !loaded.is_cleared && !is_scanning && cleared < UNFILTERED_PEERS {
+                    peer.send(Outgoing::FilterClear);
+                    (loaded.session, loaded.is_cleared, loaded.has_gap) = (None, true, true);
+                    cleared += 1;
+                }
+                loaded.is_cleared
+            } else {
+                self.load(peer, shard);
+                self.shard_at(peer.id) == Some(shard)
+            };
+            let loaded = &mut self.loaded[peer.id];
+            let has_gap = std::mem::take(&mut loaded.has_gap);
+            Subscription { peer: peer.id, is_active, is_unfiltered: loaded.is_cleared, has_gap }
+        };
+        peers.iter_mut().filter(|it| it.uses_bloom && it.version.relays).map(subscribe).collect()
     }
 
-    /// Follows a transaction that the peer says its filter matched.
-    pub(super) fn note_match(&mut self, transaction: &Transaction) {
-        let Some(session) = self.session() else { return };
-        if !session.follow(transaction) && session.note_padding() {
-            self.scan.padded_reloads += 1;
-        }
-        if self.scan.padded_reloads > MAX_PADDED_RELOADS {
-            self.dismiss(Fault::Pads);
+    /// The peer's filter may lack something that we counted on, so it must be loaded again.
+    pub(super) fn void(&mut self, peer: PeerId) {
+        self.loaded[peer].session.iter_mut().for_each(Session::void);
+    }
+
+    /// Follows a transaction of a block that the peer says its filter matched.
+    pub(super) fn note_match(&mut self, peer: &mut Peer, transaction: &Transaction) {
+        let Loaded { session: Some(session), padded_reloads, .. } = &mut self.loaded[peer.id]
+        else {
+            return;
+        };
+        *padded_reloads += u32::from(!session.follow(transaction) && session.note_padding());
+        if *padded_reloads > MAX_PADDED_RELOADS {
+            peer.dismiss(Fault::Pads);
         }
     }
 
     /// Follows a transaction from its mempool, which may or may not have matched.
-    pub(super) fn note_relay(&mut self, transaction: &Transaction) {
-        if let Some(session) = self.session() {
+    pub(super) fn note_relay(&mut self, peer: PeerId, transaction: &Transaction) {
+        if let Some(session) = &mut self.loaded[peer].session {
             session.follow(transaction);
         }
+    }
+
+    pub(super) fn peer_left(&mut self, peer: PeerId) {
+        self.loaded.remove(peer);
     }
 }

@@ -48,6 +48,7 @@ pub(super) enum Work {
     CompactFilters,
 }
 
+/// What has been measured of one peer. Managers can only read it.
 #[derive(Debug, Default)]
 pub(super) struct Pace {
     pub(super) blocks: Speed,
@@ -83,35 +84,5 @@ impl Pace {
         speed.seconds = speed.seconds * memory + seconds;
         speed.blocks = speed.blocks * memory + f64::from(blocks);
         speed.total_blocks = speed.total_blocks.saturating_add(blocks);
-    }
-}
-
-/// How often something happens, per block, with recent blocks counting most.
-#[derive(Debug, Default)]
-pub(super) struct Frequency {
-    events: f64,
-    blocks: f64,
-}
-
-impl Frequency {
-    /// Blocks assumed to have passed without an event, so that the first one is not taken for a trend.
-    const PRIOR_BLOCKS: f64 = 16.0;
-    const MEMORY: f64 = 0.93;
-
-    pub(super) fn observe(&mut self, events: usize) {
-        if events > 0 {
-            self.events = self.events * Self::MEMORY + events as f64;
-            self.blocks *= Self::MEMORY;
-        }
-        self.blocks += 1.0;
-    }
-
-    /// As if the next block brought an event, since a quiet start promises little.
-    pub(super) fn at_most_per_block(&self) -> f64 {
-        (self.events + 1.0) / (self.blocks + Self::PRIOR_BLOCKS)
-    }
-
-    pub(super) fn per_block(&self) -> f64 {
-        self.events / (self.blocks + Self::PRIOR_BLOCKS)
     }
 }

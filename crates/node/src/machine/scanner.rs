@@ -1,42 +1,35 @@
 //! Scanning blocks over all usable peers.
 //!
-//! A block is covered once enough answers have come whose filters held everything due at it. The
-//! scanner keeps that true from the other end: whenever an answer reveals a coin or widens the
-//! look-ahead, every request that could have missed it is struck out, to be asked again.
+//! Each round, [`turns`] picks the scans that run, [`cfilter`] clears the blocks that cannot matter,
+//! [`schedule`] picks the peers, and [`fetch`] asks them for the rest. Whenever an answer reveals a
+//! coin or a script, [`coverage`] strikes out the requests that could have missed it. A
+//! [`running`] scan moves up to the first block that is not covered, and is then committed.
 
-mod answers;
-mod compact;
+mod cfilter;
 mod coverage;
-mod cursor;
-mod dispute;
+mod fetch;
+mod running;
 mod schedule;
-mod screen;
-mod screening;
-mod tasks;
 mod turns;
-mod worth;
 
 use std::cmp::Reverse;
-use std::collections::VecDeque;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use bitcoin::p2p::ServiceFlags;
-use bloomlight_chain::{BlockId, Chain};
-use bloomlight_filter::compact::Matcher;
-use bloomlight_p2p::Outgoing;
-use bloomlight_wallet::{Merge, Scan, ScanBatch, WatchSet};
+use bitcoin::p2p::message_filter::{CFHeaders, CFilter};
+use bloomlight_chain::Chain;
+use bloomlight_p2p::{FilteredBlock, RawBlock};
+use bloomlight_wallet::{Merge, ProofError, ProvenBlock, Scan, ScanBatch, ScanId, WatchSet};
 
-pub(super) use self::compact::ScreenAsk;
-use self::compact::ScreenRecord;
-use self::coverage::{Lens, RunId};
-use self::cursor::Cursor;
-use self::dispute::Dispute;
+use self::cfilter::CompactFilters;
+use self::coverage::Form;
+use self::fetch::{Answer, Fetcher};
+use self::running::RunningScan;
+use self::schedule::Scheduler;
 use self::turns::{Candidate, Turns};
-use super::filters::{Filters, Loaded, Session};
-use super::pace::Frequency;
-use super::peer::{Peer, Peers};
-use super::{Now, PeerId};
-use crate::{Config, ScanMode};
+use super::{Fault, Fence, Filters, Now, Peer, PeerChains, PeerId, Peers, lowest_held};
+use crate::{Error, ScanMode};
 
 /// How long scanned blocks may go uncommitted: briefly if they hold something to tell.
 const NEWS_DELAY: Duration = Duration::from_millis(100);
@@ -44,108 +37,80 @@ const QUIET_DELAY: Duration = Duration::from_secs(1);
 /// The matches at which a commit is due anyway.
 const COMMIT_MATCHES: usize = 1_000;
 
-/// One request for blocks.
-pub(super) struct BlockAsk {
-    run: RunId,
-    lens: Lens,
-    count: u32,
-    unanswered: VecDeque<BlockId>,
-    has_skipped: bool,
+/// What the machine lends the scanner for one round.
+pub(super) struct Context<'a> {
+    pub(super) chain: &'a mut Chain,
+    pub(super) peer_chains: PeerChains,
+    pub(super) filters: &'a mut Filters,
+    pub(super) watch_set: &'a WatchSet,
+    pub(super) now: Now,
 }
 
-/// What the scanner has learned about a peer.
 #[derive(Default)]
-pub(super) struct ScanRecord {
-    pub(super) blocks_served: u64,
-    pub(super) padded_reloads: u32,
-    /// Whether it is too slow or too pruned to help, so that another stranger might do better.
-    pub(super) is_poor: bool,
-    /// Requests in a row that it has left unanswered.
-    skips: u32,
-    /// Its answers that proved nothing.
-    doubts: u64,
-    resume_at: Duration,
-    screening: ScreenRecord,
-}
-
-/// How many of other people's transactions were tested, and how many matched.
-#[derive(Default)]
-struct FalseMatches {
-    tested: u64,
-    matched: u64,
-}
-
 pub(super) struct Scanner {
-    pub(super) filters: Filters,
-    /// The blocks covered in this run.
-    pub(super) progress: u64,
     mode: ScanMode,
     /// The scans under way, nearest the tip first.
-    cursors: Vec<Cursor>,
+    scans: Vec<RunningScan>,
     turns: Turns,
-    /// The fewest peers that can cover a block, and the fastest such.
-    leads: Vec<PeerId>,
-    /// Blocks that bring a new coin, which outdates what other peers were asked.
-    coins: Frequency,
-    /// Blocks that outgrow the look-ahead, which outdates what anybody was asked.
-    growth: Frequency,
-    /// Outputs that peers may add to their filters.
-    outputs: Frequency,
-    false_matches: FalseMatches,
-    dispute: Option<Dispute>,
-    matcher: Matcher,
-    last_request: u64,
+    cfilters: CompactFilters,
+    scheduler: Scheduler,
+    fetcher: Fetcher,
     last_commit: Duration,
+    blocks_covered: u64,
+    /// Other people's transactions in filtered blocks, and how many of them matched.
+    others_tested: u64,
+    others_matched: u64,
 }
 
 impl Scanner {
-    pub(super) fn new(config: &Config, filters: Filters) -> Self {
-        Self {
-            filters,
-            progress: 0,
-            mode: config.scan,
-            cursors: Vec::new(),
-            turns: Turns::default(),
-            leads: Vec::new(),
-            coins: Frequency::default(),
-            growth: Frequency::default(),
-            outputs: Frequency::default(),
-            false_matches: FalseMatches::default(),
-            dispute: None,
-            matcher: Matcher::default(),
-            last_request: 0,
-            last_commit: Duration::ZERO,
-        }
+    pub(super) fn new(mode: ScanMode) -> Self {
+        Self { mode, ..Self::default() }
     }
 
-    /// Goes back to the committed positions. Answers still in flight will be ignored.
-    pub(super) fn forget_progress(&mut self) {
-        self.cursors.clear();
-        self.dispute = None;
+    /// Whether any scan has blocks to do, or to commit.
+    pub(super) fn is_busy(&self) -> bool {
+        self.scans.iter().any(RunningScan::is_busy)
     }
 
-    /// The watch set was built anew.
-    pub(super) fn start_over(&mut self, peers: &mut Peers) {
-        self.forget_progress();
-        self.filters.clear();
-        peers.iter_mut().filter_map(Peer::session).for_each(Session::void);
+    pub(super) fn has_progress(&self) -> bool {
+        self.scans.iter().any(RunningScan::has_progress)
     }
 
-    pub(super) fn follow_watch_set(&mut self, watch_set: &mut WatchSet, peers: &mut Peers) {
-        for (shard, element) in self.filters.follow(watch_set) {
-            let sessions = peers.iter_mut().filter_map(Peer::session);
-            sessions
-                .filter(|session| session.shard == shard)
-                .for_each(|session| session.add(element.clone()));
-        }
+    /// The block that the most urgent scan with work left is waiting for.
+    pub(super) fn awaited(&self) -> Option<u32> {
+        self.scans.iter().find(|scan| scan.next() < scan.limit()).map(RunningScan::next)
+    }
+
+    /// The height that `scan` has covered, committed or not.
+    pub(super) fn covered_by(&self, scan: &Scan) -> Option<u32> {
+        self.running(scan.id).map(|running| running.next() - 1).or(scan.progress.height())
+    }
+
+    pub(super) fn blocks_covered(&self) -> u64 {
+        self.blocks_covered
+    }
+
+    pub(super) fn observed_false_positive_rate(&self) -> Option<f64> {
+        (self.others_tested > 0).then(|| self.others_matched as f64 / self.others_tested as f64)
+    }
+
+    pub(super) fn poor_peers(&self) -> &BTreeSet<PeerId> {
+        self.scheduler.poor()
+    }
+
+    pub(super) fn has_blocks_from(&self, peer: PeerId) -> bool {
+        self.fetcher.has_served(peer)
+    }
+
+    fn running(&self, id: ScanId) -> Option<&RunningScan> {
+        self.scans.iter().find(|scan| scan.id() == id)
     }
 
     /// The scans that can run, lowest first. `end` is the height after the network's tip.
     fn candidates(&self, scans: &[Scan], end: u32, floor: Option<u32>) -> Vec<Candidate> {
         let candidate = |scan: &Scan| {
             let next = scan.next_height().filter(|&next| Some(next) >= floor)?;
-            let cursor = self.cursors.iter().find(|cursor| cursor.scan == scan.id);
-            let unasked = cursor.map_or(next, |cursor| cursor.unasked.max(cursor.next));
+            let unasked = self.running(scan.id).map_or(next, RunningScan::unasked);
             Some(Candidate { scan: *scan, next, unasked, to_go: end.saturating_sub(next) })
         };
         scans.iter().filter_map(candidate).collect()
@@ -156,130 +121,254 @@ impl Scanner {
         self.turns.merges(&self.candidates(scans, end, floor))
     }
 
-    pub(super) fn note_merges(&mut self, merges: &[Merge]) {
-        merges.iter().for_each(|merge| self.turns.note_merge(merge));
+    pub(super) fn note_merge(&mut self, merge: &Merge) {
+        self.turns.note_merge(merge);
+    }
+
+    /// Goes back to the committed positions. Answers still in flight will be ignored.
+    pub(super) fn forget_progress(&mut self) {
+        self.scans.clear();
+        self.cfilters.forget_dispute();
     }
 
     /// Decides which scans run, and how far each may go.
-    pub(super) fn choose_cursors(
+    pub(super) fn choose_scans(
         &mut self,
-        scans: &[Scan],
+        stored: &[Scan],
         end: u32,
-        peers: &mut Peers,
-        chain: &Chain,
+        peers: &Peers,
+        cx: &Context<'_>,
     ) {
-        let oldest_needed =
-            scans.iter().find_map(|scan| scan.progress.height()).unwrap_or(u32::MAX);
-        for peer in peers.iter_mut() {
-            peer.scan.is_poor = peer.holds(chain).start.saturating_sub(1) > oldest_needed;
-        }
-        let candidates = self.candidates(scans, end, peers.lowest_held(chain));
-        let mut former = std::mem::take(&mut self.cursors);
-        for Candidate { scan, next, unasked, .. } in self.turns.choose(&candidates) {
-            let known = former.iter().position(|cursor| cursor.scan == scan.id);
-            let mut cursor =
-                known.map_or_else(|| Cursor::new(scan.id, next), |index| former.swap_remove(index));
-            let mut ahead = candidates.iter().map(|other| other.next);
-            cursor.meeting = ahead.find(|&other| other > next && other >= unasked);
-            cursor.limit = chain
-                .held_until(cursor.next)
-                .min(cursor.meeting.unwrap_or(u32::MAX))
-                .max(cursor.next);
-            self.cursors.push(cursor);
-        }
-        self.cursors.sort_by_key(|cursor| Reverse(cursor.next));
-    }
+        let oldest = stored.iter().find_map(Scan::next_height).unwrap_or(u32::MAX);
+        let is_pruned = |&id: &PeerId| cx.peer_chains[id].held.start > oldest;
+        self.scheduler.reset_poor(peers.iter().map(|peer| peer.id).filter(is_pruned));
 
-    /// The cursors' indexes, with the one that has gone longest without a request first.
-    fn in_turn(&self) -> Vec<usize> {
-        let mut indexes = Vec::from_iter(0..self.cursors.len());
-        indexes.sort_by_key(|&index| self.cursors[index].last_request);
-        indexes
+        let candidates = self.candidates(stored, end, lowest_held(peers, &cx.peer_chains));
+        let mut former = std::mem::take(&mut self.scans);
+        for Candidate { scan: Scan { id, .. }, next, unasked, .. } in self.turns.choose(&candidates)
+        {
+            let known = former.extract_if(.., |scan| scan.id() == id).next();
+            let mut scan = known.unwrap_or_else(|| RunningScan::new(id, next));
+            let mut others = candidates.iter().map(|other| other.next);
+            let meeting = others.find(|&other| other > next && other >= unasked);
+            scan.set_limit(cx.chain.held_until(scan.next()), meeting);
+            self.scans.push(scan);
+        }
+        self.scans.sort_by_key(|scan| Reverse(scan.next()));
     }
 
     /// Moves each scan past the blocks that are covered.
-    pub(super) fn collect(&mut self, peers: &mut Peers) {
-        self.judge_dispute(peers);
-        for cursor in &mut self.cursors {
-            let before = cursor.next;
-            for liar in cursor.advance(&self.filters) {
-                peers.dismiss(liar, super::Fault::Omitted);
+    pub(super) fn collect(&mut self, peers: &mut Peers, filters: &Filters) {
+        self.cfilters.judge_dispute(&self.scans, peers);
+        for scan in &mut self.scans {
+            let before = scan.next();
+            for liar in scan.advance(filters) {
+                peers.dismiss(liar, Fault::Omitted);
             }
-            self.progress += u64::from(cursor.next - before);
+            self.blocks_covered += u64::from(scan.next() - before);
         }
     }
 
-    /// Has idle peers relay what may concern us: by our filter, or everything if one filter is too small.
-    pub(super) fn listen(&mut self, peers: &mut Peers) {
-        let Some(shard) = self.filters.shards().next() else { return };
-        let is_busy = self.is_busy();
-        let mut cleared =
-            peers.iter().filter(|peer| matches!(peer.loaded, Loaded::Cleared)).count();
-        for peer in peers.iter_mut() {
-            if !self.uses_bloom(peer) || !peer.version.relays {
-                continue;
+    /// Asks for the compact filters and blocks that the scans need next.
+    pub(super) fn plan(&mut self, peers: &mut Peers, cx: &mut Context<'_>) -> Result<(), Error> {
+        let Some(awaited) = self.awaited() else { return Ok(()) };
+        if self.mode == ScanMode::Bloom {
+            for scan in &mut self.scans {
+                let limit = scan.limit();
+                scan.clearance_mut().bypass(limit);
             }
-            if !self.filters.is_split() {
-                let was_listening =
-                    matches!(&peer.loaded, Loaded::Filter(session) if session.shard == shard);
-                peer.relay.is_listening =
-                    self.filters.equip(peer, shard).is_some() || was_listening;
-            } else if !matches!(peer.loaded, Loaded::Cleared) {
-                // Each such peer sends every transaction there is, so two are enough.
-                peer.relay.is_listening = !is_busy && cleared < 2;
-                if peer.relay.is_listening {
-                    peer.send(Outgoing::FilterClear);
-                    (peer.loaded, peer.relay.must_list) = (Loaded::Cleared, true);
-                    cleared += 1;
-                }
-            }
+        } else {
+            self.cfilters.plan(&mut self.scans, peers, cx)?;
         }
-    }
-
-    pub(super) fn peer_left(&mut self, peer: &Peer, is_discredited: bool) {
-        self.leads.retain(|&lead| lead != peer.id);
-        for cursor in &mut self.cursors {
-            cursor.coverage.release(peer.id, is_discredited);
-            cursor.screen.release(peer.id, is_discredited, cursor.next, &mut cursor.coverage);
+        for (id, window) in
+            self.scheduler.windows(awaited, &mut self.scans, peers, &self.fetcher, cx)
+        {
+            let Some(peer) = peers.get_mut(id) else { continue };
+            self.fetcher.fill(peer, window, &mut self.scans, cx)?;
         }
-        self.dispute.take_if(|dispute| dispute.involves(peer.id));
-    }
-
-    /// Whether any scan has blocks to do, or to commit.
-    pub(super) fn is_busy(&self) -> bool {
-        self.cursors.iter().any(|cursor| cursor.committed < cursor.limit)
-    }
-
-    pub(super) fn has_progress(&self) -> bool {
-        self.cursors.iter().any(Cursor::has_progress)
-    }
-
-    /// The lowest block that the most urgent scan with work left is waiting for.
-    pub(super) fn frontier(&self) -> Option<u32> {
-        self.cursors.iter().find(|cursor| cursor.next < cursor.limit).map(|cursor| cursor.next)
+        Ok(())
     }
 
     /// Has the block that a scan is waiting for fetched whole. Returns false if that is under way already.
-    pub(super) fn doubt(&mut self, height: u32) -> bool {
-        self.cursors.iter_mut().filter(|cursor| cursor.next == height).any(|cursor| {
-            cursor.screen.bypass(height + 1);
-            cursor.doubt(height, Lens::Whole)
+    pub(super) fn fetch_whole(&mut self, height: u32) -> bool {
+        self.scans.iter_mut().filter(|scan| scan.next() == height).any(|scan| {
+            scan.clearance_mut().bypass(height + 1);
+            scan.need_whole(height, Form::Whole)
         })
     }
 
-    /// The height that `scan` has covered, committed or not.
-    pub(super) fn covered_by(&self, scan: &Scan) -> Option<u32> {
-        let cursor = self.cursors.iter().find(|cursor| cursor.scan == scan.id);
-        cursor.map(|cursor| cursor.next - 1).or(scan.progress.height())
+    pub(super) fn receive_filtered(
+        &mut self,
+        peer: &mut Peer,
+        FilteredBlock { proof, transactions }: FilteredBlock,
+        filters: &mut Filters,
+        watch_set: &mut WatchSet,
+        now: Now,
+    ) -> Result<(), Error> {
+        let answer = self.fetcher.claim(peer, proof.header.block_hash(), false, now);
+        let Some(answer) = answer else { return Ok(()) };
+        let proven = ProvenBlock::from_filtered(answer.block, &proof, transactions);
+        if let Ok(block) = &proven {
+            block.filtered_transactions().for_each(|matched| filters.note_match(peer, matched));
+            let outputs = block.filtered_transactions().map(|matched| matched.output.len());
+            self.scheduler.note_matched_outputs(outputs.sum());
+        }
+        self.take_answer(peer, &answer, proven, filters, watch_set)
+    }
+
+    pub(super) fn receive_whole(
+        &mut self,
+        peer: &mut Peer,
+        block: RawBlock,
+        filters: &mut Filters,
+        watch_set: &mut WatchSet,
+        now: Now,
+    ) -> Result<(), Error> {
+        let answer = self.fetcher.claim(peer, block.header.block_hash(), true, now);
+        let Some(answer) = answer else { return Ok(()) };
+        let disputed = self.cfilters.is_disputed(answer.block.height).then(|| block.clone());
+        let has_witnesses = answer.form == Form::Witnessed && peer.offers(ServiceFlags::WITNESS);
+        let proven = match has_witnesses.then(|| block.decode_exactly()) {
+            Some(Ok(Some(decoded))) => ProvenBlock::from_witnessed(answer.block, decoded),
+            _ => ProvenBlock::from_whole(answer.block, block.header, block.transactions),
+        };
+        if let Some(block) = disputed.filter(|_| proven.is_ok()) {
+            self.cfilters.note_disputed_block(&block);
+        }
+        self.take_answer(peer, &answer, proven, filters, watch_set)
+    }
+
+    fn take_answer(
+        &mut self,
+        peer: &mut Peer,
+        answer: &Answer,
+        proven: Result<ProvenBlock, ProofError>,
+        filters: &mut Filters,
+        watch_set: &mut WatchSet,
+    ) -> Result<(), Error> {
+        let height = answer.block.height;
+        if answer.has_skipped {
+            self.note_skip(peer.id, filters);
+        }
+        let index = self.scans.iter().position(|scan| scan.awaits(answer.run, height));
+        match (proven, index) {
+            (Ok(block), Some(index)) => self.learn(index, answer, &block, filters, watch_set)?,
+            (Ok(_), None) => {}
+            (Err(error), _) if error.needs_whole_block() => {
+                tracing::debug!("fetching block {height} whole: {error}");
+                self.fetcher.note_unproven(peer);
+                if let Some(index) = index {
+                    self.scans[index].need_whole(height, Form::Whole);
+                }
+            }
+            (Err(error), _) => {
+                peer.dismiss(Fault::Proof(error));
+                return Ok(());
+            }
+        }
+        if let Some(index) = index {
+            self.scans[index].coverage_mut().note_answer(answer.run, height);
+        }
+        Ok(())
+    }
+
+    /// Keeps a block's matches, and strikes out the requests that its coins and scripts outdate.
+    fn learn(
+        &mut self,
+        index: usize,
+        answer: &Answer,
+        block: &ProvenBlock,
+        filters: &mut Filters,
+        watch_set: &mut WatchSet,
+    ) -> Result<(), Error> {
+        let (height, scan) = (answer.block.height, &mut self.scans[index]);
+        let sighting = watch_set.sight(scan.id(), block)?;
+        if !answer.form.is_whole() {
+            let ours = sighting.matches.len() as u64;
+            self.others_tested += u64::from(block.total_transactions()) - ours;
+            self.others_matched += block.filtered_transactions().len() as u64 - ours;
+        }
+        let mut has_grown = false;
+        if !sighting.matches.is_empty() {
+            filters.follow(watch_set);
+            for coin in &sighting.coins {
+                filters.add_coin(coin, |shard, has_script| {
+                    let script_since = has_script.then_some(coin.generation);
+                    scan.coverage_mut().cut_for_coin(height, shard, script_since)
+                });
+            }
+            if sighting.needs_witnesses {
+                scan.need_whole(height, Form::Witnessed);
+            }
+            scan.keep(height, answer.run, sighting.matches);
+            for scan in &mut self.scans {
+                has_grown |= scan.require_scripts(sighting.due, height, filters);
+            }
+        }
+        self.scheduler.note_block(!sighting.coins.is_empty(), has_grown);
+        Ok(())
+    }
+
+    /// Ends the peer's oldest request for blocks, and returns whether they all came.
+    pub(super) fn complete_blocks(
+        &mut self,
+        peer: &mut Peer,
+        fence: &Fence,
+        filters: &mut Filters,
+        now: Now,
+    ) -> bool {
+        let is_complete = self.fetcher.complete(peer, fence, now);
+        if !is_complete {
+            self.note_skip(peer.id, filters);
+        }
+        is_complete
+    }
+
+    /// A peer that passed over a block has not added that block's coins to its filter either.
+    fn note_skip(&mut self, peer: PeerId, filters: &mut Filters) {
+        self.scans.iter_mut().for_each(|scan| scan.coverage_mut().skip(peer));
+        filters.void(peer);
+    }
+
+    pub(super) fn receive_cfheaders(&mut self, peer: &mut Peer, headers: CFHeaders, now: Now) {
+        self.cfilters.receive_headers(peer, headers, now);
+    }
+
+    pub(super) fn receive_cfilter(
+        &mut self,
+        peer: &mut Peer,
+        filter: CFilter,
+        set: &WatchSet,
+        now: Now,
+    ) {
+        self.cfilters.receive_filter(peer, filter, &self.scans, set, now);
+    }
+
+    pub(super) fn complete_cfilters(
+        &mut self,
+        peer: &mut Peer,
+        fence: &Fence,
+        filters: &Filters,
+        watch_set: &WatchSet,
+        now: Now,
+    ) {
+        let shards = filters.shards().count().max(1);
+        let scripts = |scan: &RunningScan| watch_set.script_count(scan.id()) / shards;
+        self.cfilters.complete(peer, fence, &mut self.scans, scripts, now);
+    }
+
+    pub(super) fn peer_left(&mut self, peer: PeerId, has_lied: bool) {
+        self.scans.iter_mut().for_each(|scan| scan.release(peer, has_lied));
+        self.cfilters.peer_left(peer);
+        self.fetcher.peer_left(peer);
     }
 
     pub(super) fn is_commit_due(&self, have_headers_ended: bool, now: Now) -> bool {
         let waited = now.uptime.saturating_sub(self.last_commit);
-        self.cursors.iter().filter(|cursor| cursor.has_progress()).any(|cursor| {
-            let is_done = cursor.next == cursor.limit && have_headers_ended
-                || Some(cursor.next) == cursor.meeting;
-            let delay = if cursor.ready.is_empty() { QUIET_DELAY } else { NEWS_DELAY };
-            is_done || waited >= delay || cursor.ready.len() >= COMMIT_MATCHES
+        self.scans.iter().filter(|scan| scan.has_progress()).any(|scan| {
+            let matches = scan.ready_matches();
+            let delay = if matches == 0 { QUIET_DELAY } else { NEWS_DELAY };
+            scan.is_done(have_headers_ended) || waited >= delay || matches >= COMMIT_MATCHES
         })
     }
 
@@ -287,26 +376,8 @@ impl Scanner {
         self.last_commit = now.uptime;
     }
 
-    pub(super) fn take_progress(&mut self) -> Vec<ScanBatch> {
-        let moved = self.cursors.iter_mut().filter(|cursor| cursor.has_progress());
-        moved
-            .map(|cursor| {
-                cursor.committed = cursor.next;
-                ScanBatch {
-                    scan: cursor.scan,
-                    height: cursor.next - 1,
-                    matches: std::mem::take(&mut cursor.ready),
-                }
-            })
-            .collect()
-    }
-
-    pub(super) fn observed_false_positive_rate(&self) -> Option<f64> {
-        let FalseMatches { tested, matched } = self.false_matches;
-        (tested > 0).then(|| matched as f64 / tested as f64)
-    }
-
-    pub(super) fn uses_bloom(&self, peer: &Peer) -> bool {
-        self.mode != ScanMode::Compact && peer.offers(ServiceFlags::BLOOM)
+    /// What the scans have covered since the last call.
+    pub(super) fn take_batches(&mut self) -> Vec<ScanBatch> {
+        self.scans.iter_mut().filter_map(RunningScan::take_batch).collect()
     }
 }

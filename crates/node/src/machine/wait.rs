@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use bitcoin::Network;
 use bitcoin::p2p::ServiceFlags;
-use bloomlight_chain::{BlockId, Standing};
+use bloomlight_chain::{BlockId, Chain, Standing};
+use bloomlight_wallet::Syncer;
 
-use super::peer::{Peer, Witness};
-use super::{Machine, Now};
-use crate::ScanMode;
+use super::{Headers, Now, Peer, PeerChains, Peers, Scanner, lowest_held};
 
 /// How long a peer may leave a request unanswered before its tip counts for nothing.
 const SILENCE_LIMIT: Duration = Duration::from_secs(10);
@@ -63,31 +62,59 @@ impl Wait {
     pub(super) fn is_work(&self) -> bool {
         matches!(self, Self::Headers | Self::Scanning | Self::FilterIndex(_) | Self::Silence)
     }
+
+    /// The reason in words, with the `faults` of the named peers where those are the cause.
+    pub(super) fn describe(
+        &self,
+        faults: &[String],
+        is_exhausted: bool,
+        discovers: bool,
+    ) -> String {
+        match self {
+            Self::Peers if !faults.is_empty() => faults.join("; "),
+            Self::SecondPeer if !faults.is_empty() => format!("{self}; {}", faults.join("; ")),
+            Self::Peers if is_exhausted && discovers => {
+                "no usable peer was found through the DNS seeds; check the connection, or name a node with --peer".into()
+            }
+            Self::Peers if is_exhausted => "no peer is named, and discovery is off".into(),
+            _ => self.to_string(),
+        }
+    }
 }
 
-impl Machine {
-    pub(super) fn wait_reason(&self, now: Now) -> Option<Wait> {
-        let tip = match self.reached_tip() {
-            Ok(tip) => tip,
-            Err(wait) => return Some(wait),
-        };
-        if self.syncer.scanned_height() != Some(tip.height) {
-            return Some(self.why_unscanned(tip.height));
+/// A look at everything that decides whether we are synced.
+pub(super) struct SyncCheck<'a> {
+    pub(super) chain: &'a Chain,
+    pub(super) syncer: &'a Syncer,
+    pub(super) peers: &'a Peers,
+    pub(super) peer_chains: PeerChains,
+    pub(super) headers: &'a Headers,
+    pub(super) scanner: &'a Scanner,
+    pub(super) is_store_gone: bool,
+    pub(super) now: Now,
+}
+
+impl SyncCheck<'_> {
+    /// Why we are not synced, unless we are.
+    pub(super) fn wait(&self) -> Option<Wait> {
+        match self.reached_tip() {
+            Err(wait) => Some(wait),
+            Ok(tip) if self.syncer.scanned_height() == Some(tip.height) => self.doubt_about_tip(),
+            Ok(tip) => Some(self.why_unscanned(tip.height)),
         }
-        self.doubt_about_tip(now)
     }
 
     /// The network's tip, if we know it, however far the scans have come.
-    pub(super) fn agreed_tip(&self, now: Now) -> Result<BlockId, Wait> {
-        let tip = self.reached_tip()?;
-        self.doubt_about_tip(now).map_or(Ok(tip), Err)
+    pub(super) fn agreed_tip(&self) -> Option<BlockId> {
+        self.reached_tip().ok().filter(|_| self.doubt_about_tip().is_none())
     }
 
-    /// The peers that have our tip.
-    fn level_peers(&self) -> impl Iterator<Item = &Peer> {
-        self.peers
-            .iter()
-            .filter(|peer| self.chain.standing(&peer.headers.follower) == Standing::Level)
+    fn standing(&self, peer: &Peer) -> Standing {
+        self.peer_chains[peer.id].standing
+    }
+
+    fn has_our_tip(&self, peer: &Peer) -> bool {
+        self.standing(peer) == Standing::Level
     }
 
     /// The end of the peers' headers, if we have reached it and the ledger rests on them.
@@ -95,55 +122,48 @@ impl Machine {
         if self.is_store_gone {
             return Err(Wait::StoreGone);
         }
-        if self.peers.is_empty() {
-            return Err(Wait::Peers);
-        }
-        if self.peers.iter().any(|peer| peer.headers.is_unfinished(self.config.has_strangers())) {
+        if self.peers.iter().any(|peer| self.peer_chains[peer.id].is_unfinished) {
             return Err(if self.scanner.is_busy() { Wait::Scanning } else { Wait::Headers });
         }
-        let Some(tip) = self.chain.tip().filter(|_| self.level_peers().next().is_some()) else {
-            return Err(self.why_nobody_is_level());
-        };
+        let is_shown = self.peers.iter().any(|peer| self.has_our_tip(peer));
+        let tip =
+            self.chain.tip().filter(|_| is_shown).ok_or_else(|| self.why_nobody_has_our_tip())?;
         if !self.headers.has_ended() {
-            let is_agreed = Witness::suffice(self.level_peers().map(|peer| peer.witness));
-            let is_unknown =
-                |peer: &Peer| self.chain.standing(&peer.headers.follower) == Standing::Unknown;
-            let is_unsure = self.peers.iter().any(is_unknown);
+            let is_agreed = self.peers.suffice(|peer| self.has_our_tip(peer));
+            let is_unsure = self.peers.iter().any(|peer| self.standing(peer) == Standing::Unknown);
             return Err(if is_agreed || is_unsure { Wait::Headers } else { Wait::SecondPeer });
         }
-        if !self.syncer.is_on_chain() {
-            let ours = self.syncer.ledger_height();
-            return Err(if tip.height < ours {
-                Wait::Behind { height: tip.height, ours }
-            } else {
-                Wait::Headers
-            });
+        match self.syncer.ledger_height() {
+            _ if self.syncer.is_on_chain() => Ok(tip),
+            ours if tip.height < ours => Err(Wait::Behind { height: tip.height, ours }),
+            _ => Err(Wait::Headers),
         }
-        Ok(tip)
     }
 
     /// Why the network may be further on than that.
-    fn doubt_about_tip(&self, now: Now) -> Option<Wait> {
-        if let Some(age) = self.headers.staleness(&self.chain, now) {
+    fn doubt_about_tip(&self) -> Option<Wait> {
+        if let Some(age) = self.headers.staleness(self.chain, self.now) {
             return Some(Wait::StaleTip { hours: age.as_secs() / 3_600 });
         }
         // On regtest a node says this whenever nobody has mined for a day.
         let is_public = self.chain.params().network() != Network::Regtest;
-        if is_public && self.level_peers().all(Peer::is_syncing) {
+        if is_public && self.peers.iter().filter(|it| self.has_our_tip(it)).all(Peer::is_syncing) {
             return Some(Wait::PeersSyncing);
         }
-        if !Witness::suffice(self.level_peers().map(|peer| peer.witness)) {
+        if !self.peers.suffice(|peer| self.has_our_tip(peer)) {
             return Some(Wait::SecondPeer);
         }
-        let answering = self.level_peers().filter(|peer| peer.silence(now) < SILENCE_LIMIT);
-        (!Witness::suffice(answering.map(|peer| peer.witness))).then_some(Wait::Silence)
+        let answers =
+            |peer: &Peer| self.has_our_tip(peer) && peer.silence(self.now) < SILENCE_LIMIT;
+        (!self.peers.suffice(answers)).then_some(Wait::Silence)
     }
 
-    fn why_nobody_is_level(&self) -> Wait {
+    /// Explains the peer that is furthest on, if there is any.
+    fn why_nobody_has_our_tip(&self) -> Wait {
         let checkpoint = self.chain.params().last_checkpoint().height;
         let ours = self.chain.tip().map_or(checkpoint, |tip| tip.height);
-        let explain = |peer: &Peer| match self.chain.standing(&peer.headers.follower) {
-            _ if peer.headers.is_being_asked() => (u32::MAX, Wait::Headers),
+        let explain = |peer: &Peer| match self.standing(peer) {
+            _ if self.peer_chains[peer.id].is_being_asked => (u32::MAX, Wait::Headers),
             Standing::Behind { height } if height < checkpoint => {
                 (height, Wait::BelowCheckpoint { height, checkpoint })
             }
@@ -153,30 +173,26 @@ impl Machine {
             }
             Standing::Unknown | Standing::Level => (u32::MAX, Wait::Headers),
         };
-        self.peers
-            .iter()
-            .map(explain)
-            .max_by_key(|(height, _)| *height)
-            .map_or(Wait::Peers, |(_, wait)| wait)
+        let furthest = self.peers.iter().map(explain).max_by_key(|(height, _)| *height);
+        furthest.map_or(Wait::Peers, |(_, wait)| wait)
     }
 
     fn why_unscanned(&self, tip_height: u32) -> Wait {
-        if let Some(frontier) = self.scanner.frontier() {
-            let offer = |service| {
-                self.peers.suffice(|peer| {
-                    peer.offers(service) && peer.holds(&self.chain).contains(&frontier)
-                })
-            };
-            let has_bloom = self.config.scan != ScanMode::Compact && offer(ServiceFlags::BLOOM);
-            return match self.peers.iter().all(|peer| peer.awaited().next().is_none()) {
-                true if !has_bloom && !offer(ServiceFlags::COMPACT_FILTERS) => Wait::SecondPeer,
-                true if !has_bloom => Wait::FilterIndex(frontier),
-                _ => Wait::Scanning,
+        if let Some(awaited) = self.scanner.awaited() {
+            let holds = |peer: &Peer| self.peer_chains[peer.id].held.contains(&awaited);
+            let has_bloom = self.peers.suffice(|peer| peer.uses_bloom && holds(peer));
+            let has_compact = self
+                .peers
+                .suffice(|peer| peer.offers(ServiceFlags::COMPACT_FILTERS) && holds(peer));
+            return match has_bloom || !self.peers.iter().all(Peer::is_idle) {
+                true => Wait::Scanning,
+                false if has_compact => Wait::FilterIndex(awaited),
+                false => Wait::SecondPeer,
             };
         }
-        let front = self.syncer.scans().last().and_then(|scan| scan.progress.height());
-        let floor = self.peers.lowest_held(&self.chain);
-        let is_rest_done = front == Some(tip_height) && self.syncer.lacks_only_pruned(floor);
+        let highest = self.syncer.scans().last().and_then(|scan| scan.progress.height());
+        let floor = lowest_held(self.peers, &self.peer_chains);
+        let is_rest_done = highest == Some(tip_height) && self.syncer.lacks_only_pruned(floor);
         match (self.syncer.scanned_height(), floor) {
             (Some(height), Some(floor)) if height + 1 < floor && is_rest_done => {
                 Wait::Pruned { first: height + 1, last: floor - 1 }

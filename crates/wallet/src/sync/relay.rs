@@ -29,9 +29,7 @@ impl Allowance {
 pub struct RelayOutcome {
     /// Those that need not be fetched again until more is watched.
     pub examined: Vec<Txid>,
-    /// Whether any became pending.
-    pub has_new: bool,
-    /// The transactions that the new ones spend from.
+    /// The transactions that those which became pending spend from.
     pub parents: BTreeSet<Txid>,
     /// The slots of the last one that did not fit.
     pub refused_slots: Option<u64>,
@@ -92,7 +90,6 @@ pub(super) fn record(
             allowance.pending = allowance.pending.saturating_sub(slots);
             allowance.today = allowance.today.saturating_sub(slots);
             outcome.parents.extend(spent);
-            outcome.has_new = true;
         }
         outcome.examined.push(txid);
     }

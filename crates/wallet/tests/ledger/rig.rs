@@ -378,7 +378,7 @@ impl Rig {
         let allowance = Allowance { pending: room, today: room };
         let (outcome, _) = self.syncer.relay(sent, "peer", allowance, self.now).unwrap();
         self.check_pending();
-        outcome.has_new
+        !outcome.parents.is_empty()
     }
 
     pub(crate) fn send(&mut self, transaction: &Transaction) -> bool {

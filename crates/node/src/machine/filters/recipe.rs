@@ -14,7 +14,7 @@ const LEAST_HASH_FUNCTIONS: u32 = 3;
 /// The highest rate at which a filter lasts through one listing of a full mempool.
 const HIGHEST_RATE: f64 = 0.01;
 
-pub(crate) struct Recipe {
+pub(super) struct Recipe {
     tweak: u32,
     rate: f64,
     /// What the decoys are made from. A peer that knew it could tell them from our elements.
@@ -34,7 +34,7 @@ impl Recipe {
     }
 
     /// The fewest hash functions that reach the rate, or else those that come closest.
-    pub(crate) fn shape(&self, elements: usize) -> Shape {
+    pub(super) fn shape(&self, elements: usize) -> Shape {
         let shape = |functions| Shape::clamped(MAX_FILTER_BYTES, functions);
         let rate = |shape: &Shape| shape.expected_rate(elements).max(self.rate);
         let shapes = (LEAST_HASH_FUNCTIONS..=MAX_HASH_FUNCTIONS).map(shape);
@@ -42,7 +42,7 @@ impl Recipe {
     }
 
     /// The false-positive rate of a fresh filter of so many elements.
-    pub(crate) fn expected_rate(&self, elements: usize) -> f64 {
+    pub(super) fn expected_rate(&self, elements: usize) -> f64 {
         self.shape(elements).expected_rate(elements + self.decoys(elements))
     }
 

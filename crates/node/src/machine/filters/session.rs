@@ -1,4 +1,6 @@
-//! The life of one `filterload` on one connection.
+//! A session: the life of one `filterload` on one connection.
+//!
+//! The peer's copy *wears*: it gains the outpoints of whatever it matches, and so matches ever more.
 
 use bitcoin::Transaction;
 use bloomlight_filter::BloomFilter;
@@ -12,9 +14,9 @@ const MAX_PADDING: u32 = 32;
 /// The outputs of a full mainnet block. Any block that is asked for may turn out to be one.
 const OUTPUTS_PER_BLOCK: f64 = 10_000.0;
 
-pub(in crate::machine) struct Session {
-    pub(in crate::machine) id: u64,
-    pub(in crate::machine) shard: Shard,
+pub(super) struct Session {
+    id: u64,
+    shard: Shard,
     /// Our estimate of the peer's copy. It measures wear; coverage never rests on it.
     mirror: BloomFilter,
     /// The false-positive rate at which it is reloaded.
@@ -30,7 +32,15 @@ impl Session {
         Self { id, shard, mirror, worn_rate, backlog: Vec::new(), padding: 0, is_void: false }
     }
 
-    pub(in crate::machine) fn add(&mut self, element: Element) {
+    pub(super) fn id(&self) -> u64 {
+        self.id
+    }
+
+    pub(super) fn shard(&self) -> Shard {
+        self.shard
+    }
+
+    pub(super) fn add(&mut self, element: Element) {
         self.is_void |= self.backlog.len() >= MAX_BACKLOG;
         if !self.is_void {
             self.backlog.push(element);
@@ -46,7 +56,7 @@ impl Session {
     }
 
     /// The peer may lack something that we counted on, so it must be loaded again.
-    pub(in crate::machine) fn void(&mut self) {
+    pub(super) fn void(&mut self) {
         self.is_void = true;
     }
 
@@ -72,7 +82,7 @@ impl Session {
 
     /// How many more blocks it can go through before it matches far too much, if each brings so
     /// many `matched_outputs`, and if each is full.
-    pub(in crate::machine) fn endurance(&self, matched_outputs: f64) -> u32 {
+    pub(super) fn endurance(&self, matched_outputs: f64) -> u32 {
         let (shape, rate) = (self.mirror.shape(), self.mirror.false_positive_rate());
         let ruinous_rate = (2.0 * self.worn_rate).clamp(0.01, 0.9);
         let room = shape.capacity(ruinous_rate) - shape.capacity(rate);

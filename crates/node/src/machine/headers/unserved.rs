@@ -4,11 +4,8 @@ use std::time::Duration;
 
 use bloomlight_chain::{BlockId, Chain, Standing};
 
-use super::Headers;
 use crate::Error;
-use crate::machine::Now;
-use crate::machine::peer::{Peer, Peers, Witness};
-use crate::machine::scanner::Scanner;
+use crate::machine::{Now, Peer, PeerChains, Peers, Trust};
 
 /// How long a branch may go without anybody serving its blocks.
 const UNSERVED_LIMIT: Duration = Duration::from_secs(20);
@@ -16,67 +13,62 @@ const UNSERVED_LIMIT: Duration = Duration::from_secs(20);
 const RECONSIDER_SOON: Duration = Duration::from_secs(60);
 const RECONSIDER_LATE: Duration = Duration::from_secs(10 * 60);
 
-impl Headers {
-    /// Leaves a branch whose next block to scan nobody serves, for one that enough peers follow.
-    pub(in crate::machine) fn set_aside_if_unserved(
-        &mut self,
-        scanner: &mut Scanner,
-        peers: &mut Peers,
-        chain: &mut Chain,
-        now: Now,
-    ) -> Result<(), Error> {
-        let waiting_since = |height| {
-            self.unserved.filter(|(known, _)| *known == height).unwrap_or((height, now.uptime))
-        };
-        self.unserved = scanner.frontier().map(waiting_since);
-        let Some((height, _)) =
-            self.unserved.filter(|(_, since)| now.uptime >= *since + UNSERVED_LIMIT)
-        else {
-            return Ok(());
-        };
-        let shared = |peer: &Peer| chain.shared_height(&peer.headers.follower);
-        let dissenters: Vec<_> = peers
-            .iter()
-            .filter(|peer| shared(peer) < height && !peer.is_syncing() && peer.headers.has_answered)
-            .collect();
-        let is_vouched_for =
-            peers.iter().any(|peer| peer.witness == Witness::Trusted && shared(peer) >= height);
-        if !self.has_strangers
-            || is_vouched_for
-            || !Witness::suffice(dissenters.iter().map(|peer| peer.witness))
-        {
-            return Ok(());
-        }
-        // One peer can prove a whole block, so dissenters alone never turn us from a branch that is served.
-        let is_held = peers.iter().any(|peer| peer.holds(chain).contains(&height));
-        if is_held && scanner.doubt(height) {
-            self.unserved = Some((height, now.uptime));
-            return Ok(());
-        }
-        let first = dissenters.iter().map(|peer| shared(peer)).max().unwrap_or(height - 1) + 1;
-        // A pruned or merely lagging set of peers must not cost us blocks that the ledger has scanned.
-        let has_rival = |peer: &&Peer| {
-            matches!(chain.standing(&peer.headers.follower), Standing::WeakerFork { .. })
-        };
-        let first = if dissenters.iter().any(has_rival) { first } else { height };
-        if let Some(hash) = chain.hash_at(first)? {
-            tracing::warn!("setting aside block {first}, since too few peers serve its branch");
-            chain.set_aside(BlockId { height: first, hash })?;
-            (self.is_reorged, self.set_aside_at, self.unserved) = (true, Some(now.uptime), None);
-            peers.iter_mut().for_each(|peer| peer.headers.is_wanted = true);
-        }
-        Ok(())
+#[derive(Default)]
+pub(super) struct Unserved {
+    /// The block that the scan is waiting for, and since when.
+    awaited: Option<(u32, Duration)>,
+    set_aside_at: Option<Duration>,
+}
+
+impl Unserved {
+    /// Notes the block that the scan is waiting for, and returns its height if that has taken too long.
+    pub(super) fn overdue(&mut self, awaited: Option<u32>, now: Now) -> Option<u32> {
+        let known = self.awaited.filter(|&(height, _)| Some(height) == awaited);
+        self.awaited = known.or(awaited.map(|height| (height, now.uptime)));
+        let (height, since) = self.awaited?;
+        (now.uptime >= since + UNSERVED_LIMIT).then_some(height)
     }
 
-    pub(super) fn reconsider(&mut self, peers: &mut Peers, chain: &mut Chain, now: Now) {
-        let Some(since) = self.set_aside_at else { return };
-        let is_followed =
-            peers.suffice(|peer| chain.standing(&peer.headers.follower) == Standing::Level);
-        let delay = if is_followed { RECONSIDER_LATE } else { RECONSIDER_SOON };
-        if now.uptime >= since + delay {
-            self.set_aside_at = None;
-            chain.reconsider();
-            peers.iter_mut().for_each(|peer| peer.headers.is_wanted = true);
+    /// Leaves the branch of the overdue block at `height` for one that enough peers follow, and
+    /// returns whether it did. `fetch_whole` is tried first, and says whether that is a new attempt.
+    pub(super) fn set_aside(
+        &mut self,
+        height: u32,
+        fetch_whole: impl FnOnce(u32) -> bool,
+        peers: &Peers,
+        chains: &PeerChains,
+        chain: &mut Chain,
+        now: Now,
+    ) -> Result<bool, Error> {
+        let shown = |peer: &Peer| chains[peer.id].height();
+        let dissents = |peer: &Peer| {
+            shown(peer) < height && !peer.is_syncing() && chains[peer.id].has_answered
+        };
+        let vouches = |peer: &Peer| peer.trust == Trust::Trusted && shown(peer) >= height;
+        if peers.iter().any(vouches) || !peers.suffice(dissents) {
+            return Ok(false);
         }
+        // One peer can prove a whole block, so dissenters alone never turn us from a branch that is served.
+        if peers.iter().any(|peer| chains[peer.id].held.contains(&height)) && fetch_whole(height) {
+            self.awaited = Some((height, now.uptime));
+            return Ok(false);
+        }
+        let dissenters = || peers.iter().filter(|peer| dissents(peer));
+        // A pruned or merely lagging set of peers must not cost us blocks that the ledger has scanned.
+        let has_rival = dissenters()
+            .any(|peer| matches!(chains[peer.id].standing, Standing::WeakerFork { .. }));
+        let fork = dissenters().map(shown).max().filter(|_| has_rival);
+        let height = fork.map_or(height, |fork| fork + 1);
+        let Some(hash) = chain.hash_at(height)? else { return Ok(false) };
+        tracing::warn!("setting aside block {height}, since too few peers serve its branch");
+        chain.set_aside(BlockId { height, hash })?;
+        (self.set_aside_at, self.awaited) = (Some(now.uptime), None);
+        Ok(true)
+    }
+
+    /// Whether what was set aside gets another chance now. `is_followed` is about our present chain.
+    pub(super) fn take_retrial(&mut self, is_followed: impl FnOnce() -> bool, now: Now) -> bool {
+        let delay = || if is_followed() { RECONSIDER_LATE } else { RECONSIDER_SOON };
+        self.set_aside_at.take_if(|since| now.uptime >= *since + delay()).is_some()
     }
 }

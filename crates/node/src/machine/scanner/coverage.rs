@@ -1,25 +1,44 @@
 //! Which peer has been asked about which blocks with which filter, and which of that still counts.
 //!
-//! The invariant: within its `heights`, a run's filter held every element known so far that is
-//! due at each block. What is learned later cuts the run short.
+//! A *run* is a range of blocks asked of one peer. It counts only at the heights where the peer's
+//! filter held everything that we now know to look for, so what we learn later *cuts* it short.
+//! Heights where too few runs count are *gaps*, and are asked for again.
+//!
+//! # Example
+//!
+//! Two trusted peers have a filter with our script. A is asked for blocks 100 to 199, B for 200 to
+//! 299, and A again for 300 to 399. Block 150 pays us, and block 250 spends that coin without change,
+//! so that only a filter with the coin's outpoint matches the spend.
+//!
+//! ```text
+//!                  100     150     200     250     300             400
+//! asked            |AAAAAAAAAAAAAAA|BBBBBBBBBBBBBBB|AAAAAAAAAAAAAAA|
+//! after block 150  |AAAAAAAAAAAAAAA|      gap      |AAAAAAAAAAAAAAA|
+//! ```
+//!
+//! A added the outpoint to its filter when it matched block 150, so both its runs stand. B never saw
+//! that block and says nothing of the spend, so its run is cut. The scan stops at 200 until a peer
+//! that has been given the outpoint has answered for 200 to 299.
+//!
+//! Had A's filter been loaded again before 300, that would have wiped the outpoint, and A's second
+//! run would be cut too. So would every run from 150 on, had the payment brought new scripts of a
+//! descriptor into view.
 
 use std::cmp::Reverse;
 use std::ops::Range;
 
 use bloomlight_wallet::Generation;
 
-use crate::machine::PeerId;
-use crate::machine::filters::{Filters, Shard};
-use crate::machine::peer::{Peer, Witness};
+use crate::machine::filters::Shard;
+use crate::machine::{Filters, Peer, PeerId, Trust};
 
 /// Runs are numbered in the order in which they were asked.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct RunId(pub(super) u64);
+pub(super) type RunId = u64;
 
-/// What a peer was asked to show of each block.
+/// How a peer is asked to send each block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Lens {
-    Filter {
+pub(super) enum Form {
+    Filtered {
         shard: Shard,
         session: u64,
     },
@@ -28,74 +47,9 @@ pub(super) enum Lens {
     Witnessed,
 }
 
-impl Lens {
+impl Form {
     pub(super) fn is_whole(self) -> bool {
-        !matches!(self, Self::Filter { .. })
-    }
-}
-
-/// Consecutive blocks asked of one peer through one lens.
-#[derive(Debug)]
-pub(super) struct Run {
-    pub(super) id: RunId,
-    pub(super) peer: PeerId,
-    pub(super) lens: Lens,
-    pub(super) generation: Generation,
-    /// The end of what was asked. The peer's filter learns from all of that, whether it counts or not.
-    pub(super) asked_until: u32,
-    pub(super) answered_until: u32,
-    witness: Witness,
-    /// The heights for which it counts.
-    heights: Range<u32>,
-    /// Answers beyond a cut may still come, so such a run is never extended.
-    is_cut: bool,
-}
-
-impl Run {
-    pub(super) fn new(
-        id: RunId,
-        peer: &Peer,
-        lens: Lens,
-        generation: Generation,
-        heights: Range<u32>,
-    ) -> Self {
-        let (answered_until, asked_until) = (heights.start, heights.end);
-        Self {
-            id,
-            peer: peer.id,
-            witness: peer.witness,
-            lens,
-            generation,
-            heights,
-            asked_until,
-            answered_until,
-            is_cut: false,
-        }
-    }
-
-    fn cut(&mut self, height: u32) {
-        if height < self.heights.end {
-            (self.heights.end, self.is_cut) = (height.max(self.heights.start), true);
-        }
-    }
-
-    pub(super) fn counted(&self, stage: Stage) -> Range<u32> {
-        match stage {
-            Stage::Asked => self.heights.clone(),
-            Stage::Answered => self.heights.start..self.heights.end.min(self.answered_until),
-        }
-    }
-
-    fn session_for(&self, wanted: Shard) -> Option<u64> {
-        match self.lens {
-            Lens::Filter { shard, session } if shard == wanted => Some(session),
-            _ => None,
-        }
-    }
-
-    /// A whole block cannot leave anything out, whoever sends it.
-    fn worth(&self) -> Witness {
-        if self.lens.is_whole() { Witness::Trusted } else { self.witness }
+        !matches!(self, Self::Filtered { .. })
     }
 }
 
@@ -106,35 +60,88 @@ pub(super) enum Stage {
     Answered,
 }
 
-/// A coin that an answer has just revealed.
-pub(super) struct Discovery {
-    pub(super) height: u32,
-    pub(super) shard: Shard,
-    /// Since when its script is in that same shard, if it is. Only then do peers add the coin themselves.
-    pub(super) script_since: Option<Generation>,
+/// Consecutive blocks asked of one peer in one form.
+pub(super) struct Run {
+    id: RunId,
+    peer: PeerId,
+    trust: Trust,
+    form: Form,
+    /// The scripts that were watched when it was asked.
+    generation: Generation,
+    /// The heights for which it counts.
+    heights: Range<u32>,
+    /// The end of what was asked. The peer's filter learns from all of that, whether it counts or not.
+    asked_until: u32,
+    answered_until: u32,
+    /// Answers beyond a cut may still come, so such a run is never extended.
+    is_cut: bool,
 }
 
-#[derive(Debug, Default)]
+impl Run {
+    pub(super) fn new(
+        id: RunId,
+        peer: &Peer,
+        form: Form,
+        generation: Generation,
+        heights: Range<u32>,
+    ) -> Self {
+        let (peer, trust, is_cut) = (peer.id, peer.trust, false);
+        let (answered_until, asked_until) = (heights.start, heights.end);
+        Self { id, peer, trust, form, generation, heights, asked_until, answered_until, is_cut }
+    }
+
+    fn cut(&mut self, height: u32) {
+        if height < self.heights.end {
+            (self.heights.end, self.is_cut) = (height.max(self.heights.start), true);
+        }
+    }
+
+    fn counted(&self, stage: Stage) -> Range<u32> {
+        match stage {
+            Stage::Asked => self.heights.clone(),
+            Stage::Answered => self.heights.start..self.heights.end.min(self.answered_until),
+        }
+    }
+
+    fn session_for(&self, wanted: Shard) -> Option<u64> {
+        match self.form {
+            Form::Filtered { shard, session } if shard == wanted => Some(session),
+            _ => None,
+        }
+    }
+
+    /// A whole block cannot leave anything out, whoever sends it.
+    fn answer_trust(&self) -> Trust {
+        if self.form.is_whole() { Trust::Trusted } else { self.trust }
+    }
+}
+
+/// The runs of one scan, oldest first.
+#[derive(Default)]
 pub(super) struct Coverage {
     runs: Vec<Run>,
 }
 
 impl Coverage {
-    pub(super) fn runs(&self) -> &[Run] {
-        &self.runs
+    pub(super) fn run_count(&self) -> usize {
+        self.runs.len()
     }
 
-    pub(super) fn get_mut(&mut self, id: RunId) -> Option<&mut Run> {
-        let index = self.runs.binary_search_by_key(&id, |run| run.id).ok()?;
-        self.runs.get_mut(index)
+    /// The end of the highest run.
+    pub(super) fn asked_until(&self) -> Option<u32> {
+        self.runs.iter().map(|run| run.asked_until).max()
+    }
+
+    pub(super) fn index_of(&self, id: RunId) -> Option<usize> {
+        self.runs.binary_search_by_key(&id, |run| run.id).ok()
     }
 
     /// Records a request, as part of the peer's last run if it carries straight on from there.
     pub(super) fn add(&mut self, new: Run) -> RunId {
         if let Some(last) = self.runs.iter_mut().rfind(|run| run.peer == new.peer)
             && !last.is_cut
-            && (last.lens, last.generation, last.heights.end)
-                == (new.lens, new.generation, new.heights.start)
+            && (last.form, last.generation, last.heights.end)
+                == (new.form, new.generation, new.heights.start)
         {
             (last.heights.end, last.asked_until) = (new.heights.end, new.asked_until);
             return last.id;
@@ -144,16 +151,43 @@ impl Coverage {
         id
     }
 
+    pub(super) fn note_answer(&mut self, id: RunId, height: u32) {
+        if let Some(index) = self.index_of(id) {
+            self.runs[index].answered_until = height + 1;
+        }
+    }
+
+    /// Whether the block at `height` is covered in this whole `form`, or a fuller one.
+    pub(super) fn has_whole(&self, height: u32, form: Form, stage: Stage) -> bool {
+        let mut whole = self.runs.iter().filter(|run| [form, Form::Witnessed].contains(&run.form));
+        whole.any(|run| run.counted(stage).contains(&height))
+    }
+
+    /// Who has answered for `height` with a filter of `shard` no older than `since`, and in which run.
+    pub(super) fn answerers(
+        &self,
+        height: u32,
+        shard: Shard,
+        since: Generation,
+    ) -> impl Iterator<Item = (PeerId, RunId)> {
+        let has_answered = move |run: &&Run| {
+            run.session_for(shard).is_some()
+                && run.generation >= since
+                && run.counted(Stage::Answered).contains(&height)
+        };
+        self.runs.iter().filter(has_answered).map(|run| (run.peer, run.id))
+    }
+
     /// The first heights in `within` that lack coverage for `shard` and that `asker` could add to.
     pub(super) fn first_gap(
         &self,
         shard: Shard,
         within: Range<u32>,
         stage: Stage,
-        asker: Option<Witness>,
+        asker: Option<Trust>,
     ) -> Option<Range<u32>> {
         let relevant =
-            self.runs.iter().filter(|run| run.lens.is_whole() || run.session_for(shard).is_some());
+            self.runs.iter().filter(|run| run.form.is_whole() || run.session_for(shard).is_some());
         let mut ahead: Vec<_> = relevant
             .map(|run| (run.counted(stage), run))
             .filter(|(heights, _)| heights.end > within.start.max(heights.start))
@@ -164,63 +198,66 @@ impl Coverage {
         while start < within.end {
             here.extend(std::iter::from_fn(|| ahead.pop_if(|(heights, _)| heights.start <= start)));
             here.retain(|(heights, _)| heights.end > start);
-            let is_covered = Witness::suffice(here.iter().map(|(_, run)| run.worth()));
-            if !is_covered && here.iter().all(|(_, run)| Some(run.witness) != asker) {
-                return Some(
-                    start..ahead.last().map_or(within.end, |(next, _)| next.start.min(within.end)),
-                );
+            let is_covered = Trust::suffice(here.iter().map(|(_, run)| run.answer_trust()));
+            if !is_covered && here.iter().all(|(_, run)| Some(run.trust) != asker) {
+                let end = ahead.last().map_or(within.end, |(next, _)| next.start.min(within.end));
+                return Some(start..end);
             }
             start = here.iter().map(|(heights, _)| heights.end).min()?;
         }
         None
     }
 
-    /// Cuts the runs that may miss the spend of a new coin. Returns the sessions that add it themselves.
-    pub(super) fn discover(&mut self, coin: &Discovery) -> Vec<u64> {
-        let makes_coin = |run: &&Run| {
-            (run.heights.start..run.asked_until).contains(&coin.height)
-                && coin.script_since.is_some_and(|since| run.generation >= since)
+    /// Cuts the runs that may miss the spend of a coin made at `height`, and returns the sessions
+    /// that add it themselves. They do so only if its script is in the same `shard`: since `script_since`.
+    pub(super) fn cut_for_coin(
+        &mut self,
+        height: u32,
+        shard: Shard,
+        script_since: Option<Generation>,
+    ) -> Vec<u64> {
+        let matches_coin = |run: &&Run| {
+            (run.heights.start..run.asked_until).contains(&height)
+                && script_since.is_some_and(|since| run.generation >= since)
         };
-        let informed: Vec<_> = self
-            .runs
-            .iter()
-            .filter(makes_coin)
-            .filter_map(|run| Some((run.session_for(coin.shard)?, run.id)))
-            .collect();
+        let matching = self.runs.iter().filter(matches_coin);
+        let informed: Vec<_> =
+            matching.filter_map(|run| Some((run.session_for(shard)?, run.id))).collect();
         for run in &mut self.runs {
-            let holds_coin = match run.session_for(coin.shard) {
+            let holds_coin = match run.session_for(shard) {
                 Some(session) => {
                     informed.iter().any(|&(known, since)| known == session && since <= run.id)
                 }
-                None if run.lens.is_whole() => true,
+                None if run.form.is_whole() => true,
                 None => continue,
             };
-            // We kept only what concerned us of each answer, so those that came before the coin are worthless.
-            let has_passed = run.answered_until > run.heights.start.max(coin.height + 1);
+            // A later block that came before we knew of the coin may have shown the spend, but we threw that away.
+            let has_passed = run.answered_until > run.heights.start.max(height + 1);
             if !holds_coin {
-                run.cut(coin.height);
+                run.cut(height);
             } else if has_passed {
-                run.cut(coin.height + 1);
+                run.cut(height + 1);
             }
         }
         informed.into_iter().map(|(session, _)| session).collect()
     }
 
-    /// Cuts the runs whose filters lack scripts that are due from `height` on. Returns whether any did.
-    pub(super) fn require(
+    /// Cuts the runs that lack scripts of the generation `due`, from `height` on. Returns whether any did.
+    pub(super) fn cut_for_scripts(
         &mut self,
-        generation: Generation,
+        due: Generation,
         height: u32,
         filters: &Filters,
     ) -> bool {
         let is_outdated = |run: &&mut Run| {
-            let due = match run.lens {
-                Lens::Filter { shard, .. } => generation.min(filters.generation(shard)),
+            let from = height.max(run.heights.start);
+            let due = match run.form {
+                Form::Filtered { shard, .. } => due.min(filters.generation(shard)),
                 // Whole blocks that are yet to come will be read with all that is known by then.
-                _ if run.answered_until <= height.max(run.heights.start) => return false,
-                _ => generation,
+                _ if run.answered_until <= from => return false,
+                _ => due,
             };
-            run.generation < due && run.heights.end > height.max(run.heights.start)
+            run.generation < due && run.heights.end > from
         };
         let mut is_any_cut = false;
         for run in self.runs.iter_mut().filter(is_outdated) {
@@ -230,18 +267,19 @@ impl Coverage {
         is_any_cut
     }
 
-    /// Strikes out everything from `height` on, because blocks that runs passed over may matter after all.
-    pub(super) fn retract(&mut self, height: u32) {
+    /// Cuts every run at `height`. Runs span the blocks that compact filters had cleared, and from
+    /// there on those are no longer cleared.
+    pub(super) fn cut_all(&mut self, height: u32) {
         for run in &mut self.runs {
             run.cut(height);
             run.asked_until = run.asked_until.min(height);
         }
     }
 
-    /// Stops counting on what `peer` has not answered yet, and if it is discredited on anything of its.
-    pub(super) fn release(&mut self, peer: PeerId, is_discredited: bool) {
+    /// Stops counting on what `peer` has not answered yet, and if it `has_lied` on its filtered answers.
+    pub(super) fn release(&mut self, peer: PeerId, has_lied: bool) {
         for run in self.runs.iter_mut().filter(|run| run.peer == peer) {
-            run.cut(if is_discredited && !run.lens.is_whole() { 0 } else { run.answered_until });
+            run.cut(if has_lied && !run.form.is_whole() { 0 } else { run.answered_until });
         }
     }
 

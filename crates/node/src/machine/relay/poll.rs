@@ -8,9 +8,7 @@ use bloomlight_p2p::Outgoing;
 use bloomlight_wallet::{Pending, PendingUpdate, PollAnswers, Syncer};
 
 use crate::Error;
-use crate::machine::Now;
-use crate::machine::broadcast::shows_transactions;
-use crate::machine::peer::{Expect, Peer, Peers};
+use crate::machine::{Now, Peer, Peers, Topic};
 
 /// How soon a new transaction is first asked after, in case it was replaced before we watched its inputs.
 const FIRST_POLL: Duration = Duration::from_secs(2);
@@ -21,7 +19,8 @@ const MAX_INTERVAL: Duration = Duration::from_secs(30);
 /// How often our own payments are asked after, so that they are soon offered again.
 const OWN_INTERVAL: Duration = Duration::from_secs(5);
 
-pub(in crate::machine) struct Poller {
+#[derive(Default)]
+pub(super) struct Poller {
     drop_after: Duration,
     /// The answers so far to the poll that is under way.
     open: Option<BTreeMap<Txid, PollAnswers>>,
@@ -33,23 +32,22 @@ pub(in crate::machine) struct Poller {
     is_awaited: bool,
 }
 
-/// A payment that is queued is asked after by its broadcast.
+/// Until a payment of ours is accepted, it is the broadcast that asks for it.
 fn is_polled(pending: &Pending) -> bool {
     pending.local.as_ref().is_none_or(|own| own.is_accepted)
 }
 
 impl Poller {
     pub(super) fn new(drop_after: Duration) -> Self {
-        let (began, due, own_due) = Default::default();
-        Self { drop_after, open: None, began, due, own_due, is_requested: false, is_awaited: false }
+        Self { drop_after, ..Self::default() }
     }
 
-    pub(in crate::machine) fn request(&mut self) {
+    pub(super) fn request(&mut self) {
         self.is_requested = true;
     }
 
     /// Whether the store holds the result of a poll that began after the last request.
-    pub(in crate::machine) fn is_fresh(&self) -> bool {
+    pub(super) fn is_fresh(&self) -> bool {
         !self.is_requested && !self.is_awaited
     }
 
@@ -58,15 +56,7 @@ impl Poller {
     }
 
     /// Begins a poll, if one is due, and returns whether it is about everything.
-    ///
-    /// Only the peers that `may_ask` allows are asked after other people's transactions.
-    pub(super) fn begin(
-        &mut self,
-        pending: &[Pending],
-        peers: &mut Peers,
-        may_ask: impl Fn(&Peer) -> bool,
-        now: Now,
-    ) -> bool {
+    pub(super) fn begin(&mut self, pending: &[Pending], peers: &mut Peers, now: Now) -> bool {
         let is_full = now.uptime >= self.due || self.is_requested;
         if self.open.is_some() || !is_full && now.uptime < self.own_due {
             return false;
@@ -81,12 +71,11 @@ impl Poller {
             let wanted = pending.iter().filter(move |it| with_others || it.local.is_some());
             wanted.filter(|it| is_polled(it)).map(|it| it.txid)
         };
-        for peer in peers.iter_mut().filter(|peer| shows_transactions(peer) && !is_answering(peer))
-        {
-            let txids: Vec<_> = polled(is_full && may_ask(peer)).collect();
+        for peer in peers.iter_mut().filter(|it| it.shows_transactions() && !it.owes(Topic::Poll)) {
+            // Asking after a payment to us reveals it, so only peers that have our filter are asked.
+            let txids: Vec<_> = polled(is_full && peer.uses_bloom).collect();
             if !txids.is_empty() {
-                let expected = Expect::Poll(txids.iter().copied().collect());
-                peer.request([Outgoing::GetTransactions(txids)], expected, now.uptime);
+                peer.request([Outgoing::GetTransactions(txids)], Topic::Poll, now);
             }
         }
         self.open = Some(polled(is_full).map(|txid| (txid, PollAnswers::default())).collect());
@@ -99,21 +88,21 @@ impl Poller {
         }
     }
 
-    /// The peer has answered the poll, without sending these.
-    pub(in crate::machine) fn note_denied(
+    /// The peer has answered the poll, without sending these. Returns whether it has just lost one.
+    pub(super) fn note_denied(
         &mut self,
-        peer: &mut Peer,
+        peer: &Peer,
         txids: &BTreeSet<Txid>,
         pending: &[Pending],
-    ) {
-        let address = peer.address.to_string();
+    ) -> bool {
+        let (address, mut has_lost) = (peer.address.to_string(), false);
         for Pending { txid, presence, .. } in pending.iter().filter(|it| txids.contains(&it.txid)) {
-            // If it was replaced, the rival is in the mempool, and no announcement is coming.
-            peer.relay.must_list |= !presence.is_missing() && presence.was_held_by(&address);
+            has_lost |= !presence.is_missing() && presence.was_held_by(&address);
             if let Some(answers) = self.open.as_mut().and_then(|open| open.get_mut(txid)) {
                 answers.denied_by.push(address.clone());
             }
         }
+        has_lost
     }
 
     /// Stores the result of a poll that has ended, and drops what is gone. Returns whether anything was.
@@ -121,16 +110,17 @@ impl Poller {
     /// A transaction seen below `unbroken_above` may be in a block that is yet to be scanned.
     pub(super) fn conclude(
         &mut self,
-        books: &mut Syncer,
+        syncer: &mut Syncer,
         peers: &Peers,
         unbroken_above: u32,
         now: Now,
     ) -> Result<bool, Error> {
-        let is_over = !peers.iter().any(is_answering) || now.uptime >= self.began + MAX_INTERVAL;
+        let is_over = !peers.iter().any(|peer| peer.owes(Topic::Poll))
+            || now.uptime >= self.began + MAX_INTERVAL;
         let Some(open) = self.open.take_if(|_| is_over) else { return Ok(false) };
         self.is_awaited = false;
         let (mut changed, mut gone) = (Vec::new(), Vec::new());
-        for pending in books.pending().iter().filter(|it| is_polled(it)) {
+        for pending in syncer.pending().iter().filter(|it| is_polled(it)) {
             let Some(answers) = open.get(&pending.txid) else { continue };
             let mut presence = pending.presence.clone();
             if pending.local.is_some() {
@@ -146,12 +136,8 @@ impl Poller {
         }
         let is_any_gone = !gone.is_empty();
         if is_any_gone || !changed.is_empty() {
-            books.update_pending(changed.into_iter().chain(gone), now.unix)?;
+            syncer.update_pending(changed.into_iter().chain(gone), now.unix)?;
         }
         Ok(is_any_gone)
     }
-}
-
-fn is_answering(peer: &Peer) -> bool {
-    peer.awaited().any(|expected| matches!(expected, Expect::Poll(_)))
 }

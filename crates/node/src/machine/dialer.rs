@@ -1,0 +1,286 @@
+//! Whom to dial and when: named peers always, with back-off, and strangers when discovery is on.
+
+mod dials;
+mod discovery;
+
+use std::collections::BTreeSet;
+use std::hash::BuildHasher;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use bitcoin::Network;
+use bitcoin::p2p::ServiceFlags;
+use bloomlight_chain::Params;
+use bloomlight_p2p::{Gossip, PeerAddress, PeerVersion};
+use rustc_hash::FxBuildHasher;
+
+use self::dials::Dials;
+use self::discovery::Discovery;
+use super::{Action, Fault, Identity, Now, Peer, PeerChains, PeerId, Peers, Trust};
+use crate::address_book::{AddressBook, network_group};
+use crate::{Config, ScanMode};
+
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const LAST_RETRY: Duration = Duration::from_secs(8);
+/// The wait after a named peer has proved unfit or dishonest, when another is connected meanwhile.
+const LONG_RETRY: Duration = Duration::from_secs(60);
+/// A connection that lasts this long wipes out earlier failures.
+const STABLE: Duration = Duration::from_secs(30);
+/// The failures in a row at which a named peer is out of reach: one that has worked gets time to restart.
+const HOPELESS_FAILURES: u32 = 2;
+const HOPELESS_FAILURES_AFTER_SERVICE: u32 = 6;
+/// Set by nodes whose chain has split from Bitcoin's: bit 28 for BLAKE2b, bit 27 for BIP110.
+const SPLIT_CHAIN_BITS: u64 = 0b11 << 27;
+
+/// A peer that the user named.
+struct Named {
+    address: PeerAddress,
+    last_fault: Option<Fault>,
+    link: Option<PeerId>,
+    retry_at: Duration,
+    failures: u32,
+    has_served: bool,
+}
+
+impl Named {
+    fn is_unfit(&self) -> bool {
+        self.last_fault.as_ref().is_some_and(Fault::is_lasting)
+    }
+
+    fn is_hopeless(&self) -> bool {
+        let allowed =
+            if self.has_served { HOPELESS_FAILURES_AFTER_SERVICE } else { HOPELESS_FAILURES };
+        self.failures >= allowed || self.is_unfit()
+    }
+}
+
+pub(super) struct Dialer {
+    named: Vec<Named>,
+    discovery: Option<Discovery>,
+    book: AddressBook,
+    dials: Dials,
+    /// Why the proxy failed, until it has worked again.
+    proxy_fault: Option<Fault>,
+    /// Whether no peer is connected, as when our own network is down.
+    is_alone: bool,
+    network: Network,
+    scan: ScanMode,
+    cross_check: bool,
+}
+
+impl Dialer {
+    pub(super) fn new(config: &Config, params: &Params, seed: u64) -> Self {
+        let addresses: BTreeSet<_> = config.peers.iter().cloned().collect();
+        let named = |address| Named {
+            address,
+            last_fault: None,
+            link: None,
+            retry_at: Duration::ZERO,
+            failures: 0,
+            has_served: false,
+        };
+        Self {
+            named: addresses.into_iter().map(named).collect(),
+            discovery: config.discover.then(|| Discovery::new(config, params, seed)),
+            book: AddressBook::default(),
+            dials: Dials::default(),
+            proxy_fault: None,
+            is_alone: true,
+            network: params.network(),
+            scan: config.scan,
+            cross_check: config.cross_check,
+        }
+    }
+
+    pub(super) fn book(&self) -> &AddressBook {
+        &self.book
+    }
+
+    pub(super) fn book_mut(&mut self) -> &mut AddressBook {
+        &mut self.book
+    }
+
+    pub(super) fn poll_action(&mut self) -> Option<Action> {
+        self.dials.poll_action()
+    }
+
+    /// Dials whoever is due. `poor` are the peers that the scan would rather do without.
+    pub(super) fn plan(
+        &mut self,
+        peers: &mut Peers,
+        peer_chains: &PeerChains,
+        poor: &BTreeSet<PeerId>,
+        now: Now,
+    ) {
+        self.is_alone = peers.is_empty();
+        for named in self.named.iter_mut().filter(|named| named.link.is_none()) {
+            let delay =
+                if named.is_unfit() && !self.is_alone { LONG_RETRY } else { Duration::ZERO };
+            if now.uptime >= named.retry_at + delay {
+                named.link = Some(self.dials.start(named.address.clone(), now));
+            }
+        }
+        if let Some(discovery) = &mut self.discovery {
+            let has_poor = discovery.review(peers, peer_chains, poor, &mut self.book, now);
+            discovery.plan(peers, has_poor, &mut self.book, &mut self.dials, now);
+        }
+    }
+
+    /// Tries the named peers again now, because somebody has just asked for a result.
+    pub(super) fn hurry(&mut self, now: Now) {
+        for named in self.named.iter_mut().filter(|named| named.link.is_none()) {
+            (named.retry_at, named.failures, named.last_fault) = (now.uptime, 0, None);
+        }
+    }
+
+    /// The peer that a dial has become, unless it is kept only for the addresses that it knows.
+    pub(super) fn connected(&mut self, id: PeerId, version: PeerVersion, now: Now) -> Option<Peer> {
+        let address = self.dials.end(id)?;
+        tracing::debug!(peer = %address, agent = version.user_agent, encrypted = version.encrypted, "connected");
+        self.proxy_fault = None;
+        let is_named = self.named.iter().any(|named| named.link == Some(id));
+        let trust = match (is_named, self.cross_check) {
+            (true, false) => Trust::Trusted,
+            // Whoever names two peers in one network vouches for their independence.
+            (true, true) => Trust::Stranger { group: FxBuildHasher.hash_one(&address) },
+            (false, _) => {
+                Trust::Stranger { group: FxBuildHasher.hash_one(network_group(&address)) }
+            }
+        };
+        let uses_bloom =
+            self.scan != ScanMode::Compact && version.services.has(ServiceFlags::BLOOM);
+        let mut peer = Peer::new(Identity {
+            id,
+            address,
+            version,
+            is_named,
+            trust,
+            uses_bloom,
+            connected: now,
+        });
+        if let Some(fault) = objection_to(peer.version.services, self.network, self.scan) {
+            peer.dismiss(fault);
+        }
+        match &mut self.discovery {
+            Some(discovery) => discovery.meet(peer, &mut self.book, &mut self.dials, now),
+            None => Some(peer),
+        }
+    }
+
+    pub(super) fn resolved(&mut self, name: &str, addresses: &[SocketAddr]) {
+        if let Some(discovery) = &mut self.discovery {
+            discovery.resolved(name, addresses, &mut self.book);
+        }
+    }
+
+    pub(super) fn gossip(&mut self, id: PeerId, gossip: Vec<Gossip>) {
+        if let Some(discovery) = &mut self.discovery {
+            discovery.gossip(id, gossip, &mut self.book);
+        }
+    }
+
+    /// A connection ended that never became a peer.
+    pub(super) fn dial_failed(&mut self, id: PeerId, fault: Fault, now: Now) {
+        self.discovery.iter_mut().for_each(|discovery| discovery.forget(id));
+        if let Some(address) = self.dials.end(id) {
+            tracing::debug!(peer = %address, "cannot connect: {fault}");
+            self.note_fault(id, &address, fault, now);
+        }
+    }
+
+    pub(super) fn disconnect(
+        &mut self,
+        peer: &Identity,
+        fault: Fault,
+        sent_blocks: bool,
+        now: Now,
+    ) {
+        tracing::debug!(peer = %peer.address, "disconnected: {fault}");
+        self.dials.act(Action::Disconnect(peer.id));
+        self.discovery.iter_mut().for_each(|discovery| discovery.forget(peer.id));
+        let has_served = sent_blocks || now.uptime >= peer.connected.uptime + STABLE;
+        if let Some(named) =
+            self.named.iter_mut().find(|named| has_served && named.link == Some(peer.id))
+        {
+            named.has_served = true;
+            if !fault.is_lasting() {
+                named.failures = 0;
+            }
+        }
+        self.note_fault(peer.id, &peer.address, fault, now);
+    }
+
+    fn note_fault(&mut self, id: PeerId, address: &PeerAddress, fault: Fault, now: Now) {
+        if let Some(named) = self.named.iter_mut().find(|named| named.link == Some(id)) {
+            named.retry_at =
+                now.uptime + LAST_RETRY.min(FIRST_RETRY * (1 << named.failures.min(8)));
+            (named.link, named.failures, named.last_fault) =
+                (None, named.failures.saturating_add(1), Some(fault));
+        } else if fault.is_misbehaviour() {
+            self.book.ban(address, now.unix);
+        } else if matches!(fault, Fault::Connection(bloomlight_p2p::Error::Proxy { .. })) {
+            self.book.excuse(address, now.unix);
+            self.proxy_fault = Some(fault);
+        } else if self.is_alone && matches!(fault, Fault::Connection(_)) {
+            self.book.excuse(address, now.unix);
+        } else {
+            let seconds = if fault.is_lasting() { discovery::SHUN_SECONDS } else { 0 };
+            self.book.postpone(address, now.unix, seconds);
+        }
+    }
+
+    /// When the oldest dial that is still under way began, not counting retries.
+    pub(super) fn dialling_since(&self) -> Option<Duration> {
+        let is_retry =
+            |id| self.named.iter().any(|named| named.link == Some(id) && named.failures > 0);
+        self.dials.iter().filter(|(id, ..)| !is_retry(*id)).map(|(.., began)| began).min()
+    }
+
+    /// Whether it is time to make do with the peers that we have.
+    pub(super) fn has_tried_enough(&self, peers: &Peers, now: Now) -> bool {
+        self.is_exhausted(peers) || now.uptime >= STABLE && self.discovery.is_some()
+    }
+
+    /// Whether waiting is unlikely to bring any peer beyond those connected.
+    pub(super) fn is_exhausted(&self, peers: &Peers) -> bool {
+        let is_connected = |id| peers.get(id).is_some();
+        let is_dry =
+            |discovery: &Discovery| discovery.is_exhausted() && self.dials.iter().len() == 0;
+        self.named.iter().all(|named| named.is_hopeless() || named.link.is_some_and(is_connected))
+            && self.discovery.as_ref().is_none_or(is_dry)
+    }
+
+    /// The named peers that are not connected, each with what last went wrong.
+    pub(super) fn absent(
+        &self,
+        peers: &Peers,
+    ) -> impl Iterator<Item = (&PeerAddress, Option<&Fault>)> {
+        let is_absent = |named: &&Named| peers.iter().all(|peer| peer.address != named.address);
+        self.named.iter().filter(is_absent).map(|named| (&named.address, named.last_fault.as_ref()))
+    }
+
+    /// What has gone wrong with those and with the proxy, in words.
+    pub(super) fn faults(&self, peers: &Peers) -> Vec<String> {
+        let named = self.absent(peers);
+        let named =
+            named.filter_map(|(address, fault)| Some(format!("peer {address}: {}", fault?)));
+        named.chain(self.proxy_fault.iter().map(ToString::to_string)).collect()
+    }
+}
+
+/// Why a node with these services is of no use to us.
+fn objection_to(services: ServiceFlags, network: Network, scan: ScanMode) -> Option<Fault> {
+    let has_split = matches!(network, Network::Bitcoin | Network::Testnet4);
+    let has_blocks =
+        services.has(ServiceFlags::NETWORK) || services.has(ServiceFlags::NETWORK_LIMITED);
+    let (bloom, compact) =
+        (services.has(ServiceFlags::BLOOM), services.has(ServiceFlags::COMPACT_FILTERS));
+    match scan {
+        _ if has_split && services.to_u64() & SPLIT_CHAIN_BITS != 0 => Some(Fault::OtherChain),
+        _ if !has_blocks => Some(Fault::NoBlocks),
+        ScanMode::Auto if !bloom && !compact => Some(Fault::NoBloomFilters),
+        ScanMode::Bloom if !bloom => Some(Fault::NoBloomFilters),
+        ScanMode::Compact if !compact => Some(Fault::NoCompactFilters),
+        _ => None,
+    }
+}

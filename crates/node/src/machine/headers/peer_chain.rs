@@ -1,0 +1,67 @@
+//! What header sync has found out about each peer's chain, as a value for the other managers.
+
+use std::ops::Range;
+
+use bitcoin::p2p::ServiceFlags;
+use bloomlight_chain::Standing;
+
+use crate::PeerStatus;
+use crate::machine::{Peer, Peers, PerPeer};
+
+#[derive(Default)]
+pub(crate) struct PeerChain {
+    pub(crate) standing: Standing,
+    /// The heights of our chain whose blocks it can be asked for.
+    pub(crate) held: Range<u32>,
+    /// Whether it has come to the end of its headers at least once.
+    pub(crate) has_answered: bool,
+    /// Whether it may still have headers that we must wait for.
+    pub(crate) is_unfinished: bool,
+    pub(crate) is_being_asked: bool,
+    /// Whether it is sending a long run that extends our chain.
+    pub(crate) is_supplying: bool,
+    /// Whether it is well behind our tip, or on a weaker fork.
+    pub(crate) is_lagging: bool,
+}
+
+pub(in crate::machine) type PeerChains = PerPeer<PeerChain>;
+
+impl PeerChain {
+    /// The greatest height of our chain that it has shown.
+    pub(crate) fn height(&self) -> u32 {
+        self.held.end.saturating_sub(1)
+    }
+
+    pub(in crate::machine) fn status(&self, peer: &Peer) -> PeerStatus {
+        let standing = match self.standing {
+            Standing::Unknown => "sending headers",
+            Standing::Level => "at our tip",
+            Standing::Behind { .. } => "behind",
+            Standing::WeakerFork { .. } => "on a weaker fork",
+        };
+        let remarks = [
+            Some(standing),
+            (self.held.start > 0).then_some("pruned"),
+            (peer.is_syncing())
+                .then_some("relays nothing while it thinks that it is syncing (-maxtipage)"),
+            (!peer.version.relays).then_some("blocks only"),
+            (!peer.offers(ServiceFlags::BLOOM))
+                .then_some("no Bloom filters, so no unconfirmed payments"),
+        ];
+        PeerStatus {
+            address: peer.address.to_string(),
+            state: Vec::from_iter(remarks.into_iter().flatten()).join(", "),
+            user_agent: peer.version.user_agent.clone(),
+            height: self.height(),
+            encrypted: peer.version.encrypted,
+            named: peer.is_named,
+        }
+    }
+}
+
+/// The lowest block that enough peers hold, if they are pruned.
+pub(in crate::machine) fn lowest_held(peers: &Peers, chains: &PeerChains) -> Option<u32> {
+    let first = |peer: &Peer| chains[peer.id].held.start;
+    let is_enough = |&floor: &u32| peers.suffice(|peer| first(peer) <= floor);
+    peers.iter().map(first).filter(is_enough).min().filter(|&floor| floor > 1)
+}

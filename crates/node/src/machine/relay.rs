@@ -1,0 +1,319 @@
+//! Unconfirmed transactions: fetching and recording what peers announce.
+//!
+//! A peer announces what enters its mempool and matches our filter. What was there before, it only
+//! shows when asked to *list* its mempool, so that is done whenever something may have been missed.
+//!
+//! No message reports a replacement. A rival shows up because the filter holds the payer's outpoints.
+
+mod poll;
+mod quota;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
+
+use bitcoin::{Transaction, Txid, Weight};
+use bloomlight_p2p::Outgoing;
+use bloomlight_wallet::{Changes, RelayOutcome, Syncer};
+
+use self::poll::Poller;
+use self::quota::Quotas;
+use super::filters::Subscription;
+use super::{Now, Peer, PeerId, Peers, PerPeer, Topic};
+use crate::{Config, Error, MEMPOOL_WAIT, ScanMode};
+
+/// The announcements kept for one peer, which is as many as one `inv` can hold, twice.
+const MAX_ANNOUNCED: usize = 100_000;
+/// The transactions asked for at once.
+const FETCH_BATCH: usize = 250;
+/// The largest transaction that nodes relay.
+const MAX_TRANSACTION_WEIGHT: Weight = Weight::from_wu(400_000);
+/// The least that a transaction takes in memory.
+const LEAST_TRANSACTION_BYTES: usize = 250;
+/// The bytes of one peer's transactions that may wait for the scan to reach the tip.
+const MAX_INBOX_BYTES: usize = 2 << 20;
+/// The least time between two requests for a peer's mempool, filtered and unfiltered.
+const LIST_INTERVAL: Duration = Duration::from_millis(500);
+const FULL_LIST_INTERVAL: Duration = Duration::from_secs(60);
+/// How long a request for the mempool waits for a peer whose announcements never end.
+const LIST_PATIENCE: Duration = Duration::from_secs(10);
+
+/// The unconfirmed transactions coming from one peer.
+#[derive(Default)]
+struct Feed {
+    /// Whether it has been set up to relay what concerns us.
+    is_active: bool,
+    is_unfiltered: bool,
+    /// Whether its mempool may hold something that it will not announce by itself.
+    must_list: bool,
+    listed_at: Option<Duration>,
+    /// The [`Relay::list_round`] and [`Relay::widenings`] of its last listing, and when that round began.
+    list_round: u64,
+    widenings: u64,
+    round_began: Duration,
+    /// When it was first asked for what is watched now, in Unix seconds, until it has replied.
+    unanswered_since: Option<u64>,
+    /// Announced and not asked for yet; and received and not recorded yet.
+    wanted: VecDeque<Txid>,
+    inbox: Vec<(Txid, Transaction)>,
+    inbox_bytes: usize,
+}
+
+impl Feed {
+    /// Whether its listing is still being worked through. One that never ends is not waited for.
+    fn is_busy(&self, is_fetching: bool, now: Now) -> bool {
+        (is_fetching || !self.wanted.is_empty() || !self.inbox.is_empty())
+            && now.uptime < self.round_began + LIST_PATIENCE
+    }
+}
+
+pub(super) struct Relay {
+    is_on: bool,
+    is_private: bool,
+    feeds: PerPeer<Feed>,
+    poller: Poller,
+    quotas: Quotas,
+    /// The pending transactions that have been examined since the watch set last widened.
+    examined: BTreeSet<Txid>,
+    /// The pending transactions that others have made from our payments.
+    followers: BTreeSet<Txid>,
+    pending_version: u64,
+    /// Counts the times that every peer's mempool had to be listed.
+    list_round: u64,
+    /// Counts the times that this was because more is looked for.
+    widenings: u64,
+}
+
+impl Relay {
+    pub(super) fn new(config: &Config) -> Self {
+        Self {
+            is_on: config.mempool,
+            is_private: config.scan == ScanMode::Compact,
+            feeds: PerPeer::default(),
+            poller: Poller::new(config.drop_after),
+            quotas: Quotas::new(config),
+            examined: BTreeSet::new(),
+            followers: BTreeSet::new(),
+            pending_version: 0,
+            list_round: 1,
+            widenings: 1,
+        }
+    }
+
+    pub(super) fn is_on(&self) -> bool {
+        self.is_on
+    }
+
+    /// Whether a payment is going unseen because a quota is full.
+    pub(super) fn is_full(&self) -> bool {
+        self.quotas.is_full()
+    }
+
+    /// Follows the peers' mempools from now on, and lists them.
+    pub(super) fn switch_on(&mut self) {
+        self.is_on = true;
+        self.list_round += 1;
+    }
+
+    /// More is watched now, so even the transactions that we have may hold something new.
+    pub(super) fn examine_again(&mut self) {
+        self.examined.clear();
+        self.widenings += 1;
+        self.list_round += 1;
+    }
+
+    pub(super) fn request_poll(&mut self) {
+        self.poller.request();
+    }
+
+    /// Whether the store holds the result of a poll that began after the last [`Self::request_poll`].
+    pub(super) fn is_polled(&self) -> bool {
+        self.poller.is_fresh()
+    }
+
+    /// Since when, in Unix seconds, a peer's mempool has been awaited. An empty one sends no reply.
+    pub(super) fn awaited_since(&self, peers: &Peers, now: Now) -> Option<u64> {
+        let since = |peer: &Peer| {
+            let feed = Some(&self.feeds[peer.id]).filter(|feed| feed.is_active)?;
+            let is_busy = feed.widenings != self.widenings
+                || feed.is_busy(peer.owes(Topic::Transactions), now);
+            if is_busy { Some(now.unix) } else { feed.unanswered_since }
+        };
+        peers.iter().filter_map(since).max()
+    }
+
+    /// Whether the peers have shown their mempools, or have had the time to.
+    pub(super) fn is_known(&self, peers: &Peers, now: Now) -> bool {
+        self.awaited_since(peers, now).is_none_or(|since| now.unix > since + MEMPOOL_WAIT.as_secs())
+    }
+
+    /// Whether every relaying peer has been asked for its mempool, and all that it announced is recorded.
+    pub(super) fn is_quiet(&self, peers: &Peers, now: Now) -> bool {
+        peers.iter().all(|peer| {
+            let feed = &self.feeds[peer.id];
+            !feed.is_active
+                || feed.list_round == self.list_round && !feed.is_busy(!peer.is_idle(), now)
+        })
+    }
+
+    pub(super) fn announced(&mut self, peer: PeerId, txids: Vec<Txid>) {
+        let feed = &mut self.feeds[peer];
+        if !feed.is_active {
+            return;
+        }
+        // A node sends its reply to a listing together with its next announcements.
+        feed.unanswered_since.take_if(|_| !txids.is_empty());
+        for txid in txids.into_iter().filter(|txid| !self.examined.contains(txid)) {
+            if feed.wanted.len() < MAX_ANNOUNCED {
+                feed.wanted.push_back(txid);
+            } else {
+                feed.must_list = true;
+            }
+        }
+    }
+
+    /// The peer has sent a transaction that it was asked for.
+    pub(super) fn note_sent(&mut self, peer: &Peer, txid: Txid) {
+        self.poller.note_sent(peer, txid);
+    }
+
+    /// The peer has answered a poll, without sending these.
+    pub(super) fn note_denied(&mut self, peer: &Peer, txids: &BTreeSet<Txid>, syncer: &Syncer) {
+        // If one was replaced, its rival is in the mempool, and no announcement is coming.
+        self.feeds[peer.id].must_list |= self.poller.note_denied(peer, txids, syncer.pending());
+    }
+
+    pub(super) fn wants(&self, txid: Txid, transaction: &Transaction) -> bool {
+        let is_new = self.is_on && !self.is_private && !self.examined.contains(&txid);
+        is_new && transaction.weight() <= MAX_TRANSACTION_WEIGHT
+    }
+
+    /// Keeps a wanted transaction until [`Self::record`].
+    pub(super) fn receive(&mut self, peer: PeerId, txid: Txid, transaction: Transaction) {
+        let feed = &mut self.feeds[peer];
+        if feed.inbox_bytes > MAX_INBOX_BYTES {
+            feed.must_list = true;
+        } else {
+            feed.inbox_bytes += transaction.total_size().max(LEAST_TRANSACTION_BYTES);
+            feed.inbox.push((txid, transaction));
+        }
+    }
+
+    /// Hands what `peer` has sent to the wallet, if any of it concerns us. The highest scan must be at the tip.
+    pub(super) fn record(
+        &mut self,
+        peer: &Peer,
+        syncer: &mut Syncer,
+        now: Now,
+    ) -> Result<Option<(RelayOutcome, Changes)>, Error> {
+        self.feeds[peer.id].inbox_bytes = 0;
+        let inbox = std::mem::take(&mut self.feeds[peer.id].inbox);
+        let first = inbox.iter().position(|(_, sent)| syncer.watch_set().concerns(sent));
+        let Some(first) = first else { return Ok(None) };
+        let source = peer.address.to_string();
+        let allowance = self.quotas.allowance(&source, syncer.store(), now)?;
+        let (outcome, changes) =
+            syncer.relay(inbox.into_iter().skip(first), &source, allowance, now.unix)?;
+        if let Some(slots) = outcome.refused_slots {
+            self.quotas.note_refusal(&source, slots);
+        }
+        Ok(Some((outcome, changes)))
+    }
+
+    /// Follows up on [`Self::record`], once its changes are applied.
+    pub(super) fn note_recorded(
+        &mut self,
+        peer: PeerId,
+        outcome: RelayOutcome,
+        syncer: &Syncer,
+        now: Now,
+    ) {
+        if !outcome.parents.is_empty() {
+            self.poller.note_new_transaction(now);
+        }
+        self.examined.extend(outcome.examined);
+        self.track(syncer);
+        // Replacing an unconfirmed parent takes a payment back too, and only its inputs show that.
+        let wanted = &mut self.feeds[peer].wanted;
+        let parents = outcome.parents.into_iter().filter(|txid| !self.examined.contains(txid));
+        wanted.extend(parents.take(MAX_ANNOUNCED.saturating_sub(wanted.len())));
+    }
+
+    /// Follows the ledger's pending transactions.
+    fn track(&mut self, syncer: &Syncer) {
+        let pending: BTreeSet<_> = syncer.pending().iter().map(|pending| pending.txid).collect();
+        self.examined.retain(|txid| pending.contains(txid));
+        let followers = syncer.pending().iter().filter(|it| it.follows_local).map(|it| it.txid);
+        let former = std::mem::replace(&mut self.followers, followers.collect());
+        // The children of a new one may be in the mempool already.
+        if !self.followers.is_subset(&former) {
+            self.widenings += 1;
+            self.list_round += 1;
+        }
+        self.pending_version = syncer.pending_version();
+        self.quotas.forget_loads();
+    }
+
+    /// Asks the peers after the pending transactions, and drops those that are gone.
+    /// The highest scan must be at the tip, and all blocks from `unbroken_above` on scanned.
+    pub(super) fn poll(
+        &mut self,
+        syncer: &mut Syncer,
+        peers: &mut Peers,
+        unbroken_above: u32,
+        now: Now,
+    ) -> Result<(), Error> {
+        if self.poller.begin(syncer.pending(), peers, now) {
+            let relieved = self.quotas.take_relieved(syncer.store(), now)?;
+            for peer in peers.iter() {
+                self.feeds[peer.id].must_list |= relieved.contains(&peer.address.to_string());
+            }
+        }
+        if self.poller.conclude(syncer, peers, unbroken_above, now)? {
+            // A rival that the dropped ones displaced may still be in a mempool.
+            self.list_round += 1;
+        }
+        if self.pending_version != syncer.pending_version() {
+            self.track(syncer);
+        }
+        Ok(())
+    }
+
+    /// Asks for mempools and announced transactions. The highest scan must be at the tip.
+    pub(super) fn plan(&mut self, subscriptions: Vec<Subscription>, peers: &mut Peers, now: Now) {
+        for Subscription { peer, is_active, is_unfiltered, has_gap } in subscriptions {
+            let feed = &mut self.feeds[peer];
+            (feed.is_active, feed.is_unfiltered) = (is_active, is_unfiltered);
+            feed.must_list |= has_gap;
+        }
+        for peer in peers.iter_mut() {
+            if self.feeds[peer.id].is_active {
+                self.ask(peer, now);
+            }
+        }
+    }
+
+    fn ask(&mut self, peer: &mut Peer, now: Now) {
+        let feed = &mut self.feeds[peer.id];
+        let interval = if feed.is_unfiltered { FULL_LIST_INTERVAL } else { LIST_INTERVAL };
+        let is_rested = feed.listed_at.is_none_or(|then| now.uptime >= then + interval);
+        let is_new_round = feed.list_round != self.list_round;
+        if is_rested && (is_new_round || feed.must_list && feed.wanted.is_empty()) {
+            if is_new_round {
+                (feed.list_round, feed.round_began) = (self.list_round, now.uptime);
+            }
+            if feed.widenings != self.widenings {
+                (feed.widenings, feed.unanswered_since) = (self.widenings, Some(now.unix));
+            }
+            (feed.must_list, feed.listed_at) = (false, Some(now.uptime));
+            peer.request([Outgoing::Mempool], Topic::Nothing, now);
+        }
+        if !feed.wanted.is_empty() && !peer.owes(Topic::Transactions) {
+            let txids = feed.wanted.drain(..feed.wanted.len().min(FETCH_BATCH)).collect();
+            peer.request([Outgoing::GetTransactions(txids)], Topic::Transactions, now);
+        }
+    }
+
+    pub(super) fn peer_left(&mut self, peer: PeerId) {
+        self.feeds.remove(peer);
+    }
+}

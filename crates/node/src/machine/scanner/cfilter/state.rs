@@ -1,0 +1,270 @@
+//! Which of a scan's blocks compact filters have cleared, so that nobody need be asked for them.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+
+use bloomlight_wallet::Generation;
+
+use super::benefit::Benefit;
+use super::exchange::Reply;
+use crate::machine::PeerId;
+
+/// The blocks let through when compact filters have not paid; doubled each time that they still do not.
+const FIRST_PAUSE: u32 = 4_096;
+const LONGEST_PAUSE: u32 = 65_536;
+
+/// Consecutive blocks whose filters one peer sends, and among strangers a second vouches for.
+struct Batch {
+    id: u64,
+    heights: Range<u32>,
+    generation: Generation,
+    /// The sender first, each with its reply once that is complete.
+    replies: Vec<(PeerId, Option<Reply>)>,
+}
+
+impl Batch {
+    /// The first block about whose filter the two peers differ, and those peers.
+    fn disagreement(&self) -> Option<(u32, [PeerId; 2])> {
+        let [(sender, Some(sent)), (second, Some(vouched))] = &self.replies[..] else {
+            return None;
+        };
+        let offset = sent.hashes.iter().zip(&vouched.hashes).position(|(a, b)| a != b)?;
+        Some((self.heights.start + offset as u32, [*sender, *second]))
+    }
+}
+
+struct Cleared {
+    end: u32,
+    /// The scripts that were tested.
+    generation: Generation,
+}
+
+#[derive(Default)]
+pub(in crate::machine::scanner) struct Clearance {
+    decided_until: u32,
+    /// In order, without gaps, from `decided_until`.
+    batches: VecDeque<Batch>,
+    /// By their first heights.
+    cleared: BTreeMap<u32, Cleared>,
+    /// Where the blocks begin that were let through untested, while that goes on.
+    bypassed_from: Option<u32>,
+    benefit: Benefit,
+    paused_until: u32,
+    pause: u32,
+}
+
+impl Clearance {
+    pub(crate) fn new(next: u32) -> Self {
+        Self { decided_until: next, ..Self::default() }
+    }
+
+    /// Every block below this is either cleared or to be fetched.
+    pub(crate) fn decided_until(&self) -> u32 {
+        self.decided_until
+    }
+
+    /// The first height that no batch has been asked for.
+    pub(super) fn asked_until(&self) -> u32 {
+        self.batches.back().map_or(self.decided_until, |batch| batch.heights.end)
+    }
+
+    /// The end of the blocks whose filters were tested.
+    pub(crate) fn tested_until(&self) -> u32 {
+        self.bypassed_from.unwrap_or(self.decided_until)
+    }
+
+    /// Compact filters are left out below this height, because they were found not to pay.
+    pub(super) fn paused_until(&self) -> u32 {
+        self.paused_until
+    }
+
+    /// Whether blocks from `next` on were let through untested.
+    pub(super) fn is_bypassing(&self, next: u32) -> bool {
+        self.bypassed_from.is_some() && next < self.decided_until
+    }
+
+    /// Lets every block below `height` through.
+    pub(crate) fn bypass(&mut self, height: u32) {
+        if height > self.decided_until {
+            self.bypassed_from.get_or_insert(self.decided_until);
+            self.decided_until = height;
+            self.batches.clear();
+        }
+    }
+
+    /// Takes back a pause or a bypass, from `next` on, so that those blocks are tested after all.
+    pub(super) fn resume(&mut self, next: u32) {
+        self.paused_until = 0;
+        if let Some(from) = self.bypassed_from.take() {
+            self.decided_until = from.max(next);
+            self.batches.clear();
+        }
+    }
+
+    /// Notes that `peers`, the sender first, were asked for the next batch, which ends before `end`.
+    pub(super) fn add_batch(
+        &mut self,
+        id: u64,
+        end: u32,
+        generation: Generation,
+        peers: &[PeerId],
+    ) {
+        let replies = peers.iter().map(|&peer| (peer, None)).collect();
+        self.batches.push_back(Batch { id, heights: self.asked_until()..end, generation, replies });
+    }
+
+    pub(super) fn has_batch(&self, id: u64) -> bool {
+        self.batches.iter().any(|batch| batch.id == id)
+    }
+
+    /// Gives up the first batch that `is_void`, and with it those after.
+    fn give_up(&mut self, is_void: impl FnMut(&Batch) -> bool) {
+        self.batches.truncate(self.batches.iter().position(is_void).unwrap_or(usize::MAX));
+    }
+
+    /// Takes a peer's reply, or its failure to give one. `scripts` is the number in one Bloom filter.
+    /// Returns a block that two peers differ about, with those two.
+    pub(super) fn note_reply(
+        &mut self,
+        id: u64,
+        peer: PeerId,
+        reply: Option<Reply>,
+        scripts: usize,
+    ) -> Option<(u32, [PeerId; 2])> {
+        let Some(reply) = reply else {
+            self.give_up(|batch| batch.id == id);
+            return None;
+        };
+        let replies = &mut self.batches.iter_mut().find(|batch| batch.id == id)?.replies;
+        let index = replies.iter().position(|(asked, _)| *asked == peer)?;
+        if index == 0 {
+            self.benefit.observe(reply.hashes.len(), reply.hits.len(), reply.bytes);
+        }
+        replies[index].1 = Some(reply);
+        let disagreement = self.decide();
+        if index == 0 && self.benefit.is_lacking(scripts) {
+            self.benefit = Benefit::default();
+            if self.paused_until <= self.decided_until {
+                self.pause = (2 * self.pause).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+                self.paused_until = self.decided_until.saturating_add(self.pause);
+            }
+        }
+        disagreement
+    }
+
+    /// Decides the blocks of the answered batches, up to and with the first that two peers differ about.
+    fn decide(&mut self) -> Option<(u32, [PeerId; 2])> {
+        let is_answered = |batch: &mut Batch| batch.replies.iter().all(|(_, it)| it.is_some());
+        while let Some(batch) = self.batches.pop_front_if(is_answered) {
+            let disagreement = batch.disagreement();
+            let end = disagreement.map_or(batch.heights.end, |(height, _)| height);
+            let hits = batch.replies.iter().flat_map(|(_, it)| it).flat_map(|reply| &reply.hits);
+            let mut start = batch.heights.start;
+            for &stop in hits.take_while(|&&hit| hit < end).chain([&end]) {
+                self.clear(start..stop, batch.generation);
+                start = stop + 1;
+            }
+            (self.decided_until, self.bypassed_from) = (end, None);
+            if disagreement.is_some() {
+                self.decided_until += 1;
+                self.batches.clear();
+                return disagreement;
+            }
+        }
+        None
+    }
+
+    fn clear(&mut self, heights: Range<u32>, generation: Generation) {
+        match self.cleared.values_mut().next_back() {
+            _ if heights.is_empty() => {}
+            Some(last) if (last.end, last.generation) == (heights.start, generation) => {
+                last.end = heights.end;
+            }
+            _ => drop(self.cleared.insert(heights.start, Cleared { end: heights.end, generation })),
+        }
+    }
+
+    /// The cleared range that holds `height`, with its first height.
+    fn holding(&self, height: u32) -> Option<(&u32, &Cleared)> {
+        self.cleared.range(..=height).next_back().filter(|(_, cleared)| cleared.end > height)
+    }
+
+    /// The first height from `height` on that is not cleared.
+    pub(crate) fn first_uncleared(&self, mut height: u32) -> u32 {
+        while let Some((_, cleared)) = self.holding(height) {
+            height = cleared.end;
+        }
+        height
+    }
+
+    /// The start of the cleared range that ends at `height`, or else `height`.
+    pub(crate) fn cleared_before(&self, height: u32) -> u32 {
+        let adjoining =
+            self.cleared.range(..height).next_back().filter(|(_, cleared)| cleared.end == height);
+        adjoining.map_or(height, |(start, _)| *start)
+    }
+
+    /// The first `count` blocks of `heights` that are not cleared.
+    pub(crate) fn uncleared(&self, heights: Range<u32>, mut count: u32) -> Vec<Range<u32>> {
+        let mut ranges = Vec::new();
+        let mut start = self.first_uncleared(heights.start);
+        while start < heights.end && count > 0 {
+            let next_cleared =
+                self.cleared.range(start..).next().map_or(u32::MAX, |(start, _)| *start);
+            let end = heights.end.min(next_cleared).min(start + count);
+            ranges.push(start..end);
+            count -= end - start;
+            start = self.first_uncleared(end);
+        }
+        ranges
+    }
+
+    /// Has tested again, from `height` on, what was not tested for the scripts of the generation `due`.
+    /// Returns the height from which blocks are undecided again, if any are.
+    pub(crate) fn require_scripts(&mut self, due: Generation, height: u32) -> Option<u32> {
+        // Generations only grow along the chain, so the first range that reaches `height` is the oldest.
+        let oldest = self.holding(height).or(self.cleared.range(height..).next());
+        if let Some((&start, _)) = oldest.filter(|(_, cleared)| cleared.generation < due) {
+            return self.undecide(start.max(height));
+        }
+        self.give_up(|batch| batch.generation < due);
+        None
+    }
+
+    /// Gives up the batches that `peer` has not answered, and if it `has_lied` the others too.
+    pub(crate) fn release(&mut self, peer: PeerId, has_lied: bool) {
+        self.give_up(|batch| {
+            batch
+                .replies
+                .iter()
+                .any(|(asked, reply)| *asked == peer && (has_lied || reply.is_none()))
+        });
+    }
+
+    /// Takes back all that is cleared from `next` on, as a liar may have had a part in it.
+    /// Returns the height from which blocks are undecided again, if any are.
+    pub(crate) fn distrust(&mut self, next: u32) -> Option<u32> {
+        if self.cleared.is_empty() { None } else { self.undecide(next) }
+    }
+
+    fn undecide(&mut self, height: u32) -> Option<u32> {
+        self.batches.clear();
+        self.cleared.retain(|&start, cleared| {
+            cleared.end = cleared.end.min(height);
+            start < height
+        });
+        (height < self.decided_until).then(|| {
+            self.bypassed_from.take_if(|from| *from >= height);
+            self.decided_until = height;
+            height
+        })
+    }
+
+    pub(crate) fn prune(&mut self, height: u32) {
+        while let Some(passed) =
+            self.cleared.first_entry().filter(|first| first.get().end <= height)
+        {
+            passed.remove();
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! Asking a peer for blocks, filtered or whole, and matching its answers to the requests.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::time::Duration;
+
+use bitcoin::BlockHash;
+use bitcoin::p2p::ServiceFlags;
+use bloomlight_chain::BlockId;
+use bloomlight_p2p::Outgoing;
+
+use super::Context;
+use super::coverage::{Form, Run, RunId, Stage};
+use super::running::RunningScan;
+use crate::Error;
+use crate::machine::pace::Work;
+use crate::machine::{Fault, Fence, Now, Peer, PeerId, PerPeer, Topic, read_blocks};
+
+/// The work in one request, where the window leaves a choice. Less would be mostly overhead.
+const ASK_SECONDS: f64 = 0.002;
+/// The most blocks in one `getdata`, as Core sends them.
+const MAX_ASK: u32 = 1_000;
+/// The blocks from the tip within which one whole block beats a pass with each filter.
+const WHOLE_NEAR_TIP: u32 = 12;
+/// The pause after a peer has passed over a block, which it may have just reorganised away.
+const SKIP_PAUSE: Duration = Duration::from_millis(250);
+/// Requests in a row that a peer may leave unanswered.
+const MAX_SKIPS: u32 = 6;
+/// Blocks that a peer may make us fetch whole, beyond one in a thousand. An honest one causes next to none.
+const UNPROVEN_ALLOWED: u64 = 16;
+
+struct Request {
+    run: RunId,
+    form: Form,
+    count: u32,
+    unanswered: VecDeque<BlockId>,
+    has_skipped: bool,
+}
+
+/// A block matched to its request.
+pub(super) struct Answer {
+    pub(super) run: RunId,
+    pub(super) form: Form,
+    pub(super) block: BlockId,
+    /// Whether the peer passed over blocks that were asked before this one.
+    pub(super) has_skipped: bool,
+}
+
+/// The blocks asked of one peer.
+#[derive(Default)]
+struct Exchange {
+    /// Oldest first.
+    requests: VecDeque<Request>,
+    served: u64,
+    /// Its answers that proved nothing.
+    unproven: u64,
+    /// Requests in a row that it has left unanswered, and when it is asked again after that.
+    skips: u32,
+    resume_at: Duration,
+}
+
+#[derive(Default)]
+pub(super) struct Fetcher {
+    exchanges: PerPeer<Exchange>,
+    last_run: RunId,
+}
+
+impl Fetcher {
+    pub(super) fn in_flight(&self, peer: PeerId) -> u32 {
+        self.exchanges[peer].requests.iter().map(|request| request.unanswered.len() as u32).sum()
+    }
+
+    pub(super) fn is_paused(&self, peer: PeerId, now: Now) -> bool {
+        now.uptime < self.exchanges[peer].resume_at
+    }
+
+    pub(super) fn has_served(&self, peer: PeerId) -> bool {
+        self.exchanges[peer].served > 0
+    }
+
+    /// Asks `peer` for blocks until it has `window` of them in flight, or nothing is left for it.
+    pub(super) fn fill(
+        &mut self,
+        peer: &mut Peer,
+        window: u32,
+        scans: &mut [RunningScan],
+        cx: &mut Context<'_>,
+    ) -> Result<(), Error> {
+        // Several requests make up a window, so that one is always waiting when another ends.
+        let size = peer.pace().blocks.window(ASK_SECONDS).clamp(window / 8, window / 2);
+        let size = size.clamp(1, MAX_ASK);
+        while self.in_flight(peer.id) + size <= window {
+            let gap_of = |index: usize| Some((index, next_gap(&scans[index], peer, cx)?));
+            let gap = RunningScan::in_turn(scans).into_iter().find_map(gap_of);
+            let Some((index, (heights, mut form))) = gap else { break };
+            if let Form::Filtered { shard, session } = &mut form {
+                let Some(loaded) = cx.filters.load(peer, *shard) else { break };
+                *session = loaded;
+            }
+            let (scan, mut blocks) = (&mut scans[index], VecDeque::new());
+            for heights in scan.to_fetch(heights, size) {
+                let count = blocks.len() + heights.len();
+                blocks.extend(read_blocks(heights, cx.chain)?);
+                if blocks.len() < count {
+                    break;
+                }
+            }
+            let (Some(first), Some(last)) = (blocks.front(), blocks.back()) else { break };
+
+            // Cleared blocks just before the first are taken in, so that this can extend the peer's last run.
+            let start = scan.clearance().cleared_before(first.height).max(scan.next());
+            let end = last.height + 1;
+            tracing::trace!(peer = %peer.address, heights = ?start..end, window, ?form, "asking for blocks");
+            self.last_run += 1;
+            let run = Run::new(self.last_run, peer, form, cx.watch_set.generation(), start..end);
+            self.ask(peer, scan.coverage_mut().add(run), form, blocks, cx.now);
+            RunningScan::note_request(scans, index, end);
+        }
+        Ok(())
+    }
+
+    fn ask(
+        &mut self,
+        peer: &mut Peer,
+        run: RunId,
+        form: Form,
+        blocks: VecDeque<BlockId>,
+        now: Now,
+    ) {
+        let hashes = blocks.iter().map(|block| block.hash).collect();
+        let witness = form == Form::Witnessed && peer.offers(ServiceFlags::WITNESS);
+        let message = if form.is_whole() {
+            Outgoing::GetBlocks { hashes, witness }
+        } else {
+            Outgoing::GetFilteredBlocks(hashes)
+        };
+        peer.request([message], Topic::Blocks, now);
+        let count = blocks.len() as u32;
+        let request = Request { run, form, count, unanswered: blocks, has_skipped: false };
+        self.exchanges[peer.id].requests.push_back(request);
+    }
+
+    /// Finds the request that a block answers.
+    pub(super) fn claim(
+        &mut self,
+        peer: &mut Peer,
+        hash: BlockHash,
+        is_whole: bool,
+        now: Now,
+    ) -> Option<Answer> {
+        let exchange = &mut self.exchanges[peer.id];
+        let oldest = exchange.requests.front_mut().filter(|_| peer.is_answering(Topic::Blocks));
+        let answer = oldest.filter(|it| it.form.is_whole() == is_whole).and_then(|request| {
+            let index = request.unanswered.iter().position(|block| block.hash == hash)?;
+            request.has_skipped |= index > 0;
+            let block = request.unanswered.drain(..=index).next_back()?;
+            Some(Answer { run: request.run, form: request.form, block, has_skipped: index > 0 })
+        });
+        if answer.is_some() {
+            exchange.served += 1;
+            peer.note_progress(now);
+        } else {
+            peer.note_unsolicited();
+        }
+        answer
+    }
+
+    /// The peer's answer proved nothing, so that its block must be fetched whole.
+    pub(super) fn note_unproven(&mut self, peer: &mut Peer) {
+        let exchange = &mut self.exchanges[peer.id];
+        exchange.unproven += 1;
+        if exchange.unproven > UNPROVEN_ALLOWED + exchange.served / 1_000 {
+            peer.dismiss(Fault::WithholdsBlocks);
+        }
+    }
+
+    /// Ends the peer's oldest request, and returns whether every block came.
+    pub(super) fn complete(&mut self, peer: &mut Peer, fence: &Fence, now: Now) -> bool {
+        let exchange = &mut self.exchanges[peer.id];
+        let request = exchange.requests.pop_front();
+        if let Some(request) = request.filter(|it| it.unanswered.is_empty() && !it.has_skipped) {
+            exchange.skips = 0;
+            peer.note_pace(Work::Blocks, request.count, fence, now);
+            return true;
+        }
+        // The other requests in flight share the fate of this one, and are not held against it again.
+        if fence.sent >= exchange.resume_at {
+            exchange.resume_at = now.uptime + SKIP_PAUSE * (1 << exchange.skips);
+            exchange.skips += 1;
+        }
+        if exchange.skips >= MAX_SKIPS {
+            peer.dismiss(Fault::WithholdsBlocks);
+        }
+        false
+    }
+
+    pub(super) fn peer_left(&mut self, peer: PeerId) {
+        self.exchanges.remove(peer);
+    }
+}
+
+/// The blocks of `scan` to ask `peer` for next, and how. A filtered form has yet to get its session.
+fn next_gap(scan: &RunningScan, peer: &Peer, cx: &Context<'_>) -> Option<(Range<u32>, Form)> {
+    let held = &cx.peer_chains[peer.id].held;
+    let can_send = |&(height, form): &(u32, Form)| {
+        // A stranger must not get rid of the question by claiming to have no witnesses.
+        let is_heard = peer.offers(ServiceFlags::WITNESS) || peer.is_named;
+        held.contains(&height) && (form != Form::Witnessed || is_heard)
+    };
+    if let Some((height, form)) = scan.first_needed_whole(Stage::Asked).filter(can_send) {
+        return Some((height..height + 1, form));
+    }
+    let (start, end) = (scan.next().max(held.start), scan.horizon(cx.filters).min(held.end));
+    let whole_end = whole_until(scan, peer, cx).min(end);
+    let whole_gap = |shard| scan.first_gap(shard, start..whole_end, Stage::Asked, None);
+    if let Some(heights) = cx.filters.shards().filter_map(whole_gap).min_by_key(|gap| gap.start) {
+        return Some((heights, Form::Whole));
+    }
+    let loaded = cx.filters.shards().filter(|&shard| Some(shard) == cx.filters.shard_at(peer.id));
+    loaded.chain(cx.filters.shards()).filter(|_| peer.uses_bloom).find_map(|shard| {
+        let heights = scan.first_gap(shard, start..end, Stage::Asked, Some(peer.trust))?;
+        Some((heights, Form::Filtered { shard, session: 0 }))
+    })
+}
+
+/// The end of the blocks that `peer` is to send whole. Without Bloom filters, those are the ones that
+/// compact filters have picked out, except near the tip or after a pending payment.
+fn whole_until(scan: &RunningScan, peer: &Peer, cx: &Context<'_>) -> u32 {
+    let is_at_tip = cx.chain.tip().is_some_and(|tip| tip.height < scan.next() + WHOLE_NEAR_TIP);
+    match peer.uses_bloom {
+        true if is_at_tip && cx.filters.is_split() => u32::MAX,
+        true => 0,
+        false if scan.may_fetch_all(cx) => u32::MAX,
+        false => scan.clearance().tested_until(),
+    }
+}
