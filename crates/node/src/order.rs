@@ -123,9 +123,9 @@ impl Waiter {
             };
             !part.is_missing && *self.counts.entry(part.txid).or_insert_with(judge)
         });
-        let received_sat = Receipt::total(&parts);
+        let received_sat = Receipt::total(&parts).to_sat();
         parts.retain(|part| part.confirmations >= self.order.confirmations);
-        let value_sat = Receipt::total(&parts);
+        let value_sat = Receipt::total(&parts).to_sat();
         let last = parts.last().cloned().filter(|_| value_sat >= self.order.amount.to_sat());
         let paid = last.map(|Receipt { txid, height, confirmations, .. }| Paid {
             address: self.order.address.clone(),
@@ -189,7 +189,7 @@ mod tests {
     fn receipt(value_sat: u8, height: Option<u32>) -> Receipt {
         Receipt {
             txid: Txid::from_byte_array([value_sat; 32]),
-            value_sat: value_sat.into(),
+            value: Amount::from_sat(value_sat.into()),
             height,
             confirmations: height.is_some().into(),
             block_time: height.map(|_| 5000),

@@ -60,7 +60,7 @@ async fn an_application_follows_a_payment_shuts_down_and_resumes_from_an_id() {
     let mut events = client.events(id);
     assert!(matches!(next(&mut events).await, Some((_, Confirmed, mined)) if mined == txid));
     let balance = client.balance(Selection::All).await.unwrap().balance;
-    assert_eq!((balance.confirmed_sat, balance.pending_sat), (50_000, 0));
+    assert_eq!((balance.confirmed.to_sat(), balance.pending.to_sat()), (50_000, 0));
 
     // Dropping the future stops the node too.
     running.abort();

@@ -1,7 +1,8 @@
 //! What happened to our transactions.
 
-use bitcoin::{Address, BlockHash, Network, Script, Txid};
-use serde::{Deserialize, Serialize};
+use bitcoin::address::NetworkUnchecked;
+use bitcoin::{Address, Amount, BlockHash, Network, Script, Txid};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::WatchId;
 
@@ -52,7 +53,7 @@ pub struct Event {
     pub time: Option<u64>,
     /// The transaction.
     pub txid: Txid,
-    /// What it pays us less what it spends of ours.
+    /// What it pays us less what it spends of ours, in satoshis.
     pub net_sat: i64,
     /// What comes back from coins of ours that no scan has found. It is no gain, so it is left out
     /// of `net_sat`.
@@ -81,8 +82,8 @@ pub struct Event {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replaced_by: Option<Txid>,
     /// For `Replaced`, what the rival pays to the same addresses of ours; zero is a cancellation.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub still_paid_sat: Option<u64>,
+    #[serde(default, rename = "still_paid_sat", skip_serializing_if = "Option::is_none")]
+    pub still_paid: Option<Amount>,
     /// Our transactions that this one displaced.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replaces: Vec<Txid>,
@@ -98,9 +99,11 @@ pub struct EventOutput {
     /// Its index in the transaction.
     pub vout: u32,
     /// Its address, if its script has one.
-    pub address: Option<String>,
+    #[serde(deserialize_with = "stored_address")]
+    pub address: Option<Address>,
     /// Its value.
-    pub value_sat: u64,
+    #[serde(rename = "value_sat")]
+    pub value: Amount,
     /// The watch that it pays; the oldest, if several hold its script.
     pub watch: Option<WatchId>,
     /// The label of its address or watch.
@@ -109,6 +112,11 @@ pub struct EventOutput {
     pub change: bool,
 }
 
-pub(crate) fn address_of(script: &Script, network: Network) -> Option<String> {
-    Address::from_script(script, network).ok().map(|address| address.to_string())
+pub(crate) fn address_of(script: &Script, network: Network) -> Option<Address> {
+    Address::from_script(script, network).ok()
+}
+
+/// The store that wrote the event has checked the network.
+fn stored_address<'de, D: Deserializer<'de>>(json: D) -> Result<Option<Address>, D::Error> {
+    Ok(Option::deserialize(json)?.map(Address::<NetworkUnchecked>::assume_checked))
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
-use bitcoin::{MerkleBlock, Network, Script, Transaction, Txid};
+use bitcoin::{Address, MerkleBlock, Network, Script, Transaction, Txid};
 use bloomlight_chain::BlockId;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -139,7 +139,7 @@ impl Store {
     }
 
     /// The first `count` addresses of each receiving branch of a descriptor; none for a fixed address.
-    pub fn first_addresses(&self, watch: WatchId, count: u32) -> Result<Vec<String>> {
+    pub fn first_addresses(&self, watch: WatchId, count: u32) -> Result<Vec<Address>> {
         db::branches::first_addresses(self, watch, count)
     }
 

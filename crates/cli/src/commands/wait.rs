@@ -38,8 +38,8 @@ impl Render for Paid {
     fn render(&self, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "{} has received {} BTC", self.address, Btc(self.value_sat))?;
         self.parts.iter().try_for_each(|part| {
-            let Receipt { txid, value_sat, confirmations, .. } = part;
-            writeln!(out, "  {} BTC  {txid}  confirmations: {confirmations}", Btc(*value_sat))
+            let Receipt { txid, value, confirmations, .. } = part;
+            writeln!(out, "  {} BTC  {txid}  confirmations: {confirmations}", Btc(value.to_sat()))
         })
     }
 }
@@ -96,7 +96,7 @@ impl Narrator {
         if let Some(height) = news.left_out.first().and_then(|oldest| oldest.height) {
             tracing::warn!(
                 "leaving out {} BTC that was confirmed earlier; --since {height} would count it",
-                Btc(Receipt::total(&news.left_out))
+                Btc(Receipt::total(&news.left_out).to_sat())
             );
         }
         if self.received_sat.replace(news.received_sat).unwrap_or(0) != news.received_sat {

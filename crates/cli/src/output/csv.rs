@@ -30,10 +30,10 @@ pub(crate) fn write_history_csv(out: &mut dyn Write, history: &[HistoryEntry]) -
         parts.try_for_each(|(entry, part)| {
             let (sat, label, output) = match part {
                 HistoryPart::Received(output) => {
-                    (output.value_sat.cast_signed(), &output.label, Some(output))
+                    (output.value.to_sat().cast_signed(), &output.label, Some(output))
                 }
-                HistoryPart::Spent(sat) => (
-                    sat,
+                HistoryPart::Spent(amount) => (
+                    amount.to_sat(),
                     entry
                         .outputs
                         .iter()

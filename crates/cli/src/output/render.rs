@@ -33,7 +33,7 @@ fn itemise(out: &mut dyn Write, column: usize, outputs: &[EventOutput]) -> io::R
     match &payments(outputs)[..] {
         [_] => Ok(()),
         several => several.iter().try_for_each(|output| {
-            writeln!(out, "{:>+column$}  {}", Btc(output.value_sat), payee(output))
+            writeln!(out, "{:>+column$}  {}", Btc(output.value.to_sat()), payee(output))
         }),
     }
 }
@@ -112,9 +112,9 @@ impl Render for BalanceReport {
     fn render(&self, out: &mut dyn Write) -> io::Result<()> {
         let Self { balance, spendable_sat, watch_only_sat, .. } = *self;
         let lines = [
-            ("confirmed", Some(i128::from(balance.confirmed_sat))),
-            ("pending", Some(balance.pending_sat.into())),
-            ("immature", Some(balance.immature_sat.into())),
+            ("confirmed", Some(i128::from(balance.confirmed.to_sat()))),
+            ("pending", Some(balance.pending.to_sat().into())),
+            ("immature", Some(balance.immature.to_sat().into())),
             ("spendable", spendable_sat.map(Into::into)),
             ("watch-only", (watch_only_sat > 0).then_some(watch_only_sat.into())),
         ];
@@ -135,7 +135,7 @@ impl Render for [HistoryEntry] {
                 or_dash(entry.time.map(timestamp)),
                 if entry.queued { "queued" } else { entry.status.name() },
                 or_dash(entry.height),
-                Btc(entry.net_sat),
+                Btc(entry.net.to_sat()),
                 entry.txid,
                 suffix(entry.label.as_deref()),
             )?;
@@ -162,7 +162,7 @@ impl Render for [Coin] {
                 out,
                 "{:>7}  {:>16}  {}:{:<3}  {}{}",
                 coin.height.map_or_else(|| unconfirmed.to_owned(), |height| height.to_string()),
-                Btc(coin.value_sat),
+                Btc(coin.value.to_sat()),
                 coin.txid,
                 coin.vout,
                 or_dash(coin.address.as_ref()),
@@ -180,7 +180,7 @@ impl Render for Event {
             write!(out, "  block {height}")?;
         }
         if let Some(rival) = self.replaced_by {
-            let still_paid = Btc(self.still_paid_sat.unwrap_or(0));
+            let still_paid = Btc(self.still_paid.unwrap_or_default().to_sat());
             write!(out, "  by {rival}, which pays {still_paid} BTC")?;
         }
         if let [output] = payments(&self.outputs)[..] {

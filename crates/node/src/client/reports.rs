@@ -96,8 +96,9 @@ impl BalanceReport {
             let (mut spendable_sat, mut watch_only_sat) = (None, 0);
             if let (Selection::Mine, Scope::Watches(_)) = (selection, &scope) {
                 let spendable = store.coins(&scope)?.into_iter().filter(|coin| coin.spendable);
-                spendable_sat = Some(spendable.map(|coin| coin.value_sat).sum());
-                watch_only_sat = store.balance(&Scope::All)?.confirmed_sat - balance.confirmed_sat;
+                spendable_sat = Some(spendable.map(|coin| coin.value.to_sat()).sum());
+                watch_only_sat =
+                    (store.balance(&Scope::All)?.confirmed - balance.confirmed).to_sat();
             }
             // The status may be older than a watch that was just added.
             let synced = status.synced && store.scanned_height()? >= Some(status.height);

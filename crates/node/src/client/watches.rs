@@ -1,6 +1,6 @@
 //! Adding and removing watches.
 
-use bitcoin::Network;
+use bitcoin::{Address, Network};
 use bloomlight_wallet::input::{NewWatch, Target};
 use bloomlight_wallet::{
     AddOptions, Added, MAX_GAP, MAX_LABEL_BYTES, MAX_SCRIPTS, Store, Watch, WatchError, WatchId,
@@ -54,7 +54,7 @@ pub struct AddedWatch {
     pub is_new: bool,
     /// For a descriptor, addresses to compare with its wallet.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub first_addresses: Vec<String>,
+    pub first_addresses: Vec<Address>,
 }
 
 /// Refuses what any store would, so that no data directory need be made in vain.

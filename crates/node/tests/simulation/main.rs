@@ -104,7 +104,7 @@ fn check_pending(mut network: Network, rng: &mut StdRng, about: &str) {
     let pending = |network: &Network| -> BTreeMap<Txid, i64> {
         let history = network.machine.store().history(&Scope::All, Page::default()).unwrap();
         let pending = history.iter().filter(|entry| entry.status == TxStatus::Pending);
-        pending.map(|entry| (entry.txid, entry.net_sat)).collect()
+        pending.map(|entry| (entry.txid, entry.net.to_sat())).collect()
     };
     let expected = network.world.expected_pending();
     for _ in 0..60 {
@@ -223,10 +223,10 @@ fn check(network: &Network, about: &str) {
     let confirmed_coins = coins.iter().filter(|coin| coin.height.is_some());
     let found = Ledger {
         history: confirmed
-            .map(|entry| (entry.txid, (entry.height.unwrap(), entry.net_sat)))
+            .map(|entry| (entry.txid, (entry.height.unwrap(), entry.net.to_sat())))
             .collect(),
         coins: confirmed_coins
-            .map(|coin| (OutPoint { txid: coin.txid, vout: coin.vout }, coin.value_sat))
+            .map(|coin| (OutPoint { txid: coin.txid, vout: coin.vout }, coin.value.to_sat()))
             .collect(),
     };
     let expected = network.world.expected();
@@ -237,7 +237,7 @@ fn check(network: &Network, about: &str) {
     assert!(found == expected, "{about}\n(txid, expected, found): {wrong:?}");
 
     let total: u64 = expected.coins.values().sum();
-    assert_eq!(store.balance(&Scope::All).unwrap().confirmed_sat, total, "{about}");
+    assert_eq!(store.balance(&Scope::All).unwrap().confirmed.to_sat(), total, "{about}");
     let told = store.events(0, u32::MAX).unwrap().into_iter().map(|event| match event.kind {
         EventKind::Confirmed => event.net_sat,
         EventKind::Reorged => -event.net_sat,

@@ -39,8 +39,8 @@ pub(super) async fn metrics(State(client): State<Client>) -> Result<Response, Ap
         ("scanned_height", "Height that every watch has reached.", &node.scanned_height),
         ("synced", "1 if caught up with the peers.", &u8::from(node.synced)),
         ("peers", "Connected peers.", &node.peers),
-        ("confirmed_sat", "Confirmed balance.", &balance.confirmed_sat),
-        ("pending_sat", "Net effect of pending transactions.", &balance.pending_sat),
+        ("confirmed_sat", "Confirmed balance.", &balance.confirmed.to_sat()),
+        ("pending_sat", "Net effect of pending transactions.", &balance.pending.to_sat()),
         ("webhook_backlog", "Events that the webhook has yet to take.", &backlog),
         (
             "pending_quota_full",

@@ -1,5 +1,6 @@
 //! The balance.
 
+use bitcoin::{Amount, SignedAmount};
 use serde::Serialize;
 
 use super::scope::WITH_MINE;
@@ -12,11 +13,14 @@ use crate::{Result, Scope, Store};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Balance {
     /// Confirmed, mature coins that no confirmed transaction spends.
-    pub confirmed_sat: u64,
+    #[serde(rename = "confirmed_sat")]
+    pub confirmed: Amount,
     /// The signed net effect of the pending transactions.
-    pub pending_sat: i64,
+    #[serde(rename = "pending_sat", with = "bitcoin::amount::serde::as_sat")]
+    pub pending: SignedAmount,
     /// Coinbase outputs that cannot be spent yet.
-    pub immature_sat: u64,
+    #[serde(rename = "immature_sat")]
+    pub immature: Amount,
 }
 
 pub(crate) fn balance(store: &Store, scope: &Scope) -> Result<Balance> {
@@ -27,10 +31,10 @@ pub(crate) fn balance(store: &Store, scope: &Scope) -> Result<Balance> {
             Scope::Watches(watches) => sums_of(store, &json_array(watches), last_mature)?,
         };
         Ok(Balance {
-            confirmed_sat: (unspent - immature).cast_unsigned(),
+            confirmed: Amount::from_sat((unspent - immature).cast_unsigned()),
             // Peers can invent any amounts.
-            pending_sat: pending.into_iter().fold(0, i64::saturating_add),
-            immature_sat: immature.cast_unsigned(),
+            pending: SignedAmount::from_sat(pending.into_iter().fold(0, i64::saturating_add)),
+            immature: Amount::from_sat(immature.cast_unsigned()),
         })
     })
 }

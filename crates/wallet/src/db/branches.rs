@@ -1,6 +1,6 @@
 //! The branches of watched descriptors.
 
-use bitcoin::ScriptBuf;
+use bitcoin::{Address, ScriptBuf};
 
 use super::sql::{Columns, Sql};
 use crate::events::address_of;
@@ -36,7 +36,7 @@ pub(crate) fn some_receiving_watches(store: &Store) -> Result<Vec<WatchId>> {
     store.values(sql, [])
 }
 
-pub(crate) fn first_addresses(store: &Store, watch: WatchId, count: u32) -> Result<Vec<String>> {
+pub(crate) fn first_addresses(store: &Store, watch: WatchId, count: u32) -> Result<Vec<Address>> {
     let scripts = store.all(
         "SELECT script FROM branches b JOIN scripts s ON s.watch = b.watch AND s.branch = b.id
          WHERE b.watch = ?1 AND child < ?2

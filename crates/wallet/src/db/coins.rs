@@ -1,6 +1,6 @@
 //! Unspent outputs, and the payments to one script.
 
-use bitcoin::{Script, Txid};
+use bitcoin::{Address, Amount, Script, Txid};
 use serde::Serialize;
 
 use super::funds;
@@ -20,9 +20,10 @@ pub struct Coin {
     /// Its index there.
     pub vout: u32,
     /// Its value.
-    pub value_sat: u64,
+    #[serde(rename = "value_sat")]
+    pub value: Amount,
     /// Its address, if its script has one.
-    pub address: Option<String>,
+    pub address: Option<Address>,
     /// The height of its block, or `None` while pending.
     pub height: Option<u32>,
     /// Zero while pending.
@@ -55,7 +56,8 @@ pub struct Receipt {
     /// The transaction.
     pub txid: Txid,
     /// The sum of its outputs to the script, less what it spends from it.
-    pub value_sat: u64,
+    #[serde(rename = "value_sat")]
+    pub value: Amount,
     /// The height of its block, or `None` while pending.
     pub height: Option<u32>,
     /// Zero while pending.
@@ -70,8 +72,9 @@ pub struct Receipt {
 
 impl Receipt {
     /// Their sum. It saturates, since a peer can invent any unconfirmed amount.
-    pub fn total(receipts: &[Self]) -> u64 {
-        receipts.iter().map(|receipt| receipt.value_sat).fold(0, u64::saturating_add)
+    pub fn total(receipts: &[Self]) -> Amount {
+        let add = |sum: Amount, it: &Self| sum.checked_add(it.value).unwrap_or(Amount::MAX);
+        receipts.iter().fold(Amount::ZERO, add)
     }
 }
 
@@ -102,7 +105,7 @@ pub(crate) fn coins(store: &Store, scope: &Scope) -> Result<Vec<Coin>> {
             Ok(Some(Coin {
                 txid: outpoint.txid,
                 vout: outpoint.vout,
-                value_sat: row.unsigned(2)?,
+                value: row.amount(2)?,
                 address: address_of(&row.script(3)?, store.network()),
                 height,
                 confirmations: height.map_or(0, |height| confirmations(height, tip_height)),
@@ -135,7 +138,7 @@ pub(crate) fn receipts(store: &Store, script: &Script) -> Result<Vec<Receipt>> {
             Ok(Receipt {
                 is_missing: height.is_none() && (presence.is_missing() || row.get(5)?),
                 txid: row.wire(0)?,
-                value_sat: row.unsigned(1)?,
+                value: row.amount(1)?,
                 height,
                 confirmations: height.map_or(0, |height| confirmations(height, tip_height)),
                 block_time: inclusion.map(|inclusion| inclusion.time),

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use bitcoin::{Amount, OutPoint, Transaction, TxOut, Txid};
+use bitcoin::{OutPoint, Transaction, TxOut, Txid};
 
 use super::payments::{read_cost, roles_or_guess};
 use super::sql::{Columns, Sql, Wire};
@@ -39,10 +39,9 @@ pub(crate) fn load(
                 let outpoint = row.outpoint(0)?;
                 let (height, is_coinbase, has_key) = (row.get(4)?, row.get(5)?, row.get(7)?);
                 let change = wallet_change.as_ref().filter(|_| has_key).unwrap_or(&watch_change);
-                let value = Amount::from_sat(row.unsigned(2)?);
                 Ok(Coin {
                     facts: CoinFacts { outpoint, height, is_coinbase, has_descriptor: true },
-                    output: TxOut { value, script_pubkey: row.script(3)? },
+                    output: TxOut { value: row.amount(2)?, script_pubkey: row.script(3)? },
                     derivation: Derivation {
                         branch: Arc::clone(&stored.branch),
                         index: row.get(6)?,

@@ -1,6 +1,6 @@
 //! The list of our transactions.
 
-use bitcoin::{BlockHash, Txid};
+use bitcoin::{BlockHash, SignedAmount, Txid};
 use serde::Serialize;
 
 use super::proofs::read_inclusion;
@@ -23,7 +23,8 @@ pub struct HistoryEntry {
     /// Zero unless confirmed.
     pub confirmations: u32,
     /// What it pays to the watches in question, less what it spends of theirs.
-    pub net_sat: i64,
+    #[serde(rename = "net_sat", with = "bitcoin::amount::serde::as_sat")]
+    pub net: SignedAmount,
     /// The hash of its block, if confirmed.
     pub block_hash: Option<BlockHash>,
     /// Its block's timestamp, or else when it was seen, in Unix seconds.
@@ -48,7 +49,7 @@ pub enum HistoryPart<'a> {
     /// An output that pays us.
     Received(&'a EventOutput),
     /// What it spends of ours, less the change.
-    Spent(i64),
+    Spent(SignedAmount),
 }
 
 impl HistoryEntry {
@@ -58,7 +59,7 @@ impl HistoryEntry {
             status: TxStatus::Pending,
             height: None,
             confirmations: 0,
-            net_sat: 0,
+            net: SignedAmount::ZERO,
             block_hash: None,
             time: None,
             label: None,
@@ -69,16 +70,17 @@ impl HistoryEntry {
         }
     }
 
-    /// Its amounts, which add up to `net_sat`.
+    /// Its amounts, which add up to `net`.
     pub fn parts(&self) -> Vec<HistoryPart<'_>> {
         let total = |outputs: &[&EventOutput]| {
-            outputs.iter().map(|output| output.value_sat.cast_signed()).fold(0, i64::saturating_add)
+            let values = outputs.iter().map(|output| output.value.to_sat().cast_signed());
+            values.fold(0, i64::saturating_add)
         };
         let mut received: Vec<_> = self.outputs.iter().collect();
-        let spends = total(&received) != self.net_sat || received.is_empty();
+        let spends = total(&received) != self.net.to_sat() || received.is_empty();
         received.retain(|output| !(spends && output.change));
-        let spent =
-            spends.then(|| HistoryPart::Spent(self.net_sat.saturating_sub(total(&received))));
+        let rest = SignedAmount::from_sat(self.net.to_sat().saturating_sub(total(&received)));
+        let spent = spends.then_some(HistoryPart::Spent(rest));
         received.into_iter().map(HistoryPart::Received).chain(spent).collect()
     }
 }
@@ -165,7 +167,7 @@ fn recorded_history(store: &Store, scope: &Scope, page: Page) -> Result<Vec<Hist
             status: row.get(1)?,
             height: block.map(|block| block.height),
             confirmations: block.map_or(0, |block| confirmations(block.height, tip_height)),
-            net_sat: row.get(4)?,
+            net: SignedAmount::from_sat(row.get(4)?),
             block_hash: block.map(|block| block.hash),
             time: inclusion.map(|inclusion| inclusion.time.into()).or(seen_at),
             label: None,
@@ -201,7 +203,7 @@ fn outputs_of(store: &Store, id: i64, watches: Option<&str>) -> Result<Vec<Event
         Ok(EventOutput {
             vout: row.get(0)?,
             address: address_of(&row.script(1)?, store.network()),
-            value_sat: row.unsigned(2)?,
+            value: row.amount(2)?,
             watch: row.get(3)?,
             label: row.get(4)?,
             change: row.get(5)?,

@@ -1,7 +1,7 @@
 //! Short forms for cached statements, and Bitcoin values as columns.
 
 use bitcoin::consensus::{Decodable, Encodable};
-use bitcoin::{OutPoint, ScriptBuf, consensus};
+use bitcoin::{Amount, OutPoint, ScriptBuf, consensus};
 use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ToSql, ValueRef};
 use rusqlite::{Connection, OptionalExtension, Params, Row};
 
@@ -50,6 +50,7 @@ pub(super) trait Columns {
     fn optional_wire<T: Decodable>(&self, column: usize) -> rusqlite::Result<Option<T>>;
     fn script(&self, column: usize) -> rusqlite::Result<ScriptBuf>;
     fn unsigned(&self, column: usize) -> rusqlite::Result<u64>;
+    fn amount(&self, column: usize) -> rusqlite::Result<Amount>;
     /// A txid, and the index in the next column.
     fn outpoint(&self, column: usize) -> rusqlite::Result<OutPoint>;
 }
@@ -69,6 +70,10 @@ impl Columns for Row<'_> {
 
     fn unsigned(&self, column: usize) -> rusqlite::Result<u64> {
         self.get(column).map(i64::cast_unsigned)
+    }
+
+    fn amount(&self, column: usize) -> rusqlite::Result<Amount> {
+        self.unsigned(column).map(Amount::from_sat)
     }
 
     fn outpoint(&self, column: usize) -> rusqlite::Result<OutPoint> {

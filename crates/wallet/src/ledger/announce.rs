@@ -1,6 +1,6 @@
 //! Turning changes to the ledger into events.
 
-use bitcoin::Network;
+use bitcoin::{Amount, Network};
 
 use super::share::Share;
 use super::{Ledger, OwnedOutput, Record, confirmations};
@@ -80,7 +80,7 @@ fn draft(
     let output = |(output, owner): (&OwnedOutput, &OldestWatch)| EventOutput {
         vout: output.vout,
         address: address_of(&output.script, ledger.store.network()),
-        value_sat: output.value_sat.cast_unsigned(),
+        value: Amount::from_sat(output.value_sat.cast_unsigned()),
         watch: owner.watch,
         label: owner.label.clone(),
         change: owner.is_change || share.returns_to(&output.script),
@@ -105,7 +105,7 @@ fn draft(
         queued: false,
         outputs: listed.iter().zip(&owners).map(output).collect(),
         replaced_by: None,
-        still_paid_sat: None,
+        still_paid: None,
         replaces: Vec::new(),
     };
     Ok((event, owners))

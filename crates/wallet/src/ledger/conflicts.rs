@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use bitcoin::{Transaction, Txid};
+use bitcoin::{Amount, Transaction, Txid};
 
 use super::record::spent_by;
 use super::share::Share;
@@ -106,7 +106,7 @@ fn end_with_descendants(
         let mut event = announce::event_about(ledger, kind, &record, &lost)?;
         if let Ending::Replaced { rival, transaction } = ending {
             event.replaced_by = Some(rival);
-            event.still_paid_sat = Some(paid_to_same_scripts(&lost, transaction));
+            event.still_paid = Some(paid_to_same_scripts(&lost, transaction));
         }
         announce::emit(ledger, event)?;
         ended.push(txid);
@@ -115,8 +115,8 @@ fn end_with_descendants(
 }
 
 /// Reads the rival itself, because the scan that met it may not be the one that follows these scripts.
-fn paid_to_same_scripts(lost: &Share, rival: &Transaction) -> u64 {
+fn paid_to_same_scripts(lost: &Share, rival: &Transaction) -> Amount {
     let scripts: BTreeSet<_> = lost.outputs.iter().map(|output| &output.script).collect();
     let kept = rival.output.iter().filter(|output| scripts.contains(&output.script_pubkey));
-    kept.map(|output| output.value.to_sat()).sum()
+    kept.map(|output| output.value).sum()
 }

@@ -17,7 +17,10 @@ fn fee_bumps_keep_one_amount_pending_and_the_original_can_still_win() {
         assert!(!rig.relay(old));
         let (old, new, events) = (old.compute_txid(), new.compute_txid(), rig.news());
         assert_eq!(outline(&events), [(Replaced, old, 500), (Seen, new, 500)]);
-        assert_eq!((events[0].replaced_by, events[0].still_paid_sat), (Some(new), Some(500)));
+        assert_eq!(
+            (events[0].replaced_by, events[0].still_paid.map(Amount::to_sat)),
+            (Some(new), Some(500))
+        );
         assert_eq!(events[1].replaces, [old]);
         assert_eq!(rig.balance(), (0, 500, 0));
     }
@@ -35,7 +38,10 @@ fn a_payment_cancelled_in_a_reorg_names_its_rival_and_pays_nothing() {
     rig.restart();
     rig.mine(&[&rival]);
     let event = rig.news().pop().unwrap();
-    assert_eq!((event.replaced_by, event.still_paid_sat), (Some(rival.compute_txid()), Some(0)));
+    assert_eq!(
+        (event.replaced_by, event.still_paid.map(Amount::to_sat)),
+        (Some(rival.compute_txid()), Some(0))
+    );
     assert_eq!(rig.balance(), (0, 0, 0));
 }
 
@@ -61,7 +67,10 @@ fn a_fee_bump_met_by_another_watchs_scan_is_no_cancellation() {
             (Confirmed, c, 500)
         ]
     );
-    assert_eq!([events[1].still_paid_sat, events[3].still_paid_sat], [Some(500); 2]);
+    assert_eq!(
+        [events[1].still_paid.map(Amount::to_sat), events[3].still_paid.map(Amount::to_sat)],
+        [Some(500); 2]
+    );
     assert_eq!([&events[2].replaces, &events[4].replaces], [&[a], &[b]]);
 }
 
@@ -152,7 +161,7 @@ fn invented_amounts_break_no_query() {
     rig.relay_all(&[fakes, vec![sweep]].concat(), u64::MAX);
 
     for scope in [Scope::All, Scope::Watches(vec![rig.store().newest_watch().unwrap()])] {
-        assert_eq!(rig.store().balance(&scope).unwrap().confirmed_sat, 0);
+        assert_eq!(rig.store().balance(&scope).unwrap().confirmed.to_sat(), 0);
         assert_eq!(rig.amounts(&scope).len(), 4_401);
     }
     assert_eq!(rig.store().receipts(&script(1)).unwrap().len(), 4_400);

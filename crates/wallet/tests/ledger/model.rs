@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use bitcoin::{OutPoint, ScriptBuf, Transaction, TxOut, Txid};
+use bitcoin::{Amount, OutPoint, ScriptBuf, SignedAmount, Transaction, TxOut, Txid};
 use bloomlight_wallet::TxStatus::{self, Confirmed, Dropped, Pending, Replaced};
 use bloomlight_wallet::{Balance, EventKind};
 
@@ -266,13 +266,13 @@ impl Model {
         let spent = self.spent_by(|spender| spender.status == Confirmed);
         for (outpoint, sat, entry) in self.outputs(scripts) {
             match (entry.status, spent.contains(&outpoint), self.is_immature(entry)) {
-                (Confirmed, false, true) => balance.immature_sat += sat,
-                (Confirmed, false, false) => balance.confirmed_sat += sat,
+                (Confirmed, false, true) => balance.immature += Amount::from_sat(sat),
+                (Confirmed, false, false) => balance.confirmed += Amount::from_sat(sat),
                 _ => {}
             }
         }
         let pending = self.history(scripts).into_values().filter(|line| line.0 == Pending);
-        Balance { pending_sat: pending.map(|line| line.2).sum(), ..balance }
+        Balance { pending: SignedAmount::from_sat(pending.map(|line| line.2).sum()), ..balance }
     }
 
     /// Each coin with its value, height and immaturity.

@@ -154,7 +154,7 @@ impl World {
         let lines: BTreeMap<_, _> = entries
             .iter()
             .map(|entry| {
-                (entry.txid, (entry.status, entry.height, entry.net_sat, entry.replaced_by))
+                (entry.txid, (entry.status, entry.height, entry.net.to_sat(), entry.replaced_by))
             })
             .collect();
         assert_eq!(lines.len(), entries.len());
@@ -171,7 +171,12 @@ impl World {
         let coins = self.rig.store().coins(scope).unwrap().into_iter();
         let mut coins: Vec<_> = coins
             .map(|coin| {
-                (OutPoint::new(coin.txid, coin.vout), coin.value_sat, coin.height, coin.immature)
+                (
+                    OutPoint::new(coin.txid, coin.vout),
+                    coin.value.to_sat(),
+                    coin.height,
+                    coin.immature,
+                )
             })
             .collect();
         coins.sort();
@@ -208,7 +213,7 @@ impl World {
         history.retain(|_, line| line.0 == TxStatus::Confirmed);
         assert_eq!(history, model.history(&model.scripts));
         let ((confirmed, _, immature), due) = (self.rig.balance(), model.balance(&model.scripts));
-        assert_eq!((confirmed, immature), (due.confirmed_sat, due.immature_sat));
+        assert_eq!((confirmed, immature), (due.confirmed.to_sat(), due.immature.to_sat()));
     }
 
     /// Scans for a late watch amid blocks, reorgs and restarts, and then removes an old one.

@@ -97,7 +97,7 @@ fn pages_cover_the_history_once_newest_first() {
         let pages =
             std::iter::successors(Some(page(None)), |last| Some(page(Some(last.last()?.txid))));
         let amounts: Vec<_> =
-            pages.map(|page| Vec::from_iter(page.iter().map(|it| it.net_sat))).collect();
+            pages.map(|page| Vec::from_iter(page.iter().map(|it| it.net.to_sat()))).collect();
         assert_eq!(amounts, [&[9, 8][..], &[7, 6], &[5, 4], &[3, 2], &[1], &[]]);
         assert_eq!(page(Some(foreign(0).txid)), []);
     }
@@ -110,5 +110,5 @@ fn change_is_no_receipt() {
     let payment = pay(&[foreign(0)], &[(1, 500), (1, 20)]);
     rig.mine(&[&payment, &pay(&[output(&payment, 0)], &[(1, 300)])]);
     let receipts = rig.store().receipts(&script(1)).unwrap();
-    assert_eq!(Vec::from_iter(receipts.iter().map(|receipt| receipt.value_sat)), [520]);
+    assert_eq!(Vec::from_iter(receipts.iter().map(|receipt| receipt.value.to_sat())), [520]);
 }

@@ -397,15 +397,14 @@ impl Rig {
 
     /// The confirmed, pending and immature balance of all watches.
     pub(crate) fn balance(&self) -> (u64, i64, u64) {
-        let Balance { confirmed_sat, pending_sat, immature_sat } =
-            self.store().balance(&Scope::All).unwrap();
-        (confirmed_sat, pending_sat, immature_sat)
+        let Balance { confirmed, pending, immature } = self.store().balance(&Scope::All).unwrap();
+        (confirmed.to_sat(), pending.to_sat(), immature.to_sat())
     }
 
     /// The amounts in the history, newest first.
     pub(crate) fn amounts(&self, scope: &Scope) -> Vec<i64> {
         let history = self.store().history(scope, Page::default()).unwrap();
-        history.iter().map(|entry| entry.net_sat).collect()
+        history.iter().map(|entry| entry.net.to_sat()).collect()
     }
 
     /// The rows of the table of proofs, for a rig on disk.

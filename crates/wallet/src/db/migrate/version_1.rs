@@ -1,6 +1,6 @@
 //! From version 1, which release 0.1.0 wrote.
 
-use bitcoin::{BlockHash, ScriptBuf, Txid};
+use bitcoin::{Amount, BlockHash, ScriptBuf, Txid};
 use rusqlite::types::FromSqlError;
 use serde::Deserialize;
 
@@ -20,7 +20,7 @@ struct OldEvent {
     confirmations: u32,
     historical: bool,
     outputs: Vec<OldOutput>,
-    replaced_by: Option<(Txid, u64)>,
+    replaced_by: Option<(Txid, Amount)>,
     replaces: Vec<Txid>,
 }
 
@@ -28,7 +28,7 @@ struct OldEvent {
 struct OldOutput {
     vout: u32,
     script: ScriptBuf,
-    value_sat: u64,
+    value: Amount,
     label: Option<String>,
     change: bool,
 }
@@ -75,15 +75,15 @@ fn copy_events(store: &Store) -> Result<()> {
 }
 
 fn convert(old: OldEvent, id: u64, store: &Store) -> Result<Event> {
-    let output = |OldOutput { vout, script, value_sat, label, change }| {
+    let output = |OldOutput { vout, script, value, label, change }| {
         let sql = "SELECT watch FROM scripts WHERE script = ? ORDER BY id";
         let watch = store.first(sql, [script.as_bytes()], |row| row.get(0))?;
         let address = address_of(&script, store.network());
-        Ok::<_, StoreError>(EventOutput { vout, address, value_sat, watch, label, change })
+        Ok::<_, StoreError>(EventOutput { vout, address, value, watch, label, change })
     };
     let unknown_kind = || StoreError::Damaged(format!("event {id} is of no known type"));
     let (height, block_hash) = old.block.unzip();
-    let (replaced_by, still_paid_sat) = old.replaced_by.unzip();
+    let (replaced_by, still_paid) = old.replaced_by.unzip();
     Ok(Event {
         id,
         kind: *KINDS.get(old.kind as usize).ok_or_else(unknown_kind)?,
@@ -100,7 +100,7 @@ fn convert(old: OldEvent, id: u64, store: &Store) -> Result<Event> {
         historical: old.historical,
         outputs: old.outputs.into_iter().map(output).collect::<Result<_, _>>()?,
         replaced_by,
-        still_paid_sat,
+        still_paid,
         replaces: old.replaces,
     })
 }
