@@ -139,13 +139,11 @@ pub enum ErrorKind {
 impl Error {
     /// What a caller can do about it.
     pub fn kind(&self) -> ErrorKind {
-        use SpendError as Spend;
         match self {
             Self::Watch(WatchError::Unknown) | Self::NotConfirmed(_) => ErrorKind::NotFound,
-            Self::Spend(Spend::Unscanned(_)) | Self::EventIdAhead => ErrorKind::NotReady,
-            Self::Watch(WatchError::Store(_)) | Self::Spend(Spend::Watch(WatchError::Store(_))) => {
-                ErrorKind::Other
-            }
+            Self::Spend(SpendError::Unscanned(_)) | Self::EventIdAhead => ErrorKind::NotReady,
+            Self::Watch(WatchError::Store(_)) => ErrorKind::Other,
+            Self::Spend(error) if is_bad_request(error) => ErrorKind::BadInput,
             Self::Watch(_)
             | Self::Target(_)
             | Self::OneOfTargets { .. }
@@ -154,39 +152,24 @@ impl Error {
             | Self::NobodyToDial
             | Self::NoFeeEstimate
             | Self::AmountTooLarge
-            | Self::SeedFile(SeedFileError::WrongPassphrase | SeedFileError::Exists(_))
-            | Self::Spend(
-                Spend::Watch(_)
-                | Spend::SeedFile(SeedFileError::WrongPassphrase | SeedFileError::Exists(_))
-                | Spend::NoRecipient
-                | Spend::SkipTo { .. }
-                | Spend::SeveralSweeps
-                | Spend::Dust { .. }
-                | Spend::AbsurdFee
-                | Spend::BumpTooLow { .. }
-                | Spend::BelowFloor(_)
-                | Spend::Undecodable
-                | Spend::Malformed(_)
-                | Spend::Unsigned(_)
-                | Spend::NoWallet
-                | Spend::ChooseWatch
-                | Spend::NotADescriptor(_)
-                | Spend::NotRanged(_)
-                | Spend::UnknownScriptType(_)
-                | Spend::UnknownCoin(_)
-                | Spend::Unspendable { .. }
-                | Spend::Repeated(_)
-                | Spend::PaidElsewhere(_)
-                | Spend::Conflicts(_)
-                | Spend::NothingToReplace(_)
-                | Spend::CouldStillConfirm(_)
-                | Spend::MustReuse(_)
-                | Spend::AwaitRival(_)
-                | Spend::WatchOnly
-                | Spend::NotOurs(_),
-            ) => ErrorKind::BadInput,
+            | Self::SeedFile(SeedFileError::WrongPassphrase) => ErrorKind::BadInput,
             _ => ErrorKind::Other,
         }
+    }
+}
+
+/// Whether a payment failed by what was asked, rather than by the wallet's funds or files.
+fn is_bad_request(error: &SpendError) -> bool {
+    use SpendError::*;
+    match error {
+        Watch(error) => !matches!(error, WatchError::Store(_)),
+        SeedFile(error) => {
+            matches!(error, SeedFileError::WrongPassphrase | SeedFileError::Exists(_))
+        }
+        InsufficientFunds { .. } | TooLarge | UnpricedChild(_) | LongChain | Changed => false,
+        NotPending(_) | HasChild(_) | Accepted | Conflict | Descriptor(_) => false,
+        MissingPrevious(_) | Export(_) | Store(_) | Derive(_) | Key(_) => false,
+        _ => true,
     }
 }
 
