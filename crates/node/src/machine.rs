@@ -134,16 +134,17 @@ impl Machine {
 
     /// The strangers known and banned.
     pub fn address_book(&self) -> &AddressBook {
-        self.dialer.book()
+        self.dialer.discovery().book()
     }
 
     /// Starts from an address book that was stored earlier.
     pub fn restore_address_book(&mut self, book: AddressBook) {
-        *self.dialer.book_mut() = book;
+        *self.dialer.discovery_mut().book_mut() = book;
     }
 
     pub(crate) fn changed_address_book(&mut self) -> Option<&AddressBook> {
-        std::mem::take(&mut self.dialer.book_mut().is_changed).then(|| self.dialer.book())
+        std::mem::take(&mut self.dialer.discovery_mut().book_mut().is_changed)
+            .then(|| self.address_book())
     }
 
     /// A dial has completed its handshake.
@@ -173,7 +174,7 @@ impl Machine {
 
     /// A DNS seed has answered, with no addresses if it failed.
     pub fn handle_resolved(&mut self, name: &str, addresses: &[SocketAddr]) {
-        self.dialer.resolved(name, addresses);
+        self.dialer.discovery_mut().resolved(name, addresses);
     }
 
     /// The store may have been changed by somebody else.
@@ -185,7 +186,7 @@ impl Machine {
     pub fn handle_message(&mut self, id: PeerId, message: Incoming, now: Now) -> Result<(), Error> {
         let Self { syncer, peers, headers, filters, scanner, relay, .. } = self;
         if let Incoming::Addresses(gossip) = message {
-            self.dialer.gossip(id, gossip);
+            self.dialer.discovery_mut().gossip(id, gossip);
             return Ok(());
         }
         let Some(peer) = peers.get_mut(id).filter(|peer| peer.fault().is_none()) else {
@@ -230,20 +231,11 @@ impl Machine {
                 while let Some(fence) = peer.pass_fence(nonce, now) {
                     match fence.topic {
                         Topic::Headers | Topic::Stretch => headers.complete(id, fence.topic, now),
-                        Topic::Blocks => {
+                        Topic::Blocks | Topic::CompactFilters => {
                             // A peer that passes over blocks may have left their branch.
-                            if !scanner.complete_blocks(peer, &fence, filters, now) {
+                            if !scanner.complete(peer, &fence, filters, syncer.watch_set(), now) {
                                 headers.ask(id);
                             }
-                        }
-                        Topic::CompactFilters => {
-                            scanner.complete_cfilters(
-                                peer,
-                                &fence,
-                                filters,
-                                syncer.watch_set(),
-                                now,
-                            );
                         }
                         Topic::Poll => relay.note_denied(peer, &fence.missing, syncer),
                         Topic::Nothing | Topic::Transactions | Topic::FeeBlocks => {}
@@ -343,9 +335,6 @@ impl Machine {
             merged.iter().any(|merge| merge.from.progress.height() == Some(self.target_height()));
         if is_rebuilt || is_widened || reorged_above.is_some() || has_history_ended {
             self.relay.examine_again();
-        }
-        if is_commit_refused {
-            self.syncer.expect_change();
         }
         if needs_refresh {
             self.follow_store(now)?;

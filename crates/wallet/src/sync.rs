@@ -200,12 +200,11 @@ impl Syncer {
         chain: &mut impl ChainView,
         now: u64,
     ) -> Result<Changes, SyncError> {
-        let refused = Changes { is_commit_refused: true, ..Changes::default() };
         // History first, so that fewer events need a correction.
         batches.sort_by_key(|batch| batch.height);
         let mut blocks = Vec::new();
         for &ScanBatch { height, .. } in &batches {
-            let Some(hash) = chain.hash_at(height)? else { return Ok(refused) };
+            let Some(hash) = chain.hash_at(height)? else { return Ok(self.refuse()) };
             blocks.push(BlockId { height, hash });
         }
         let locator = self.locator_if_highest(blocks.last().copied(), chain)?;
@@ -228,13 +227,17 @@ impl Syncer {
             Ok(true)
         })?;
         if !is_written {
-            self.expect_change();
-            return Ok(refused);
+            return Ok(self.refuse());
         }
         self.tip_height = tip_height;
         self.locator = locator.unwrap_or(std::mem::take(&mut self.locator));
         self.reload_scans()?;
         Ok(Changes::default())
+    }
+
+    fn refuse(&mut self) -> Changes {
+        self.expect_change();
+        Changes { is_commit_refused: true, ..Changes::default() }
     }
 
     /// Joins scans, unless the watches have changed since the last refresh.

@@ -34,20 +34,14 @@ struct Attempt {
     /// It was made out of sight of the network, and could cancel a payment from the same keys.
     is_held: bool,
     /// When each peer was last told, and whether it has asked for the transaction since.
-    told: BTreeMap<PeerId, Telling>,
+    told: BTreeMap<PeerId, (Duration, Delivery)>,
     started: Option<Duration>,
     probe_due: Duration,
     /// The peers that have sent it to us.
     echoes: BTreeSet<PeerId>,
 }
 
-struct Telling {
-    at: Duration,
-    request: Delivery,
-}
-
 /// A transaction is sent once for each announcement, however often it is asked for.
-#[derive(PartialEq, Eq)]
 enum Delivery {
     NotAsked,
     Asked,
@@ -63,10 +57,9 @@ pub(super) struct Broadcast {
 impl Broadcast {
     pub(super) fn requested(&mut self, peer: PeerId, txids: &[Txid]) {
         for txid in txids {
-            let telling =
-                self.attempts.get_mut(txid).and_then(|attempt| attempt.told.get_mut(&peer));
-            if let Some(telling) = telling.filter(|telling| telling.request == Delivery::NotAsked) {
-                telling.request = Delivery::Asked;
+            let told = self.attempts.get_mut(txid).and_then(|attempt| attempt.told.get_mut(&peer));
+            if let Some((_, delivery @ Delivery::NotAsked)) = told {
+                *delivery = Delivery::Asked;
             }
         }
     }
@@ -103,14 +96,9 @@ impl Broadcast {
         // In the order in which they were made, so that parents go first.
         for pending in syncer.pending() {
             let txid = pending.txid;
-            let (Some(attempt), Some(payment)) = (self.attempts.get_mut(&txid), &pending.local)
-            else {
-                continue;
-            };
-            if attempt.is_held {
-                continue;
-            }
-            let Roles { checker, probed } = attempt.roles(payment, peers, now);
+            let attempt = self.attempts.get_mut(&txid).filter(|attempt| !attempt.is_held);
+            let (Some(attempt), Some(payment)) = (attempt, &pending.local) else { continue };
+            let checker = attempt.checker(payment, peers, now);
             let is_told = |peer: &Peer| peer.version.relays && Some(peer.id) != checker;
             for peer in peers.iter_mut().filter(|peer| is_told(peer) && !payment.is_superseded) {
                 attempt.tell(peer, txid, payment, now);
@@ -118,7 +106,9 @@ impl Broadcast {
             if payment.is_accepted {
                 continue;
             }
-            if attempt.is_shown(checker, &probed, peers) {
+            let able = peers.iter().filter(|peer| peer.shows_transactions()).map(|peer| peer.id);
+            let probed = Vec::from_iter(able.filter(|&id| checker.is_none_or(|only| only == id)));
+            if attempt.is_shown(&probed, peers) {
                 accepted.push((txid, PendingUpdate::Accepted));
             } else if attempt.take_probe(now) {
                 for peer in probed {
@@ -164,33 +154,23 @@ impl Broadcast {
     }
 }
 
-/// The peers' parts in finding out whether the network took a transaction.
-struct Roles {
-    /// The peer that is told nothing.
-    checker: Option<PeerId>,
-    /// Those that are asked whether they have it.
-    probed: Vec<PeerId>,
-}
-
 impl Attempt {
-    fn roles(&mut self, payment: &LocalPayment, peers: &Peers, now: Now) -> Roles {
+    /// The peer that is told nothing, so that it shows whether the others relay the transaction.
+    fn checker(&mut self, payment: &LocalPayment, peers: &Peers, now: Now) -> Option<PeerId> {
         self.told.retain(|id, _| peers.get(*id).is_some());
         let is_overdue = now.uptime >= *self.started.get_or_insert(now.uptime) + RELAY_PATIENCE;
         let takers = || peers.iter().filter(|peer| would_take(peer, payment));
         let untold =
             takers().filter(|it| it.shows_transactions() && !self.told.contains_key(&it.id));
         let needs_checker = !payment.is_accepted && takers().count() > 1 && !is_overdue;
-        let checker = untold.last().filter(|_| needs_checker).map(|peer| peer.id);
-        let is_probed =
-            |peer: &&Peer| peer.shows_transactions() && checker.is_none_or(|id| id == peer.id);
-        Roles { checker, probed: peers.iter().filter(is_probed).map(|peer| peer.id).collect() }
+        untold.last().filter(|_| needs_checker).map(|peer| peer.id)
     }
 
     /// Whether the peers that have sent it back show that the network has it.
-    fn is_shown(&self, checker: Option<PeerId>, probed: &[PeerId], peers: &Peers) -> bool {
+    fn is_shown(&self, probed: &[PeerId], peers: &Peers) -> bool {
         let has_echoed = |peer: &Peer| self.echoes.contains(&peer.id);
-        match (checker, probed) {
-            (Some(only), _) | (None, &[only]) => self.echoes.contains(&only),
+        match probed {
+            [only] => self.echoes.contains(only),
             // A stranger that was told could keep it to itself.
             _ => {
                 peers.iter().any(|peer| has_echoed(peer) && !self.told.contains_key(&peer.id))
@@ -203,13 +183,13 @@ impl Attempt {
     fn tell(&mut self, peer: &mut Peer, txid: Txid, payment: &LocalPayment, now: Now) {
         let repeat = if payment.is_accepted { REPEAT_ACCEPTED } else { REPEAT_UNACCEPTED };
         match self.told.get_mut(&peer.id) {
-            Some(telling) if telling.request == Delivery::Asked => {
-                telling.request = Delivery::Sent;
+            Some((_, delivery @ Delivery::Asked)) => {
+                *delivery = Delivery::Sent;
                 peer.send(Outgoing::Transaction(payment.transaction.clone()));
             }
-            Some(telling) if now.uptime < telling.at + repeat => {}
+            Some((told_at, _)) if now.uptime < *told_at + repeat => {}
             _ => {
-                self.told.insert(peer.id, Telling { at: now.uptime, request: Delivery::NotAsked });
+                self.told.insert(peer.id, (now.uptime, Delivery::NotAsked));
                 peer.send(Outgoing::Announce(vec![txid]));
             }
         }

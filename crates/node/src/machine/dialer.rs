@@ -5,19 +5,18 @@ mod discovery;
 
 use std::collections::BTreeSet;
 use std::hash::BuildHasher;
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use bitcoin::Network;
 use bitcoin::p2p::ServiceFlags;
 use bloomlight_chain::Params;
-use bloomlight_p2p::{Gossip, PeerAddress, PeerVersion};
+use bloomlight_p2p::{PeerAddress, PeerVersion};
 use rustc_hash::FxBuildHasher;
 
 use self::dials::Dials;
 use self::discovery::Discovery;
 use super::{Action, Fault, Identity, Now, Peer, PeerChains, PeerId, Peers, Trust};
-use crate::address_book::{AddressBook, network_group};
+use crate::address_book::network_group;
 use crate::{Config, ScanMode};
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
@@ -56,8 +55,7 @@ impl Named {
 
 pub(super) struct Dialer {
     named: Vec<Named>,
-    discovery: Option<Discovery>,
-    book: AddressBook,
+    discovery: Discovery,
     dials: Dials,
     /// Why the proxy failed, until it has worked again.
     proxy_fault: Option<Fault>,
@@ -81,8 +79,7 @@ impl Dialer {
         };
         Self {
             named: addresses.into_iter().map(named).collect(),
-            discovery: config.discover.then(|| Discovery::new(config, params, seed)),
-            book: AddressBook::default(),
+            discovery: Discovery::new(config, params, seed),
             dials: Dials::default(),
             proxy_fault: None,
             is_alone: true,
@@ -92,12 +89,12 @@ impl Dialer {
         }
     }
 
-    pub(super) fn book(&self) -> &AddressBook {
-        &self.book
+    pub(super) fn discovery(&self) -> &Discovery {
+        &self.discovery
     }
 
-    pub(super) fn book_mut(&mut self) -> &mut AddressBook {
-        &mut self.book
+    pub(super) fn discovery_mut(&mut self) -> &mut Discovery {
+        &mut self.discovery
     }
 
     pub(super) fn poll_action(&mut self) -> Option<Action> {
@@ -120,10 +117,8 @@ impl Dialer {
                 named.link = Some(self.dials.start(named.address.clone(), now));
             }
         }
-        if let Some(discovery) = &mut self.discovery {
-            let has_poor = discovery.review(peers, peer_chains, poor, &mut self.book, now);
-            discovery.plan(peers, has_poor, &mut self.book, &mut self.dials, now);
-        }
+        let has_poor = self.discovery.review(peers, peer_chains, poor, now);
+        self.discovery.plan(peers, has_poor, &mut self.dials, now);
     }
 
     /// Tries the named peers again now, because somebody has just asked for a result.
@@ -161,27 +156,12 @@ impl Dialer {
         if let Some(fault) = objection_to(peer.version.services, self.network, self.scan) {
             peer.dismiss(fault);
         }
-        match &mut self.discovery {
-            Some(discovery) => discovery.meet(peer, &mut self.book, &mut self.dials, now),
-            None => Some(peer),
-        }
-    }
-
-    pub(super) fn resolved(&mut self, name: &str, addresses: &[SocketAddr]) {
-        if let Some(discovery) = &mut self.discovery {
-            discovery.resolved(name, addresses, &mut self.book);
-        }
-    }
-
-    pub(super) fn gossip(&mut self, id: PeerId, gossip: Vec<Gossip>) {
-        if let Some(discovery) = &mut self.discovery {
-            discovery.gossip(id, gossip, &mut self.book);
-        }
+        self.discovery.meet(peer, &mut self.dials, now)
     }
 
     /// A connection ended that never became a peer.
     pub(super) fn dial_failed(&mut self, id: PeerId, fault: Fault, now: Now) {
-        self.discovery.iter_mut().for_each(|discovery| discovery.forget(id));
+        self.discovery.forget(id);
         if let Some(address) = self.dials.end(id) {
             tracing::debug!(peer = %address, "cannot connect: {fault}");
             self.note_fault(id, &address, fault, now);
@@ -197,7 +177,7 @@ impl Dialer {
     ) {
         tracing::debug!(peer = %peer.address, "disconnected: {fault}");
         self.dials.act(Action::Disconnect(peer.id));
-        self.discovery.iter_mut().for_each(|discovery| discovery.forget(peer.id));
+        self.discovery.forget(peer.id);
         let has_served = sent_blocks || now.uptime >= peer.connected.uptime + STABLE;
         if let Some(named) =
             self.named.iter_mut().find(|named| has_served && named.link == Some(peer.id))
@@ -216,16 +196,13 @@ impl Dialer {
                 now.uptime + LAST_RETRY.min(FIRST_RETRY * (1 << named.failures.min(8)));
             (named.link, named.failures, named.last_fault) =
                 (None, named.failures.saturating_add(1), Some(fault));
-        } else if fault.is_misbehaviour() {
-            self.book.ban(address, now.unix);
-        } else if matches!(fault, Fault::Connection(bloomlight_p2p::Error::Proxy { .. })) {
-            self.book.excuse(address, now.unix);
+            return;
+        }
+        let is_proxy = matches!(fault, Fault::Connection(bloomlight_p2p::Error::Proxy { .. }));
+        let may_be_ours = is_proxy || self.is_alone && matches!(fault, Fault::Connection(_));
+        self.discovery.note_fault(address, &fault, may_be_ours, now);
+        if is_proxy {
             self.proxy_fault = Some(fault);
-        } else if self.is_alone && matches!(fault, Fault::Connection(_)) {
-            self.book.excuse(address, now.unix);
-        } else {
-            let seconds = if fault.is_lasting() { discovery::SHUN_SECONDS } else { 0 };
-            self.book.postpone(address, now.unix, seconds);
         }
     }
 
@@ -238,16 +215,14 @@ impl Dialer {
 
     /// Whether it is time to make do with the peers that we have.
     pub(super) fn has_tried_enough(&self, peers: &Peers, now: Now) -> bool {
-        self.is_exhausted(peers) || now.uptime >= STABLE && self.discovery.is_some()
+        self.is_exhausted(peers) || now.uptime >= STABLE && self.discovery.is_on()
     }
 
     /// Whether waiting is unlikely to bring any peer beyond those connected.
     pub(super) fn is_exhausted(&self, peers: &Peers) -> bool {
         let is_connected = |id| peers.get(id).is_some();
-        let is_dry =
-            |discovery: &Discovery| discovery.is_exhausted() && self.dials.iter().len() == 0;
         self.named.iter().all(|named| named.is_hopeless() || named.link.is_some_and(is_connected))
-            && self.discovery.as_ref().is_none_or(is_dry)
+            && self.discovery.is_exhausted(&self.dials)
     }
 
     /// The named peers that are not connected, each with what last went wrong.

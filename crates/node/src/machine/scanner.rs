@@ -28,7 +28,7 @@ use self::fetch::{Answer, Fetcher};
 use self::running::RunningScan;
 use self::schedule::Scheduler;
 use self::turns::{Candidate, Turns};
-use super::{Fault, Fence, Filters, Now, Peer, PeerChains, PeerId, Peers, lowest_held};
+use super::{Fault, Fence, Filters, Now, Peer, PeerChains, PeerId, Peers, Topic, lowest_held};
 use crate::{Error, ScanMode};
 
 /// How long scanned blocks may go uncommitted: briefly if they hold something to tell.
@@ -309,19 +309,23 @@ impl Scanner {
         Ok(())
     }
 
-    /// Ends the peer's oldest request for blocks, and returns whether they all came.
-    pub(super) fn complete_blocks(
+    /// Ends the request behind `fence`. Returns false if the peer has passed over a block.
+    pub(super) fn complete(
         &mut self,
         peer: &mut Peer,
         fence: &Fence,
         filters: &mut Filters,
+        watch_set: &WatchSet,
         now: Now,
     ) -> bool {
-        let is_complete = self.fetcher.complete(peer, fence, now);
-        if !is_complete {
+        if fence.topic == Topic::CompactFilters {
+            let scripts = |scan| watch_set.script_count(scan) / filters.shards().count().max(1);
+            self.cfilters.complete(peer, fence, &mut self.scans, scripts, now);
+        } else if !self.fetcher.complete(peer, fence, now) {
             self.note_skip(peer.id, filters);
+            return false;
         }
-        is_complete
+        true
     }
 
     /// A peer that passed over a block has not added that block's coins to its filter either.
@@ -342,19 +346,6 @@ impl Scanner {
         now: Now,
     ) {
         self.cfilters.receive_filter(peer, filter, &self.scans, set, now);
-    }
-
-    pub(super) fn complete_cfilters(
-        &mut self,
-        peer: &mut Peer,
-        fence: &Fence,
-        filters: &Filters,
-        watch_set: &WatchSet,
-        now: Now,
-    ) {
-        let shards = filters.shards().count().max(1);
-        let scripts = |scan: &RunningScan| watch_set.script_count(scan.id()) / shards;
-        self.cfilters.complete(peer, fence, &mut self.scans, scripts, now);
     }
 
     pub(super) fn peer_left(&mut self, peer: PeerId, has_lied: bool) {

@@ -24,7 +24,7 @@ const WITH_BLOOM: usize = 2;
 /// Most addresses are dead or unfit, so more are dialled than are needed.
 const MAX_DIALS: usize = 8;
 /// How long a stranger that proved unfit or dishonest is left alone.
-pub(super) const SHUN_SECONDS: u64 = 6 * 60 * 60;
+const SHUN_SECONDS: u64 = 6 * 60 * 60;
 /// The addresses taken from one connection: a full `getaddr` reply and some gossip.
 const GOSSIP_ALLOWANCE: usize = 1_200;
 /// How long a new stranger has to reach our tip.
@@ -52,7 +52,9 @@ struct Source {
     until: Option<Duration>,
 }
 
-pub(super) struct Discovery {
+pub(crate) struct Discovery {
+    is_on: bool,
+    book: AddressBook,
     network: Network,
     scan: ScanMode,
     port: u16,
@@ -75,6 +77,8 @@ impl Discovery {
     pub(super) fn new(config: &Config, params: &Params, seed: u64) -> Self {
         let own_seeds = || params.dns_seeds().iter().map(ToString::to_string).collect();
         Self {
+            is_on: config.discover,
+            book: AddressBook::default(),
             network: params.network(),
             scan: config.scan,
             port: params.port(),
@@ -92,9 +96,42 @@ impl Discovery {
         }
     }
 
-    /// Whether every seed has answered and no address is left to try.
-    pub(super) fn is_exhausted(&self) -> bool {
-        self.is_exhausted
+    pub(super) fn is_on(&self) -> bool {
+        self.is_on
+    }
+
+    /// Whether no further stranger will come: every seed has answered and every address was tried.
+    pub(super) fn is_exhausted(&self, dials: &Dials) -> bool {
+        !self.is_on || self.is_exhausted && dials.iter().len() == 0
+    }
+
+    pub(crate) fn book(&self) -> &AddressBook {
+        &self.book
+    }
+
+    pub(crate) fn book_mut(&mut self) -> &mut AddressBook {
+        &mut self.book
+    }
+
+    /// Holds a fault against a stranger, unless it `may_be_ours`, as when our network is down.
+    pub(super) fn note_fault(
+        &mut self,
+        address: &PeerAddress,
+        fault: &Fault,
+        may_be_ours: bool,
+        now: Now,
+    ) {
+        if fault.is_misbehaviour() {
+            self.book.ban(address, now.unix);
+        } else if may_be_ours {
+            self.book.excuse(address, now.unix);
+        } else {
+            self.book.postpone(
+                address,
+                now.unix,
+                if fault.is_lasting() { SHUN_SECONDS } else { 0 },
+            );
+        }
     }
 
     pub(super) fn forget(&mut self, id: PeerId) {
@@ -109,13 +146,12 @@ impl Discovery {
         peers: &mut Peers,
         chains: &PeerChains,
         poor: &BTreeSet<PeerId>,
-        book: &mut AddressBook,
         now: Now,
     ) -> bool {
         for peer in strangers(peers).filter(|peer| chains[peer.id].has_answered) {
             if let Some(source) = self.sources.get_mut(&peer.id).filter(|it| !it.is_proven) {
                 source.is_proven = true;
-                book.prove(&peer.address);
+                self.book.prove(&peer.address);
             }
         }
         let is_poor = |peer: &Peer, peers: &Peers| {
@@ -139,21 +175,14 @@ impl Discovery {
     }
 
     /// Dials strangers and asks the seeds, while we have too few strangers or a poor one.
-    pub(super) fn plan(
-        &mut self,
-        peers: &Peers,
-        has_poor: bool,
-        book: &mut AddressBook,
-        dials: &mut Dials,
-        now: Now,
-    ) {
+    pub(super) fn plan(&mut self, peers: &Peers, has_poor: bool, dials: &mut Dials, now: Now) {
         let has_expired =
             |_: &_, it: &mut Source| it.until.is_some_and(|until| now.uptime >= until);
         for (id, _) in self.sources.extract_if(.., has_expired) {
             dials.act(Action::Disconnect(id));
         }
         let is_full = strangers(peers).count() >= STRANGERS;
-        let is_content = is_full && !has_poor;
+        let is_content = is_full && !has_poor || !self.is_on;
         // The first seed to answer must not get to choose all our peers.
         let awaits_seeds = !self.resolving.is_empty()
             && self.seeded_at.is_some_and(|then| now.uptime < then + SEED_PATIENCE);
@@ -162,7 +191,7 @@ impl Discovery {
         if !is_content && is_due && !awaits_seeds {
             self.pick_due = now.uptime + PICK_INTERVAL;
             self.rotation_due = now.uptime + ROTATION_INTERVAL;
-            let is_dry = self.dial_strangers(peers, book, dials, now);
+            let is_dry = self.dial_strangers(peers, dials, now);
             let rest = if peers.is_empty() { LONELY_SEED_INTERVAL } else { SEED_INTERVAL };
             if (is_dry || now.uptime >= SEED_DELAY)
                 && self.seeded_at.is_none_or(|then| now.uptime >= then + rest)
@@ -184,13 +213,7 @@ impl Discovery {
     }
 
     /// Dials addresses of network groups that we are not in touch with. Returns whether none is left.
-    fn dial_strangers(
-        &mut self,
-        peers: &Peers,
-        book: &mut AddressBook,
-        dials: &mut Dials,
-        now: Now,
-    ) -> bool {
+    fn dial_strangers(&mut self, peers: &Peers, dials: &mut Dials, now: Now) -> bool {
         while dials.iter().len() < MAX_DIALS {
             let dialled = dials.iter().map(|(_, address, _)| address);
             let in_use = peers.iter().map(|peer| &peer.address).chain(dialled).map(network_group);
@@ -199,7 +222,9 @@ impl Discovery {
                 (self.has_proxy || !matches!(address.host, Host::Onion(_)))
                     && !groups.contains(&network_group(address))
             };
-            let Some(address) = book.pick(now.unix, &mut self.rng, is_wanted) else { return true };
+            let Some(address) = self.book.pick(now.unix, &mut self.rng, is_wanted) else {
+                return true;
+            };
             dials.start(address, now);
         }
         false
@@ -226,18 +251,13 @@ impl Discovery {
     }
 
     /// Asks a new connection for addresses. Gives the peer back, unless that is all that it is good for.
-    pub(super) fn meet(
-        &mut self,
-        mut peer: Peer,
-        book: &mut AddressBook,
-        dials: &mut Dials,
-        now: Now,
-    ) -> Option<Peer> {
+    pub(super) fn meet(&mut self, mut peer: Peer, dials: &mut Dials, now: Now) -> Option<Peer> {
         self.pick_due = Duration::ZERO;
         let is_seed = !peer.is_named && matches!(peer.address.host, Host::Name(_));
         let is_unfit = !peer.is_named && peer.fault().is_some();
-        if matches!(peer.fault(), Some(Fault::OtherChain))
-            || is_unfit && !is_seed && book.len() >= THIN_BOOK
+        if !self.is_on
+            || matches!(peer.fault(), Some(Fault::OtherChain))
+            || is_unfit && !is_seed && self.book.len() >= THIN_BOOK
         {
             return Some(peer);
         }
@@ -245,7 +265,7 @@ impl Discovery {
         let (group, allowance) = (network_group(&peer.address), GOSSIP_ALLOWANCE);
         self.sources.insert(peer.id, Source { group, allowance, is_proven: false, until });
         if until.is_some() {
-            book.postpone(&peer.address, now.unix, SHUN_SECONDS);
+            self.book.postpone(&peer.address, now.unix, SHUN_SECONDS);
             dials.act(Action::Send { peer: peer.id, messages: vec![Outgoing::GetAddresses] });
             return None;
         }
@@ -253,7 +273,7 @@ impl Discovery {
         Some(peer)
     }
 
-    pub(super) fn resolved(&mut self, name: &str, found: &[SocketAddr], book: &mut AddressBook) {
+    pub(crate) fn resolved(&mut self, name: &str, found: &[SocketAddr]) {
         if !self.resolving.remove(name) {
             return;
         }
@@ -266,11 +286,11 @@ impl Discovery {
         }
         for address in found {
             let address = PeerAddress { host: Host::Ip(address.ip()), port: address.port() };
-            book.learn(bare.unwrap_or(name), address);
+            self.book.learn(bare.unwrap_or(name), address);
         }
     }
 
-    pub(super) fn gossip(&mut self, id: PeerId, mut gossip: Vec<Gossip>, book: &mut AddressBook) {
+    pub(crate) fn gossip(&mut self, id: PeerId, mut gossip: Vec<Gossip>) {
         let Some(source) = self.sources.get_mut(&id) else { return };
         gossip.truncate(source.allowance);
         source.allowance -= gossip.len();
@@ -286,7 +306,7 @@ impl Discovery {
             };
             let is_fit = objection_to(services, self.network, self.scan).is_none();
             if is_dialable && is_fit && address.port != 0 {
-                book.learn(&source.group, address);
+                self.book.learn(&source.group, address);
                 self.pick_due = Duration::ZERO;
             }
         }

@@ -12,7 +12,7 @@ use bitcoin::Script;
 use bitcoin::p2p::message_filter::{CFHeaders, CFilter};
 use bloomlight_filter::compact::Matcher;
 use bloomlight_p2p::RawBlock;
-use bloomlight_wallet::WatchSet;
+use bloomlight_wallet::{ScanId, WatchSet};
 
 use self::dispute::Dispute;
 use self::exchange::{Exchange, Span};
@@ -122,7 +122,7 @@ impl CompactFilters {
         peer: &mut Peer,
         fence: &Fence,
         scans: &mut [RunningScan],
-        scripts: impl FnOnce(&RunningScan) -> usize,
+        scripts: impl FnOnce(ScanId) -> usize,
         now: Now,
     ) {
         let Some((batch, reply)) = self.exchanges[peer.id].complete(peer, fence, now) else {
@@ -131,7 +131,7 @@ impl CompactFilters {
         let Some(scan) = scans.iter_mut().find(|it| it.clearance().has_batch(batch)) else {
             return;
         };
-        let scripts = scripts(scan);
+        let scripts = scripts(scan.id());
         if let Some((height, parties)) =
             scan.clearance_mut().note_reply(batch, peer.id, reply, scripts)
         {

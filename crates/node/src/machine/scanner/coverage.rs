@@ -299,3 +299,37 @@ impl Coverage {
         });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The first gap in the example at the top, if A's second run is under `second_session`.
+    fn gap_after_the_payment(second_session: u64, from: u32) -> Option<Range<u32>> {
+        let (mut coverage, generation) = (Coverage::default(), Generation::default());
+        for (id, peer, session) in [(1, 1, 1), (2, 2, 2), (3, 1, second_session)] {
+            let (start, end) = (100 * id as u32, 100 * id as u32 + 100);
+            coverage.add(Run {
+                id,
+                peer: PeerId(peer),
+                trust: Trust::Trusted,
+                form: Form::Filtered { shard: 0, session },
+                generation,
+                heights: start..end,
+                asked_until: end,
+                answered_until: start,
+                is_cut: false,
+            });
+        }
+        assert_eq!(coverage.first_gap(0, 100..400, Stage::Asked, None), None);
+        assert_eq!(coverage.cut_for_coin(150, 0, Some(generation)), [1]);
+        coverage.first_gap(0, from..400, Stage::Asked, None)
+    }
+
+    #[test]
+    fn a_coin_cuts_every_run_but_those_of_the_filter_that_matched_it() {
+        assert_eq!(gap_after_the_payment(1, 100), Some(200..300));
+        assert_eq!(gap_after_the_payment(1, 300), None);
+        assert_eq!(gap_after_the_payment(3, 100), Some(200..400));
+    }
+}

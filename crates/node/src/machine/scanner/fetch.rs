@@ -113,31 +113,20 @@ impl Fetcher {
             tracing::trace!(peer = %peer.address, heights = ?start..end, window, ?form, "asking for blocks");
             self.last_run += 1;
             let run = Run::new(self.last_run, peer, form, cx.watch_set.generation(), start..end);
-            self.ask(peer, scan.coverage_mut().add(run), form, blocks, cx.now);
+            let (run, count) = (scan.coverage_mut().add(run), blocks.len() as u32);
             RunningScan::note_request(scans, index, end);
+
+            let hashes = blocks.iter().map(|block| block.hash).collect();
+            let witness = form == Form::Witnessed && peer.offers(ServiceFlags::WITNESS);
+            let message = match form {
+                Form::Filtered { .. } => Outgoing::GetFilteredBlocks(hashes),
+                Form::Whole | Form::Witnessed => Outgoing::GetBlocks { hashes, witness },
+            };
+            peer.request([message], Topic::Blocks, cx.now);
+            let request = Request { run, form, count, unanswered: blocks, has_skipped: false };
+            self.exchanges[peer.id].requests.push_back(request);
         }
         Ok(())
-    }
-
-    fn ask(
-        &mut self,
-        peer: &mut Peer,
-        run: RunId,
-        form: Form,
-        blocks: VecDeque<BlockId>,
-        now: Now,
-    ) {
-        let hashes = blocks.iter().map(|block| block.hash).collect();
-        let witness = form == Form::Witnessed && peer.offers(ServiceFlags::WITNESS);
-        let message = if form.is_whole() {
-            Outgoing::GetBlocks { hashes, witness }
-        } else {
-            Outgoing::GetFilteredBlocks(hashes)
-        };
-        peer.request([message], Topic::Blocks, now);
-        let count = blocks.len() as u32;
-        let request = Request { run, form, count, unanswered: blocks, has_skipped: false };
-        self.exchanges[peer.id].requests.push_back(request);
     }
 
     /// Finds the request that a block answers.
@@ -203,9 +192,9 @@ impl Fetcher {
 fn next_gap(scan: &RunningScan, peer: &Peer, cx: &Context<'_>) -> Option<(Range<u32>, Form)> {
     let held = &cx.peer_chains[peer.id].held;
     let can_send = |&(height, form): &(u32, Form)| {
-        // A stranger must not get rid of the question by claiming to have no witnesses.
-        let is_heard = peer.offers(ServiceFlags::WITNESS) || peer.is_named;
-        held.contains(&height) && (form != Form::Witnessed || is_heard)
+        // A peer without witnesses sends the bare block, which we settle for only from a named one.
+        let is_enough = peer.offers(ServiceFlags::WITNESS) || peer.is_named;
+        held.contains(&height) && (form != Form::Witnessed || is_enough)
     };
     if let Some((height, form)) = scan.first_needed_whole(Stage::Asked).filter(can_send) {
         return Some((height..height + 1, form));
