@@ -17,7 +17,7 @@ use bitcoin::{MerkleBlock, Network, Txid};
 use bloomlight_filter::FalsePositiveRate;
 use bloomlight_wallet::input::{Birthday, NewWatch};
 use bloomlight_wallet::keys::{AccountKind, Seed, SeedFile};
-use bloomlight_wallet::spend::{Payment, Prepared, Verdict};
+use bloomlight_wallet::spend::{self, Payment, Prepared, Verdict};
 use bloomlight_wallet::{AddOptions, Coin, Event, HistoryEntry, Page, Store, Watch, WatchId};
 use tokio::sync::watch;
 
@@ -245,7 +245,7 @@ impl Client {
     ) -> Result<(), Error> {
         let file = SeedFile::in_directory(self.directory());
         self.link.stores.run_here(|store| {
-            store.create_wallet(&file, seed, passphrase, kind, unix_time()).map(drop)
+            spend::create_wallet(store, &file, seed, passphrase, kind, unix_time()).map(drop)
         })
     }
 
@@ -260,7 +260,7 @@ impl Client {
     ) -> Result<Vec<Watch>, Error> {
         let file = SeedFile::in_directory(self.directory());
         self.link.stores.run_here(|store| {
-            store.restore_wallet(&file, seed, passphrase, kind, since, unix_time())?;
+            spend::restore_wallet(store, &file, seed, passphrase, kind, since, unix_time())?;
             let accounts = store.accounts()?.into_iter().map(|account| store.watch(account));
             Ok::<_, Error>(accounts.collect::<Result<_, _>>()?)
         })

@@ -1,6 +1,6 @@
 //! All SQL, and every use of SQLite: the schema, its migrations, and a module for each table or topic.
 //!
-//! Functions that write must be called inside [`Database::write`].
+//! Functions that write must be called inside [`Store::write`].
 
 pub(crate) mod accounts;
 pub(crate) mod address_use;
@@ -8,15 +8,14 @@ pub(crate) mod balance;
 pub(crate) mod branches;
 pub(crate) mod changed;
 pub(crate) mod coins;
-pub(crate) mod create;
-mod database;
 pub(crate) mod dating;
 mod error;
 pub(crate) mod event_log;
+mod file;
 mod file_id;
 pub(crate) mod funds;
 pub(crate) mod history;
-pub(crate) mod migrate;
+mod migrate;
 pub(crate) mod outputs;
 pub(crate) mod payments;
 pub(crate) mod pending;
@@ -24,15 +23,15 @@ pub(crate) mod proofs;
 pub(crate) mod scans;
 pub(crate) mod scope;
 pub(crate) mod scripts;
-pub(crate) mod settings;
 mod sql;
+mod store;
 pub(crate) mod transactions;
 pub(crate) mod wallet;
 pub(crate) mod watches;
 
-pub(crate) use self::database::Database;
 pub use self::error::StoreError;
 pub(crate) use self::sql::row_id;
+pub use self::store::Store;
 
 const SCHEMA: &str = include_str!("db/schema.sql");
 const SCHEMA_VERSION: u32 = 2;

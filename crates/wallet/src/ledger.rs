@@ -17,10 +17,10 @@ use serde::Serialize;
 
 pub use self::presence::{PollAnswers, Presence};
 pub(crate) use self::record::{OwnedOutput, PENDING_PLACE, Record, spent_by};
-use crate::db::event_log::EventLog;
+use crate::db::event_log::{self, LogPosition};
 use crate::db::outputs::OutputWriter;
 use crate::db::proofs::ProofWriter;
-use crate::{Result, Store};
+use crate::{Event, EventKind, Result, Store};
 
 /// Where a transaction stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -53,26 +53,40 @@ pub(crate) struct Ledger<'a> {
     pub(crate) store: &'a Store,
     pub(crate) now: i64,
     pub(crate) tip_height: u32,
-    events: EventLog,
+    /// Where the next event goes.
+    next_event: LogPosition,
     pub(crate) outputs: OutputWriter<'a>,
     proofs: ProofWriter<'a>,
 }
 
 impl<'a> Ledger<'a> {
-    pub(crate) fn new(store: &'a Store, now: u64) -> Result<Self> {
+    pub(crate) fn new(store: &'a Store, least_event_id: u64, now: u64) -> Result<Self> {
+        let last = event_log::last_up_to(store, u64::MAX)?;
         Ok(Self {
             store,
             now: now.cast_signed(),
             tip_height: store.tip_height()?,
-            events: EventLog::read(store, store.least_event_id)?,
+            next_event: LogPosition {
+                id: least_event_id.max(last.id + 1),
+                number: last.number + 1,
+            },
             outputs: OutputWriter::new(store),
             proofs: ProofWriter::new(store),
         })
     }
 
-    /// Stores what was kept in memory, just before the commit.
-    pub(crate) fn finish(self) -> Result<()> {
-        self.outputs.finish()
+    /// Gives `event` its id, and appends it to the log.
+    fn emit(&mut self, event: Event) -> Result<()> {
+        let LogPosition { id, number } = self.next_event;
+        self.next_event = LogPosition { id: id + 1, number: number + 1 };
+        event_log::insert(self.store, number, &Event { id, ..event })
+    }
+
+    /// Appends `event` to the log and, if it `settles`, once more as `Settled`.
+    fn emit_settling(&mut self, event: Event, settles: bool) -> Result<()> {
+        let settled = settles.then(|| Event { kind: EventKind::Settled, ..event.clone() });
+        self.emit(event)?;
+        settled.map_or(Ok(()), |settled| self.emit(settled))
     }
 }
 

@@ -14,14 +14,12 @@ mod proof;
 mod scans;
 pub mod spend;
 mod spent_script;
-mod store;
 mod sync;
 mod watch_set;
 mod watches;
 
 pub use bitcoin;
 
-pub use self::db::StoreError;
 pub use self::db::balance::Balance;
 pub use self::db::changed::Revision;
 pub use self::db::coins::{Coin, Holder, Receipt};
@@ -29,6 +27,7 @@ pub use self::db::dating::Dating;
 pub use self::db::history::{HistoryEntry, HistoryPart, Page};
 pub use self::db::pending::{LocalPayment, Pending, SourceLoad};
 pub use self::db::scope::Scope;
+pub use self::db::{Store, StoreError};
 pub use self::events::{Event, EventKind, EventOutput};
 use self::ledger::Ledger;
 pub use self::ledger::{PollAnswers, Presence, TxStatus};
@@ -37,7 +36,6 @@ pub use self::lookahead::DEFAULT_GAP;
 pub use self::proof::{ProofError, ProvenBlock, proven_txids};
 use self::scans::LiveStart;
 pub use self::scans::{Scan, ScanId, ScanProgress, Since};
-pub use self::store::Store;
 pub use self::sync::{
     Allowance, ChainView, Changes, HeadersNeeded, Merge, PendingUpdate, RelayOutcome, ScanBatch,
     SyncError, Syncer, TipChange,

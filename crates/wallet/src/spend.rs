@@ -27,6 +27,7 @@ mod request;
 mod select;
 mod signed;
 
+pub use accounts::{create_wallet, restore_wallet};
 pub use availability::Hindrance;
 pub(crate) use availability::{COINBASE_CONFIRMATIONS, CoinFacts, hindrance};
 pub(crate) use coin::{Change, Coin, Derivation};

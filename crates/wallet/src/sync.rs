@@ -432,7 +432,7 @@ impl Syncer {
 
     /// Notes that this file has caught up with the network; see [`Store::has_synced_here`].
     pub fn note_synced(&self) -> Result<()> {
-        db::address_use::note_synced(&self.store)
+        self.store.note_synced()
     }
 
     fn write<T>(

@@ -143,10 +143,7 @@ impl NewAddress {
             return Err(Error::AmountTooLarge);
         }
         let watch = watch.map(|name| store.find_watch(&name)).transpose()?;
-        let fresh = match skip_to {
-            Some(index) => store.receive_at(watch, index, label.as_deref(), unix_time())?,
-            None => store.receive(watch, label.as_deref(), unix_time())?,
-        };
+        let fresh = store.receive(watch, skip_to, label.as_deref(), unix_time())?;
         let mut warnings = Vec::new();
         if fresh.skipped > 0 {
             warnings.push(format!(

@@ -16,12 +16,8 @@ pub(crate) fn replace(
 ) -> Result<()> {
     store.run("DELETE FROM accounts", [])?;
     for account in accounts {
-        let row = (account.id, account.id == main, is_new, is_new.then(|| store.db.file_id()));
+        let row = (account.id, account.id == main, is_new, is_new.then(|| store.file_id()));
         store.run("INSERT INTO accounts VALUES (?, ?, ?, ?)", row)?;
     }
     Ok(())
-}
-
-pub(crate) fn all(store: &Store) -> Result<Vec<WatchId>> {
-    store.values("SELECT watch FROM accounts ORDER BY is_main DESC, watch", [])
 }

@@ -4,30 +4,17 @@ use bitcoin::Script;
 
 use super::sql::Sql;
 use crate::ledger::PENDING_PLACE;
-use crate::lookahead::DEFAULT_GAP;
 use crate::{BranchId, Result, Store};
-
-/// The setting that names the file which last caught up with the network.
-const SYNCED_FILE: &str = "synced file";
-
-pub(crate) fn has_synced_here(store: &Store) -> Result<bool> {
-    Ok(store.setting(SYNCED_FILE)? == Some(store.db.file_id().0))
-}
-
-pub(crate) fn restore_gap(store: &Store) -> Result<Option<u32>> {
-    let needed: u32 = store.value("SELECT coalesce(max(restore_gap), 0) FROM branches", [])?;
-    Ok((needed > DEFAULT_GAP).then(|| needed.next_multiple_of(DEFAULT_GAP)))
-}
 
 /// Notes that this file has given out addresses, up to `unpaid_run` in a row that nobody has paid.
 pub(crate) fn note_addresses_given(store: &Store, branch: BranchId, unpaid_run: u32) -> Result<()> {
     let sql = "UPDATE branches SET restore_gap = max(restore_gap, ?), file_id = ? WHERE id = ?";
-    store.run(sql, (unpaid_run, store.db.file_id(), branch))
+    store.run(sql, (unpaid_run, store.file_id(), branch))
 }
 
 /// Whether this file is a copy of the one that last gave out the branch's addresses.
 pub(crate) fn is_copy_for(store: &Store, branch: BranchId) -> Result<bool> {
-    store.value("SELECT file_id IS NOT ? FROM branches WHERE id = ?", (store.db.file_id(), branch))
+    store.value("SELECT file_id IS NOT ? FROM branches WHERE id = ?", (store.file_id(), branch))
 }
 
 /// The highest index below `limit` with a confirmed payment.
@@ -60,10 +47,6 @@ pub(crate) fn longest_unpaid_run(store: &Store, branch: BranchId) -> Result<u32>
              WHERE b.id = ? AND (child = used - 1 OR EXISTS (SELECT 1 FROM outputs WHERE script = s.script)))",
         [branch],
     )
-}
-
-pub(crate) fn note_synced(store: &Store) -> Result<()> {
-    store.set_setting(SYNCED_FILE, &store.db.file_id().0)
 }
 
 /// Whether `script` was handed out or paid.

@@ -10,7 +10,7 @@ use crate::{BranchId, Result, Store, WatchId};
 
 pub(crate) fn insert(store: &Store, watch: WatchId, branch: &Branch, wide_gap: u32) -> Result<()> {
     let sql = "INSERT INTO branches (watch, descriptor, is_change, wide_gap, file_id) VALUES (?, ?, ?, ?, ?)";
-    let row = (watch, branch.to_string(), branch.is_change(), wide_gap, store.db.file_id());
+    let row = (watch, branch.to_string(), branch.is_change(), wide_gap, store.file_id());
     store.run(sql, row)
 }
 

@@ -23,10 +23,6 @@ pub enum Dating {
     ClockLead(u32),
 }
 
-pub(crate) fn newest_undated_watch(store: &Store) -> Result<Option<WatchId>> {
-    store.value("SELECT max(id) FROM watches INDEXED BY watches_undated WHERE NOT is_dated", [])
-}
-
 pub(crate) fn date_watches(store: &Store, last: WatchId, dating: Dating, now: i64) -> Result<()> {
     match dating {
         Dating::Height(height) => store.run(

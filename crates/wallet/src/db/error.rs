@@ -8,7 +8,7 @@ use bloomlight_chain::network_name;
 use rusqlite::ErrorCode;
 
 use super::SCHEMA_VERSION;
-use super::database::FILE_NAME;
+use super::file::FILE_NAME;
 
 /// A failure to open, read or write the wallet's file.
 #[derive(Debug, thiserror::Error)]

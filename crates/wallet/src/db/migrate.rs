@@ -7,13 +7,14 @@ use super::sql::Sql;
 use crate::{Result, Store};
 
 /// Migrates in one transaction, so that a kill at any point leaves the old version whole.
-pub(crate) fn upgrade(store: &Store) -> Result<()> {
-    if store.db.opened_version == SCHEMA_VERSION {
+pub(super) fn upgrade(store: &Store) -> Result<()> {
+    let version = || store.value::<u32>("PRAGMA user_version", []);
+    if version()? >= SCHEMA_VERSION {
         return Ok(());
     }
-    store.db.write(|| {
+    store.transact(|| {
         // Another process may have done it while we waited for the lock.
-        if store.value::<u32>("PRAGMA user_version", [])? == 1 {
+        if version()? == 1 {
             version_1::migrate(store)?;
         }
         Ok(store.connection().pragma_update(None, "user_version", SCHEMA_VERSION)?)

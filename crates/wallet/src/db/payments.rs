@@ -197,5 +197,5 @@ pub(crate) fn are_keys_only_here(store: &Store, watches: &[WatchId]) -> Result<b
                        CROSS JOIN inputs i ON i.txid = p.txid AND i.vout = o.vout
                        CROSS JOIN transactions t ON t.id = i.spender
                        WHERE s.watch = w.value AND NOT t.is_local))";
-    store.value(sql, (json_array(watches), store.db.file_id()))
+    store.value(sql, (json_array(watches), store.file_id()))
 }

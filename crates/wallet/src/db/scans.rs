@@ -38,14 +38,6 @@ pub(crate) fn live_starts(store: &Store, scan: ScanId) -> Result<Vec<LiveStart>>
     store.all(sql, [scan], |row| Ok(LiveStart { height: row.get(0)?, time: row.get(1)? }))
 }
 
-pub(crate) fn scanned_height(store: &Store) -> Result<Option<u32>> {
-    store.value(
-        "SELECT iif(count(*) = count(height), coalesce(min(height), (SELECT tip_height FROM wallet)), NULL)
-         FROM scans",
-        [],
-    )
-}
-
 pub(crate) fn move_to(store: &Store, scan: ScanId, block: BlockId) -> Result<()> {
     let sql = "UPDATE scans SET start_height = iif(height IS NULL, ?1, start_height), height = ?1,
                    hash = ?2, since_height = NULL, since_time = NULL WHERE id = ?3";

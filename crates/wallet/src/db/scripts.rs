@@ -87,10 +87,6 @@ pub(crate) fn holder_of(store: &Store, script: &Script) -> Result<Option<Holder>
     })
 }
 
-pub(crate) fn is_watched(store: &Store, script: &Script) -> Result<bool> {
-    store.value("SELECT EXISTS (SELECT 1 FROM scripts WHERE script = ?)", [script.as_bytes()])
-}
-
 pub(crate) fn oldest_watch(store: &Store, script: &Script) -> Result<OldestWatch> {
     let owners = store.all(
         "SELECT w.id, coalesce((SELECT label FROM handed_out WHERE script = s.script), w.label),

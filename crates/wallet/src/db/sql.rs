@@ -5,7 +5,7 @@ use bitcoin::{Amount, OutPoint, ScriptBuf, consensus};
 use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ToSql, ValueRef};
 use rusqlite::{Connection, OptionalExtension, Params, Row};
 
-use crate::{Result, Store, TxStatus};
+use crate::{Result, TxStatus};
 
 /// A value stored as its consensus encoding.
 pub(super) struct Wire<T>(pub(super) T);
@@ -126,12 +126,6 @@ pub(super) trait Sql {
     ) -> Result<Vec<T>> {
         let mut statement = self.connection().prepare_cached(sql)?;
         Ok(statement.query_map(params, read)?.collect::<Result<_, _>>()?)
-    }
-}
-
-impl Sql for Store {
-    fn connection(&self) -> &Connection {
-        &self.db.connection
     }
 }
 

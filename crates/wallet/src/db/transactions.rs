@@ -95,10 +95,6 @@ pub(crate) struct Seen<'a> {
     pub(crate) slots: i64,
 }
 
-pub(crate) fn status(store: &Store, txid: Txid) -> Result<Option<TxStatus>> {
-    store.first("SELECT status FROM transactions WHERE txid = ?", [Wire(txid)], |row| row.get(0))
-}
-
 /// The blocks above `height` that hold stored transactions, lowest first.
 pub(crate) fn blocks_above(store: &Store, height: u32) -> Result<Vec<BlockId>> {
     let records = confirmed_above(store, height)?.into_iter().rev();

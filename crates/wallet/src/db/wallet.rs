@@ -16,18 +16,6 @@ pub(crate) fn reload_count(store: &Store) -> Result<i64> {
     store.value("SELECT reload_count FROM wallet", [])
 }
 
-pub(crate) fn instance(store: &Store) -> Result<String> {
-    store.value("SELECT instance FROM wallet", [])
-}
-
-pub(crate) fn filter_tweak(store: &Store) -> Result<u32> {
-    store.value("SELECT filter_tweak FROM wallet", [])
-}
-
-pub(crate) fn tip_height(store: &Store) -> Result<u32> {
-    store.value("SELECT tip_height FROM wallet", [])
-}
-
 pub(crate) fn locator(store: &Store) -> Result<Vec<BlockId>> {
     let bytes: Vec<u8> = store.value("SELECT locator FROM wallet", [])?;
     let block = |entry: &[u8]| {

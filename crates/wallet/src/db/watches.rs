@@ -5,9 +5,10 @@ use rusqlite::{Params, Row};
 use super::scans::read_progress;
 use super::sql::Sql;
 use crate::input::Birthday;
-use crate::{Result, ScanId, ScanProgress, Since, Store, Watch, WatchError, WatchId};
+use crate::{Result, ScanId, ScanProgress, Since, Store, Watch, WatchId};
 
-fn watches(store: &Store, clauses: &str, params: impl Params) -> Result<Vec<Watch>> {
+/// The watches that `clauses` select from `watches AS w`.
+pub(super) fn select(store: &Store, clauses: &str, params: impl Params) -> Result<Vec<Watch>> {
     let select = "SELECT w.id, target, label, max(height, first_height - 1)
                   FROM watches w JOIN scans s ON s.id = scan ";
     store.all(&[select, clauses].concat(), params, |row| {
@@ -145,22 +146,6 @@ pub(crate) fn restart(
              resume_height = max(resume_height, ?), is_live = 0 WHERE id = ?";
     let resume_height = watch.scanned_height.unwrap_or(0);
     store.run(sql, (birthday.height, birthday.time, scan, resume_height, watch.id))
-}
-
-pub(crate) fn all(store: &Store) -> Result<Vec<Watch>> {
-    watches(store, "ORDER BY w.id", [])
-}
-
-pub(crate) fn any(store: &Store) -> Result<bool> {
-    store.value("SELECT EXISTS (SELECT 1 FROM watches)", [])
-}
-
-pub(crate) fn get(store: &Store, id: WatchId) -> Result<Watch, WatchError> {
-    watches(store, "WHERE w.id = ?", [id])?.pop().ok_or(WatchError::Unknown)
-}
-
-pub(crate) fn newest(store: &Store) -> Result<WatchId> {
-    store.value("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'watches'", [])
 }
 
 /// The watch of a target in canonical form.

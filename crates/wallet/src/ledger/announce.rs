@@ -111,24 +111,6 @@ fn draft(
     Ok((event, owners))
 }
 
-/// Appends `event` to the log.
-pub(super) fn emit(ledger: &mut Ledger<'_>, event: Event) -> Result<()> {
-    emit_settling(ledger, event, false)
-}
-
-/// Appends `event` to the log and, if it `settles`, once more as `Settled`.
-pub(super) fn emit_settling(
-    ledger: &mut Ledger<'_>,
-    mut event: Event,
-    settles: bool,
-) -> Result<()> {
-    ledger.events.append(ledger.store, &mut event)?;
-    if settles {
-        ledger.events.append(ledger.store, &mut Event { kind: EventKind::Settled, ..event })?;
-    }
-    Ok(())
-}
-
 /// Whether a block is surely older than a watch. In doubt it is not, so that nobody skips a new payment.
 fn predates(store: &Store, inclusion: Option<Inclusion>, owner: &OldestWatch) -> bool {
     let slack = if store.network() == Network::Regtest { 0 } else { TIMESTAMP_SLACK };

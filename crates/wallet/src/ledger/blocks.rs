@@ -15,7 +15,7 @@ pub(crate) fn set_tip(ledger: &mut Ledger<'_>, height: u32, depth: u32) -> Resul
         if record.affects_wallet {
             let share = share::stored_share(store, &record)?;
             let event = announce::event_about(ledger, EventKind::Settled, &record, &share)?;
-            announce::emit(ledger, event)?;
+            ledger.emit(event)?;
         }
     }
     Ok(())
@@ -37,7 +37,7 @@ pub(crate) fn disconnect_above(ledger: &mut Ledger<'_>, height: u32) -> Result<(
         if record.affects_wallet {
             let mut event = announce::event_about(ledger, EventKind::Reorged, record, &share)?;
             (event.confirmations, event.historical) = (0, false);
-            announce::emit(ledger, event)?;
+            ledger.emit(event)?;
         }
     }
     let mut coinbases = records.iter().filter(|record| record.transaction.is_coinbase());

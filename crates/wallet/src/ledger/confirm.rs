@@ -67,7 +67,7 @@ pub(crate) fn confirm(ledger: &mut Ledger<'_>, found: Match, depth: u32) -> Resu
     let early_spenders = share::add_outputs(ledger, record.id, txid, &added, Some(height))?;
     ledger.outputs.mark_spent(&share.coins, Some(height))?;
     if let Some(event) = event {
-        announce::emit_settling(ledger, Event { replaces, ..event }, record.is_settled)?;
+        ledger.emit_settling(Event { replaces, ..event }, record.is_settled)?;
     }
     unconfirmed::debit_spenders(ledger, early_spenders)
 }

@@ -108,7 +108,7 @@ fn end_with_descendants(
             event.replaced_by = Some(rival);
             event.still_paid = Some(paid_to_same_scripts(&lost, transaction));
         }
-        announce::emit(ledger, event)?;
+        ledger.emit(event)?;
         ended.push(txid);
     }
     Ok(ended)

@@ -232,7 +232,7 @@ fn record_unconfirmed(
         let mut event = announce::event_about(ledger, EventKind::Seen, &record, &share)?;
         event.replaces = replaces;
         event.queued = matches!(origin, Origin::Here { is_accepted: false });
-        announce::emit(ledger, event)?;
+        ledger.emit(event)?;
     }
     debit_spenders(ledger, early_spenders)?;
     Ok(true)
@@ -251,7 +251,7 @@ fn widen_pending(
     };
     let early_spenders = share::add_outputs(ledger, record.id, record.txid, added, None)?;
     transactions::store_share(ledger.store, &mut record, share)?;
-    announce::emit(ledger, event)?;
+    ledger.emit(event)?;
     debit_spenders(ledger, early_spenders)
 }
 
@@ -286,7 +286,7 @@ pub(super) fn debit_spenders(ledger: &mut Ledger<'_>, mut spenders: Vec<Record>)
         let event = announce::event_for_new_part(ledger, kind, &spender, &share, &[])?;
         transactions::store_share(ledger.store, &mut spender, &share)?;
         if let Some(event) = event.filter(|_| is_confirmed || spender.status == TxStatus::Pending) {
-            announce::emit_settling(ledger, event, spender.is_settled)?;
+            ledger.emit_settling(event, spender.is_settled)?;
         }
     }
     Ok(())

@@ -16,7 +16,10 @@ const LABEL: &str = "wallet";
 /// How far below the stored tip a reorg could still put a new wallet's first payment.
 const REORG_MARGIN: u32 = 144;
 
-pub(crate) fn create_wallet(
+/// Keeps a newly generated `seed` in `file` and watches its account of `kind`.
+///
+/// Show the user the words first: they are the only way back after a crash.
+pub fn create_wallet(
     store: &Store,
     file: &SeedFile,
     seed: &Seed,
@@ -35,7 +38,11 @@ pub(crate) fn create_wallet(
     })
 }
 
-pub(crate) fn restore_wallet(
+/// Keeps a used `seed` in `file` and watches its accounts of every kind from `since`.
+///
+/// Returns the watch of `kind`, which gives the addresses. A `file` that already holds this
+/// seed under this passphrase is kept.
+pub fn restore_wallet(
     store: &Store,
     file: &SeedFile,
     seed: &Seed,

@@ -8,7 +8,8 @@ use bitcoin::{Amount, FeeRate, Network, Psbt, ScriptBuf, Transaction, Txid};
 use bloomlight_wallet::input::Birthday;
 use bloomlight_wallet::keys::{AccountKind, Seed, SeedFile, SeedFileError, SeedWords};
 use bloomlight_wallet::spend::{
-    Consent, Fee, Payment, Recipient, SendAmount, SpendError, decode_signed,
+    Consent, Fee, Payment, Recipient, SendAmount, SpendError, create_wallet, decode_signed,
+    restore_wallet,
 };
 use bloomlight_wallet::{
     AddOptions, Page, PendingUpdate, ScanProgress, Scope, Store, TxStatus, WatchId,
@@ -59,7 +60,7 @@ pub(crate) fn wallet(kind: AccountKind, coins: &[u64]) -> Rig {
     let mut rig = Rig::new();
     let directory = tempfile::tempdir().unwrap();
     let file = SeedFile::in_directory(directory.path());
-    let main = rig.store().create_wallet(&file, &seed(""), "secret", kind, 0).unwrap();
+    let main = create_wallet(rig.store(), &file, &seed(""), "secret", kind, 0).unwrap();
     rig.restart();
     rig.catch_up();
     fund(&mut rig, main, coins);
@@ -73,7 +74,7 @@ pub(crate) fn watch(rig: &mut Rig, descriptor: &str) -> WatchId {
 }
 
 pub(crate) fn fresh(rig: &Rig, watch: WatchId) -> ScriptBuf {
-    rig.store().receive(Some(watch), None, 0).unwrap().address.script_pubkey()
+    rig.store().receive(Some(watch), None, None, 0).unwrap().address.script_pubkey()
 }
 
 pub(crate) fn fund(rig: &mut Rig, watch: WatchId, coins: &[u64]) -> Transaction {
@@ -476,21 +477,24 @@ fn addresses_are_never_repeated_and_always_watched() {
     let mut rig = Rig::new();
     let descriptor = account("a", AccountKind::Bip84);
     let id = rig.add_one(&target(&descriptor), &AddOptions { gap: Some(2), ..Default::default() });
-    assert_refused!(rig.store().receive(None, None, 0), SpendError::Unscanned(_));
+    assert_refused!(rig.store().receive(None, None, None, 0), SpendError::Unscanned(_));
     rig.catch_up();
     for index in 0..21 {
-        let fresh = rig.store().receive(None, Some("order"), 0).unwrap();
+        let fresh = rig.store().receive(None, None, Some("order"), 0).unwrap();
         assert_eq!((fresh.index, fresh.is_past_common_gap()), (index, index == 20));
         assert!(rig.store().is_watched(&fresh.address.script_pubkey()).unwrap());
     }
     fund(&mut rig, id, &[1_000]);
-    assert_eq!(rig.store().receive(None, None, 0).unwrap().unused, 1);
+    assert_eq!(rig.store().receive(None, None, None, 0).unwrap().unused, 1);
 
     rig.remove(id);
     watch(&mut rig, &descriptor);
-    assert_eq!(rig.store().receive(None, None, 0).unwrap().index, 23);
+    assert_eq!(rig.store().receive(None, None, None, 0).unwrap().index, 23);
     let bare = watch(&mut rig, &key("b"));
-    assert_refused!(rig.store().receive(Some(bare), None, 0), SpendError::UnknownScriptType(_));
+    assert_refused!(
+        rig.store().receive(Some(bare), None, None, 0),
+        SpendError::UnknownScriptType(_)
+    );
 }
 
 #[test]
@@ -499,7 +503,7 @@ fn a_new_wallet_ignores_the_clock_and_serves_processes_at_once() {
     rig.mine_empty(200);
     let (store, directory) = (rig.store(), rig.directory.as_ref().unwrap());
     let file = SeedFile::in_directory(directory.path());
-    let create = |name| store.create_wallet(&file, &seed(name), "x", AccountKind::Bip84, 1 << 32);
+    let create = |name| create_wallet(&store, &file, &seed(name), "x", AccountKind::Bip84, 1 << 32);
     create("").unwrap();
     assert_eq!(
         store.scans().unwrap()[0].progress,
@@ -510,7 +514,7 @@ fn a_new_wallet_ignores_the_clock_and_serves_processes_at_once() {
 
     let take_ten = || {
         let store = Store::open(directory.path()).unwrap();
-        [(); 10].map(|()| store.receive(None, None, 0).unwrap().address)
+        [(); 10].map(|()| store.receive(None, None, None, 0).unwrap().address)
     };
     let addresses: HashSet<_> = std::thread::scope(|scope| {
         let threads = [scope.spawn(take_ten), scope.spawn(take_ten)];
@@ -531,7 +535,8 @@ fn a_restore_takes_up_the_seed_file_of_an_interrupted_creation() {
     rig.mine(&[&pay_scripts(&[foreign(1)], scripts)]);
 
     let restore = |name| {
-        rig.store().restore_wallet(
+        restore_wallet(
+            rig.store(),
             &file,
             &seed(name),
             "x",
@@ -542,10 +547,10 @@ fn a_restore_takes_up_the_seed_file_of_an_interrupted_creation() {
     };
     assert_refused!(restore("other"), SpendError::SeedFile(SeedFileError::Exists(_)));
     let main = restore("").unwrap();
-    assert_refused!(rig.store().receive(None, None, 0), SpendError::Unscanned(_));
+    assert_refused!(rig.store().receive(None, None, None, 0), SpendError::Unscanned(_));
     rig.restart();
     rig.catch_up();
-    let fresh = rig.store().receive(None, None, 0).unwrap();
+    let fresh = rig.store().receive(None, None, None, 0).unwrap();
     assert!(fresh.watch == main && fresh.index == 14 && fresh.address.script_pubkey().is_p2tr());
     let swept = send(&mut rig, sweep(3));
     assert_rate(&swept, 100_000 - paid_out(&swept), 3);

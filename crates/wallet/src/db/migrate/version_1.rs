@@ -44,7 +44,7 @@ pub(super) fn migrate(store: &Store) -> Result<()> {
         let unpaid_run = address_use::longest_unpaid_run(store, branch)?;
         address_use::note_addresses_given(store, branch, unpaid_run)?;
     }
-    store.run("UPDATE accounts SET made_in = ? WHERE is_new", [store.db.file_id()])?;
+    store.run("UPDATE accounts SET made_in = ? WHERE is_new", [store.file_id()])?;
     for signed in store.all("SELECT raw FROM transactions WHERE is_local", [], |row| row.wire(0))? {
         if let Some(cost) = payments::cost_of_local(store, &signed)? {
             payments::set_cost(store, signed.compute_txid(), cost)?;

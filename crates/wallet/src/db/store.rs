@@ -1,43 +1,58 @@
-//! The public face of the wallet's file. Each method is a short call into `db` or into a rule.
+//! The connection to the wallet's file, and its public face.
 //!
+//! A query for one value stands here; anything longer is a call into a sibling or into a rule.
 //! Every change commits durably or not at all, so several processes can share one store.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use bitcoin::{Address, MerkleBlock, Network, Script, Transaction, Txid};
 use bloomlight_chain::BlockId;
+use rusqlite::{Connection, TransactionBehavior, TransactionState};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::db::Database;
-use crate::db::create::create;
-use crate::db::event_log::EventLog;
+use super::file_id::FileId;
+use super::sql::{Json, Sql, Wire};
+use super::{event_log, file};
 use crate::input::{Birthday, NewWatch, Target};
-use crate::keys::{AccountKind, Seed, SeedFile};
+use crate::keys::{AccountKind, Seed};
 use crate::ledger::unconfirmed;
 use crate::spend::{FreshAddress, SpendError, accounts, receive};
 use crate::watches::{add, rescan};
 use crate::{
-    AddOptions, Added, Balance, Coin, Event, HistoryEntry, Holder, Ledger, Page, Pending, Receipt,
-    Result, Revision, Scan, Scope, SourceLoad, StoreError, TxStatus, Watch, WatchError, WatchId,
-    db, watches,
+    AddOptions, Added, Balance, Coin, DEFAULT_GAP, Event, HistoryEntry, Holder, Ledger, Page,
+    Pending, Receipt, Result, Revision, Scan, Scope, SourceLoad, StoreError, TxStatus, Watch,
+    WatchError, WatchId, db, watches,
 };
+
+/// The setting that names the file which last caught up with the network.
+const SYNCED_FILE: &str = "synced file";
 
 /// One connection to a wallet's watches, ledger and event log.
 #[derive(Debug)]
 pub struct Store {
-    pub(crate) db: Database,
-    pub(crate) least_event_id: u64,
+    connection: Connection,
+    network: Network,
+    /// None in memory.
+    file: Option<(PathBuf, FileId)>,
+    least_event_id: u64,
+}
+
+impl Sql for Store {
+    fn connection(&self) -> &Connection {
+        &self.connection
+    }
 }
 
 impl Store {
     /// Opens the wallet in `directory`, first upgrading one that an earlier release wrote.
     pub fn open(directory: &Path) -> Result<Self> {
-        let mut store = upgraded(Database::open(directory)?)?;
+        let (connection, path) = (file::open(directory)?, directory.join(file::FILE_NAME));
+        let mut store = Self::new(connection, FileId::of(&path).map(|id| (path, id)))?;
         let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
-        store.least_event_id = EventLog::least_id(&store, now)?;
+        store.least_event_id = event_log::least_id(store.last_event_id()?, now);
         Ok(store)
     }
 
@@ -45,7 +60,7 @@ impl Store {
     pub fn open_or_create(directory: &Path, network: Network) -> Result<Self> {
         let store = match Self::open(directory) {
             Err(StoreError::Missing(_)) => {
-                create(directory, network)?;
+                file::create(directory, network)?;
                 Self::open(directory)?
             }
             other => other?,
@@ -58,12 +73,21 @@ impl Store {
 
     /// Makes a wallet that lasts only as long as the value, with the given filter tweak.
     pub fn in_memory(network: Network, filter_tweak: u32) -> Result<Self> {
-        upgraded(Database::in_memory(network, filter_tweak)?)
+        let connection = Connection::open_in_memory()?;
+        file::initialise(&connection, network, filter_tweak.into(), filter_tweak)?;
+        Self::new(connection, None)
+    }
+
+    fn new(connection: Connection, file: Option<(PathBuf, FileId)>) -> Result<Self> {
+        let network = file::configure(&connection)?;
+        let store = Self { connection, network, file, least_event_id: 1 };
+        db::migrate::upgrade(&store)?;
+        Ok(store)
     }
 
     /// The network that this wallet belongs to.
     pub fn network(&self) -> Network {
-        self.db.network
+        self.network
     }
 
     /// Runs `change` in one transaction, which is on disk when this returns `Ok`.
@@ -74,12 +98,31 @@ impl Store {
         now: u64,
         change: impl FnOnce(&mut Ledger<'_>) -> Result<T, E>,
     ) -> Result<T, E> {
-        self.db.write(|| {
-            let mut ledger = Ledger::new(self, now)?;
+        self.transact(|| {
+            let mut ledger = Ledger::new(self, self.least_event_id, now)?;
             let result = change(&mut ledger)?;
-            ledger.finish()?;
+            ledger.outputs.finish()?;
             Ok(result)
         })
+    }
+
+    /// Runs `change` under the write lock, and commits if it succeeds.
+    pub(super) fn transact<T, E: From<StoreError>>(
+        &self,
+        change: impl FnOnce() -> Result<T, E>,
+    ) -> Result<T, E> {
+        let transaction =
+            rusqlite::Transaction::new_unchecked(&self.connection, TransactionBehavior::Immediate)
+                .map_err(StoreError::from)?;
+        let result = change()?;
+        transaction.commit().map_err(StoreError::from)?;
+        Ok(result)
+    }
+
+    /// Runs `change` as part of the write that is open, or else in one of its own.
+    fn join_write<T>(&self, change: impl FnOnce() -> Result<T>) -> Result<T> {
+        let is_open = self.connection.transaction_state(None::<&str>)? == TransactionState::Write;
+        if is_open { change() } else { self.transact(change) }
     }
 
     /// Runs `read` against one state of the store, whatever other processes commit meanwhile.
@@ -87,42 +130,51 @@ impl Store {
         &self,
         read: impl FnOnce() -> Result<T, E>,
     ) -> Result<T, E> {
-        self.db.snapshot(read)
+        let begin = || self.connection.unchecked_transaction().map_err(StoreError::from);
+        let _held = self.connection.is_autocommit().then(begin).transpose()?;
+        read()
     }
 
     /// Whether the file that this has open is still the one in its directory.
     pub fn is_in_place(&self) -> bool {
-        self.db.is_in_place()
+        self.file
+            .as_ref()
+            .is_none_or(|(path, id)| FileId::of(path).is_some_and(|now| now.has_inode_of(*id)))
+    }
+
+    /// What tells this file from its copies.
+    pub(super) fn file_id(&self) -> Json<Option<FileId>> {
+        Json(self.file.as_ref().map(|(_, id)| *id))
     }
 
     /// Moves all that is committed from SQLite's log into the file, so that a copy of that alone is whole.
     pub fn make_whole(&self) -> Result<()> {
-        self.db.checkpoint()
+        Ok(self.connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))?)
     }
 
     /// A number that changes whenever this connection writes.
     pub fn own_version(&self) -> u64 {
-        self.db.total_changes()
+        self.connection.total_changes()
     }
 
     /// A number that changes whenever another connection commits.
-    pub fn outside_version(&self) -> Result<i64> {
-        self.db.data_version()
+    pub(crate) fn outside_version(&self) -> Result<i64> {
+        self.value("PRAGMA data_version", [])
     }
 
     /// Every watch, oldest first.
     pub fn watches(&self) -> Result<Vec<Watch>> {
-        db::watches::all(self)
+        db::watches::select(self, "ORDER BY w.id", [])
     }
 
     /// Whether anything is watched.
     pub fn has_watches(&self) -> Result<bool> {
-        db::watches::any(self)
+        self.value("SELECT EXISTS (SELECT 1 FROM watches)", [])
     }
 
     /// The watch with this id.
     pub fn watch(&self, id: WatchId) -> Result<Watch, WatchError> {
-        db::watches::get(self, id)
+        db::watches::select(self, "WHERE w.id = ?", [id])?.pop().ok_or(WatchError::Unknown)
     }
 
     /// The watches that have `name` as their label, or else the one that has it as its id or target.
@@ -145,7 +197,7 @@ impl Store {
 
     /// The id of the newest watch ever added.
     pub fn newest_watch(&self) -> Result<WatchId> {
-        db::watches::newest(self)
+        self.value("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'watches'", [])
     }
 
     /// Stores `watches`, all or none. A repeat adds nothing, but may bring a label, an earlier
@@ -181,7 +233,7 @@ impl Store {
 
     /// Scans every watch again: from `since`, which also lowers later birthdays, or else from its birthday.
     pub fn rescan(&self, since: Option<Birthday>) -> Result<()> {
-        self.db.write(|| rescan::rescan(self, since))
+        self.transact(|| rescan::rescan(self, since))
     }
 
     /// Stores a signed transaction made here, to be broadcast until it confirms. It displaces pending
@@ -195,13 +247,18 @@ impl Store {
 
     /// Whether this very file has caught up with the network, and not just one that it is a copy of.
     pub fn has_synced_here(&self) -> Result<bool> {
-        db::address_use::has_synced_here(self)
+        Ok(self.setting(SYNCED_FILE)? == Some(self.file_id().0))
+    }
+
+    pub(crate) fn note_synced(&self) -> Result<()> {
+        self.set_setting(SYNCED_FILE, &self.file_id().0)
     }
 
     /// The look-ahead that a restore needs to be sure of every address that was handed out, if the
     /// default would not do.
     pub fn restore_gap(&self) -> Result<Option<u32>> {
-        db::address_use::restore_gap(self)
+        let needed: u32 = self.value("SELECT coalesce(max(restore_gap), 0) FROM branches", [])?;
+        Ok((needed > DEFAULT_GAP).then(|| needed.next_multiple_of(DEFAULT_GAP)))
     }
 
     /// The balance of `scope`.
@@ -233,34 +290,35 @@ impl Store {
 
     /// Whether some watch holds `script`.
     pub fn is_watched(&self, script: &Script) -> Result<bool> {
-        db::scripts::is_watched(self, script)
+        self.value("SELECT EXISTS (SELECT 1 FROM scripts WHERE script = ?)", [script.as_bytes()])
     }
 
     /// The newest watch that has yet to be dated.
     pub fn newest_undated_watch(&self) -> Result<Option<WatchId>> {
-        db::dating::newest_undated_watch(self)
+        self.value("SELECT max(id) FROM watches INDEXED BY watches_undated WHERE NOT is_dated", [])
     }
 
     /// Up to `limit` events with ids above `after`, oldest first.
     pub fn events(&self, after: u64, limit: u32) -> Result<Vec<Event>> {
-        db::event_log::after(self, after, limit)
+        event_log::after(self, after, limit)
     }
 
     /// The id of the newest event, or zero.
     pub fn last_event_id(&self) -> Result<u64> {
-        db::event_log::last_id(self)
+        Ok(event_log::last_up_to(self, u64::MAX)?.id)
     }
 
     /// How many events have ids above `after`.
     pub fn count_events(&self, after: u64) -> Result<u64> {
-        db::event_log::count_after(self, after)
+        let count_up_to = |id| event_log::last_up_to(self, id).map(|last| last.number);
+        self.snapshot(|| Ok(count_up_to(u64::MAX)? - count_up_to(after)?))
     }
 
     /// Whether every event that is yet to be made will have an id above `id`.
     ///
     /// That holds for any id of this store, or of the one that it is a copy of, unless a clock was wrong.
     pub fn can_resume_after(&self, id: u64) -> Result<bool> {
-        db::event_log::can_resume_after(self, id)
+        Ok(id < self.least_event_id || id <= self.last_event_id()?)
     }
 
     /// The transactions of `scope`, newest first, with the pending ones on top.
@@ -285,7 +343,7 @@ impl Store {
 
     /// Where a transaction stands, if it is stored.
     pub fn status(&self, txid: Txid) -> Result<Option<TxStatus>> {
-        db::transactions::status(self, txid)
+        self.first("SELECT status FROM transactions WHERE txid = ?", [Wire(txid)], |row| row.get(0))
     }
 
     /// The payments made here that are offered to the peers, but that none of them has shown.
@@ -300,22 +358,24 @@ impl Store {
 
     /// A random name for this store, which a rebuilt data directory does not share.
     pub fn instance(&self) -> Result<String> {
-        db::wallet::instance(self)
+        self.value("SELECT instance FROM wallet", [])
     }
 
     /// The BIP37 tweak, which is the same for every peer and restart.
     pub fn filter_tweak(&self) -> Result<u32> {
-        db::wallet::filter_tweak(self)
+        self.value("SELECT filter_tweak FROM wallet", [])
     }
 
     /// The value stored under `name`, if any.
     pub fn setting<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
-        db::settings::get(self, name)
+        let sql = "SELECT value FROM settings WHERE name = ?";
+        self.first(sql, [name], |row| row.get(0).map(|Json(value)| value))
     }
 
     /// Stores `value` under `name`.
     pub fn set_setting(&self, name: &str, value: &impl Serialize) -> Result<()> {
-        self.db.join_write(|| db::settings::set(self, name, value))
+        let sql = "INSERT OR REPLACE INTO settings VALUES (?, ?)";
+        self.join_write(|| self.run(sql, (name, Json(value))))
     }
 
     /// Changes the value under `name`, or else the default, while no other process can write.
@@ -324,7 +384,7 @@ impl Store {
         name: &str,
         change: impl FnOnce(&mut T) -> R,
     ) -> Result<R> {
-        self.db.join_write(|| {
+        self.join_write(|| {
             let mut value = self.setting(name)?.unwrap_or_default();
             let result = change(&mut value);
             self.set_setting(name, &value).map(|()| result)
@@ -333,7 +393,7 @@ impl Store {
 
     /// The height of the header tip that confirmations are counted from.
     pub fn tip_height(&self) -> Result<u32> {
-        db::wallet::tip_height(self)
+        self.value("SELECT tip_height FROM wallet", [])
     }
 
     /// Every scan position: those that have not started, and then the others from lowest to highest.
@@ -348,37 +408,11 @@ impl Store {
 
     /// The height up to which every watch is scanned, or `None` while one has not started.
     pub fn scanned_height(&self) -> Result<Option<u32>> {
-        db::scans::scanned_height(self)
-    }
-
-    /// Keeps a newly generated `seed` in `file` and watches its account of `kind`.
-    ///
-    /// Show the user the words first: they are the only way back after a crash.
-    pub fn create_wallet(
-        &self,
-        file: &SeedFile,
-        seed: &Seed,
-        passphrase: &str,
-        kind: AccountKind,
-        now: u64,
-    ) -> Result<WatchId, SpendError> {
-        accounts::create_wallet(self, file, seed, passphrase, kind, now)
-    }
-
-    /// Keeps a used `seed` in `file` and watches its accounts of every kind from `since`.
-    ///
-    /// Returns the watch of `kind`, which gives the addresses. A `file` that already holds this
-    /// seed under this passphrase is kept.
-    pub fn restore_wallet(
-        &self,
-        file: &SeedFile,
-        seed: &Seed,
-        passphrase: &str,
-        kind: AccountKind,
-        since: Birthday,
-        now: u64,
-    ) -> Result<WatchId, SpendError> {
-        accounts::restore_wallet(self, file, seed, passphrase, kind, since, now)
+        self.value(
+            "SELECT iif(count(*) = count(height), coalesce(min(height), (SELECT tip_height FROM wallet)), NULL)
+             FROM scans",
+            [],
+        )
     }
 
     /// Makes the accounts of `kinds` the wallet's, for a caller that keeps the used `seed` itself.
@@ -395,37 +429,81 @@ impl Store {
 
     /// The watches whose keys are in the seed file, the main one first.
     pub fn accounts(&self) -> Result<Vec<WatchId>> {
-        db::accounts::all(self)
+        self.values("SELECT watch FROM accounts ORDER BY is_main DESC, watch", [])
     }
 
     /// Hands out the next address of `watch`, or else of the wallet or the only descriptor.
-    ///
     /// After a restore, that lies beyond those that may have been handed out before.
+    ///
+    /// With `skip_to`, hands out the address at that index, and goes on from there. If that is
+    /// beyond those that were looked for, the watch is scanned again.
     pub fn receive(
         &self,
         watch: Option<WatchId>,
+        skip_to: Option<u32>,
         label: Option<&str>,
         now: u64,
     ) -> Result<FreshAddress, SpendError> {
-        receive::give_address(self, watch, None, label, now)
-    }
-
-    /// As [`Self::receive`], but hands out the address at `index`, and goes on from there.
-    ///
-    /// If that is beyond those that were looked for, the watch is scanned again.
-    pub fn receive_at(
-        &self,
-        watch: Option<WatchId>,
-        index: u32,
-        label: Option<&str>,
-        now: u64,
-    ) -> Result<FreshAddress, SpendError> {
-        receive::give_address(self, watch, Some(index), label, now)
+        receive::give_address(self, watch, skip_to, label, now)
     }
 }
 
-fn upgraded(db: Database) -> Result<Store> {
-    let store = Store { db, least_event_id: 1 };
-    db::migrate::upgrade(&store)?;
-    Ok(store)
+#[cfg(test)]
+mod tests {
+    use bitcoin::absolute::LockTime;
+    use bitcoin::transaction::Version;
+    use bitcoin::{Amount, OutPoint, TxIn, TxOut};
+
+    use super::*;
+    use crate::ledger::blocks;
+
+    #[test]
+    fn a_full_disk_leaves_the_old_state_and_a_usable_store() {
+        let directory = tempfile::tempdir().unwrap();
+        let store = Store::open_or_create(directory.path(), Network::Regtest).unwrap();
+        let grow = |ledger: &mut Ledger<'_>| {
+            blocks::set_tip(ledger, 8, 6)?;
+            ledger.store.set_setting("large", &"x".repeat(100_000))
+        };
+        store.write(0, |ledger| blocks::set_tip(ledger, 7, 6)).unwrap();
+
+        // SQLite raises a limit below the file's size to that size.
+        store.connection().pragma_update(None, "max_page_count", 1).unwrap();
+        assert!(matches!(store.write(0, grow), Err(StoreError::Disk(_))));
+        assert_eq!(store.tip_height().unwrap(), 7);
+        assert_eq!(Store::open(directory.path()).unwrap().tip_height().unwrap(), 7);
+
+        store.connection().pragma_update(None, "max_page_count", 1_000_000).unwrap();
+        store.write(0, grow).unwrap();
+        assert_eq!(store.tip_height().unwrap(), 8);
+    }
+
+    #[test]
+    fn a_failed_write_leaves_neither_changes_nor_events() {
+        let store = Store::in_memory(Network::Regtest, 0).unwrap();
+        let target =
+            Target::parse("raw(0014ffffffffffffffffffffffffffffffffffffffff)", Network::Regtest)
+                .unwrap();
+        let script_pubkey = target.script().unwrap().to_owned();
+        store.add_watches(&[target.into()], &AddOptions::default(), 0).unwrap();
+        let payment = Transaction {
+            version: Version::TWO,
+            lock_time: LockTime::ZERO,
+            input: vec![TxIn {
+                previous_output: OutPoint { vout: 0, ..OutPoint::null() },
+                ..TxIn::default()
+            }],
+            output: vec![TxOut { value: Amount::ONE_BTC, script_pubkey }],
+        };
+        let failed = store.write::<(), _>(0, |ledger| {
+            assert!(unconfirmed::record_local(ledger, &payment, false)?);
+            assert_ne!(store.last_event_id()?, 0);
+            store.set_setting("joined", &true)?;
+            Err(WatchError::Unknown)
+        });
+        assert!(failed.is_err());
+        assert_eq!(store.balance(&Scope::All).unwrap(), Balance::default());
+        assert_eq!(store.last_event_id().unwrap(), 0);
+        assert_eq!(store.setting::<bool>("joined").unwrap(), None);
+    }
 }
