@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::Result;
-use bloomlight_node::{Client, Error};
+use bloomlight_node::{Client, Error, describe};
 use tokio::task::JoinSet;
 
 use crate::context::Context;
@@ -61,10 +61,7 @@ impl Session {
         loop {
             tokio::select! {
                 biased;
-                () = self.stop.requested() => {
-                    progress::leave_line();
-                    return Err(Failure::Interrupted.into());
-                }
+                () = self.stop.requested() => return Err(interrupted()),
                 ended = self.node.join_next() => {
                     return Err(ended.transpose()?.and_then(Result::err).unwrap_or(Error::Stopped).into());
                 }
@@ -73,6 +70,33 @@ impl Session {
                     self.progress.show(&statuses.borrow_and_update().clone());
                 }
             }
+        }
+    }
+
+    /// As [`Self::attend`], for work that goes on without a node: a payment can be made offline.
+    pub(crate) async fn attend_offline<T, E: Into<anyhow::Error>>(
+        &mut self,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> Result<T> {
+        let mut work = pin!(work);
+        match self.attend(async { anyhow::Ok(work.as_mut().await) }).await {
+            Ok(result) => result.map_err(Into::into),
+            Err(error) if error.is::<Failure>() => Err(error),
+            Err(error) => {
+                tracing::warn!("{}", describe(error.as_ref()));
+                self.unless_stopped(work).await
+            }
+        }
+    }
+
+    /// Waits for `work` in silence, unless a signal comes first.
+    pub(crate) async fn unless_stopped<T, E: Into<anyhow::Error>>(
+        &mut self,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> Result<T> {
+        tokio::select! {
+            () = self.stop.requested() => Err(interrupted()),
+            result = work => result.map_err(Into::into),
         }
     }
 
@@ -91,4 +115,9 @@ impl Session {
         let closed = self.close().await;
         result.and_then(|value| closed.map(|()| value))
     }
+}
+
+fn interrupted() -> anyhow::Error {
+    progress::leave_line();
+    Failure::Interrupted.into()
 }

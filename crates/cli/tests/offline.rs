@@ -329,3 +329,13 @@ fn an_event_id_from_the_future_is_pointed_out() {
 fn sending_without_a_terminal_needs_yes() {
     assert!(Home::with_a_watch().fails(2, &["send", ADDRESS, "1btc"]).contains("--yes"));
 }
+
+#[test]
+fn a_payment_is_planned_even_with_nobody_to_dial() {
+    let home = Home::new();
+    home.write("passphrase", "secret");
+    home.json(&["--network", "mainnet", "wallet", "create", "--passphrase-file", "passphrase"]);
+    let said =
+        home.fails(1, &["send", MAINNET_ADDRESS, "1000sat", "--fee-rate", "2", "--psbt", "-"]);
+    assert!(said.contains("no peer to ask") && said.contains("not fully scanned"), "{said}");
+}

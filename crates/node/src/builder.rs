@@ -12,7 +12,7 @@ use bloomlight_wallet::Store;
 use crate::client::{Feed, Link, PeerTrial};
 use crate::clock::Clock;
 use crate::driver::{Driver, Publisher};
-use crate::files::{self, Lock};
+use crate::files::{self, Lock, Tenure};
 use crate::machine::Machine;
 use crate::{Client, Config, Error, Resolver, resolver};
 
@@ -55,14 +55,22 @@ impl Builder {
     }
 
     /// Opens the data directory and takes its lock. Nothing is dialled before [`Node::run`].
+    ///
+    /// The [`Config`] alone decides whom it dials and how. [`Client::connect`] goes by the peers, the
+    /// proxy and the scan mode that the data directory remembers.
     pub fn build(self) -> Result<(Node, Client), Error> {
         let client = Client::open_or_create(&self.directory, self.params.network())?;
-        Ok((self.build_for(&client, client.link().take_feed()?)?, client))
+        Ok((self.build_for(&client, client.link().take_feed()?, Tenure::Passing)?, client))
     }
 
-    pub(crate) fn build_for(self, client: &Client, feed: Feed) -> Result<Node, Error> {
+    pub(crate) fn build_for(
+        self,
+        client: &Client,
+        feed: Feed,
+        tenure: Tenure,
+    ) -> Result<Node, Error> {
         let Self { directory, params, config, resolver } = self;
-        let lock = Lock::take(&directory)?;
+        let lock = Lock::take(&directory, tenure)?;
         let store = Store::open(&directory)?;
         let dialer = Dialer {
             config: bloomlight_p2p::Config::new(params.magic()),

@@ -30,6 +30,7 @@ pub use self::reports::{AddressRequest, BalanceReport, NewAddress, Selection, St
 pub use self::sharing::SharedNode;
 use self::store_pool::StorePool;
 pub use self::watches::{AddedWatch, check_watches, parse_targets};
+use crate::files::{Lock, Tenure};
 use crate::{
     Error, FilterInfo, News, Node, Order, Paid, Request, Status, VerifiedProof, Waiter, inspect,
     unix_time,
@@ -108,7 +109,10 @@ impl Client {
 
     /// Fails if another process has [taken over](Self::take_over).
     pub fn check_not_taken_over(&self) -> Result<(), Error> {
-        self.link.stores.run_here(|store| sharing::check_not_taken_over(self.directory(), store))
+        match Lock::holder(self.directory()) {
+            Some((pid, Tenure::Lasting)) => Err(Error::TakenOver { pid }),
+            _ => Ok(()),
+        }
     }
 
     /// Asks the node to commit what it has and stop.
@@ -306,6 +310,7 @@ impl Client {
     /// Signs and stores exactly what was prepared, and waits a minute for the network to take it.
     ///
     /// A payment that is still [queued](Verdict::Queued) goes on being offered: do not send it again.
+    /// If this future is dropped, the payment may be stored all the same; `history` then shows it.
     pub async fn submit(&self, prepared: &Prepared, seed: Arc<Seed>) -> Result<Submitted, Error> {
         let payments = self.payments();
         let txid = payments.sign(prepared, seed).await?.txid;

@@ -13,13 +13,24 @@ pub(crate) const HEADERS: &str = "headers.dat";
 pub(crate) const PEERS: &str = "peers.json";
 pub(crate) const STATUS: &str = "status.json";
 const LOCK: &str = "lock";
+/// Follows the process id in the lock of a node that has taken over.
+const LASTING: &str = "lasting";
+
+/// For how long a node holds the lock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Tenure {
+    /// It can be waited for.
+    Passing,
+    /// Until it is stopped.
+    Lasting,
+}
 
 /// The right to talk to peers for a data directory. The system releases it when the process ends.
 #[derive(Debug)]
 pub(crate) struct Lock(#[expect(dead_code, reason = "held for its lock")] File);
 
 impl Lock {
-    pub(crate) fn take(directory: &Path) -> Result<Self, Error> {
+    pub(crate) fn take(directory: &Path, tenure: Tenure) -> Result<Self, Error> {
         let path = directory.join(LOCK);
         let failed = |source| Error::File { path: path.clone(), source };
         let mut file =
@@ -32,21 +43,23 @@ impl Lock {
                     std::thread::yield_now();
                 }
                 Err(TryLockError::WouldBlock) => {
-                    return Err(Error::Busy { pid: Self::holder(directory) });
+                    return Err(Error::Busy { pid: Self::holder(directory).map(|(pid, _)| pid) });
                 }
                 Err(TryLockError::Error(source)) => return Err(failed(source)),
             }
         }
+        let mark = if tenure == Tenure::Lasting { LASTING } else { "" };
         file.set_len(0)
-            .and_then(|()| file.write_all(format!("{}\n", std::process::id()).as_bytes()))
+            .and_then(|()| file.write_all(format!("{}\n{mark}", std::process::id()).as_bytes()))
             .map_err(failed)?;
         Ok(Self(file))
     }
 
-    /// The id of the process that holds it, once that has written it.
-    pub(crate) fn holder(directory: &Path) -> Option<u32> {
+    /// The id of the process that holds it and for how long, once that has written it.
+    pub(crate) fn holder(directory: &Path) -> Option<(u32, Tenure)> {
         let text = fs::read_to_string(directory.join(LOCK)).ok()?;
-        text.trim().parse().ok().filter(|_| Self::is_held(directory))
+        let (pid, mark) = text.split_once('\n').filter(|_| Self::is_held(directory))?;
+        Some((pid.parse().ok()?, if mark == LASTING { Tenure::Lasting } else { Tenure::Passing }))
     }
 
     pub(crate) fn is_held(directory: &Path) -> bool {

@@ -56,8 +56,6 @@ pub struct News {
 }
 
 /// Follows one order through whichever node runs on a store. It depends on no other watch.
-///
-/// [`Handle::wait_for`](crate::Handle::wait_for) does this for a node of one's own.
 #[derive(Debug)]
 pub(crate) struct Waiter {
     order: Order,

@@ -12,8 +12,10 @@ use bloomlight_node::bitcoin::{Address, Amount, Network, Txid};
 use bloomlight_node::wallet::AddOptions;
 use bloomlight_node::wallet::EventKind::{self, Confirmed, Seen};
 use bloomlight_node::wallet::input::Target;
-use bloomlight_node::{Builder, Client, Config, Error, EventStream, Node, Order, Selection};
-use bloomlight_tests::{Bitcoind, Key, Payee, Peer};
+use bloomlight_node::{
+    Builder, Client, Config, Error, EventStream, Node, Order, PeerOptions, Selection,
+};
+use bloomlight_tests::{Bitcoind, Key, Payee, Peer, Port};
 
 /// Fails a test that would otherwise hang.
 async fn in_time<T>(work: impl Future<Output = T>) -> T {
@@ -131,4 +133,29 @@ async fn the_example_wallet_is_paid_and_pays_it_on() {
     let [sent] = &bitcoind.mempool()[..] else { panic!("the node has not one transaction") };
     assert_eq!((sent.compute_txid(), &sent.output[0].script_pubkey), (txid, &payee.script()));
     assert!((49_700..50_000).contains(&sent.output[0].value.to_sat()));
+}
+
+#[tokio::test]
+async fn a_client_without_a_node_follows_the_events_of_another() {
+    let (bitcoind, key) = (Bitcoind::start(), Key::segwit(1));
+    let directory = tempfile::tempdir().unwrap();
+    let (node, client) = build(directory.path(), &bitcoind).unwrap();
+    watch(&client, &key).await;
+    let mut events = Client::open(directory.path()).unwrap().events(0);
+    let _running = tokio::spawn(node.run());
+    let txid = bitcoind.pay(&key, 50_000).txid();
+    assert!(matches!(next(&mut events).await, Some((_, Seen, seen)) if seen == txid));
+}
+
+#[tokio::test]
+async fn only_a_node_that_has_taken_over_keeps_another_from_doing_so() {
+    let (peer, directory) = (Port::reserve(), tempfile::tempdir().unwrap());
+    let open = || Client::open_or_create(directory.path(), Network::Regtest).unwrap();
+    let options = PeerOptions { peers: vec![peer.address().into()], ..PeerOptions::default() };
+    let lasting = open().take_over(&options).await.unwrap();
+    assert!(matches!(open().take_over(&options).await, Err(Error::TakenOver { .. })));
+    drop(lasting);
+    // The same process id holds the lock again, as happens in a container.
+    let _passing = build(directory.path(), &peer).unwrap();
+    open().check_not_taken_over().unwrap();
 }

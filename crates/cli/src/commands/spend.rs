@@ -89,7 +89,8 @@ impl Pay {
             ..Payment::new(recipients, self.fee_rate.map_or(Fee::LEAST, Fee::from))
         };
         store_and_announce(context, client, patience.timeout, async |session| {
-            let prepared = session.attend(client.payments().prepare(payment, patience)).await?;
+            let prepared =
+                session.attend_offline(client.payments().prepare(payment, patience)).await?;
             approver.commit(session, client, prepared).await
         })
         .await
@@ -122,8 +123,9 @@ impl Bump {
         let (client, patience) = (wallet(context)?, Patience::from(self.waits));
         let fee = self.fee_rate.map_or(Fee::LEAST, Fee::from);
         store_and_announce(context, client, patience.timeout, async |session| {
-            let prepared =
-                session.attend(client.payments().prepare_bump(self.txid, fee, patience)).await?;
+            let prepared = session
+                .attend_offline(client.payments().prepare_bump(self.txid, fee, patience))
+                .await?;
             approver.commit(session, client, prepared).await
         })
         .await
@@ -148,7 +150,7 @@ impl Broadcast {
         let signed = decode_signed(&files::read_bytes(&self.file)?).or_bad_input()?;
         let (client, patience) = (context.writer_with_peers()?, Patience::from(self.waits));
         store_and_announce(context, client, patience.timeout, async |session| {
-            session.attend(client.payments().catch_up(patience)).await?;
+            session.attend_offline(client.payments().catch_up(patience)).await?;
             Ok(Stored::Signed(client.payments().import(signed, self.waivers.into()).await?))
         })
         .await

@@ -7,6 +7,7 @@ use bloomlight_wallet::Event;
 use tokio::sync::watch;
 
 use super::Link;
+use super::sharing::POLL;
 use crate::Error;
 
 /// The most events that a stream holds in memory.
@@ -29,9 +30,11 @@ impl EventStream {
 
     /// The next event, or `None` once the node has stopped and none is left. Cancel-safe.
     pub async fn next(&mut self) -> Result<Option<Event>, Error> {
-        if self.page.is_empty() {
+        while self.page.is_empty() {
             let after = self.after;
-            if self.last_event.wait_for(|&newest| newest > after).await.is_err() {
+            if !self.link.has_node() {
+                tokio::time::sleep(POLL).await;
+            } else if self.last_event.wait_for(|&newest| newest > after).await.is_err() {
                 return Ok(None);
             }
             self.page = self.link.with_store(move |store| store.events(after, PAGE)).await?.into();

@@ -65,6 +65,11 @@ impl Link {
         lock(&self.feed).take().ok_or(Error::SecondNode)
     }
 
+    /// Whether a node has been made, and so tells of new events.
+    pub(super) fn has_node(&self) -> bool {
+        lock(&self.feed).is_none()
+    }
+
     pub(crate) fn set_own_node(&self, inputs: Option<mpsc::Sender<Input>>) {
         *lock(&self.own_node) = inputs;
         if self.is_stopping() {

@@ -203,6 +203,8 @@ impl<'a> Payments<'a> {
             Err(error) if self.link.statuses().borrow().peers_lack_our_chain => {
                 Err(Error::StaleCoins(error.into()))
             }
+            // Whoever runs the node has the reason.
+            Err(Error::Stopped) => Ok(None),
             Err(error) => {
                 tracing::warn!("{}", describe(&error));
                 Ok(None)

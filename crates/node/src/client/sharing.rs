@@ -1,18 +1,16 @@
 //! Sharing a data directory among processes, of which one at a time talks to the peers.
 
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use bloomlight_wallet::{Store, StoreError};
 
 use super::{Client, Feed, PeerOptions, PeerTrial};
-use crate::files::Lock;
+use crate::files::Tenure;
 use crate::{Builder, Config, Error, Node, Status, unix_time};
 
 /// How often to look at what another process has written.
-const POLL: Duration = Duration::from_millis(50);
-/// The settings that hold the id of the process which last took over, and when one last asked to.
-const TAKEN_OVER_BY: &str = "taken over by";
+pub(super) const POLL: Duration = Duration::from_millis(50);
+/// The setting that holds when a process last asked to take over.
 const WANTED_AT: &str = "wanted at";
 /// The seconds for which such a request stands.
 const WANTED_FOR: u64 = 3;
@@ -47,9 +45,11 @@ impl SharedNode {
         while !link.is_stopping() {
             let is_wanted = link.with_store(is_wanted).await?;
             if let Some(config) = self.config.as_ref().filter(|_| !is_wanted)
-                && let Some(node) = try_build(&self.client, config, self.feed.clone())?
+                && let Some(node) = try_build(&self.client, config, &self.feed, Tenure::Passing)?
             {
-                let mut running = std::pin::pin!(node.run_once());
+                let mut running = std::pin::pin!(
+                    node.with_trial(PeerTrial::begin(&self.client, config)?).run_once()
+                );
                 tokio::select! {
                     ended = &mut running => ended?,
                     wanted = self.until_wanted() => {
@@ -93,39 +93,35 @@ fn is_wanted(store: &Store) -> Result<bool, StoreError> {
 }
 
 /// Takes the data directory's lock, unless another process has it.
-fn try_build(client: &Client, config: &Config, feed: Feed) -> Result<Option<Node>, Error> {
+fn try_build(
+    client: &Client,
+    config: &Config,
+    feed: &Feed,
+    tenure: Tenure,
+) -> Result<Option<Node>, Error> {
     let builder = Builder::new(client.directory(), client.network()).config(config.clone());
-    match builder.build_for(client, feed) {
+    match builder.build_for(client, feed.clone(), tenure) {
         Err(Error::Busy { .. }) => Ok(None),
-        built => Ok(Some(built?.with_trial(PeerTrial::begin(client, config)?))),
-    }
-}
-
-pub(super) fn check_not_taken_over(directory: &Path, store: &Store) -> Result<(), Error> {
-    match Lock::holder(directory) {
-        Some(pid) if store.setting(TAKEN_OVER_BY)? == Some(pid) => Err(Error::TakenOver { pid }),
-        _ => Ok(()),
+        built => built.map(Some),
     }
 }
 
 pub(super) async fn take_over(client: &Client, options: &PeerOptions) -> Result<Node, Error> {
     let config = options.config(client)?.ok_or(Error::NobodyToDial)?;
-    client.check_not_taken_over()?;
-    options.store(client)?;
     let feed = client.link.take_feed()?;
-    let set = async |name: &'static str, value: u64| {
-        client.with_store(move |store| store.set_setting(name, &value)).await
-    };
+    let want =
+        async |at: u64| client.with_store(move |store| store.set_setting(WANTED_AT, &at)).await;
     let (mut asked_at, mut silent_until) = (0, Some(Instant::now() + EXPLAIN_AFTER));
     loop {
-        if let Some(node) = try_build(client, &config, feed.clone())? {
-            set(TAKEN_OVER_BY, std::process::id().into()).await?;
-            set(WANTED_AT, 0).await?;
-            return Ok(node);
+        if let Some(node) = try_build(client, &config, &feed, Tenure::Lasting)? {
+            // Not before, or a process that is refused could turn the proxy off.
+            options.store(client)?;
+            want(0).await?;
+            return Ok(node.with_trial(PeerTrial::begin(client, &config)?));
         }
         client.check_not_taken_over()?;
         if std::mem::replace(&mut asked_at, unix_time()) != asked_at {
-            set(WANTED_AT, asked_at).await?;
+            want(asked_at).await?;
         }
         if silent_until.take_if(|until| *until < Instant::now()).is_some() {
             tracing::info!("waiting for another process to release the data directory");

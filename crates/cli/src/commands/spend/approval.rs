@@ -101,7 +101,7 @@ impl Approver {
             let stored = match &mut self.way {
                 Way::Export(path) => export(client, &prepared, path).await,
                 Way::Sign(signer) => {
-                    let seed = session.attend(signer.approve(&prepared)).await?;
+                    let seed = session.unless_stopped(signer.approve(&prepared)).await?;
                     client.payments().sign(&prepared, seed).await.map(Stored::Signed)
                 }
             };
