@@ -84,14 +84,12 @@ pub(crate) fn record_from_peer(
 /// Withdraws the offers that would cancel a validly signed payment which is news to us.
 fn give_way_to(ledger: &mut Ledger<'_>, txid: Txid, payment: &Transaction) -> Result<()> {
     let store = ledger.store;
-    let is_news = |record: Record| !record.is_local && record.status == TxStatus::Dropped;
-    if !transactions::record(store, txid)?.is_none_or(is_news)
-        || payments::unrecorded(store, txid)?.is_some()
-    {
-        return Ok(());
-    }
-    for offer in funds::offers(store)? {
-        if offer.inputs().any(|coin| spent_by(payment).any(|spent| spent == coin)) {
+    for mut offer in funds::offers(store)? {
+        offer.roles = payments::roles_or_guess(store, &offer.transaction)?;
+        let is_rival = offer.inputs().any(|coin| spent_by(payment).any(|spent| spent == coin));
+        // What is pending was replaced knowingly, and an earlier version of the offer is no loss.
+        if is_rival && store.status(txid)? != Some(TxStatus::Pending) && !offer.is_paid_by(payment)
+        {
             payments::withdraw(store, offer.txid)?;
         }
     }

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 
 use bitcoin::{OutPoint, Txid};
 
-use super::{Consent, OpenPayment, OpenPayments, Recipient, SendAmount, SpendError, Stage};
+use super::{Consent, OpenPayment, OpenPayments, Recipient, SpendError, Stage};
 use crate::ledger::spent_by;
 
 /// A payment about to be made, held against those that are open.
@@ -141,16 +141,6 @@ struct LostPayment<'a> {
 
 /// The open payments that `signed` pays over again from the same coins, as a bump does.
 pub(super) fn bumped_by(signed: &bitcoin::Transaction, open: &OpenPayments) -> Vec<Txid> {
-    let is_bumped = |rival: &&OpenPayment| {
-        // Without change, the higher fee can only come out of what is paid.
-        let may_shrink = rival.transaction.output.len() == 1 && signed.output.len() == 1;
-        let is_paid = |to: Recipient| {
-            let is_due = |value| {
-                may_shrink || [SendAmount::All, SendAmount::Exactly(value)].contains(&to.amount)
-            };
-            signed.output.iter().any(|it| it.script_pubkey == to.script && is_due(it.value))
-        };
-        rival.recipients().next().is_some() && rival.recipients().all(is_paid)
-    };
-    open.holders(spent_by(signed)).into_iter().filter(is_bumped).map(|rival| rival.txid).collect()
+    let rivals = open.holders(spent_by(signed)).into_iter();
+    rivals.filter(|rival| rival.is_paid_by(signed)).map(|rival| rival.txid).collect()
 }

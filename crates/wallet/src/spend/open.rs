@@ -71,6 +71,19 @@ impl OpenPayment {
         self.recipients().any(|recipient| recipient.script == *script)
     }
 
+    /// Whether `other` pays all its recipients the same, as another version of it does.
+    pub(crate) fn is_paid_by(&self, other: &Transaction) -> bool {
+        // Without change, a higher fee can only come out of what is paid.
+        let may_differ = self.transaction.output.len() == 1 && other.output.len() == 1;
+        let is_paid = |to: Recipient| {
+            let is_due = |value| {
+                may_differ || [SendAmount::All, SendAmount::Exactly(value)].contains(&to.amount)
+            };
+            other.output.iter().any(|it| it.script_pubkey == to.script && is_due(it.value))
+        };
+        self.recipients().next().is_some() && self.recipients().all(is_paid)
+    }
+
     /// Whether paying `recipient` would be this payment over again.
     pub(crate) fn is_repeated_by(&self, recipient: &Recipient) -> bool {
         (0..).zip(&self.transaction.output).any(|(vout, output)| {

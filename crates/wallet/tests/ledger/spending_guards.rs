@@ -273,3 +273,14 @@ fn a_payment_that_was_first_seen_in_a_block_is_outbid_after_a_reorg() {
     let cheap = replacing(&[&theirs], other_payment(30_000, 5));
     assert_refused!(rig.payer().prepare(cheap), SpendError::BumpTooLow { .. });
 }
+
+#[test]
+fn a_queued_bump_gives_way_to_an_abandoned_payment_that_turns_up() {
+    let mut rig = wallet(Bip84, &[100_000]);
+    let abandoned = send(&mut rig, other_payment(30_000, 2));
+    rig.payer().abandon(abandoned.compute_txid(), 0).unwrap();
+    let original = send(&mut rig, payment(20_000, 1));
+    offer_bump(&mut rig, &original, 30);
+    assert!(rig.relay(&abandoned));
+    assert_eq!(rig.store().queued().unwrap(), []);
+}

@@ -12,7 +12,7 @@ use bloomlight_wallet::keys::{AccountKind, Seed};
 use bloomlight_wallet::spend::{
     Consent, Fee, Payment, Prepared, Recipient, SendAmount, SpendError, decode_signed,
 };
-use bloomlight_wallet::{AddOptions, PendingUpdate, Scope};
+use bloomlight_wallet::{AddOptions, PendingUpdate, Scope, TxStatus};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -248,9 +248,13 @@ impl<'a> World<'a> {
         self.keys.seed.sign(&mut psbt).unwrap();
         let signed = decode_signed(&psbt.serialize()).unwrap();
         self.sync(who, false);
-        let payer = self.wallets[who].rig.payer();
+        let rig = &self.wallets[who].rig;
+        // Handing over what the wallet offers already makes nothing new.
+        let is_new = rig.status(&signed) != Some(TxStatus::Pending)
+            || self.network.holds(signed.compute_txid());
         if !self.is_paid(intent)
-            && unless_refused(payer.import(&signed, &Consent::default(), 0)).is_some()
+            && unless_refused(rig.payer().import(&signed, &Consent::default(), 0)).is_some()
+            && is_new
         {
             self.note_attempt(who, intent, signed);
         }
