@@ -2,12 +2,14 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use bitcoin::ScriptBuf;
+use miniscript::descriptor::DescriptorType;
 
 use crate::db::row_id;
-use crate::input::Branch;
-use crate::{Result, Store, StoreError, db};
+use crate::input::{Branch, DeriveError};
+use crate::{Result, StoreError};
 
 /// The look-ahead that Bitcoin Core's wallet uses.
 pub const DEFAULT_GAP: u32 = 1_000;
@@ -25,7 +27,8 @@ row_id! {
 #[derive(Debug)]
 pub(crate) struct Lookahead {
     pub(crate) id: BranchId,
-    pub(crate) branch: Branch,
+    pub(crate) branch: Arc<Branch>,
+    pub(crate) is_change: bool,
     pub(crate) gap: u32,
     /// One past the highest index that was paid or handed out.
     pub(crate) used: u32,
@@ -36,37 +39,61 @@ pub(crate) struct Lookahead {
 }
 
 impl Lookahead {
+    pub(crate) fn at(&self, index: u32) -> Derivation {
+        Derivation { branch_id: self.id, branch: Arc::clone(&self.branch), index }
+    }
+
+    pub(crate) fn script_type(&self) -> DescriptorType {
+        self.branch.descriptor().desc_type()
+    }
+
     /// How many scripts must be watched.
     pub(crate) fn due(&self) -> u32 {
         if self.branch.is_ranged() { self.used.saturating_add(self.gap) } else { 1 }
     }
 
-    /// How many scripts there will be after [`Self::top_up`].
-    pub(crate) fn wanted(&self) -> u32 {
+    /// The indexes that [`Self::top_up`] will derive.
+    pub(crate) fn lacking(&self) -> Range<u32> {
         let busy_slack = self.used.saturating_mul(16).max(self.gap / 10);
         let slack = if self.branch.is_ranged() { busy_slack.min(MAX_SLACK) } else { 0 };
         let unproven =
             if self.branch.is_ranged() { self.unproven.saturating_sub(self.used) } else { 0 };
         let reach = self.due().saturating_add(unproven);
         let is_low = self.derived < reach.saturating_add(slack / 2);
-        if is_low { reach.saturating_add(slack) } else { self.derived }
-    }
-
-    /// How many scripts [`Self::top_up`] will derive.
-    pub(crate) fn lacking(&self) -> u32 {
-        self.wanted() - self.derived
+        self.derived..if is_low { reach.saturating_add(slack) } else { self.derived }
     }
 
     /// Derives the scripts that are lacking, and returns them with their indexes. Those that
     /// `derived` has are taken from there.
     pub(crate) fn top_up(&mut self, derived: &mut DerivedScripts) -> Result<Vec<(u32, ScriptBuf)>> {
-        let lacking = self.derived..self.wanted();
+        let lacking = self.lacking();
         if lacking.is_empty() {
             return Ok(Vec::new());
         }
         let scripts = derived.derive(&self.branch, lacking.clone())?.to_vec();
         self.derived = lacking.end;
         Ok(lacking.zip(scripts).collect())
+    }
+}
+
+/// Where one of our scripts comes from.
+#[derive(Debug, Clone)]
+pub(crate) struct Derivation {
+    pub(crate) branch_id: BranchId,
+    /// The branch, shared by all of its coins.
+    pub(crate) branch: Arc<Branch>,
+    pub(crate) index: u32,
+}
+
+impl Derivation {
+    pub(crate) fn script(&self) -> Result<ScriptBuf, DeriveError> {
+        Ok(self.branch.at(self.index)?.script_pubkey())
+    }
+}
+
+impl PartialEq for Derivation {
+    fn eq(&self, other: &Self) -> bool {
+        (self.branch_id, self.index) == (other.branch_id, other.index)
     }
 }
 
@@ -91,17 +118,4 @@ impl DerivedScripts {
 /// A descriptor is checked before it is stored, so a failure later means that the text was damaged.
 pub(crate) fn unusable(error: &dyn std::error::Error) -> StoreError {
     StoreError::Damaged(format!("a stored descriptor is unusable: {error}"))
-}
-
-/// Counts the first `used` addresses of a branch as used, and watches far enough beyond them.
-pub(crate) fn use_branch(
-    store: &Store,
-    id: BranchId,
-    used: u32,
-    derived: &mut DerivedScripts,
-) -> Result<()> {
-    let mut lookahead = db::branches::lookahead(store, id)?;
-    lookahead.used = lookahead.used.max(used);
-    let scripts = lookahead.top_up(derived)?;
-    db::branches::save_lookahead(store, &lookahead, &scripts)
 }

@@ -1,12 +1,15 @@
 //! The branches of watched descriptors.
 
+use std::sync::Arc;
+
 use bitcoin::{Address, ScriptBuf};
+use rusqlite::Params;
 
 use super::sql::{Columns, Sql};
 use crate::events::address_of;
 use crate::input::Branch;
-use crate::lookahead::{Lookahead, unusable};
-use crate::{BranchId, Result, Store, WatchId};
+use crate::lookahead::unusable;
+use crate::{BranchId, Lookahead, Result, Store, WatchId};
 
 pub(crate) fn insert(store: &Store, watch: WatchId, branch: &Branch, wide_gap: u32) -> Result<()> {
     let sql = "INSERT INTO branches (watch, descriptor, is_change, wide_gap, file_id) VALUES (?, ?, ?, ?, ?)";
@@ -14,16 +17,29 @@ pub(crate) fn insert(store: &Store, watch: WatchId, branch: &Branch, wide_gap: u
     store.run(sql, row)
 }
 
-/// The branches of `watch`, oldest first, each with whether it is for change.
-pub(crate) fn of_watch(store: &Store, watch: WatchId) -> Result<Vec<(BranchId, bool)>> {
-    let sql = "SELECT id, is_change FROM branches WHERE watch = ? ORDER BY id";
-    store.all(sql, [watch], |row| row.try_into())
+fn select(store: &Store, clause: &str, params: impl Params) -> Result<Vec<Lookahead>> {
+    let select = "SELECT b.id, descriptor, is_change, max(gap, wide_gap), used, derived
+                  FROM branches b JOIN watches w ON w.id = watch WHERE ";
+    let rows = store.all(&[select, clause].concat(), params, |row| row.try_into())?;
+    let parse = |(id, descriptor, is_change, gap, used, derived): (_, String, _, _, _, _)| {
+        let branch = Arc::new(descriptor.parse::<Branch>().map_err(|error| unusable(&error))?);
+        Ok(Lookahead { id, branch, is_change, gap, used, derived, unproven: 0 })
+    };
+    rows.into_iter().map(parse).collect()
+}
+
+pub(crate) fn lookahead(store: &Store, id: BranchId) -> Result<Lookahead> {
+    Ok(select(store, "b.id = ?", [id])?.pop().ok_or(rusqlite::Error::QueryReturnedNoRows)?)
+}
+
+/// The branches of `watch`, oldest first.
+pub(crate) fn of_watch(store: &Store, watch: WatchId) -> Result<Vec<Lookahead>> {
+    select(store, "watch = ? ORDER BY b.id", [watch])
 }
 
 /// The first branch whose descriptor starts with `prefix`.
-pub(crate) fn starting_with(store: &Store, prefix: &str) -> Result<Option<BranchId>> {
-    let sql = "SELECT id FROM branches WHERE instr(descriptor, ?) = 1";
-    store.first(sql, [prefix], |row| row.get(0))
+pub(crate) fn starting_with(store: &Store, prefix: &str) -> Result<Option<Lookahead>> {
+    Ok(select(store, "instr(descriptor, ?) = 1 ORDER BY b.id LIMIT 1", [prefix])?.pop())
 }
 
 pub(crate) fn descriptor_watches(store: &Store) -> Result<Vec<WatchId>> {
@@ -46,14 +62,6 @@ pub(crate) fn first_addresses(store: &Store, watch: WatchId, count: u32) -> Resu
         |row| row.script(0),
     )?;
     Ok(scripts.iter().filter_map(|script| address_of(script, store.network())).collect())
-}
-
-pub(crate) fn lookahead(store: &Store, id: BranchId) -> Result<Lookahead> {
-    let sql = "SELECT descriptor, max(gap, wide_gap), used, derived FROM branches b JOIN watches w ON w.id = watch WHERE b.id = ?";
-    let row: Option<(String, _, _, _)> = store.first(sql, [id], |row| row.try_into())?;
-    let (descriptor, gap, used, derived) = row.ok_or(rusqlite::Error::QueryReturnedNoRows)?;
-    let branch = descriptor.parse::<Branch>().map_err(|error| unusable(&error))?;
-    Ok(Lookahead { id, branch, gap, used, derived, unproven: 0 })
 }
 
 /// Stores a branch's growth, less what another process has stored meanwhile.

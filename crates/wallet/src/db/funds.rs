@@ -1,16 +1,15 @@
 //! Reading what a payment is planned from.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
-use bitcoin::{OutPoint, Transaction, TxOut, Txid};
+use bitcoin::{OutPoint, Transaction, TxOut};
+use rusqlite::Row;
 
 use super::payments::{read_cost, roles_or_guess};
 use super::sql::{Columns, Sql, Wire};
 use crate::ledger::spent_by;
 use crate::spend::{
-    Coin, CoinFacts, Cost, Derivation, Funds, OpenPayment, OpenPayments, Roles, SpendError, Stage,
-    owners,
+    Coin, CoinFacts, Funds, OpenPayment, OpenPayments, Roles, SpendError, Stage, owners,
 };
 use crate::{Result, Store, TxStatus, WatchId};
 
@@ -28,13 +27,13 @@ pub(crate) fn load(
                FROM scripts s CROSS JOIN outputs o ON o.script = s.script AND o.spent_height IS NULL
                JOIN transactions t ON t.id = o.tx
                WHERE s.watch = ? AND s.branch = ? AND (o.height IS NOT NULL OR t.status = 'pending')";
-    let wallet_change = owners::wallet_change(store)?.map(Arc::new);
+    let wallet_change = owners::wallet_change(store)?;
     let (mut coins, mut met) = (Vec::new(), HashSet::new());
     for &watch in watches {
         let branches = owners::branches_of(store, watch)?;
         owners::require_scanned(store, watch)?;
-        for stored in branches {
-            let watch_change = Arc::new(owners::change_beside(store, watch, &stored)?);
+        for stored in &branches {
+            let watch_change = owners::change_beside(store, stored, &branches)?;
             let found = store.all(sql, (watch, stored.id), |row| {
                 let outpoint = row.outpoint(0)?;
                 let (height, is_coinbase, has_key) = (row.get(4)?, row.get(5)?, row.get(7)?);
@@ -42,12 +41,9 @@ pub(crate) fn load(
                 Ok(Coin {
                     facts: CoinFacts { outpoint, height, is_coinbase, has_descriptor: true },
                     output: TxOut { value: row.amount(2)?, script_pubkey: row.script(3)? },
-                    derivation: Derivation {
-                        branch: Arc::clone(&stored.branch),
-                        index: row.get(6)?,
-                    },
+                    derivation: stored.at(row.get(6)?),
                     has_key,
-                    change: Arc::clone(change),
+                    change: change.clone(),
                 })
             })?;
             coins.extend(found.into_iter().filter(|coin| met.insert(coin.facts.outpoint)));
@@ -91,33 +87,29 @@ fn recorded(store: &Store) -> Result<Vec<OpenPayment>> {
                        = (SELECT count(*) FROM inputs WHERE spender = t.id)
                FROM open CROSS JOIN transactions t ON t.id = open.id ORDER BY t.id";
     let found = store.all(sql, [], |row| {
-        let stage = if row.get(4)? { Stage::Pending } else { Stage::Lost };
         Ok(OpenPayment {
             is_local: row.get(5)?,
             spends_ours: row.get(6)?,
             is_self_funded: row.get(7)?,
-            ..local(row.wire(0)?, row.wire(1)?, stage, read_cost(row, 2)?)
+            ..read_local(row, Stage::Pending)?
         })
     })?;
     undecided(store, found)
 }
 
 fn unreported(store: &Store) -> Result<Vec<OpenPayment>> {
-    let sql = "SELECT txid, raw FROM unreported CROSS JOIN transactions USING (txid)
+    let sql =
+        "SELECT txid, raw, NULL, NULL, TRUE FROM unreported CROSS JOIN transactions USING (txid)
                WHERE status = 'confirmed' AND place + ? > ?";
     store.all(sql, (UNREPORTED_BLOCKS, store.tip_height()?), |row| {
-        Ok(local(row.wire(0)?, row.wire(1)?, Stage::Unreported, None))
+        read_local(row, Stage::Unreported)
     })
 }
 
 /// The PSBTs that could still be signed and confirm.
 pub(crate) fn exports(store: &Store) -> Result<Vec<OpenPayment>> {
-    let sql = "SELECT txid, exported, is_released FROM payments WHERE exported IS NOT NULL";
-    let found = store.all(sql, [], |row| {
-        let stage = if row.get(2)? { Stage::Lost } else { Stage::Exported };
-        Ok(local(row.wire(0)?, row.wire(1)?, stage, None))
-    })?;
-    undecided(store, found)
+    let sql = "SELECT txid, exported, NULL, NULL, NOT is_released FROM payments WHERE exported IS NOT NULL";
+    undecided(store, store.all(sql, [], |row| read_local(row, Stage::Exported))?)
 }
 
 /// The replacements that wait for the network to take them.
@@ -129,10 +121,7 @@ pub(crate) fn offers(store: &Store) -> Result<Vec<OpenPayment>> {
 
 fn unrecorded(store: &Store) -> Result<Vec<OpenPayment>> {
     let sql = "SELECT txid, raw, fee_sat, vsize, is_offered FROM unrecorded ORDER BY rowid";
-    let mut found = store.all(sql, [], |row| {
-        let stage = if row.get(4)? { Stage::Offered } else { Stage::Lost };
-        Ok(local(row.wire(0)?, row.wire(1)?, stage, read_cost(row, 2)?))
-    })?;
+    let mut found = store.all(sql, [], |row| read_local(row, Stage::Offered))?;
     for payment in &mut found {
         if !lost_parents(store, &payment.transaction)?.is_empty() {
             payment.stage = Stage::Lost;
@@ -141,9 +130,13 @@ fn unrecorded(store: &Store) -> Result<Vec<OpenPayment>> {
     undecided(store, found)
 }
 
-fn local(txid: Txid, transaction: Transaction, stage: Stage, cost: Option<Cost>) -> OpenPayment {
+/// Reads a payment made here from its id, its bytes, its fee, its size, and whether it is still at
+/// `stage`. If not, it is lost.
+fn read_local(row: &Row<'_>, stage: Stage) -> rusqlite::Result<OpenPayment> {
+    let (txid, transaction, cost) = (row.wire(0)?, row.wire(1)?, read_cost(row, 2)?);
+    let stage = if row.get(4)? { stage } else { Stage::Lost };
     let (is_local, spends_ours, is_self_funded, roles) = (true, true, false, Roles::default());
-    OpenPayment { txid, transaction, stage, is_local, spends_ours, is_self_funded, cost, roles }
+    Ok(OpenPayment { txid, transaction, stage, is_local, spends_ours, is_self_funded, cost, roles })
 }
 
 /// Leaves out those that a block has confirmed or ruled out.

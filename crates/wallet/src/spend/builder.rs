@@ -9,12 +9,13 @@ use rand::{Rng, RngExt};
 use super::fee::{MAX_FEE, MAX_FEE_RATE, total};
 use super::package::lagging_ancestors;
 use super::select::{Goal, Selection};
-use super::{Change, Coin, Cost, Draft, OpenPayments, Recipient, SendAmount, SpendError};
+use super::{Coin, Cost, Draft, OpenPayments, Recipient, SendAmount, SpendError};
+use crate::Derivation;
 
 pub(super) struct Builder<'a> {
     pub(super) open: &'a OpenPayments,
     /// Where change must go. Otherwise it returns to the owner of the largest input.
-    pub(super) change: Option<&'a Change>,
+    pub(super) change: Option<&'a Derivation>,
     /// What the transaction pays together with its unconfirmed ancestors.
     pub(super) rate: FeeRate,
     pub(super) lock_height: u32,
@@ -23,7 +24,7 @@ pub(super) struct Builder<'a> {
 /// What depends on the coins that are chosen, and in turn decides what they must pay for.
 #[derive(Clone, Copy, PartialEq)]
 struct Terms<'a> {
-    change: Option<&'a Change>,
+    change: Option<&'a Derivation>,
     lagging: Cost,
 }
 
@@ -59,12 +60,12 @@ impl<'a> Builder<'a> {
     ) -> Result<Draft, SpendError> {
         let (mut outputs, sweep) = fixed_outputs(recipients)?;
         let mut terms = self.terms(&inputs);
-        terms.change = terms.change.or(spare.first().map(|coin| &*coin.change));
+        terms.change = terms.change.or(spare.first().map(|coin| &coin.change));
         // Coins are only ever added, so this ends.
         let (script_pubkey, Selection { remainder, fee, vsize, .. }) = loop {
             let script_pubkey = match (sweep, terms.change) {
                 (Some(position), _) => recipients[position].script.clone(),
-                (None, Some(change)) => change.derivation.script()?,
+                (None, Some(change)) => change.script()?,
                 // Without coins there is only the shortfall to work out.
                 (None, None) => recipients[0].script.clone(),
             };
@@ -121,7 +122,7 @@ impl<'a> Builder<'a> {
         let largest = inputs.iter().max_by_key(|coin| (coin.output.value, coin.facts.outpoint));
         let outpoints: Vec<_> = inputs.iter().map(|coin| coin.facts.outpoint).collect();
         Terms {
-            change: self.change.or(largest.map(|coin| &*coin.change)),
+            change: self.change.or(largest.map(|coin| &coin.change)),
             lagging: lagging_ancestors(self.open, &outpoints, self.rate),
         }
     }

@@ -1,40 +1,10 @@
 //! Coins, with what is needed to size and sign their inputs.
 
-use std::sync::Arc;
-
 use bdk_coin_select::Candidate;
-use bitcoin::{ScriptBuf, TxIn, TxOut};
+use bitcoin::{TxIn, TxOut};
 
 use super::{CoinFacts, SpendError};
-use crate::BranchId;
-use crate::input::Branch;
-
-/// Where one of our scripts comes from.
-#[derive(Debug, Clone)]
-pub(crate) struct Derivation {
-    /// The branch, shared by all of its coins.
-    pub(crate) branch: Arc<Branch>,
-    pub(crate) index: u32,
-}
-
-impl Derivation {
-    pub(crate) fn script(&self) -> Result<ScriptBuf, SpendError> {
-        Ok(self.branch.at(self.index)?.script_pubkey())
-    }
-}
-
-/// An address for change.
-#[derive(Debug, Clone)]
-pub(crate) struct Change {
-    pub(crate) branch: BranchId,
-    pub(crate) derivation: Derivation,
-}
-
-impl PartialEq for Change {
-    fn eq(&self, other: &Self) -> bool {
-        (self.branch, self.derivation.index) == (other.branch, other.derivation.index)
-    }
-}
+use crate::Derivation;
 
 /// An output that one of our descriptors derives.
 #[derive(Debug, Clone)]
@@ -45,7 +15,7 @@ pub(crate) struct Coin {
     /// Whether the seed file holds its key.
     pub(crate) has_key: bool,
     /// The next change address of its owner.
-    pub(crate) change: Arc<Change>,
+    pub(crate) change: Derivation,
 }
 
 impl Coin {

@@ -2,7 +2,8 @@
 
 use bitcoin::{Amount, FeeRate, OutPoint, ScriptBuf, Transaction, TxOut, Txid};
 
-use super::{Change, Coin, Cost, Hindrance, Roles};
+use super::{Coin, Cost, Hindrance, Roles};
+use crate::Derivation;
 
 /// A fee above this part of what the recipients get is worth a second look.
 const USUAL_FEE_PARTS: u64 = 10;
@@ -25,7 +26,7 @@ pub struct Draft {
     /// The coin behind each input, in order.
     pub(super) coins: Vec<Coin>,
     /// The position of the change output, and where its script comes from.
-    pub(super) change: Option<(usize, Change)>,
+    pub(super) change: Option<(usize, Derivation)>,
     /// The position of the output that takes all that is left.
     pub(super) sweep: Option<usize>,
     /// The unconfirmed ancestors that it pays for.

@@ -71,7 +71,7 @@ pub(super) fn fee_of<'a>(
 }
 
 /// The value of `outputs`, unless it is more than can exist.
-pub(super) fn total<'a>(
+pub(crate) fn total<'a>(
     outputs: impl IntoIterator<Item = &'a TxOut>,
 ) -> Result<Amount, SpendError> {
     outputs

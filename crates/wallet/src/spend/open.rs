@@ -29,6 +29,18 @@ pub(crate) struct Roles {
     pub(crate) sweep: Option<u32>,
 }
 
+impl Roles {
+    /// The outputs of `transaction` other than change, as they were asked for.
+    pub(crate) fn recipients(self, transaction: &Transaction) -> impl Iterator<Item = Recipient> {
+        let outputs = (0..).zip(&transaction.output);
+        outputs.filter(move |(vout, _)| self.change != Some(*vout)).map(move |(vout, output)| {
+            let is_sweep = self.sweep == Some(vout);
+            let amount = if is_sweep { SendAmount::All } else { SendAmount::Exactly(output.value) };
+            Recipient { script: output.script_pubkey.clone(), amount }
+        })
+    }
+}
+
 /// A transaction that spends our coins, or a pending descendant of one.
 #[derive(Clone, Debug)]
 pub(crate) struct OpenPayment {
@@ -52,14 +64,8 @@ impl OpenPayment {
         spent_by(&self.transaction)
     }
 
-    /// Its outputs other than change, as they were asked for.
     pub(crate) fn recipients(&self) -> impl Iterator<Item = Recipient> {
-        let outputs = (0..).zip(&self.transaction.output);
-        outputs.filter(|(vout, _)| self.roles.change != Some(*vout)).map(|(vout, output)| {
-            let is_sweep = self.roles.sweep == Some(vout);
-            let amount = if is_sweep { SendAmount::All } else { SendAmount::Exactly(output.value) };
-            Recipient { script: output.script_pubkey.clone(), amount }
-        })
+        self.roles.recipients(&self.transaction)
     }
 
     pub(crate) fn is_abandoned_psbt(&self) -> bool {

@@ -1,46 +1,24 @@
 //! Which watch and branch a script or coin belongs to, and where its change goes.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use bitcoin::{OutPoint, Script};
-use miniscript::descriptor::DescriptorType;
 
-use super::{Change, Derivation, Hindrance, SpendError, accounts, receive};
+use super::{Hindrance, SpendError, accounts, receive};
 use crate::db::payments;
-use crate::input::Branch;
-use crate::{BranchId, Result, Store, WatchId, db};
+use crate::{Derivation, Lookahead, Result, Store, WatchId, db};
 
-pub(crate) struct StoredBranch {
-    pub(crate) id: BranchId,
-    pub(crate) branch: Arc<Branch>,
-    pub(crate) is_change: bool,
-}
-
-impl StoredBranch {
-    pub(crate) fn script_type(&self) -> DescriptorType {
-        self.branch.descriptor().desc_type()
-    }
-}
-
-pub(crate) fn branches_of(store: &Store, watch: WatchId) -> Result<Vec<StoredBranch>, SpendError> {
+/// The branches of `watch`, of which there is at least one.
+pub(crate) fn branches_of(store: &Store, watch: WatchId) -> Result<Vec<Lookahead>, SpendError> {
     store.watch(watch)?;
-    let rows = db::branches::of_watch(store, watch)?;
-    if rows.is_empty() {
-        return Err(SpendError::NotADescriptor(watch));
-    }
-    let load = |(id, is_change)| {
-        let branch = Arc::new(db::branches::lookahead(store, id)?.branch);
-        Ok(StoredBranch { id, branch, is_change })
-    };
-    rows.into_iter().map(load).collect()
+    let branches = db::branches::of_watch(store, watch)?;
+    if branches.is_empty() { Err(SpendError::NotADescriptor(watch)) } else { Ok(branches) }
 }
 
-/// `script` as a change address, if a descriptor derives it.
-pub(super) fn change_at(store: &Store, script: &Script) -> Result<Option<Change>> {
+/// Where `script` comes from, if a descriptor derives it.
+pub(super) fn derivation_of(store: &Store, script: &Script) -> Result<Option<Derivation>> {
     let Some((_, id, index)) = db::scripts::derivation(store, script)? else { return Ok(None) };
-    let branch = Arc::new(db::branches::lookahead(store, id)?.branch);
-    Ok(Some(Change { branch: id, derivation: Derivation { branch, index } }))
+    Ok(Some(db::branches::lookahead(store, id)?.at(index)))
 }
 
 fn owner_of_coin(store: &Store, coin: OutPoint) -> Result<WatchId, SpendError> {
@@ -89,26 +67,22 @@ pub(super) fn default_sources(store: &Store) -> Result<Vec<WatchId>, SpendError>
 }
 
 /// Where the change from the seed file's coins goes, if there is one.
-pub(crate) fn wallet_change(store: &Store) -> Result<Option<Change>, SpendError> {
+pub(crate) fn wallet_change(store: &Store) -> Result<Option<Derivation>, SpendError> {
     let Some(&main) = store.accounts()?.first() else { return Ok(None) };
     let branch = branches_of(store, main)?.into_iter().find(|branch| branch.is_change);
-    branch.map(|branch| next_change(store, branch.id)).transpose()
+    branch.map(|branch| receive::next_unused(store, &branch)).transpose()
 }
 
-/// Where the change from a watch-only coin on `source` goes.
+/// Where the change from a watch-only coin on `source` goes. `siblings` are the branches of its watch.
 pub(crate) fn change_beside(
     store: &Store,
-    watch: WatchId,
-    source: &StoredBranch,
-) -> Result<Change, SpendError> {
-    let mut siblings = branches_of(store, watch)?.into_iter();
-    let sibling = siblings.find(|it| it.is_change && it.script_type() == source.script_type());
+    source: &Lookahead,
+    siblings: &[Lookahead],
+) -> Result<Derivation, SpendError> {
+    let sibling =
+        siblings.iter().find(|it| it.is_change && it.script_type() == source.script_type());
     // Core exports the two branches of an account as separate descriptors.
     let twin = format!("{:#}#", source.branch.descriptor()).replace("/0/*", "/1/*");
     let twin = db::branches::starting_with(store, &twin)?;
-    next_change(store, sibling.map(|sibling| sibling.id).or(twin).unwrap_or(source.id))
-}
-
-fn next_change(store: &Store, branch: BranchId) -> Result<Change, SpendError> {
-    Ok(Change { branch, derivation: receive::next_unused(store, branch)? })
+    receive::next_unused(store, sibling.or(twin.as_ref()).unwrap_or(source))
 }

@@ -9,8 +9,8 @@ use super::guard::{Guard, bumped_by};
 use super::plan::{PlanSeed, Planner};
 use super::signed::{check_against, check_form};
 use super::{
-    Consent, Draft, Fee, OpenPayment, OpenPayments, Payment, Recipient, SendAmount, SpendError,
-    Stage, owners, psbt, receive, unsigned_id,
+    Consent, Draft, Fee, OpenPayment, OpenPayments, Payment, Roles, SpendError, Stage, owners,
+    psbt, receive, unsigned_id,
 };
 use crate::db::{funds, payments};
 use crate::keys::Seed;
@@ -111,7 +111,7 @@ impl<'a> Payer<'a> {
             return Err(SpendError::WatchOnly);
         }
         self.store.write(now, |ledger| {
-            self.replan(ledger, prepared)?;
+            self.replan(prepared)?;
             let txid = self.queue(ledger, &psbt::sign(draft, self.store, seed)?)?;
             Ok(Outgoing { txid, fee: Some(draft.fee) })
         })
@@ -129,8 +129,8 @@ impl<'a> Payer<'a> {
         let draft = &prepared.draft;
         let again = !matches!(&prepared.request, Request::Pay(it) if !it.consent.again);
         let consent = Consent { replace: draft.replaces.clone(), again };
-        self.store.write(now, |ledger| {
-            self.replan(ledger, prepared)?;
+        self.store.write(now, |_| {
+            self.replan(prepared)?;
             let psbt = psbt::export(draft, self.store)?;
             self.supersede(&draft.transaction, Stage::Exported)?;
             payments::record_export(self.store, &draft.transaction, &consent)?;
@@ -308,13 +308,14 @@ impl<'a> Payer<'a> {
             sources.extend(accounts);
         }
         let change = original.roles.change.map(|vout| &original.transaction.output[vout as usize]);
-        let change = change.map_or(Ok(None), |it| owners::change_at(store, &it.script_pubkey))?;
+        let change =
+            change.map_or(Ok(None), |it| owners::derivation_of(store, &it.script_pubkey))?;
         let funds = funds::load(store, &sources, open)?;
         Planner::new(&funds, plan_seed, &[txid]).bump(&original, change.as_ref(), fee)
     }
 
     /// Makes sure that `shown` is still what would be planned, and takes its change address.
-    fn replan(&self, ledger: &mut Ledger<'_>, shown: &Prepared) -> Result<(), SpendError> {
+    fn replan(&self, shown: &Prepared) -> Result<(), SpendError> {
         let draft = self.plan(&shown.request, shown.plan_seed)?;
         let is_same =
             draft.transaction == shown.draft.transaction && draft.replaces == shown.draft.replaces;
@@ -323,8 +324,7 @@ impl<'a> Payer<'a> {
             return Err(SpendError::Changed);
         }
         if let Some((_, change)) = &draft.change {
-            let derived = &mut DerivedScripts::default();
-            receive::hand_out(ledger, change.branch, &change.derivation, None, derived)?;
+            receive::hand_out(self.store, change, None, &mut DerivedScripts::default())?;
         }
         Ok(payments::record_roles(self.store, &draft.transaction, draft.roles())?)
     }
@@ -361,7 +361,7 @@ impl<'a> Payer<'a> {
         let forms: Vec<_> = open.iter().filter(|it| unsigned_id(&it.transaction) == id).collect();
         // A stale file must not push aside a bump, or a later payment that took its coins.
         let is_stale = !forms.is_empty() && forms.iter().all(|form| form.stage == Stage::Lost);
-        let mut approved: Vec<_> = forms.iter().map(|form| form.txid).collect();
+        let approved: Vec<_> = forms.iter().map(|form| form.txid).collect();
         let mut may_be_paid_elsewhere = consent.again;
         if !is_stale {
             let exported = payments::consent_of(store, id)?.unwrap_or_default();
@@ -373,17 +373,11 @@ impl<'a> Payer<'a> {
             consent.replace.extend(exported.replace.into_iter().chain(bumped));
         }
         consent.replace.retain(|txid| !approved.contains(txid));
-        approved.sort();
-        let open = open.without(|payment| approved.binary_search(&payment.txid).is_ok());
+        let open = open.without(|payment| approved.contains(&payment.txid));
 
-        let change = payments::roles_or_guess(store, signed)?.change;
-        let outputs = (0..).zip(&signed.output).filter(|(vout, _)| change != Some(*vout));
-        let recipients: Vec<_> = outputs
-            .map(|(_, it)| Recipient {
-                script: it.script_pubkey.clone(),
-                amount: SendAmount::Exactly(it.value),
-            })
-            .collect();
+        // Its amounts are fixed by now, even that of a sweep.
+        let roles = Roles { sweep: None, ..payments::roles_or_guess(store, signed)? };
+        let recipients: Vec<_> = roles.recipients(signed).collect();
         let guard = Guard { open: &open, recipients: &recipients, consent: &consent };
         let inputs: Vec<_> = spent_by(signed).collect();
         let change: HashSet<_> = open

@@ -11,9 +11,10 @@ use super::fee::RATE_STEP;
 use super::guard::Guard;
 use super::package::{Eviction, has_room_for_child};
 use super::{
-    Change, Coin, Consent, Draft, Fee, Hindrance, OpenPayment, OpenPayments, Payment, Recipient,
+    Coin, Consent, Draft, Fee, Hindrance, OpenPayment, OpenPayments, Payment, Recipient,
     SendAmount, SpendError, Stage, hindrance,
 };
+use crate::Derivation;
 
 /// All that a payment is planned from.
 #[derive(Debug)]
@@ -86,14 +87,20 @@ impl<'a> Planner<'a> {
 
         guard.check_lost(&required, |coin| self.is_free(coin))?;
 
-        let mut draft = self
-            .build(&guard, &required, &optional, *fee, None)
-            .map_err(|error| self.explain(error, &required, chosen.is_empty()))?;
+        let mut draft = match self.build(&guard, &required, &optional, *fee, None) {
+            Err(SpendError::InsufficientFunds { needed, available, .. }) if chosen.is_empty() => {
+                // Say what money is there but cannot be spent.
+                let withheld = self.sums_outside(&required, None);
+                let shortfall = SpendError::InsufficientFunds { needed, available, withheld };
+                return Err(self
+                    .spender_elsewhere(&required)
+                    .map_or(shortfall, SpendError::Conflicts));
+            }
+            result => result?,
+        };
         if takes_all {
-            draft.left_behind = self.sums_outside(
-                &draft.inputs().map(|(coin, _)| coin).collect(),
-                Hindrance::Dust.into(),
-            );
+            let taken = draft.inputs().map(|(coin, _)| coin).collect();
+            draft.left_behind = self.sums_outside(&taken, Some(Hindrance::Dust));
         }
         Ok(draft)
     }
@@ -102,7 +109,7 @@ impl<'a> Planner<'a> {
     pub(super) fn bump(
         &self,
         original: &OpenPayment,
-        change: Option<&Change>,
+        change: Option<&Derivation>,
         fee: Fee,
     ) -> Result<Draft, SpendError> {
         let required: HashSet<_> = original.inputs().collect();
@@ -130,7 +137,7 @@ impl<'a> Planner<'a> {
         required: &HashSet<OutPoint>,
         optional: &[&Coin],
         fee: Fee,
-        change: Option<&Change>,
+        change: Option<&Derivation>,
     ) -> Result<Draft, SpendError> {
         let open = &self.funds.open;
         let is_required = |coin: &Coin| required.contains(&coin.facts.outpoint);
@@ -202,27 +209,6 @@ impl<'a> Planner<'a> {
             Hindrance::SpentElsewhere(spender) => Some(spender),
             _ => None,
         })
-    }
-
-    /// Adds to a shortfall the money that is there but cannot be spent.
-    fn explain(
-        &self,
-        error: SpendError,
-        required: &HashSet<OutPoint>,
-        is_open: bool,
-    ) -> SpendError {
-        match error {
-            SpendError::InsufficientFunds { needed, available, .. } if is_open => {
-                match self.spender_elsewhere(required) {
-                    Some(spender) => SpendError::Conflicts(spender),
-                    None => {
-                        let withheld = self.sums_outside(required, None);
-                        SpendError::InsufficientFunds { needed, available, withheld }
-                    }
-                }
-            }
-            other => other,
-        }
     }
 
     /// The value of the coins other than `inputs`, by hindrance. Those without one count as `if_free`.

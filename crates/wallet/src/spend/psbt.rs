@@ -5,7 +5,7 @@ use miniscript::DescriptorPublicKey;
 use miniscript::psbt::{PsbtExt, PsbtInputExt};
 
 use super::signed::finalize;
-use super::{Change, Coin, Draft, SpendError};
+use super::{Coin, Draft, SpendError};
 use crate::keys::Seed;
 use crate::{Store, db};
 
@@ -55,7 +55,7 @@ fn describe(
             }
         }
     }
-    if let Some((position, Change { derivation: change, .. })) = &draft.change {
+    if let Some((position, change)) = &draft.change {
         psbt.update_output_with_descriptor(*position, &change.branch.at(change.index)?)
             .map_err(SpendError::descriptor)?;
     }

@@ -1,14 +1,11 @@
 //! Handing out addresses, each only once and each watched before it is shown.
 
-use std::sync::Arc;
-
 use bitcoin::Address;
 
-use super::coin::Derivation;
 use super::{SpendError, owners};
 use crate::lookahead::DerivedScripts;
 use crate::watches::{checked_label, rescan};
-use crate::{BranchId, Ledger, MAX_GAP, Store, WatchId, db, lookahead};
+use crate::{BranchId, Derivation, Lookahead, MAX_GAP, Store, WatchId, db};
 
 /// BIP44's gap limit: most wallets stop looking after this many unused addresses.
 pub const COMMON_GAP: u32 = 20;
@@ -51,24 +48,24 @@ pub(crate) fn give_address(
 ) -> Result<FreshAddress, SpendError> {
     let label = checked_label(label)?;
     let watch = watch.map_or_else(|| receiving_watch(store), Ok)?;
-    let branch = receiving_branch(store, watch)?;
+    let mut ahead = receiving_branch(store, watch)?;
+    let branch = ahead.id;
     // A long skip takes many scripts, which are derived without holding the lock.
-    let (mut derived, mut ahead) =
-        (DerivedScripts::default(), db::branches::lookahead(store, branch)?);
+    let mut derived = DerivedScripts::default();
     ahead.used = next_to_give(store, branch, index)?.0.index + 1;
-    derived.derive(&ahead.branch, ahead.derived..ahead.wanted())?;
+    derived.derive(&ahead.branch, ahead.lacking())?;
 
-    store.write(now, |ledger| {
+    store.write(now, |_| {
         if index.is_none() && !db::accounts::is_new(store, watch)? {
             owners::require_scanned(store, watch)?;
         }
         let (next, skipped) = next_to_give(store, branch, index)?;
         if index.is_some_and(|index| index > ahead.derived) {
-            rescan::rescan_watch(ledger.store, watch)?;
+            rescan::rescan_watch(store, watch)?;
         }
         let address = Address::from_script(&next.script()?, store.network())
             .map_err(|_| SpendError::NotRanged(watch))?;
-        hand_out(ledger, branch, &next, label, &mut derived)?;
+        hand_out(store, &next, label, &mut derived)?;
         let last_paid = db::address_use::last_paid_below(store, branch, next.index)?;
         let unused = last_paid.map_or(next.index + 1, |paid| next.index - paid);
         db::address_use::note_addresses_given(store, branch, unused)?;
@@ -83,7 +80,7 @@ fn next_to_give(
     index: Option<u32>,
 ) -> Result<(Derivation, u32), SpendError> {
     let lookahead = db::branches::lookahead(store, id)?;
-    let at = |index| Derivation { branch: Arc::new(lookahead.branch.clone()), index };
+    let at = |index| lookahead.at(index);
     let first =
         lookahead.used.max(db::address_use::last_pending(store, id)?.map_or(0, |index| index + 1));
     if let Some(index) = index {
@@ -121,22 +118,19 @@ fn receiving_watch(store: &Store) -> Result<WatchId, SpendError> {
     }
 }
 
-fn receiving_branch(store: &Store, watch: WatchId) -> Result<BranchId, SpendError> {
+fn receiving_branch(store: &Store, watch: WatchId) -> Result<Lookahead, SpendError> {
     let mut branches = owners::branches_of(store, watch)?;
     branches.retain(|stored| !stored.is_change && stored.branch.is_ranged());
     let first = branches.first().ok_or(SpendError::NotRanged(watch))?;
     if branches.iter().any(|other| other.script_type() != first.script_type()) {
         return Err(SpendError::UnknownScriptType(watch));
     }
-    Ok(first.id)
+    Ok(branches.swap_remove(0))
 }
 
 /// The next script of a branch that nobody has seen; an unranged branch has only its one.
-pub(super) fn next_unused(store: &Store, id: BranchId) -> Result<Derivation, SpendError> {
-    let lookahead = db::branches::lookahead(store, id)?;
-    let is_ranged = lookahead.branch.is_ranged();
-    let at = |index| Derivation { branch: Arc::new(lookahead.branch), index };
-    if is_ranged { first_unseen(store, at(lookahead.used)) } else { Ok(at(0)) }
+pub(super) fn next_unused(store: &Store, on: &Lookahead) -> Result<Derivation, SpendError> {
+    if on.branch.is_ranged() { first_unseen(store, on.at(on.used)) } else { Ok(on.at(0)) }
 }
 
 /// An overlapping or removed watch may have gone further than this branch knows.
@@ -149,12 +143,14 @@ fn first_unseen(store: &Store, mut next: Derivation) -> Result<Derivation, Spend
 
 /// Notes that a script was handed out, and watches far enough beyond it.
 pub(super) fn hand_out(
-    ledger: &mut Ledger<'_>,
-    branch: BranchId,
-    derivation: &Derivation,
+    store: &Store,
+    given: &Derivation,
     label: Option<&str>,
     derived: &mut DerivedScripts,
 ) -> Result<(), SpendError> {
-    db::address_use::note_handed_out(ledger.store, &derivation.script()?, label)?;
-    Ok(lookahead::use_branch(ledger.store, branch, derivation.index + 1, derived)?)
+    db::address_use::note_handed_out(store, &given.script()?, label)?;
+    let mut lookahead = db::branches::lookahead(store, given.branch_id)?;
+    lookahead.used = lookahead.used.max(given.index + 1);
+    let scripts = lookahead.top_up(derived)?;
+    Ok(db::branches::save_lookahead(store, &lookahead, &scripts)?)
 }

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use bitcoin::{Amount, OutPoint, Script, Transaction};
+use bitcoin::{OutPoint, Script, Transaction};
 
 use super::pending::PendingSet;
 use super::sighting::Cause;
 use super::targets::{Targets, Watched};
 use crate::proof::Matcher;
+use crate::spend::total;
 
 /// Picks out the transactions that matter at one height.
 pub(super) struct View<'a> {
@@ -93,12 +94,8 @@ impl Matcher for View<'_> {
 
 /// The consensus rules that need no other transaction, and that the ledger's sums rely on.
 pub(super) fn could_be_valid(transaction: &Transaction) -> bool {
-    let total = transaction
-        .output
-        .iter()
-        .try_fold(Amount::ZERO, |total, output| total.checked_add(output.value));
     let inputs: BTreeSet<_> = transaction.input.iter().map(|input| input.previous_output).collect();
-    total.is_some_and(|total| total <= Amount::MAX_MONEY)
+    total(&transaction.output).is_ok()
         && inputs.len() == transaction.input.len()
         && (transaction.is_coinbase() || !inputs.is_empty() && !inputs.contains(&OutPoint::null()))
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::rescan::NewScans;
 use super::{WatchError, rescan};
@@ -74,7 +75,7 @@ pub(crate) fn add_watches(
 
 /// Why a write was rolled back.
 enum Rollback {
-    Lacking(Vec<(Branch, Range<u32>)>),
+    Lacking(Vec<(Arc<Branch>, Range<u32>)>),
     Failed(WatchError),
 }
 
@@ -250,26 +251,23 @@ impl<'a> Batch<'a> {
 
     /// Counts the first `used` indexes of each branch as used. Returns whether any was not yet.
     fn grow(&mut self, watch: WatchId, used: u32) -> Result<bool> {
-        let store = self.ledger.store;
         let mut has_grown = false;
-        for (branch, _) in db::branches::of_watch(store, watch)? {
-            let (counted, lookahead) = match self.growing.entry(branch) {
-                Entry::Occupied(loaded) => (loaded.get().lacking(), loaded.into_mut()),
-                Entry::Vacant(slot) => (0, slot.insert(db::branches::lookahead(store, branch)?)),
+        for stored in db::branches::of_watch(self.ledger.store, watch)? {
+            let (counted, lookahead) = match self.growing.entry(stored.id) {
+                Entry::Occupied(loaded) => (loaded.get().lacking().len(), loaded.into_mut()),
+                Entry::Vacant(slot) => (0, slot.insert(stored)),
             };
             has_grown |= used > lookahead.used;
             lookahead.used = lookahead.used.max(used);
-            self.new_scripts += u64::from(lookahead.lacking().saturating_sub(counted));
+            self.new_scripts += lookahead.lacking().len().saturating_sub(counted) as u64;
         }
         Ok(has_grown)
     }
 
     /// The scripts that are needed, and that `derived` does not have.
-    fn lacking(&self, derived: &DerivedScripts) -> Vec<(Branch, Range<u32>)> {
-        let needs =
-            self.growing.values().map(|ahead| (&ahead.branch, ahead.derived..ahead.wanted()));
-        let lacking = needs.filter(|(branch, indexes)| !derived.has(branch, indexes));
-        lacking.map(|(branch, indexes)| (branch.clone(), indexes)).collect()
+    fn lacking(&self, derived: &DerivedScripts) -> Vec<(Arc<Branch>, Range<u32>)> {
+        let needs = self.growing.values().map(|it| (Arc::clone(&it.branch), it.lacking()));
+        needs.filter(|(branch, indexes)| !derived.has(branch, indexes)).collect()
     }
 
     fn finish(mut self, derived: &mut DerivedScripts) -> Result<(), WatchError> {
@@ -285,7 +283,7 @@ impl<'a> Batch<'a> {
 
     /// Refuses if the scripts that are stored and those yet to be derived pass the limit.
     fn check_room(&self) -> Result<(), WatchError> {
-        let lacking: u64 = self.growing.values().map(|branch| u64::from(branch.lacking())).sum();
+        let lacking: u64 = self.growing.values().map(|it| it.lacking().len() as u64).sum();
         let store = self.ledger.store;
         // The highest id bounds the count, and takes no pass over the table.
         if db::scripts::highest_id(store)? + lacking <= MAX_SCRIPTS {
