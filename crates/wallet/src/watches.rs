@@ -78,10 +78,10 @@ pub(crate) fn remove_watch(ledger: &mut Ledger<'_>, id: WatchId) -> Result<Watch
     rescan::restart_sharers(store, id)?;
     payments::forget_decided(store)?;
     let mut touched = BTreeSet::new();
-    for (tx, coin) in db::outputs::only_of(store, id)? {
-        ledger.outputs.delete(tx, coin.vout)?;
-        touched.insert(coin.txid);
-        let spenders = db::transactions::spenders(store, coin)?;
+    for coin in db::outputs::only_of(store, id)? {
+        ledger.outputs.delete(&coin)?;
+        touched.insert(coin.outpoint.txid);
+        let spenders = db::transactions::spenders(store, coin.outpoint)?;
         touched.extend(spenders.iter().map(|spender| spender.txid));
     }
     touched.into_iter().try_for_each(|txid| share::reassess(ledger, txid))?;

@@ -3,16 +3,18 @@
 use bitcoin::{OutPoint, ScriptBuf, Transaction};
 use rusqlite::Params;
 
-use super::sql::{Columns, Sql, Wire, json_array};
+use super::sql::{Sql, Wire, json_array};
 use crate::ledger::{OwnedOutput, Record, spent_by};
 use crate::{Result, Store, WatchId};
 
-/// One of our outputs, as the input of some transaction.
-pub(crate) struct SpentCoin {
+/// One of our outputs, as it is stored.
+pub(crate) struct StoredCoin {
     pub(crate) outpoint: OutPoint,
+    /// Its transaction's row.
     tx: i64,
     pub(crate) output: OwnedOutput,
-    is_confirmed: bool,
+    /// None while its transaction is unconfirmed.
+    pub(crate) height: Option<u32>,
     is_spent: bool,
 }
 
@@ -45,12 +47,12 @@ impl<'a> OutputWriter<'a> {
         Ok(())
     }
 
-    pub(crate) fn mark_spent(&mut self, coins: &[SpentCoin], height: Option<u32>) -> Result<()> {
+    pub(crate) fn mark_spent(&mut self, coins: &[StoredCoin], height: Option<u32>) -> Result<()> {
         for coin in coins {
             let sql = "UPDATE outputs SET spent_height = ? WHERE tx = ? AND vout = ?";
             self.store.run(sql, (height, coin.tx, coin.output.vout))?;
             let freed = i64::from(coin.is_spent) - i64::from(height.is_some());
-            self.unspent_change += coin.output.value_sat * freed * i64::from(coin.is_confirmed);
+            self.unspent_change += coin.output.value_sat * freed * i64::from(coin.height.is_some());
         }
         Ok(())
     }
@@ -65,8 +67,9 @@ impl<'a> OutputWriter<'a> {
         self.change(id, "UPDATE outputs SET height = NULL WHERE tx = ?", [id])
     }
 
-    pub(crate) fn delete(&mut self, id: i64, vout: u32) -> Result<()> {
-        self.change(id, "DELETE FROM outputs WHERE tx = ? AND vout = ?", (id, vout))
+    pub(crate) fn delete(&mut self, coin: &StoredCoin) -> Result<()> {
+        let sql = "DELETE FROM outputs WHERE tx = ? AND vout = ?";
+        self.change(coin.tx, sql, (coin.tx, coin.output.vout))
     }
 
     pub(crate) fn delete_all(&mut self, id: i64) -> Result<()> {
@@ -90,12 +93,21 @@ impl<'a> OutputWriter<'a> {
     }
 }
 
-/// The outputs that pay `watch` and no other watch, each with its transaction's row.
-pub(crate) fn only_of(store: &Store, watch: WatchId) -> Result<Vec<(i64, OutPoint)>> {
-    let sql = "SELECT DISTINCT t.txid, o.tx, o.vout
-               FROM scripts s JOIN outputs o USING (script) JOIN transactions t ON t.id = o.tx
-               WHERE s.watch = ?1 AND NOT EXISTS (SELECT 1 FROM scripts WHERE script = s.script AND watch != ?1)";
-    store.all(sql, [watch], |row| Ok((row.get(1)?, OutPoint::new(row.wire(0)?, row.get(2)?))))
+fn select(store: &Store, clause: &str, params: impl Params) -> Result<Vec<StoredCoin>> {
+    let select = "SELECT txid, vout, tx, value_sat, script, height, spent_height IS NOT NULL
+                  FROM outputs JOIN transactions ON id = tx WHERE ";
+    store.all(&[select, clause].concat(), params, |row| {
+        let (Wire(txid), vout, tx, value_sat, script, height, is_spent) = row.try_into()?;
+        let output = OwnedOutput { vout, value_sat, script: ScriptBuf::from_bytes(script) };
+        Ok(StoredCoin { outpoint: OutPoint { txid, vout }, tx, output, height, is_spent })
+    })
+}
+
+/// The outputs that pay `watch` and no other watch.
+pub(crate) fn only_of(store: &Store, watch: WatchId) -> Result<Vec<StoredCoin>> {
+    let clause = "script IN (SELECT script FROM scripts s WHERE watch = ?1
+                      AND NOT EXISTS (SELECT 1 FROM scripts WHERE script = s.script AND watch != ?1))";
+    select(store, clause, [watch])
 }
 
 /// The height of the first confirmed payment to `watch`, which must have one.
@@ -104,28 +116,14 @@ pub(crate) fn oldest_height(store: &Store, watch: WatchId) -> Result<u32> {
     store.value(sql, [watch])
 }
 
-/// A confirmed output.
-pub(crate) struct StoredCoin {
-    pub(crate) outpoint: OutPoint,
-    pub(crate) script: ScriptBuf,
-    pub(crate) height: u32,
-}
-
-fn stored_coins(store: &Store, clause: &str, params: impl Params) -> Result<Vec<StoredCoin>> {
-    let select = "SELECT txid, vout, script, height FROM outputs JOIN transactions ON id = tx
-                  WHERE height IS NOT NULL AND ";
-    store.all(&[select, clause].concat(), params, |row| {
-        Ok(StoredCoin { outpoint: row.outpoint(0)?, script: row.script(2)?, height: row.get(3)? })
-    })
-}
-
+/// The confirmed coins without a confirmed spend.
 pub(crate) fn unspent(store: &Store) -> Result<Vec<StoredCoin>> {
-    stored_coins(store, "spent_height IS NULL", [])
+    select(store, "height IS NOT NULL AND spent_height IS NULL", [])
 }
 
 /// The coins that were unspent at `height`, and that a later block spends.
 pub(crate) fn spent_after(store: &Store, height: u32) -> Result<Vec<StoredCoin>> {
-    stored_coins(store, "spent_height > ?1 AND height <= ?1", [height])
+    select(store, "spent_height > ?1 AND height <= ?1", [height])
 }
 
 pub(crate) fn of_transaction(store: &Store, record: &Record) -> Result<Vec<OwnedOutput>> {
@@ -133,17 +131,10 @@ pub(crate) fn of_transaction(store: &Store, record: &Record) -> Result<Vec<Owned
     Ok(OwnedOutput::of(&record.transaction, &vouts))
 }
 
-pub(crate) fn spent_coins(store: &Store, transaction: &Transaction) -> Result<Vec<SpentCoin>> {
+pub(crate) fn spent_coins(store: &Store, transaction: &Transaction) -> Result<Vec<StoredCoin>> {
     spent_by(transaction).filter_map(|outpoint| coin(store, outpoint).transpose()).collect()
 }
 
-pub(super) fn coin(store: &Store, outpoint: OutPoint) -> Result<Option<SpentCoin>> {
-    let sql = "SELECT tx, value_sat, script, height IS NOT NULL, spent_height IS NOT NULL
-               FROM transactions JOIN outputs ON tx = id WHERE txid = ? AND vout = ?";
-    store.first(sql, (Wire(outpoint.txid), outpoint.vout), |row| {
-        let (tx, value_sat, script, is_confirmed, is_spent) = row.try_into()?;
-        let output =
-            OwnedOutput { vout: outpoint.vout, value_sat, script: ScriptBuf::from_bytes(script) };
-        Ok(SpentCoin { outpoint, tx, output, is_confirmed, is_spent })
-    })
+pub(super) fn coin(store: &Store, outpoint: OutPoint) -> Result<Option<StoredCoin>> {
+    Ok(select(store, "txid = ? AND vout = ?", (Wire(outpoint.txid), outpoint.vout))?.pop())
 }

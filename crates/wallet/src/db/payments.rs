@@ -3,7 +3,7 @@
 use bitcoin::{Amount, OutPoint, Transaction, TxOut, Txid};
 use rusqlite::Row;
 
-use super::outputs::{self, SpentCoin};
+use super::outputs::{self, StoredCoin};
 use super::sql::{Columns, Json, Sql, Wire, json_array};
 use super::transactions;
 use crate::ledger::spent_by;
@@ -44,7 +44,7 @@ pub(crate) fn spent_outputs(
 
 /// Any output of a stored transaction.
 pub(crate) fn output(store: &Store, coin: OutPoint) -> Result<Option<TxOut>> {
-    if let Some(SpentCoin { output, .. }) = outputs::coin(store, coin)? {
+    if let Some(StoredCoin { output, .. }) = outputs::coin(store, coin)? {
         let value = Amount::from_sat(output.value_sat.cast_unsigned());
         return Ok(Some(TxOut { value, script_pubkey: output.script }));
     }

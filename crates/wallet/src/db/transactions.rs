@@ -139,7 +139,7 @@ pub(crate) fn store_confirmed(
         index_inputs(store, id, &transaction)?;
         id
     };
-    Ok(Record {
+    let mut record = Record {
         id,
         txid,
         status: TxStatus::Confirmed,
@@ -152,7 +152,9 @@ pub(crate) fn store_confirmed(
         spends_unknown: known.is_some_and(|record| record.spends_unknown),
         replaced_by: None,
         transaction,
-    })
+    };
+    store_unknown_coins(store, &mut record, share)?;
+    Ok(record)
 }
 
 pub(crate) fn children(store: &Store, parent: Txid) -> Result<Vec<Record>> {
@@ -195,7 +197,7 @@ pub(crate) fn store_share(store: &Store, record: &mut Record, share: &Share) -> 
     store_unknown_coins(store, record, share)
 }
 
-pub(crate) fn store_unknown_coins(store: &Store, record: &mut Record, share: &Share) -> Result<()> {
+fn store_unknown_coins(store: &Store, record: &mut Record, share: &Share) -> Result<()> {
     if record.spends_unknown {
         store.run("DELETE FROM unknown_coins WHERE spender = ?", [record.id])?;
     }
@@ -229,5 +231,7 @@ pub(crate) fn store_pending(
     )?;
     index_inputs(store, id, transaction)?;
     changed::note(store, txid)?;
-    Ok(record(store, txid)?.ok_or(rusqlite::Error::QueryReturnedNoRows)?)
+    let mut record = record(store, txid)?.ok_or(rusqlite::Error::QueryReturnedNoRows)?;
+    store_unknown_coins(store, &mut record, share)?;
+    Ok(record)
 }

@@ -1,6 +1,6 @@
 //! The stored watches.
 
-use rusqlite::{Params, Row};
+use rusqlite::Params;
 
 use super::scans::read_progress;
 use super::sql::Sql;
@@ -33,25 +33,23 @@ fn states_where(store: &Store, clause: &str, params: impl Params) -> Result<Vec<
     let select = "SELECT w.id, gap, birthday_height, birthday_time, is_partial, first_height,
                       since_height, since_time, height, hash, is_provisional
                   FROM watches w JOIN scans s ON s.id = scan WHERE ";
-    store.all(&[select, clause].concat(), params, read_state)
-}
-
-fn read_state(row: &Row<'_>) -> rusqlite::Result<WatchState> {
-    let (next, scanned_height) = match read_progress(row, 6)? {
-        ScanProgress::Before(since) => (since, None),
-        ScanProgress::At(block) => {
-            let next = (block.height + 1).max(row.get(5)?);
-            (Birthday::Height(next).into(), Some(next - 1))
-        }
-    };
-    Ok(WatchState {
-        id: row.get(0)?,
-        gap: row.get(1)?,
-        birthday: Since { height: row.get(2)?, time: row.get(3)? },
-        is_partial: row.get(4)?,
-        is_provisional: row.get(10)?,
-        next,
-        scanned_height,
+    store.all(&[select, clause].concat(), params, |row| {
+        let (next, scanned_height) = match read_progress(row, 6)? {
+            ScanProgress::Before(since) => (since, None),
+            ScanProgress::At(block) => {
+                let next = (block.height + 1).max(row.get(5)?);
+                (Birthday::Height(next).into(), Some(next - 1))
+            }
+        };
+        Ok(WatchState {
+            id: row.get(0)?,
+            gap: row.get(1)?,
+            birthday: Since { height: row.get(2)?, time: row.get(3)? },
+            is_partial: row.get(4)?,
+            is_provisional: row.get(10)?,
+            next,
+            scanned_height,
+        })
     })
 }
 

@@ -42,17 +42,16 @@ pub(super) fn event_for_new_part(
     kind: EventKind,
     record: &Record,
     share: &Share,
-    added: &[OwnedOutput],
 ) -> Result<Option<Event>> {
     let before = reported(record.net_sat, record.spends_unknown);
     let due = reported(share.net_sat(), !share.unknown_coins.is_empty());
-    if added.is_empty() && before == due && record.affects_wallet != share.is_empty() {
+    if share.added.is_empty() && before == due && record.affects_wallet != share.is_empty() {
         return Ok(None);
     }
-    let (event, owners) = draft(ledger, kind, record, share, added)?;
+    let (event, owners) = draft(ledger, kind, record, share, &share.added)?;
     // Only the watches that are new to the transaction count, whatever the others saw of it.
     let predates = |owner| predates(ledger.store, record.inclusion, owner);
-    let historical = match added.len() {
+    let historical = match share.added.len() {
         0 => owners.iter().any(predates),
         count => owners[..count].iter().all(predates),
     };

@@ -16,8 +16,7 @@ pub(crate) fn confirm(ledger: &mut Ledger<'_>, found: Match, depth: u32) -> Resu
     if let Some(record) = known.as_ref().filter(|_| !proven.has_witnesses) {
         shown.extend(transactions::unknown_coins(store, record)?);
     }
-    let (share, added) =
-        share::share_of(store, &proven.transaction, known.as_ref(), &vouts, shown)?;
+    let share = share::share_of(store, &proven.transaction, known.as_ref(), &vouts, shown)?;
     let rivals = conflicts::rivals_of(store, txid, &proven.transaction)?;
     if known.is_none() && share.is_empty() && rivals.is_empty() {
         return Ok(());
@@ -33,7 +32,7 @@ pub(crate) fn confirm(ledger: &mut Ledger<'_>, found: Match, depth: u32) -> Resu
     let kind = EventKind::Confirmed;
     let (record, event) = match known {
         Some(mut record) if record.status == TxStatus::Confirmed => {
-            let event = announce::event_for_new_part(ledger, kind, &record, &share, &added)?;
+            let event = announce::event_for_new_part(ledger, kind, &record, &share)?;
             transactions::store_share(store, &mut record, &share)?;
             (record, event)
         }
@@ -48,7 +47,6 @@ pub(crate) fn confirm(ledger: &mut Ledger<'_>, found: Match, depth: u32) -> Resu
                 &share,
                 is_settled,
             )?;
-            transactions::store_unknown_coins(store, &mut record, &share)?;
             record.is_local |=
                 !share.coins.is_empty() && unconfirmed::recognise_local(store, txid)?;
             let event = record
@@ -61,10 +59,10 @@ pub(crate) fn confirm(ledger: &mut Ledger<'_>, found: Match, depth: u32) -> Resu
 
     // Only the outputs that this scan matched are confirmed. The others wait for their own scan,
     // which will then look for their spends.
-    if added.len() < vouts.len() {
+    if share.added.len() < vouts.len() {
         ledger.outputs.confirm(record.id, &vouts, height)?;
     }
-    let early_spenders = share::add_outputs(ledger, record.id, txid, &added, Some(height))?;
+    let early_spenders = share::add_outputs(ledger, &record, &share, Some(height))?;
     ledger.outputs.mark_spent(&share.coins, Some(height))?;
     if let Some(event) = event {
         ledger.emit_settling(Event { replaces, ..event }, record.is_settled)?;

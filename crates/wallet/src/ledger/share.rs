@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use bitcoin::{OutPoint, Script, Transaction, Txid};
 
 use super::{Ledger, OwnedOutput, Record, TxStatus};
-use crate::db::outputs::SpentCoin;
+use crate::db::outputs::StoredCoin;
 use crate::db::payments;
 use crate::db::transactions;
 use crate::spent_script::ShownCoins;
@@ -14,7 +14,9 @@ use crate::{Result, Store, db};
 /// Our part in a transaction.
 pub(crate) struct Share {
     pub(crate) outputs: Vec<OwnedOutput>,
-    pub(crate) coins: Vec<SpentCoin>,
+    /// Those of `outputs` that are not stored yet.
+    pub(super) added: Vec<OwnedOutput>,
+    pub(crate) coins: Vec<StoredCoin>,
     /// The coins of ours that it shows that it spends, but that no scan has found.
     pub(crate) unknown_coins: ShownCoins,
 }
@@ -48,11 +50,9 @@ pub(super) fn share_of(
     known: Option<&Record>,
     vouts: &[u32],
     shown: ShownCoins,
-) -> Result<(Share, Vec<OwnedOutput>)> {
-    let mut outputs = known
-        .map(|record| db::outputs::of_transaction(store, record))
-        .transpose()?
-        .unwrap_or_default();
+) -> Result<Share> {
+    let mut outputs =
+        known.map_or(Ok(Vec::new()), |record| db::outputs::of_transaction(store, record))?;
     let mut added = OwnedOutput::of(transaction, vouts);
     added.retain(|new| outputs.binary_search_by_key(&new.vout, |output| output.vout).is_err());
     outputs.extend_from_slice(&added);
@@ -65,28 +65,28 @@ pub(super) fn share_of(
             unknown_coins.push((coin, script));
         }
     }
-    Ok((Share { outputs, coins, unknown_coins }, added))
+    Ok(Share { outputs, added, coins, unknown_coins })
 }
 
 pub(super) fn stored_share(store: &Store, record: &Record) -> Result<Share> {
     let shown = transactions::unknown_coins(store, record)?;
-    Ok(share_of(store, &record.transaction, Some(record), &[], shown)?.0)
+    share_of(store, &record.transaction, Some(record), &[], shown)
 }
 
 /// Stores outputs that are newly known to be ours. Their spenders may have arrived first.
 pub(super) fn add_outputs(
     ledger: &mut Ledger<'_>,
-    id: i64,
-    txid: Txid,
-    outputs: &[OwnedOutput],
+    record: &Record,
+    share: &Share,
     height: Option<u32>,
 ) -> Result<Vec<Record>> {
     let mut early_spenders = Vec::new();
-    for output in outputs {
-        let spenders = transactions::spenders(ledger.store, OutPoint { txid, vout: output.vout })?;
+    for output in &share.added {
+        let spenders =
+            transactions::spenders(ledger.store, OutPoint::new(record.txid, output.vout))?;
         let spent_height =
             spenders.iter().find_map(|spender| Some(spender.inclusion?.block.height));
-        ledger.outputs.add(id, output, height, spent_height)?;
+        ledger.outputs.add(record.id, output, height, spent_height)?;
         early_spenders.extend(spenders);
     }
     Ok(early_spenders)

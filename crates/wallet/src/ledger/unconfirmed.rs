@@ -4,7 +4,7 @@ use bitcoin::{Transaction, Txid};
 
 use super::record::spent_by;
 use super::share::Share;
-use super::{Ledger, OwnedOutput, Record, TxStatus, announce, conflicts, share};
+use super::{Ledger, Record, TxStatus, announce, conflicts, share};
 use crate::db::transactions::{self, Seen};
 use crate::db::{funds, payments};
 use crate::proof::without_witnesses;
@@ -176,11 +176,11 @@ fn record_unconfirmed(
     let is_relayed = !matches!(origin, Origin::Here { .. });
     let is_local = known.as_ref().is_some_and(|record| record.is_local);
     let vouts = paying_vouts(store, transaction, vouts)?;
-    let (share, added) = share::share_of(store, transaction, known.as_ref(), &vouts, shown)?;
+    let share = share::share_of(store, transaction, known.as_ref(), &vouts, shown)?;
     if let Some(record) = known.filter(|record| record.status == TxStatus::Pending) {
         // One that a reorg has put back was proven without its witnesses, so its size is news.
         cost.map_or(Ok(()), |cost| payments::set_cost(ledger.store, txid, cost))?;
-        widen_pending(ledger, record, &share, &added)?;
+        widen_pending(ledger, record, &share)?;
         return Ok(false);
     }
 
@@ -222,10 +222,9 @@ fn record_unconfirmed(
     };
     let slots = slots(transaction, share.outputs.len()) as i64;
     let seen = Seen { time: ledger.now, height: ledger.tip_height, source, slots };
-    let mut record = transactions::store_pending(store, txid, transaction, &share, seen)?;
+    let record = transactions::store_pending(store, txid, transaction, &share, seen)?;
     cost.map_or(Ok(()), |cost| payments::set_cost(store, txid, cost))?;
-    transactions::store_unknown_coins(store, &mut record, &share)?;
-    let early_spenders = share::add_outputs(ledger, record.id, txid, &added, None)?;
+    let early_spenders = share::add_outputs(ledger, &record, &share, None)?;
     if record.affects_wallet {
         let mut event = announce::event_about(ledger, EventKind::Seen, &record, &share)?;
         event.replaces = replaces;
@@ -237,17 +236,11 @@ fn record_unconfirmed(
 }
 
 /// Records the part in a pending transaction of the watches that were added since it came.
-fn widen_pending(
-    ledger: &mut Ledger<'_>,
-    mut record: Record,
-    share: &Share,
-    added: &[OwnedOutput],
-) -> Result<()> {
-    let Some(event) = announce::event_for_new_part(ledger, EventKind::Seen, &record, share, added)?
-    else {
+fn widen_pending(ledger: &mut Ledger<'_>, mut record: Record, share: &Share) -> Result<()> {
+    let Some(event) = announce::event_for_new_part(ledger, EventKind::Seen, &record, share)? else {
         return Ok(());
     };
-    let early_spenders = share::add_outputs(ledger, record.id, record.txid, added, None)?;
+    let early_spenders = share::add_outputs(ledger, &record, share, None)?;
     transactions::store_share(ledger.store, &mut record, share)?;
     ledger.emit(event)?;
     debit_spenders(ledger, early_spenders)
@@ -281,7 +274,7 @@ pub(super) fn debit_spenders(ledger: &mut Ledger<'_>, mut spenders: Vec<Record>)
         let share = share::stored_share(ledger.store, &spender)?;
         let is_confirmed = spender.status == TxStatus::Confirmed;
         let kind = if is_confirmed { EventKind::Confirmed } else { EventKind::Seen };
-        let event = announce::event_for_new_part(ledger, kind, &spender, &share, &[])?;
+        let event = announce::event_for_new_part(ledger, kind, &spender, &share)?;
         transactions::store_share(ledger.store, &mut spender, &share)?;
         if let Some(event) = event.filter(|_| is_confirmed || spender.status == TxStatus::Pending) {
             ledger.emit_settling(event, spender.is_settled)?;

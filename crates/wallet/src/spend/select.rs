@@ -48,10 +48,11 @@ impl Goal {
         fee_rate: FeeRate,
         ancestors: Cost,
     ) -> Self {
+        let fixed = outputs.iter().map(|output| (output.weight().to_wu(), output.value.to_sat()));
         let remainder = TxOut { value: Amount::ZERO, script_pubkey: remainder.into() };
         let output_weight = remainder.weight().to_wu();
         Self {
-            outputs: target_outputs(outputs),
+            outputs: TargetOutputs::fund_outputs(fixed),
             remainder: DrainWeights { output_weight, spend_weight: 0, n_outputs: 1 },
             dust_limit: remainder.script_pubkey.minimal_non_dust().to_sat(),
             fee_rate,
@@ -236,8 +237,4 @@ impl BnbMetric for WithoutChange<'_> {
             missing => Some(Ordf32(missing as f32)),
         }
     }
-}
-
-fn target_outputs(outputs: &[TxOut]) -> TargetOutputs {
-    TargetOutputs::fund_outputs(outputs.iter().map(|o| (o.weight().to_wu(), o.value.to_sat())))
 }

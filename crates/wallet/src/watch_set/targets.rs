@@ -40,11 +40,6 @@ impl Targets {
         self.scripts.get(script).filter(|watched| watched.first_height <= height)
     }
 
-    pub(super) fn watch(&mut self, script: ScriptBuf, new: Watched) {
-        self.branches.extend(new.children.iter().map(|child| (child.0, new.first_height)));
-        self.insert(script, new);
-    }
-
     /// Watches a newly derived script, if its branch is among these.
     pub(super) fn watch_child(
         &mut self,
@@ -54,14 +49,12 @@ impl Targets {
     ) {
         if let Some(&first_height) = self.branches.get(&child.0) {
             let children = vec![child];
-            self.insert(
-                script.into(),
-                Watched { since, first_height, is_partial: false, children },
-            );
+            self.watch(script.into(), Watched { since, first_height, is_partial: false, children });
         }
     }
 
-    fn insert(&mut self, script: ScriptBuf, mut new: Watched) {
+    pub(super) fn watch(&mut self, script: ScriptBuf, mut new: Watched) {
+        self.branches.extend(new.children.iter().map(|child| (child.0, new.first_height)));
         match self.scripts.entry(script) {
             Entry::Vacant(slot) => _ = slot.insert(new),
             Entry::Occupied(known) => {
@@ -84,10 +77,10 @@ impl Targets {
         height < std::mem::replace(known, height.min(*known))
     }
 
-    /// Takes `coin` if it pays one of these scripts, and returns whether it does.
+    /// Takes a confirmed `coin` if it pays one of these scripts, and returns whether it does.
     pub(super) fn restore_coin(&mut self, coin: &StoredCoin) -> bool {
-        let is_watched = self.scripts.contains_key(&coin.script);
-        self.coins.extend(is_watched.then_some((coin.outpoint, coin.height)));
+        let is_watched = self.scripts.contains_key(&coin.output.script);
+        self.coins.extend(coin.height.filter(|_| is_watched).map(|height| (coin.outpoint, height)));
         is_watched
     }
 
@@ -99,7 +92,7 @@ impl Targets {
         if other.scripts.len() > self.scripts.len() {
             std::mem::swap(&mut other, self);
         }
-        other.scripts.into_iter().for_each(|(script, watched)| self.insert(script, watched));
+        other.scripts.into_iter().for_each(|(script, watched)| self.watch(script, watched));
         self.coins.extend(other.coins);
         self.branches.extend(other.branches);
     }
