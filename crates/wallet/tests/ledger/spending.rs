@@ -503,7 +503,7 @@ fn a_new_wallet_ignores_the_clock_and_serves_processes_at_once() {
     rig.mine_empty(200);
     let (store, directory) = (rig.store(), rig.directory.as_ref().unwrap());
     let file = SeedFile::in_directory(directory.path());
-    let create = |name| create_wallet(&store, &file, &seed(name), "x", AccountKind::Bip84, 1 << 32);
+    let create = |name| create_wallet(store, &file, &seed(name), "x", AccountKind::Bip84, 1 << 32);
     create("").unwrap();
     assert_eq!(
         store.scans().unwrap()[0].progress,
