@@ -1,13 +1,13 @@
 //! One SVG bar chart of Bloomlight's time as a multiple of another's.
 
-const WIDTH: u32 = 640;
+const WIDTH: u32 = 700;
 const ROW: u32 = 18;
-const LEFT: f64 = 150.0;
+const LEFT: f64 = 180.0;
 const SPAN: f64 = 400.0;
 
 /// Bars that share a yardstick.
 pub(crate) struct Panel {
-    pub(crate) title: &'static str,
+    pub(crate) title: String,
     pub(crate) bars: Vec<Bar>,
 }
 

@@ -7,18 +7,19 @@ use std::{env, fs};
 use bitcoin::BlockHash;
 use bitcoin::p2p::message::NetworkMessage;
 use bloomlight_tests::{
-    Account, Bitcoind, BitcoindBuilder, Bloomlight, Chain, Kind, Ledger, Oracle, Payee, Peer,
+    Account, Bitcoind, BitcoindBuilder, Bloomlight, Chain, Ledger, Oracle, Payee, Peer,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::generate::generate;
+use crate::generate::{Generated, generate};
 use crate::shape::Shape;
-use crate::wire::Wire;
+use crate::watch::{Wallet, Watch};
+use crate::wire;
 
 /// Raised whenever a shape comes to mean another chain, so that old ones are not used.
-const GENERATION: u32 = 1;
+const GENERATION: u32 = 2;
 const ADDRESSES: &str = "addresses.txt";
 const TRUTH: &str = "truth.json";
 const NODES: [&str; 2] = ["node-0", "node-1"];
@@ -40,11 +41,22 @@ pub(crate) enum Service {
 #[derive(Deserialize, Serialize)]
 pub(crate) struct Truth {
     pub(crate) tip: BlockHash,
+    pub(crate) height: u32,
+    /// Of the whole wallet.
     pub(crate) ledger: Ledger,
+    /// The address that is watched alone.
+    address: String,
+    address_ledger: Ledger,
+}
+
+impl Truth {
+    pub(crate) fn ledger_of(&self, watch: Watch) -> &Ledger {
+        if watch == Watch::Address { &self.address_ledger } else { &self.ledger }
+    }
 }
 
 pub(crate) struct Fixture {
-    pub(crate) shape: Shape,
+    shape: Shape,
     pub(crate) truth: Truth,
     dir: PathBuf,
 }
@@ -72,13 +84,15 @@ impl Fixture {
         Account::new(self.shape.seed)
     }
 
-    pub(crate) fn descriptor(&self) -> String {
-        self.account().descriptor(Kind::P2wpkh)
+    pub(crate) fn wallet(&self) -> Wallet {
+        let list = fs::read_to_string(self.list()).expect("a complete cache entry");
+        Wallet { account: self.account(), address: self.truth.address.clone(), list }
     }
 
     /// Starts `count` nodes on the cached directories, so nothing may be mined on them.
     pub(crate) fn nodes(&self, count: usize, service: Service) -> Vec<Bitcoind> {
-        let public = |name| node(&self.dir.join(name), service).without_noban();
+        let public =
+            |name| node(&self.dir.join(name), service).without_noban().arg("-disablewallet=0");
         NODES[..count].iter().map(|name| self.start(public(name), service)).collect()
     }
 
@@ -92,10 +106,14 @@ impl Fixture {
         (dir, self.start(node(&datadir, Service::Bloom), Service::Bloom))
     }
 
-    /// Requires `client` to have exactly the right coins, history and balance.
+    /// Requires `client` to have exactly the whole wallet's coins, history and balance.
     pub(crate) fn check(&self, client: &Bloomlight) {
+        self.check_watch(client, Watch::List);
+    }
+
+    pub(crate) fn check_watch(&self, client: &Bloomlight, watch: Watch) {
         assert_eq!(client.status().best_block, self.truth.tip, "the wrong tip");
-        client.ledger().assert_is(&self.truth.ledger);
+        client.ledger().assert_is(self.truth.ledger_of(watch));
     }
 
     fn start(&self, node: BitcoindBuilder, service: Service) -> Bitcoind {
@@ -114,9 +132,15 @@ fn node(datadir: &Path, service: Service) -> BitcoindBuilder {
 }
 
 fn build(shape: Shape, dir: &Path) {
-    let (chain, scripts) = generate(shape);
+    let Generated { chain, scripts, single } = generate(shape);
     let list: String = scripts.iter().map(|script| script.address() + "\n").collect();
-    let truth = Truth { tip: chain.tip(), ledger: chain.ledger(&scripts.into_iter().collect()) };
+    let truth = Truth {
+        tip: chain.tip(),
+        height: chain.height(),
+        ledger: chain.ledger(&scripts.into_iter().collect()),
+        address: single.address(),
+        address_ledger: chain.ledger(&[single].into()),
+    };
     assert_eq!(truth.ledger.history.len() as u32, shape.payments + shape.spends);
     fs::write(dir.join(ADDRESSES), list).expect("a writable cache");
     fs::write(dir.join(TRUTH), json!(truth).to_string()).expect("a writable cache");
@@ -124,20 +148,17 @@ fn build(shape: Shape, dir: &Path) {
     let [first, second] = NODES.map(|name| dir.join(name));
     // A node that takes its tip for old announces nothing, which we would have to read.
     let mut node = node(&first, Service::BloomAndCompact).arg("-maxtipage=1").start();
-    load(&node, &chain).expect("the node takes the blocks");
-    assert_eq!(node.tip(), chain.tip(), "the node refused a generated block");
+    load(&node, &chain);
     node.wait_for_indexes();
     node.stop();
     copy(&first, &second);
 }
 
-fn load(node: &Bitcoind, chain: &Chain) -> std::io::Result<()> {
-    let mut wire = Wire::connect(node.address())?;
-    for (_, block) in chain.blocks() {
-        wire.send(NetworkMessage::Block(block.clone()))?;
-    }
-    wire.send(NetworkMessage::Ping(0))?;
-    wire.receive("pong").map(drop)
+/// Gives `node` the blocks of `chain`, far faster than RPC would.
+pub(crate) fn load(node: &Bitcoind, chain: &Chain) {
+    let blocks = chain.blocks().map(|(_, block)| NetworkMessage::Block(block.clone()));
+    wire::feed(node.address(), blocks).expect("the node takes the blocks");
+    assert_eq!(node.tip(), chain.tip(), "the node refused a generated block");
 }
 
 fn copy(from: &Path, to: &Path) {

@@ -9,10 +9,13 @@ mod generate;
 mod kyoto;
 mod link;
 mod measure;
+mod node_wallet;
 mod options;
+mod purse;
 mod report;
 mod shape;
 mod suites;
+mod watch;
 mod wire;
 mod wire_limit;
 
@@ -23,7 +26,9 @@ use anyhow::Result;
 use bloomlight_tests::Bloomlight;
 use clap::Parser;
 
+use crate::fixture::Fixture;
 use crate::options::{Options, Suite};
+use crate::shape::Standard;
 
 fn main() -> Result<()> {
     if env::args().nth(1).as_deref() == Some(measure::STOPWATCH) {
@@ -36,18 +41,23 @@ fn main() -> Result<()> {
     tempfile::env::override_temp_dir(&scratch).expect("the only override");
 
     if options.prepare {
-        suites::scan::prepare(&options);
+        for &chain in options.chains(Standard::COMMON) {
+            Fixture::open(options.shape(chain));
+        }
         return Ok(());
     }
-    eprintln!("building the release binary");
+    eprintln!("finding or building the binary");
     eprintln!("timing {}", Bloomlight::binary().display());
-    let mut bars = Vec::new();
+    let mut panels = Vec::new();
     for suite in &options.suites {
         match suite {
-            Suite::Bloom => bars.push(suites::scan::bloom(&options)),
-            Suite::Compact => bars.push(suites::scan::compact(&options)),
-            Suite::Address => suites::address::run(&options),
-            Suite::Shapes => suites::scan::shapes(&options),
+            Suite::Scan => panels.extend(suites::scan::common(&options)),
+            Suite::Bloom => panels.extend(suites::scan::bloom(&options)),
+            Suite::LongList => suites::scan::long_list(&options),
+            Suite::Mempool => suites::mempool::run(&options),
+            Suite::Send => suites::send::run(&options),
+            Suite::List => suites::scan::list(&options),
+            Suite::Kyoto => suites::scan::kyoto(&options),
             Suite::Wallet => suites::wallet::run(&options),
             Suite::Payment => suites::payment::run(&options),
             Suite::Headers => suites::headers::run(&options),
@@ -56,7 +66,7 @@ fn main() -> Result<()> {
     }
     if let Some(file) = &options.chart {
         let project = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-        fs::write(project.join(file), chart::svg(&bars))?;
+        fs::write(project.join(file), chart::svg(&panels))?;
     }
     Ok(())
 }

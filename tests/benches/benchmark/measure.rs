@@ -28,6 +28,16 @@ pub(crate) struct Cost {
 }
 
 impl Cost {
+    /// Of this process and the `next` one together.
+    pub(crate) fn then(self, next: Self) -> Self {
+        Self {
+            time: self.time + next.time,
+            cpu: self.cpu + next.cpu,
+            peak_bytes: self.peak_bytes.max(next.peak_bytes),
+            cut_short: self.cut_short || next.cut_short,
+        }
+    }
+
     /// The median times and the highest peak.
     pub(crate) fn typical(runs: &[Self]) -> Self {
         Self {

@@ -6,8 +6,10 @@ use std::time::Duration;
 use bloomlight_tests::{Bloomlight, Peer};
 use clap::{Parser, ValueEnum};
 
+use crate::link::Route;
 use crate::measure::Cost;
-use crate::shape::Standard;
+use crate::shape::{Shape, Standard};
+use crate::watch::Watch;
 
 /// Times the release binary against real nodes. Without arguments it runs everything.
 #[derive(Debug, Parser)]
@@ -16,34 +18,45 @@ pub(crate) struct Options {
     /// What to measure
     #[arg(value_enum, default_values_t = Suite::value_variants().to_vec())]
     pub(crate) suites: Vec<Suite>,
-    /// Only these chains
+    /// These chains, instead of the suite's
     #[arg(long = "chain", value_delimiter = ',')]
     chains: Vec<Standard>,
-    /// Only these links
+    /// These links, instead of the suite's
     #[arg(long = "link", value_delimiter = ',')]
     links: Vec<Route>,
-    /// Only these shapes, in the shapes suite
-    #[arg(long = "shape", value_delimiter = ',')]
-    shapes: Vec<Variant>,
+    /// These watches, in the scan, bloom and mempool suites
+    #[arg(long = "watch", value_delimiter = ',')]
+    watches: Vec<Watch>,
+    /// These scan modes, in the suites that time `add` and `sync`
+    #[arg(long = "scan", value_delimiter = ',')]
+    modes: Vec<Mode>,
     /// What the chains are generated from
     #[arg(long, default_value_t = 1)]
     pub(crate) seed: u64,
+    /// Scale the chains of --chain, their wallets, the long lists and the mempool
+    #[arg(long, default_value_t = 100, value_name = "PERCENT")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=MAX_SIZE))]
+    size: u32,
     /// How many runs each median is taken from
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
-    pub(crate) repeats: u32,
+    pub(crate) runs: u32,
     /// Stop any one process after this many seconds
     #[arg(long, default_value_t = 150, value_name = "SECONDS")]
     limit: u64,
-    /// Time Bloomlight without the wire limit or Kyoto
+    /// Idle this many seconds beside the full mempool
+    #[arg(long, default_value_t = 60, value_name = "SECONDS")]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..))]
+    pub(crate) idle: u64,
+    /// Time Bloomlight without a yardstick
     #[arg(long)]
     pub(crate) alone: bool,
-    /// Give Bloomlight an option, as in --with=--scan=bloom
+    /// Give Bloomlight an option, as in --with=--cross-check
     #[arg(long, allow_hyphen_values = true, value_name = "OPTION")]
     with: Vec<String>,
-    /// Draw the bloom and compact suites as SVG, at a path from the project's root
+    /// Draw the scan and bloom suites as SVG, at a path from the project's root
     #[arg(long, value_name = "FILE")]
     pub(crate) chart: Option<PathBuf>,
-    /// Only generate and cache the standard chains
+    /// Only generate and cache the chains of --chain, by default full and mainnet
     #[arg(long)]
     pub(crate) prepare: bool,
     /// Cargo passes this to every benchmark.
@@ -51,8 +64,12 @@ pub(crate) struct Options {
     bench: bool,
 }
 
+/// On longer chains the strangers would run out of money.
+const MAX_SIZE: i64 = 300;
+
 const AFTER_HELP: &str = "\
-One cell:  cargo benchmark bloom --chain busy --link two --repeats 3
+The headline cells, once:  cargo benchmark scan bloom --runs 1
+One cell:  cargo benchmark scan --chain full --link home --watch xpub --scan auto --runs 3
 
 Chains are kept in bloomlight/bench in the user's cache directory, which is safe to delete.
 Nodes run on them in place, so two runs cannot use one chain at the same time.
@@ -60,14 +77,21 @@ BLOOMLIGHT_EXE names another binary to time, and BITCOIND_EXE another node.";
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub(crate) enum Suite {
-    /// BIP37 alone, against the wire limit
+    /// An address, a descriptor and an xpub in each scan mode, against the node's wallet or the
+    /// wire limit
+    Scan,
+    /// The same watches from one node that has only BIP37, against the wire limit
     Bloom,
-    /// One address over the home link, ten times, against the wire limit
-    Address,
-    /// Nodes that also serve compact filters, against Kyoto
-    Compact,
-    /// BIP37 alone, on variations of the standard chains
-    Shapes,
+    /// 50,000 addresses against 200,000
+    LongList,
+    /// Watching beside a mempool of 130,000 transactions
+    Mempool,
+    /// A payment, until a named node has it
+    Send,
+    /// A list of addresses from nodes that have only BIP37, against the wire limit
+    List,
+    /// A list of addresses from nodes that also have compact filters, against Kyoto
+    Kyoto,
     /// The commands, on a small wallet and a large one
     Wallet,
     /// Building a payment from 10,000 coins
@@ -78,45 +102,38 @@ pub(crate) enum Suite {
     Http,
 }
 
-/// The peers that a client is given.
+/// A value of Bloomlight's `--scan`.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
-pub(crate) enum Route {
-    /// One node on loopback
-    One,
-    /// Two nodes on loopback
-    Two,
-    /// Two nodes, each at 50 Mbit/s with a round trip of 50 ms
-    Home,
-    /// One node on loopback, and one at 100 kbit/s with a round trip of a second
-    Slow,
-}
-
-/// A departure from a standard chain.
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
-pub(crate) enum Variant {
-    /// A descriptor instead of a list
-    Descriptor,
-    /// A quarter of the size
-    Quarter,
-    /// A quarter of the size, with one payment in every block
-    EveryBlock,
-    /// The next seed
-    Seed,
-    /// One very slow peer beside a good one
-    SlowPeer,
+pub(crate) enum Mode {
+    /// The default, so no option is given
+    Auto,
+    Bloom,
+    Compact,
 }
 
 impl Options {
-    pub(crate) fn chains(&self) -> &[Standard] {
-        chosen(&self.chains, Standard::value_variants())
+    pub(crate) fn chains<'a>(&'a self, usual: &'a [Standard]) -> &'a [Standard] {
+        chosen(&self.chains, usual)
     }
 
     pub(crate) fn routes<'a>(&'a self, usual: &'a [Route]) -> &'a [Route] {
         chosen(&self.links, usual)
     }
 
-    pub(crate) fn variants(&self) -> &[Variant] {
-        chosen(&self.shapes, Variant::value_variants())
+    pub(crate) fn watches<'a>(&'a self, usual: &'a [Watch]) -> &'a [Watch] {
+        chosen(&self.watches, usual)
+    }
+
+    pub(crate) fn modes<'a>(&'a self, usual: &'a [Mode]) -> &'a [Mode] {
+        chosen(&self.modes, usual)
+    }
+
+    pub(crate) fn shape(&self, chain: Standard) -> Shape {
+        chain.shape(self.seed).scaled(|count| self.scale(count))
+    }
+
+    pub(crate) fn scale(&self, count: u32) -> u32 {
+        (count * self.size).div_ceil(100)
     }
 
     pub(crate) fn limit(&self) -> Duration {
@@ -125,7 +142,7 @@ impl Options {
 
     /// Repeats `run` as often as asked.
     pub(crate) fn typical(&self, mut run: impl FnMut() -> Cost) -> Cost {
-        Cost::typical(&Vec::from_iter((0..self.repeats).map(|_| run())))
+        Cost::typical(&Vec::from_iter((0..self.runs).map(|_| run())))
     }
 
     /// Bloomlight with an empty data directory.

@@ -5,6 +5,8 @@ use std::time::Duration;
 use crate::measure::Cost;
 
 const NARROWEST_COLUMN: usize = 9;
+/// For every watch but a long list.
+pub(crate) const MEMORY_TARGET: u64 = 48_000_000;
 
 pub(crate) struct Table {
     widths: Vec<usize>,
@@ -40,8 +42,19 @@ pub(crate) fn time(cost: Cost) -> String {
     if cost.cut_short { format!("over {} s", cost.time.as_secs()) } else { duration(cost.time) }
 }
 
-pub(crate) fn megabytes(bytes: u64) -> String {
-    format!("{:.1} MB", bytes as f64 / 1e6)
+pub(crate) fn size(bytes: u64) -> String {
+    match bytes as f64 {
+        bytes @ 1e6.. => format!("{:.1} MB", bytes / 1e6),
+        bytes => format!("{:.0} kB", bytes / 1e3),
+    }
+}
+
+/// A size, and whether it keeps to the target, if there is one.
+pub(crate) fn size_within(target: Option<u64>, bytes: u64) -> String {
+    match target {
+        Some(target) => verdict(format!("{} of {}", size(bytes), size(target)), bytes <= target),
+        None => size(bytes),
+    }
 }
 
 /// A target, and whether it holds.

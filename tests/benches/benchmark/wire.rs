@@ -62,6 +62,17 @@ impl Wire {
     }
 }
 
+/// Sends `messages`, and waits until the node has dealt with them.
+pub(crate) fn feed(
+    peer: SocketAddr,
+    messages: impl IntoIterator<Item = NetworkMessage>,
+) -> io::Result<()> {
+    let mut wire = Wire::connect(peer)?;
+    messages.into_iter().try_for_each(|message| wire.send(message))?;
+    wire.send(NetworkMessage::Ping(0))?;
+    wire.receive("pong").map(drop)
+}
+
 pub(crate) fn send(mut stream: &TcpStream, message: NetworkMessage) -> io::Result<()> {
     stream.write_all(&serialize(&RawNetworkMessage::new(Network::Regtest.magic(), message)))
 }

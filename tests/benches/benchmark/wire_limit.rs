@@ -1,7 +1,7 @@
 //! The wire limit: the time that a BIP37 client needs if it verifies and stores nothing.
 //!
 //! It walks the headers, then asks for all filtered blocks at once with a filter that matches
-//! nothing. Given several nodes, it asks each for an equal share.
+//! nothing.
 
 use std::io;
 use std::net::SocketAddr;
@@ -24,38 +24,21 @@ const FILTERED_BLOCK: u32 = 3;
 /// Lets answers gather, so that the node need not wake us for each.
 const NAP: Duration = Duration::from_millis(1);
 
-pub(crate) fn time(peers: &[SocketAddr], tip: BlockHash) -> Duration {
+pub(crate) fn time(peer: SocketAddr, tip: BlockHash) -> Duration {
     let start = Instant::now();
-    let hashes = scan(peers).expect("the nodes answer");
+    let hashes = scan(peer).expect("the node answers");
     let elapsed = start.elapsed();
     assert_eq!(hashes.last(), Some(&tip), "the headers ended early");
     elapsed
 }
 
-fn scan(peers: &[SocketAddr]) -> io::Result<Vec<BlockHash>> {
-    thread::scope(|scope| {
-        let others: Vec<_> =
-            peers[1..].iter().map(|&peer| scope.spawn(move || open(peer))).collect();
-        let mut wires = vec![open(peers[0])?];
-        let hashes = walk_headers(&mut wires[0])?;
-        for other in others {
-            wires.push(other.join().expect("no panic")?);
-        }
-        thread::scope(|scope| {
-            let shares = wires.iter_mut().zip(hashes.chunks(hashes.len().div_ceil(peers.len())));
-            let fetches: Vec<_> =
-                shares.map(|(wire, share)| scope.spawn(|| fetch(wire, share))).collect();
-            fetches.into_iter().try_for_each(|fetch| fetch.join().expect("no panic"))
-        })?;
-        Ok(hashes)
-    })
-}
-
-fn open(peer: SocketAddr) -> io::Result<Wire> {
-    let wire = Wire::connect(peer)?;
+fn scan(peer: SocketAddr) -> io::Result<Vec<BlockHash>> {
+    let mut wire = Wire::connect(peer)?;
     let nothing = FilterLoad { filter: vec![0], hash_funcs: 1, tweak: 0, flags: BloomFlags::None };
     wire.send(NetworkMessage::FilterLoad(nothing))?;
-    Ok(wire)
+    let hashes = walk_headers(&mut wire)?;
+    fetch(&mut wire, &hashes)?;
+    Ok(hashes)
 }
 
 fn walk_headers(wire: &mut Wire) -> io::Result<Vec<BlockHash>> {

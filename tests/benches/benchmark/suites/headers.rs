@@ -5,7 +5,7 @@ use bloomlight_tests::{Chain, Key, Oracle, Payee, Peer, ScriptedPeer};
 use crate::generate::FIRST_BLOCK_TIME;
 use crate::measure::{self, Cost};
 use crate::options::Options;
-use crate::report::{self, Table, duration, megabytes, verdict};
+use crate::report::{self, Table, duration, size, verdict};
 
 const SHORT: u32 = 200_000;
 const LONG: u32 = 10 * SHORT;
@@ -22,7 +22,7 @@ pub(crate) fn run(options: &Options) {
     chain.fund();
     let [short, long] = [SHORT, LONG].map(|height| {
         let cost = sync_to(height, &mut chain, options);
-        let memory = megabytes(cost.peak_bytes);
+        let memory = size(cost.peak_bytes);
         table.row(&[height.to_string(), report::time(cost), duration(cost.cpu), memory]);
         cost
     });

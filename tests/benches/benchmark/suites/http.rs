@@ -11,8 +11,8 @@ use serde_json::Value;
 use crate::fixture::{Fixture, Service};
 use crate::measure::percentile;
 use crate::options::{Options, name};
-use crate::report::{self, Table, duration, megabytes};
-use crate::shape::Shape;
+use crate::report::{self, Table, duration, size};
+use crate::shape::{Shape, Standard};
 
 const STREAMS: usize = 200;
 const BALANCE_TARGET: Duration = Duration::from_millis(10);
@@ -62,7 +62,7 @@ fn streams(options: &Options) {
             expected.len().to_string(),
             duration(time),
             duration(usage::cpu_time(api.watch.id())),
-            megabytes(usage::peak_bytes(api.watch.id())),
+            size(usage::peak_bytes(api.watch.id())),
         ]);
     }
 }
@@ -88,11 +88,11 @@ fn balance(options: &Options) {
         "`balance` over HTTP during a scan",
         &["Chain", "Requests", "Median", "99th percentile", "Slowest", "Target        "],
     );
-    for chain in options.chains() {
-        let fixture = Fixture::open(chain.shape(options.seed));
+    for chain in options.chains(Standard::LISTS) {
+        let fixture = Fixture::open(options.shape(*chain));
         let nodes = fixture.nodes(1, Service::Bloom);
         let mut times = Vec::new();
-        for _ in 0..options.repeats {
+        for _ in 0..options.runs {
             let client = options.client(&[nodes[0].address()]);
             client.run(&["add", "--file", &fixture.list()]).ok();
             let api = Api::start(&client, options);

@@ -4,12 +4,12 @@ use std::fs;
 use std::time::Duration;
 
 use bitcoin::{Amount, Psbt, TxOut};
-use bloomlight_tests::{Key, Payee, Peer};
+use bloomlight_tests::{Key, Kind, Payee, Peer};
 
 use crate::fixture::{Fixture, Service};
 use crate::measure;
 use crate::options::Options;
-use crate::report::{self, Table, megabytes};
+use crate::report::{self, Table, size};
 use crate::shape::Shape;
 
 const TARGET: Duration = Duration::from_millis(200);
@@ -20,7 +20,7 @@ pub(crate) fn run(options: &Options) {
     let fixture = Fixture::open(Shape::many_coins(options.seed));
     let nodes = fixture.nodes(1, Service::Bloom);
     let client = options.client(&[nodes[0].address()]);
-    client.run(&["add", &fixture.descriptor()]).ok();
+    client.run(&["add", &fixture.account().descriptor(Kind::P2wpkh)]).ok();
     client.sync();
     fixture.check(&client);
 
@@ -53,7 +53,7 @@ pub(crate) fn run(options: &Options) {
             inputs = psbt.inputs.len();
             cost
         });
-        let (verdict, memory) = (report::within(TARGET, cost.time), megabytes(cost.peak_bytes));
+        let (verdict, memory) = (report::within(TARGET, cost.time), size(cost.peak_bytes));
         table.row(&[amount, inputs.to_string(), report::time(cost), verdict, memory]);
     }
 }

@@ -16,13 +16,14 @@ use serde_json::{Value, json};
 use crate::fixture::Fixture;
 use crate::measure::{self, Cost, median};
 use crate::options::Options;
-use crate::report::{self, Table, duration, megabytes, verdict};
+use crate::report::{self, Table, duration, size, verdict};
 use crate::shape::Shape;
 
 const IDLE_TIME: Duration = Duration::from_secs(10);
 const IDLE_TARGET_PERCENT: f64 = 0.5;
 const EVENT_TARGET: Duration = Duration::from_millis(50);
-const BLOCKS_PER_REPEAT: u32 = 4;
+const FIRST_SYNC_MEMORY: u64 = 100_000_000;
+const BLOCKS_PER_RUN: u32 = 4;
 
 /// One measurement of one wallet.
 struct Row {
@@ -43,7 +44,7 @@ pub(crate) fn run(options: &Options) {
         &["Command               ", "Small", "Large", "Target       ", "Peak memory, large"],
     );
     for (small, large) in small.into_iter().zip(large) {
-        let memory = megabytes(large.peak_bytes);
+        let memory = size(large.peak_bytes);
         table.row(&[large.what, &small.value, &large.value, &large.verdict, &memory]);
     }
 }
@@ -59,7 +60,9 @@ fn measure_wallet(options: &Options, fixture: &Fixture) -> Vec<Row> {
 
     let client = fresh();
     once(&client, &add);
-    rows.push(timed("first sync", once(&client, &["sync"]), None));
+    let first = once(&client, &["sync"]);
+    let memory = verdict(size(FIRST_SYNC_MEMORY), first.peak_bytes <= FIRST_SYNC_MEMORY);
+    rows.push(Row { verdict: memory, ..timed("first sync", first, None) });
     fixture.check(&client);
 
     let txid = fixture.truth.ledger.history.first().expect("a payment").txid.to_string();
@@ -102,8 +105,7 @@ fn measure_wallet(options: &Options, fixture: &Fixture) -> Vec<Row> {
 }
 
 /// Times a payment with the wallet's own keys, its bump, and one that `watched` signs elsewhere.
-/// Each lasts until the node has taken it, which includes the two seconds that a node waits before
-/// it asks a light client for a transaction (`NONPREF_PEER_TX_DELAY` in Core).
+/// Each is the whole process, which lasts until the node is seen to have taken it.
 fn spend(
     options: &Options,
     client: &Bloomlight,
@@ -177,7 +179,7 @@ fn follow(options: &Options, client: &Bloomlight, node: &Bitcoind, address: &str
         peak_bytes: usage::peak_bytes(pid),
         verdict: verdict(format!("{IDLE_TARGET_PERCENT}%"), percent < IDLE_TARGET_PERCENT),
     };
-    let latency = median((0..options.repeats * BLOCKS_PER_REPEAT).map(|_| pay()));
+    let latency = median((0..options.runs * BLOCKS_PER_RUN).map(|_| pay()));
     let event = Row {
         what: "from block to event",
         value: duration(latency),

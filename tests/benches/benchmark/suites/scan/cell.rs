@@ -1,89 +1,97 @@
-//! Timing one chain over one route, in turn with its yardstick.
+//! Timing one watch on one chain over one route, in turn with its yardstick.
 
-use std::net::SocketAddr;
-
-use bloomlight_tests::{Bitcoind, Listener, Peer, Status, wait_until};
+use bloomlight_tests::{Bitcoind, Status, wait_until};
 use serde_json::{Value, json};
 
-use super::runs::Runs;
-use crate::fixture::{Fixture, Service};
-use crate::link::Link;
-use crate::options::{Options, Route};
-use crate::{kyoto, measure, wire_limit};
+use super::Goal;
+use super::outcome::{Outcome, Run};
+use super::yardstick::Yardstick;
+use crate::fixture::Fixture;
+use crate::link::{Peers, Route};
+use crate::measure::{self, Cost};
+use crate::options::{Mode, Options, name};
+use crate::shape::Standard;
+use crate::watch::Watch;
+use crate::{kyoto, node_wallet, wire_limit};
 
-/// One chain, reached over one route.
-pub(super) struct Cell<'a> {
+#[derive(Clone, Copy)]
+pub(super) struct Cell {
+    pub(super) chain: Standard,
+    pub(super) route: Route,
+    pub(super) watch: Watch,
+}
+
+/// The nodes of one chain, reached over one route.
+pub(super) struct Rig<'a> {
     options: &'a Options,
     fixture: &'a Fixture,
     nodes: &'a [Bitcoind],
-    route: Route,
-    peers: Vec<SocketAddr>,
-    _relays: Vec<Listener>,
+    peers: Peers,
 }
 
-impl<'a> Cell<'a> {
+impl<'a> Rig<'a> {
     pub(super) fn new(
         options: &'a Options,
         fixture: &'a Fixture,
         nodes: &'a [Bitcoind],
         route: Route,
     ) -> Self {
-        let (direct, relays) = match route {
-            Route::One => (&nodes[..1], Vec::new()),
-            Route::Two => (nodes, Vec::new()),
-            Route::Home => (&nodes[..0], nodes.iter().map(|node| Link::HOME.to(node)).collect()),
-            Route::Slow => (&nodes[..1], vec![Link::SLOW.to(&nodes[1])]),
-        };
-        let peers = direct.iter().map(Peer::address).chain(relays.iter().map(Peer::address));
-        Self { options, fixture, nodes, route, peers: peers.collect(), _relays: relays }
+        Self { options, fixture, nodes, peers: route.to(nodes) }
     }
 
-    /// Takes turns with the yardstick, so that both meet the same conditions.
-    pub(super) fn measure(&self, service: Service, as_descriptor: bool) -> Runs {
-        let Self { options, fixture, route, peers, .. } = self;
-        let mut runs = Runs::default();
-        for turn in 0..options.repeats {
-            match service {
-                _ if options.alone => {}
-                Service::Bloom => {
-                    let time = |peers| wire_limit::time(peers, fixture.truth.tip);
-                    runs.wire_limits.push(time(&peers[..1]));
-                    if matches!(route, Route::Two | Route::Home) {
-                        runs.splits.push(time(peers));
-                    }
-                }
+    /// The yardstick and the modes take turns, so that all meet the same conditions.
+    pub(super) fn measure(&self, cell: Cell, goal: Goal, modes: &[Mode]) -> Outcome {
+        let scans = modes.iter().map(|&mode| (mode, Vec::new())).collect();
+        let mut outcome = Outcome { cell, goal, yardstick: Vec::new(), scans };
+        for turn in 0..self.options.runs {
+            match goal.yardstick.filter(|_| !self.options.alone) {
                 // Round trips decide Kyoto's time here, which is long and steady.
-                Service::BloomAndCompact if turn > 0 && *route == Route::Home => {}
-                Service::BloomAndCompact => {
-                    runs.kyotos.push(kyoto::scan(fixture, peers, options.limit()));
-                }
+                Some(Yardstick::Kyoto) if turn > 0 && cell.route != Route::Local => {}
+                Some(yardstick) => outcome.yardstick.push(self.time(yardstick, cell.watch)),
+                None => {}
             }
-            self.sync(as_descriptor, &mut runs);
-            if runs.sync().cut_short {
-                break;
+            for (mode, runs) in &mut outcome.scans {
+                if !runs.iter().any(|run| run.cost.cut_short) {
+                    runs.push(self.scan(cell.watch, *mode));
+                }
             }
         }
-        runs
+        outcome
     }
 
-    fn sync(&self, as_descriptor: bool, runs: &mut Runs) {
-        let client = self.options.client(&self.peers);
-        let run = |args: &[&str]| measure::run(&client.command(args), self.options.limit());
-        let (add, _) = if as_descriptor {
-            run(&["add", &self.fixture.descriptor()])
-        } else {
-            run(&["add", "--file", &self.fixture.list()])
+    fn time(&self, yardstick: Yardstick, watch: Watch) -> Cost {
+        let Self { options, fixture, nodes, peers } = self;
+        let time = match yardstick {
+            Yardstick::Kyoto => return kyoto::scan(fixture, &peers.addresses, options.limit()),
+            Yardstick::WireLimit => wire_limit::time(peers.addresses[0], fixture.truth.tip),
+            Yardstick::NodeWallet => {
+                let descriptors = fixture.wallet().descriptors(watch).expect("not a list");
+                node_wallet::import(&nodes[0], &descriptors, fixture.truth.ledger_of(watch))
+            }
         };
+        Cost { time, ..Cost::default() }
+    }
+
+    fn scan(&self, watch: Watch, mode: Mode) -> Run {
+        let Self { options, fixture, peers, .. } = self;
+        let mut client = options.client(&peers.addresses);
+        if mode != Mode::Auto {
+            client = client.with(&["--scan", &name(&mode)]);
+        }
+        let target = fixture.wallet().target(watch, &client, options);
+        let run = |args: &[&str]| measure::run(&client.command(args), options.limit());
+
         let before = self.bytes_sent();
+        let (add, _) = run(&["add", &target]);
+        assert!(!add.cut_short, "add reached the time limit");
         let (sync, status) = run(&["--json", "sync"]);
-        runs.received.push(self.bytes_sent() - before);
+        let received = self.bytes_sent() - before;
         if !sync.cut_short {
             let status: Status = serde_json::from_str(&status).expect("a status");
             assert!(status.synced, "sync succeeded with {status:?}");
-            self.fixture.check(&client);
+            fixture.check_watch(&client, watch);
         }
-        runs.adds.push(add.time);
-        runs.syncs.push(sync);
+        Run { cost: add.then(sync), add: add.time, received }
     }
 
     /// By the nodes' own count, once they have no client left to work for.

@@ -1,163 +1,196 @@
-//! The whole `sync` process from a data directory that holds only the watches, beside a yardstick.
+//! `add` and `sync` together, from an empty data directory, beside a yardstick.
 
 mod cell;
-mod runs;
+mod outcome;
+mod yardstick;
 
-use std::time::Duration;
+use clap::ValueEnum;
 
-use self::cell::Cell;
-use crate::chart::{Bar, Panel};
+use self::cell::{Cell, Rig};
+use self::outcome::Outcome;
+use self::yardstick::Yardstick;
+use crate::chart::Panel;
 use crate::fixture::{Fixture, Service};
-use crate::measure::Cost;
-use crate::options::{Options, Route, Variant, name};
-use crate::report::{self, Table, verdict};
-use crate::shape::{Shape, Standard};
+use crate::link::Route;
+use crate::options::{Mode, Options, name};
+use crate::report::{Table, verdict};
+use crate::shape::Standard;
+use crate::watch::Watch;
 
-const BLOOM_ROUTES: &[Route] = &[Route::One, Route::Two, Route::Home];
-const COMPACT_ROUTES: &[Route] = &[Route::One, Route::Home];
-/// Two times count as equal if they are within this share of the first, or within [`NOISE`].
-const NOISE_PERCENT: u32 = 5;
-const NOISE: Duration = Duration::from_millis(10);
+/// How many times longer the longer list is.
+const LIST_GROWTH: f64 = 4.0;
+const BLOOM_BYTES_PER_BLOCK: u64 = 1_000;
+/// The most that one of the wallet's transactions takes in a message.
+const BYTES_PER_TRANSACTION: u64 = 260;
 
-/// The most time allowed, as a multiple of the yardstick's.
-fn target(service: Service, route: Route, chain: Standard) -> Option<f64> {
-    let full_long_busy = match (service, route) {
-        (Service::Bloom, Route::One | Route::Slow) => [1.05, 1.1, 2.0],
-        (Service::Bloom, Route::Two) => [0.65, 0.75, 2.0],
-        (Service::Bloom, Route::Home) => [0.8, 0.75, 3.0],
-        (Service::BloomAndCompact, Route::One) => [0.5, 0.75, 0.5],
-        (Service::BloomAndCompact, Route::Home) => [0.3, 0.22, 0.02],
-        (Service::BloomAndCompact, Route::Two | Route::Slow) => return None,
-    };
-    Some(full_long_busy[chain as usize])
-}
-
-pub(crate) fn prepare(options: &Options) {
-    for chain in options.chains() {
-        Fixture::open(chain.shape(options.seed));
-    }
-}
-
-pub(crate) fn bloom(options: &Options) -> Panel {
-    let jobs = standard_jobs(options, BLOOM_ROUTES);
-    let bars = run(options, "BIP37 alone", Service::Bloom, jobs);
-    Panel { title: "BIP37: sync time against the one-node wire limit (the line)", bars }
-}
-
-pub(crate) fn compact(options: &Options) -> Panel {
-    let jobs = standard_jobs(options, COMPACT_ROUTES);
-    let bars = run(options, "With compact filters", Service::BloomAndCompact, jobs);
-    Panel { title: "With compact filters: sync time against Kyoto's (the line)", bars }
-}
-
-pub(crate) fn shapes(options: &Options) {
-    let vary = |&variant| standard_jobs(options, BLOOM_ROUTES).map(move |job| job.vary(variant));
-    run(
-        options,
-        "Other shapes, BIP37 alone",
-        Service::Bloom,
-        options.variants().iter().flat_map(vary),
-    );
-}
-
-/// One wallet on one chain.
-struct Job<'a> {
-    label: String,
-    shape: Shape,
-    /// The chain whose targets apply.
-    judged_as: Standard,
-    as_descriptor: bool,
-    routes: &'a [Route],
-}
-
-fn standard_jobs<'a>(options: &'a Options, usual: &'a [Route]) -> impl Iterator<Item = Job<'a>> {
-    options.chains().iter().map(move |&chain| Job {
-        label: name(&chain),
-        shape: chain.shape(options.seed),
-        judged_as: chain,
-        as_descriptor: false,
-        routes: options.routes(usual),
-    })
-}
-
-impl Job<'_> {
-    fn vary(mut self, variant: Variant) -> Self {
-        self.label = format!("{}, {}", self.label, name(&variant));
-        match variant {
-            Variant::Descriptor => self.as_descriptor = true,
-            Variant::Quarter => self.shape = self.shape.quarter(),
-            Variant::EveryBlock => {
-                self.shape = self.shape.quarter().paid_in_every_block();
-                self.judged_as = Standard::Busy;
-            }
-            Variant::Seed => self.shape.seed += 1,
-            Variant::SlowPeer => self.routes = &[Route::Slow],
-        }
-        self
-    }
-}
-
-fn run<'a>(
-    options: &Options,
-    title: &str,
+/// The cells of one table, where the command line does not choose others.
+struct Plan<'a> {
+    title: &'static str,
     service: Service,
-    jobs: impl Iterator<Item = Job<'a>>,
-) -> Vec<Bar> {
-    let yardstick = match service {
-        Service::Bloom => ["Wire limit", "Split in two"],
-        Service::BloomAndCompact => ["Kyoto     ", "Kyoto's memory"],
-    };
-    let ours = ["Chain            ", "Link", "Sync", "Fastest, slowest  "];
-    let rest = ["Ratio", "Target     ", "Peak memory   ", "CPU", "Received", "Add"];
-    let table = Table::new(title, &[&ours[..], &yardstick, &rest].concat());
+    most_nodes: usize,
+    chains: &'a [Standard],
+    routes: &'a [Route],
+    watches: &'a [Watch],
+    modes: &'a [Mode],
+    goal: fn(Cell, &Fixture) -> Goal,
+}
 
-    let (mut bars, mut pairs) = (Vec::new(), Vec::new());
-    for job in jobs {
-        let fixture = Fixture::open(job.shape);
-        let nodes = fixture.nodes(if job.routes == [Route::One] { 1 } else { 2 }, service);
-        let (mut one, mut two) = (None, None);
-        for &route in job.routes {
-            let cell = Cell::new(options, &fixture, &nodes, route);
-            let runs = cell.measure(service, job.as_descriptor);
-            let mut row = vec![job.label.clone(), name(&route)];
-            row.extend(runs.columns(target(service, route, job.judged_as)));
-            table.row(&row);
-            bars.extend(runs.bar(format!("{}, {}", job.label, describe(route))));
-            match route {
-                Route::One => one = Some(runs.sync()),
-                Route::Two => two = Some(runs.sync()),
-                Route::Home | Route::Slow => {}
+/// What the default scan mode is held to.
+#[derive(Clone, Copy, Default)]
+struct Goal {
+    yardstick: Option<Yardstick>,
+    /// The most time, as a multiple of the yardstick's.
+    ratio: Option<f64>,
+    received: Option<u64>,
+}
+
+impl Goal {
+    fn new(yardstick: Yardstick, ratio: Option<f64>) -> Self {
+        Self { yardstick: Some(yardstick), ratio, received: None }
+    }
+}
+
+pub(crate) fn common(options: &Options) -> Vec<Panel> {
+    let plan = Plan {
+        title: "Bloom and compact filters",
+        service: Service::BloomAndCompact,
+        most_nodes: 2,
+        chains: Standard::COMMON,
+        routes: Route::COMMON,
+        watches: options.watches(Watch::COMMON),
+        modes: Mode::value_variants(),
+        goal: |Cell { chain, route, watch }, _| {
+            let is_common = Watch::COMMON.contains(&watch);
+            let (yardstick, ratio) = match route {
+                Route::Local if is_common => (Yardstick::NodeWallet, Some(0.5)),
+                Route::Home => (Yardstick::WireLimit, Some(0.6)),
+                Route::Far => (Yardstick::WireLimit, Some(1.0)),
+                Route::Local | Route::Pair | Route::Uneven => (Yardstick::WireLimit, None),
+            };
+            Goal::new(yardstick, ratio.filter(|_| is_common && chain == Standard::Full))
+        },
+    };
+    plan.panels(&plan.run(options))
+}
+
+pub(crate) fn bloom(options: &Options) -> Vec<Panel> {
+    let plan = Plan {
+        title: "Bloom filters only, one node",
+        service: Service::Bloom,
+        most_nodes: 1,
+        chains: Standard::COMMON,
+        routes: Route::COMMON,
+        watches: options.watches(Watch::COMMON),
+        modes: &[Mode::Auto],
+        goal: |cell, Fixture { truth, .. }| {
+            let ours = truth.ledger_of(cell.watch).history.len() as u64 * BYTES_PER_TRANSACTION;
+            let received = Some(u64::from(truth.height) * BLOOM_BYTES_PER_BLOCK + ours);
+            Goal { received, ..Goal::new(Yardstick::WireLimit, Some(1.15)) }
+        },
+    };
+    plan.panels(&plan.run(options))
+}
+
+pub(crate) fn list(options: &Options) {
+    let plan = Plan {
+        title: "A list of addresses, Bloom filters only",
+        service: Service::Bloom,
+        most_nodes: 2,
+        chains: Standard::LISTS,
+        routes: &[Route::Local, Route::Pair, Route::Home],
+        watches: &[Watch::List],
+        modes: &[Mode::Auto],
+        goal: |cell, _| {
+            let is_merchant = matches!(cell.chain, Standard::Busy | Standard::Steady);
+            Goal::new(Yardstick::WireLimit, Some(if is_merchant { 2.5 } else { 1.1 }))
+        },
+    };
+    plan.run(options);
+}
+
+pub(crate) fn kyoto(options: &Options) {
+    let plan = Plan {
+        title: "A list of addresses, Bloom and compact filters",
+        service: Service::BloomAndCompact,
+        most_nodes: 2,
+        chains: Standard::LISTS,
+        routes: &[Route::Local, Route::Home],
+        watches: &[Watch::List],
+        modes: &[Mode::Auto],
+        goal: |cell, _| {
+            let ratio = match cell.route {
+                Route::Local | Route::Pair => Some(1.0),
+                Route::Home => Some(0.5),
+                Route::Far | Route::Uneven => None,
+            };
+            Goal::new(Yardstick::Kyoto, ratio)
+        },
+    };
+    plan.run(options);
+}
+
+pub(crate) fn long_list(options: &Options) {
+    let plan = Plan {
+        title: "Long lists, Bloom and compact filters",
+        service: Service::BloomAndCompact,
+        most_nodes: 2,
+        chains: Standard::COMMON,
+        routes: &[Route::Local],
+        watches: &[Watch::List50k, Watch::List200k],
+        modes: &[Mode::Auto],
+        goal: |_, _| Goal::default(),
+    };
+    let outcomes = plan.run(options);
+    let table = Table::new(
+        "Growth with a list that is four times as long",
+        &["Chain", "Link", "Time            ", "Peak memory     "],
+    );
+    for [short, long] in outcomes.as_chunks().0 {
+        let Cell { chain, route, .. } = long.cell;
+        let Some((short, long)) = short.cost(Mode::Auto).zip(long.cost(Mode::Auto)) else { return };
+        let time = long.time.div_duration_f64(short.time);
+        let memory = long.peak_bytes as f64 / short.peak_bytes as f64;
+        let [time, memory] = [time, memory].map(|growth| {
+            let is_met = growth <= LIST_GROWTH && !long.cut_short;
+            verdict(format!("{growth:.2} of {LIST_GROWTH}"), is_met)
+        });
+        table.row(&[name(&chain), name(&route), time, memory]);
+    }
+}
+
+impl Plan<'_> {
+    /// Measures and prints every cell.
+    fn run(&self, options: &Options) -> Vec<Outcome> {
+        let table = Table::new(self.title, outcome::HEADINGS);
+        let routes = options.routes(self.routes);
+        let mut modes = options.modes(self.modes).to_vec();
+        modes.retain(|&mode| mode != Mode::Compact || self.service == Service::BloomAndCompact);
+        let mut outcomes = Vec::new();
+        for &chain in options.chains(self.chains) {
+            let fixture = Fixture::open(options.shape(chain));
+            let count = if routes == [Route::Local] { 1 } else { self.most_nodes };
+            let nodes = fixture.nodes(count, self.service);
+            for &route in routes {
+                let rig = Rig::new(options, &fixture, &nodes, route);
+                for &watch in self.watches {
+                    let cell = Cell { chain, route, watch };
+                    let outcome = rig.measure(cell, (self.goal)(cell, &fixture), &modes);
+                    outcome.rows().for_each(|row| table.row(&row));
+                    outcomes.push(outcome);
+                }
             }
         }
-        pairs.extend(one.zip(two).map(|(one, two)| (job.label, one, two)));
+        outcomes
     }
-    if !pairs.is_empty() {
-        judge_second_node(&pairs);
-    }
-    bars
-}
 
-/// Takes each job's label with its sync from one node and from two.
-fn judge_second_node(pairs: &[(String, Cost, Cost)]) {
-    let title = format!(
-        "Two nodes are no slower than one, allowing {NOISE_PERCENT}% or {} ms for noise, \
-         whichever is more",
-        NOISE.as_millis()
-    );
-    let table =
-        Table::new(&title, &["Chain            ", "One node", "Two nodes", "At most        "]);
-    for (label, one, two) in pairs {
-        let most = one.time + NOISE.max(one.time * NOISE_PERCENT / 100);
-        let judged = verdict(report::duration(most), two.time <= most && !two.cut_short);
-        table.row(&[label, &report::time(*one), &report::time(*two), &judged]);
-    }
-}
-
-fn describe(route: Route) -> &'static str {
-    match route {
-        Route::One => "one node",
-        Route::Two => "two nodes",
-        Route::Home => "home link",
-        Route::Slow => "slow peer",
+    /// One for each yardstick in use.
+    fn panels(&self, outcomes: &[Outcome]) -> Vec<Panel> {
+        let panel = |yardstick: Yardstick| {
+            let beside = outcomes.iter().filter(|it| it.goal.yardstick == Some(yardstick));
+            let title = format!("{}: time against {yardstick} (the line)", self.title);
+            Panel { title, bars: beside.filter_map(Outcome::bar).collect() }
+        };
+        let panels = [Yardstick::NodeWallet, Yardstick::WireLimit].map(panel);
+        panels.into_iter().filter(|panel| !panel.bars.is_empty()).collect()
     }
 }
