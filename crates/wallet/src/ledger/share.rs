@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use bitcoin::{OutPoint, Script, Transaction, Txid};
 
-use super::{Ledger, OwnedOutput, Record, TxStatus};
+use super::{Ledger, OwnedOutput, Record, TxStatus, conflicts};
 use crate::db::outputs::StoredCoin;
 use crate::db::payments;
 use crate::db::transactions;
@@ -92,12 +92,13 @@ pub(super) fn add_outputs(
     Ok(early_spenders)
 }
 
-/// Brings the stored effect of `txid` in line after outputs were removed, and forgets it if none is left.
+/// Brings the stored effect of `txid` in line after outputs were removed, and forgets it if it no
+/// longer matters.
 pub(crate) fn reassess(ledger: &mut Ledger<'_>, txid: Txid) -> Result<()> {
     let store = ledger.store;
     let Some(mut record) = transactions::record(store, txid)? else { return Ok(()) };
     let share = stored_share(store, &record)?;
-    if !share.is_empty() {
+    if !share.is_empty() || rules_out_ours(store, &record)? {
         return transactions::store_share(store, &mut record, &share);
     }
     // A payment can still confirm without its watch, so a resend must take it into account.
@@ -105,6 +106,19 @@ pub(crate) fn reassess(ledger: &mut Ledger<'_>, txid: Txid) -> Result<()> {
         payments::keep_unrecorded(store, &record.transaction, None, false)?;
     }
     delete(ledger, &record)
+}
+
+/// Whether `record` is the proof that keeps a peer from bringing back a transaction of ours.
+fn rules_out_ours(store: &Store, record: &Record) -> Result<bool> {
+    if record.status != TxStatus::Confirmed {
+        return Ok(false);
+    }
+    for rival in conflicts::rivals_of(store, record.txid, &record.transaction)? {
+        if !stored_share(store, &rival)?.is_empty() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 pub(super) fn delete(ledger: &mut Ledger<'_>, record: &Record) -> Result<()> {

@@ -190,3 +190,21 @@ fn a_payment_that_keeps_coming_back_uses_up_its_sources_quota() {
         assert!(!rig.relay_all(&[pay(&[foreign(0)], &[(STRANGER, 400)])], 0));
     }
 }
+
+#[test]
+fn a_mined_rival_still_counts_after_the_watch_that_it_paid_is_removed() {
+    let mut rig = Rig::watching(&[1, 2]);
+    let [payment, rival] = [1, 2].map(|owner| pay(&[foreign(0)], &[(owner, 500)]));
+    rig.relay(&payment);
+    rig.mine(&[&rival]);
+    rig.remove(rig.store().newest_watch().unwrap());
+    rig.relay(&payment);
+    assert_eq!((rig.status(&payment), rig.balance()), (Some(TxStatus::Replaced), (0, 0, 0)));
+    assert_eq!(rig.amounts(&Scope::All), [500]);
+
+    rig.news();
+    rig.add_one(&address(&script(2)), &AddOptions::default());
+    rig.catch_up();
+    assert_eq!(outline(&rig.news())[0], (Confirmed, rival.compute_txid(), 500));
+    assert_eq!(rig.balance(), (500, 0, 0));
+}
