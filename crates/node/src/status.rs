@@ -60,7 +60,7 @@ pub struct Status {
     pub fee_floor_sat_per_kvb: Option<u64>,
     /// The answer to the last [`Request::Fees`](crate::Request::Fees), if there was a basis for one.
     pub fee_estimate: Option<FeeEstimate>,
-    /// The node's [`ScanMode`](crate::ScanMode).
+    /// The node's [`ScanMode`].
     pub scan: String,
     /// Whether its named peers answer in pairs.
     pub cross_check: bool,

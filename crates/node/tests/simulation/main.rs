@@ -5,9 +5,9 @@
 //! `BLOOMLIGHT_SIMULATION_SEEDS=0..10000` runs other seeds than the usual few. A seed changes its
 //! meaning with the generator, so a fault that one finds is kept as a story, such as those in [`races`].
 
+mod compact_filters;
 mod network;
 mod races;
-mod screening;
 mod server;
 mod stories;
 mod turns;
