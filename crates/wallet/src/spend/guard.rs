@@ -27,10 +27,15 @@ impl<'a> Guard<'a> {
         self.consent.replace.iter().map(find).collect()
     }
 
-    /// Whether `payment` is named for replacement, or is another version of one that is.
+    /// Whether `payment` is named for replacement, or is outdone by or the same as one that is.
     pub(super) fn may_replace(&self, payment: &OpenPayment) -> bool {
-        let versions = self.open.holders(payment.inputs());
-        versions.iter().any(|version| self.consent.replace.contains(&version.txid))
+        let stands_for_it = |named: &&OpenPayment| {
+            named.txid == payment.txid
+                || named.stage == Stage::Offered
+                || named.is_paid_by(&payment.transaction)
+        };
+        let mut sharers = self.open.holders(payment.inputs()).into_iter().filter(stands_for_it);
+        sharers.any(|named| self.consent.replace.contains(&named.txid))
     }
 
     /// Refuses what is being paid already.

@@ -284,3 +284,12 @@ fn a_queued_bump_gives_way_to_an_abandoned_payment_that_turns_up() {
     assert!(rig.relay(&abandoned));
     assert_eq!(rig.store().queued().unwrap(), []);
 }
+
+#[test]
+fn a_file_that_redoes_an_export_cancels_no_other_payment_from_its_coins() {
+    let [mut rig, mut other] = twins(&[100_000]);
+    export(&rig, payment(20_000, 2));
+    let redone = send(&mut wallet(Bip84, &[100_000]), payment(20_000, 30));
+    assert!(rig.relay(&send(&mut other, other_payment(30_000, 2))));
+    assert_refused!(rig.payer().import(&redone, &Consent::default(), 0), SpendError::Conflicts(_));
+}
