@@ -6,6 +6,7 @@ use bitcoin::{Transaction, Txid};
 use bloomlight_tests::{Bitcoind, Bloomlight, Output, Port, ScriptedPeer, TxStatus, wait_until};
 use serde_json::{Value, json};
 
+use crate::support::embedded::{Dns, Embedded, discovering};
 use crate::support::hot_wallet::{HotWallet, Sent, accepted, confirm, inputs, queued, receive};
 
 /// A peer with the node's blocks, which asks for every transaction that it hears of and drops it.
@@ -49,6 +50,41 @@ fn a_payment_made_without_peers_is_queued_and_goes_out_with_the_next_sync() {
     assert!(pooled.contains(&parent) && pooled.contains(&child), "{pooled:?}");
     abandon(&wallet, child).exits_with(1).says("bump");
     confirm(&node, &wallet);
+}
+
+#[test]
+fn a_named_node_is_handed_payments_unasked_and_parents_first() {
+    let node = Bitcoind::start();
+    let (mut wallet, _) = HotWallet::holding(&node, [500_000]);
+    wallet.switch_to(&Port::reserve());
+    let made =
+        ["20000sat", "30000sat"].map(|it| queued(wallet.send(&format!("{it} --fee-rate 2"))));
+
+    let peer = ScriptedPeer::serve(&node.chain());
+    wallet.switch_to(&peer);
+    let offers = || {
+        let offers = peer.received().into_iter().filter_map(|message| match message {
+            NetworkMessage::Tx(tx) => Some(Ok(tx.compute_txid())),
+            NetworkMessage::Inv(items) => Some(Err(items)),
+            _ => None,
+        });
+        Some(Vec::from_iter(offers.take(2))).filter(|offers| offers.len() == 2)
+    };
+    assert_eq!(wallet.spawn(&["watch"]).wait_for("two offers", |_| offers()), made.map(Ok));
+}
+
+#[test]
+fn a_stranger_is_sent_a_payment_once_it_asks() {
+    let node = Bitcoind::start();
+    let (mut wallet, _) = HotWallet::holding(&node, [500_000]);
+    wallet.switch_to(&Port::reserve());
+    let txid = queued(wallet.send("20000sat --fee-rate 2"));
+
+    let peer = black_hole(&node);
+    let dns = Dns::default().listing("", &peer);
+    let _node = Embedded::start(&wallet, |builder| builder.config(discovering()).resolver(dns));
+    wait_until("the payment to be sent", || swallowed(&peer).is_some());
+    assert!(peer.received().contains(&NetworkMessage::Inv(vec![Inventory::Transaction(txid)])));
 }
 
 #[test]

@@ -20,7 +20,7 @@ const SLOW_PROBE_INTERVAL: Duration = Duration::from_secs(10);
 /// How long the peer that was told nothing gets, before the word of the others will do.
 const RELAY_PATIENCE: Duration = Duration::from_secs(15);
 const REPEAT_UNACCEPTED: Duration = Duration::from_secs(60);
-/// One mempool may evict what another keeps, so even an accepted transaction is announced again.
+/// One mempool may evict what another keeps, so even an accepted transaction is offered again.
 const REPEAT_ACCEPTED: Duration = Duration::from_secs(15 * 60);
 
 fn would_take(peer: &Peer, payment: &LocalPayment) -> bool {
@@ -179,7 +179,7 @@ impl Attempt {
         }
     }
 
-    /// Sends the transaction if `peer` has asked for it, or announces it if that is due.
+    /// Sends the transaction if `peer` has asked for it, or offers it if that is due.
     fn tell(&mut self, peer: &mut Peer, txid: Txid, payment: &LocalPayment, now: Now) {
         let repeat = if payment.is_accepted { REPEAT_ACCEPTED } else { REPEAT_UNACCEPTED };
         match self.told.get_mut(&peer.id) {
@@ -188,6 +188,11 @@ impl Attempt {
                 peer.send(Outgoing::Transaction(payment.transaction.clone()));
             }
             Some((told_at, _)) if now.uptime < *told_at + repeat => {}
+            // A node waits two seconds before it asks for what we announce.
+            _ if peer.is_named => {
+                self.told.insert(peer.id, (now.uptime, Delivery::Sent));
+                peer.send(Outgoing::Transaction(payment.transaction.clone()));
+            }
             _ => {
                 self.told.insert(peer.id, (now.uptime, Delivery::NotAsked));
                 peer.send(Outgoing::Announce(vec![txid]));
