@@ -1,8 +1,13 @@
 //! BIP324 and its fallback, and what `status` shows of each peer.
 
-use bloomlight_tests::{Bitcoind, Bloomlight, Peer, Port};
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpStream};
+use std::thread;
+use std::time::Duration;
 
-use crate::support::{our_key, watching_one_key};
+use bloomlight_tests::{Bitcoind, Bloomlight, Chain, Listener, Payee, Peer, Port, ScriptedPeer};
+
+use crate::support::{invented, our_key, watching_one_key};
 
 /// Requires a payment to arrive over a connection that both ends describe as `transport`.
 #[track_caller]
@@ -46,4 +51,27 @@ fn status_shows_each_peer_and_why_it_waits() {
         assert!(text.contains(words), "no {words:?} in:\n{text}");
     }
     light.run(&["sync"]).exits_with(1).says("second").says("--cross-check");
+}
+
+#[test]
+fn a_sync_waits_while_the_bytes_of_one_block_keep_coming() {
+    let mut chain = Chain::default();
+    chain.mine_only([invented(0, [our_key().script(), vec![0x6a; 600_000].into()])]);
+    let peer = ScriptedPeer::serve(&chain);
+    let address = peer.address();
+    let slow_link = Listener::concurrent(move |client| {
+        let node = TcpStream::connect(address).unwrap();
+        thread::scope(|scope| {
+            scope.spawn(|| io::copy(&mut &client, &mut &node));
+            let mut bytes = [0; 10_000];
+            while let Ok(count @ 1..) = (&node).read(&mut bytes) {
+                (&client).write_all(&bytes[..count]).ok();
+                thread::sleep(Duration::from_micros(10 * count as u64));
+            }
+            client.shutdown(Shutdown::Both).ok();
+        });
+    });
+    let (light, _) = watching_one_key(&slow_link);
+    light.run(&["sync", "--timeout", "4s"]).ok();
+    assert_eq!(light.balance().confirmed_sat, 1_000);
 }

@@ -38,6 +38,12 @@ pub(crate) enum Input {
         at: Instant,
         _permit: OwnedSemaphorePermit,
     },
+    /// So many bytes of the next message have arrived.
+    Unfinished {
+        peer: PeerId,
+        bytes: usize,
+        _permit: OwnedSemaphorePermit,
+    },
     Closed(PeerId, bloomlight_p2p::Error),
     Resolved(String, Vec<SocketAddr>),
     /// The sender is dropped once the status reflects the change.
@@ -111,6 +117,9 @@ impl Driver {
                 for message in messages {
                     self.machine.handle_message(peer, message, now)?;
                 }
+            }
+            Input::Unfinished { peer, bytes, _permit } => {
+                self.machine.handle_unfinished(peer, bytes, self.clock.now());
             }
             Input::Closed(peer, error) => {
                 outside.connections.remove(&peer);

@@ -73,6 +73,8 @@ pub struct Machine {
     /// Whether the file that we hold open is no longer the data directory's.
     is_store_gone: bool,
     is_synced: bool,
+    /// Counts the times that a slow answer has come a step further.
+    steps: u64,
     /// When we were last synced or at work, rather than waiting on others.
     last_worked: Duration,
     store_check_due: Duration,
@@ -103,6 +105,7 @@ impl Machine {
             syncer: Syncer::new(store, config.confirmations)?,
             is_store_gone: false,
             is_synced: false,
+            steps: 0,
             last_worked: now.uptime,
             store_check_due: now.uptime,
             deadline: now.uptime,
@@ -180,6 +183,12 @@ impl Machine {
     /// The store may have been changed by somebody else.
     pub fn handle_store_change(&mut self) {
         self.syncer.expect_change();
+    }
+
+    /// So many `bytes` of the next message have arrived, and it is not complete yet.
+    pub fn handle_unfinished(&mut self, id: PeerId, bytes: usize, now: Now) {
+        let has_moved = self.peers.get_mut(id).is_some_and(|peer| peer.note_unfinished(bytes, now));
+        self.steps += u64::from(has_moved);
     }
 
     /// A message arrived at `now`.
@@ -269,7 +278,10 @@ impl Machine {
             self.follow_store(now)?;
         }
         let peer_chains = self.peer_chains();
-        self.dialer.plan(&mut self.peers, &peer_chains, self.scanner.poor_peers(), now);
+        // Where our own link is slow, its successor would only start the same block again.
+        let mut poor = self.scanner.poor_peers().clone();
+        poor.retain(|&id| !self.peers.get(id).is_some_and(Peer::is_in_mid_answer));
+        self.dialer.plan(&mut self.peers, &peer_chains, &poor, now);
         self.follow_headers(now)?;
 
         self.filters.follow(self.syncer.watch_set_mut());
@@ -594,7 +606,7 @@ impl Machine {
             mempool_awaited_since: self.relay.awaited_since(peers, now),
             waiting: wait
                 .map(|it| it.describe(&dialer.faults(peers), is_exhausted, config.discover)),
-            progress: self.headers.progress() + scanner.blocks_covered(),
+            progress: self.headers.progress() + scanner.blocks_covered() + self.steps,
             target_height: self.target_height(),
             running: true,
             updated_at: now.unix,

@@ -44,7 +44,7 @@ pub struct Status {
     pub waiting: Option<String>,
     /// Whether every peer has been tried and none can take it further.
     pub stuck: bool,
-    /// Grows for as long as headers or scanned blocks come in.
+    /// Grows for as long as headers or blocks come in, also in the middle of a large one.
     pub progress: u64,
     /// The height that the peers claim.
     pub target_height: u32,

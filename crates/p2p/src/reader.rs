@@ -13,7 +13,7 @@ use crate::{Error, Incoming};
 
 /// The receiving half of a [`Connection`](crate::Connection).
 ///
-/// Both methods are cancel-safe. An error is returned only after all that preceded it has been
+/// Receiving is cancel-safe. An error is returned only after all that preceded it has been
 /// delivered, and from then on by every call.
 pub struct Reader<S = TcpStream> {
     stream: ReadHalf<S>,
@@ -62,6 +62,11 @@ impl<S: AsyncRead> Reader<S> {
             };
         }
         Ok(self.buffer.take_consumed())
+    }
+
+    /// How many bytes have arrived of the next message, or of a filtered block and its transactions.
+    pub fn unfinished_bytes(&self) -> usize {
+        self.buffer.unreported()
     }
 
     /// Decodes every whole frame in the buffer, and returns how many bytes the next one needs.

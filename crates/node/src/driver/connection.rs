@@ -3,11 +3,12 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bloomlight_p2p::{Dialer, Error, Outgoing, PeerAddress};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::AbortHandle;
+use tokio::time::timeout;
 
 use super::Input;
 use super::sockets::Sockets;
@@ -17,6 +18,8 @@ use crate::machine::PeerId;
 const QUEUED_READS: usize = 2;
 /// The batches that may await one peer's socket. Beyond that it has stopped reading.
 const QUEUED_WRITES: usize = 256;
+/// How often the machine hears how far a slow message has come.
+const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Dropping it closes the socket.
 pub(super) struct Connection {
@@ -67,12 +70,17 @@ async fn converse(
     let reading = async {
         let permits = Arc::new(Semaphore::new(QUEUED_READS));
         loop {
-            let permit =
+            let _permit =
                 permits.clone().acquire_owned().await.expect("the semaphore is never closed");
             let mut messages = Vec::new();
-            let bytes = reader.recv_batch(&mut messages).await?;
-            let at = Instant::now();
-            inputs.send(Input::Received { peer, messages, bytes, at, _permit: permit }).ok();
+            let input = match timeout(REPORT_INTERVAL, reader.recv_batch(&mut messages)).await {
+                Ok(bytes) => {
+                    Input::Received { peer, messages, bytes: bytes?, at: Instant::now(), _permit }
+                }
+                Err(_) if reader.unfinished_bytes() == 0 => continue,
+                Err(_) => Input::Unfinished { peer, bytes: reader.unfinished_bytes(), _permit },
+            };
+            inputs.send(input).ok();
             // A socket that is always readable must not keep the others waiting.
             tokio::task::yield_now().await;
         }

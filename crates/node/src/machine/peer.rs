@@ -16,6 +16,10 @@ use super::{Fault, Now, PeerId, Trust};
 /// How long a peer may leave its oldest request without any progress.
 const NAMED_STALL: Duration = Duration::from_secs(45);
 const STRANGER_STALL: Duration = Duration::from_secs(20);
+/// The bytes of an unfinished answer that count as progress, which takes 1.6 kB/s of a stranger.
+const STEP_BYTES: usize = 32_000;
+/// The steps in the largest block. No bytes beyond those keep a peer connected.
+const MAX_STEPS: usize = 4_000_000 / STEP_BYTES;
 /// How often an idle peer is pinged, so that a dead link shows.
 const PING_INTERVAL: Duration = Duration::from_secs(15);
 /// Blocks and filters that nobody asked for, beyond which a peer is dropped.
@@ -68,6 +72,9 @@ pub(super) struct Peer {
     fences: VecDeque<Fence>,
     last_nonce: u64,
     last_progress: Duration,
+    /// The steps that an unfinished message has come since then, and the time of the last.
+    steps: usize,
+    last_step: Duration,
     unsolicited: u32,
     pace: Pace,
     fee_filter: Option<u64>,
@@ -94,6 +101,8 @@ impl Peer {
             fences: VecDeque::new(),
             last_nonce: 0,
             last_progress: now.uptime,
+            steps: 0,
+            last_step: now.uptime,
             unsolicited: 0,
             pace: Pace::default(),
             fee_filter: None,
@@ -219,11 +228,28 @@ impl Peer {
 
     pub(super) fn note_progress(&mut self, now: Now) {
         self.last_progress = self.last_progress.max(now.uptime);
+        self.steps = 0;
+    }
+
+    /// So many `bytes` of its next message have come. Returns whether that is a step further.
+    pub(super) fn note_unfinished(&mut self, bytes: usize, now: Now) -> bool {
+        // Only the longest message counts until one proves to be an answer, so junk buys no more time.
+        let steps = (bytes / STEP_BYTES).min(MAX_STEPS);
+        let is_further = steps > self.steps && !self.is_idle();
+        if is_further {
+            (self.steps, self.last_step) = (steps, now.uptime);
+        }
+        is_further
+    }
+
+    pub(super) fn is_in_mid_answer(&self) -> bool {
+        self.steps > 0
     }
 
     /// We were not listening for that long, which is not held against it.
     pub(super) fn excuse(&mut self, absence: Duration, now: Now) {
         self.last_progress = (self.last_progress + absence).min(now.uptime);
+        self.last_step = (self.last_step + absence).min(now.uptime);
     }
 
     pub(super) fn note_unsolicited(&mut self) {
@@ -244,7 +270,8 @@ impl Peer {
     }
 
     pub(super) fn check_stall(&mut self, now: Now) {
-        if self.silence(now) > if self.is_named { NAMED_STALL } else { STRANGER_STALL } {
+        let standstill = self.silence(now).min(now.uptime.saturating_sub(self.last_step));
+        if standstill > if self.is_named { NAMED_STALL } else { STRANGER_STALL } {
             self.dismiss(Fault::Stalled);
         } else if self.is_idle() && now.uptime >= self.last_progress + PING_INTERVAL {
             self.request([], Topic::Nothing, now);

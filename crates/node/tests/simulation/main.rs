@@ -9,6 +9,7 @@ mod compact_filters;
 mod network;
 mod races;
 mod server;
+mod slow_links;
 mod stories;
 mod turns;
 mod world;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bloomlight_node::Config;
 use bloomlight_node::bitcoin::Transaction;
+use bloomlight_node::bitcoin::consensus::serialize;
 use bloomlight_node::bitcoin::p2p::ServiceFlags;
 use bloomlight_node::chain::Chain;
 use bloomlight_node::machine::{Action, AddressBook, Machine, Now, PeerId};
@@ -43,6 +44,8 @@ struct Link {
 enum Happening {
     Handshake,
     Request(Outgoing),
+    /// So many bytes of the next reply have arrived.
+    Part(usize),
     Reply(Incoming),
     HangUp,
 }
@@ -57,6 +60,13 @@ pub(crate) struct Network {
     pub(crate) config: Config,
     /// How many blocks the machine has asked for, whole and filtered.
     pub(crate) blocks_asked: [usize; 2],
+    /// Every request that has reached a node, with its time.
+    pub(crate) requests: Vec<(Duration, Outgoing)>,
+    /// The bytes of the blocks that nodes have sent, and how many of them a link carries in a second.
+    pub(crate) block_bytes: usize,
+    pub(crate) speed: Option<usize>,
+    /// What nodes call themselves in later handshakes.
+    pub(crate) user_agent: &'static str,
     filter_capacity: Option<usize>,
     links: BTreeMap<PeerId, Link>,
     agenda: BTreeMap<(Duration, u64), (PeerId, Happening)>,
@@ -67,6 +77,16 @@ pub(crate) struct Network {
 
 fn at(uptime: Duration) -> Now {
     Now { uptime, unix: EPOCH + uptime.as_secs() }
+}
+
+fn block_bytes(message: &Incoming) -> usize {
+    match message {
+        Incoming::Block(block) => block.transactions.len(),
+        Incoming::FilteredBlock(block) => {
+            serialize(&block.proof).len() + serialize(&block.transactions).len()
+        }
+        _ => 0,
+    }
 }
 
 fn start(
@@ -98,6 +118,10 @@ impl Network {
             remotes,
             is_calm: false,
             blocks_asked: [0; 2],
+            requests: Vec::new(),
+            block_bytes: 0,
+            speed: None,
+            user_agent: "",
             config,
             filter_capacity,
             links,
@@ -155,6 +179,14 @@ impl Network {
         };
         for (id, announcement) in self.links.iter_mut().filter_map(announce).collect::<Vec<_>>() {
             self.reply(id, announcement);
+        }
+    }
+
+    /// Has the nodes name these floors, in the order in which they were dialled.
+    pub(crate) fn announce_floors(&mut self, sat_per_kvb: &[u64]) {
+        for (id, &floor) in Vec::from_iter(self.links.keys().copied()).into_iter().zip(sat_per_kvb)
+        {
+            self.reply(id, Incoming::FeeFilter(floor));
         }
     }
 
@@ -231,8 +263,15 @@ impl Network {
         let work =
             Duration::from_micros(if link.remote.conduct == Conduct::Slow { 150_000 } else { 300 });
         link.busy_until = link.busy_until.max(self.uptime) + work;
-        let arrival = link.busy_until + link.remote.latency;
-        self.schedule(arrival, id, Happening::Reply(message));
+        let (start, bytes) = (link.busy_until + link.remote.latency, block_bytes(&message));
+        let speed = self.speed.unwrap_or(usize::MAX);
+        let after = |seconds: usize| start + Duration::from_secs(seconds as u64);
+        link.busy_until += Duration::from_secs((bytes / speed) as u64);
+        self.block_bytes += bytes;
+        for second in 1..bytes / speed {
+            self.schedule(after(second), id, Happening::Part(second * speed));
+        }
+        self.schedule(after(bytes / speed), id, Happening::Reply(message));
     }
 
     fn happen(&mut self, id: PeerId, happening: Happening) {
@@ -245,7 +284,7 @@ impl Network {
                     services: link.remote.services,
                     height,
                     time: Some(now.unix),
-                    user_agent: String::new(),
+                    user_agent: self.user_agent.into(),
                     relays: true,
                     encrypted: true,
                 };
@@ -253,6 +292,7 @@ impl Network {
             }
             Happening::Request(_) if link.is_frozen => {}
             Happening::Request(request) => {
+                self.requests.push((self.uptime, request.clone()));
                 match &request {
                     Outgoing::GetBlocks { hashes, .. } => self.blocks_asked[0] += hashes.len(),
                     Outgoing::GetFilteredBlocks(hashes) => self.blocks_asked[1] += hashes.len(),
@@ -270,6 +310,7 @@ impl Network {
                     self.reply(id, message);
                 }
             }
+            Happening::Part(bytes) => self.machine.handle_unfinished(id, bytes, now),
             Happening::Reply(message) => self.machine.handle_message(id, message, now).unwrap(),
             Happening::HangUp => {
                 self.links.remove(&id);

@@ -53,8 +53,11 @@ impl Server {
     }
 
     /// Announces those of `transactions` that its filter matches.
-    pub(crate) fn relay(&mut self, transactions: &[Transaction]) -> Option<Incoming> {
-        let matched = transactions.iter().filter(|transaction| {
+    pub(crate) fn relay<'a>(
+        &mut self,
+        transactions: impl IntoIterator<Item = &'a Transaction>,
+    ) -> Option<Incoming> {
+        let matched = transactions.into_iter().filter(|transaction| {
             self.is_relaying
                 && self.filter.as_mut().is_none_or(|filter| filter.matches_and_update(transaction))
         });
@@ -108,6 +111,7 @@ impl Server {
                 Vec::new()
             }
             Outgoing::FilterClear => {
+                assert!(self.filter.is_some(), "btcd hangs up on filterclear without a filter");
                 (self.filter, self.is_relaying) = (None, true);
                 Vec::new()
             }
@@ -117,13 +121,16 @@ impl Server {
             Outgoing::GetBlocks { hashes, .. } => {
                 served(hashes).map(|block| Incoming::Block(block.into())).collect()
             }
-            Outgoing::Mempool => self.relay(&world.mempool).into_iter().collect(),
+            Outgoing::Mempool => {
+                self.relay(world.backlog.values().chain(&world.mempool)).into_iter().collect()
+            }
             Outgoing::GetTransactions(txids) => {
                 let pool = world
                     .mempool
                     .iter()
                     .filter(|transaction| txids.contains(&transaction.compute_txid()));
-                pool.cloned().map(Incoming::Transaction).collect()
+                let backlog = txids.iter().filter_map(|txid| world.backlog.get(txid));
+                backlog.chain(pool).cloned().map(Incoming::Transaction).collect()
             }
             Outgoing::GetFilterHeaders { start_height, stop } => {
                 let filters = self.compact_filters(stop, world);

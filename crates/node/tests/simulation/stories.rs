@@ -24,6 +24,25 @@ fn synced() -> Network {
 
 /// The same with any one peer.
 pub(crate) fn synced_with(conduct: Conduct, filters: ServiceFlags) -> Network {
+    let mut network = unstarted(conduct, filters);
+    sync(&mut network);
+    network
+}
+
+/// The same among so many honest strangers.
+pub(crate) fn synced_among(strangers: u8, filters: ServiceFlags) -> Network {
+    let mut network = unstarted(Conduct::Honest, filters);
+    let stranger = |index| Remote { ip: [11, index, 0, 1].into(), ..network.remotes[0].clone() };
+    network.remotes = (0..strangers).map(stranger).collect();
+    network.config =
+        Config { discover: true, seeds: Some(vec!["seed.invalid".into()]), ..Config::default() };
+    let mut network = network.crash(false);
+    sync(&mut network);
+    network
+}
+
+/// A machine that watches the first address, and has yet to dial its one peer.
+pub(crate) fn unstarted(conduct: Conduct, filters: ServiceFlags) -> Network {
     let mut world = World::new(StdRng::seed_from_u64(0), false);
     world.busyness = 0.0;
     (0..100).for_each(|_| world.mine());
@@ -42,7 +61,6 @@ pub(crate) fn synced_with(conduct: Conduct, filters: ServiceFlags) -> Network {
     let mut network =
         Network::new(config, None, storage, world, vec![remote], StdRng::seed_from_u64(0));
     watch(&mut network, 0, 0);
-    sync(&mut network);
     network
 }
 

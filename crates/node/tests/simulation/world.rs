@@ -40,6 +40,10 @@ pub(crate) struct World {
     /// Blocks that no node sends for now.
     pub(crate) unserved: BTreeSet<BlockHash>,
     pub(crate) mempool: Vec<Transaction>,
+    /// Other people's transactions, which come first in the mempool and are never mined.
+    pub(crate) backlog: BTreeMap<Txid, Transaction>,
+    /// What the coinbases of further blocks pay, if it matters.
+    pub(crate) reward: Option<Amount>,
     pub(crate) scripts_of: BTreeMap<OutPoint, ScriptBuf>,
     /// Each block's BIP158 filter once it has been built, by whether it is a false one.
     pub(crate) compact_filters: RefCell<BTreeMap<(BlockHash, bool), Vec<u8>>>,
@@ -51,7 +55,7 @@ pub(crate) struct World {
     rng: StdRng,
 }
 
-fn script(bytes: [u8; 20]) -> ScriptBuf {
+pub(crate) fn script(bytes: [u8; 20]) -> ScriptBuf {
     ScriptBuf::new_p2wpkh(&WPubkeyHash::from_byte_array(bytes))
 }
 
@@ -87,6 +91,8 @@ impl World {
             blocks: BTreeMap::from([(genesis.block_hash(), genesis)]),
             unserved: BTreeSet::new(),
             mempool: Vec::new(),
+            backlog: BTreeMap::new(),
+            reward: None,
             scripts_of: BTreeMap::new(),
             compact_filters: RefCell::default(),
             addresses,
@@ -245,12 +251,25 @@ impl World {
         transaction
     }
 
+    /// Adds to the mempool a transaction of about so many bytes that pays one of our addresses, or a stranger.
+    pub(crate) fn submit_large(&mut self, bytes: usize, address: Option<usize>) -> Txid {
+        self.submit(&[], address);
+        let transaction = self.mempool.last_mut().unwrap();
+        let script_pubkey = ScriptBuf::from_bytes(vec![0x6a; bytes]);
+        transaction.output.push(TxOut { value: Amount::ZERO, script_pubkey });
+        transaction.compute_txid()
+    }
+
     /// Losing such a payment could leave a later one beyond the gap, where no wallet finds it.
     fn pays_child(&self, transaction: &Transaction) -> bool {
         self.children.contains(&transaction.output[0].script_pubkey)
     }
 
-    fn transaction(&mut self, coin: Option<OutPoint>, payees: Vec<ScriptBuf>) -> Transaction {
+    pub(crate) fn transaction(
+        &mut self,
+        coin: Option<OutPoint>,
+        payees: Vec<ScriptBuf>,
+    ) -> Transaction {
         let previous_output =
             coin.unwrap_or(OutPoint { txid: Txid::from_byte_array(self.rng.random()), vout: 0 });
         self.scripts_of.entry(previous_output).or_insert(script([0xee; 20]));
@@ -273,7 +292,8 @@ impl World {
 
     fn block_on(&mut self, chain: &[BlockHash], transactions: Vec<Transaction>) -> BlockHash {
         let miner = script(self.rng.random());
-        let coinbase = self.transaction(Some(OutPoint::null()), vec![miner]);
+        let mut coinbase = self.transaction(Some(OutPoint::null()), vec![miner]);
+        coinbase.output[0].value = self.reward.unwrap_or(coinbase.output[0].value);
         let parent = self.blocks[&chain[chain.len() - 1]].header;
         let time = (EPOCH - 10_000) as u32 + chain.len() as u32;
         let header = Header {

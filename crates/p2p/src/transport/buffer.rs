@@ -31,6 +31,11 @@ impl ReadBuffer {
         Some(taken)
     }
 
+    /// How many bytes have arrived that [`Self::take_consumed`] has yet to report.
+    pub(crate) fn unreported(&self) -> usize {
+        self.consumed + self.unread().len()
+    }
+
     /// How many bytes have been consumed since the last call.
     pub(crate) fn take_consumed(&mut self) -> usize {
         std::mem::take(&mut self.consumed)
