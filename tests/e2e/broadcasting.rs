@@ -88,6 +88,29 @@ fn a_stranger_is_sent_a_payment_once_it_asks() {
 }
 
 #[test]
+fn a_send_waits_for_a_listing_that_btcd_does_not_allow_yet() {
+    let node = Bitcoind::start();
+    let (mut wallet, _) = HotWallet::holding(&node, [500_000]);
+    let btcd = ScriptedPeer::serve(&node.chain());
+    btcd.on(|exchange| {
+        if let Some(NetworkMessage::Version(version)) = exchange.replies.first_mut() {
+            version.user_agent = "/btcwire:0.5.0/btcd:0.24.2/".into();
+        }
+    });
+    wallet.switch_to(&btcd);
+    let _watch = wallet.watch();
+    let listings = || btcd.received().iter().filter(|it| **it == NetworkMessage::MemPool).count();
+    wait_until("the first listing", || listings() > 0);
+    while listings() < 3 {
+        wallet.run(&["sync", "--mempool-wait", "0s"]).ok();
+    }
+
+    let mut send = wallet.start_sending("20000sat --fee-rate 2 --mempool-wait 1s");
+    send.wait_until_it_says("for the peers' mempools");
+    assert_eq!((listings(), swallowed(&btcd)), (3, None));
+}
+
+#[test]
 fn a_rate_below_the_relay_fee_is_refused_or_else_queued_until_it_is_bumped() {
     let node = Bitcoind::builder().arg("-minrelaytxfee=0.00005").start();
     let (mut wallet, _) = HotWallet::holding(&node, [500_000]);

@@ -133,9 +133,9 @@ impl Client {
         Ok(status)
     }
 
-    /// Catches up, and then listens to the peers' mempools for `length`.
+    /// Catches up, and then listens to the peers' mempools for `length` from when they may be asked.
     pub async fn listen(&self, length: Duration, patience: Duration) -> Result<(), Error> {
-        self.link.serve(Request::Mempool, patience).await?;
+        let length = length + self.link.serve(Request::Mempool, patience).await?.mempool_delay();
         tracing::info!("listening {length:?} for unconfirmed transactions");
         tokio::time::sleep(length).await;
         Ok(())

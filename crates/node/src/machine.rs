@@ -232,6 +232,9 @@ impl Machine {
                 }
                 if relay.wants(txid, &transaction) {
                     filters.note_relay(id, &transaction);
+                    if filters.is_split() {
+                        relay.remember(txid, &transaction);
+                    }
                     relay.receive(id, txid, transaction);
                 }
             }
@@ -503,7 +506,8 @@ impl Machine {
         }
         filters.follow(syncer.watch_set_mut());
         if is_at_tip && relay.is_on() {
-            relay.plan(filters.subscribe(peers, self.scanner.is_busy()), peers, now);
+            let subscriptions = filters.subscribe(peers, self.scanner.is_busy());
+            relay.plan(subscriptions, filters.fingerprints(), peers, now);
             if is_current && broadcast.is_holding() && relay.is_known(peers, now) {
                 broadcast.release();
             }

@@ -1,6 +1,7 @@
 //! What a node tells of itself, to its own process and through a file to others.
 
 use std::path::Path;
+use std::time::Duration;
 
 use bitcoin::{BlockHash, Network};
 use bloomlight_chain::{BlockId, Params, network_name};
@@ -79,7 +80,7 @@ pub struct Status {
     #[serde(default)]
     pub pending_quota_full: bool,
     /// Since when a peer's mempool has been asked for without a reply, in Unix seconds. No reply
-    /// comes if it holds nothing of ours.
+    /// comes if it holds nothing of ours. It lies in the future while a peer may not be asked yet.
     #[serde(default)]
     pub mempool_awaited_since: Option<u64>,
     /// Whether the peers are behind our chain or on a weaker fork of it, so that our coins may not exist there.
@@ -126,6 +127,11 @@ pub struct FeeEstimate {
 }
 
 impl Status {
+    /// How long until every peer has been asked for its mempool.
+    pub(crate) fn mempool_delay(&self) -> Duration {
+        Duration::from_secs(self.mempool_awaited_since.unwrap_or(0).saturating_sub(unix_time()))
+    }
+
     /// The status of a node that has stopped at `tip` and knows nothing else.
     pub fn at(network: Network, tip: BlockId) -> Self {
         Self {

@@ -216,9 +216,10 @@ impl<'a> Payments<'a> {
     async fn await_mempools(self, limit: Duration) -> Result<bool, Error> {
         let (start, mut statuses, mut is_long) = (Instant::now(), self.link.statuses(), false);
         let mut status = statuses.borrow_and_update().clone();
-        while awaits_mempool(&status, limit) && start.elapsed() < limit {
+        let total = if limit.is_zero() { limit } else { limit + status.mempool_delay() };
+        while awaits_mempool(&status, limit) && start.elapsed() < total {
             if start.elapsed() >= EXPLAIN_AFTER && !std::mem::replace(&mut is_long, true) {
-                tracing::info!("waiting up to {limit:?} for the peers' mempools");
+                tracing::info!("waiting up to {total:?} for the peers' mempools");
             }
             status = next_status(&mut statuses).await?;
         }

@@ -1,8 +1,12 @@
 //! The Bloom filters that stand for the watch set, and what each peer holds of them.
 //!
-//! Every `filterload`, `filteradd` and `filterclear` is sent from here.
+//! Every `filterload` and `filteradd` is sent from here.
 //! Every element lives in exactly one shard, and one shard is one filter. Most wallets have one.
+//!
+//! A peer relays by one filter at a time, so taking turns would miss what arrives meanwhile.
+//! Several shards are therefore relayed by one overfull filter of them all.
 
+mod fingerprints;
 mod recipe;
 mod session;
 
@@ -13,6 +17,7 @@ use bloomlight_wallet::input::filter_element;
 use bloomlight_wallet::{Evidence, Generation, NewCoin, SetChange, Store, StoreError, WatchSet};
 use rustc_hash::FxHashSet;
 
+pub(super) use self::fingerprints::Fingerprints;
 use self::recipe::Recipe;
 use self::session::Session;
 use super::{Fault, Peer, PeerId, Peers, PerPeer, Topic};
@@ -23,13 +28,15 @@ const SHARD_FILL: usize = 15_000;
 
 /// The reloads after which a peer that still sends unmatched transactions is dropped.
 const MAX_PADDED_RELOADS: u32 = 2;
-/// The peers that relay without a filter. Each sends every transaction there is, so two are enough.
-const UNFILTERED_PEERS: usize = 2;
+/// The peers that relay by the filter of all shards. Each may send most transactions, so two are enough.
+const ALL_SHARDS_PEERS: usize = 2;
 
 type Element = Box<[u8]>;
 
 /// The index of a filter.
 pub(super) type Shard = usize;
+/// Stands for the filter of all shards, through which no scan looks.
+const ALL_SHARDS: Shard = Shard::MAX;
 
 #[derive(Default)]
 struct Contents {
@@ -38,12 +45,10 @@ struct Contents {
     generation: Generation,
 }
 
-/// What one peer filters with. With neither a session nor `is_cleared`, it relays nothing.
+/// What one peer filters with. Without a session, it relays nothing.
 #[derive(Default)]
 struct Loaded {
     session: Option<Session>,
-    /// It has no filter, and so relays everything.
-    is_cleared: bool,
     /// Its filter has lacked something since the last [`Filters::subscribe`].
     has_gap: bool,
     padded_reloads: u32,
@@ -54,13 +59,13 @@ pub(super) struct Subscription {
     pub(super) peer: PeerId,
     /// Whether it announces all that concerns us.
     pub(super) is_active: bool,
-    pub(super) is_unfiltered: bool,
     /// Whether something may have entered its mempool unannounced.
     pub(super) has_gap: bool,
 }
 
 pub(crate) struct Filters {
     shards: Vec<Contents>,
+    fingerprints: Fingerprints,
     capacity: usize,
     recipe: Recipe,
     loaded: PerPeer<Loaded>,
@@ -69,9 +74,9 @@ pub(crate) struct Filters {
 
 impl Filters {
     pub(crate) fn new(store: &Store, rate: FalsePositiveRate) -> Result<Self, StoreError> {
-        let (shards, loaded, last_session) = Default::default();
+        let (shards, fingerprints, loaded, last_session) = Default::default();
         let recipe = Recipe::new(store, rate)?;
-        Ok(Self { shards, capacity: SHARD_FILL, recipe, loaded, last_session })
+        Ok(Self { shards, fingerprints, capacity: SHARD_FILL, recipe, loaded, last_session })
     }
 
     pub(super) fn set_capacity(&mut self, elements: usize) {
@@ -99,6 +104,10 @@ impl Filters {
 
     pub(super) fn is_split(&self) -> bool {
         self.shards().nth(1).is_some()
+    }
+
+    pub(super) fn fingerprints(&self) -> &Fingerprints {
+        &self.fingerprints
     }
 
     /// When `shard` last gained a script.
@@ -175,8 +184,10 @@ impl Filters {
         }
         let informed = informed(shard);
         if self.shards[shard].elements.insert(element.into()) {
+            self.fingerprints.insert(element);
             let sessions = self.loaded.values_mut().flat_map(|loaded| &mut loaded.session);
-            let lacking = sessions.filter(|it| it.shard() == shard && !informed.contains(&it.id()));
+            let holding = sessions.filter(|it| [shard, ALL_SHARDS].contains(&it.shard()));
+            let lacking = holding.filter(|it| !informed.contains(&it.id()));
             lacking.for_each(|session| session.add(element.into()));
         }
         shard
@@ -187,9 +198,10 @@ impl Filters {
         self.loaded[peer].session.as_ref().map(Session::shard)
     }
 
-    /// As [`Session::endurance`], if `peer` has a filter.
+    /// As [`Session::endurance`], if `peer` has a filter to scan with.
     pub(super) fn endurance(&self, peer: PeerId, matched_outputs: f64) -> Option<u32> {
-        self.loaded[peer].session.as_ref().map(|session| session.endurance(matched_outputs))
+        let session = self.loaded[peer].session.as_ref().filter(|it| it.shard() != ALL_SHARDS)?;
+        Some(session.endurance(matched_outputs))
     }
 
     /// Makes `peer` hold `shard` as it stands now, and returns the session that its next requests belong to.
@@ -211,37 +223,32 @@ impl Filters {
         if peer.owes(Topic::Blocks) {
             return None;
         }
-        let filter = self.recipe.make(self.shards[shard].elements.iter().map(AsRef::as_ref));
+        let shards = if shard == ALL_SHARDS { &self.shards } else { &self.shards[shard..=shard] };
+        let elements = Vec::from_iter(shards.iter().flat_map(|it| &it.elements).map(AsRef::as_ref));
+        let filter = self.recipe.make(elements.into_iter());
         peer.send(Outgoing::FilterLoad((&filter).into()));
         // A gap has the mempool listed, which wears a filter. If wear were a gap, that would never end.
         loaded.has_gap |= !held_everything;
         self.last_session += 1;
         let worn_rate = self.recipe.worn_rate(&filter);
         loaded.session = Some(Session::new(self.last_session, shard, filter, worn_rate));
-        loaded.is_cleared = false;
         Some(self.last_session)
     }
 
-    /// Has peers relay what may concern us: by our filter, or everything if one filter is too small.
+    /// Has peers relay what may concern us. A scan with several shards needs their filters first.
     pub(super) fn subscribe(&mut self, peers: &mut Peers, is_scanning: bool) -> Vec<Subscription> {
-        let Some(shard) = self.shards().next() else { return Vec::new() };
-        let mut cleared = peers.iter().filter(|peer| self.loaded[peer.id].is_cleared).count();
+        let Some(first) = self.shards().next() else { return Vec::new() };
+        let shard = if self.is_split() { ALL_SHARDS } else { first };
+        let mut holders = peers.iter().filter(|it| self.shard_at(it.id) == Some(shard)).count();
         let subscribe = |peer: &mut Peer| {
-            let is_active = if self.is_split() {
-                let loaded = &mut self.loaded[peer.id];
-                if !loaded.is_cleared && !is_scanning && cleared < UNFILTERED_PEERS {
-                    peer.send(Outgoing::FilterClear);
-                    (loaded.session, loaded.is_cleared, loaded.has_gap) = (None, true, true);
-                    cleared += 1;
-                }
-                loaded.is_cleared
-            } else {
+            let holds = self.shard_at(peer.id) == Some(shard);
+            if holds || shard != ALL_SHARDS || !is_scanning && holders < ALL_SHARDS_PEERS {
                 self.load(peer, shard);
-                self.shard_at(peer.id) == Some(shard)
-            };
-            let loaded = &mut self.loaded[peer.id];
-            let has_gap = std::mem::take(&mut loaded.has_gap);
-            Subscription { peer: peer.id, is_active, is_unfiltered: loaded.is_cleared, has_gap }
+                holders += usize::from(!holds);
+            }
+            let is_active = self.shard_at(peer.id) == Some(shard);
+            let has_gap = std::mem::take(&mut self.loaded[peer.id].has_gap);
+            Subscription { peer: peer.id, is_active, has_gap }
         };
         peers.iter_mut().filter(|it| it.uses_bloom && it.version.relays).map(subscribe).collect()
     }

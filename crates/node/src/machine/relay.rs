@@ -7,6 +7,8 @@
 
 mod poll;
 mod quota;
+mod ration;
+mod unrelated;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
@@ -17,7 +19,9 @@ use bloomlight_wallet::{Changes, RelayOutcome, Syncer};
 
 use self::poll::Poller;
 use self::quota::Quotas;
-use super::filters::Subscription;
+use self::ration::Ration;
+use self::unrelated::Unrelated;
+use super::filters::{Fingerprints, Subscription};
 use super::{Now, Peer, PeerId, Peers, PerPeer, Topic};
 use crate::{Config, Error, MEMPOOL_WAIT, ScanMode};
 
@@ -31,9 +35,6 @@ const MAX_TRANSACTION_WEIGHT: Weight = Weight::from_wu(400_000);
 const LEAST_TRANSACTION_BYTES: usize = 250;
 /// The bytes of one peer's transactions that may wait for the scan to reach the tip.
 const MAX_INBOX_BYTES: usize = 2 << 20;
-/// The least time between two requests for a peer's mempool, filtered and unfiltered.
-const LIST_INTERVAL: Duration = Duration::from_millis(500);
-const FULL_LIST_INTERVAL: Duration = Duration::from_secs(60);
 /// How long a request for the mempool waits for a peer whose announcements never end.
 const LIST_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -42,11 +43,11 @@ const LIST_PATIENCE: Duration = Duration::from_secs(10);
 struct Feed {
     /// Whether it has been set up to relay what concerns us.
     is_active: bool,
-    is_unfiltered: bool,
     /// Whether its mempool may hold something that it will not announce by itself.
     must_list: bool,
-    listed_at: Option<Duration>,
+    ration: Ration,
     /// The [`Relay::list_round`] and [`Relay::widenings`] of its last listing, and when that round began.
+    /// Zero makes it count as never listed.
     list_round: u64,
     widenings: u64,
     round_began: Duration,
@@ -74,6 +75,7 @@ pub(super) struct Relay {
     quotas: Quotas,
     /// The pending transactions that have been examined since the watch set last widened.
     examined: BTreeSet<Txid>,
+    unrelated: Unrelated,
     /// The pending transactions that others have made from our payments.
     followers: BTreeSet<Txid>,
     pending_version: u64,
@@ -92,6 +94,7 @@ impl Relay {
             poller: Poller::new(config.drop_after),
             quotas: Quotas::new(config),
             examined: BTreeSet::new(),
+            unrelated: Unrelated::default(),
             followers: BTreeSet::new(),
             pending_version: 0,
             list_round: 1,
@@ -131,11 +134,14 @@ impl Relay {
     }
 
     /// Since when, in Unix seconds, a peer's mempool has been awaited. An empty one sends no reply.
+    /// While a listing is held back, this is when it will be asked for.
     pub(super) fn awaited_since(&self, peers: &Peers, now: Now) -> Option<u64> {
         let since = |peer: &Peer| {
             let feed = Some(&self.feeds[peer.id]).filter(|feed| feed.is_active)?;
-            let is_busy = feed.widenings != self.widenings
-                || feed.is_busy(peer.owes(Topic::Transactions), now);
+            if feed.widenings != self.widenings {
+                return Some(now.unix + feed.ration.wait(peer, now).as_secs());
+            }
+            let is_busy = feed.is_busy(peer.owes(Topic::Transactions), now);
             if is_busy { Some(now.unix) } else { feed.unanswered_since }
         };
         peers.iter().filter_map(since).max()
@@ -147,10 +153,12 @@ impl Relay {
     }
 
     /// Whether every relaying peer has been asked for its mempool, and all that it announced is recorded.
+    /// A listing that is held back is left to [`Self::awaited_since`], since not everybody needs it.
     pub(super) fn is_quiet(&self, peers: &Peers, now: Now) -> bool {
         peers.iter().all(|peer| {
             let feed = &self.feeds[peer.id];
             !feed.is_active
+                || feed.list_round != self.list_round && feed.ration.is_used_up(peer, now)
                 || feed.list_round == self.list_round && !feed.is_busy(!peer.is_idle(), now)
         })
     }
@@ -162,7 +170,9 @@ impl Relay {
         }
         // A node sends its reply to a listing together with its next announcements.
         feed.unanswered_since.take_if(|_| !txids.is_empty());
-        for txid in txids.into_iter().filter(|txid| !self.examined.contains(txid)) {
+        feed.ration.note_announced(txids.len());
+        let is_new = |txid: &Txid| !self.examined.contains(txid) && !self.unrelated.contains(txid);
+        for txid in txids.into_iter().filter(is_new) {
             if feed.wanted.len() < MAX_ANNOUNCED {
                 feed.wanted.push_back(txid);
             } else {
@@ -185,6 +195,11 @@ impl Relay {
     pub(super) fn wants(&self, txid: Txid, transaction: &Transaction) -> bool {
         let is_new = self.is_on && !self.is_private && !self.examined.contains(&txid);
         is_new && transaction.weight() <= MAX_TRANSACTION_WEIGHT
+    }
+
+    /// A wanted transaction came through a filter that may match much of the mempool.
+    pub(super) fn remember(&mut self, txid: Txid, transaction: &Transaction) {
+        self.unrelated.note(txid, transaction);
     }
 
     /// Keeps a wanted transaction until [`Self::record`].
@@ -233,6 +248,7 @@ impl Relay {
         self.examined.extend(outcome.examined);
         self.track(syncer);
         // Replacing an unconfirmed parent takes a payment back too, and only its inputs show that.
+        outcome.parents.iter().for_each(|txid| self.unrelated.forget(txid));
         let wanted = &mut self.feeds[peer].wanted;
         let parents = outcome.parents.into_iter().filter(|txid| !self.examined.contains(txid));
         wanted.extend(parents.take(MAX_ANNOUNCED.saturating_sub(wanted.len())));
@@ -279,11 +295,21 @@ impl Relay {
     }
 
     /// Asks for mempools and announced transactions. The highest scan must be at the tip.
-    pub(super) fn plan(&mut self, subscriptions: Vec<Subscription>, peers: &mut Peers, now: Now) {
-        for Subscription { peer, is_active, is_unfiltered, has_gap } in subscriptions {
+    pub(super) fn plan(
+        &mut self,
+        subscriptions: Vec<Subscription>,
+        watched: &Fingerprints,
+        peers: &mut Peers,
+        now: Now,
+    ) {
+        let has_passed_over = self.unrelated.check(watched);
+        for Subscription { peer, is_active, has_gap } in subscriptions {
             let feed = &mut self.feeds[peer];
-            (feed.is_active, feed.is_unfiltered) = (is_active, is_unfiltered);
-            feed.must_list |= has_gap;
+            feed.is_active = is_active;
+            feed.must_list |= has_passed_over;
+            if has_gap {
+                (feed.list_round, feed.widenings) = (0, 0);
+            }
         }
         for peer in peers.iter_mut() {
             if self.feeds[peer.id].is_active {
@@ -294,9 +320,12 @@ impl Relay {
 
     fn ask(&mut self, peer: &mut Peer, now: Now) {
         let feed = &mut self.feeds[peer.id];
-        let interval = if feed.is_unfiltered { FULL_LIST_INTERVAL } else { LIST_INTERVAL };
-        let is_rested = feed.listed_at.is_none_or(|then| now.uptime >= then + interval);
         let is_new_round = feed.list_round != self.list_round;
+        // A stranger could make listings due for ever, and so hold up our payments.
+        if (is_new_round || feed.must_list && peer.is_named) && feed.ration.is_used_up(peer, now) {
+            feed.widenings = 0;
+        }
+        let is_rested = feed.ration.wait(peer, now).is_zero();
         if is_rested && (is_new_round || feed.must_list && feed.wanted.is_empty()) {
             if is_new_round {
                 (feed.list_round, feed.round_began) = (self.list_round, now.uptime);
@@ -304,11 +333,15 @@ impl Relay {
             if feed.widenings != self.widenings {
                 (feed.widenings, feed.unanswered_since) = (self.widenings, Some(now.unix));
             }
-            (feed.must_list, feed.listed_at) = (false, Some(now.uptime));
+            feed.must_list = false;
+            feed.ration.note_listing(now);
             peer.request([Outgoing::Mempool], Topic::Nothing, now);
         }
         if !feed.wanted.is_empty() && !peer.owes(Topic::Transactions) {
-            let txids = feed.wanted.drain(..feed.wanted.len().min(FETCH_BATCH)).collect();
+            // Another peer, or an earlier listing, may have brought some of them meanwhile.
+            let wanted = std::iter::from_fn(|| feed.wanted.pop_front());
+            let txids =
+                wanted.filter(|it| !self.unrelated.contains(it)).take(FETCH_BATCH).collect();
             peer.request([Outgoing::GetTransactions(txids)], Topic::Transactions, now);
         }
     }

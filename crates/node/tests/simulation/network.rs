@@ -182,6 +182,14 @@ impl Network {
         }
     }
 
+    /// Hands the machine `transactions` from its first peer, in one batch.
+    pub(crate) fn deliver(&mut self, transactions: Vec<Transaction>) {
+        let id = *self.links.keys().next().unwrap();
+        for transaction in transactions {
+            self.happen(id, Happening::Reply(Incoming::Transaction(transaction)));
+        }
+    }
+
     /// Has the nodes name these floors, in the order in which they were dialled.
     pub(crate) fn announce_floors(&mut self, sat_per_kvb: &[u64]) {
         for (id, &floor) in Vec::from_iter(self.links.keys().copied()).into_iter().zip(sat_per_kvb)

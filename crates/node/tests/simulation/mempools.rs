@@ -1,0 +1,169 @@
+//! Listing mempools that are large, or whose nodes ration it.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::time::Duration;
+
+use bloomlight_node::bitcoin::hashes::{Hash, hash160};
+use bloomlight_node::bitcoin::p2p::ServiceFlags;
+use bloomlight_node::bitcoin::{Address, Network as Bitcoin, OutPoint, ScriptBuf, Txid};
+use bloomlight_node::p2p::Outgoing;
+use bloomlight_node::wallet::input::{Birthday, NewWatch, Target};
+use bloomlight_node::wallet::{AddOptions, EventKind};
+
+use crate::network::Network;
+use crate::server::Conduct;
+use crate::stories::{story, sync, unstarted, watch};
+use crate::world::{EPOCH, script};
+
+const BACKLOG: usize = 130_000;
+
+fn numbered(number: u32) -> ScriptBuf {
+    script(hash160::Hash::hash(&number.to_le_bytes()).to_byte_array())
+}
+
+/// Watches these of the [`numbered`] scripts, from the next block on.
+fn watch_list(network: &mut Network, numbers: Range<u32>) {
+    let target = |number| {
+        let address = Address::from_script(&numbered(number), Bitcoin::Regtest).unwrap();
+        Target::parse(&address.to_string(), Bitcoin::Regtest).unwrap().into()
+    };
+    let watches: Vec<NewWatch> = numbers.map(target).collect();
+    let since = Some(Birthday::Height(network.world.best.len() as u32));
+    let options = AddOptions { since, ..AddOptions::default() };
+    network.machine.store().add_watches(&watches, &options, EPOCH).unwrap();
+    network.machine.handle_store_change();
+}
+
+#[track_caller]
+fn see_within(seconds: u64, network: &mut Network, txid: Txid) {
+    let is_seen = (0..seconds).any(|_| {
+        network.run(Duration::from_secs(1), |_| false);
+        !story(network, txid).is_empty()
+    });
+    assert!(is_seen, "not seen within {seconds} s");
+}
+
+fn fetched(network: &Network) -> Vec<Txid> {
+    let asked = network.requests.iter().flat_map(|(_, request)| match request {
+        Outgoing::GetTransactions(txids) => &txids[..],
+        _ => &[],
+    });
+    asked.filter(|txid| network.world.backlog.contains_key(*txid)).copied().collect()
+}
+
+/// Has a list of `scripts` find payments at the end of a full mempool. Returns how much else it fetched.
+fn follow_full_mempool(scripts: u32) -> usize {
+    let mut network = unstarted(Conduct::Honest, ServiceFlags::BLOOM);
+    watch_list(&mut network, 1..scripts);
+    for number in (1_000_000..).step_by(3).take(BACKLOG) {
+        let other = network.world.transaction(None, (number..number + 3).map(numbered).collect());
+        network.world.backlog.insert(other.compute_txid(), other);
+    }
+    let [old, later] =
+        [0, 1].map(|address| network.world.submit(&[], Some(address)).compute_txid());
+    let spend = network.world.submit(&[OutPoint::new(later, 0)], None).compute_txid();
+    see_within(100, &mut network, old);
+
+    watch_list(&mut network, 0..1);
+    let new = network.world.transaction(None, vec![numbered(scripts - 1)]);
+    network.world.mempool.push(new.clone());
+    network.run(Duration::from_secs(1), |_| false);
+    network.announce_transaction(&new);
+    see_within(1, &mut network, new.compute_txid());
+
+    // These two were of no interest when they were first listed.
+    let next = network.world.best.len();
+    watch(&mut network, 1, next);
+    see_within(130, &mut network, spend);
+    assert!(!story(&network, later).is_empty());
+
+    let fetched = fetched(&network);
+    assert_eq!(fetched.len(), BTreeSet::from_iter(&fetched).len(), "some were fetched twice");
+    fetched.len()
+}
+
+#[test]
+fn a_list_beyond_one_filter_fetches_little_of_a_full_mempool_and_nothing_twice() {
+    assert!(follow_full_mempool(20_001) < BACKLOG / 100);
+}
+
+#[test]
+fn a_list_that_fills_any_filter_reaches_the_end_of_a_full_mempool_and_fetches_nothing_twice() {
+    assert!(follow_full_mempool(90_000) > 100_000, "no announcement had to be asked for again");
+}
+
+/// The times of the listings, if a watch is added every five seconds, for five minutes.
+fn listings_while_adding(user_agent: &'static str) -> Vec<Duration> {
+    let mut network = unstarted(Conduct::Honest, ServiceFlags::BLOOM);
+    network.user_agent = user_agent;
+    for number in 0..60 {
+        watch_list(&mut network, number..number + 1);
+        network.run(Duration::from_secs(5), |_| false);
+    }
+    let listings = network.requests.iter().filter(|(_, request)| *request == Outgoing::Mempool);
+    listings.map(|(time, _)| *time).collect()
+}
+
+const BTCD: &str = "/btcwire:0.5.0/btcd:0.24.2/";
+
+#[test]
+fn btcd_is_asked_for_its_mempool_no_faster_than_it_allows_and_others_at_once() {
+    let (listings, mut score, mut last) = (listings_while_adding(BTCD), 0.0, Duration::ZERO);
+    for &time in &listings {
+        score = score * 0.5_f64.powf((time - last).as_secs_f64() / 60.0) + 33.0;
+        last = time;
+        assert!(score <= 100.0, "banned at {time:?}");
+    }
+    assert!(listings.len() >= 7);
+    assert!(listings_while_adding("/Satoshi:29.0.0/").len() >= 60);
+}
+
+#[test]
+fn a_mempool_is_not_known_while_its_listing_is_held_back() {
+    let mut network = unstarted(Conduct::Honest, ServiceFlags::BLOOM);
+    network.user_agent = BTCD;
+    sync(&mut network);
+    let payment = network.world.transaction(None, vec![numbered(3)]);
+    network.world.mempool.push(payment.clone());
+    for number in 0..4 {
+        watch_list(&mut network, number..number + 1);
+        network.run(Duration::from_secs(1), |_| false);
+    }
+    for _ in 0..50 {
+        network.run(Duration::from_secs(1), |_| false);
+        let since = network.machine.status(network.now()).mempool_awaited_since;
+        assert!(since >= Some(network.now().unix));
+    }
+    see_within(10, &mut network, payment.compute_txid());
+    assert_eq!(network.machine.status(network.now()).mempool_awaited_since, None);
+}
+
+#[test]
+fn a_split_list_with_nothing_to_scan_clears_no_filter_that_was_never_loaded() {
+    let mut network = unstarted(Conduct::Honest, ServiceFlags::BLOOM);
+    network.machine.set_filter_capacity(2);
+    watch_list(&mut network, 0..4);
+    sync(&mut network);
+    let mut network = network.crash(false);
+    network.machine.set_filter_capacity(2);
+    let payment = network.world.submit(&[], Some(0));
+    see_within(5, &mut network, payment.compute_txid());
+}
+
+#[test]
+fn a_parent_that_came_as_unrelated_is_still_watched_for_a_rival() {
+    let mut network = unstarted(Conduct::Honest, ServiceFlags::BLOOM);
+    network.machine.set_filter_capacity(2);
+    watch_list(&mut network, 0..4);
+    sync(&mut network);
+    let parent = network.world.submit(&[], None);
+    let payment = network.world.submit(&[OutPoint::new(parent.compute_txid(), 0)], Some(0));
+    network.deliver(vec![parent.clone(), payment.clone()]);
+    network.run(Duration::from_secs(1), |_| false);
+
+    let rival = network.world.submit(&[parent.input[0].previous_output], None);
+    network.announce_transaction(&rival);
+    network.run(Duration::from_secs(1), |_| false);
+    assert_eq!(story(&network, payment.compute_txid()), [EventKind::Seen, EventKind::Replaced]);
+}
