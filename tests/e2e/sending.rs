@@ -59,20 +59,24 @@ fn a_refused_payment_leaves_no_trace() {
 }
 
 #[test]
-fn the_fee_is_estimated_from_recent_blocks_or_else_asked_for() {
-    let node = Bitcoind::start();
+fn the_fee_is_what_recent_blocks_paid_or_else_the_floor() {
+    let node = Bitcoind::builder().arg("-minrelaytxfee=0.00001").start();
     let (wallet, _) = HotWallet::holding(&node, [500_000]);
     node.mine(6);
-    wallet.send("20000sat").exits_with(2).says("--fee-rate");
+    accepted(&node, wallet.send("20000sat").says("the least that the peers relay"), 1.0);
 
-    let [_, median, _] = [10, 20, 300].map(|sat_per_vb| {
-        let tx = Spend::of(&node.faucet()).fee(110 * sat_per_vb).sign();
-        let rate = 110_000 * sat_per_vb / tx.vsize() as u64;
-        node.send(&tx);
+    for sat_per_vb in [2, 3, 4, 5, 9] {
+        node.send(&Spend::of(&node.faucet()).fee(sat_per_vb * 1_000_000).sign());
         node.mine(1);
-        rate as f64 / 1_000.0
-    });
-    accepted(&node, wallet.send("20000sat").says("3 of the last 6 blocks"), median);
+    }
+    accepted(&node, wallet.send("30000sat").says("the last 6 blocks"), 3.0);
+}
+
+#[test]
+fn a_lone_peers_high_floor_gives_no_estimate() {
+    let node = Bitcoind::builder().arg("-minrelaytxfee=0.00005").start();
+    let (wallet, _) = HotWallet::holding(&node, [500_000]);
+    wallet.send("20000sat").exits_with(2).says("--fee-rate");
 }
 
 #[test]

@@ -73,7 +73,7 @@ pub struct Machine {
     /// Whether the file that we hold open is no longer the data directory's.
     is_store_gone: bool,
     is_synced: bool,
-    /// Counts the times that a slow answer has come a step further.
+    /// Counts the times that a slow answer or a fee estimate has come a step further.
     steps: u64,
     /// When we were last synced or at work, rather than waiting on others.
     last_worked: Duration,
@@ -203,11 +203,14 @@ impl Machine {
         };
         let watch_set = syncer.watch_set_mut();
         match message {
+            Incoming::FilteredBlock(block) if peer.is_answering(Topic::FeeBlocks) => {
+                self.steps += u64::from(self.fees.receive_filtered(peer, block, now));
+            }
             Incoming::FilteredBlock(block) => {
                 scanner.receive_filtered(peer, block, filters, watch_set, now)?;
             }
             Incoming::Block(block) if peer.is_answering(Topic::FeeBlocks) => {
-                self.fees.block(peer, &block, now);
+                self.steps += u64::from(self.fees.receive_whole(peer, block, now));
             }
             Incoming::Block(block) => {
                 scanner.receive_whole(peer, block, filters, watch_set, now)?;
@@ -296,7 +299,13 @@ impl Machine {
         self.follow_mempool(now)?;
         if self.headers.has_ended() && self.fees.is_busy() {
             let peer_chains = self.peer_chains();
-            self.fees.plan(&mut self.peers, &peer_chains, &mut self.chain, now)?;
+            self.fees.plan(
+                &mut self.peers,
+                &peer_chains,
+                &mut self.filters,
+                &mut self.chain,
+                now,
+            )?;
         }
         self.check_synced(now)?;
         self.drop_dismissed(now);

@@ -1,30 +1,38 @@
 //! Estimating a fee rate from what recent blocks provably paid.
 //!
-//! A coinbase claims its block's fees, and the whole block gives their weight. Proof of work backs
-//! both, so no peer can raise the result; a floor counts only as far as several peers agree on it.
+//! A coinbase claims its block's fees. Spread over a full block they give its mean rate, and next to
+//! nothing for a block with room, which would have taken anything above the peers' floor.
+//! Proof of work backs the fees, so no peer can raise them; a floor counts as far as several agree on it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use bitcoin::p2p::ServiceFlags;
-use bitcoin::{Amount, Block};
+use bitcoin::{BlockHash, Transaction};
 use bloomlight_chain::{BlockId, Chain, Params};
-use bloomlight_p2p::{Outgoing, RawBlock};
+use bloomlight_p2p::{FilteredBlock, Outgoing, RawBlock};
 use bloomlight_wallet::ProvenBlock;
 
-use super::{Fault, Now, Peer, PeerChains, Peers, Topic, Trust, lower_median, read_blocks};
+use super::{
+    Fault, Filters, Now, Peer, PeerChains, Peers, Topic, Trust, lower_median, read_blocks,
+};
 use crate::{Error, FeeEstimate};
 
-/// The newest blocks looked at, and how many of them must hold payments.
+/// The newest blocks looked at, and the same where they must be fetched whole.
 const BLOCKS: u32 = 6;
-const MIN_SAMPLES: usize = 2;
+const WHOLE_BLOCKS: u32 = 3;
+/// The size of a full block, in kvB.
+const FULL_BLOCK: u64 = 1_000;
+/// The lowest and the highest floor that nodes have by default, in sat/kvB.
+const LOWEST_FLOOR: u64 = 100;
+const USUAL_FLOOR: u64 = 1_000;
 /// The requests made before making do with the blocks that came.
 const ATTEMPTS: u32 = 3;
 
 pub(super) struct Fees {
     params: Params,
     estimate: Option<FeeEstimate>,
-    /// Each block's mean rate in sat/kvB, or none if it holds only its coinbase.
-    rates: BTreeMap<bitcoin::BlockHash, Option<u64>>,
+    /// Each block's fees over the size of a full one, in sat/kvB.
+    rates: BTreeMap<BlockHash, u64>,
     /// The blocks of the open request that have not come.
     asked: Vec<BlockId>,
     /// Set while an estimate is wanted.
@@ -53,6 +61,7 @@ impl Fees {
         &mut self,
         peers: &mut Peers,
         peer_chains: &PeerChains,
+        filters: &mut Filters,
         chain: &mut Chain,
         now: Now,
     ) -> Result<(), Error> {
@@ -62,56 +71,95 @@ impl Fees {
         if peers.iter().any(|peer| peer.owes(Topic::FeeBlocks)) {
             return Ok(());
         }
-        let heights = (tip.height + 1).saturating_sub(BLOCKS).max(1)..tip.height + 1;
+        let holds_tip = |peer: &Peer| peer_chains[peer.id].held.contains(&tip.height);
+        let has_bloom = |peer: &Peer| peer.offers(ServiceFlags::BLOOM);
+        let prefers_bloom = peers.iter().any(|peer| holds_tip(peer) && has_bloom(peer));
+        let count = if prefers_bloom { BLOCKS } else { WHOLE_BLOCKS };
+        let heights = (tip.height + 1).saturating_sub(count).max(1)..tip.height + 1;
         let mut recent = read_blocks(heights, chain)?;
+        let blocks = recent.len();
         self.rates.retain(|hash, _| recent.iter().any(|block| block.hash == *hash));
         recent.retain(|block| !self.rates.contains_key(&block.hash));
         self.asked = recent;
 
+        // The last attempt goes to a peer without Bloom filters, in case those with them withhold.
         let is_able = |peer: &&mut Peer| {
-            peer.offers(ServiceFlags::WITNESS) && peer_chains[peer.id].held.contains(&tip.height)
+            holds_tip(peer) && (has_bloom(peer) || !prefers_bloom || attempts_left == 1)
         };
         let mut able: Vec<_> = peers.iter_mut().filter(is_able).collect();
         if self.asked.is_empty() || attempts_left == 0 || able.is_empty() {
-            (self.estimate, self.attempts_left) = (self.conclude(peers), None);
+            (self.estimate, self.attempts_left) = (self.conclude(peers, blocks), None);
             return Ok(());
         }
         self.attempts_left = Some(attempts_left - 1);
-        let turn = attempts_left as usize % able.len();
+        able.sort_by_key(|peer| has_bloom(peer));
+        let peer = able.swap_remove((attempts_left as usize - 1) % able.len());
         let hashes = self.asked.iter().map(|block| block.hash).collect();
-        able[turn].request([Outgoing::GetBlocks { hashes, witness: true }], Topic::FeeBlocks, now);
+        let request = if has_bloom(peer) {
+            filters.match_coinbases(peer);
+            Outgoing::GetFilteredBlocks(hashes)
+        } else {
+            Outgoing::GetBlocks { hashes, witness: false }
+        };
+        peer.request([request], Topic::FeeBlocks, now);
         Ok(())
     }
 
-    pub(super) fn block(&mut self, peer: &mut Peer, raw: &RawBlock, now: Now) {
-        let hash = raw.header.block_hash();
-        let Some(id) = self.asked.extract_if(.., |id| id.hash == hash).next() else {
-            return peer.note_unsolicited();
-        };
-        peer.note_progress(now);
-        let block = match raw.decode_exactly() {
-            Ok(Some(block)) => block,
-            Ok(None) => return,
-            Err(error) => return peer.dismiss(Fault::Connection(error)),
-        };
-        // Leaving out witnesses would shrink the weight and inflate the rate.
-        let rate = mean_rate(&block, self.params.block_subsidy(id.height));
-        match ProvenBlock::from_witnessed(id, block) {
-            Ok(_) => drop(self.rates.insert(hash, rate)),
+    /// Returns whether the block was asked for.
+    pub(super) fn receive_filtered(
+        &mut self,
+        peer: &mut Peer,
+        block: FilteredBlock,
+        now: Now,
+    ) -> bool {
+        let Some(id) = self.claim(peer, block.proof.header.block_hash(), now) else { return false };
+        match ProvenBlock::from_filtered(id, &block.proof, block.transactions) {
+            Ok(proven) => self.note_coinbase(id, proven.filtered_transactions().next()),
+            Err(error) if error.needs_whole_block() => {}
             Err(error) => peer.dismiss(Fault::Proof(error)),
         }
+        true
     }
 
-    fn conclude(&self, peers: &Peers) -> Option<FeeEstimate> {
-        let rates: Vec<_> = self.rates.values().flatten().copied().collect();
-        let samples = rates.len();
-        let paid = lower_median(rates).filter(|_| samples >= MIN_SAMPLES)?;
+    /// Returns whether the block was asked for.
+    pub(super) fn receive_whole(&mut self, peer: &mut Peer, raw: RawBlock, now: Now) -> bool {
+        let Some(id) = self.claim(peer, raw.header.block_hash(), now) else { return false };
+        match (raw.decode(), ProvenBlock::from_whole(id, raw.header, raw.transactions)) {
+            (Ok(block), Ok(_)) => self.note_coinbase(id, block.coinbase()),
+            (Err(error), _) => peer.dismiss(Fault::Connection(error)),
+            (_, Err(error)) => peer.dismiss(Fault::Proof(error)),
+        }
+        true
+    }
+
+    fn claim(&mut self, peer: &mut Peer, hash: BlockHash, now: Now) -> Option<BlockId> {
+        let id = self.asked.extract_if(.., |id| id.hash == hash).next();
+        match id {
+            Some(_) => peer.note_progress(now),
+            None => peer.note_unsolicited(),
+        }
+        id
+    }
+
+    /// Takes the `first` transaction that was proved to be in a block, unless the coinbase was left out.
+    fn note_coinbase(&mut self, block: BlockId, first: Option<&Transaction>) {
+        let Some(coinbase) = first.filter(|first| first.is_coinbase()) else { return };
+        let claimed =
+            coinbase.output.iter().map(|it| it.value.to_sat()).fold(0, u64::saturating_add);
+        let fees = claimed.saturating_sub(self.params.block_subsidy(block.height).to_sat());
+        self.rates.insert(block.hash, fees / FULL_BLOCK);
+    }
+
+    fn conclude(&self, peers: &Peers, blocks: usize) -> Option<FeeEstimate> {
+        // A block that did not come counts as empty, so that withholding cheap ones raises nothing.
+        let rates = self.rates.values().copied().chain(std::iter::repeat(0)).take(blocks);
+        let paid = lower_median(rates).filter(|_| 2 * self.rates.len() > blocks)?;
         let floors = peers.iter().filter_map(|peer| Some((peer.fee_floor()?, peer.trust)));
-        let sat_per_kvb = raise_to_floor(paid, floors)?;
+        let sat_per_kvb = raise_to_floor(paid, floors)?.max(LOWEST_FLOOR);
         let source = if sat_per_kvb > paid {
-            "the least that the peers relay, which is more than recent blocks paid".into()
+            "the least that the peers relay, since recent blocks had room or paid less".into()
         } else {
-            format!("the median of the mean rates that {samples} of the last {BLOCKS} blocks paid")
+            format!("the median of the mean rates that the last {blocks} blocks paid")
         };
         Some(FeeEstimate { sat_per_kvb, source })
     }
@@ -119,7 +167,7 @@ impl Fees {
 
 /// What blocks `paid`, or the peers' floor if that is higher.
 ///
-/// A higher floor on one word alone gives no rate: it may be a lie, and yet less may not be relayed.
+/// On one word alone, an unusually high floor gives no rate: it may be a lie, and yet less may not be relayed.
 fn raise_to_floor(paid: u64, floors: impl IntoIterator<Item = (u64, Trust)>) -> Option<u64> {
     let mut floors: Vec<_> = floors.into_iter().collect();
     floors.sort_unstable_by_key(|(floor, _)| *floor);
@@ -128,26 +176,8 @@ fn raise_to_floor(paid: u64, floors: impl IntoIterator<Item = (u64, Trust)>) -> 
         Trust::Trusted => true,
         Trust::Stranger { group } => strangers.insert(*group),
     });
-    match lower_median(floors.iter().map(|(floor, _)| *floor)) {
-        Some(floor) if floor > paid => (floors.len() > 1).then_some(floor),
-        _ => Some(paid),
-    }
-}
-
-fn mean_rate(block: &Block, subsidy: Amount) -> Option<u64> {
-    let mut transactions = block.txdata.iter();
-    let claimed = transactions
-        .next()?
-        .output
-        .iter()
-        .try_fold(Amount::ZERO, |sum, output| sum.checked_add(output.value))?;
-    let vsize: u64 = transactions.map(|transaction| transaction.vsize() as u64).sum();
-    claimed
-        .checked_sub(subsidy)?
-        .to_sat()
-        .checked_mul(1_000)?
-        .checked_div(vsize)
-        .filter(|&rate| rate > 0)
+    let floor = lower_median(floors.iter().map(|(floor, _)| *floor)).unwrap_or(USUAL_FLOOR);
+    (floors.len() > 1 || floor <= paid.max(USUAL_FLOOR)).then_some(paid.max(floor))
 }
 
 #[cfg(test)]
@@ -158,11 +188,20 @@ mod tests {
     #[test]
     fn only_independent_peers_together_raise_the_estimate() {
         let stranger = |group| Trust::Stranger { group };
-        assert_eq!(raise_to_floor(5, []), Some(5));
-        assert_eq!(raise_to_floor(5, [(1, Trusted)]), Some(5));
-        assert_eq!(raise_to_floor(5, [(300, Trusted)]), None);
-        assert_eq!(raise_to_floor(5, [(300, stranger(1)), (300, stranger(1))]), None);
-        assert_eq!(raise_to_floor(5, [(300, Trusted), (1, stranger(1))]), Some(5));
-        assert_eq!(raise_to_floor(5, [(300, stranger(1)), (9, stranger(2))]), Some(9));
+        let raise = |floors: &[(u64, Trust)]| raise_to_floor(5_000, floors.iter().copied());
+        assert_eq!(raise(&[]), Some(5_000));
+        assert_eq!(raise(&[(1_000, Trusted)]), Some(5_000));
+        assert_eq!(raise(&[(300_000, Trusted)]), None);
+        assert_eq!(raise(&[(300_000, stranger(1)), (300_000, stranger(1))]), None);
+        assert_eq!(raise(&[(300_000, Trusted), (1_000, stranger(1))]), Some(5_000));
+        assert_eq!(raise(&[(300_000, stranger(1)), (9_000, stranger(2))]), Some(9_000));
+    }
+
+    #[test]
+    fn after_empty_blocks_one_peer_can_only_lower_the_usual_floor() {
+        let stranger = Trust::Stranger { group: 1 };
+        assert_eq!(raise_to_floor(0, []), Some(USUAL_FLOOR));
+        assert_eq!(raise_to_floor(0, [(100, stranger)]), Some(100));
+        assert_eq!(raise_to_floor(0, [(USUAL_FLOOR + 1, stranger)]), None);
     }
 }

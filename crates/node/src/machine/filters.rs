@@ -10,8 +10,8 @@ mod fingerprints;
 mod recipe;
 mod session;
 
-use bitcoin::Transaction;
-use bloomlight_filter::{FalsePositiveRate, outpoint_element};
+use bitcoin::{OutPoint, Transaction};
+use bloomlight_filter::{BloomFilter, FalsePositiveRate, Shape, Update, outpoint_element};
 use bloomlight_p2p::Outgoing;
 use bloomlight_wallet::input::filter_element;
 use bloomlight_wallet::{Evidence, Generation, NewCoin, SetChange, Store, StoreError, WatchSet};
@@ -251,6 +251,20 @@ impl Filters {
             Subscription { peer: peer.id, is_active, has_gap }
         };
         peers.iter_mut().filter(|it| it.uses_bloom && it.version.relays).map(subscribe).collect()
+    }
+
+    /// Has `peer` match every coinbase in the blocks that it is asked for next.
+    pub(super) fn match_coinbases(&mut self, peer: &mut Peer) {
+        let element = outpoint_element(OutPoint::null());
+        // Swapping our filter out, however briefly, could lose an announcement.
+        if let Some(session) = &mut self.loaded[peer.id].session {
+            session.note_matches_coinbases();
+            return peer.send(Outgoing::FilterAdd(element.into()));
+        }
+        // This one is the same for everybody, so it tells nothing of what is watched.
+        let mut filter = BloomFilter::new(Shape::clamped(64, 10), 0, Update::None);
+        filter.insert(&element).ok();
+        peer.send(Outgoing::FilterLoad((&filter).into()));
     }
 
     /// The peer's filter may lack something that we counted on, so it must be loaded again.

@@ -6,6 +6,7 @@
 //! meaning with the generator, so a fault that one finds is kept as a story, such as those in [`races`].
 
 mod compact_filters;
+mod fees;
 mod mempools;
 mod network;
 mod races;

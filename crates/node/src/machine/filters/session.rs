@@ -25,11 +25,21 @@ pub(super) struct Session {
     backlog: Vec<Element>,
     padding: u32,
     is_void: bool,
+    matches_coinbases: bool,
 }
 
 impl Session {
     pub(super) fn new(id: u64, shard: Shard, mirror: BloomFilter, worn_rate: f64) -> Self {
-        Self { id, shard, mirror, worn_rate, backlog: Vec::new(), padding: 0, is_void: false }
+        Self {
+            id,
+            shard,
+            mirror,
+            worn_rate,
+            backlog: Vec::new(),
+            padding: 0,
+            is_void: false,
+            matches_coinbases: false,
+        }
     }
 
     pub(super) fn id(&self) -> u64 {
@@ -64,9 +74,15 @@ impl Session {
         self.is_void
     }
 
+    pub(super) fn note_matches_coinbases(&mut self) {
+        self.matches_coinbases = true;
+    }
+
     /// Whether it matches too much that is not ours.
     pub(super) fn is_worn(&self) -> bool {
-        self.padding >= MAX_PADDING || self.mirror.false_positive_rate() > self.worn_rate
+        self.matches_coinbases
+            || self.padding >= MAX_PADDING
+            || self.mirror.false_positive_rate() > self.worn_rate
     }
 
     /// Follows a transaction that the peer has tested. Returns whether it should have matched.
