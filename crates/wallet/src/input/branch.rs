@@ -13,6 +13,7 @@ use miniscript::{
     DefiniteDescriptorKey, Descriptor, DescriptorPublicKey, ToPublicKey, TranslateErr, Translator,
     translate_hash_clone,
 };
+use rayon::prelude::*;
 
 use super::TargetError;
 
@@ -68,6 +69,8 @@ impl Branch {
         let end = if self.is_ranged() { indexes.end } else { indexes.end.min(1) };
         let parents = self.descriptor.translate_pk(&mut ToParent)?;
         (indexes.start..end)
+            .into_par_iter()
+            .with_min_len(SCRIPTS_PER_TASK)
             .map(|index| Ok(parents.translate_pk(&mut ToChild(index))?.script_pubkey()))
             .collect()
     }
@@ -77,6 +80,9 @@ impl Branch {
         self.descriptor.at_derivation_index(index).map_err(|error| DeriveError(error.to_string()))
     }
 }
+
+/// A few milliseconds of deriving, which is worth handing to another core.
+const SCRIPTS_PER_TASK: usize = 64;
 
 /// Whether the descriptor is ranged, and each of its ranged keys ends in `/1/*`.
 fn ends_in_change_step(descriptor: &Descriptor<DescriptorPublicKey>) -> bool {
