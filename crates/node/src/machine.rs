@@ -248,7 +248,7 @@ impl Machine {
                         Topic::Headers | Topic::Stretch => headers.complete(id, fence.topic, now),
                         Topic::Blocks | Topic::CompactFilters => {
                             // A peer that passes over blocks may have left their branch.
-                            if !scanner.complete(peer, &fence, filters, syncer.watch_set(), now) {
+                            if !scanner.complete(peer, &fence, filters, now) {
                                 headers.ask(id);
                             }
                         }

@@ -79,11 +79,6 @@ impl WatchSet {
         self.view(scan, u32::MAX).into_targets().flat_map(Targets::scripts)
     }
 
-    /// How many scripts one scan looks for.
-    pub fn script_count(&self, scan: ScanId) -> usize {
-        self.view(scan, u32::MAX).into_targets().map(|it| it.scripts().len()).sum()
-    }
-
     /// The first heights from `from` on that may hold a rival which no compact filter would show,
     /// if each pending transaction is [contested](Pending::contested_from) for `span` blocks.
     pub fn next_contested(&self, from: u32, span: u32) -> Option<Range<u32>> {

@@ -65,6 +65,16 @@ impl Pace {
         self.round_trip.unwrap_or_default().as_secs_f64()
     }
 
+    /// The blocks a second that it has shown, or that its window allows while that is still growing.
+    pub(super) fn rate(&self, work: Work) -> f64 {
+        let speed = match work {
+            Work::Blocks => &self.blocks,
+            Work::CompactFilters => &self.compact_filters,
+        };
+        let by_window = self.round_trip() / f64::from(speed.window(f64::INFINITY));
+        1.0 / by_window.max(speed.per_block().unwrap_or(FASTEST))
+    }
+
     pub(super) fn observe_round_trip(&mut self, sample: Duration) {
         self.round_trip = Some(self.round_trip.map_or(sample, |known| known.min(sample)));
     }

@@ -172,17 +172,16 @@ impl Scanner {
     /// Asks for the compact filters and blocks that the scans need next.
     pub(super) fn plan(&mut self, peers: &mut Peers, cx: &mut Context<'_>) -> Result<(), Error> {
         let Some(awaited) = self.awaited() else { return Ok(()) };
+        let windows = self.scheduler.windows(awaited, &mut self.scans, peers, &self.fetcher, cx);
         if self.mode == ScanMode::Bloom {
             for scan in &mut self.scans {
                 let limit = scan.limit();
                 scan.clearance_mut().bypass(limit);
             }
         } else {
-            self.cfilters.plan(&mut self.scans, peers, cx)?;
+            self.cfilters.plan(&mut self.scans, self.scheduler.leads(), peers, cx)?;
         }
-        for (id, window) in
-            self.scheduler.windows(awaited, &mut self.scans, peers, &self.fetcher, cx)
-        {
+        for (id, window) in windows {
             let Some(peer) = peers.get_mut(id) else { continue };
             self.fetcher.fill(peer, window, &mut self.scans, cx)?;
         }
@@ -315,12 +314,10 @@ impl Scanner {
         peer: &mut Peer,
         fence: &Fence,
         filters: &mut Filters,
-        watch_set: &WatchSet,
         now: Now,
     ) -> bool {
         if fence.topic == Topic::CompactFilters {
-            let scripts = |scan| watch_set.script_count(scan) / filters.shards().count().max(1);
-            self.cfilters.complete(peer, fence, &mut self.scans, scripts, now);
+            self.cfilters.complete(peer, fence, &mut self.scans, now);
         } else if !self.fetcher.complete(peer, fence, now) {
             self.note_skip(peer.id, filters);
             return false;

@@ -1,8 +1,11 @@
 //! Compact filters (BIP157 and BIP158), as a stage in front of fetching blocks.
 //!
 //! A block whose filter holds none of a scan's scripts is *cleared*, and is never asked for.
+//!
+//! Compact filters cost the link, and filtered blocks cost the node's processor, so both work at
+//! once. Before each batch of filters, as many blocks are let through untested as it takes to keep
+//! the Bloom filters busy. Each thus gets the share that its pace earns it.
 
-mod benefit;
 mod dispute;
 mod exchange;
 mod plan;
@@ -12,7 +15,7 @@ use bitcoin::Script;
 use bitcoin::p2p::message_filter::{CFHeaders, CFilter};
 use bloomlight_filter::compact::Matcher;
 use bloomlight_p2p::RawBlock;
-use bloomlight_wallet::{ScanId, WatchSet};
+use bloomlight_wallet::WatchSet;
 
 use self::dispute::Dispute;
 use self::exchange::{Exchange, Span};
@@ -37,6 +40,7 @@ impl CompactFilters {
     pub(super) fn plan(
         &mut self,
         scans: &mut [RunningScan],
+        leads: &[PeerId],
         peers: &mut Peers,
         cx: &mut Context<'_>,
     ) -> Result<(), Error> {
@@ -54,7 +58,7 @@ impl CompactFilters {
         for index in RunningScan::in_turn(scans) {
             let planner = Planner::new(peers, &self.exchanges, cx);
             match planner.next_step(&mut scans[index], self.dispute.is_some()) {
-                Step::Test(until) => self.ask(scans, index, until, peers, cx)?,
+                Step::Test(until) => self.ask(scans, index, until, leads, peers, cx)?,
                 Step::Bypass(height) => scans[index].clearance_mut().bypass(height),
                 Step::Wait => {}
             }
@@ -68,13 +72,13 @@ impl CompactFilters {
         scans: &mut [RunningScan],
         index: usize,
         until: u32,
+        leads: &[PeerId],
         peers: &mut Peers,
         cx: &mut Context<'_>,
     ) -> Result<(), Error> {
         loop {
-            let clearance = scans[index].clearance_mut();
             let planner = Planner::new(peers, &self.exchanges, cx);
-            let batch = planner.next_batch(clearance.asked_until(), until);
+            let batch = planner.next_batch(&scans[index], until, leads);
             let Some((heights, asked)) = batch else { return Ok(()) };
             let Some(span) = Span::read(heights.clone(), cx.chain)? else { return Ok(()) };
             tracing::trace!(?heights, "asking for compact filters");
@@ -83,8 +87,9 @@ impl CompactFilters {
                 let (batch, is_sender) = (Some(self.last_batch), peer.id == asked[0]);
                 self.exchanges[peer.id].ask(peer, span.clone(), batch, is_sender, cx.now);
             }
-            clearance.add_batch(self.last_batch, heights.end, cx.watch_set.generation(), &asked);
             RunningScan::note_request(scans, index, heights.end);
+            let generation = cx.watch_set.generation();
+            scans[index].clearance_mut().add_batch(self.last_batch, heights, generation, &asked);
         }
     }
 
@@ -116,13 +121,12 @@ impl CompactFilters {
         self.exchanges[id].receive_filter(peer, filter, is_hit, now);
     }
 
-    /// Ends the peer's oldest request. `scripts` gives the number that a scan has in one Bloom filter.
+    /// Ends the peer's oldest request.
     pub(super) fn complete(
         &mut self,
         peer: &mut Peer,
         fence: &Fence,
         scans: &mut [RunningScan],
-        scripts: impl FnOnce(ScanId) -> usize,
         now: Now,
     ) {
         let Some((batch, reply)) = self.exchanges[peer.id].complete(peer, fence, now) else {
@@ -131,10 +135,7 @@ impl CompactFilters {
         let Some(scan) = scans.iter_mut().find(|it| it.clearance().has_batch(batch)) else {
             return;
         };
-        let scripts = scripts(scan.id());
-        if let Some((height, parties)) =
-            scan.clearance_mut().note_reply(batch, peer.id, reply, scripts)
-        {
+        if let Some((height, parties)) = scan.clearance_mut().note_reply(batch, peer.id, reply) {
             scan.need_whole(height, Form::Whole);
             self.dispute.get_or_insert(Dispute::new(height, parties));
         }

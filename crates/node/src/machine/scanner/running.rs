@@ -249,6 +249,13 @@ impl RunningScan {
         is_any_cut
     }
 
+    /// Has compact filters test the blocks that were left to Bloom filters.
+    pub(super) fn take_back_untested(&mut self) {
+        if let Some(undecided) = self.clearance.take_back_untested(self.next) {
+            self.coverage.cut_all(undecided);
+        }
+    }
+
     /// Stops counting on what `peer` has not answered, and if it `has_lied` on its word altogether.
     pub(super) fn release(&mut self, peer: PeerId, has_lied: bool) {
         self.coverage.release(peer, has_lied);

@@ -95,6 +95,10 @@ impl Scheduler {
         &self.poor
     }
 
+    pub(super) fn leads(&self) -> &[PeerId] {
+        &self.leads
+    }
+
     /// Starts a round, in which only the `pruned` are known to be poor so far.
     pub(super) fn reset_poor(&mut self, pruned: impl Iterator<Item = PeerId>) {
         self.poor = pruned.collect();
@@ -125,6 +129,10 @@ impl Scheduler {
         }
         let leads = self.choose_leads(able.clone(), fetcher, cx.now);
         self.leads = leads.iter().map(|lead| lead.id).collect();
+        // A peer is better spent on compact filters, which no new coin outdates.
+        if scans.iter().any(|scan| scan.clearance().is_testing()) {
+            able.retain(|peer| !peer.uses_bloom || self.leads.contains(&peer.id));
+        }
         let helpers = self.choose_helpers(&leads, &able, scans, peers, cx.now);
         let is_helping =
             |peer: &Peer| !self.leads.contains(&peer.id) && fetcher.in_flight(peer.id) > 0;

@@ -39,9 +39,8 @@ impl Span {
 #[derive(Default)]
 pub(super) struct Reply {
     pub(super) hashes: Vec<FilterHash>,
-    /// If it sent the filters themselves: the heights that matched, and the size of all.
+    /// If it sent the filters themselves: the heights that matched.
     pub(super) hits: Vec<u32>,
-    pub(super) bytes: usize,
 }
 
 struct Request {
@@ -158,7 +157,6 @@ impl Exchange {
         }
         let height = span.first_height + reply.hashes.len() as u32;
         reply.hashes.push(FilterHash::hash(&filter.filter));
-        reply.bytes += filter.filter.len();
         if reply.hashes.len() == span.blocks.len() && header_after(before, &reply.hashes) != last {
             return peer.dismiss(Fault::WrongFilter);
         }

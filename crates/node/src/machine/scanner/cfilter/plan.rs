@@ -6,16 +6,27 @@ use std::time::Duration;
 use bitcoin::p2p::ServiceFlags;
 
 use super::exchange::Exchange;
+use crate::machine::pace::Work;
 use crate::machine::scanner::Context;
 use crate::machine::scanner::running::{REACH, RunningScan};
 use crate::machine::{Peer, PeerId, Peers, PerPeer, Trust};
 
 /// The most filters in one request (BIP157).
 const MAX_BATCH: u32 = 1_000;
+/// The filters asked for before the pace is known: 0.1 s of a 10 Mbit/s link, if blocks are full.
+const FIRST_BATCH: u32 = 8;
 /// The seconds of work queued at a peer beyond one round trip.
 const CUSHION: f64 = 0.06;
 /// Fewer blocks than this are fetched sooner than they are tested and then fetched.
 const WORTHWHILE_BLOCKS: u32 = 16;
+/// Compact filters that will be done in less than this many seconds are left to it alone. The
+/// first request for filtered blocks can take a tenth of that, on 2,000 transactions a block.
+const SHORT_SCAN: f64 = 1.0;
+/// How many times slower than compact filters Bloom filters may be, and still get a share. Beside
+/// a node on loopback they are 20 times slower, and would only take its time from the filters.
+const SLOWEST_SHARER: f64 = 4.0;
+/// How fast a node filters blocks of 2,000 transactions.
+const FULL_BLOCKS_A_SECOND: f64 = 400.0;
 /// How much longer than usual a request may take before its batch is asked of another peer.
 const PATIENCE: Duration = Duration::from_secs(1);
 const LONGEST_PATIENCE: Duration = Duration::from_secs(10);
@@ -61,14 +72,17 @@ impl<'a> Planner<'a> {
         self.peers.suffice(|peer| self.filters_until(peer) > height)
     }
 
+    fn has_bloom(&self, height: u32) -> bool {
+        self.peers.suffice(|it| it.uses_bloom && self.cx.peer_chains[it.id].held.start <= height)
+    }
+
     /// Gives up what `scan` had better not wait for, and says how it goes on.
     pub(super) fn next_step(&self, scan: &mut RunningScan, is_disputing: bool) -> Step {
         let Self { peers, cx, .. } = *self;
         let (next, limit) = (scan.next(), scan.limit());
-        let has_bloom =
-            peers.suffice(|it| it.uses_bloom && cx.peer_chains[it.id].held.start <= next);
+        let has_bloom = self.has_bloom(next);
         if !has_bloom && !scan.may_fetch_all(cx) {
-            scan.clearance_mut().resume(next);
+            scan.take_back_untested();
         }
         // A slow peer's batches are given up only if there is another way to their blocks.
         if has_bloom || self.can_test(scan.clearance().decided_until()) {
@@ -80,9 +94,6 @@ impl<'a> Planner<'a> {
         let start = clearance.asked_until();
         if let Some(heights) = contested.as_ref().filter(|heights| heights.contains(&next)) {
             return Step::Bypass(limit.min(heights.end));
-        }
-        if has_bloom && start < clearance.paused_until() {
-            return Step::Bypass(limit.min(clearance.paused_until()));
         }
         if is_disputing {
             return Step::Wait;
@@ -99,8 +110,6 @@ impl<'a> Planner<'a> {
             let shown =
                 peers.iter().map(|peer| cx.peer_chains[peer.id].held.end).max().unwrap_or(0);
             Step::Bypass(limit.min(shown).min(next.saturating_add(stride)))
-        } else if clearance.is_bypassing(next) {
-            Step::Wait
         } else {
             Step::Test(
                 contested.map_or(limit, |heights| limit.min(heights.start)).min(next + REACH),
@@ -108,13 +117,48 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// The next batch from `start`, and whom to ask: the sender, and among strangers a second.
-    pub(super) fn next_batch(&self, start: u32, until: u32) -> Option<(Range<u32>, Vec<PeerId>)> {
+    /// The blocks to leave to Bloom filters before the next batch, so that they do not run dry.
+    fn bloom_share(&self, scan: &RunningScan) -> u32 {
+        let senders = || self.peers.iter().filter(|peer| self.filters_until(peer) > scan.next());
+        let filter_pace: f64 = senders().map(|it| it.pace().rate(Work::CompactFilters)).sum();
+        let blocks = f64::from(scan.limit() - scan.clearance().first());
+        if !self.has_bloom(scan.next()) || blocks < SHORT_SCAN * filter_pace {
+            return 0;
+        }
+        let passes = self.cx.filters.shards().count() as f64;
+        let window = |peer: &Peer| {
+            let pace = peer.pace();
+            // Stray requests that queue behind filters on a slow link make a node seem slow.
+            let rate = pace.rate(Work::Blocks).max(FULL_BLOCKS_A_SECOND);
+            let seconds = 2.0 * pace.round_trip() + CUSHION;
+            let window = pace.blocks.window(seconds).min(pace.blocks.cautious_limit());
+            let window = window.max((seconds * FULL_BLOCKS_A_SECOND) as u32);
+            if rate / passes * SLOWEST_SHARER < filter_pace { 0 } else { window }
+        };
+        // One window is in flight, and another waits for the batches below it.
+        let wanted =
+            2 * self.peers.iter().filter(|it| it.uses_bloom).map(window).max().unwrap_or(0);
+        wanted.saturating_sub(scan.clearance().backlog(scan.next(), wanted))
+    }
+
+    /// The next batch below `until`, and whom to ask: the sender, and among strangers a second.
+    pub(super) fn next_batch(
+        &self,
+        scan: &RunningScan,
+        until: u32,
+        leads: &[PeerId],
+    ) -> Option<(Range<u32>, Vec<PeerId>)> {
+        let asked_until = scan.clearance().asked_until();
+        // A batch must follow the share, or nothing would let that through.
+        let room = until.saturating_sub(asked_until + 1);
+        let start = asked_until + self.bloom_share(scan).min(room);
         let able = || self.peers.iter().filter(|peer| self.filters_until(peer) > start);
-        // Filters would queue ahead of the supplier's next headers.
-        let is_supplying = |peer: &Peer| self.cx.peer_chains[peer.id].is_supplying;
-        let spares_supplier = !able().all(is_supplying);
-        let free = able().filter(|peer| !(spares_supplier && is_supplying(peer)));
+        // Filters would queue ahead of the next headers, or of a lead's filtered blocks.
+        let load = |peer: &Peer| {
+            (self.cx.peer_chains[peer.id].is_supplying, peer.uses_bloom && leads.contains(&peer.id))
+        };
+        let least = able().map(load).min()?;
+        let free = able().filter(|peer| load(peer) == least);
         let with_room = free.filter_map(|peer| Some((peer, self.room(peer)?)));
         let (sender, size) =
             with_room.min_by_key(|(peer, _)| self.exchanges[peer.id].in_flight())?;
@@ -132,7 +176,10 @@ impl<'a> Planner<'a> {
         let speed = &peer.pace().compact_filters;
         let window =
             speed.window(peer.pace().round_trip() + CUSHION).min(2 * speed.cautious_limit());
-        let size = speed.per_block().map_or(window, |_| (window / 3).clamp(1, MAX_BATCH));
+        let (size, window) = match speed.per_block() {
+            Some(_) => ((window / 3).clamp(1, MAX_BATCH), window),
+            None => (FIRST_BATCH, FIRST_BATCH),
+        };
         (self.exchanges[peer.id].in_flight() + size <= window).then_some(size)
     }
 }

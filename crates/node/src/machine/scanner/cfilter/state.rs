@@ -5,13 +5,8 @@ use std::ops::Range;
 
 use bloomlight_wallet::Generation;
 
-use super::benefit::Benefit;
 use super::exchange::Reply;
 use crate::machine::PeerId;
-
-/// The blocks let through when compact filters have not paid; doubled each time that they still do not.
-const FIRST_PAUSE: u32 = 4_096;
-const LONGEST_PAUSE: u32 = 65_536;
 
 /// Consecutive blocks whose filters one peer sends, and among strangers a second vouches for.
 struct Batch {
@@ -42,20 +37,23 @@ struct Cleared {
 #[derive(Default)]
 pub(in crate::machine::scanner) struct Clearance {
     decided_until: u32,
-    /// In order, without gaps, from `decided_until`.
+    /// In order, from `decided_until`. What lies between two is let through once the first is decided.
     batches: VecDeque<Batch>,
     /// By their first heights.
     cleared: BTreeMap<u32, Cleared>,
-    /// Where the blocks begin that were let through untested, while that goes on.
-    bypassed_from: Option<u32>,
-    benefit: Benefit,
-    paused_until: u32,
-    pause: u32,
+    /// Holds all the blocks that were let through untested, until the scan has passed them.
+    untested: Range<u32>,
+    first: u32,
 }
 
 impl Clearance {
     pub(crate) fn new(next: u32) -> Self {
-        Self { decided_until: next, ..Self::default() }
+        Self { decided_until: next, first: next, ..Self::default() }
+    }
+
+    /// The height at which it began.
+    pub(super) fn first(&self) -> u32 {
+        self.first
     }
 
     /// Every block below this is either cleared or to be fetched.
@@ -70,47 +68,54 @@ impl Clearance {
 
     /// The end of the blocks whose filters were tested.
     pub(crate) fn tested_until(&self) -> u32 {
-        self.bypassed_from.unwrap_or(self.decided_until)
+        if self.untested.is_empty() { self.decided_until } else { self.untested.start }
     }
 
-    /// Compact filters are left out below this height, because they were found not to pay.
-    pub(super) fn paused_until(&self) -> u32 {
-        self.paused_until
+    /// How many blocks from `next` on are known to need fetching, counting up to about `most`.
+    pub(super) fn backlog(&self, next: u32, most: u32) -> u32 {
+        let decided = self.uncleared(next..self.decided_until, most).into_iter();
+        let pairs = self.batches.iter().zip(self.batches.iter().skip(1));
+        let between = pairs.map(|(lower, upper)| lower.heights.end..upper.heights.start);
+        decided.chain(between).map(|heights| heights.len() as u32).sum()
     }
 
-    /// Whether blocks from `next` on were let through untested.
-    pub(super) fn is_bypassing(&self, next: u32) -> bool {
-        self.bypassed_from.is_some() && next < self.decided_until
-    }
-
-    /// Lets every block below `height` through.
+    /// Lets every block below `height` through, whatever has been asked.
     pub(crate) fn bypass(&mut self, height: u32) {
         if height > self.decided_until {
-            self.bypassed_from.get_or_insert(self.decided_until);
-            self.decided_until = height;
             self.batches.clear();
+            self.let_through(height);
         }
     }
 
-    /// Takes back a pause or a bypass, from `next` on, so that those blocks are tested after all.
-    pub(super) fn resume(&mut self, next: u32) {
-        self.paused_until = 0;
-        if let Some(from) = self.bypassed_from.take() {
-            self.decided_until = from.max(next);
-            self.batches.clear();
+    fn let_through(&mut self, until: u32) {
+        if until > self.decided_until {
+            self.untested = self.tested_until()..until;
+            self.decided_until = until;
         }
     }
 
-    /// Notes that `peers`, the sender first, were asked for the next batch, which ends before `end`.
+    /// Has tested after all what was let through from `next` on.
+    /// Returns the height from which blocks are undecided again, if any are.
+    pub(crate) fn take_back_untested(&mut self, next: u32) -> Option<u32> {
+        let untested = std::mem::take(&mut self.untested);
+        if untested.is_empty() { None } else { self.undecide(untested.start.max(next)) }
+    }
+
+    /// Notes that `peers`, the sender first, were asked for the next batch.
     pub(super) fn add_batch(
         &mut self,
         id: u64,
-        end: u32,
+        heights: Range<u32>,
         generation: Generation,
         peers: &[PeerId],
     ) {
         let replies = peers.iter().map(|&peer| (peer, None)).collect();
-        self.batches.push_back(Batch { id, heights: self.asked_until()..end, generation, replies });
+        self.batches.push_back(Batch { id, heights, generation, replies });
+        self.let_through(self.batches[0].heights.start);
+    }
+
+    pub(crate) fn is_testing(&self) -> bool {
+        !self.batches.is_empty()
     }
 
     pub(super) fn has_batch(&self, id: u64) -> bool {
@@ -122,34 +127,21 @@ impl Clearance {
         self.batches.truncate(self.batches.iter().position(is_void).unwrap_or(usize::MAX));
     }
 
-    /// Takes a peer's reply, or its failure to give one. `scripts` is the number in one Bloom filter.
+    /// Takes a peer's reply, or its failure to give one.
     /// Returns a block that two peers differ about, with those two.
     pub(super) fn note_reply(
         &mut self,
         id: u64,
         peer: PeerId,
         reply: Option<Reply>,
-        scripts: usize,
     ) -> Option<(u32, [PeerId; 2])> {
         let Some(reply) = reply else {
             self.give_up(|batch| batch.id == id);
             return None;
         };
         let replies = &mut self.batches.iter_mut().find(|batch| batch.id == id)?.replies;
-        let index = replies.iter().position(|(asked, _)| *asked == peer)?;
-        if index == 0 {
-            self.benefit.observe(reply.hashes.len(), reply.hits.len(), reply.bytes);
-        }
-        replies[index].1 = Some(reply);
-        let disagreement = self.decide();
-        if index == 0 && self.benefit.is_lacking(scripts) {
-            self.benefit = Benefit::default();
-            if self.paused_until <= self.decided_until {
-                self.pause = (2 * self.pause).clamp(FIRST_PAUSE, LONGEST_PAUSE);
-                self.paused_until = self.decided_until.saturating_add(self.pause);
-            }
-        }
-        disagreement
+        replies.iter_mut().find(|(asked, _)| *asked == peer)?.1 = Some(reply);
+        self.decide()
     }
 
     /// Decides the blocks of the answered batches, up to and with the first that two peers differ about.
@@ -164,12 +156,13 @@ impl Clearance {
                 self.clear(start..stop, batch.generation);
                 start = stop + 1;
             }
-            (self.decided_until, self.bypassed_from) = (end, None);
+            self.decided_until = end;
             if disagreement.is_some() {
                 self.decided_until += 1;
                 self.batches.clear();
                 return disagreement;
             }
+            self.let_through(self.batches.front().map_or(end, |next| next.heights.start));
         }
         None
     }
@@ -254,13 +247,14 @@ impl Clearance {
             start < height
         });
         (height < self.decided_until).then(|| {
-            self.bypassed_from.take_if(|from| *from >= height);
+            self.untested.end = self.untested.end.min(height);
             self.decided_until = height;
             height
         })
     }
 
     pub(crate) fn prune(&mut self, height: u32) {
+        self.untested.start = self.untested.start.max(height);
         while let Some(passed) =
             self.cleared.first_entry().filter(|first| first.get().end <= height)
         {
