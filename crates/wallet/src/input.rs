@@ -18,7 +18,7 @@ pub(crate) use birthday::BLOCK_TIME_MARGIN;
 pub use birthday::{Birthday, BirthdayError};
 pub use branch::{Branch, DeriveError};
 pub use list::{LineError, ListError, NewWatch, parse_list};
-pub use target::{Target, TargetError, filter_element};
+pub use target::{Target, TargetError, TargetReader, filter_element};
 pub use uri::{PaymentUri, UriError};
 
 /// Strips white space and the invisible characters that editors and web pages leave around text.

@@ -1,5 +1,7 @@
 //! Targets and watch lists, as users give them.
 
+use std::time::Instant;
+
 use bitcoin::{Address, Network, base58};
 use bloomlight_wallet::input::{
     Branch, LineError, ListError, Target, TargetError, filter_element, parse_list,
@@ -230,4 +232,47 @@ fn a_delimiter_hint_is_skipped_and_a_title_is_explained() {
     let parse = |top| parse_list(&format!("{top}\r\n{FIRST},rent"), Network::Bitcoin);
     assert_eq!(parse("sep=,").unwrap().len(), 1);
     assert!(parse("My savings").unwrap_err().to_string().contains("start it with #"));
+}
+
+#[test]
+fn an_overlong_key_is_refused_unread() {
+    for key in [format!("{XPUB}{}", "z".repeat(100_000)), format!("{XPUB}{}", "/0".repeat(50_000))]
+    {
+        for template in ["KEY", "wpkh(KEY)", "combo(KEY)", "tr(KEY,{pk(KEY),pk(KEY)})"] {
+            let error = parse(&template.replace("KEY", &key)).map(drop).unwrap_err();
+            assert!(error.to_string().contains("at most 1000 characters"), "{template}: {error}");
+        }
+    }
+    assert!(parse(&format!("raw(0107{})", "51".repeat(2_000))).is_ok());
+}
+
+#[test]
+fn a_list_is_read_no_further_than_its_limit_of_keys() {
+    // Each has two keys on two paths.
+    let descriptor = format!("wsh(multi(1,{XPUB}/<0;1>/*,{XPUB}/<2;3>/*))");
+    let entries = vec![format!(r#"{{"desc":"{descriptor}"}}"#); 20_000].join(",");
+    for (text, place) in [
+        (format!("{descriptor}\n").repeat(20_000), "line 2501:"),
+        (format!("[{entries}]"), "descriptor 2501:"),
+    ] {
+        let error = parse_list(&text, Network::Bitcoin).map(drop).unwrap_err().to_string();
+        assert!(error.starts_with(place) && error.contains("10000 keys"), "{error}");
+    }
+}
+
+#[test]
+fn columns_and_quotes_cost_little_more_than_plain_lines() {
+    let time = |header: &str, row: String| {
+        let text = header.to_owned() + &row.repeat(2_000);
+        let once = |_| {
+            let start = Instant::now();
+            assert_eq!(list(&text), [labelled(FIRST, "rent")]);
+            start.elapsed()
+        };
+        (0..5).map(once).min().unwrap()
+    };
+    let plain = time("", format!("{FIRST} rent\n"));
+    let columns = time("name,address,paid\n", format!("rent,{FIRST},1\n"));
+    let quoted = time("", format!("{FIRST};\"rent\"\n"));
+    assert!(columns.max(quoted) < 3 * plain, "{columns:?} and {quoted:?} against {plain:?}");
 }

@@ -1,7 +1,7 @@
 //! Adding and removing watches.
 
 use bitcoin::{Address, Network};
-use bloomlight_wallet::input::{NewWatch, Target};
+use bloomlight_wallet::input::{NewWatch, Target, TargetReader};
 use bloomlight_wallet::{
     AddOptions, Added, MAX_GAP, MAX_LABEL_BYTES, MAX_SCRIPTS, Store, Watch, WatchError, WatchId,
 };
@@ -34,7 +34,8 @@ pub fn parse_targets(
     network: Network,
     options: &AddOptions,
 ) -> Result<Vec<NewWatch>, Error> {
-    let parse = |(place, text): (usize, &String)| match Target::parse(text, network) {
+    let mut targets = TargetReader::new(network);
+    let parse = |(place, text): (usize, &String)| match targets.parse(text) {
         Ok(target) if options.label.is_some() => Ok(NewWatch { label: None, ..target.into() }),
         Ok(target) => Ok(target.into()),
         Err(error) if texts.len() == 1 => Err(error.into()),

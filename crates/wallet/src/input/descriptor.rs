@@ -6,6 +6,7 @@ use miniscript::{Descriptor, DescriptorPublicKey, MiniscriptKey};
 
 use super::address::ANY_TEST_NETWORK;
 use super::secret::rewrite_tokens;
+use super::target::MAX_KEY_LENGTH;
 use super::{Branch, TargetError};
 
 /// What is watched below a key that comes without a path.
@@ -32,7 +33,7 @@ pub(super) struct Expansion {
 
 /// Expands a descriptor whose checksum has been removed.
 pub(super) fn from_descriptor(text: &str, network: Network) -> Result<Expansion, TargetError> {
-    let text = standardise(text);
+    let text = standardise(text)?;
     if text.contains("sortedmulti_a(") {
         return Err(TargetError::Unsupported("sortedmulti_a()"));
     }
@@ -90,7 +91,7 @@ fn every_script_type(
 }
 
 fn parse_key(text: &str) -> Result<DescriptorPublicKey, TargetError> {
-    standardise(text).parse().map_err(|error| TargetError::Key(TargetError::explain(&error)))
+    standardise(text)?.parse().map_err(|error| TargetError::Key(TargetError::explain(&error)))
 }
 
 fn from_template(
@@ -136,9 +137,12 @@ fn split_paths(
     (0..).zip(singles).map(|(i, single)| Branch::new(single, is_pair.then_some(i == 1))).collect()
 }
 
-/// Rewrites SLIP-132 keys and BIP388's `/**` into the forms of BIP380.
-fn standardise(text: &str) -> String {
-    rewrite_tokens(text, slip132_to_bip32).replace("/**", RECEIVE_AND_CHANGE)
+/// Rewrites SLIP-132 keys and BIP388's `/**` into the forms of BIP380. Refuses an overlong key.
+fn standardise(text: &str) -> Result<String, TargetError> {
+    if text.split(['(', ')', '{', '}', ',']).any(|key| key.len() > MAX_KEY_LENGTH) {
+        return Err(TargetError::KeyTooLong);
+    }
+    Ok(rewrite_tokens(text, slip132_to_bip32).replace("/**", RECEIVE_AND_CHANGE))
 }
 
 fn slip132_to_bip32(key: &str) -> Option<String> {

@@ -1,5 +1,6 @@
 //! Watch lists as people save them: plain lines, CSV, or Bitcoin Core's descriptor JSON.
 
+mod cells;
 mod json;
 mod lines;
 

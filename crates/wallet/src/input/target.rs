@@ -16,6 +16,10 @@ use super::{Branch, PaymentUri, UriError, uri};
 
 /// Several times a 999-key taproot multisig; it bounds the work that one target can cause.
 const MAX_LENGTH: usize = 500_000;
+/// Several times any key with its origin and path. Base58 takes quadratic time to decode.
+pub(super) const MAX_KEY_LENGTH: usize = 1_000;
+/// The keys in one list. Each costs far more time and memory than an address does.
+const MAX_KEYS: usize = 10_000;
 
 /// Something to watch. Equivalent spellings display as one text, which parses again.
 #[derive(Debug, Clone)]
@@ -54,6 +58,18 @@ pub enum TargetError {
     /// The text is longer than any real target.
     #[error("a target has at most {MAX_LENGTH} characters; give one address or descriptor")]
     TooLong,
+    /// A key is longer than any real one.
+    #[error(
+        "a key, with its origin and path, has at most {MAX_KEY_LENGTH} characters; copy it again \
+         from the wallet"
+    )]
+    KeyTooLong,
+    /// The targets so far have too many keys.
+    #[error(
+        "at most {MAX_KEYS} keys can be added at once, counting each path and script type; add \
+         the rest separately, or as addresses"
+    )]
+    TooManyKeys,
     /// An address is invalid or of another network.
     #[error(transparent)]
     Address(#[from] AddressError),
@@ -159,6 +175,27 @@ impl Target {
             Scripts::Fixed(..) => &[],
             Scripts::Derived(expansion) => &expansion.branches,
         }
+    }
+}
+
+/// Parses the targets of one list, and refuses to go on once they have too many keys.
+#[derive(Debug)]
+pub struct TargetReader {
+    network: Network,
+    keys: usize,
+}
+
+impl TargetReader {
+    /// Starts on a list for `network`.
+    pub fn new(network: Network) -> Self {
+        Self { network, keys: 0 }
+    }
+
+    /// As [`Target::parse`], for the list's next target.
+    pub fn parse(&mut self, text: &str) -> Result<Target, TargetError> {
+        let target = Target::parse(text, self.network)?;
+        self.keys += target.branches().iter().flat_map(|it| it.descriptor().iter_pk()).count();
+        if self.keys > MAX_KEYS { Err(TargetError::TooManyKeys) } else { Ok(target) }
     }
 }
 

@@ -4,7 +4,7 @@ use bitcoin::Network;
 use serde::Deserialize;
 
 use super::{LineError, ListError, NewWatch};
-use crate::input::{Target, trim};
+use crate::input::{TargetReader, trim};
 
 /// An entry of `listdescriptors` or `importdescriptors`.
 ///
@@ -31,10 +31,12 @@ pub(super) fn parse(text: &str, network: Network) -> Result<Vec<NewWatch>, ListE
     };
     let entries = entries
         .map_err(|error| ListError::Line { number: error.line(), cause: LineError::Json })?;
+    let mut targets = TargetReader::new(network);
     (1..)
         .zip(entries)
         .map(|(number, entry)| {
-            let target = Target::parse(&entry.desc, network)
+            let target = targets
+                .parse(&entry.desc)
                 .map_err(|cause| ListError::Descriptor { number, cause })?;
             let min_index = entry.next_index.or(entry.next).unwrap_or(0);
             Ok(NewWatch { target, label: entry.label, birthday: None, min_index })

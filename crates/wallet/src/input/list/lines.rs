@@ -2,9 +2,10 @@
 
 use bitcoin::Network;
 
+use super::cells::CellReader;
 use super::{LineError, ListError, NewWatch};
 use crate::input::secret::refuse_secrets;
-use crate::input::{Target, trim};
+use crate::input::{Target, TargetReader, trim};
 
 const DELIMITERS: [char; 3] = [',', ';', '\t'];
 const TARGET_HEADINGS: [&str; 7] =
@@ -16,6 +17,7 @@ const SHORTEST_ADDRESS: usize = 26;
 pub(super) fn parse(text: &str, network: Network) -> Result<Vec<NewWatch>, ListError> {
     let mut watches = Vec::new();
     let mut columns = None;
+    let (mut cells, mut targets) = (CellReader::default(), TargetReader::new(network));
     for (number, raw) in (1..).zip(text.lines().flat_map(|line| line.split('\r'))) {
         let line = trim(raw);
         if line.starts_with('#') || line.starts_with("//") || line.chars().all(is_separator) {
@@ -30,12 +32,12 @@ pub(super) fn parse(text: &str, network: Network) -> Result<Vec<NewWatch>, ListE
             continue;
         }
         if watches.is_empty()
-            && let Some(header) = Columns::from_header(line)
+            && let Some(header) = Columns::from_header(line, &mut cells)
         {
             columns = Some(header).filter(Columns::differ_from_plain_lines);
             continue;
         }
-        let watch = parse_line(raw, columns.as_ref(), network);
+        let watch = parse_line(raw, columns.as_ref(), &mut cells, &mut targets, network);
         watches.push(watch.map_err(|cause| {
             if watches.is_empty() && !has_long_word(line) && refuse_secrets(line).is_ok() {
                 ListError::Title { number, cause }
@@ -68,15 +70,17 @@ struct Fields {
 fn parse_line(
     line: &str,
     columns: Option<&Columns>,
+    cells: &mut CellReader,
+    targets: &mut TargetReader,
     network: Network,
 ) -> Result<NewWatch, LineError> {
     // Exports of private keys put each key where a label would be.
     refuse_secrets(line)?;
     let Fields { target, label, surplus } = match columns {
-        Some(columns) => columns.split(line)?,
-        None => split_plain(trim(line))?,
+        Some(columns) => columns.split(line, cells)?,
+        None => split_plain(trim(line), cells)?,
     };
-    let mut watch = NewWatch::from(Target::parse(&target, network)?);
+    let mut watch = NewWatch::from(targets.parse(&target)?);
     if surplus.iter().chain([&label]).any(|text| holds_target(text, network)) {
         return Err(LineError::SeveralTargets);
     }
@@ -98,7 +102,7 @@ fn is_separator(c: char) -> bool {
 }
 
 /// Splits `target [separator label] [# comment]`. The target and the label may each be quoted.
-fn split_plain(line: &str) -> Result<Fields, LineError> {
+fn split_plain(line: &str, cells: &mut CellReader) -> Result<Fields, LineError> {
     let (target, rest) = match line.strip_prefix('"') {
         Some(quoted) => quoted.split_once('"').ok_or(LineError::UnclosedQuote)?,
         None => {
@@ -117,7 +121,7 @@ fn split_plain(line: &str) -> Result<Fields, LineError> {
     // A label with more than a comment after its quotes stays as it was typed.
     if text.starts_with('"')
         && let Some(last_quote) = text.rfind('"')
-        && let [unquoted] = &cells(&text[..=last_quote], delimiter_in(rest))?[..]
+        && let [unquoted] = &cells.read(&text[..=last_quote], delimiter_in(rest))?[..]
         && is_blank(&text[last_quote + 1..])
     {
         label.clone_from(unquoted);
@@ -138,26 +142,6 @@ fn delimiter_in(text: &str) -> char {
     text.chars().find(|c| DELIMITERS.contains(c)).unwrap_or(' ')
 }
 
-/// Reads one line as a CSV record. A cell cannot span lines, lest a stray quote swallow watches.
-fn cells(line: &str, delimiter: char) -> Result<Vec<String>, LineError> {
-    // People type spaces before an opening quote, which CSV would take for part of the cell.
-    let close_up = |(index, part): (usize, &str)| {
-        let bare = part.trim_end_matches(' ');
-        if index % 2 == 0 && bare.ends_with(delimiter) { bare } else { part }.to_owned()
-    };
-    let parts: Vec<_> = line.trim_start_matches(' ').split('"').enumerate().map(close_up).collect();
-    // The reader accepts a quote that is never closed, but then the newline ends up in a cell.
-    let line = parts.join("\"") + "\n";
-    let mut builder = csv::ReaderBuilder::new();
-    builder.has_headers(false).delimiter(delimiter as u8);
-    match builder.from_reader(line.as_bytes()).records().next() {
-        Some(Ok(record)) if !record.as_slice().contains('\n') => {
-            Ok(record.iter().map(|cell| trim(cell).to_owned()).collect())
-        }
-        _ => Err(LineError::UnclosedQuote),
-    }
-}
-
 /// The layout that a header row announces.
 struct Columns {
     delimiter: char,
@@ -167,13 +151,13 @@ struct Columns {
 }
 
 impl Columns {
-    fn from_header(line: &str) -> Option<Self> {
+    fn from_header(line: &str, cells: &mut CellReader) -> Option<Self> {
         // A row of data may have "address" as its label, but it also holds a target, which is long.
         if has_long_word(line) {
             return None;
         }
         let delimiter = delimiter_in(line);
-        let headings = cells(&line.to_lowercase(), delimiter).ok()?;
+        let headings = cells.read(&line.to_lowercase(), delimiter).ok()?;
         let find = |names: &[&str]| headings.iter().position(|cell| names.contains(&cell.as_str()));
         let (target, label) = (find(&TARGET_HEADINGS)?, find(&LABEL_HEADINGS));
         Some(Self { delimiter, count: headings.len(), target, label })
@@ -183,8 +167,8 @@ impl Columns {
         self.delimiter != ' ' && (self.target > 0 || self.count > 2)
     }
 
-    fn split(&self, line: &str) -> Result<Fields, LineError> {
-        let mut cells = cells(line, self.delimiter)?.into_iter();
+    fn split(&self, line: &str, cells: &mut CellReader) -> Result<Fields, LineError> {
+        let mut cells = cells.read(line, self.delimiter)?.into_iter();
         let (mut target, mut label) = (String::new(), String::new());
         for column in 0..self.count {
             if column == self.target {
