@@ -16,20 +16,20 @@ use crate::support::embedded::discovering;
 use crate::support::gossip::ONION;
 
 /// Where the first peer of each test is.
-const FIRST: &str = "5.5.5.5:1";
+const FIRST: &str = "5.5.5.5:8333";
 const UNREACHABLE: [&str; 12] = [
-    "127.0.0.1:1",
-    "10.0.0.1:1",
-    "172.16.0.1:1",
-    "192.168.1.1:1",
-    "169.254.1.1:1",
-    "100.64.0.1:1",
-    "0.0.0.0:1",
-    "224.0.0.1:1",
-    "[::1]:1",
-    "[fd00::1]:1",
-    "[fe80::1]:1",
-    "[::ffff:10.0.0.2]:1",
+    "127.0.0.1:8333",
+    "10.0.0.1:8333",
+    "172.16.0.1:8333",
+    "192.168.1.1:8333",
+    "169.254.1.1:8333",
+    "100.64.0.1:8333",
+    "0.0.0.0:8333",
+    "224.0.0.1:8333",
+    "[::1]:8333",
+    "[fd00::1]:8333",
+    "[fe80::1]:8333",
+    "[::ffff:10.0.0.2]:8333",
 ];
 
 /// A machine, and a clock that moves only when told to.
@@ -135,8 +135,8 @@ fn gossiped_private_addresses_are_dialled_on_regtest_alone() {
     for network in [Network::Bitcoin, Network::Testnet, Network::Testnet4, Network::Signet] {
         let (mut rig, peer) = Rig::connected(network, discovering(), full_node());
         rig.gossip(peer, full_node(), &UNREACHABLE);
-        rig.gossip(peer, full_node(), &["6.6.6.6:1"]);
-        assert_eq!(rig.refuse_all(), ["6.6.6.6:1"], "on {network}");
+        rig.gossip(peer, full_node(), &["6.6.6.6:8333"]);
+        assert_eq!(rig.refuse_all(), ["6.6.6.6:8333"], "on {network}");
     }
     let (mut rig, peer) = Rig::connected(Network::Regtest, discovering(), full_node());
     rig.gossip(peer, full_node(), &UNREACHABLE[..1]);
@@ -146,15 +146,15 @@ fn gossiped_private_addresses_are_dialled_on_regtest_alone() {
 #[test]
 fn a_gossiped_onion_is_left_alone_without_a_proxy() {
     let (mut rig, peer) = Rig::connected(Network::Testnet4, discovering(), full_node());
-    rig.gossip(peer, full_node(), &[ONION, "6.6.6.6:1"]);
-    assert_eq!(rig.refuse_all(), ["6.6.6.6:1"]);
+    rig.gossip(peer, full_node(), &[ONION, "6.6.6.6:8333"]);
+    assert_eq!(rig.refuse_all(), ["6.6.6.6:8333"]);
 }
 
 #[test]
 fn with_a_named_peer_nothing_else_is_dialled_or_looked_up() {
     let config = Config { peers: vec![FIRST.parse().unwrap()], ..Config::default() };
     let (mut rig, peer) = Rig::connected(Network::Testnet4, config, full_node());
-    rig.gossip(peer, full_node(), &["6.6.6.6:1"]);
+    rig.gossip(peer, full_node(), &["6.6.6.6:8333"]);
     rig.machine.handle_closed(peer, Error::Closed, rig.now);
     assert!(rig.dials().is_empty());
     for _ in 0..20 {
@@ -166,7 +166,14 @@ fn with_a_named_peer_nothing_else_is_dialled_or_looked_up() {
 
 #[test]
 fn strangers_come_from_different_network_groups() {
-    let seeded = ["6.6.1.1:1", "6.6.2.2:1", "6.6.3.3:2", "7.7.1.1:1", "7.7.2.2:1", "8.9.1.1:1"];
+    let seeded = [
+        "6.6.1.1:8333",
+        "6.6.2.2:8333",
+        "6.6.3.3:8334",
+        "7.7.1.1:8333",
+        "7.7.2.2:8333",
+        "8.9.1.1:8333",
+    ];
     let dials = Rig::new(Network::Testnet4, discovering(), &seeded).dials();
     let mut groups = Vec::from_iter(dials.iter().map(|dial| dial.1.to_string()[..3].to_owned()));
     groups.sort();
@@ -175,19 +182,19 @@ fn strangers_come_from_different_network_groups() {
 
 #[test]
 fn one_source_can_neither_fill_the_address_book_nor_crowd_out_another() {
-    let mut rig = Rig::new(Network::Testnet4, discovering(), &[FIRST, "6.6.6.6:1"]);
+    let mut rig = Rig::new(Network::Testnet4, discovering(), &[FIRST, "6.6.6.6:8333"]);
     let [(loud, _), (quiet, _)] = rig.dials().try_into().unwrap();
     rig.accept(loud, full_node());
     rig.accept(quiet, full_node());
-    rig.gossip(quiet, full_node(), &["7.7.7.7:1"]);
+    rig.gossip(quiet, full_node(), &["7.7.7.7:8333"]);
     for round in 0..10 {
         let address =
-            |n: u32| SocketAddr::from((Ipv4Addr::from((20 << 24) + (n << 16) + round), 1));
+            |n: u32| SocketAddr::from((Ipv4Addr::from((20 << 24) + (n << 16) + round), 8333));
         rig.gossip(loud, full_node(), &Vec::from_iter((0..1_000).map(address)));
     }
     let dialled = rig.refuse_all();
     assert!(dialled.len() < 1_000, "{} addresses were kept", dialled.len());
-    assert!(dialled[..20].contains(&"7.7.7.7:1".to_owned()), "{dialled:?}");
+    assert!(dialled[..20].contains(&"7.7.7.7:8333".to_owned()), "{dialled:?}");
 }
 
 #[test]
@@ -196,7 +203,7 @@ fn a_node_of_a_split_chain_is_dropped_unheard_but_not_banned() {
         let (mut rig, peer) = Rig::connected(network, discovering(), split_chain());
         assert!(rig.dials().is_empty());
         assert_eq!(rig.disconnected, [peer]);
-        rig.gossip(peer, full_node(), &["6.6.6.6:1"]);
+        rig.gossip(peer, full_node(), &["6.6.6.6:8333"]);
         rig.wait(600);
         assert_eq!(rig.refuse_all(), [""; 0]);
         assert!(!rig.is_banned(FIRST));
@@ -215,9 +222,9 @@ fn a_named_node_of_a_split_chain_is_said_to_be_one() {
 #[test]
 fn nodes_said_to_be_of_a_split_chain_are_not_dialled() {
     let (mut rig, peer) = Rig::connected(Network::Testnet4, discovering(), full_node());
-    rig.gossip(peer, split_chain(), &["7.7.7.7:1"]);
-    rig.gossip(peer, full_node(), &["6.6.6.6:1"]);
-    assert_eq!(rig.refuse_all(), ["6.6.6.6:1"]);
+    rig.gossip(peer, split_chain(), &["7.7.7.7:8333"]);
+    rig.gossip(peer, full_node(), &["6.6.6.6:8333"]);
+    assert_eq!(rig.refuse_all(), ["6.6.6.6:8333"]);
 }
 
 #[test]

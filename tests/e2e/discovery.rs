@@ -10,6 +10,7 @@ use bloomlight_node::machine::AddressBook;
 use bloomlight_tests::{
     Bitcoind, Bloomlight, Chain, Peer, Port, ScriptedPeer, full_node, unix_time, wait_until,
 };
+use serde_json::{Value, json};
 
 use crate::support::embedded::{Dns, Embedded, discovering};
 use crate::support::gossip::{addrv2, gossip};
@@ -48,7 +49,7 @@ fn seeds_are_asked_for_nodes_with_each_kind_of_filter() {
     let light = user();
     let _node = discover(&light, &dns);
     assert_reaches(&light, &bloom.chain());
-    assert_eq!(dns.asked(), ["x49.seed.test", "xd.seed.test"]);
+    assert_eq!(dns.asked(), ["x49.seed.test.", "xd.seed.test."]);
     let peers = light.status().peer_details;
     assert_eq!(Vec::from_iter(peers.iter().map(|peer| &peer["named"])), [false, false]);
 }
@@ -61,7 +62,7 @@ fn a_seed_that_knows_no_prefixes_is_asked_by_its_bare_name() {
     let light = user();
     let _node = discover(&light, &dns);
     assert_reaches(&light, &chain);
-    assert_eq!(dns.asked(), ["seed.test", "x49.seed.test", "xd.seed.test"]);
+    assert_eq!(dns.asked(), ["seed.test.", "x49.seed.test.", "xd.seed.test."]);
 }
 
 #[test]
@@ -157,4 +158,46 @@ fn only_proven_misbehaviour_earns_a_ban_and_it_outlasts_a_restart() {
     wait_until("the newcomer to be dialled", || newcomer.handshakes() > 0);
     assert_reaches(&light, &chain);
     assert_eq!(cheat.handshakes(), 1);
+}
+
+/// The stored entry of a stranger that hangs up on `request`, after one visit. It had failed once before.
+fn entry_after_hanging_up(on: fn(&NetworkMessage) -> bool, services: ServiceFlags) -> Value {
+    let chain = paying_chain();
+    let [quitter, other] = [(); 2].map(|()| ScriptedPeer::serve(&chain));
+    quitter.on(move |exchange| {
+        if on(&exchange.request) {
+            (exchange.replies, exchange.hang_up) = (Vec::new(), true);
+        }
+    });
+    let (quitter, other) = (quitter.offering(services), other.offering(services));
+    let (light, address) = (user(), quitter.address().to_string());
+    let path = light.datadir().join("peers.json");
+    let entry = json!({ "address": address, "failures": 1, "retry_at": 0 });
+    let second = json!({ "address": other.address(), "failures": 0, "retry_at": 0 });
+    fs::write(&path, json!({ "sources": { "a": [entry, second] }, "bans": {} }).to_string())
+        .unwrap();
+
+    let node = discover(&light, &Dns::default());
+    wait_until("it to be asked", || quitter.received().iter().any(on));
+    light.wait_for_status("it to leave", |status| status.peers == 1 && status.waits_for("second"));
+    drop(node);
+    let book: Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
+    let sources = book["sources"].as_object().unwrap().values();
+    let mut entries = sources.flat_map(|entries| entries.as_array().unwrap());
+    entries.find(|entry| entry["address"] == address).unwrap().clone()
+}
+
+#[test]
+fn a_stranger_at_its_upload_target_is_left_alone_for_hours() {
+    let for_blocks = |request: &_| matches!(request, NetworkMessage::GetData(_));
+    let entry = entry_after_hanging_up(for_blocks, ServiceFlags::BLOOM);
+    assert!(entry["retry_at"].as_u64().unwrap() > u64::from(unix_time()) + 3_600, "{entry}");
+}
+
+#[test]
+fn sending_headers_alone_does_not_wipe_out_a_strangers_failures() {
+    let for_filters = |request: &_| {
+        matches!(request, NetworkMessage::GetCFHeaders(_) | NetworkMessage::GetCFilters(_))
+    };
+    assert_eq!(entry_after_hanging_up(for_filters, ServiceFlags::COMPACT_FILTERS)["failures"], 2);
 }

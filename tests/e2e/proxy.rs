@@ -1,9 +1,14 @@
 //! `--proxy`, and the peers and proxy that a data directory remembers.
 
+use std::thread;
+use std::time::Duration;
+
 use bitcoin::p2p::address::AddrV2;
 use bitcoin::p2p::message::NetworkMessage;
 use bloomlight_node::Config;
-use bloomlight_tests::{Bitcoind, Bloomlight, Chain, Peer, Port, Proxy, ScriptedPeer, Status};
+use bloomlight_tests::{
+    Account, Bitcoind, Bloomlight, Chain, Kind, Payee, Peer, Port, Proxy, ScriptedPeer, Status,
+};
 
 use crate::support::embedded::{Dns, Embedded, SEED, discovering};
 use crate::support::gossip::{ONION, ONION_KEY, addrv2, gossip};
@@ -89,7 +94,7 @@ fn discovery_behind_a_proxy_looks_nothing_up_and_follows_gossip_to_onions() {
             addrv2(AddrV2::Ipv4([127, 0, 0, 1].into()), second.address().port()),
         ]),
     );
-    let seed_name = format!("{SEED}:{PORT}");
+    let seed_name = format!("{SEED}.:{PORT}");
     let proxy = Proxy::start().route(&seed_name, &seed);
     // Onion addresses are all one network group, so the second witness must be of another kind.
     let second_name = second.address().to_string();
@@ -102,6 +107,43 @@ fn discovery_behind_a_proxy_looks_nothing_up_and_follows_gossip_to_onions() {
     light.assert_matches(&chain);
     assert_eq!(proxy.take_requests(), [&second_name, ONION, &seed_name]);
     assert_eq!(dns.asked(), [""; 0]);
+}
+
+#[test]
+fn gossip_does_not_lead_to_the_ports_of_other_services() {
+    let chain = Chain::funded();
+    let [seed, first, second] = [(); 3].map(|()| ScriptedPeer::serve(&chain));
+    // The proxy connects only where it has a route, so no such port is really touched.
+    let entries = [22, 25, 5432, 6667, 443, PORT]
+        .map(|port| addrv2(AddrV2::Ipv4([127, 0, 0, 1].into()), port));
+    gossip(&seed, NetworkMessage::AddrV2(entries.into()));
+    let (good, seed_name) = (["127.0.0.1:18444", "127.0.0.1:443"], format!("{SEED}.:{PORT}"));
+    let proxy = Proxy::start().route(good[0], &first).route(good[1], &second);
+    let proxy = proxy.route(&seed_name, &seed).route(&format!("{SEED}:{PORT}"), &seed);
+
+    let light = behind(&proxy);
+    let config = Config { proxy: Some(proxy.address().into()), ..discovering() };
+    let _node = Embedded::start(&light, |builder| builder.config(config));
+    light.wait_for_status("the sync", |status| status.synced);
+    assert_eq!(proxy.take_requests(), [good[0], good[1], &seed_name]);
+}
+
+#[test]
+fn send_waits_for_a_slow_dial_through_the_proxy() {
+    let (account, mut chain) = (Account::new(1), Chain::funded());
+    chain.pay(&account.key(Kind::P2wpkh, 0, 0), 50_000);
+    let peer = ScriptedPeer::serve(&chain);
+    peer.on(|exchange| {
+        if let NetworkMessage::Version(_) = exchange.request {
+            thread::sleep(Duration::from_secs(12));
+        }
+    });
+    let proxy = Proxy::start().route(ONION, &peer);
+    let light = Bloomlight::new(&proxy).without_peers();
+    let light = light.with(&["--proxy", &proxy.address().to_string(), "--peer", ONION]);
+    light.run(&["add", &account.descriptor(Kind::P2wpkh), "--gap", "5"]).ok();
+    let options = ["--fee-rate", "2", "--mempool-wait", "1s", "--psbt", "out.psbt", "--yes"];
+    light.run(&[&["send", &our_key().address(), "20000sat"], &options[..]].concat()).ok();
 }
 
 #[test]

@@ -17,7 +17,7 @@ use crate::machine::Machine;
 use crate::{Client, Config, Error, Resolver, resolver};
 
 /// Long enough for a Tor circuit.
-const PROXY_DIAL_TIMEOUT: Duration = Duration::from_secs(30);
+pub(crate) const PROXY_DIAL_TIMEOUT: Duration = Duration::from_secs(30);
 const DIAL_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// Makes a [`Node`] and its [`Client`].

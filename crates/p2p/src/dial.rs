@@ -83,6 +83,11 @@ async fn connect_through(proxy: &PeerAddress, peer: &PeerAddress) -> Result<TcpS
     let target = (peer.host.to_string(), peer.port);
     match Socks5Stream::connect_with_password_and_socket(stream, target, &token, &token).await {
         Ok(tunnel) => Ok(tunnel.into_inner()),
+        // The library's name for any reply beyond RFC 1928's, such as Tor's 0xF0 to 0xF7.
+        Err(tokio_socks::Error::UnknownAuthMethod) => Err(Error::Unreachable {
+            kind: io::ErrorKind::HostUnreachable,
+            reason: "the service is offline or does not admit us (says the proxy)".into(),
+        }),
         Err(error) => Err(match unreachable_kind(&error) {
             Some(kind) => Error::Unreachable { kind, reason: format!("{error} (says the proxy)") },
             None => proxy_failed(error.to_string()),

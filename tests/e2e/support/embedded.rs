@@ -43,9 +43,9 @@ pub(crate) struct Dns {
 }
 
 impl Dns {
-    /// Lists `peer` under [`SEED`] with `prefix` before it.
+    /// Lists `peer` under the absolute name of [`SEED`], with `prefix` before it.
     pub(crate) fn listing(mut self, prefix: &str, peer: &impl Peer) -> Self {
-        self.records.push((format!("{prefix}{SEED}"), peer.address()));
+        self.records.push((format!("{prefix}{SEED}."), peer.address()));
         self
     }
 

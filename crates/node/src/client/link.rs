@@ -134,6 +134,15 @@ impl Link {
         request: Request,
         patience: Duration,
     ) -> Result<Status, Error> {
+        self.serve_with(request, |_| patience).await
+    }
+
+    /// The same, with a patience that depends on the node, which may not have started yet.
+    pub(super) async fn serve_with(
+        &self,
+        request: Request,
+        patience: impl Fn(&Status) -> Duration,
+    ) -> Result<Status, Error> {
         let ticket = self.with_store(move |store| request.submit(store)).await?;
         let (asked_at, mut statuses) = (Instant::now(), self.statuses());
         let (mut progress, mut moved_at) = (None, asked_at);
@@ -146,7 +155,7 @@ impl Link {
                 moved_at = Instant::now();
             }
             let is_current = lock(&self.own_node).is_some() || asked_at.elapsed() >= OTHERS_DELAY;
-            let is_stuck = status.stuck && is_current;
+            let (is_stuck, patience) = (status.stuck && is_current, patience(&status));
             if is_stuck || moved_at.elapsed() >= patience {
                 let cause = status.waiting.unwrap_or("the peers do not answer".into());
                 return Err(if is_stuck {

@@ -10,9 +10,10 @@ use bloomlight_wallet::keys::Seed;
 use bloomlight_wallet::spend::{Consent, Fee, Outgoing, Payer, Payment, Prepared, Verdict};
 
 use super::link::{Link, next_status};
+use crate::builder::PROXY_DIAL_TIMEOUT;
 use crate::{Error, MEMPOOL_WAIT, Request, Status, describe, unix_time};
 
-/// How long silent peers may hold up a payment that needs nothing from them.
+/// How long silent peers may hold up a payment that needs nothing from them, beyond a proxied dial.
 const CATCH_UP_PATIENCE: Duration = Duration::from_secs(10);
 /// Peers ask for an announced transaction only after a delay, which a quick sync would not outlast.
 const OFFER_WAIT: Duration = Duration::from_secs(10);
@@ -179,14 +180,12 @@ impl<'a> Payments<'a> {
         needs_mempool: impl FnOnce(&Store) -> Result<bool, Error> + Send + 'static,
     ) -> Result<Fee, Error> {
         self.link.with_store(|store| Request::Mempool.submit(store)).await?;
-        let brief = patience.timeout.min(CATCH_UP_PATIENCE);
-        let (request, limit) =
-            if fee.may_rise { (Request::Fees, patience.timeout) } else { (Request::Sync, brief) };
-        let Some(status) = self.try_serve(request, limit).await? else { return Ok(fee) };
+        let request = if fee.may_rise { Request::Fees } else { Request::Sync };
+        let Some(status) = self.try_serve(request, patience).await? else { return Ok(fee) };
         let by_default =
             if self.link.with_store(needs_mempool).await? { MEMPOOL_WAIT } else { Duration::ZERO };
         if self.await_mempools(patience.mempool_wait.unwrap_or(by_default)).await? {
-            self.try_serve(Request::Sync, brief).await?;
+            self.try_serve(Request::Sync, patience).await?;
         }
         let rate = |sat_per_kvb: u64| FeeRate::from_sat_per_kwu(sat_per_kvb.div_ceil(4));
         fee.floor = fee.floor.max(rate(status.fee_floor_sat_per_kvb.unwrap_or(0)));
@@ -197,8 +196,17 @@ impl<'a> Payments<'a> {
         Ok(fee)
     }
 
-    async fn try_serve(self, request: Request, limit: Duration) -> Result<Option<Status>, Error> {
-        match self.link.serve(request, limit).await {
+    async fn try_serve(
+        self,
+        request: Request,
+        patience: Patience,
+    ) -> Result<Option<Status>, Error> {
+        let limit = |status: &Status| match request {
+            Request::Fees => patience.timeout,
+            _ if status.proxy.is_none() => patience.timeout.min(CATCH_UP_PATIENCE),
+            _ => patience.timeout.min(PROXY_DIAL_TIMEOUT + CATCH_UP_PATIENCE),
+        };
+        match self.link.serve_with(request, limit).await {
             Ok(status) => Ok(Some(status)),
             Err(error) if self.link.statuses().borrow().peers_lack_our_chain => {
                 Err(Error::StaleCoins(error.into()))

@@ -164,6 +164,19 @@ async fn a_peer_that_the_proxy_cannot_reach_is_not_the_proxys_fault() {
 }
 
 #[tokio::test]
+async fn tors_reports_on_an_onion_service_are_not_the_proxys_fault() {
+    for reply in 0xf0..=0xf7 {
+        let (listener, proxy) = listen().await;
+        let dialer = Dialer { proxy: Some(proxy), ..dialer() };
+        let serve = async { socks(&mut accept(&listener).await, true, reply).await };
+        let peer = PeerAddress::parse(ONION, 8333).unwrap();
+        let error = tokio::join!(dialer.dial(&peer), serve).0.unwrap_err();
+        assert!(matches!(error, Error::Unreachable { .. }), "{error}");
+        assert!(!error.to_string().contains("auth"), "{error}");
+    }
+}
+
+#[tokio::test]
 async fn a_dead_proxy_is_never_bypassed() {
     let ((_socket, proxy), (listener, peer)) = (closed_port(), listen().await);
     let error = Dialer { proxy: Some(proxy), ..dialer() }.dial(&peer).await.unwrap_err();

@@ -76,6 +76,8 @@ pub(crate) struct Discovery {
 impl Discovery {
     pub(super) fn new(config: &Config, params: &Params, seed: u64) -> Self {
         let own_seeds = || params.dns_seeds().iter().map(ToString::to_string).collect();
+        // The final dot keeps a resolver from trying the name under local search domains.
+        let absolute = |seed: &String| format!("{}.", seed.trim_end_matches('.'));
         Self {
             is_on: config.discover,
             book: AddressBook::default(),
@@ -84,7 +86,7 @@ impl Discovery {
             port: params.port(),
             has_proxy: config.proxy.is_some(),
             named_groups: config.peers.iter().map(network_group).collect(),
-            seeds: config.seeds.clone().unwrap_or_else(own_seeds),
+            seeds: config.seeds.clone().unwrap_or_else(own_seeds).iter().map(absolute).collect(),
             queued: Vec::new(),
             resolving: BTreeSet::new(),
             seeded_at: None,
@@ -126,11 +128,9 @@ impl Discovery {
         } else if may_be_ours {
             self.book.excuse(address, now.unix);
         } else {
-            self.book.postpone(
-                address,
-                now.unix,
-                if fault.is_lasting() { SHUN_SECONDS } else { 0 },
-            );
+            // An upload target lasts for a day. Only a named peer's owner may soon lift it for us.
+            let is_lasting = fault.is_lasting() || matches!(fault, Fault::HangsUpOnBlocks);
+            self.book.postpone(address, now.unix, if is_lasting { SHUN_SECONDS } else { 0 });
         }
     }
 
@@ -148,7 +148,12 @@ impl Discovery {
         poor: &BTreeSet<PeerId>,
         now: Now,
     ) -> bool {
-        for peer in strangers(peers).filter(|peer| chains[peer.id].has_answered) {
+        // Proof wipes out earlier failures, so headers alone are not enough.
+        let has_served = |peer: &&Peer| {
+            let has_stayed = now.uptime >= peer.connected.uptime + PROBATION;
+            chains[peer.id].has_answered && (has_stayed || peer.pace().blocks.per_block().is_some())
+        };
+        for peer in strangers(peers).filter(has_served) {
             if let Some(source) = self.sources.get_mut(&peer.id).filter(|it| !it.is_proven) {
                 source.is_proven = true;
                 self.book.prove(&peer.address);
@@ -220,6 +225,7 @@ impl Discovery {
             let groups: BTreeSet<_> = in_use.chain(self.named_groups.iter().cloned()).collect();
             let is_wanted = |address: &PeerAddress| {
                 (self.has_proxy || !matches!(address.host, Host::Onion(_)))
+                    && !is_bad_port(address.port)
                     && !groups.contains(&network_group(address))
             };
             let Some(address) = self.book.pick(now.unix, &mut self.rng, is_wanted) else {
@@ -305,7 +311,7 @@ impl Discovery {
                 Host::Name(_) => false,
             };
             let is_fit = objection_to(services, self.network, self.scan).is_none();
-            if is_dialable && is_fit && address.port != 0 {
+            if is_dialable && is_fit && !is_bad_port(address.port) {
                 self.book.learn(&source.group, address);
                 self.pick_due = Duration::ZERO;
             }
@@ -315,4 +321,14 @@ impl Discovery {
 
 fn strangers(peers: &Peers) -> impl Iterator<Item = &Peer> {
     peers.iter().filter(|peer| !peer.is_named)
+}
+
+/// Whether gossip about this port could turn us on another service: Core's `IsBadPort`, widened to
+/// every privileged port but the web's, on which nodes listen to get past firewalls.
+fn is_bad_port(port: u16) -> bool {
+    const SERVICES: [u16; 22] = [
+        1719, 1720, 1723, 2049, 3306, 3389, 3659, 4045, 5060, 5061, 5432, 5900, 6000, 6566, 6665,
+        6666, 6667, 6668, 6669, 6697, 10080, 27017,
+    ];
+    port < 1024 && !matches!(port, 80 | 443) || SERVICES.contains(&port)
 }
