@@ -1,9 +1,10 @@
 //! Chains that change under the wallet.
 
+use bitcoin::p2p::ServiceFlags;
 use bloomlight_tests::EventType::{Confirmed, Reorged, Seen};
 use bloomlight_tests::{Bitcoind, Chain, ScriptedPeer, Spend, TxStatus};
 
-use crate::support::{our_key, watching_one_key};
+use crate::support::{cross_checking, our_key, watching_one_key};
 
 #[test]
 fn a_payment_in_both_branches_is_credited_once() {
@@ -103,5 +104,30 @@ fn an_orphaned_coinbase_kills_its_spend_and_frees_the_other_input() {
     assert_eq!(light.balance().confirmed_sat, 50_000);
     for txid in [reward.txid(), spend] {
         assert_eq!(light.status_of(txid), Some(TxStatus::Dropped));
+    }
+}
+
+#[test]
+fn a_tie_among_strangers_is_ordinary() {
+    for (scan, services) in
+        [("bloom", ServiceFlags::BLOOM), ("compact", ServiceFlags::COMPACT_FILTERS)]
+    {
+        let shared = Chain::funded();
+        let mut chains = [shared.clone(), shared];
+        for (chain, sat) in chains.iter_mut().zip([50_000, 60_000]) {
+            chain.pay(&our_key(), sat);
+            chain.pay(&our_key(), sat);
+        }
+        let peers = chains.each_ref().map(|chain| ScriptedPeer::serve(chain).offering(services));
+        let light = cross_checking(&[&peers[0], &peers[1]]).with(&["--scan", scan]);
+        let tip = light.sync().best_block;
+        let first = chains.iter().position(|chain| chain.tip() == tip).unwrap();
+        light.assert_matches(&chains[first]);
+
+        let winner = &mut chains[1 - first];
+        winner.mine(1);
+        peers.iter().for_each(|peer| peer.follow(winner));
+        light.sync();
+        light.assert_matches(winner);
     }
 }

@@ -36,7 +36,7 @@ use self::dialer::Dialer;
 use self::fault::Fault;
 use self::fees::Fees;
 pub(crate) use self::filters::Filters;
-use self::headers::{Headers, PeerChains, lowest_held, read_blocks};
+use self::headers::{Headers, PeerChains, is_split_by_tie, lowest_held, read_blocks};
 pub use self::io::{Action, Now, PeerId};
 use self::peer::{Fence, Identity, Peer, Topic};
 use self::peers::{Peers, PerPeer, Trust, lower_median};
@@ -453,6 +453,12 @@ impl Machine {
         scanner.choose_scans(syncer.scans(), end, peers, cx);
         if headers.is_credible() {
             scanner.collect(peers, cx.filters);
+        }
+        // A whole block leaves nothing out, so one peer's copy is enough.
+        if let Some(height) = scanner.awaited()
+            && is_split_by_tie(height, peers, &cx.peer_chains)
+        {
+            scanner.fetch_whole(height);
         }
         scanner.plan(peers, cx)?;
         if !headers.is_credible() {

@@ -17,7 +17,7 @@ use bloomlight_wallet::{HeadersNeeded, TipChange};
 
 use self::exchange::Exchange;
 use self::peer_chain::PeerChain;
-pub(super) use self::peer_chain::{PeerChains, lowest_held};
+pub(super) use self::peer_chain::{PeerChains, is_split_by_tie, lowest_held};
 use self::unserved::Unserved;
 use super::{Fault, Now, Peer, PeerId, Peers, PerPeer, Topic, Trust};
 use crate::{Config, Error};

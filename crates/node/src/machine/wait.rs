@@ -129,7 +129,7 @@ impl SyncCheck<'_> {
         let tip =
             self.chain.tip().filter(|_| is_shown).ok_or_else(|| self.why_nobody_has_our_tip())?;
         if !self.headers.has_ended() {
-            let is_agreed = self.peers.suffice(|peer| self.has_our_tip(peer));
+            let is_agreed = self.peers.suffice(|peer| self.peer_chains[peer.id].is_abreast());
             let is_unsure = self.peers.iter().any(|peer| self.standing(peer) == Standing::Unknown);
             return Err(if is_agreed || is_unsure { Wait::Headers } else { Wait::SecondPeer });
         }
@@ -150,11 +150,11 @@ impl SyncCheck<'_> {
         if is_public && self.peers.iter().filter(|it| self.has_our_tip(it)).all(Peer::is_syncing) {
             return Some(Wait::PeersSyncing);
         }
-        if !self.peers.suffice(|peer| self.has_our_tip(peer)) {
+        let is_abreast = |peer: &Peer| self.peer_chains[peer.id].is_abreast();
+        if !self.peers.suffice(is_abreast) {
             return Some(Wait::SecondPeer);
         }
-        let answers =
-            |peer: &Peer| self.has_our_tip(peer) && peer.silence(self.now) < SILENCE_LIMIT;
+        let answers = |peer: &Peer| is_abreast(peer) && peer.silence(self.now) < SILENCE_LIMIT;
         (!self.peers.suffice(answers)).then_some(Wait::Silence)
     }
 

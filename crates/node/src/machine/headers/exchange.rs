@@ -81,11 +81,13 @@ impl Exchange {
     pub(super) fn peer_chain(&self, peer: &Peer, chain: &Chain, has_strangers: bool) -> PeerChain {
         let (standing, shown) = (self.standing(chain), chain.shared_height(&self.follower));
         let pruned_below = shown.max(peer.version.height).saturating_sub(PRUNED_DEPTH - 1);
+        let is_tied = matches!(standing, Standing::WeakerFork { height, .. }
+            if chain.tip().is_some_and(|tip| tip.height == height));
         let is_lagging = match standing {
             Standing::Behind { height } => {
                 chain.tip().is_none_or(|tip| tip.height > height + LAG_ALLOWED)
             }
-            Standing::WeakerFork { .. } => true,
+            Standing::WeakerFork { .. } => !is_tied,
             Standing::Unknown | Standing::Level => false,
         };
         PeerChain {
@@ -97,6 +99,7 @@ impl Exchange {
                 || self.is_wanted
                 || self.stretch.is_some(),
             is_supplying: self.is_supplying,
+            is_tied,
             is_lagging: is_lagging && self.has_answered,
         }
     }

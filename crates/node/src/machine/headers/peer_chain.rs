@@ -20,6 +20,8 @@ pub(crate) struct PeerChain {
     pub(crate) is_being_asked: bool,
     /// Whether it is sending a long run that extends our chain.
     pub(crate) is_supplying: bool,
+    /// Whether it has a rival tip at our height, as when two blocks are found at once.
+    pub(crate) is_tied: bool,
     /// Whether it is well behind our tip, or on a weaker fork.
     pub(crate) is_lagging: bool,
 }
@@ -32,11 +34,17 @@ impl PeerChain {
         self.held.end.saturating_sub(1)
     }
 
+    /// Whether it bears out that the network is no further on than we are.
+    pub(crate) fn is_abreast(&self) -> bool {
+        self.standing == Standing::Level || self.is_tied
+    }
+
     pub(in crate::machine) fn status(&self, peer: &Peer) -> PeerStatus {
         let standing = match self.standing {
             Standing::Unknown => "sending headers",
             Standing::Level => "at our tip",
             Standing::Behind { .. } => "behind",
+            Standing::WeakerFork { .. } if self.is_tied => "at a rival tip",
             Standing::WeakerFork { .. } => "on a weaker fork",
         };
         let remarks = [
@@ -64,4 +72,10 @@ pub(in crate::machine) fn lowest_held(peers: &Peers, chains: &PeerChains) -> Opt
     let first = |peer: &Peer| chains[peer.id].held.start;
     let is_enough = |&floor: &u32| peers.suffice(|peer| first(peer) <= floor);
     peers.iter().map(first).filter(is_enough).min().filter(|&floor| floor > 1)
+}
+
+/// Whether a tie leaves too few peers on our branch to answer for the block at `height` in pairs.
+pub(in crate::machine) fn is_split_by_tie(height: u32, peers: &Peers, chains: &PeerChains) -> bool {
+    let has_shown = |peer: &Peer| chains[peer.id].height() >= height;
+    !peers.suffice(has_shown) && peers.suffice(|peer| has_shown(peer) || chains[peer.id].is_tied)
 }
