@@ -31,6 +31,7 @@ mod reset;
 mod scanning;
 mod sending;
 mod sending_safely;
+mod signet;
 mod storage;
 mod support;
 mod transport;

@@ -1,16 +1,19 @@
-//! Valid regtest chains, made in memory.
+//! Valid regtest and signet chains, made in memory.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use bitcoin::absolute::LockTime;
 use bitcoin::block::{self, Header};
+use bitcoin::consensus::serialize;
 use bitcoin::constants::{COINBASE_MATURITY, genesis_block};
-use bitcoin::hashes::Hash;
-use bitcoin::script::Builder;
+use bitcoin::hashes::{Hash, HashEngine, sha256d};
+use bitcoin::opcodes::all::OP_RETURN;
+use bitcoin::p2p::Magic;
+use bitcoin::script::{Builder, PushBytesBuf};
 use bitcoin::{
-    Amount, Block, BlockHash, Network, ScriptBuf, Transaction, TxIn, TxMerkleNode, TxOut, Witness,
-    transaction,
+    Amount, Block, BlockHash, CompactTarget, Network, OutPoint, ScriptBuf, Sequence, Transaction,
+    TxIn, TxMerkleNode, TxOut, Witness, transaction,
 };
 
 use crate::spend::Faucet;
@@ -20,7 +23,10 @@ const HALVING_INTERVAL: u32 = 150;
 /// What precedes the witness commitment in its output (BIP141).
 const COMMITMENT_PREFIX: [u8; 6] = [0x6a, 0x24, 0xaa, 0x21, 0xa9, 0xed];
 
-/// A regtest chain from genesis. Headers and coinbases are valid; other transactions are mined as
+/// What precedes a signet block's signature in that output (BIP325).
+const SOLUTION_TAG: [u8; 4] = [0xec, 0xc7, 0xda, 0xa2];
+
+/// A chain from genesis, by default of regtest. Headers and coinbases are valid; other transactions are mined as
 /// given. Clones share their blocks.
 #[derive(Clone, Debug)]
 pub struct Chain {
@@ -30,6 +36,8 @@ pub struct Chain {
     next_time: u32,
     miner: ScriptBuf,
     faucet: Faucet,
+    magic: Magic,
+    signer: Option<Key>,
 }
 
 impl Default for Chain {
@@ -42,14 +50,38 @@ impl Default for Chain {
 impl Chain {
     /// Only genesis. The next block is stamped `time`, and each later one a second more.
     pub fn starting_at(time: u32) -> Self {
+        Self::upon(genesis_block(Network::Regtest), time)
+    }
+
+    /// The genesis of the signet whose challenge is the script of `signer`, at the difficulty `bits`.
+    pub fn signet(signer: Key, bits: CompactTarget) -> Self {
+        let mut genesis = genesis_block(Network::Signet);
+        genesis.header.bits = bits;
+        let [a, b, c, d, ..] = sha256d::Hash::hash(&serialize(&signer.script())).to_byte_array();
+        let magic = Magic::from_bytes([a, b, c, d]);
+        Self { magic, signer: Some(signer), ..Self::upon(genesis, unix_time() - 3600) }
+    }
+
+    /// Has later blocks signed by `signer`, or by nobody.
+    pub fn sign_with(&mut self, signer: Option<Key>) {
+        self.signer = signer;
+    }
+
+    pub(crate) fn magic(&self) -> Magic {
+        self.magic
+    }
+
+    fn upon(genesis: Block, time: u32) -> Self {
         let mut chain = Self {
+            magic: Magic::REGTEST,
+            signer: None,
             best: Vec::new(),
             known: HashMap::new(),
             next_time: time,
             miner: Key::stranger().script(),
             faucet: Faucet::default(),
         };
-        chain.push(genesis_block(Network::Regtest));
+        chain.push(genesis);
         chain
     }
 
@@ -103,7 +135,7 @@ impl Chain {
         let height = self.height() + 1;
         let coinbase = coinbase(height, self.known.len() as u64, miner.script());
         let txdata = [coinbase].into_iter().chain(txs).collect();
-        self.push(solve(self.tip(), self.next_time, txdata));
+        self.push(solve(&self.block(height - 1).header, self.next_time, txdata, self.signer));
         self.next_time += 1;
         self.block(height)
     }
@@ -175,26 +207,73 @@ fn coinbase(height: u32, salt: u64, script_pubkey: ScriptBuf) -> Transaction {
     }
 }
 
-/// Commits to `txdata` and finds the proof of work.
-fn solve(parent: BlockHash, time: u32, txdata: Vec<Transaction>) -> Block {
-    let target = Network::Regtest.params().max_attainable_target;
+/// Commits to `txdata`, signs, and finds the proof of work.
+fn solve(parent: &Header, time: u32, txdata: Vec<Transaction>, signer: Option<Key>) -> Block {
     let header = Header {
         version: block::Version::NO_SOFT_FORK_SIGNALLING,
-        prev_blockhash: parent,
+        prev_blockhash: parent.block_hash(),
         merkle_root: TxMerkleNode::all_zeros(),
         time,
-        bits: target.to_compact_lossy(),
+        bits: parent.bits,
         nonce: 0,
     };
     let mut block = Block { header, txdata };
-    if block.txdata.len() > 1 {
+    if block.txdata.len() > 1 || signer.is_some() {
         commit_to_witnesses(&mut block);
     }
-    block.header.merkle_root = block.compute_merkle_root().expect("a block has a coinbase");
-    while !target.is_met_by(block.block_hash()) {
-        block.header.nonce += 1;
+    if let Some(signer) = signer {
+        sign(&mut block, signer);
     }
+    block.header.merkle_root = block.compute_merkle_root().expect("a block has a coinbase");
+
+    // A real signet takes millions of tries, so all but the nonce is hashed only once.
+    let (mut start, target) = (BlockHash::engine(), block.header.target());
+    start.input(&serialize(&block.header)[..Header::SIZE - 4]);
+    let top_byte = target.to_le_bytes()[31];
+    let is_enough = |nonce: &u32| {
+        let mut engine = start.clone();
+        engine.input(&nonce.to_le_bytes());
+        let hash = sha256d::Hash::from_engine(engine);
+        hash.as_byte_array()[31] <= top_byte && target.is_met_by(hash.into())
+    };
+    block.header.nonce = (0..).find(is_enough).expect("a nonce");
     block
+}
+
+/// Appends BIP325's signature to the witness commitment.
+fn sign(block: &mut Block, signer: Key) {
+    let commitment = block.txdata[0].output.pop().expect("a commitment");
+    let mut root_with = |solution: &[u8]| {
+        let mut output = commitment.clone();
+        output.script_pubkey.push_slice(push([&SOLUTION_TAG, solution].concat()));
+        block.txdata[0].output.truncate(1);
+        block.txdata[0].output.push(output);
+        (block.header, block.compute_merkle_root().expect("a block has a coinbase"))
+    };
+    let link = |previous_output, script_sig, script_pubkey| Transaction {
+        version: transaction::Version(0),
+        lock_time: LockTime::ZERO,
+        input: vec![TxIn {
+            previous_output,
+            script_sig,
+            sequence: Sequence::ZERO,
+            ..TxIn::default()
+        }],
+        output: vec![TxOut { value: Amount::ZERO, script_pubkey }],
+    };
+    let (header, root) = root_with(&[]);
+    let signed = push(serialize(&(header.version, header.prev_blockhash, root, header.time)));
+    let signed = Builder::new().push_int(0).push_slice(signed).into_script();
+    let to_spend = link(OutPoint::null(), signed, signer.script());
+    let spent = OutPoint::new(to_spend.compute_txid(), 0);
+    let mut to_sign = link(spent, ScriptBuf::new(), vec![OP_RETURN.to_u8()].into());
+    signer.sign(&mut to_sign, 0, &[&to_spend.output[0]]);
+    let TxIn { script_sig, witness, .. } = to_sign.input.remove(0);
+    root_with(&serialize(&(script_sig, witness)));
+}
+
+fn push(bytes: Vec<u8>) -> PushBytesBuf {
+    bytes.try_into().expect("a short push")
 }
 
 fn commit_to_witnesses(block: &mut Block) {

@@ -13,6 +13,7 @@ mod pow;
 mod reorg_log;
 mod rules;
 mod search;
+mod signet;
 mod stretch;
 #[cfg(test)]
 mod tests;
@@ -26,7 +27,8 @@ pub use exchange::{Accepted, Change, HeaderRequest, Reach, Standing};
 pub use follower::Follower;
 pub use network::{UnknownNetwork, network_name, parse_network};
 pub use params::Params;
+pub use signet::{ChallengeError, SignatureError, SignetChallenge};
 pub use stretch::{Stretch, StretchDownload, StretchProgress};
 
 /// The most headers that a node sends in one message (Core's `MAX_HEADERS_RESULTS`).
-const FULL_BATCH: usize = 2000;
+pub const FULL_BATCH: usize = 2000;

@@ -7,12 +7,13 @@ use bitcoin::constants::{DIFFCHANGE_INTERVAL, genesis_block};
 use bitcoin::p2p::Magic;
 use bitcoin::{Amount, BlockHash, CompactTarget, Network};
 
-use crate::{BlockId, Stretch};
+use crate::{BlockId, SignetChallenge, Stretch};
 
 /// What sets one network apart from the others.
 #[derive(Clone, Debug)]
 pub struct Params {
     network: Network,
+    challenge: Option<SignetChallenge>,
     genesis_header: Header,
     period: u32,
     /// Ascending, and starting with genesis.
@@ -35,8 +36,16 @@ impl Params {
             .map(|line| parse_checkpoint(line).expect("built-in checkpoints are well formed"))
             .collect();
         let genesis_header = genesis_block(network).header;
-        Self { network, genesis_header, period: DIFFCHANGE_INTERVAL, checkpoints: Arc::default() }
+        let challenge = (network == Network::Signet).then(SignetChallenge::default);
+        let period = DIFFCHANGE_INTERVAL;
+        Self { network, challenge, genesis_header, period, checkpoints: Arc::default() }
             .with_checkpoints(checkpoints)
+    }
+
+    /// The rules of the signet with this challenge. Only the public one has checkpoints and seeds.
+    pub fn signet(challenge: SignetChallenge) -> Self {
+        let params = Self { challenge: Some(challenge), ..Self::new(Network::Signet) };
+        if params.is_custom_signet() { params.with_checkpoints(Vec::new()) } else { params }
     }
 
     /// Replaces the checkpoints. They may come in any order; genesis is implied.
@@ -77,9 +86,18 @@ impl Params {
         self.network
     }
 
+    /// What the blocks of a signet must satisfy.
+    pub fn challenge(&self) -> Option<&SignetChallenge> {
+        self.challenge.as_ref()
+    }
+
+    fn is_custom_signet(&self) -> bool {
+        self.challenge().is_some_and(|challenge| *challenge != SignetChallenge::default())
+    }
+
     /// The four bytes that open each of the network's messages.
     pub fn magic(&self) -> Magic {
-        self.network.magic()
+        self.challenge().map_or(self.network.magic(), SignetChallenge::magic)
     }
 
     /// The port on which nodes listen for peers by default.
@@ -113,6 +131,7 @@ impl Params {
                 "seed.testnet.achownodes.xyz",
             ],
             Network::Testnet4 => &["seed.testnet4.bitcoin.sprovoost.nl", "seed.testnet4.wiz.biz"],
+            Network::Signet if self.is_custom_signet() => &[],
             Network::Signet => &["seed.signet.bitcoin.sprovoost.nl", "seed.signet.achownodes.xyz"],
             Network::Regtest => &[],
         }

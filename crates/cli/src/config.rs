@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use bloomlight_node::bitcoin::Network;
-use bloomlight_node::chain::{Params, parse_network};
+use bloomlight_node::chain::{Params, SignetChallenge, parse_network};
 use bloomlight_node::filter::FalsePositiveRate;
 use bloomlight_node::p2p::PeerAddress;
 use bloomlight_node::{Config, PeerOptions, ScanMode};
@@ -35,6 +35,10 @@ pub(crate) struct Options {
     #[arg(long, env = "BLOOMLIGHT_NETWORK", value_parser = parse_network)]
     #[serde(deserialize_with = "file::network")]
     pub(crate) network: Option<Network>,
+    /// The -signetchallenge of a custom signet; named once for a data directory
+    #[arg(long, env = "BLOOMLIGHT_SIGNET_CHALLENGE", value_name = "HEX")]
+    #[serde(alias = "signet_challenge", deserialize_with = "file::parsed")]
+    pub(crate) signet_challenge: Option<SignetChallenge>,
     /// A TOML file of these options [default: config.toml in the data directory]
     #[arg(long, env = "BLOOMLIGHT_CONFIG", value_name = "FILE")]
     #[serde(skip)]
@@ -117,10 +121,15 @@ impl Options {
     pub(crate) fn resolve(self) -> Result<Self> {
         let given = self.or(Self::from_environment()?);
         let default_file = given.datadir().ok().map(|datadir| datadir.join(DEFAULT_FILE));
-        let options = match given.config.clone().or(default_file.filter(|file| file.exists())) {
+        let mut options = match given.config.clone().or(default_file.filter(|file| file.exists())) {
             Some(path) => given.or(file::read(&path)?),
             None => given,
         };
+        if options.signet_challenge.is_some()
+            && *options.network.get_or_insert(Network::Signet) != Network::Signet
+        {
+            return Err(bad_input("`signet-challenge` is for the network signet alone"));
+        }
         if options.confirmations == Some(0) {
             return Err(bad_input("`confirmations` must be at least 1"));
         }
@@ -167,6 +176,7 @@ impl Options {
         Self {
             datadir: self.datadir.or(lower.datadir),
             network: self.network.or(lower.network),
+            signet_challenge: self.signet_challenge.or(lower.signet_challenge),
             config: self.config.or(lower.config),
             json: self.json.or(lower.json),
             peer: if self.peer.is_empty() { lower.peer } else { self.peer },

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use bloomlight_node::bitcoin::Network;
+use bloomlight_node::chain::Params;
 use bloomlight_node::wallet::StoreError;
 use bloomlight_node::{Client, Error, PeerOptions, ScanMode};
 use serde::Serialize;
@@ -42,11 +43,16 @@ impl Context {
                 opened => drop(self.client.set(opened?)),
             }
         }
-        match (self.client.get().map(Client::network), self.options.network) {
-            (Some(stored), Some(wanted)) if stored != wanted => {
+        let Some(client) = self.client.get() else { return Ok(None) };
+        let stored = client.network();
+        match (self.options.network, &self.options.signet_challenge) {
+            (Some(wanted), _) if wanted != stored => {
                 Err(StoreError::WrongNetwork { stored, wanted }.into())
             }
-            _ => Ok(self.client.get()),
+            (_, Some(wanted)) if client.params().challenge() != Some(wanted) => {
+                Err(StoreError::WrongSignet.into())
+            }
+            _ => Ok(Some(client)),
         }
     }
 
@@ -91,7 +97,10 @@ impl Context {
         if let Some(client) = self.existing()? {
             return Ok(client);
         }
-        let created = Client::open_or_create(&self.datadir, self.network()?)?;
+        let created = match self.options.signet_challenge.clone().map(Params::signet) {
+            Some(params) => Client::open_or_create_for(&self.datadir, &params)?,
+            None => Client::open_or_create(&self.datadir, self.network()?)?,
+        };
         Ok(self.client.get_or_init(|| created))
     }
 

@@ -23,7 +23,9 @@ const DIAL_TIMEOUT: Duration = Duration::from_secs(8);
 /// Makes a [`Node`] and its [`Client`].
 pub struct Builder {
     directory: PathBuf,
-    params: Params,
+    network: Network,
+    /// In place of those that the data directory remembers.
+    params: Option<Params>,
     config: Config,
     resolver: Arc<dyn Resolver>,
 }
@@ -33,7 +35,8 @@ impl Builder {
     pub fn new(directory: impl Into<PathBuf>, network: Network) -> Self {
         Self {
             directory: directory.into(),
-            params: Params::new(network),
+            network,
+            params: None,
             config: Config::default(),
             resolver: Arc::new(resolver::system),
         }
@@ -44,9 +47,10 @@ impl Builder {
         Self { config, ..self }
     }
 
-    /// Replaces the network's rules, as for checkpoints of one's own.
+    /// Replaces the network's rules, as for checkpoints of one's own or for [`Params::signet`].
+    /// A data directory remembers its signet's challenge.
     pub fn params(self, params: Params) -> Self {
-        Self { params, ..self }
+        Self { params: Some(params), ..self }
     }
 
     /// Looks up DNS seeds with `resolver` instead of the operating system.
@@ -59,7 +63,10 @@ impl Builder {
     /// The [`Config`] alone decides whom it dials and how. [`Client::connect`] goes by the peers, the
     /// proxy and the scan mode that the data directory remembers.
     pub fn build(self) -> Result<(Node, Client), Error> {
-        let client = Client::open_or_create(&self.directory, self.params.network())?;
+        let client = match &self.params {
+            Some(params) => Client::open_or_create_for(&self.directory, params)?,
+            None => Client::open_or_create(&self.directory, self.network)?,
+        };
         Ok((self.build_for(&client, client.link().take_feed()?, Tenure::Passing)?, client))
     }
 
@@ -69,7 +76,8 @@ impl Builder {
         feed: Feed,
         tenure: Tenure,
     ) -> Result<Node, Error> {
-        let Self { directory, params, config, resolver } = self;
+        let Self { directory, params, config, resolver, .. } = self;
+        let params = params.unwrap_or_else(|| client.params().clone());
         let lock = Lock::take(&directory, tenure)?;
         let store = Store::open(&directory)?;
         let dialer = Dialer {

@@ -14,6 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bitcoin::{MerkleBlock, Network, Txid};
+use bloomlight_chain::Params;
 use bloomlight_filter::FalsePositiveRate;
 use bloomlight_wallet::input::{Birthday, NewWatch};
 use bloomlight_wallet::keys::{AccountKind, Seed, SeedFile};
@@ -43,7 +44,7 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Client {
     link: Arc<Link>,
-    network: Network,
+    params: Params,
 }
 
 impl Client {
@@ -59,16 +60,25 @@ impl Client {
         Self::around(Store::open_or_create(&directory, network)?, directory, false)
     }
 
+    /// The same, for exactly the network of `params`, as from [`Params::signet`].
+    pub fn open_or_create_for(
+        directory: impl Into<PathBuf>,
+        params: &Params,
+    ) -> Result<Self, Error> {
+        let directory = directory.into();
+        Self::around(Store::open_or_create_for(&directory, params)?, directory, false)
+    }
+
     /// Answers as an empty wallet in `directory` would, and creates nothing.
     pub fn stand_in(directory: impl Into<PathBuf>, network: Network) -> Result<Self, Error> {
         Self::around(Store::in_memory(network, 0)?, directory.into(), true)
     }
 
     fn around(store: Store, directory: PathBuf, is_stand_in: bool) -> Result<Self, Error> {
-        let (network, status) = (store.network(), Status::read(&directory, &store)?);
+        let (params, status) = (store.params()?, Status::read(&directory, &store)?);
         let last_event = store.last_event_id()?;
         let stores = StorePool::new(store, (!is_stand_in).then(|| directory.clone()));
-        Ok(Self { link: Arc::new(Link::new(directory, stores, status, last_event)), network })
+        Ok(Self { link: Arc::new(Link::new(directory, stores, status, last_event)), params })
     }
 
     pub(crate) fn link(&self) -> &Arc<Link> {
@@ -82,7 +92,12 @@ impl Client {
 
     /// The network that the wallet belongs to.
     pub fn network(&self) -> Network {
-        self.network
+        self.params.network()
+    }
+
+    /// That network's rules, with the challenge of a signet.
+    pub fn params(&self) -> &Params {
+        &self.params
     }
 
     /// Runs `work` on the store without blocking the runtime. If it writes, this returns once our

@@ -148,7 +148,7 @@ impl Error {
             | Self::Target(_)
             | Self::OneOfTargets { .. }
             | Self::Proof(_)
-            | Self::Store(StoreError::WrongNetwork { .. })
+            | Self::Store(StoreError::WrongNetwork { .. } | StoreError::WrongSignet)
             | Self::NobodyToDial
             | Self::NoFeeEstimate
             | Self::AmountTooLarge

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use bitcoin::{MerkleBlock, Txid};
-use bloomlight_chain::{Chain, Params};
+use bloomlight_chain::Chain;
 use bloomlight_filter::FalsePositiveRate;
 use bloomlight_wallet::{Store, WatchSet, proven_txids};
 use serde::Serialize;
@@ -58,8 +58,7 @@ pub(crate) fn verify_proof(
     proof: &MerkleBlock,
 ) -> Result<VerifiedProof, Error> {
     let txids = proven_txids(proof)?;
-    let mut chain =
-        Chain::open_read_only(directory.join(files::HEADERS), Params::new(store.network()))?;
+    let mut chain = Chain::open_read_only(directory.join(files::HEADERS), store.params()?)?;
     let height = chain.height_of(&proof.header)?.ok_or(Error::UnknownBlock)?;
     // Headers above the ledger's tip may be a stranger's, which nothing has weighed against the others yet.
     if height > store.tip_height()? {

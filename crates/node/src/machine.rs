@@ -36,7 +36,7 @@ use self::dialer::Dialer;
 use self::fault::Fault;
 use self::fees::Fees;
 pub(crate) use self::filters::Filters;
-use self::headers::{Headers, PeerChains, is_split_by_tie, lowest_held, read_blocks};
+use self::headers::{Headers, PeerChains, coinbase_of, is_split_by_tie, lowest_held, read_blocks};
 pub use self::io::{Action, Now, PeerId};
 use self::peer::{Fence, Identity, Peer, Topic};
 use self::peers::{Peers, PerPeer, Trust, lower_median};
@@ -162,7 +162,9 @@ impl Machine {
         let is_refusal =
             error == bloomlight_p2p::Error::Closed && !self.scanner.has_blocks_from(id);
         match self.peers.get_mut(id) {
-            Some(peer) if is_refusal && peer.owes(Topic::Blocks) => {
+            Some(peer)
+                if is_refusal && (peer.owes(Topic::Blocks) || peer.owes(Topic::Signature)) =>
+            {
                 peer.dismiss(Fault::HangsUpOnBlocks);
             }
             Some(peer) => peer.dismiss(Fault::Connection(error)),
@@ -205,6 +207,14 @@ impl Machine {
         match message {
             Incoming::FilteredBlock(block) if peer.is_answering(Topic::FeeBlocks) => {
                 self.steps += u64::from(self.fees.receive_filtered(peer, block, now));
+            }
+            Incoming::FilteredBlock(block) if peer.is_answering(Topic::Signature) => {
+                headers.receive_signature(peer, Some(block), &mut self.chain, now)?;
+                self.check_tip(now)?;
+            }
+            Incoming::Block(block) if peer.is_answering(Topic::Signature) => {
+                headers.receive_signature(peer, coinbase_of(&block), &mut self.chain, now)?;
+                self.check_tip(now)?;
             }
             Incoming::FilteredBlock(block) => {
                 scanner.receive_filtered(peer, block, filters, watch_set, now)?;
@@ -253,7 +263,10 @@ impl Machine {
                             }
                         }
                         Topic::Poll => relay.note_denied(peer, &fence.missing, syncer),
-                        Topic::Nothing | Topic::Transactions | Topic::FeeBlocks => {}
+                        Topic::Nothing
+                        | Topic::Signature
+                        | Topic::Transactions
+                        | Topic::FeeBlocks => {}
                     }
                 }
             }
@@ -414,6 +427,7 @@ impl Machine {
     fn follow_headers(&mut self, now: Now) -> Result<(), Error> {
         let needed = self.syncer.headers_needed(&mut self.chain)?;
         let dialling_since = self.dialer.dialling_since();
+        self.headers.ask_for_signatures(&mut self.peers, &mut self.filters, now);
         self.headers.plan(&mut self.peers, &mut self.chain, needed, dialling_since, now)?;
         self.check_tip(now)?;
         let (is_informed, has_ended) = (self.is_informed(), self.headers.has_ended());

@@ -41,9 +41,9 @@ pub(super) fn converse(stream: &TcpStream, shared: &Shared) {
 }
 
 fn listen(stream: &TcpStream, inputs: &Sender<Input>, shared: &Shared) -> io::Result<()> {
-    let mut reader = BufReader::new(stream);
+    let (mut reader, magic) = (BufReader::new(stream), shared.world().chain.magic());
     loop {
-        let message = wire::read(&mut reader)?;
+        let message = wire::read(&mut reader, magic)?;
         let mut world = shared.world();
         world.received.push(message.clone());
         let requests = match message {
@@ -70,7 +70,7 @@ fn answer(
     shared: &Shared,
 ) -> io::Result<()> {
     stream.set_nodelay(true)?;
-    let mut session = Session::default();
+    let (mut session, magic) = (Session::default(), shared.world().chain.magic());
     for input in queue {
         let (messages, hang_up) = match input {
             Input::Request(request) => {
@@ -88,7 +88,7 @@ fn answer(
             }
             Input::Close => break,
         };
-        messages.into_iter().try_for_each(|message| wire::write(stream, message))?;
+        messages.into_iter().try_for_each(|message| wire::write(stream, magic, message))?;
         if hang_up {
             break;
         }
@@ -104,8 +104,8 @@ fn flood(
     shared: &Shared,
 ) -> io::Result<()> {
     let Some(make) = shared.world().flood.clone() else { return Ok(()) };
-    let mut frames = Vec::new();
-    make(round).into_iter().try_for_each(|message| wire::write(&mut frames, message))?;
+    let (mut frames, magic) = (Vec::new(), shared.world().chain.magic());
+    make(round).into_iter().try_for_each(|message| wire::write(&mut frames, magic, message))?;
     for _ in 0..FLOOD_REPEATS {
         shared.world().flooded_bytes += frames.len();
         stream.write_all(&frames)?;

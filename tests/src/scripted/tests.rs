@@ -5,6 +5,7 @@ use std::net::TcpStream;
 
 use bitcoin::BlockHash;
 use bitcoin::hashes::Hash;
+use bitcoin::p2p::Magic;
 use bitcoin::p2p::message::NetworkMessage;
 use bitcoin::p2p::message_blockdata::{GetHeadersMessage, Inventory};
 use bitcoin::p2p::message_bloom::{BloomFlags, FilterAdd, FilterLoad};
@@ -19,9 +20,9 @@ fn answers(peer: &impl Peer, requests: &[NetworkMessage]) -> Vec<NetworkMessage>
     let greeting = [version(&Chain::default(), full_node()), NetworkMessage::Verack];
     let fence = NetworkMessage::Ping(1);
     for message in greeting.iter().chain(requests).chain([&fence]) {
-        wire::write(&stream, message.clone()).unwrap();
+        wire::write(&stream, Magic::REGTEST, message.clone()).unwrap();
     }
-    iter::repeat_with(|| wire::read(&stream).unwrap())
+    iter::repeat_with(|| wire::read(&stream, Magic::REGTEST).unwrap())
         .take_while(|message| *message != NetworkMessage::Pong(1))
         .filter(|message| ["headers", "merkleblock", "block", "tx"].contains(&message.cmd()))
         .collect()

@@ -1,4 +1,4 @@
-//! The unencrypted (v1) framing of regtest messages, on blocking sockets.
+//! The unencrypted (v1) framing of messages, on blocking sockets.
 
 use std::io::{self, Read, Write};
 
@@ -9,11 +9,11 @@ use bitcoin::p2p::message::{MAX_MSG_SIZE, NetworkMessage, RawNetworkMessage};
 const HEADER_LEN: usize = 24;
 
 /// Reads one message. A BIP324 opening lacks the magic, and so is an error.
-pub(super) fn read(mut stream: impl Read) -> io::Result<NetworkMessage> {
+pub(super) fn read(mut stream: impl Read, magic: Magic) -> io::Result<NetworkMessage> {
     let mut frame = vec![0; HEADER_LEN];
     stream.read_exact(&mut frame)?;
     let length = u32::from_le_bytes([frame[16], frame[17], frame[18], frame[19]]) as usize;
-    if frame[..4] != Magic::REGTEST.to_bytes() || length > MAX_MSG_SIZE {
+    if frame[..4] != magic.to_bytes() || length > MAX_MSG_SIZE {
         return Err(io::ErrorKind::InvalidData.into());
     }
     frame.resize(HEADER_LEN + length, 0);
@@ -22,6 +22,10 @@ pub(super) fn read(mut stream: impl Read) -> io::Result<NetworkMessage> {
 }
 
 /// Writes one message.
-pub(super) fn write(mut stream: impl Write, message: NetworkMessage) -> io::Result<()> {
-    stream.write_all(&serialize(&RawNetworkMessage::new(Magic::REGTEST, message)))
+pub(super) fn write(
+    mut stream: impl Write,
+    magic: Magic,
+    message: NetworkMessage,
+) -> io::Result<()> {
+    stream.write_all(&serialize(&RawNetworkMessage::new(magic, message)))
 }

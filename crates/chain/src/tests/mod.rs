@@ -7,6 +7,7 @@ mod params;
 mod real_headers;
 mod rules;
 mod search;
+mod signet;
 mod stretches;
 
 use std::path::PathBuf;

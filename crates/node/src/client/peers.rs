@@ -6,7 +6,6 @@
 use std::net::{Ipv4Addr, SocketAddr};
 
 use bitcoin::Network;
-use bloomlight_chain::Params;
 use bloomlight_p2p::PeerAddress;
 use bloomlight_wallet::{Store, StoreError};
 use serde::{Deserialize, Serialize};
@@ -63,7 +62,7 @@ pub struct PeerOptions {
     pub peers: Vec<PeerAddress>,
     /// Whether to forget those named so far.
     pub forget_peers: bool,
-    /// Whether to find strangers in this run. By default only test networks without named peers do.
+    /// Whether to find strangers in this run. By default only public test networks without named peers do.
     pub discover: Option<bool>,
     /// Whether the named peers must answer in pairs.
     pub cross_check: Option<bool>,
@@ -76,15 +75,15 @@ pub struct PeerOptions {
 }
 
 impl PeerOptions {
-    /// The configuration that a node for `client` would get, or `None` on mainnet with nobody to dial.
+    /// The configuration that a node for `client` would get, or `None` with nobody to dial.
     pub fn config(&self, client: &Client) -> Result<Option<Config>, Error> {
         let (remembered, network) = (self.applied_to(client)?, client.network());
         let mut peers: Vec<PeerAddress> =
             remembered.peers().iter().map(|peer| parse(peer)).collect::<Result<_, _>>()?;
-        let is_public_test = !matches!(network, Network::Bitcoin | Network::Regtest);
+        let is_public_test = network != Network::Bitcoin && !client.params().dns_seeds().is_empty();
         let discover = self.discover.unwrap_or(peers.is_empty() && is_public_test);
         if peers.is_empty() && network == Network::Regtest {
-            peers.push(SocketAddr::from((Ipv4Addr::LOCALHOST, Params::new(network).port())).into());
+            peers.push(SocketAddr::from((Ipv4Addr::LOCALHOST, client.params().port())).into());
         }
         let config = Config {
             peers,
@@ -238,6 +237,15 @@ mod tests {
         assert_eq!(dialled(&client(Network::Testnet4), plain), (vec![], true));
         assert!(plain.config(&client(Network::Bitcoin)).unwrap().is_none());
         assert_eq!(dialled(&client(Network::Bitcoin), &discovering()), (vec![], true));
+    }
+
+    #[test]
+    fn a_custom_signet_has_nobody_to_dial() {
+        let directory = tempfile::tempdir().unwrap();
+        let params = bloomlight_chain::Params::signet("51".parse().unwrap());
+        Client::open_or_create_for(directory.path(), &params).unwrap();
+        let reopened = Client::open_or_create(directory.path(), Network::Signet).unwrap();
+        assert!(naming(&[]).config(&reopened).unwrap().is_none());
     }
 
     #[test]

@@ -44,6 +44,8 @@ pub(super) enum Fault {
     #[error(transparent)]
     Header(bloomlight_chain::Error),
     #[error(transparent)]
+    Unsigned(bloomlight_chain::SignatureError),
+    #[error(transparent)]
     Proof(ProofError),
 }
 

@@ -255,16 +255,22 @@ impl Filters {
 
     /// Has `peer` match every coinbase in the blocks that it is asked for next.
     pub(super) fn match_coinbases(&mut self, peer: &mut Peer) {
-        let element = outpoint_element(OutPoint::null());
         // Swapping our filter out, however briefly, could lose an announcement.
-        if let Some(session) = &mut self.loaded[peer.id].session {
-            session.note_matches_coinbases();
-            return peer.send(Outgoing::FilterAdd(element.into()));
-        }
-        // This one is the same for everybody, so it tells nothing of what is watched.
-        let mut filter = BloomFilter::new(Shape::clamped(64, 10), 0, Update::None);
-        filter.insert(&element).ok();
+        let Some(session) = &mut self.loaded[peer.id].session else {
+            return self.match_only_coinbases(peer);
+        };
+        session.note_matches_coinbases();
+        peer.send(Outgoing::FilterAdd(outpoint_element(OutPoint::null()).into()));
+    }
+
+    /// Has `peer` match nothing else, until the next [`Self::load`].
+    ///
+    /// This filter is the same for everybody, and has one false positive in 10^28.
+    pub(super) fn match_only_coinbases(&mut self, peer: &mut Peer) {
+        let mut filter = BloomFilter::new(Shape::clamped(64, 20), 0, Update::None);
+        filter.insert(&outpoint_element(OutPoint::null())).ok();
         peer.send(Outgoing::FilterLoad((&filter).into()));
+        self.void(peer.id);
     }
 
     /// The peer's filter may lack something that we counted on, so it must be loaded again.

@@ -3,6 +3,7 @@
 //! Stretches between checkpoints are shared out. Past the last checkpoint one peer at a time
 //! supplies the headers, and the others are only asked whether they have our tip.
 
+mod escrow;
 mod exchange;
 mod peer_chain;
 mod unserved;
@@ -13,13 +14,15 @@ use std::time::Duration;
 use bitcoin::Network;
 use bitcoin::block::Header;
 use bloomlight_chain::{BlockId, Chain, Standing, Stretch};
+use bloomlight_p2p::FilteredBlock;
 use bloomlight_wallet::{HeadersNeeded, TipChange};
 
+pub(super) use self::escrow::coinbase_of;
 use self::exchange::Exchange;
 use self::peer_chain::PeerChain;
 pub(super) use self::peer_chain::{PeerChains, is_split_by_tie, lowest_held};
 use self::unserved::Unserved;
-use super::{Fault, Now, Peer, PeerId, Peers, PerPeer, Topic, Trust};
+use super::{Fault, Filters, Now, Peer, PeerId, Peers, PerPeer, Topic, Trust};
 use crate::{Config, Error};
 
 /// How often a quiet peer is asked anyway. This also keeps the connection alive.
@@ -125,6 +128,32 @@ impl Headers {
         self.progress += gain.headers as u64;
         self.has_gained |= gain.headers > 0;
         self.is_reorged |= gain.is_reorg;
+        Ok(())
+    }
+
+    /// Asks the peers of a signet to show that their new headers are signed.
+    pub(super) fn ask_for_signatures(
+        &mut self,
+        peers: &mut Peers,
+        filters: &mut Filters,
+        now: Now,
+    ) {
+        peers.iter_mut().for_each(|peer| self.exchanges[peer.id].escrow().ask(peer, filters, now));
+    }
+
+    /// Takes the headers that were waiting for the signature of `block`.
+    pub(super) fn receive_signature(
+        &mut self,
+        peer: &mut Peer,
+        block: Option<FilteredBlock>,
+        chain: &mut Chain,
+        now: Now,
+    ) -> Result<(), Error> {
+        let Some(challenge) = chain.params().challenge() else { return Ok(()) };
+        match self.exchanges[peer.id].escrow().release(block, challenge) {
+            Ok(headers) => self.receive(peer, &headers, chain, now)?,
+            Err(error) => peer.dismiss(Fault::Unsigned(error)),
+        }
         Ok(())
     }
 

@@ -34,6 +34,8 @@ pub(super) enum Topic {
     Headers,
     /// The headers between two checkpoints.
     Stretch,
+    /// What shows that a signet's new headers are signed.
+    Signature,
     Blocks,
     CompactFilters,
     Transactions,

@@ -42,6 +42,11 @@ pub enum StoreError {
         /// The network that was asked for.
         wanted: Network,
     },
+    /// The wallet belongs to a signet with another challenge.
+    #[error(
+        "this data directory is for a signet with another challenge; use another data directory"
+    )]
+    WrongSignet,
     /// The disk refused a read or a write.
     #[error(
         "cannot use {FILE_NAME} ({0}); nothing was lost: check the disk's free space and permissions"

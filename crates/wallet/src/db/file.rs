@@ -6,14 +6,17 @@ use std::path::Path;
 use std::time::Duration;
 
 use bitcoin::Network;
-use bloomlight_chain::{network_name, parse_network};
+use bloomlight_chain::{Params, network_name, parse_network};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
+use super::sql::Json;
 use super::{SCHEMA, SCHEMA_VERSION};
 use crate::{Result, StoreError};
 
 pub(super) const FILE_NAME: &str = "wallet.sqlite";
+/// The setting that a signet's file is made with. An earlier release's lacks it, and is the public signet's.
+pub(super) const SIGNET_CHALLENGE: &str = "signet challenge";
 /// "Blom", which tells our files from other SQLite files and from emptied ones.
 const APPLICATION_ID: u32 = 0x426c_6f6d;
 /// How long to wait for another process's commit.
@@ -58,7 +61,7 @@ pub(super) fn configure(db: &Connection) -> Result<Network> {
 }
 
 /// Builds the file aside and links it into place, so that a file under the real name is always whole.
-pub(super) fn create(directory: &Path, network: Network) -> Result<()> {
+pub(super) fn create(directory: &Path, params: &Params) -> Result<()> {
     let failed = |cause| StoreError::Create { path: directory.to_owned(), cause };
     let mut builder = DirBuilder::new();
     #[cfg(unix)]
@@ -75,7 +78,11 @@ pub(super) fn create(directory: &Path, network: Network) -> Result<()> {
     db.execute_batch(
         "PRAGMA page_size = 16384; PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF",
     )?;
-    initialise(&db, network, rand::random(), rand::random())?;
+    initialise(&db, params.network(), rand::random(), rand::random())?;
+    if let Some(challenge) = params.challenge() {
+        let setting = (SIGNET_CHALLENGE, Json(challenge.to_string()));
+        db.execute("INSERT INTO settings VALUES (?, ?)", setting)?;
+    }
     db.execute_batch("PRAGMA journal_mode = WAL")?;
     drop(db);
     draft.as_file().sync_all().map_err(failed)?;

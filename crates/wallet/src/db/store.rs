@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use bitcoin::{Address, MerkleBlock, Network, Script, Transaction, Txid};
-use bloomlight_chain::BlockId;
+use bloomlight_chain::{BlockId, ChallengeError, Params};
 use rusqlite::{Connection, TransactionBehavior, TransactionState};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -58,9 +58,21 @@ impl Store {
 
     /// Opens the wallet in `directory`, first creating one for `network` if there is none.
     pub fn open_or_create(directory: &Path, network: Network) -> Result<Self> {
+        Self::open_on_network(directory, &Params::new(network))
+    }
+
+    /// The same, for exactly the network of `params`, which may be a custom signet.
+    pub fn open_or_create_for(directory: &Path, params: &Params) -> Result<Self> {
+        let store = Self::open_on_network(directory, params)?;
+        let is_same = store.params()?.challenge() == params.challenge();
+        is_same.then_some(store).ok_or(StoreError::WrongSignet)
+    }
+
+    fn open_on_network(directory: &Path, params: &Params) -> Result<Self> {
+        let network = params.network();
         let store = match Self::open(directory) {
             Err(StoreError::Missing(_)) => {
-                file::create(directory, network)?;
+                file::create(directory, params)?;
                 Self::open(directory)?
             }
             other => other?,
@@ -83,6 +95,15 @@ impl Store {
         let store = Self { connection, network, file, least_event_id: 1 };
         db::migrate::upgrade(&store)?;
         Ok(store)
+    }
+
+    /// The rules of the wallet's network, or of its custom signet.
+    pub fn params(&self) -> Result<Params> {
+        let Some(hex) = self.setting::<String>(file::SIGNET_CHALLENGE)? else {
+            return Ok(Params::new(self.network()));
+        };
+        let damaged = |error: ChallengeError| StoreError::Damaged(error.to_string());
+        hex.parse().map(Params::signet).map_err(damaged)
     }
 
     /// The network that this wallet belongs to.

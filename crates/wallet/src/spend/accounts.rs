@@ -3,13 +3,11 @@
 //! The seed file is on disk before the watches commit, so no address is ever handed out without its
 //! key. A crash between the two leaves a seed file that a restore from the same words takes up.
 
-use bloomlight_chain::Params;
-
 use super::SpendError;
 use crate::input::{Birthday, NewWatch};
 use crate::keys::{AccountKind, Seed, SeedFile, SeedFileError};
 use crate::watches::add;
-use crate::{AddOptions, DEFAULT_GAP, Ledger, Store, WatchId, db};
+use crate::{AddOptions, DEFAULT_GAP, Ledger, Store, StoreError, WatchId, db};
 
 /// The label of the wallet's watches.
 const LABEL: &str = "wallet";
@@ -29,7 +27,7 @@ pub fn create_wallet(
 ) -> Result<WatchId, SpendError> {
     store.write(now, |ledger| {
         // The clock may be wrong, but no payment can be in a block that already exists.
-        let height = store.tip_height()?.saturating_sub(REORG_MARGIN).max(least_tip(store));
+        let height = store.tip_height()?.saturating_sub(REORG_MARGIN).max(least_tip(store)?);
         // New keys have no history to search widely.
         let options = AddOptions { gap: Some(DEFAULT_GAP), ..options(Birthday::Height(height)) };
         let main = watch_accounts(ledger, seed, &[kind], &options, true)?;
@@ -65,8 +63,8 @@ pub fn restore_wallet(
 }
 
 /// A height that the chain is known to have reached.
-pub(crate) fn least_tip(store: &Store) -> u32 {
-    Params::new(store.network()).last_checkpoint().height
+pub(crate) fn least_tip(store: &Store) -> Result<u32, StoreError> {
+    Ok(store.params()?.last_checkpoint().height)
 }
 
 fn options(since: Birthday) -> AddOptions {

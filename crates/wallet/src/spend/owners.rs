@@ -33,7 +33,7 @@ fn owner_of_coin(store: &Store, coin: OutPoint) -> Result<WatchId, SpendError> {
 }
 
 pub(crate) fn require_scanned(store: &Store, watch: WatchId) -> Result<(), SpendError> {
-    let tip = store.tip_height()?.max(accounts::least_tip(store));
+    let tip = store.tip_height()?.max(accounts::least_tip(store)?);
     let is_scanned = store.watch(watch)?.scanned_height >= Some(tip);
     if is_scanned { Ok(()) } else { Err(SpendError::Unscanned(watch)) }
 }

@@ -156,7 +156,7 @@ impl<'a> Batch<'a> {
             wide_gap: options.gap.unwrap_or(DEFAULT_GAP + spare),
             ledger,
             options,
-            known_height: ledger.tip_height.max(accounts::least_tip(ledger.store)),
+            known_height: ledger.tip_height.max(accounts::least_tip(ledger.store)?),
             scans: NewScans::default(),
             growing: BTreeMap::new(),
             new_scripts: 0,

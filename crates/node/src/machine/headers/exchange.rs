@@ -10,6 +10,7 @@ use bloomlight_chain::{
 };
 use bloomlight_p2p::Outgoing;
 
+use super::escrow::Escrow;
 use super::{POLL_INTERVAL, PeerChain, SUPPLIER_PATIENCE};
 use crate::Error;
 use crate::machine::{Fault, Now, Peer, Topic};
@@ -33,6 +34,7 @@ const PRUNED_DEPTH: u32 = 288;
 #[derive(Default)]
 pub(super) struct Exchange {
     follower: Follower,
+    escrow: Escrow,
     /// Whether it has something new.
     is_wanted: bool,
     /// Whether it has come to the end of its headers at least once.
@@ -108,6 +110,10 @@ impl Exchange {
         chain.standing(&self.follower)
     }
 
+    pub(super) fn escrow(&mut self) -> &mut Escrow {
+        &mut self.escrow
+    }
+
     pub(super) fn want(&mut self) {
         self.is_wanted = true;
     }
@@ -173,7 +179,8 @@ impl Exchange {
         }
         // Without the newest stretch nothing past it can be judged, but a peer that lacks it too can say so.
         let is_premature = chain.tip().is_none() && self.lacks.is_none();
-        if self.asked.is_some() || now.uptime < self.retry_at || is_premature {
+        let is_busy = self.asked.is_some() || !self.escrow.is_empty();
+        if is_busy || now.uptime < self.retry_at || is_premature {
             return Ok(());
         }
         let standing = self.standing(chain);
@@ -287,6 +294,13 @@ impl Exchange {
         chain: &mut Chain,
         now: Now,
     ) -> Result<Gain, HeaderError> {
+        let was_holding = !self.escrow.is_empty();
+        let Some(headers) = self.escrow.admit(headers, chain)? else {
+            // Its answer is not complete, and what was dropped must be asked for again.
+            self.has_more |= self.asked.is_some();
+            self.is_wanted |= was_holding;
+            return Ok(Gain::default());
+        };
         let accepted = chain.accept(&mut self.follower, headers, now.unix)?;
         // Headers that nobody asked for and that change nothing are no reason to wait.
         let is_news = matches!(accepted.change, Change::Extended | Change::Reorged { .. });
