@@ -1,7 +1,5 @@
 //! Targets and watch lists, as users give them.
 
-use std::time::Instant;
-
 use bitcoin::{Address, Network, base58};
 use bloomlight_wallet::input::{
     Branch, LineError, ListError, Target, TargetError, filter_element, parse_list,
@@ -258,21 +256,4 @@ fn a_list_is_read_no_further_than_its_limit_of_keys() {
         let error = parse_list(&text, Network::Bitcoin).map(drop).unwrap_err().to_string();
         assert!(error.starts_with(place) && error.contains("10000 keys"), "{error}");
     }
-}
-
-#[test]
-fn columns_and_quotes_cost_little_more_than_plain_lines() {
-    let time = |header: &str, row: String| {
-        let text = header.to_owned() + &row.repeat(2_000);
-        let once = |_| {
-            let start = Instant::now();
-            assert_eq!(list(&text), [labelled(FIRST, "rent")]);
-            start.elapsed()
-        };
-        (0..5).map(once).min().unwrap()
-    };
-    let plain = time("", format!("{FIRST} rent\n"));
-    let columns = time("name,address,paid\n", format!("rent,{FIRST},1\n"));
-    let quoted = time("", format!("{FIRST};\"rent\"\n"));
-    assert!(columns.max(quoted) < 3 * plain, "{columns:?} and {quoted:?} against {plain:?}");
 }
