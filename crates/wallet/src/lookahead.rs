@@ -34,7 +34,8 @@ pub(crate) struct Lookahead {
     pub(crate) used: u32,
     pub(crate) derived: u32,
     /// One past the highest index that an unconfirmed transaction pays. It widens what is watched, but
-    /// is never stored, so that an invented payment cannot move the addresses that are handed out.
+    /// is never stored, so an invented payment does not raise `used`. `receive` does skip the addresses
+    /// that pending transactions pay, so that none is used twice; it finds those in the ledger.
     pub(crate) unproven: u32,
 }
 
