@@ -11,6 +11,7 @@ mod differential_spending;
 mod discovery;
 mod errors;
 mod filter;
+mod findings;
 mod flood;
 mod harness;
 mod health;

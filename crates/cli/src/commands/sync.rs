@@ -1,5 +1,7 @@
 //! `sync` and `rescan`.
 
+mod findings;
+
 use std::time::Duration;
 
 use anyhow::Result;
@@ -8,6 +10,7 @@ use bloomlight_node::{Client, Error, MEMPOOL_WAIT};
 use bloomlight_server::ServerStatus;
 use clap::Args;
 
+use self::findings::Mark;
 use crate::context::Context;
 use crate::session::{Follow, Session};
 use crate::values;
@@ -39,13 +42,15 @@ impl CatchUp {
         }
         let follow = if listen.is_some() { Follow::BlocksAndMempool } else { Follow::Blocks };
         let client = context.writer_with_peers()?;
+        let start = client.with_store(Mark::read).await?;
         let work = async {
             if let Some(length) = listen {
                 client.listen(length, self.patience.timeout).await?;
             }
             sync(client, &self.patience).await
         };
-        context.print(&Session::start(context, client, follow)?.finish(work).await?)
+        let status = Session::start(context, client, follow)?.finish(work).await?;
+        report(context, client, start, &status).await
     }
 }
 
@@ -55,6 +60,17 @@ async fn sync(client: &Client, patience: &Patience) -> Result<ServerStatus, Erro
     let mut status = ServerStatus::read(client).await?;
     status.client.node = node;
     Ok(status)
+}
+
+async fn report(
+    context: &Context,
+    client: &Client,
+    start: Mark,
+    status: &ServerStatus,
+) -> Result<()> {
+    let findings = client.with_store(move |store| start.findings(store)).await?;
+    tracing::info!("{findings}");
+    context.print(status)
 }
 
 #[derive(Debug, Args)]
@@ -72,8 +88,10 @@ pub(crate) struct Rescan {
 impl Rescan {
     pub(crate) async fn run(self, context: &Context) -> Result<()> {
         let client = context.writer_with_peers()?;
+        let start = client.with_store(Mark::read).await?;
         client.rescan(self.since, self.reset).await?;
         let session = Session::start(context, client, Follow::Blocks)?;
-        context.print(&session.finish(sync(client, &self.patience)).await?)
+        let status = session.finish(sync(client, &self.patience)).await?;
+        report(context, client, start, &status).await
     }
 }

@@ -4,7 +4,7 @@
 //! events from the microsecond at which it opened the file, which is beyond all of those.
 
 use super::sql::{Columns, Json, Sql};
-use crate::{Event, Result, Store};
+use crate::{Event, EventKind, Result, Store};
 
 /// The most ids skipped when the log is ahead of the clock.
 const MAX_RANDOM_SKIP: u64 = 1 << 30;
@@ -44,4 +44,18 @@ fn clamped(id: u64) -> i64 {
 pub(crate) fn after(store: &Store, after: u64, limit: u32) -> Result<Vec<Event>> {
     let sql = "SELECT body FROM events WHERE id > ? ORDER BY id LIMIT ?";
     store.all(sql, (clamped(after), limit), |row| row.get(0).map(|Json(event)| event))
+}
+
+pub(crate) fn tally(store: &Store, after: u64) -> Result<Vec<(Option<EventKind>, u32)>> {
+    // Beside `max`, SQLite takes `kind` from the newest row of each transaction.
+    let sql = r#"WITH news AS (
+            SELECT id, body ->> 'txid' AS txid, body -> 'type' AS kind, body ->> 'correction' AS correction
+            FROM events WHERE id > ?),
+        outcomes AS (
+            SELECT max(id), iif(count(correction) = count(*), NULL, replace(kind, 'settled', 'confirmed')) AS outcome
+            FROM news WHERE kind != '"settled"' OR correction GROUP BY txid)
+        SELECT outcome, count(*) FROM outcomes GROUP BY outcome ORDER BY outcome NULLS LAST"#;
+    store.all(sql, [clamped(after)], |row| {
+        Ok((row.get::<_, Option<_>>(0)?.map(|Json(kind)| kind), row.get(1)?))
+    })
 }

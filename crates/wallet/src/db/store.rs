@@ -22,8 +22,8 @@ use crate::ledger::unconfirmed;
 use crate::spend::{FreshAddress, SpendError, accounts, receive};
 use crate::watches::{add, rescan};
 use crate::{
-    AddOptions, Added, Balance, Coin, DEFAULT_GAP, Event, HistoryEntry, Holder, Ledger, Page,
-    Pending, Receipt, Result, Revision, Scan, Scope, SourceLoad, StoreError, TxStatus, Watch,
+    AddOptions, Added, Balance, Coin, DEFAULT_GAP, Event, EventKind, HistoryEntry, Holder, Ledger,
+    Page, Pending, Receipt, Result, Revision, Scan, Scope, SourceLoad, StoreError, TxStatus, Watch,
     WatchError, WatchId, db, watches,
 };
 
@@ -322,6 +322,12 @@ impl Store {
     /// Up to `limit` events with ids above `after`, oldest first.
     pub fn events(&self, after: u64, limit: u32) -> Result<Vec<Event>> {
         event_log::after(self, after, limit)
+    }
+
+    /// Counts the transactions with events above `after`, each once, by what happened to it last.
+    /// Settling does not count, and `None` stands for those that were only corrected.
+    pub fn tally_events(&self, after: u64) -> Result<Vec<(Option<EventKind>, u32)>> {
+        event_log::tally(self, after)
     }
 
     /// The id of the newest event, or zero.
