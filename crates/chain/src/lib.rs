@@ -17,6 +17,7 @@ mod signet;
 mod stretch;
 #[cfg(test)]
 mod tests;
+mod volume;
 
 pub use bitcoin;
 
@@ -29,6 +30,7 @@ pub use network::{UnknownNetwork, network_name, parse_network};
 pub use params::Params;
 pub use signet::{ChallengeError, SignatureError, SignetChallenge};
 pub use stretch::{Stretch, StretchDownload, StretchProgress};
+pub use volume::mainnet_transactions;
 
 /// The most headers that a node sends in one message (Core's `MAX_HEADERS_RESULTS`).
 pub const FULL_BATCH: usize = 2000;

@@ -1,21 +1,24 @@
 //! What a user sees on standard error while the node works: a bar, and why it waits.
 
+mod pace;
+
 use std::collections::HashSet;
 use std::io::{IsTerminal as _, Write as _};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use bloomlight_node::Status;
-use indicatif::{
-    HumanDuration, MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressState,
-    ProgressStyle,
-};
+use bloomlight_node::bitcoin::Network;
+use bloomlight_node::chain::{mainnet_transactions, network_name};
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+
+use self::pace::{Load, Pace};
 
 /// Draws only on a terminal.
 static SCREEN: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
-const TEMPLATE: &str = "{msg} {wide_bar} {human_pos}/{human_len}  {pace}";
+const TEMPLATE: &str = "{msg} {wide_bar} {human_pos}/{human_len}  {prefix}";
 /// Fewer blocks than this are over before a bar could be read.
-const SHORTEST_BAR: u64 = 10;
+const SHORTEST_BAR: u32 = 10;
 const REMEMBERED_CAUSES: usize = 256;
 /// A pause shorter than this needs no explanation.
 const EXPLAIN_AFTER: Duration = Duration::from_secs(2);
@@ -48,7 +51,7 @@ pub(crate) struct Progress {
     is_told_synced: bool,
     /// The node's count of steps, and when that last grew.
     moved: (u64, Instant),
-    bar: Option<ProgressBar>,
+    bar: Option<(ProgressBar, Pace)>,
     /// The causes told since the node was last synced, without their figures.
     told: HashSet<String>,
 }
@@ -80,17 +83,26 @@ impl Progress {
     }
 
     fn draw(&mut self, status: &Status) {
-        let scanned = status.scanned_height;
-        let (phase, done) =
-            if scanned == 0 { ("headers", status.height) } else { ("scanning", scanned) };
-        let (done, target) = (u64::from(done), u64::from(status.target_height.max(status.height)));
+        let (phase, done, load) = match status.scanned_height {
+            0 => ("headers", status.height, Load::Even),
+            done if status.network == network_name(Network::Bitcoin) => {
+                ("scanning", done, Load::Transactions(mainnet_transactions))
+            }
+            done => ("scanning", done, Load::Unknown),
+        };
+        let target = status.target_height.max(status.height);
         if status.synced {
             self.bar = None;
-        } else if let Some(bar) = self.bar.as_ref().filter(|bar| bar.message() == phase) {
-            bar.set_length(target);
-            bar.set_position(done);
+        } else if let Some((bar, pace)) =
+            self.bar.as_mut().filter(|(bar, _)| bar.message() == phase)
+        {
+            pace.note(Instant::now(), done);
+            bar.set_length(target.into());
+            bar.set_position(done.into());
+            bar.set_prefix(pace.describe(target));
         } else {
-            self.bar = (done + SHORTEST_BAR < target).then(|| new_bar(phase, done, target));
+            let is_long = target.saturating_sub(done) > SHORTEST_BAR;
+            self.bar = is_long.then(|| (new_bar(phase, done, target), Pace::new(load)));
         }
     }
 
@@ -107,24 +119,11 @@ impl Progress {
     }
 }
 
-fn new_bar(phase: &'static str, done: u64, target: u64) -> ProgressBar {
-    let pace = move |state: &ProgressState, out: &mut dyn std::fmt::Write| {
-        if state.pos() > done {
-            let _ = write!(
-                out,
-                "{:.0} blocks/s  {:#} left",
-                state.per_sec(),
-                HumanDuration(state.eta())
-            );
-        }
-    };
-    let style = ProgressStyle::with_template(TEMPLATE).expect("the template is valid");
-    let bar = ProgressBar::new(target)
-        .with_style(style.with_key("pace", pace))
+fn new_bar(phase: &'static str, done: u32, target: u32) -> ProgressBar {
+    let bar = ProgressBar::new(target.into())
+        .with_style(ProgressStyle::with_template(TEMPLATE).expect("the template is valid"))
         .with_message(phase)
-        .with_position(done)
+        .with_position(done.into())
         .with_finish(ProgressFinish::AndClear);
-    let bar = SCREEN.add(bar);
-    bar.reset_eta();
-    bar
+    SCREEN.add(bar)
 }

@@ -45,3 +45,14 @@ fn built_in_checkpoints_end_periods_and_the_newest_stretch_is_one_period() {
         assert_eq!((needed[0].after.height, needed[0].end), (last.height - 2016, last));
     }
 }
+
+#[test]
+fn mainnet_transactions_are_near_cores_counts_and_never_fall() {
+    // The first two are not in the table.
+    for (height, count) in
+        [(563_378, 383_732_546), (886_157, 1_161_875_261), (840_000, 991_032_194)]
+    {
+        assert!(crate::mainnet_transactions(height).abs_diff(count) < count / 15, "{height}");
+    }
+    assert!((0..1_000_000).chain([u32::MAX]).map(crate::mainnet_transactions).is_sorted());
+}
