@@ -15,6 +15,7 @@ mod output;
 mod progress;
 mod prompt;
 mod remedy;
+mod scan_cost;
 mod session;
 mod signals;
 mod values;

@@ -189,6 +189,36 @@ fn without_an_answer_sync_fails_and_wait_times_out_in_json_logs() {
     assert_eq!(logs.last().unwrap()["level"], "ERROR");
 }
 
+#[test]
+fn a_scan_of_nearly_all_of_mainnet_is_announced_once() {
+    let (_peer, peer) = silent_peer();
+    let notices = |home: &Home, command: &[&str]| {
+        let said = home.fails(1, &[command, &["--peer", &peer, "--timeout", "50ms"]].concat());
+        said.lines().filter(|line| line.contains("GB") && line.contains("--since DATE")).count()
+    };
+    for (since, expected) in [("0", 1), ("2011-01-01", 1), ("800000", 0), ("2024-01-01", 0)] {
+        let home = Home::new();
+        home.json(&[
+            "--network",
+            "mainnet",
+            "--peer",
+            &peer,
+            "add",
+            MAINNET_ADDRESS,
+            "--since",
+            since,
+        ]);
+        assert_eq!(notices(&home, &["sync"]), expected, "{since}");
+        assert_eq!(notices(&home, &["rescan", "--since", "0"]), 1);
+
+        // The notice's advice works.
+        home.json(&["remove", MAINNET_ADDRESS]);
+        home.json(&["add", MAINNET_ADDRESS, "--since", "2024-01-01"]);
+        assert_eq!(notices(&home, &["sync"]), 0);
+    }
+    assert_eq!(notices(&Home::with_a_watch(), &["sync"]), 0);
+}
+
 /// A `watch` with its API, and no peer that answers.
 struct Api {
     home: Home,

@@ -13,7 +13,7 @@ use clap::Args;
 use self::findings::Mark;
 use crate::context::Context;
 use crate::session::{Follow, Session};
-use crate::values;
+use crate::{scan_cost, values};
 
 #[derive(Debug, Args)]
 struct Patience {
@@ -43,6 +43,7 @@ impl CatchUp {
         let follow = if listen.is_some() { Follow::BlocksAndMempool } else { Follow::Blocks };
         let client = context.writer_with_peers()?;
         let start = client.with_store(Mark::read).await?;
+        scan_cost::announce(client).await?;
         let work = async {
             if let Some(length) = listen {
                 client.listen(length, self.patience.timeout).await?;
@@ -90,6 +91,7 @@ impl Rescan {
         let client = context.writer_with_peers()?;
         let start = client.with_store(Mark::read).await?;
         client.rescan(self.since, self.reset).await?;
+        scan_cost::announce(client).await?;
         let session = Session::start(context, client, Follow::Blocks)?;
         let status = session.finish(sync(client, &self.patience)).await?;
         report(context, client, start, &status).await

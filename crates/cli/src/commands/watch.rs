@@ -16,10 +16,10 @@ use self::serving::Serving;
 use super::watches::Add;
 use crate::context::Context;
 use crate::failure::Failure;
-use crate::output;
 use crate::progress::{self, Progress};
 use crate::session::Session;
 use crate::signals::Stop;
+use crate::{output, scan_cost};
 
 /// How long a slow reader of standard output may hold up the exit.
 const LAST_OUTPUT: Duration = Duration::from_secs(2);
@@ -54,6 +54,7 @@ impl Watch {
         if !client.with_store(Store::has_watches).await? {
             tracing::warn!("nothing is watched yet; `bloomlight add TARGET` works beside this");
         }
+        scan_cost::announce(client).await?;
         let deliveries = servers.start(client).await?;
         let mut session = Session::around(client, stop, node.run(), Progress::new(true));
 

@@ -10,7 +10,7 @@ use clap::Args;
 
 use crate::context::Context;
 use crate::failure::{OrBadInput, bad_input};
-use crate::files;
+use crate::{files, scan_cost};
 
 #[derive(Debug, Args)]
 pub(crate) struct Add {
@@ -61,10 +61,15 @@ impl Add {
         if watches.is_empty() {
             return Err(bad_input("there is nothing to add; give a TARGET or --file"));
         }
-        let added = context.writer()?.add_watches(watches, options).await?;
+        let client = context.writer()?;
+        let added = client.add_watches(watches, options).await?;
         match added.iter().filter(|added| !added.is_new).count() {
             0 => {}
             repeats => tracing::info!("{repeats} of {} already watched", added.len()),
+        }
+        // A running node starts the scan at once.
+        if client.statuses().borrow().running {
+            scan_cost::announce(client).await?;
         }
         context.print(added.as_slice())
     }
