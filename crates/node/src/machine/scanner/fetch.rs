@@ -18,8 +18,8 @@ use crate::machine::{Fault, Fence, Now, Peer, PeerId, PerPeer, Topic, read_block
 
 /// The work in one request, where the window leaves a choice. Less would be mostly overhead.
 const ASK_SECONDS: f64 = 0.002;
-/// The most blocks in one `getdata`, as Core sends them.
-const MAX_ASK: u32 = 1_000;
+/// The most blocks in one `getdata`. From 506 on, btcd counts each towards a ban.
+const MAX_ASK: u32 = 500;
 /// The blocks from the tip within which one whole block beats a pass with each filter.
 const WHOLE_NEAR_TIP: u32 = 12;
 /// The pause after a peer has passed over a block, which it may have just reorganised away.
