@@ -191,7 +191,7 @@ impl Scanner {
     /// Has the block that a scan is waiting for fetched whole. Returns false if that is under way already.
     pub(super) fn fetch_whole(&mut self, height: u32) -> bool {
         self.scans.iter_mut().filter(|scan| scan.next() == height).any(|scan| {
-            scan.clearance_mut().bypass(height + 1);
+            scan.clearance_mut().take_as_hit(height);
             scan.need_whole(height, Form::Whole)
         })
     }

@@ -7,9 +7,9 @@ use bloomlight_node::bitcoin::p2p::ServiceFlags;
 use bloomlight_node::bitcoin::{OutPoint, Txid};
 use bloomlight_node::wallet::EventKind::{Replaced, Seen};
 
-use crate::network::Network;
+use crate::network::{Network, Remote};
 use crate::server::Conduct;
-use crate::stories::{PATIENCE, story, sync, synced_with, watch};
+use crate::stories::{PATIENCE, story, sync, synced_with, unstarted, watch};
 
 fn synced() -> Network {
     synced_with(Conduct::Honest, ServiceFlags::BLOOM | ServiceFlags::COMPACT_FILTERS)
@@ -86,4 +86,39 @@ fn blocks_never_come_whole_just_because_a_node_is_close() {
     let mut network = network.crash(false);
     sync(&mut network);
     assert_eq!(network.blocks_asked[0], 0);
+}
+
+/// A distant peer with Bloom filters and one with compact filters, 700 blocks ahead of the machine.
+fn one_peer_of_each_kind(conducts: [Conduct; 2]) -> Network {
+    let mut network = unstarted(Conduct::Honest, ServiceFlags::BLOOM);
+    mine(&mut network, 600);
+    let kinds = [(1, ServiceFlags::BLOOM), (2, ServiceFlags::COMPACT_FILTERS)];
+    let remote = |((last, kind), conduct)| Remote {
+        ip: [11, last, 0, 1].into(),
+        conduct,
+        services: ServiceFlags::NETWORK | kind,
+        latency: Duration::from_millis(50),
+    };
+    network.remotes = kinds.into_iter().zip(conducts).map(remote).collect();
+    network.config.peers = network.remotes.iter().map(Remote::address).collect();
+    network.crash(false)
+}
+
+#[test]
+fn both_kinds_of_filter_share_a_scan() {
+    let mut network = one_peer_of_each_kind([Conduct::Honest; 2]);
+    sync(&mut network);
+    let [whole, filtered] = network.blocks_asked;
+    assert!(whole == 0 && (100..650).contains(&filtered), "{whole} whole, {filtered} filtered");
+}
+
+#[test]
+fn a_peer_of_either_kind_that_lags_does_not_hold_up_the_other() {
+    for blocks in [60, 150, 300] {
+        let (lagging, honest) = (Conduct::Lagging(blocks), Conduct::Honest);
+        for conducts in [[lagging, honest], [honest, lagging]] {
+            let mut network = one_peer_of_each_kind(conducts);
+            assert!(network.run(PATIENCE, |network| network.machine.is_synced()), "{conducts:?}");
+        }
+    }
 }

@@ -21,6 +21,8 @@ pub(crate) enum Conduct {
     Vanishing,
     /// Stops answering at random, without hanging up.
     Freezing,
+    /// Has only so many blocks.
+    Lagging(usize),
     /// Follows a weaker chain with an invented payment.
     Forking,
     /// Leaves our transactions out of proofs and compact filters.
@@ -49,7 +51,11 @@ impl Server {
     }
 
     pub(crate) fn chain<'a>(&self, world: &'a World) -> &'a [BlockHash] {
-        if self.conduct == Conduct::Forking { &world.fake } else { &world.best }
+        match self.conduct {
+            Conduct::Forking => &world.fake,
+            Conduct::Lagging(blocks) => &world.best[..blocks],
+            _ => &world.best,
+        }
     }
 
     /// Announces those of `transactions` that its filter matches.

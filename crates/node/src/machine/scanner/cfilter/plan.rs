@@ -73,7 +73,7 @@ impl<'a> Planner<'a> {
     }
 
     fn has_bloom(&self, height: u32) -> bool {
-        self.peers.suffice(|it| it.uses_bloom && self.cx.peer_chains[it.id].held.start <= height)
+        self.peers.suffice(|it| it.uses_bloom && self.cx.peer_chains[it.id].held.contains(&height))
     }
 
     /// Gives up what `scan` had better not wait for, and says how it goes on.
@@ -122,7 +122,7 @@ impl<'a> Planner<'a> {
         let senders = || self.peers.iter().filter(|peer| self.filters_until(peer) > scan.next());
         let filter_pace: f64 = senders().map(|it| it.pace().rate(Work::CompactFilters)).sum();
         let blocks = f64::from(scan.limit() - scan.clearance().first());
-        if !self.has_bloom(scan.next()) || blocks < SHORT_SCAN * filter_pace {
+        if blocks < SHORT_SCAN * filter_pace {
             return 0;
         }
         let passes = self.cx.filters.shards().count() as f64;
@@ -152,6 +152,7 @@ impl<'a> Planner<'a> {
         // A batch must follow the share, or nothing would let that through.
         let room = until.saturating_sub(asked_until + 1);
         let start = asked_until + self.bloom_share(scan).min(room);
+        let start = if self.has_bloom(start) && self.can_test(start) { start } else { asked_until };
         let able = || self.peers.iter().filter(|peer| self.filters_until(peer) > start);
         // Filters would queue ahead of the next headers, or of a lead's filtered blocks.
         let load = |peer: &Peer| {

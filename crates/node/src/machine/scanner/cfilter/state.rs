@@ -87,6 +87,14 @@ impl Clearance {
         }
     }
 
+    /// Has the block at `height` fetched as if its filter had matched, if it is the next to be decided.
+    pub(crate) fn take_as_hit(&mut self, height: u32) {
+        if height == self.decided_until {
+            self.batches.clear();
+            self.decided_until += 1;
+        }
+    }
+
     fn let_through(&mut self, until: u32) {
         if until > self.decided_until {
             self.untested = self.tested_until()..until;
