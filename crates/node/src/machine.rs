@@ -73,7 +73,7 @@ pub struct Machine {
     /// Whether the file that we hold open is no longer the data directory's.
     is_store_gone: bool,
     is_synced: bool,
-    /// Counts the times that a slow answer or a fee estimate has come a step further.
+    /// Counts the times that a slow block or a fee estimate has come a step further.
     steps: u64,
     /// When we were last synced or at work, rather than waiting on others.
     last_worked: Duration,
@@ -189,8 +189,12 @@ impl Machine {
 
     /// So many `bytes` of the next message have arrived, and it is not complete yet.
     pub fn handle_unfinished(&mut self, id: PeerId, bytes: usize, now: Now) {
-        let has_moved = self.peers.get_mut(id).is_some_and(|peer| peer.note_unfinished(bytes, now));
-        self.steps += u64::from(has_moved);
+        let Some(peer) = self.peers.get_mut(id) else { return };
+        // Only a block is worth a caller's wait. A peer can bring about other requests without end.
+        let is_awaited = peer.is_answering(Topic::Blocks)
+            || peer.is_answering(Topic::Signature)
+            || peer.is_answering(Topic::FeeBlocks) && self.fees.is_busy();
+        self.steps += u64::from(peer.note_unfinished(bytes, now) && is_awaited);
     }
 
     /// A message arrived at `now`.

@@ -5,6 +5,7 @@
 //! Proof of work backs the fees, so no peer can raise them; a floor counts as far as several agree on it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use bitcoin::p2p::ServiceFlags;
 use bitcoin::{BlockHash, Transaction};
@@ -13,7 +14,7 @@ use bloomlight_p2p::{FilteredBlock, Outgoing, RawBlock};
 use bloomlight_wallet::ProvenBlock;
 
 use super::{
-    Fault, Filters, Now, Peer, PeerChains, Peers, Topic, Trust, lower_median, read_blocks,
+    Fault, Filters, Now, Peer, PeerChains, PeerId, Peers, Topic, Trust, lower_median, read_blocks,
 };
 use crate::{Error, FeeEstimate};
 
@@ -27,22 +28,25 @@ const LOWEST_FLOOR: u64 = 100;
 const USUAL_FLOOR: u64 = 1_000;
 /// The requests made before making do with the blocks that came.
 const ATTEMPTS: u32 = 3;
+/// How long a request may stay open before another peer is asked as well.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 pub(super) struct Fees {
     params: Params,
     estimate: Option<FeeEstimate>,
     /// Each block's fees over the size of a full one, in sat/kvB.
     rates: BTreeMap<BlockHash, u64>,
-    /// The blocks of the open request that have not come.
-    asked: Vec<BlockId>,
+    /// The blocks of the open requests that have not come, and when the last request was made.
+    asked: Vec<(PeerId, BlockId)>,
+    asked_at: Duration,
     /// Set while an estimate is wanted.
     attempts_left: Option<u32>,
 }
 
 impl Fees {
     pub(super) fn new(params: &Params) -> Self {
-        let (estimate, rates, asked, attempts_left) = Default::default();
-        Self { params: params.clone(), estimate, rates, asked, attempts_left }
+        let (estimate, rates, asked, asked_at, attempts_left) = Default::default();
+        Self { params: params.clone(), estimate, rates, asked, asked_at, attempts_left }
     }
 
     pub(super) fn estimate(&self) -> Option<FeeEstimate> {
@@ -68,9 +72,6 @@ impl Fees {
         let (Some(attempts_left), Some(tip)) = (self.attempts_left, chain.tip()) else {
             return Ok(());
         };
-        if peers.iter().any(|peer| peer.owes(Topic::FeeBlocks)) {
-            return Ok(());
-        }
         let holds_tip = |peer: &Peer| peer_chains[peer.id].held.contains(&tip.height);
         let has_bloom = |peer: &Peer| peer.offers(ServiceFlags::BLOOM);
         let prefers_bloom = peers.iter().any(|peer| holds_tip(peer) && has_bloom(peer));
@@ -80,21 +81,31 @@ impl Fees {
         let blocks = recent.len();
         self.rates.retain(|hash, _| recent.iter().any(|block| block.hash == *hash));
         recent.retain(|block| !self.rates.contains_key(&block.hash));
-        self.asked = recent;
 
-        // The last attempt goes to a peer without Bloom filters, in case those with them withhold.
-        let is_able = |peer: &&mut Peer| {
-            holds_tip(peer) && (has_bloom(peer) || !prefers_bloom || attempts_left == 1)
-        };
-        let mut able: Vec<_> = peers.iter_mut().filter(is_able).collect();
-        if self.asked.is_empty() || attempts_left == 0 || able.is_empty() {
+        let is_owing = |peer: &Peer| peer.owes(Topic::FeeBlocks);
+        self.asked.retain(|(id, _)| peers.get(*id).is_some_and(is_owing));
+        let is_awaited = !recent.is_empty() && peers.iter().any(is_owing);
+        let mut able: Vec<_> =
+            peers.iter_mut().filter(|it| holds_tip(it) && !is_owing(it)).collect();
+        let can_ask = !recent.is_empty() && attempts_left > 0 && !able.is_empty();
+        if is_awaited && (!can_ask || now.uptime < self.asked_at + PATIENCE) {
+            return Ok(());
+        }
+        if !can_ask {
             (self.estimate, self.attempts_left) = (self.conclude(peers, blocks), None);
             return Ok(());
         }
-        self.attempts_left = Some(attempts_left - 1);
-        able.sort_by_key(|peer| has_bloom(peer));
+
+        // Whole blocks cost the most, and an overfull filter matches much of each block.
+        // The last attempt goes to the costliest kind of peer, in case the others withhold.
+        let cost = |peer: &Peer| (!has_bloom(peer), filters.is_overfull_at(peer.id));
+        let costs = able.iter().map(|peer| cost(peer));
+        let chosen = if attempts_left == 1 { costs.max() } else { costs.min() };
+        able.retain(|peer| Some(cost(peer)) == chosen);
         let peer = able.swap_remove((attempts_left as usize - 1) % able.len());
-        let hashes = self.asked.iter().map(|block| block.hash).collect();
+        (self.attempts_left, self.asked_at) = (Some(attempts_left - 1), now.uptime);
+        self.asked.extend(recent.iter().map(|&block| (peer.id, block)));
+        let hashes = recent.iter().map(|block| block.hash).collect();
         let request = if has_bloom(peer) {
             filters.match_coinbases(peer);
             Outgoing::GetFilteredBlocks(hashes)
@@ -133,7 +144,8 @@ impl Fees {
     }
 
     fn claim(&mut self, peer: &mut Peer, hash: BlockHash, now: Now) -> Option<BlockId> {
-        let id = self.asked.extract_if(.., |id| id.hash == hash).next();
+        let index = self.asked.iter().position(|(asked, id)| *asked == peer.id && id.hash == hash);
+        let id = index.map(|index| self.asked.swap_remove(index).1);
         match id {
             Some(_) => peer.note_progress(now),
             None => peer.note_unsolicited(),

@@ -198,6 +198,11 @@ impl Filters {
         self.loaded[peer].session.as_ref().map(Session::shard)
     }
 
+    /// Whether `peer` relays by the filter of all shards.
+    pub(super) fn is_overfull_at(&self, peer: PeerId) -> bool {
+        self.shard_at(peer) == Some(ALL_SHARDS)
+    }
+
     /// As [`Session::endurance`], if `peer` has a filter to scan with.
     pub(super) fn endurance(&self, peer: PeerId, matched_outputs: f64) -> Option<u32> {
         let session = self.loaded[peer].session.as_ref().filter(|it| it.shard() != ALL_SHARDS)?;

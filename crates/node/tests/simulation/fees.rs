@@ -97,3 +97,17 @@ fn blocks_that_are_withheld_do_not_pass_for_empty() {
     network.world.unserved = network.world.best.iter().rev().take(4).copied().collect();
     assert_eq!(estimate(&mut network), None);
 }
+
+#[test]
+fn a_stranger_that_trickles_does_not_hold_up_an_estimate() {
+    let mut network = synced_among(3, ServiceFlags::BLOOM | ServiceFlags::WITNESS);
+    mine(&mut network, 100, RATES);
+    network.trickles_at = Some(|request| matches!(request, Outgoing::GetFilteredBlocks(_)));
+    let start = network.now().uptime;
+    assert_eq!(estimate(&mut network), Some(20_000));
+    assert!(network.trickles_at.is_none());
+    assert!(network.now().uptime < start + Duration::from_secs(10));
+
+    let progress = network.machine.status(network.now()).progress;
+    assert!(!network.run(PATIENCE / 10, |it| it.machine.status(it.now()).progress != progress));
+}

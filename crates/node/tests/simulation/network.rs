@@ -65,6 +65,8 @@ pub(crate) struct Network {
     /// The bytes of the blocks that nodes have sent, and how many of them a link carries in a second.
     pub(crate) block_bytes: usize,
     pub(crate) speed: Option<usize>,
+    /// The first node to get such a request answers with a message that never ends, just fast enough to stay.
+    pub(crate) trickles_at: Option<fn(&Outgoing) -> bool>,
     /// What nodes call themselves in later handshakes.
     pub(crate) user_agent: &'static str,
     filter_capacity: Option<usize>,
@@ -121,6 +123,7 @@ impl Network {
             requests: Vec::new(),
             block_bytes: 0,
             speed: None,
+            trickles_at: None,
             user_agent: "",
             config,
             filter_capacity,
@@ -305,6 +308,14 @@ impl Network {
                     Outgoing::GetBlocks { hashes, .. } => self.blocks_asked[0] += hashes.len(),
                     Outgoing::GetFilteredBlocks(hashes) => self.blocks_asked[1] += hashes.len(),
                     _ => {}
+                }
+                if self.trickles_at.take_if(|is_due| is_due(&request)).is_some() {
+                    link.is_frozen = true;
+                    for step in 1..125 {
+                        let time = self.uptime + Duration::from_secs(19 * step - 18);
+                        self.schedule(time, id, Happening::Part(32_000 * step as usize));
+                    }
+                    return;
                 }
                 let fails = !self.is_calm && self.rng.random_bool(0.05);
                 link.is_frozen |= fails && link.remote.conduct == Conduct::Freezing;

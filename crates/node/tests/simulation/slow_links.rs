@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use bloomlight_node::bitcoin::p2p::ServiceFlags;
+use bloomlight_node::p2p::Outgoing;
 
 use crate::network::Network;
 use crate::server::Conduct;
@@ -43,4 +44,14 @@ fn a_peer_that_trickles_is_dropped() {
         network.announce_tip();
         assert!(network.run(PATIENCE / 3, has_no_peer));
     }
+}
+
+#[test]
+fn bytes_before_a_pong_are_no_progress() {
+    let mut network = synced_among(3, ServiceFlags::BLOOM);
+    network.run(Duration::from_secs(5), |_| false);
+    network.trickles_at = Some(|request| matches!(request, Outgoing::Ping(_)));
+    let progress = network.machine.status(network.now()).progress;
+    assert!(!network.run(PATIENCE / 10, |it| it.machine.status(it.now()).progress != progress));
+    assert!(network.trickles_at.is_none());
 }
