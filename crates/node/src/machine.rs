@@ -239,13 +239,13 @@ impl Machine {
                 if !blocks.is_empty() {
                     headers.ask(id);
                 }
-                relay.announced(id, transactions);
+                relay.announced(peer, transactions, filters.is_split(), now);
             }
             Incoming::Transaction(transaction) => {
                 let txid = transaction.compute_txid();
                 self.broadcast.echoed(id, txid);
                 if peer.note_transaction(txid, now) {
-                    relay.note_sent(peer, txid);
+                    relay.note_sent(peer, txid, now);
                 }
                 if relay.wants(txid, &transaction) {
                     filters.note_relay(id, &transaction);
@@ -641,6 +641,7 @@ impl Machine {
             ),
             can_verify_broadcast: peers.iter().any(Peer::shows_transactions),
             mempool_awaited_since: self.relay.awaited_since(peers, now),
+            mempool_backlog: self.relay.has_backlog(peers, now),
             waiting: wait
                 .map(|it| it.describe(&dialer.faults(peers), is_exhausted, config.discover)),
             progress: self.headers.progress() + scanner.blocks_covered() + self.steps,

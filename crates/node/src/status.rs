@@ -83,6 +83,9 @@ pub struct Status {
     /// comes if it holds nothing of ours. It lies in the future while a peer may not be asked yet.
     #[serde(default)]
     pub mempool_awaited_since: Option<u64>,
+    /// Whether a peer has listed much of its mempool, and that is still being fetched.
+    #[serde(default)]
+    pub mempool_backlog: bool,
     /// Whether the peers are behind our chain or on a weaker fork of it, so that our coins may not exist there.
     #[serde(default)]
     pub peers_lack_our_chain: bool,
@@ -160,6 +163,7 @@ impl Status {
             request_start: None,
             pending_quota_full: false,
             mempool_awaited_since: None,
+            mempool_backlog: false,
             peers_lack_our_chain: false,
             can_verify_broadcast: false,
         }

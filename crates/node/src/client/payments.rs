@@ -181,12 +181,14 @@ impl<'a> Payments<'a> {
     ) -> Result<Fee, Error> {
         self.link.with_store(|store| Request::Mempool.submit(store)).await?;
         let request = if fee.may_rise { Request::Fees } else { Request::Sync };
-        let Some(status) = self.try_serve(request, patience).await? else { return Ok(fee) };
+        let mut served = self.try_serve(request, patience).await?;
+        // A long listing can outlast that patience, so the mempools are awaited either way.
         let by_default =
             if self.link.with_store(needs_mempool).await? { MEMPOOL_WAIT } else { Duration::ZERO };
         if self.await_mempools(patience.mempool_wait.unwrap_or(by_default)).await? {
-            self.try_serve(Request::Sync, patience).await?;
+            served = served.or(self.try_serve(Request::Sync, patience).await?);
         }
+        let Some(status) = served else { return Ok(fee) };
         let rate = |sat_per_kvb: u64| FeeRate::from_sat_per_kwu(sat_per_kvb.div_ceil(4));
         fee.floor = fee.floor.max(rate(status.fee_floor_sat_per_kvb.unwrap_or(0)));
         if let Some(estimate) = status.fee_estimate.filter(|_| fee.may_rise) {
@@ -220,16 +222,24 @@ impl<'a> Payments<'a> {
         }
     }
 
-    /// Returns whether that took so long that a block may have come.
+    /// Waits for `limit`, not counting a backlog. Returns whether that took so long that a block may have come.
     async fn await_mempools(self, limit: Duration) -> Result<bool, Error> {
+        if limit.is_zero() {
+            return Ok(false);
+        }
         let (start, mut statuses, mut is_long) = (Instant::now(), self.link.statuses(), false);
         let mut status = statuses.borrow_and_update().clone();
-        let total = if limit.is_zero() { limit } else { limit + status.mempool_delay() };
+        let mut total = limit.saturating_add(status.mempool_delay());
         while awaits_mempool(&status, limit) && start.elapsed() < total {
             if start.elapsed() >= EXPLAIN_AFTER && !std::mem::replace(&mut is_long, true) {
-                tracing::info!("waiting up to {total:?} for the peers' mempools");
+                tracing::info!(
+                    "waiting up to {total:?} for the peers' mempools, or longer while they keep arriving"
+                );
             }
             status = next_status(&mut statuses).await?;
+            if status.mempool_backlog {
+                total = total.max(limit.saturating_add(start.elapsed()));
+            }
         }
         Ok(is_long)
     }

@@ -37,6 +37,8 @@ const LEAST_TRANSACTION_BYTES: usize = 250;
 const MAX_INBOX_BYTES: usize = 2 << 20;
 /// How long a request for the mempool waits for a peer whose announcements never end.
 const LIST_PATIENCE: Duration = Duration::from_secs(10);
+/// How long a stranger's backlog is waited for, once in each connection, since it can invent one.
+const STRANGER_BACKLOG_LIMIT: Duration = Duration::from_secs(180);
 
 /// The unconfirmed transactions coming from one peer.
 #[derive(Default)]
@@ -53,6 +55,10 @@ struct Feed {
     round_began: Duration,
     /// When it was first asked for what is watched now, in Unix seconds, until it has replied.
     unanswered_since: Option<u64>,
+    /// When it first had a backlog: more announced than one request fetches.
+    backlog_since: Option<Duration>,
+    /// When it last replied to a listing, or sent a transaction that we were fetching.
+    delivered_at: Duration,
     /// Announced and not asked for yet; and received and not recorded yet.
     wanted: VecDeque<Txid>,
     inbox: Vec<(Txid, Transaction)>,
@@ -62,8 +68,19 @@ struct Feed {
 impl Feed {
     /// Whether its listing is still being worked through. One that never ends is not waited for.
     fn is_busy(&self, is_fetching: bool, now: Now) -> bool {
-        (is_fetching || !self.wanted.is_empty() || !self.inbox.is_empty())
-            && now.uptime < self.round_began + LIST_PATIENCE
+        self.has_work(is_fetching) && now.uptime < self.round_began + LIST_PATIENCE
+    }
+
+    /// Whether a backlog is being worked through, which is waited for as long as it keeps arriving.
+    fn is_delivering(&self, peer: &Peer, now: Now) -> bool {
+        let is_allowed = |since| peer.is_named || now.uptime < since + STRANGER_BACKLOG_LIMIT;
+        self.backlog_since.is_some_and(is_allowed)
+            && self.has_work(peer.owes(Topic::Transactions))
+            && (now.uptime < self.delivered_at + LIST_PATIENCE || peer.is_in_mid_answer())
+    }
+
+    fn has_work(&self, is_fetching: bool) -> bool {
+        is_fetching || !self.wanted.is_empty() || !self.inbox.is_empty()
     }
 }
 
@@ -142,9 +159,22 @@ impl Relay {
                 return Some(now.unix + feed.ration.wait(peer, now).as_secs());
             }
             let is_busy = feed.is_busy(peer.owes(Topic::Transactions), now);
-            if is_busy { Some(now.unix) } else { feed.unanswered_since }
+            if is_busy || feed.is_delivering(peer, now) {
+                Some(now.unix)
+            } else {
+                feed.unanswered_since
+            }
         };
         peers.iter().filter_map(since).max()
+    }
+
+    /// Whether a backlog is arriving, or the rest of a named peer's has yet to be listed.
+    pub(super) fn has_backlog(&self, peers: &Peers, now: Now) -> bool {
+        peers.iter().any(|peer| {
+            let feed = &self.feeds[peer.id];
+            let has_rest = peer.is_named && feed.must_list && feed.backlog_since.is_some();
+            feed.is_active && (has_rest || feed.is_delivering(peer, now))
+        })
     }
 
     /// Whether the peers have shown their mempools, or have had the time to.
@@ -153,7 +183,7 @@ impl Relay {
     }
 
     /// Whether every relaying peer has been asked for its mempool, and all that it announced is recorded.
-    /// A listing that is held back is left to [`Self::awaited_since`], since not everybody needs it.
+    /// A backlog, or a listing that is held back, is left to [`Self::awaited_since`], since not everybody needs it.
     pub(super) fn is_quiet(&self, peers: &Peers, now: Now) -> bool {
         peers.iter().all(|peer| {
             let feed = &self.feeds[peer.id];
@@ -163,13 +193,16 @@ impl Relay {
         })
     }
 
-    pub(super) fn announced(&mut self, peer: PeerId, txids: Vec<Txid>) {
-        let feed = &mut self.feeds[peer];
+    /// Takes a peer's announcements. Only with a filter that `is_split` may a stranger have a backlog.
+    pub(super) fn announced(&mut self, peer: &Peer, txids: Vec<Txid>, is_split: bool, now: Now) {
+        let feed = &mut self.feeds[peer.id];
         if !feed.is_active {
             return;
         }
         // A node sends its reply to a listing together with its next announcements.
-        feed.unanswered_since.take_if(|_| !txids.is_empty());
+        if feed.unanswered_since.take_if(|_| !txids.is_empty()).is_some() {
+            feed.delivered_at = now.uptime;
+        }
         feed.ration.note_announced(txids.len());
         let is_new = |txid: &Txid| !self.examined.contains(txid) && !self.unrelated.contains(txid);
         for txid in txids.into_iter().filter(is_new) {
@@ -179,10 +212,16 @@ impl Relay {
                 feed.must_list = true;
             }
         }
+        if feed.wanted.len() > FETCH_BATCH && (peer.is_named || is_split) {
+            feed.backlog_since.get_or_insert(now.uptime);
+        }
     }
 
     /// The peer has sent a transaction that it was asked for.
-    pub(super) fn note_sent(&mut self, peer: &Peer, txid: Txid) {
+    pub(super) fn note_sent(&mut self, peer: &Peer, txid: Txid, now: Now) {
+        if peer.is_answering(Topic::Transactions) {
+            self.feeds[peer.id].delivered_at = now.uptime;
+        }
         self.poller.note_sent(peer, txid);
     }
 
@@ -327,7 +366,7 @@ impl Relay {
         }
         let is_rested = feed.ration.wait(peer, now).is_zero();
         if is_rested && (is_new_round || feed.must_list && feed.wanted.is_empty()) {
-            if is_new_round {
+            if is_new_round || peer.is_named {
                 (feed.list_round, feed.round_began) = (self.list_round, now.uptime);
             }
             if feed.widenings != self.widenings {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::Duration;
 
+use bloomlight_node::MEMPOOL_WAIT;
 use bloomlight_node::bitcoin::hashes::{Hash, hash160};
 use bloomlight_node::bitcoin::p2p::ServiceFlags;
 use bloomlight_node::bitcoin::{Address, Network as Bitcoin, OutPoint, ScriptBuf, Txid};
@@ -13,7 +14,7 @@ use bloomlight_node::wallet::{AddOptions, EventKind};
 
 use crate::network::Network;
 use crate::server::Conduct;
-use crate::stories::{story, sync, unstarted, watch};
+use crate::stories::{PATIENCE, story, sync, synced_among, unstarted, watch};
 use crate::world::{EPOCH, script};
 
 const BACKLOG: usize = 130_000;
@@ -52,14 +53,18 @@ fn fetched(network: &Network) -> Vec<Txid> {
     asked.filter(|txid| network.world.backlog.contains_key(*txid)).copied().collect()
 }
 
+fn fill_mempool(network: &mut Network, transactions: usize) {
+    for number in (1_000_000..).step_by(3).take(transactions) {
+        let other = network.world.transaction(None, (number..number + 3).map(numbered).collect());
+        network.world.backlog.insert(other.compute_txid(), other);
+    }
+}
+
 /// Has a list of `scripts` find payments at the end of a full mempool. Returns how much else it fetched.
 fn follow_full_mempool(scripts: u32) -> usize {
     let mut network = unstarted(Conduct::Honest, ServiceFlags::BLOOM);
     watch_list(&mut network, 1..scripts);
-    for number in (1_000_000..).step_by(3).take(BACKLOG) {
-        let other = network.world.transaction(None, (number..number + 3).map(numbered).collect());
-        network.world.backlog.insert(other.compute_txid(), other);
-    }
+    fill_mempool(&mut network, BACKLOG);
     let [old, later] =
         [0, 1].map(|address| network.world.submit(&[], Some(address)).compute_txid());
     let spend = network.world.submit(&[OutPoint::new(later, 0)], None).compute_txid();
@@ -91,6 +96,30 @@ fn a_list_beyond_one_filter_fetches_little_of_a_full_mempool_and_nothing_twice()
 #[test]
 fn a_list_that_fills_any_filter_reaches_the_end_of_a_full_mempool_and_fetches_nothing_twice() {
     assert!(follow_full_mempool(90_000) > 100_000, "no announcement had to be asked for again");
+}
+
+/// Whether a payment behind 20,000 others is seen by the time that the mempool counts as known.
+fn is_seen_once_known(mut network: Network, latency: Duration) -> bool {
+    network.remotes.iter_mut().for_each(|remote| remote.latency = latency);
+    let mut network = network.crash(false);
+    watch_list(&mut network, 0..60_000);
+    fill_mempool(&mut network, 20_000);
+    let payment = network.world.submit(&[], Some(0)).compute_txid();
+    let awaited_since = |it: &Network| it.machine.status(it.now()).mempool_awaited_since;
+    assert!(network.run(PATIENCE, |it| awaited_since(it).is_some()));
+    assert!(network.run(PATIENCE, |it| it.machine.status(it.now()).mempool_backlog));
+    assert!(network.run(PATIENCE, |it| {
+        awaited_since(it).is_none_or(|since| it.now().unix > since + MEMPOOL_WAIT.as_secs())
+    }));
+    !story(&network, payment).is_empty()
+}
+
+#[test]
+fn a_mempool_is_not_known_while_it_is_being_fetched_unless_strangers_take_minutes() {
+    let (far, very_far) = (Duration::from_millis(250), Duration::from_secs(4));
+    assert!(is_seen_once_known(unstarted(Conduct::Honest, ServiceFlags::BLOOM), very_far));
+    assert!(is_seen_once_known(synced_among(2, ServiceFlags::BLOOM), far));
+    assert!(!is_seen_once_known(synced_among(2, ServiceFlags::BLOOM), very_far));
 }
 
 /// The times of the listings, if a watch is added every five seconds, for five minutes.
