@@ -119,6 +119,11 @@ impl Peer {
         self.version.services.has(service)
     }
 
+    /// Whether it is btcd, which bans for listing its mempool often.
+    pub(super) fn is_btcd(&self) -> bool {
+        self.version.user_agent.contains("/btcd:")
+    }
+
     /// Whether it answers a request for a transaction. We ask for no relay in the handshake, and a
     /// node without Bloom filters then ignores such requests for good.
     pub(super) fn shows_transactions(&self) -> bool {

@@ -66,12 +66,15 @@ impl Escrow {
     pub(super) fn ask(&mut self, peer: &mut Peer, filters: &mut Filters, now: Now) {
         let Some(last) = self.held.last().filter(|_| !peer.owes(Topic::Signature)) else { return };
         let hashes = vec![last.block_hash()];
+        // Swapping its filter out has its mempool listed again, which is rationed for these.
+        let keeps_filter = filters.is_overfull_at(peer.id)
+            || peer.is_btcd() && filters.shard_at(peer.id).is_some();
         let request =
             if std::mem::take(&mut self.is_cut_short) && !peer.offers(ServiceFlags::NETWORK) {
                 Outgoing::GetHeaders { locator: hashes, stop: None }
             } else if std::mem::replace(&mut self.is_signature_asked, true) {
                 return peer.dismiss(Fault::WithholdsBlocks);
-            } else if peer.uses_bloom {
+            } else if peer.uses_bloom && !keeps_filter {
                 // A second match would spoil the proof.
                 filters.match_only_coinbases(peer);
                 Outgoing::GetFilteredBlocks(hashes)

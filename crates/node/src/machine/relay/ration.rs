@@ -32,7 +32,7 @@ impl Ration {
     /// How long until `peer` may be asked.
     pub(super) fn wait(&self, peer: &Peer, now: Now) -> Duration {
         let is_costly = self.announced_since >= COSTLY_ANNOUNCEMENTS
-            || self.listings >= BTCD_FREE_LISTINGS && peer.version.user_agent.contains("/btcd:");
+            || self.listings >= BTCD_FREE_LISTINGS && peer.is_btcd();
         let rest = if is_costly { LONG_REST } else { SHORT_REST };
         self.listed_at.map_or(Duration::ZERO, |then| (then + rest).saturating_sub(now.uptime))
     }
