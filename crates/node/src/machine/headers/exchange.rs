@@ -22,6 +22,8 @@ const LACK_MEMORY: Duration = Duration::from_secs(10);
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// How long a stranger may keep us waiting for its last header while our chain gains nothing.
 const FRUITLESS_LIMIT: Duration = Duration::from_secs(30);
+/// The same if a signet's signature comes in a large block, which takes 3.3 kB/s for the largest.
+const LARGE_SIGNATURE_LIMIT: Duration = Duration::from_secs(300);
 /// A header stamped up to ten minutes beyond the two hours allowed is waited for.
 const SOON_VALID_SECONDS: u64 = 130 * 60;
 /// The blocks by which a peer may be behind without counting as lagging.
@@ -56,6 +58,8 @@ pub(super) struct Exchange {
     ignored: u32,
     /// Since when we have been waiting for its headers to end, with no gain to our chain.
     fruitless_since: Option<Duration>,
+    /// Whether a large block with a signature has been arriving in that time.
+    has_large_signature: bool,
     /// The stretch that it is sending, and whether the open request for that has been answered.
     stretch: Option<StretchDownload>,
     is_stretch_answered: bool,
@@ -161,7 +165,10 @@ impl Exchange {
         let is_awaited =
             !has_chain_gained && (self.is_unfinished(true) || self.owes_fresh_answer());
         self.fruitless_since = self.fruitless_since.or(Some(now.uptime)).filter(|_| is_awaited);
-        if self.fruitless_since.is_some_and(|since| now.uptime >= since + FRUITLESS_LIMIT) {
+        let is_arriving = peer.is_answering(Topic::Signature) && peer.is_in_mid_answer();
+        self.has_large_signature = is_awaited && (self.has_large_signature || is_arriving);
+        let limit = if self.has_large_signature { LARGE_SIGNATURE_LIMIT } else { FRUITLESS_LIMIT };
+        if self.fruitless_since.is_some_and(|since| now.uptime >= since + limit) {
             peer.dismiss(Fault::WithholdsHeaders);
         }
     }
