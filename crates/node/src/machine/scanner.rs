@@ -172,7 +172,6 @@ impl Scanner {
     /// Asks for the compact filters and blocks that the scans need next.
     pub(super) fn plan(&mut self, peers: &mut Peers, cx: &mut Context<'_>) -> Result<(), Error> {
         let Some(awaited) = self.awaited() else { return Ok(()) };
-        let windows = self.scheduler.windows(awaited, &mut self.scans, peers, &self.fetcher, cx);
         if self.mode == ScanMode::Bloom {
             for scan in &mut self.scans {
                 let limit = scan.limit();
@@ -181,6 +180,7 @@ impl Scanner {
         } else {
             self.cfilters.plan(&mut self.scans, self.scheduler.leads(), peers, cx)?;
         }
+        let windows = self.scheduler.windows(awaited, &mut self.scans, peers, &self.fetcher, cx);
         for (id, window) in windows {
             let Some(peer) = peers.get_mut(id) else { continue };
             self.fetcher.fill(peer, window, &mut self.scans, cx)?;

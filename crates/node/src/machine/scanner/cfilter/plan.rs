@@ -117,10 +117,21 @@ impl<'a> Planner<'a> {
         }
     }
 
+    /// The peers to ask for the filters from `start` on.
+    fn senders(&self, start: u32, leads: &[PeerId]) -> impl Iterator<Item = &Peer> {
+        let able = move || self.peers.iter().filter(move |peer| self.filters_until(peer) > start);
+        // Filters would queue ahead of the next headers, or of a lead's filtered blocks.
+        let load = move |peer: &Peer| {
+            (self.cx.peer_chains[peer.id].is_supplying, peer.uses_bloom && leads.contains(&peer.id))
+        };
+        let least = able().map(load).min();
+        able().filter(move |peer| Some(load(peer)) == least)
+    }
+
     /// The blocks to leave to Bloom filters before the next batch, so that they do not run dry.
-    fn bloom_share(&self, scan: &RunningScan) -> u32 {
-        let senders = || self.peers.iter().filter(|peer| self.filters_until(peer) > scan.next());
-        let filter_pace: f64 = senders().map(|it| it.pace().rate(Work::CompactFilters)).sum();
+    fn bloom_share(&self, scan: &RunningScan, leads: &[PeerId]) -> u32 {
+        let senders = self.senders(scan.clearance().asked_until(), leads);
+        let filter_pace: f64 = senders.map(|it| it.pace().rate(Work::CompactFilters)).sum();
         let blocks = f64::from(scan.limit() - scan.clearance().first());
         if blocks < SHORT_SCAN * filter_pace {
             return 0;
@@ -151,16 +162,11 @@ impl<'a> Planner<'a> {
         let asked_until = scan.clearance().asked_until();
         // A batch must follow the share, or nothing would let that through.
         let room = until.saturating_sub(asked_until + 1);
-        let start = asked_until + self.bloom_share(scan).min(room);
+        let start = asked_until + self.bloom_share(scan, leads).min(room);
         let start = if self.has_bloom(start) && self.can_test(start) { start } else { asked_until };
         let able = || self.peers.iter().filter(|peer| self.filters_until(peer) > start);
-        // Filters would queue ahead of the next headers, or of a lead's filtered blocks.
-        let load = |peer: &Peer| {
-            (self.cx.peer_chains[peer.id].is_supplying, peer.uses_bloom && leads.contains(&peer.id))
-        };
-        let least = able().map(load).min()?;
-        let free = able().filter(|peer| load(peer) == least);
-        let with_room = free.filter_map(|peer| Some((peer, self.room(peer)?)));
+        let with_room =
+            self.senders(start, leads).filter_map(|peer| Some((peer, self.room(peer)?)));
         let (sender, size) =
             with_room.min_by_key(|(peer, _)| self.exchanges[peer.id].in_flight())?;
         let mut asked = vec![sender];

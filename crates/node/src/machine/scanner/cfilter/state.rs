@@ -122,8 +122,9 @@ impl Clearance {
         self.let_through(self.batches[0].heights.start);
     }
 
+    /// Whether compact filters have a part in the blocks ahead.
     pub(crate) fn is_testing(&self) -> bool {
-        !self.batches.is_empty()
+        !self.batches.is_empty() || !self.cleared.is_empty()
     }
 
     pub(super) fn has_batch(&self, id: u64) -> bool {
