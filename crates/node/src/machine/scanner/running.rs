@@ -24,7 +24,7 @@ const NEAR_TIP: u32 = 288;
 /// Two weeks of blocks, after which nodes have let go of what was pending.
 const MEMPOOL_EXPIRY: u32 = 2_016;
 /// With several filters, the blocks that each goes through before the next is loaded.
-const PASS: u32 = 8_192;
+pub(super) const PASS: u32 = 8_192;
 /// The matches and runs at which requests stop reaching further, until the first blocks are covered.
 const MAX_FOUND_BYTES: usize = 12 << 20;
 const MAX_RUNS: usize = 256;
@@ -184,6 +184,10 @@ impl RunningScan {
         } else {
             self.next.saturating_add(REACH)
         };
+        // A pass begins once all its blocks are known, or each few would have every filter loaded.
+        if filters.is_split() && self.clearance.is_deciding_below(reach) {
+            return self.next;
+        }
         // Each further filter will add about as much as the first has found.
         let is_full = self.found_bytes * filters.shards().count() > MAX_FOUND_BYTES
             || self.coverage.run_count() > MAX_RUNS;

@@ -8,7 +8,7 @@ use bitcoin::p2p::ServiceFlags;
 use super::exchange::Exchange;
 use crate::machine::pace::Work;
 use crate::machine::scanner::Context;
-use crate::machine::scanner::running::{REACH, RunningScan};
+use crate::machine::scanner::running::{PASS, REACH, RunningScan};
 use crate::machine::{Peer, PeerId, Peers, PerPeer, Trust};
 
 /// The most filters in one request (BIP157).
@@ -136,7 +136,6 @@ impl<'a> Planner<'a> {
         if blocks < SHORT_SCAN * filter_pace {
             return 0;
         }
-        let passes = self.cx.filters.shards().count() as f64;
         let window = |peer: &Peer| {
             let pace = peer.pace();
             // Stray requests that queue behind filters on a slow link make a node seem slow.
@@ -144,7 +143,12 @@ impl<'a> Planner<'a> {
             let seconds = 2.0 * pace.round_trip() + CUSHION;
             let window = pace.blocks.window(seconds).min(pace.blocks.cautious_limit());
             let window = window.max((seconds * FULL_BLOCKS_A_SECOND) as u32);
-            if rate / passes * SLOWEST_SHARER < filter_pace { 0 } else { window }
+            match self.cx.filters.shards().count() {
+                0 | 1 if rate * SLOWEST_SHARER >= filter_pace => window,
+                // Loading one filter after another pays only for a whole pass, so the faster takes it.
+                passes @ 2.. if rate >= filter_pace * passes as f64 => PASS / 2,
+                _ => 0,
+            }
         };
         // One window is in flight, and another waits for the batches below it.
         let wanted =

@@ -122,6 +122,11 @@ impl Clearance {
         self.let_through(self.batches[0].heights.start);
     }
 
+    /// Whether answers are awaited that will decide more blocks below `height`.
+    pub(crate) fn is_deciding_below(&self, height: u32) -> bool {
+        !self.batches.is_empty() && self.decided_until < height
+    }
+
     /// Whether compact filters have a part in the blocks ahead.
     pub(crate) fn is_testing(&self) -> bool {
         !self.batches.is_empty() || !self.cleared.is_empty()
