@@ -130,7 +130,9 @@ impl<'a> Builder<'a> {
     /// Core's `DiscourageFeeSniping`: the tip, and now and then earlier to cover slow signers.
     fn lock_time(&self, rng: &mut impl Rng) -> LockTime {
         let earlier = if rng.random_ratio(1, 10) { rng.random_range(0..100) } else { 0 };
-        LockTime::from_height(self.lock_height.saturating_sub(earlier)).unwrap_or(LockTime::ZERO)
+        let height = self.lock_height.saturating_sub(earlier);
+        // Bitcoin Knots takes 21 for the mark of a token protocol, and relays no such transaction.
+        LockTime::from_height(if height == 21 { 20 } else { height }).unwrap_or(LockTime::ZERO)
     }
 }
 

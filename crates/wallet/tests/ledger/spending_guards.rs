@@ -293,3 +293,11 @@ fn a_file_that_redoes_an_export_cancels_no_other_payment_from_its_coins() {
     assert!(rig.relay(&send(&mut other, other_payment(30_000, 2))));
     assert_refused!(rig.payer().import(&redone, &Consent::default(), 0), SpendError::Conflicts(_));
 }
+
+#[test]
+fn no_payment_gets_the_lock_time_that_knots_refuses() {
+    let mut rig = wallet(Bip84, &[100_000]);
+    rig.mine_empty(21 - rig.tip());
+    let prepared = rig.payer().prepare(payment(20_000, 2)).unwrap();
+    assert!(prepared.draft().transaction.lock_time.to_consensus_u32() < 21);
+}
