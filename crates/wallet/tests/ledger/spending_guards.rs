@@ -2,7 +2,7 @@
 
 use bitcoin::{Amount, OutPoint, Transaction};
 use bloomlight_wallet::keys::AccountKind::Bip84;
-use bloomlight_wallet::spend::{Consent, Fee, Hindrance, Payment, SpendError, Verdict};
+use bloomlight_wallet::spend::{Consent, Fee, Hindrance, Payer, Payment, SpendError, Verdict};
 use bloomlight_wallet::{AddOptions, PendingUpdate, Scope, TxStatus};
 
 use crate::rig::Rig;
@@ -298,6 +298,8 @@ fn a_file_that_redoes_an_export_cancels_no_other_payment_from_its_coins() {
 fn no_payment_gets_the_lock_time_that_knots_refuses() {
     let mut rig = wallet(Bip84, &[100_000]);
     rig.mine_empty(21 - rig.tip());
-    let prepared = rig.payer().prepare(payment(20_000, 2)).unwrap();
-    assert!(prepared.draft().transaction.lock_time.to_consensus_u32() < 21);
+    for seed in 0..5 {
+        let prepared = Payer::seeded(rig.store(), seed).prepare(payment(20_000, 2)).unwrap();
+        assert!(prepared.draft().transaction.lock_time.to_consensus_u32() < 21);
+    }
 }
