@@ -292,27 +292,32 @@ impl Client {
 
     /// Waits until `order` has been paid. Fails with [`Error::Stopped`] if the node stops first.
     pub async fn wait_for(&self, order: Order) -> Result<Paid, Error> {
-        self.follow_order(order, |_| ()).await
+        self.follow_order(order, |_| ()).await?.await
     }
 
-    /// The same, telling `on_news` how the order fares.
+    /// Begins such a wait, and returns the rest of it, which tells `on_news` how the order fares.
+    ///
+    /// A wait that begins before the node dials also counts what is mined while the headers come.
     pub async fn follow_order(
         &self,
         order: Order,
         mut on_news: impl FnMut(&News),
-    ) -> Result<Paid, Error> {
+    ) -> Result<impl Future<Output = Result<Paid, Error>>, Error> {
         let mut waiter = self.with_store(|store| Waiter::start(store, order)).await?;
         let mut statuses = self.statuses();
-        loop {
-            let status = statuses.borrow_and_update().clone();
-            let look = move |store: &Store| waiter.look(store, &status).map(|news| (waiter, news));
-            let news;
-            (waiter, news) = self.with_store(look).await?;
-            if let Some(paid) = news.inspect(&mut on_news).and_then(|news| news.paid) {
-                return Ok(paid);
+        Ok(async move {
+            loop {
+                let status = statuses.borrow_and_update().clone();
+                let look =
+                    move |store: &Store| waiter.look(store, &status).map(|news| (waiter, news));
+                let news;
+                (waiter, news) = self.with_store(look).await?;
+                if let Some(paid) = news.inspect(&mut on_news).and_then(|news| news.paid) {
+                    return Ok(paid);
+                }
+                link::next_status(&mut statuses).await?;
             }
-            link::next_status(&mut statuses).await?;
-        }
+        })
     }
 
     // Paying

@@ -67,7 +67,7 @@ impl Wait {
 
         let client = context.writer_with_peers()?;
         let mut narrator = Narrator { order: order.clone(), received_sat: None };
-        let paid = client.follow_order(order, |news| narrator.tell(news));
+        let paid = client.follow_order(order, |news| narrator.tell(news)).await?;
         let limit = self.timeout.unwrap_or(Duration::MAX);
         let in_time = async { tokio::time::timeout(limit, paid).await.ok().transpose() };
         let paid =
