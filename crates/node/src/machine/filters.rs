@@ -164,7 +164,12 @@ impl Filters {
     ) {
         let of_script = filter_element(&coin.script).and_then(|element| self.shard_of(element));
         let informed = |shard| informed(shard, of_script == Some(shard));
-        self.add(&outpoint_element(coin.outpoint), of_script, informed);
+        let element = outpoint_element(coin.outpoint);
+        // If it was never pending, a spend of it may have entered a mempool without matching.
+        if self.shard_of(&element).is_none() {
+            self.loaded.values_mut().for_each(|loaded| loaded.has_gap = true);
+        }
+        self.add(&element, of_script, informed);
     }
 
     /// Puts an element in a shard, unless it has one, and queues it for all sessions but the `informed`.

@@ -156,3 +156,16 @@ fn a_link_that_falls_silent_soon_stops_counting_as_synced() {
     network.cut_links();
     assert!(network.run(Duration::from_secs(30), |network| !network.machine.is_synced()));
 }
+
+#[test]
+fn a_spend_that_is_pending_before_its_coin_is_found_is_seen() {
+    let mut network = synced_with(Conduct::Honest, ServiceFlags::BLOOM);
+    network.run(Duration::from_secs(5), |_| false);
+    let coin = OutPoint::new(network.world.submit(&[], Some(0)).compute_txid(), 0);
+    network.world.mine();
+    let spend = network.world.submit(&[coin], None);
+    network.announce_transaction(&spend);
+    network.announce_tip();
+    let is_seen = |network: &Network| story(network, spend.compute_txid()) == [EventKind::Seen];
+    assert!(network.run(PATIENCE, is_seen));
+}
