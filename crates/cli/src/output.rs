@@ -9,6 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use bloomlight_node::bitcoin::FeeRate;
+use bloomlight_node::wallet::spend::sat_per_vb;
 use serde::Serialize;
 
 pub(crate) use self::csv::write_history_csv;
@@ -73,7 +74,7 @@ impl<T: Copy + Into<i128>> fmt::Display for Btc<T> {
 }
 
 pub(crate) fn fee_rate(rate: FeeRate) -> String {
-    format!("{} sat/vB", rate.to_sat_per_kwu() as f64 / 250.0)
+    format!("{} sat/vB", sat_per_vb(rate))
 }
 
 /// Unix seconds as an RFC 3339 time in UTC.

@@ -34,6 +34,7 @@ pub(crate) use coin::Coin;
 pub use draft::Draft;
 pub(crate) use draft::unsigned_id;
 pub use error::SpendError;
+pub use fee::sat_per_vb;
 pub(crate) use fee::{Cost, total};
 pub(crate) use open::{OpenPayment, OpenPayments, Roles, Stage};
 pub use payer::{Outgoing, Payer, Prepared, Verdict};

@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 use bitcoin::{FeeRate, Psbt, Transaction, Txid};
 use bloomlight_wallet::Store;
 use bloomlight_wallet::keys::Seed;
-use bloomlight_wallet::spend::{Consent, Fee, Outgoing, Payer, Payment, Prepared, Verdict};
+use bloomlight_wallet::spend::{
+    Consent, Fee, Outgoing, Payer, Payment, Prepared, Verdict, sat_per_vb,
+};
 
 use super::link::{Link, next_status};
 use crate::builder::PROXY_DIAL_TIMEOUT;
@@ -266,10 +268,6 @@ fn awaits_mempool(status: &Status, limit: Duration) -> bool {
     status
         .mempool_awaited_since
         .is_some_and(|since| unix_time().saturating_sub(since) <= limit.as_secs())
-}
-
-fn sat_per_vb(rate: FeeRate) -> f64 {
-    rate.to_sat_per_kwu() as f64 / 250.0
 }
 
 fn why_hopeless(

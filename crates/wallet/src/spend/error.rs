@@ -3,7 +3,7 @@
 use bitcoin::{Amount, FeeRate, OutPoint, Txid};
 
 use super::Hindrance;
-use super::fee::{MAX_FEE, MAX_FEE_RATE, SAT_PER_VB};
+use super::fee::{MAX_FEE, MAX_FEE_RATE, sat_per_vb};
 use crate::input::DeriveError;
 use crate::keys::{KeyError, SeedFileError};
 use crate::{StoreError, TxStatus, WatchError, WatchId};
@@ -188,10 +188,6 @@ pub enum SpendError {
     /// Signing failed.
     #[error(transparent)]
     Key(#[from] KeyError),
-}
-
-fn sat_per_vb(rate: FeeRate) -> f64 {
-    rate.to_sat_per_kwu() as f64 / SAT_PER_VB as f64
 }
 
 fn list_withheld(withheld: &[(Hindrance, Amount)]) -> String {

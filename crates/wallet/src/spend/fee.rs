@@ -80,3 +80,8 @@ pub(crate) fn total<'a>(
         .filter(|sum| *sum <= Amount::MAX_MONEY)
         .ok_or(SpendError::Malformed("its amounts exceed 21 million bitcoins"))
 }
+
+/// `rate` as people read it.
+pub fn sat_per_vb(rate: FeeRate) -> f64 {
+    rate.to_sat_per_kwu() as f64 / SAT_PER_VB as f64
+}
