@@ -78,7 +78,7 @@ impl Builder {
     ) -> Result<Node, Error> {
         let Self { directory, params, config, resolver, .. } = self;
         let params = params.unwrap_or_else(|| client.params().clone());
-        let lock = Lock::take(&directory, tenure)?;
+        let lock = Lock::take(&directory)?;
         let store = Store::open(&directory)?;
         let dialer = Dialer {
             config: bloomlight_p2p::Config::new(params.magic()),
@@ -102,7 +102,7 @@ impl Builder {
             sender,
             publisher,
             trial: None,
-            _lock: lock,
+            _lock: lock.sign(tenure)?,
         };
         Ok(Node { driver, link: Arc::clone(client.link()) })
     }

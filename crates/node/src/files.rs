@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -27,35 +27,45 @@ pub(crate) enum Tenure {
 
 /// The right to talk to peers for a data directory. The system releases it when the process ends.
 #[derive(Debug)]
-pub(crate) struct Lock(#[expect(dead_code, reason = "held for its lock")] File);
+pub(crate) struct Lock {
+    file: File,
+    path: PathBuf,
+}
 
 impl Lock {
-    pub(crate) fn take(directory: &Path, tenure: Tenure) -> Result<Self, Error> {
+    pub(crate) fn take(directory: &Path) -> Result<Self, Error> {
         let path = directory.join(LOCK);
         let failed = |source| Error::File { path: path.clone(), source };
-        let mut file =
+        let file =
             File::options().create(true).truncate(false).write(true).open(&path).map_err(failed)?;
         loop {
-            match file.try_lock() {
-                Ok(()) => break,
-                // Only a passing look by `is_held` was in the way.
-                Err(TryLockError::WouldBlock) if !Self::is_held(directory) => {
-                    std::thread::yield_now();
-                }
+            // The last holder's id goes first, while a shared lock keeps the next one out.
+            match file.try_lock_shared() {
+                Ok(()) => file.set_len(0).and_then(|()| file.unlock()).map_err(failed)?,
                 Err(TryLockError::WouldBlock) => {
                     return Err(Error::Busy { pid: Self::holder(directory).map(|(pid, _)| pid) });
                 }
                 Err(TryLockError::Error(source)) => return Err(failed(source)),
             }
+            match file.try_lock() {
+                Ok(()) => return Ok(Self { file, path }),
+                // Perhaps only a passing look by `is_held` was in the way.
+                Err(TryLockError::WouldBlock) => std::thread::yield_now(),
+                Err(TryLockError::Error(source)) => return Err(failed(source)),
+            }
         }
-        let mark = if tenure == Tenure::Lasting { LASTING } else { "" };
-        file.set_len(0)
-            .and_then(|()| file.write_all(format!("{}\n{mark}", std::process::id()).as_bytes()))
-            .map_err(failed)?;
-        Ok(Self(file))
     }
 
-    /// The id of the process that holds it and for how long, once that has written it.
+    /// Names this process as the holder, which vouches that the status file is its own.
+    pub(crate) fn sign(mut self, tenure: Tenure) -> Result<Self, Error> {
+        let mark = if tenure == Tenure::Lasting { LASTING } else { "" };
+        match self.file.write_all(format!("{}\n{mark}", std::process::id()).as_bytes()) {
+            Ok(()) => Ok(self),
+            Err(source) => Err(Error::File { path: self.path, source }),
+        }
+    }
+
+    /// The id of the process that holds it and for how long, once that has signed it.
     pub(crate) fn holder(directory: &Path) -> Option<(u32, Tenure)> {
         let text = fs::read_to_string(directory.join(LOCK)).ok()?;
         let (pid, mark) = text.split_once('\n').filter(|_| Self::is_held(directory))?;

@@ -173,6 +173,8 @@ impl Status {
     pub fn read(directory: &Path, store: &Store) -> Result<Self, Error> {
         // The lock comes first, since a node writes its last status before it lets go.
         let is_running = Lock::is_held(directory);
+        // Until a new holder has signed, the file is still that of the last one.
+        let is_current = Lock::holder(directory).is_some();
         let StatusFile { mut status, is_open } = match files::read_json(directory, files::STATUS) {
             Some(file) => file,
             None => {
@@ -183,12 +185,12 @@ impl Status {
         };
         status.running = is_running;
         let is_frozen = unix_time() > status.updated_at + 3 * HEARTBEAT_SECONDS;
-        if is_open && (!is_running || is_frozen) {
-            let cause = if is_running { "does not respond" } else { "was cut off" };
+        if is_open && (!is_current || is_frozen) {
+            let cause = if is_current { "does not respond" } else { "was cut off" };
             status.waiting = Some(format!("the process that last talked to the peers {cause}"));
             status.synced = false;
         }
-        if !status.running {
+        if !is_current {
             (status.peers, status.stuck) = (0, false);
             status.peer_details.clear();
         }
@@ -210,5 +212,30 @@ impl Status {
     /// Whether the request behind `ticket` has been dealt with, after it was made.
     pub fn has_served(&self, ticket: Ticket) -> bool {
         self.served >= ticket
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Client;
+    use crate::files::Tenure;
+
+    #[test]
+    fn the_last_status_is_not_taken_for_that_of_a_node_that_is_starting() {
+        let directory = tempfile::tempdir().unwrap();
+        let directory = directory.path();
+        let client = Client::open_or_create(directory, Network::Regtest).unwrap();
+        let store = Store::open(directory).unwrap();
+        let start = Status::at(Network::Regtest, client.params().genesis());
+        let busy = Status { running: true, peers: 1, updated_at: unix_time(), ..start };
+        let peers = || Status::read(directory, &store).unwrap().peers;
+
+        let killed = Lock::take(directory).unwrap().sign(Tenure::Lasting).unwrap();
+        busy.write(directory).unwrap();
+        assert_eq!(peers(), 1);
+        drop(killed);
+        let _next = Lock::take(directory).unwrap();
+        assert_eq!(peers(), 0);
     }
 }
