@@ -83,7 +83,9 @@ fn bad_requests_are_refused_and_change_nothing() {
     ] {
         let (status, text) = api.call(line, body);
         assert_eq!(status, expected, "{line}: {text}");
-        assert!(serde_json::from_str::<Value>(&text).unwrap()["error"].is_string(), "{text}");
+        let failure: Value = serde_json::from_str(&text).unwrap();
+        assert!(failure["error"].is_string() && failure["code"].is_string(), "{text}");
+        assert_eq!(failure["code"] == "unknown_watch", line.ends_with("nobody"), "{text}");
     }
     let padding = "x".repeat(40 << 10);
     let padded = [("authorization", api.bearer.as_str()), ("padding", &padding)];

@@ -147,6 +147,12 @@ fn with_globals(mut command: clap::Command, globals: &[Arg]) -> clap::Command {
         .mut_subcommands(|subcommand| with_globals(subcommand, globals))
 }
 
+/// Whether the arguments or the environment ask for JSON, even if the rest cannot be read.
+pub(crate) fn asks_for_json() -> bool {
+    std::env::args_os().any(|argument| argument == "--json" || argument == "--json=true")
+        || std::env::var("BLOOMLIGHT_JSON").is_ok_and(|value| matches!(&*value, "1" | "true"))
+}
+
 /// Splits `arguments` into the command and the global flags.
 pub(crate) fn parse(
     arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>,

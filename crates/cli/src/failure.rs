@@ -2,7 +2,8 @@
 
 use std::fmt::Display;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, thiserror::Error, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub(crate) enum Failure {
     #[error("{0}")]
     BadInput(String),

@@ -25,12 +25,15 @@ use std::process::ExitCode;
 use crate::context::Context;
 
 fn main() -> ExitCode {
-    run().map_or_else(|error| exit::report(&error), |()| ExitCode::SUCCESS)
+    // The options may be what fails, so until they are read this is a guess.
+    let mut is_json = args::asks_for_json();
+    run(&mut is_json).map_or_else(|error| exit::report(&error, is_json), |()| ExitCode::SUCCESS)
 }
 
-fn run() -> anyhow::Result<()> {
+fn run(is_json: &mut bool) -> anyhow::Result<()> {
     let (command, flags) = args::parse(std::env::args_os())?;
     let context = Context::new(flags.resolve()?)?;
+    *is_json = context.is_json();
     logging::init(context.options.log_level, context.options.log_format);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(command.run(&context));

@@ -103,6 +103,21 @@ fn a_flag_beats_a_variable_which_beats_the_file() {
 }
 
 #[test]
+fn with_json_a_failure_is_json_with_a_code() {
+    let home = Home::with_a_watch();
+    for (arguments, code) in [
+        (&["--json", "balance", "--watch", "nobody"][..], "unknown_watch"),
+        (&["add", MAINNET_ADDRESS, "--json"], "bad_target"),
+        (&["--json", "--network", "signet", "list"], "store_wrong_network"),
+        (&["--json", "verify-proof", "00"], "bad_input"),
+        (&["--json", "balence"], "usage"),
+    ] {
+        let failure: Value = serde_json::from_str(&home.fails(2, arguments)).unwrap();
+        assert!(failure["code"] == code && failure["error"].is_string(), "{failure}");
+    }
+}
+
+#[test]
 fn bad_input_names_its_cause_and_creates_nothing() {
     let home = Home::new();
     home.write("typo.toml", "json = true\npeeer = 'a'\n");

@@ -13,7 +13,8 @@ use bloomlight_wallet::{ProofError, StoreError, SyncError, WatchError};
 use crate::Safeguard;
 
 /// Why a node could not start or go on, or a call on it failed.
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, thiserror::Error, strum::IntoStaticStr, strum::VariantNames)]
+#[strum(serialize_all = "snake_case")]
 pub enum Error {
     /// Another process talks to peers for this data directory.
     #[error("this data directory is in use by process {}", pid.map_or("(unknown)".into(), |pid| pid.to_string()))]
@@ -55,9 +56,11 @@ pub enum Error {
     NoFeeEstimate,
     /// A payment or an address could not be made.
     #[error(transparent)]
+    #[strum(transparent)]
     Spend(#[from] SpendError),
     /// The wallet's seed could not be read.
     #[error(transparent)]
+    #[strum(transparent)]
     SeedFile(#[from] SeedFileError),
     /// More was asked for than can exist.
     #[error("the amount is more than 21 million bitcoins")]
@@ -72,6 +75,7 @@ pub enum Error {
     EventIdAhead,
     /// One of several targets cannot be watched.
     #[error("target {place}")]
+    #[strum(serialize = "bad_target")]
     OneOfTargets {
         /// Its place among them, from 1.
         place: usize,
@@ -80,12 +84,15 @@ pub enum Error {
     },
     /// The wallet's file failed.
     #[error(transparent)]
+    #[strum(transparent)]
     Store(#[from] StoreError),
     /// Watches could not be added.
     #[error(transparent)]
+    #[strum(transparent)]
     Watch(#[from] WatchError),
     /// An address cannot be watched, as one of another network.
     #[error(transparent)]
+    #[strum(serialize = "bad_target")]
     Target(#[from] TargetError),
     /// The header file failed.
     #[error(transparent)]
@@ -100,6 +107,7 @@ pub enum Error {
     },
     /// A proof does not hold.
     #[error(transparent)]
+    #[strum(serialize = "bad_proof")]
     Proof(#[from] ProofError),
     /// A proof holds, but for a block that we do not have.
     #[error(
@@ -137,6 +145,13 @@ pub enum ErrorKind {
 }
 
 impl Error {
+    /// A name for programs to match on, such as `insufficient_funds`, which later releases keep.
+    ///
+    /// It is the name of the innermost variant, so a variant that is renamed must keep its code.
+    pub fn code(&self) -> &'static str {
+        self.into()
+    }
+
     /// What a caller can do about it.
     pub fn kind(&self) -> ErrorKind {
         match self {
@@ -193,4 +208,36 @@ pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
 pub fn holds_secret(text: &str) -> bool {
     let refusal = Target::parse(text, Network::Bitcoin).err();
     matches!(refusal, Some(TargetError::PrivateKey | TargetError::SeedWords))
+}
+
+#[cfg(test)]
+mod tests {
+    use strum::VariantNames;
+
+    use super::*;
+
+    #[test]
+    fn a_wrapped_error_keeps_its_code() {
+        let wrapped = Error::from(SpendError::from(WatchError::from(StoreError::Deleted)));
+        assert_eq!(wrapped.code(), "store_deleted");
+    }
+
+    #[test]
+    fn every_documented_code_exists() {
+        let page = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/errors.md");
+        let page = std::fs::read_to_string(page).unwrap();
+        let table = page.split_once("## From the library").unwrap().1;
+        let cells = table.lines().filter_map(|row| row.split('|').nth(1));
+        let documented = Vec::from_iter(cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)));
+        let codes = [
+            Error::VARIANTS,
+            SpendError::VARIANTS,
+            WatchError::VARIANTS,
+            StoreError::VARIANTS,
+            SeedFileError::VARIANTS,
+        ]
+        .concat();
+        assert!(!documented.is_empty());
+        documented.iter().for_each(|code| assert!(codes.contains(code), "{code}"));
+    }
 }

@@ -8,8 +8,9 @@ pub(crate) const SHORTEST_TOKEN: usize = 16;
 /// The least that the Standard Webhooks convention allows.
 pub(crate) const SHORTEST_KEY: usize = 24;
 
-/// Why the API or a webhook could not be set up.
-#[derive(Debug, thiserror::Error)]
+/// Why the API or a webhook could not be set up. It converts into its code, a `&str`.
+#[derive(Debug, thiserror::Error, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case", prefix = "server_")]
 pub enum Error {
     /// The address is taken, or is not this machine's.
     #[error("cannot listen on {0}")]

@@ -20,13 +20,16 @@ row_id! {
 }
 
 /// Why watches could not be added, found or removed.
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, thiserror::Error, strum::IntoStaticStr, strum::VariantNames)]
+#[strum(serialize_all = "snake_case")]
 pub enum WatchError {
     /// Nothing has that id, label or target. The text is not repeated, in case it was a secret.
     #[error("no watch has that id, label or target")]
+    #[strum(serialize = "unknown_watch")]
     Unknown,
     /// Several watches answer to the name.
     #[error("{0} watches answer to that name; give the target of one")]
+    #[strum(serialize = "ambiguous_watch")]
     Ambiguous(usize),
     /// The store would pass [`MAX_SCRIPTS`].
     #[error(
@@ -35,12 +38,14 @@ pub enum WatchError {
     TooManyScripts(u64),
     /// The look-ahead is zero or passes [`MAX_GAP`].
     #[error("the gap must be between 1 and {MAX_GAP}")]
+    #[strum(serialize = "bad_gap")]
     Gap,
     /// A label passes [`MAX_LABEL_BYTES`].
     #[error("a label may be at most {MAX_LABEL_BYTES} bytes long")]
     LabelTooLong,
     /// The store failed.
     #[error(transparent)]
+    #[strum(transparent)]
     Store(#[from] StoreError),
 }
 

@@ -1,4 +1,4 @@
-//! Failures as a status code and `{"error": message}`.
+//! Failures as a status code and `{"error": message, "code": code}`.
 
 use axum::Json;
 use axum::http::StatusCode;
@@ -12,12 +12,15 @@ pub(super) type Answer<T> = Result<Json<T>, ApiError>;
 
 pub(super) struct ApiError {
     status: StatusCode,
+    code: String,
     message: String,
 }
 
 impl ApiError {
+    /// A refusal of the API's own, whose code is the name of its status.
     pub(super) fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self { status, message: message.into() }
+        let code = status.canonical_reason().unwrap_or("failed").to_lowercase().replace(' ', "_");
+        Self { status, code, message: message.into() }
     }
 
     /// A request that cannot be read. `cause` may quote it, and so a private key.
@@ -45,12 +48,12 @@ impl From<Error> for ApiError {
             Error::Spend(SpendError::Unscanned(_)) => "; try again once GET /status says `synced`",
             _ => "",
         };
-        Self::new(status, describe(&error) + remedy)
+        Self { status, code: error.code().into(), message: describe(&error) + remedy }
     }
 }
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        (self.status, Json(json!({ "error": self.message }))).into_response()
+        (self.status, Json(json!({ "error": self.message, "code": self.code }))).into_response()
     }
 }

@@ -11,7 +11,8 @@ use super::SCHEMA_VERSION;
 use super::file::FILE_NAME;
 
 /// A failure to open, read or write the wallet's file.
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, thiserror::Error, strum::IntoStaticStr, strum::VariantNames)]
+#[strum(serialize_all = "snake_case", prefix = "store_")]
 pub enum StoreError {
     /// The directory holds no wallet yet.
     #[error("{} holds no wallet yet", .0.display())]

@@ -43,7 +43,8 @@ pub struct SeedFile {
 }
 
 /// Why the seed could not be written or read.
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, thiserror::Error, strum::IntoStaticStr, strum::VariantNames)]
+#[strum(serialize_all = "snake_case", prefix = "seed_")]
 pub enum SeedFileError {
     /// A seed is never overwritten.
     #[error("{} already holds a wallet; use another data directory for a new one", .0.display())]

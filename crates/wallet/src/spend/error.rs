@@ -9,7 +9,8 @@ use crate::keys::{KeyError, SeedFileError};
 use crate::{StoreError, TxStatus, WatchError, WatchId};
 
 /// Why a wallet, an address or a payment could not be made. Nothing was stored.
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, thiserror::Error, strum::IntoStaticStr, strum::VariantNames)]
+#[strum(serialize_all = "snake_case")]
 pub enum SpendError {
     /// The index to skip to is used already, or is too far ahead.
     #[error("the index must be between {least} and {most}")]
@@ -169,18 +170,22 @@ pub enum SpendError {
     Accepted,
     /// The transaction can never confirm.
     #[error("another transaction has replaced this one or spent its coins")]
+    #[strum(serialize = "superseded")]
     Conflict,
     /// The PSBT could not be delivered.
     #[error("cannot write the PSBT: {0}")]
     Export(std::io::Error),
     /// The seed file could not be written or read.
     #[error(transparent)]
+    #[strum(transparent)]
     SeedFile(#[from] SeedFileError),
     /// A watch could not be added or found.
     #[error(transparent)]
+    #[strum(transparent)]
     Watch(#[from] WatchError),
     /// The store failed.
     #[error(transparent)]
+    #[strum(transparent)]
     Store(#[from] StoreError),
     /// A script could not be derived.
     #[error(transparent)]
