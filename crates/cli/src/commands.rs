@@ -3,6 +3,7 @@
 pub(crate) mod events;
 pub(crate) mod query;
 pub(crate) mod receive;
+pub(crate) mod seed;
 pub(crate) mod spend;
 pub(crate) mod sync;
 pub(crate) mod wait;

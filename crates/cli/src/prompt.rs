@@ -4,10 +4,15 @@ use std::io::{self, IsTerminal as _, Write as _};
 use std::path::Path;
 
 use anyhow::{Context as _, Result};
+use bloomlight_node::Error;
+use bloomlight_node::wallet::keys::{Seed, SeedFile, SeedFileError};
 use zeroize::Zeroizing;
 
 use crate::failure::bad_input;
-use crate::{files, progress};
+use crate::{files, logging, progress};
+
+/// How often a passphrase is asked for.
+const PASSPHRASE_TRIES: u32 = 3;
 
 pub(crate) type Secret = Zeroizing<String>;
 
@@ -52,4 +57,33 @@ pub(crate) fn read_secret(path: &Path) -> Result<Secret> {
         return Err(bad_input(format!("{} is empty", files::name(path))));
     }
     Ok(secret)
+}
+
+/// The seed in `file`, under the passphrase that was `given` or else asked for.
+pub(crate) fn unlock(file: &SeedFile, given: Option<&Secret>) -> Result<Seed> {
+    Ok(unlock_with_passphrase(file, given)?.0)
+}
+
+/// The same, with the passphrase that opened it.
+pub(crate) fn unlock_with_passphrase(
+    file: &SeedFile,
+    given: Option<&Secret>,
+) -> Result<(Seed, Secret)> {
+    if !file.exists() {
+        return Err(Error::from(SeedFileError::Missing(file.path())).into());
+    }
+    if given.is_none() {
+        require_terminal("--passphrase-file")?;
+    }
+    let mut tries_left = if given.is_some() { 1 } else { PASSPHRASE_TRIES };
+    loop {
+        tries_left -= 1;
+        let passphrase = given.cloned().map_or_else(|| ask_secret("Passphrase"), Ok)?;
+        match file.unlock(&passphrase) {
+            Err(SeedFileError::WrongPassphrase) if tries_left > 0 => {
+                logging::insist("wrong passphrase; try again");
+            }
+            unlocked => return Ok((unlocked.map_err(Error::from)?, passphrase)),
+        }
+    }
 }

@@ -2,6 +2,7 @@
 //!
 //! Secrets are wiped when dropped, and appear in no `Debug` output or error.
 
+mod backup;
 mod file;
 mod seed;
 mod words;
@@ -10,6 +11,7 @@ use std::borrow::Cow;
 
 use zeroize::Zeroizing;
 
+pub use backup::Backup;
 pub use file::{SeedFile, SeedFileError};
 pub use seed::{AccountKind, KeyError, Seed};
 pub use words::{SeedWords, WordsError};

@@ -94,8 +94,27 @@ fn a_changed_seed_file_is_refused() {
         fs::write(file.path(), bytes).unwrap();
         file.unlock("secret").unwrap_err()
     };
-    assert!(matches!(unlock_after(|b| b[15] = 2), SeedFileError::Version(2)));
+    assert!(matches!(unlock_after(|b| b[15] = 3), SeedFileError::Version(3)));
     assert!(matches!(unlock_after(|b| b[19] = 0xff), SeedFileError::Damaged(_)), "terabytes");
     assert!(matches!(unlock_after(|b| b.truncate(100)), SeedFileError::Damaged(_)));
     assert!(matches!(unlock_after(|b| b[100] ^= 1), SeedFileError::WrongPassphrase));
+}
+
+#[test]
+fn a_new_passphrase_keeps_the_seed_and_its_words() {
+    let directory = tempfile::tempdir().unwrap();
+    let file = SeedFile::in_directory(directory.path());
+    file.create(&seed("extra"), "old").unwrap();
+    let before = fs::read(file.path()).unwrap();
+    assert!(matches!(file.change_passphrase("wrong", "new"), Err(SeedFileError::WrongPassphrase)));
+    assert!(matches!(file.change_passphrase("old", ""), Err(SeedFileError::EmptyPassphrase)));
+    assert_eq!(fs::read(file.path()).unwrap(), before);
+
+    file.change_passphrase("old", "new").unwrap();
+    assert!(matches!(file.unlock("old"), Err(SeedFileError::WrongPassphrase)));
+    let kept = file.unlock("new").unwrap();
+    assert_eq!(kept, seed("extra"));
+    let backup = kept.backup().unwrap();
+    assert_eq!((backup.reveal(), backup.needs_passphrase()), (&*words(), true));
+    assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 1);
 }

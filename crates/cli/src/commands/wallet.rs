@@ -10,6 +10,7 @@ use clap::{Args, Subcommand};
 use serde::Serialize;
 use zeroize::Zeroizing;
 
+use super::seed;
 use crate::context::Context;
 use crate::failure::{OrBadInput, bad_input};
 use crate::prompt::{self, Secret};
@@ -29,6 +30,10 @@ pub(crate) enum Wallet {
         #[command(flatten)]
         keys: Keys,
     },
+    /// Show the seed words again
+    Words(seed::Passphrase),
+    /// Encrypt the seed under another passphrase
+    ChangePassphrase(seed::ChangePassphrase),
 }
 
 #[derive(Debug, Args)]
@@ -82,6 +87,8 @@ impl Keys {
 impl Wallet {
     pub(crate) fn run(self, context: &Context) -> Result<()> {
         match self {
+            Self::Words(passphrase) => seed::words(context, &passphrase),
+            Self::ChangePassphrase(change) => change.run(context),
             Self::Create(keys) => create(context, &keys),
             Self::Restore { mnemonic_file, since, keys } => {
                 restore(context, mnemonic_file, since.unwrap_or_default(), &keys)
@@ -104,10 +111,7 @@ fn create(context: &Context, keys: &Keys) -> Result<()> {
     show_words(&words, &seed.account(keys.kind(), network)?, context.is_json())
         .context("cannot show the seed words, so no wallet was created")?;
     client.create_wallet(&seed, &passphrase, keys.kind())?;
-    tracing::info!(
-        "wallet created; write its words down now: they are shown only once, and whoever has them \
-         has the coins"
-    );
+    tracing::info!("wallet created; write its words down now: whoever has them has the coins");
     Ok(())
 }
 

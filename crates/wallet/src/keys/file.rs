@@ -3,14 +3,16 @@
 //! | Bytes | Content |
 //! |---|---|
 //! | 15 | `bloomlight seed` |
-//! | 1 | format version, 1 |
+//! | 1 | format version, 1 or 2 |
 //! | 3 x 4 | Argon2id memory in KiB, passes and lanes, little-endian |
 //! | 16, 24 | salt, nonce |
-//! | 64, 16 | encrypted seed, tag |
+//! | 64 | encrypted seed |
+//! | 1,024 | from version 2 on, its encrypted [`Backup`] |
+//! | 16 | tag |
 //!
 //! The tag also covers everything before the seed.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 
@@ -22,14 +24,15 @@ use rand::rngs::SysRng;
 use tempfile::NamedTempFile;
 use zeroize::Zeroizing;
 
+use super::backup::BACKUP_LENGTH;
 use super::seed::SEED_LENGTH;
-use super::{Seed, normalise};
+use super::{Backup, Seed, normalise};
 
 const FILE_NAME: &str = "wallet.seed";
 const MAGIC: &[u8; 15] = b"bloomlight seed";
-const VERSION: u8 = 1;
+const WITHOUT_WORDS: u8 = 1;
+const WITH_WORDS: u8 = 2;
 const HEADER_LENGTH: usize = MAGIC.len() + 1 + 3 * 4 + 16 + 24;
-const FILE_LENGTH: usize = HEADER_LENGTH + SEED_LENGTH + 16;
 
 /// Memory in KiB, passes and lanes: RFC 9106's second recommendation.
 const COSTS: [u32; 3] = [64 * 1024, 3, 4];
@@ -92,24 +95,47 @@ impl SeedFile {
 
     /// Encrypts `seed` into a new file, which appears whole and durable or not at all.
     pub fn create(&self, seed: &Seed, passphrase: &str) -> Result<(), SeedFileError> {
-        if passphrase.is_empty() {
-            return Err(SeedFileError::EmptyPassphrase);
-        }
-        let written = seal(seed, passphrase).and_then(|bytes| self.write_new(&bytes));
+        let draft = self.draft(seed, passphrase, &self.directory)?;
+        let written = draft.persist_noclobber(self.path()).map_err(io::Error::from);
+        let written = written.and_then(|_| sync_directory(&self.directory));
         written.map_err(|cause| match cause.kind() {
             ErrorKind::AlreadyExists => SeedFileError::Exists(self.path()),
-            _ => SeedFileError::Io { path: self.path(), cause },
+            _ => self.failed(cause),
         })
+    }
+
+    /// Encrypts the seed under `new` instead of `old`. Whatever happens, the file opens with one of the two.
+    pub fn change_passphrase(&self, old: &str, new: &str) -> Result<(), SeedFileError> {
+        self.replace(&self.unlock(old)?, new)
+    }
+
+    /// As [`Self::create`], but takes up a file that holds this very seed under this passphrase.
+    pub(crate) fn create_or_keep(
+        &self,
+        seed: &Seed,
+        passphrase: &str,
+    ) -> Result<(), SeedFileError> {
+        match self.unlock(passphrase).ok().filter(|kept| kept == seed) {
+            None => self.create(seed, passphrase),
+            Some(Seed { backup: None, .. }) if seed.backup.is_some() => {
+                self.replace(seed, passphrase)
+            }
+            Some(_) => Ok(()),
+        }
     }
 
     /// Reads and decrypts the seed.
     pub fn unlock(&self, passphrase: &str) -> Result<Seed, SeedFileError> {
-        let bytes = read_bounded(&self.path()).map_err(|cause| match cause.kind() {
+        self.open(&self.path(), passphrase)
+    }
+
+    fn open(&self, path: &Path, passphrase: &str) -> Result<Seed, SeedFileError> {
+        let bytes = read_bounded(path).map_err(|cause| match cause.kind() {
             ErrorKind::NotFound => SeedFileError::Missing(self.path()),
-            _ => SeedFileError::Io { path: self.path(), cause },
+            _ => self.failed(cause),
         })?;
         if let Some(&[version, ..]) = bytes.strip_prefix(MAGIC)
-            && version != VERSION
+            && ![WITHOUT_WORDS, WITH_WORDS].contains(&version)
         {
             return Err(SeedFileError::Version(version));
         }
@@ -119,44 +145,83 @@ impl SeedFile {
         let cipher = header.cipher(passphrase).map_err(|_| damaged())?;
         let plain = cipher.decrypt(&header.nonce.into(), Payload { msg, aad });
         let plain = Zeroizing::new(plain.map_err(|_| SeedFileError::WrongPassphrase)?);
-        let mut seed = Seed(Zeroizing::new([0; SEED_LENGTH]));
-        seed.0.copy_from_slice(&plain);
-        Ok(seed)
+        let (secret, backup) = plain.split_at(SEED_LENGTH);
+        let mut bytes = Zeroizing::new([0; SEED_LENGTH]);
+        bytes.copy_from_slice(secret);
+        Ok(Seed { bytes, backup: Backup::decode(backup) })
     }
 
-    fn write_new(&self, bytes: &[u8]) -> io::Result<()> {
-        // On Unix a temporary file is its owner's alone from the moment it exists.
-        let mut file = NamedTempFile::new_in(&self.directory)?;
-        file.write_all(bytes)?;
-        file.as_file().sync_all()?;
-        file.persist_noclobber(self.path())?;
-        if cfg!(unix) {
-            File::open(&self.directory)?.sync_all()?;
+    fn replace(&self, seed: &Seed, passphrase: &str) -> Result<(), SeedFileError> {
+        // If the file is a link, the old passphrase must not go on opening its target.
+        let path = fs::canonicalize(self.path()).map_err(|cause| self.failed(cause))?;
+        let directory = path.parent().unwrap_or(&self.directory);
+        let draft = self.draft(seed, passphrase, directory)?;
+        // This may be the only copy, so it gives way only to a file that was seen to open.
+        if !self.open(draft.path(), passphrase).is_ok_and(|read| read == *seed) {
+            return Err(
+                self.failed(io::Error::other("the new file did not read back; the old one stays"))
+            );
         }
-        Ok(())
+        let written = draft.persist(&path).map_err(io::Error::from);
+        written.and_then(|_| sync_directory(directory)).map_err(|cause| self.failed(cause))
     }
+
+    /// The encrypted seed, on disk under a temporary name.
+    fn draft(
+        &self,
+        seed: &Seed,
+        passphrase: &str,
+        directory: &Path,
+    ) -> Result<NamedTempFile, SeedFileError> {
+        if passphrase.is_empty() {
+            return Err(SeedFileError::EmptyPassphrase);
+        }
+        let write = || {
+            // On Unix a temporary file is its owner's alone from the moment it exists.
+            let mut file = NamedTempFile::new_in(directory)?;
+            file.write_all(&seal(seed, passphrase)?)?;
+            file.as_file().sync_all().map(|()| file)
+        };
+        write().map_err(|cause| self.failed(cause))
+    }
+
+    fn failed(&self, cause: io::Error) -> SeedFileError {
+        SeedFileError::Io { path: self.path(), cause }
+    }
+}
+
+fn sync_directory(directory: &Path) -> io::Result<()> {
+    if cfg!(unix) { File::open(directory)?.sync_all() } else { Ok(()) }
+}
+
+fn file_length(version: u8) -> usize {
+    HEADER_LENGTH + SEED_LENGTH + if version == WITH_WORDS { BACKUP_LENGTH } else { 0 } + 16
 }
 
 fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    File::open(path)?.take(FILE_LENGTH as u64 + 1).read_to_end(&mut bytes)?;
+    File::open(path)?.take(file_length(WITH_WORDS) as u64 + 1).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
 fn seal(seed: &Seed, passphrase: &str) -> io::Result<Vec<u8>> {
-    let mut header = Header { costs: COSTS, salt: [0; 16], nonce: [0; 24] };
+    let backup = seed.backup.as_ref().map(Backup::encode).unwrap_or_default();
+    let plain = Zeroizing::new([&seed.bytes[..], &backup].concat());
+    let version = if backup.is_empty() { WITHOUT_WORDS } else { WITH_WORDS };
+    let mut header = Header { version, costs: COSTS, salt: [0; 16], nonce: [0; 24] };
     SysRng.try_fill_bytes(&mut header.salt).map_err(io::Error::other)?;
     SysRng.try_fill_bytes(&mut header.nonce).map_err(io::Error::other)?;
     let aad = header.encode();
     let sealed = header
         .cipher(passphrase)
         .map_err(io::Error::other)?
-        .encrypt(&header.nonce.into(), Payload { msg: &*seed.0, aad: &aad })
+        .encrypt(&header.nonce.into(), Payload { msg: &plain, aad: &aad })
         .map_err(io::Error::other)?;
     Ok([aad, sealed].concat())
 }
 
 struct Header {
+    version: u8,
     costs: [u32; 3],
     salt: [u8; 16],
     nonce: [u8; 24],
@@ -165,19 +230,19 @@ struct Header {
 impl Header {
     fn encode(&self) -> Vec<u8> {
         let costs = self.costs.map(u32::to_le_bytes);
-        [MAGIC, &[VERSION][..], costs.as_flattened(), &self.salt, &self.nonce].concat()
+        [MAGIC, &[self.version][..], costs.as_flattened(), &self.salt, &self.nonce].concat()
     }
 
     fn decode(file: &[u8]) -> Option<Self> {
-        if file.len() != FILE_LENGTH {
+        let (&version, rest) = file.strip_prefix(MAGIC)?.split_first()?;
+        if file.len() != file_length(version) {
             return None;
         }
-        let rest = file.strip_prefix(MAGIC)?.strip_prefix(&[VERSION])?;
         let (costs, rest) = rest.split_first_chunk::<12>()?;
         let (salt, rest) = rest.split_first_chunk()?;
         let costs = costs.as_chunks().0.first_chunk()?.map(u32::from_le_bytes);
         let affordable = costs.iter().zip(MAX_COSTS).all(|(cost, max)| *cost <= max);
-        affordable.then_some(Self { costs, salt: *salt, nonce: *rest.first_chunk()? })
+        affordable.then_some(Self { version, costs, salt: *salt, nonce: *rest.first_chunk()? })
     }
 
     fn cipher(&self, passphrase: &str) -> argon2::Result<XChaCha20Poly1305> {

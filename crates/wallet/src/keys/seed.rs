@@ -7,13 +7,16 @@ use bitcoin::secp256k1::Secp256k1;
 use bitcoin::{Network, NetworkKind, Psbt};
 use zeroize::Zeroizing;
 
+use super::Backup;
 use crate::input::{Target, TargetError};
 
 pub(super) const SEED_LENGTH: usize = 64;
 
 /// The secret from which all of a wallet's keys derive.
-#[derive(PartialEq, Eq)]
-pub struct Seed(pub(super) Zeroizing<[u8; SEED_LENGTH]>);
+pub struct Seed {
+    pub(super) bytes: Zeroizing<[u8; SEED_LENGTH]>,
+    pub(super) backup: Option<Backup>,
+}
 
 /// A standard single-key account.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -83,6 +86,11 @@ impl Seed {
         Ok(Target::parse(&kind.descriptor(&key), network)?)
     }
 
+    /// The words that it was made from, unless it was read from a file of release 0.1.0.
+    pub fn backup(&self) -> Option<&Backup> {
+        self.backup.as_ref()
+    }
+
     /// Signs every input of `psbt`, finding the keys by their origins.
     pub fn sign(&self, psbt: &mut Psbt) -> Result<(), KeyError> {
         // The network only affects how a key is written, not what it signs.
@@ -95,9 +103,17 @@ impl Seed {
     }
 
     fn master(&self, network: NetworkKind) -> Result<Wiped, bip32::Error> {
-        Xpriv::new_master(network, &*self.0).map(Wiped)
+        Xpriv::new_master(network, &*self.bytes).map(Wiped)
     }
 }
+
+impl PartialEq for Seed {
+    fn eq(&self, other: &Self) -> bool {
+        self.bytes == other.bytes
+    }
+}
+
+impl Eq for Seed {}
 
 impl fmt::Debug for Seed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -7,7 +7,7 @@ use rand::TryRng;
 use rand::rngs::SysRng;
 use zeroize::Zeroizing;
 
-use super::{KeyError, Seed, normalise};
+use super::{Backup, KeyError, Seed, normalise};
 
 /// The English words from which a wallet can be restored.
 pub struct SeedWords(Mnemonic);
@@ -59,7 +59,11 @@ impl SeedWords {
 
     /// The seed under a BIP39 passphrase, which is usually empty. Each gives another wallet.
     pub fn to_seed(&self, bip39_passphrase: &str) -> Seed {
-        Seed(Zeroizing::new(self.0.to_seed_normalized(&normalise(bip39_passphrase))))
+        let words = Zeroizing::new(self.reveal().collect::<Vec<_>>().join(" "));
+        Seed {
+            bytes: Zeroizing::new(self.0.to_seed_normalized(&normalise(bip39_passphrase))),
+            backup: Backup::new(words, !bip39_passphrase.is_empty()),
+        }
     }
 }
 

@@ -5,7 +5,7 @@
 
 use super::SpendError;
 use crate::input::{Birthday, NewWatch};
-use crate::keys::{AccountKind, Seed, SeedFile, SeedFileError};
+use crate::keys::{AccountKind, Seed, SeedFile};
 use crate::watches::add;
 use crate::{AddOptions, DEFAULT_GAP, Ledger, Store, StoreError, WatchId, db};
 
@@ -53,11 +53,7 @@ pub fn restore_wallet(
     kinds.sort_by_key(|other| *other != kind);
     store.write(now, |ledger| {
         let main = watch_accounts(ledger, seed, &kinds, &options(since), false)?;
-        match file.create(seed, passphrase) {
-            Err(SeedFileError::Exists(_))
-                if file.unlock(passphrase).is_ok_and(|kept| kept == *seed) => {}
-            result => result?,
-        }
+        file.create_or_keep(seed, passphrase)?;
         Ok(main)
     })
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use bloomlight_node::bitcoin::Psbt;
-use bloomlight_node::wallet::keys::{Seed, SeedFile, SeedFileError};
+use bloomlight_node::wallet::keys::{Seed, SeedFile};
 use bloomlight_node::wallet::spend::{Prepared, SpendError};
 use bloomlight_node::{Client, Error};
 use clap::Args;
@@ -19,9 +19,6 @@ use crate::failure::bad_input;
 use crate::prompt::{self, Secret};
 use crate::session::Session;
 use crate::{files, logging};
-
-/// How often a passphrase is asked for.
-const PASSPHRASE_TRIES: u32 = 3;
 
 #[derive(Debug, Args)]
 pub(crate) struct Approval {
@@ -138,22 +135,11 @@ impl Signer {
         let (file, passphrase) = (self.file.clone(), self.passphrase.clone());
         let seed = match self.seed.take() {
             Some(seed) => seed,
-            None => spawn_blocking(move || unlock(&file, passphrase.as_ref())).await??.into(),
+            None => {
+                spawn_blocking(move || prompt::unlock(&file, passphrase.as_ref())).await??.into()
+            }
         };
         Ok(Arc::clone(self.seed.insert(seed)))
-    }
-}
-
-fn unlock(file: &SeedFile, given: Option<&Secret>) -> Result<Seed> {
-    let mut tries_left = if given.is_some() { 1 } else { PASSPHRASE_TRIES };
-    loop {
-        tries_left -= 1;
-        match file.unlock(&given.cloned().map_or_else(|| prompt::ask_secret("Passphrase"), Ok)?) {
-            Err(SeedFileError::WrongPassphrase) if tries_left > 0 => {
-                logging::insist("wrong passphrase; try again");
-            }
-            unlocked => return Ok(unlocked.map_err(Error::from)?),
-        }
     }
 }
 
