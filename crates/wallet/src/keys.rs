@@ -1,8 +1,10 @@
-//! The wallet's own keys: BIP39 words, the seed they give, and the file that keeps it.
+//! The wallet's own keys: BIP39 or Electrum words, the seed they give, and the file that keeps it.
 //!
 //! Secrets are wiped when dropped, and appear in no `Debug` output or error.
 
+mod account;
 mod backup;
+mod electrum;
 mod file;
 mod seed;
 mod words;
@@ -11,9 +13,10 @@ use std::borrow::Cow;
 
 use zeroize::Zeroizing;
 
+pub use account::AccountKind;
 pub use backup::Backup;
 pub use file::{SeedFile, SeedFileError};
-pub use seed::{AccountKind, KeyError, Seed};
+pub use seed::{KeyError, Seed, SeedFormat};
 pub use words::{SeedWords, WordsError};
 
 /// Unicode NFKD, as BIP39 asks, so that a phrase typed on another keyboard is the same phrase.

@@ -3,7 +3,9 @@
 use std::fs;
 
 use bitcoin::{Address, Network};
-use bloomlight_wallet::keys::{AccountKind, Seed, SeedFile, SeedFileError, SeedWords, WordsError};
+use bloomlight_wallet::keys::{
+    AccountKind, Seed, SeedFile, SeedFileError, SeedFormat, SeedWords, WordsError,
+};
 
 fn words() -> String {
     format!("{}about", "abandon ".repeat(11))
@@ -117,4 +119,109 @@ fn a_new_passphrase_keeps_the_seed_and_its_words() {
     let backup = kept.backup().unwrap();
     assert_eq!((backup.reveal(), backup.needs_passphrase()), (&*words(), true));
     assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 1);
+}
+
+/// Valid in Electrum's segwit format, and by chance in BIP39's too.
+const TWOFOLD: &str = "dust hammer erase equal common close illegal nest oval curtain energy input";
+
+fn read(text: &str) -> Result<String, WordsError> {
+    SeedWords::parse(text).map(|words| Vec::from_iter(words.reveal()).join(" "))
+}
+
+#[test]
+fn numbered_words_are_read_by_their_numbers() {
+    // Read across two columns, these pass the checksum as well.
+    let phrase = "casual outdoor spoil outer quick palm bulb cycle traffic grab spring evolve";
+    let words = Vec::from_iter(phrase.split(' '));
+    let two_columns = |cell: fn(usize, &str) -> String| {
+        let row = |i: usize| format!("{}  {}\n", cell(i + 1, words[i]), cell(i + 7, words[i + 6]));
+        String::from_iter((0..6).map(row))
+    };
+    let numbered = two_columns(|n, word| format!("{n:2}. {word}"));
+    for text in [
+        numbered.clone(),
+        numbered.replace('\n', " "),
+        format!("Seed words:\n# in the safe since 2019\n{numbered}"),
+        two_columns(|n, word| format!("#{n:02}:{word},")),
+        two_columns(|n, word| format!("{word} ({})", n - 1)),
+        format!("1-6 {}\n7-12 {}", words[..6].join(" "), words[6..].join(" ")),
+        words.join("\n"),
+    ] {
+        assert_eq!(read(&text).as_deref(), Ok(phrase), "{text}");
+    }
+    for (text, error) in [
+        (two_columns(|_, word| word.to_owned()), WordsError::Columns),
+        (numbered.replace("11.", "10."), WordsError::Numbering),
+        (numbered.replace("11.", ""), WordsError::Numbering),
+        (format!("{phrase}{}", " ".repeat(10_000)), WordsError::TooLong),
+    ] {
+        assert_eq!(read(&text), Err(error), "{text}");
+    }
+}
+
+#[test]
+fn words_may_be_in_any_language_shortened_or_without_accents() {
+    use bip39::{Language, Mnemonic};
+    use unicode_normalization::UnicodeNormalization;
+
+    for &language in Language::ALL {
+        let entropy: [u8; 32] = std::array::from_fn(|i| (i * 37 + 11) as u8);
+        let mnemonic = Mnemonic::from_entropy_in(language, &entropy).unwrap();
+        let phrase = Vec::from_iter(mnemonic.words()).join(" ");
+        let mut spellings = vec![phrase.nfc().collect(), phrase.replace(' ', "\u{3000}")];
+        if phrase.starts_with(|c: char| c.is_ascii()) {
+            let plain = String::from_iter(phrase.chars().filter(char::is_ascii));
+            let short = plain.split(' ').map(|word| word[..word.len().min(4)].to_uppercase());
+            spellings.extend([Vec::from_iter(short).join(" "), plain]);
+        } else if matches!(language, Language::SimplifiedChinese | Language::TraditionalChinese) {
+            spellings.push(phrase.replace(' ', ""));
+        }
+        for text in spellings {
+            assert_eq!(read(&text), Ok(phrase.clone()), "{text}");
+        }
+        let (seed, secp) = (SeedWords::parse(&phrase).unwrap().to_seed(""), Default::default());
+        let master = bitcoin::bip32::Xpriv::new_master(Network::Bitcoin, &mnemonic.to_seed(""));
+        let fingerprint = master.unwrap().fingerprint::<bitcoin::secp256k1::All>(&secp).to_string();
+        let account = seed.account(AccountKind::Bip84, Network::Bitcoin).unwrap();
+        assert!(account.to_string().contains(&fingerprint));
+    }
+    assert_eq!(read(&words().replacen("abandon", "aba", 1)), Err(WordsError::UnknownWord(1)));
+}
+
+#[test]
+fn electrums_seeds_give_its_published_addresses() {
+    let words = "bitter grass shiver impose acquire brush forget axis eager alone wine silver";
+    let seed = SeedWords::parse(words).unwrap().to_seed("");
+    assert_eq!(seed.kinds(), [AccountKind::ElectrumSegwit]);
+    assert!(seed.account(AccountKind::Bip84, Network::Bitcoin).is_err());
+    let account = seed.account(AccountKind::ElectrumSegwit, Network::Bitcoin).unwrap();
+    let script = &account.branches()[0].scripts(0..1).unwrap()[0];
+    let address = Address::from_script(script, Network::Bitcoin).unwrap();
+    assert_eq!(address.to_string(), "bc1q3g5tmkmlvxryhh843v4dz026avatc0zzr6h3af");
+
+    let words = "cycle rocket west magnet parrot shuffle foot correct salt library feed song";
+    let words = SeedWords::parse(words).unwrap();
+    let account = words.to_seed("").account(AccountKind::ElectrumLegacy, Network::Bitcoin).unwrap();
+    assert!(account.to_string().contains("]xpub661MyMwAqRbcFWohJWt7PHsFEJfZAvw9ZxwQoDa4SoMgsDDM1T7WK3u9E4edkC4ugRnZ8E4xDZRpk8Rnts3Nbt97dPwT52CwBdDWroaZf8U/<0;1>/*"));
+    assert_eq!(words.to_seed(" Caf\u{e9}  au lait"), words.to_seed("cafe au lait"));
+    assert_ne!(words.to_seed("cafe au lait"), words.to_seed("cafeaulait"));
+}
+
+#[test]
+fn seeds_of_other_formats_are_called_unsupported() {
+    let two_factor = "autumn boil soft basic coconut enrich potato toy decline fame edit cute";
+    for text in [two_factor, &"academic agency ".repeat(10)] {
+        assert!(matches!(read(text), Err(WordsError::Unsupported(_))), "{text}");
+    }
+}
+
+#[test]
+fn the_seed_file_keeps_the_keys_of_each_format_that_the_words_pass() {
+    let directory = tempfile::tempdir().unwrap();
+    let file = SeedFile::at(directory.path().join("copy"));
+    let seed = SeedWords::parse(TWOFOLD).unwrap().to_seed("extra");
+    file.create(&seed, "secret").unwrap();
+    let kept = file.unlock("secret").unwrap();
+    assert_eq!(kept.formats(), [SeedFormat::ElectrumSegwit, SeedFormat::Bip39]);
+    assert_eq!((kept.backup().unwrap().reveal(), &kept), (TWOFOLD, &seed));
 }

@@ -152,7 +152,8 @@ fn restore(context: &Context, words: Option<PathBuf>, since: Birthday, keys: &Ke
     let seed = SeedWords::parse(&words).or_bad_input()?.to_seed(&keys.bip39_passphrase()?);
     let passphrase = keys.passphrase()?;
     let client = context.writer()?;
-    let accounts = client.restore_wallet(&seed, &passphrase, keys.kind(), since)?;
+    let kind = if keys.taproot { keys.kind() } else { seed.kinds()[0] };
+    let accounts = client.restore_wallet(&seed, &passphrase, kind, since)?;
     tracing::info!("wallet restored; run `bloomlight sync` to find its coins");
     context.print(accounts.as_slice())
 }

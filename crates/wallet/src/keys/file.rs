@@ -6,11 +6,12 @@
 //! | 1 | format version, 1 or 2 |
 //! | 3 x 4 | Argon2id memory in KiB, passes and lanes, little-endian |
 //! | 16, 24 | salt, nonce |
-//! | 64 | encrypted seed |
-//! | 1,024 | from version 2 on, its encrypted [`Backup`] |
+//! | 64, or 1,154 in version 2 | the encrypted [contents] |
 //! | 16 | tag |
 //!
-//! The tag also covers everything before the seed.
+//! The tag also covers everything before the contents.
+
+mod contents;
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
@@ -24,14 +25,11 @@ use rand::rngs::SysRng;
 use tempfile::NamedTempFile;
 use zeroize::Zeroizing;
 
-use super::backup::BACKUP_LENGTH;
-use super::seed::SEED_LENGTH;
-use super::{Backup, Seed, normalise};
+use self::contents::{WITH_WORDS, WITHOUT_WORDS};
+use super::{Seed, normalise};
 
 const FILE_NAME: &str = "wallet.seed";
 const MAGIC: &[u8; 15] = b"bloomlight seed";
-const WITHOUT_WORDS: u8 = 1;
-const WITH_WORDS: u8 = 2;
 const HEADER_LENGTH: usize = MAGIC.len() + 1 + 3 * 4 + 16 + 24;
 
 /// Memory in KiB, passes and lanes: RFC 9106's second recommendation.
@@ -42,7 +40,7 @@ const MAX_COSTS: [u32; 3] = [1024 * 1024, 16, 16];
 /// Where a wallet's seed is, or will be, kept.
 #[derive(Debug, Clone)]
 pub struct SeedFile {
-    directory: PathBuf,
+    path: PathBuf,
 }
 
 /// Why the seed could not be written or read.
@@ -80,12 +78,17 @@ pub enum SeedFileError {
 impl SeedFile {
     /// The seed file of a data directory.
     pub fn in_directory(directory: impl Into<PathBuf>) -> Self {
-        Self { directory: directory.into() }
+        Self::at(directory.into().join(FILE_NAME))
+    }
+
+    /// A seed file anywhere else, such as a backup.
+    pub fn at(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into() }
     }
 
     /// The file's path.
     pub fn path(&self) -> PathBuf {
-        self.directory.join(FILE_NAME)
+        self.path.clone()
     }
 
     /// Whether there is a seed already.
@@ -95,9 +98,10 @@ impl SeedFile {
 
     /// Encrypts `seed` into a new file, which appears whole and durable or not at all.
     pub fn create(&self, seed: &Seed, passphrase: &str) -> Result<(), SeedFileError> {
-        let draft = self.draft(seed, passphrase, &self.directory)?;
+        let directory = self.path.with_file_name(".");
+        let draft = self.draft(seed, passphrase, &directory)?;
         let written = draft.persist_noclobber(self.path()).map_err(io::Error::from);
-        let written = written.and_then(|_| sync_directory(&self.directory));
+        let written = written.and_then(|_| sync_directory(&directory));
         written.map_err(|cause| match cause.kind() {
             ErrorKind::AlreadyExists => SeedFileError::Exists(self.path()),
             _ => self.failed(cause),
@@ -115,12 +119,13 @@ impl SeedFile {
         seed: &Seed,
         passphrase: &str,
     ) -> Result<(), SeedFileError> {
-        match self.unlock(passphrase).ok().filter(|kept| kept == seed) {
-            None => self.create(seed, passphrase),
-            Some(Seed { backup: None, .. }) if seed.backup.is_some() => {
-                self.replace(seed, passphrase)
-            }
-            Some(_) => Ok(()),
+        let has_words_of =
+            |one: &Seed, other: &Seed| one.backup.is_some() || other.backup.is_none();
+        match self.unlock(passphrase) {
+            Ok(kept) if kept.includes(seed) && has_words_of(&kept, seed) => Ok(()),
+            // Release 0.1.0 kept no words, and no Electrum keys for words that also pass as BIP39.
+            Ok(kept) if seed.includes(&kept) => self.replace(seed, passphrase),
+            _ => self.create(seed, passphrase),
         }
     }
 
@@ -145,16 +150,13 @@ impl SeedFile {
         let cipher = header.cipher(passphrase).map_err(|_| damaged())?;
         let plain = cipher.decrypt(&header.nonce.into(), Payload { msg, aad });
         let plain = Zeroizing::new(plain.map_err(|_| SeedFileError::WrongPassphrase)?);
-        let (secret, backup) = plain.split_at(SEED_LENGTH);
-        let mut bytes = Zeroizing::new([0; SEED_LENGTH]);
-        bytes.copy_from_slice(secret);
-        Ok(Seed { bytes, backup: Backup::decode(backup) })
+        contents::decode(header.version, &plain).ok_or_else(damaged)
     }
 
     fn replace(&self, seed: &Seed, passphrase: &str) -> Result<(), SeedFileError> {
         // If the file is a link, the old passphrase must not go on opening its target.
         let path = fs::canonicalize(self.path()).map_err(|cause| self.failed(cause))?;
-        let directory = path.parent().unwrap_or(&self.directory);
+        let directory = &path.with_file_name(".");
         let draft = self.draft(seed, passphrase, directory)?;
         // This may be the only copy, so it gives way only to a file that was seen to open.
         if !self.open(draft.path(), passphrase).is_ok_and(|read| read == *seed) {
@@ -195,7 +197,7 @@ fn sync_directory(directory: &Path) -> io::Result<()> {
 }
 
 fn file_length(version: u8) -> usize {
-    HEADER_LENGTH + SEED_LENGTH + if version == WITH_WORDS { BACKUP_LENGTH } else { 0 } + 16
+    HEADER_LENGTH + contents::length(version) + 16
 }
 
 fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
@@ -205,9 +207,7 @@ fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
 }
 
 fn seal(seed: &Seed, passphrase: &str) -> io::Result<Vec<u8>> {
-    let backup = seed.backup.as_ref().map(Backup::encode).unwrap_or_default();
-    let plain = Zeroizing::new([&seed.bytes[..], &backup].concat());
-    let version = if backup.is_empty() { WITHOUT_WORDS } else { WITH_WORDS };
+    let (version, plain) = contents::encode(seed);
     let mut header = Header { version, costs: COSTS, salt: [0; 16], nonce: [0; 24] };
     SysRng.try_fill_bytes(&mut header.salt).map_err(io::Error::other)?;
     SysRng.try_fill_bytes(&mut header.nonce).map_err(io::Error::other)?;

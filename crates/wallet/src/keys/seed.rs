@@ -2,34 +2,39 @@
 
 use std::fmt;
 
-use bitcoin::bip32::{self, ChildNumber, DerivationPath, Xpriv, Xpub};
+use bitcoin::bip32::{self, Xpriv, Xpub};
 use bitcoin::secp256k1::Secp256k1;
 use bitcoin::{Network, NetworkKind, Psbt};
 use zeroize::Zeroizing;
 
-use super::Backup;
+use super::{AccountKind, Backup};
 use crate::input::{Target, TargetError};
 
 pub(super) const SEED_LENGTH: usize = 64;
 
 /// The secret from which all of a wallet's keys derive.
 pub struct Seed {
-    pub(super) bytes: Zeroizing<[u8; SEED_LENGTH]>,
+    /// One for each format that the words are valid in, the likeliest first. Never empty.
+    pub(super) roots: Vec<Root>,
     pub(super) backup: Option<Backup>,
 }
 
-/// A standard single-key account.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum AccountKind {
-    /// Legacy addresses, P2PKH.
-    Bip44,
-    /// Nested segwit addresses, P2SH-P2WPKH.
-    Bip49,
-    /// Native segwit addresses, P2WPKH.
-    #[default]
-    Bip84,
-    /// Taproot addresses, P2TR.
-    Bip86,
+/// The BIP32 seed that words give in one format.
+#[derive(PartialEq, Eq)]
+pub(super) struct Root {
+    pub(super) format: SeedFormat,
+    pub(super) bytes: Zeroizing<[u8; SEED_LENGTH]>,
+}
+
+/// A way to turn words into keys. A few phrases are valid in two, and give a wallet in each.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SeedFormat {
+    /// What nearly all wallets use.
+    Bip39,
+    /// Electrum's "standard" seeds.
+    ElectrumLegacy,
+    /// Electrum's segwit seeds.
+    ElectrumSegwit,
 }
 
 /// Why keys could not be made or used.
@@ -44,46 +49,54 @@ pub enum KeyError {
     /// An account's descriptor was refused.
     #[error(transparent)]
     Descriptor(#[from] TargetError),
+    /// The seed's format has no account of the kind asked for.
+    #[error("the seed has no account of that kind: an Electrum seed has only its own")]
+    NoSuchAccount,
     /// The seed did not sign this input, counted from 0.
     #[error("the wallet's seed cannot sign input {0}; check that the seed file is this wallet's")]
     CannotSign(usize),
 }
 
-impl AccountKind {
-    /// Every kind, which is what a restore watches.
-    pub const ALL: [Self; 4] = [Self::Bip84, Self::Bip86, Self::Bip49, Self::Bip44];
-
-    /// The first step of the account's path, which is also the number of its BIP.
-    fn purpose(self) -> u32 {
-        match self {
-            Self::Bip44 => 44,
-            Self::Bip49 => 49,
-            Self::Bip84 => 84,
-            Self::Bip86 => 86,
-        }
-    }
-
-    fn descriptor(self, key: &str) -> String {
-        match self {
-            Self::Bip44 => format!("pkh({key})"),
-            Self::Bip49 => format!("sh(wpkh({key}))"),
-            Self::Bip84 => format!("wpkh({key})"),
-            Self::Bip86 => format!("tr({key})"),
-        }
-    }
-}
-
 impl Seed {
+    /// The formats that the words are valid in, the likeliest first.
+    pub fn formats(&self) -> Vec<SeedFormat> {
+        self.roots.iter().map(|root| root.format).collect()
+    }
+
+    /// The kinds of account that it has, the usual one first.
+    pub fn kinds(&self) -> Vec<AccountKind> {
+        let kinds = |root: &Root| match root.format {
+            SeedFormat::Bip39 => &AccountKind::ALL[..],
+            SeedFormat::ElectrumLegacy => &[AccountKind::ElectrumLegacy],
+            SeedFormat::ElectrumSegwit => &[AccountKind::ElectrumSegwit],
+        };
+        self.roots.iter().flat_map(kinds).copied().collect()
+    }
+
     /// The public descriptor of the first account of `kind`, with its receive and change branches.
     pub fn account(&self, kind: AccountKind, network: Network) -> Result<Target, KeyError> {
-        let secp = Secp256k1::new();
-        let master = self.master(network.into())?;
-        let coin_type = u32::from(network != Network::Bitcoin);
-        let path: DerivationPath =
-            [kind.purpose(), coin_type, 0].map(|index| ChildNumber::Hardened { index })[..].into();
+        Ok(Target::parse(&self.descriptor(kind, 0, network)?, network)?)
+    }
+
+    /// The same for the account of any `number`, as text.
+    pub(crate) fn descriptor(
+        &self,
+        kind: AccountKind,
+        number: u32,
+        network: Network,
+    ) -> Result<String, KeyError> {
+        let root = self.roots.iter().find(|root| root.format == kind.format());
+        let root = root.filter(|_| number == 0 || kind.is_numbered());
+        let master = root.ok_or(KeyError::NoSuchAccount)?.master(network.into())?;
+        let (secp, path) = (Secp256k1::signing_only(), kind.path(number, network)?);
         let xpub = Xpub::from_priv(&secp, &Wiped(master.0.derive_priv(&secp, &path)?).0);
-        let key = format!("[{}/{path}]{xpub}/<0;1>/*", master.0.fingerprint(&secp));
-        Ok(Target::parse(&kind.descriptor(&key), network)?)
+        let steps: String = path.into_iter().map(|step| format!("/{step}")).collect();
+        Ok(kind.descriptor(&format!("[{}{steps}]{xpub}/<0;1>/*", master.0.fingerprint(&secp))))
+    }
+
+    /// Whether it has every key that `other` has.
+    pub(super) fn includes(&self, other: &Self) -> bool {
+        other.roots.iter().all(|root| self.roots.contains(root))
     }
 
     /// The words that it was made from, unless it was read from a file of release 0.1.0.
@@ -93,15 +106,22 @@ impl Seed {
 
     /// Signs every input of `psbt`, finding the keys by their origins.
     pub fn sign(&self, psbt: &mut Psbt) -> Result<(), KeyError> {
-        // The network only affects how a key is written, not what it signs.
-        let master = self.master(NetworkKind::Main)?;
-        // An input whose key is unknown is skipped without an error, so look at the outcome.
-        let _ = psbt.sign(&master.0, &Secp256k1::new());
+        for master in self.masters()? {
+            // An input whose key is unknown is skipped without an error, so look at the outcome.
+            let _ = psbt.sign(&master.0, &Secp256k1::new());
+        }
         let unsigned =
             psbt.inputs.iter().position(|i| i.partial_sigs.is_empty() && i.tap_key_sig.is_none());
         unsigned.map_or(Ok(()), |input| Err(KeyError::CannotSign(input)))
     }
 
+    /// The master key in each format. The network only affects how a key is written, not what it signs.
+    fn masters(&self) -> Result<Vec<Wiped>, bip32::Error> {
+        self.roots.iter().map(|root| root.master(NetworkKind::Main)).collect()
+    }
+}
+
+impl Root {
     fn master(&self, network: NetworkKind) -> Result<Wiped, bip32::Error> {
         Xpriv::new_master(network, &*self.bytes).map(Wiped)
     }
@@ -109,7 +129,7 @@ impl Seed {
 
 impl PartialEq for Seed {
     fn eq(&self, other: &Self) -> bool {
-        self.bytes == other.bytes
+        self.roots == other.roots
     }
 }
 

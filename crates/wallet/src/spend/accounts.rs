@@ -39,7 +39,7 @@ pub fn create_wallet(
 /// Keeps a used `seed` in `file` and watches its accounts of every kind from `since`.
 ///
 /// Returns the watch of `kind`, which gives the addresses. A `file` that already holds this
-/// seed under this passphrase is kept.
+/// seed under this passphrase is kept, and gains the words if it lacks them.
 pub fn restore_wallet(
     store: &Store,
     file: &SeedFile,
@@ -49,8 +49,9 @@ pub fn restore_wallet(
     since: Birthday,
     now: u64,
 ) -> Result<WatchId, SpendError> {
-    let mut kinds = AccountKind::ALL;
-    kinds.sort_by_key(|other| *other != kind);
+    let mut kinds = seed.kinds();
+    kinds.retain(|other| *other != kind);
+    kinds.insert(0, kind);
     store.write(now, |ledger| {
         let main = watch_accounts(ledger, seed, &kinds, &options(since), false)?;
         file.create_or_keep(seed, passphrase)?;
