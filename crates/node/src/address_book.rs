@@ -19,16 +19,14 @@ const FIRST_RETRY_SECONDS: u64 = 15;
 const PROVEN: &str = "proven";
 
 /// Addresses by who told us of them.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AddressBook {
     sources: BTreeMap<String, Vec<Entry>>,
     /// When each ban ends, in Unix seconds.
     bans: BTreeMap<String, u64>,
-    #[serde(skip)]
-    pub(crate) is_changed: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Entry {
     #[serde(with = "as_text")]
     address: PeerAddress,
@@ -63,7 +61,6 @@ impl AddressBook {
             failures: 0,
             retry_at: 0,
         });
-        self.is_changed = true;
     }
 
     /// Picks an address that is due and `is_wanted`: a source first, so that each has the same chance.
@@ -109,7 +106,6 @@ impl AddressBook {
         entry.retry_at =
             now + seconds.max(FIRST_RETRY_SECONDS << (2 * entry.failures.min(MAX_FAILURES)));
         entry.failures = entry.failures.saturating_add(1);
-        self.is_changed = true;
         if entry.failures >= MAX_FAILURES {
             self.forget(address);
         }
@@ -141,7 +137,6 @@ impl AddressBook {
             entries.retain(|entry| entry.address != *address);
             !entries.is_empty()
         });
-        self.is_changed = true;
     }
 }
 

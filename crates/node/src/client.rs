@@ -19,7 +19,7 @@ use bloomlight_filter::FalsePositiveRate;
 use bloomlight_wallet::input::{Birthday, NewWatch};
 use bloomlight_wallet::keys::{AccountKind, Seed, SeedFile};
 use bloomlight_wallet::spend::{self, Payment, Prepared, Verdict};
-use bloomlight_wallet::{AddOptions, Coin, Event, HistoryEntry, Page, Store, Watch, WatchId};
+use bloomlight_wallet::{AddOptions, Coin, HistoryEntry, Page, Store, Watch, WatchId};
 use tokio::sync::watch;
 
 pub use self::events::EventStream;
@@ -76,9 +76,8 @@ impl Client {
 
     fn around(store: Store, directory: PathBuf, is_stand_in: bool) -> Result<Self, Error> {
         let (params, status) = (store.params()?, Status::read(&directory, &store)?);
-        let last_event = store.last_event_id()?;
         let stores = StorePool::new(store, (!is_stand_in).then(|| directory.clone()));
-        Ok(Self { link: Arc::new(Link::new(directory, stores, status, last_event)), params })
+        Ok(Self { link: Arc::new(Link::new(directory, stores, status)), params })
     }
 
     pub(crate) fn link(&self) -> &Arc<Link> {
@@ -216,11 +215,6 @@ impl Client {
     /// The events with ids above `after`: first the stored ones, then new ones as they are committed.
     pub fn events(&self, after: u64) -> EventStream {
         EventStream::new(Arc::clone(&self.link), after)
-    }
-
-    /// Up to `limit` stored events with ids above `after`.
-    pub async fn stored_events(&self, after: u64, limit: u32) -> Result<Vec<Event>, Error> {
-        self.with_store(move |store| store.events(after, limit)).await
     }
 
     /// Fails if events that are yet to come could have ids below `after`.

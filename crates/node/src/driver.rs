@@ -1,28 +1,29 @@
-//! Runs the [`Machine`] on one thread, and carries out its actions on another with tokio.
+//! A [`Node`] runs the [`Machine`] on one thread, and carries out its actions on another with tokio.
 
 mod connection;
 mod publisher;
-mod sockets;
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
-use std::ops::ControlFlow;
 use std::sync::{Arc, mpsc};
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use bloomlight_chain::{Chain, Params};
 use bloomlight_p2p::{Dialer, Incoming, PeerVersion};
+use bloomlight_wallet::Store;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use self::connection::Connection;
-pub(crate) use self::publisher::Publisher;
-use self::sockets::Sockets;
-use crate::client::PeerTrial;
-use crate::clock::Clock;
-use crate::files::Lock;
-use crate::machine::{Action, Machine, PeerId};
-use crate::{Error, Resolver};
+use self::publisher::Publisher;
+use crate::client::{Feed, Link, PeerTrial};
+use crate::files::{self, Lock, Tenure};
+use crate::machine::{Action, Machine, Now, PeerId};
+use crate::{Client, Config, Error, Resolver, resolver, unix_time};
 
+/// Long enough for a Tor circuit.
+pub(crate) const PROXY_DIAL_TIMEOUT: Duration = Duration::from_secs(30);
+const DIAL_TIMEOUT: Duration = Duration::from_secs(8);
 /// The most inputs handled between two rounds of decisions, so that a flood cannot postpone them.
 const INPUTS_PER_ROUND: usize = 16;
 
@@ -51,105 +52,172 @@ pub(crate) enum Input {
     Shutdown,
 }
 
-pub(crate) struct Driver {
-    pub(crate) machine: Machine,
-    pub(crate) clock: Clock,
-    pub(crate) dialer: Dialer,
-    pub(crate) resolver: Arc<dyn Resolver>,
-    pub(crate) inputs: mpsc::Receiver<Input>,
-    pub(crate) sender: mpsc::Sender<Input>,
-    pub(crate) publisher: Publisher,
-    pub(crate) trial: Option<PeerTrial>,
-    /// Last, so that it is released after the files are closed.
-    pub(crate) _lock: Lock,
-}
-
-/// What carries out the machine's actions.
-struct Outside {
-    sockets: Sockets,
+/// A node that is ready to run. It holds the data directory's lock until it stops.
+pub struct Node {
+    link: Arc<Link>,
+    machine: Machine,
+    /// When the machine's uptime was zero.
+    started: Instant,
+    dialer: Dialer,
+    resolver: Arc<dyn Resolver>,
+    inputs: mpsc::Receiver<Input>,
+    sender: mpsc::Sender<Input>,
+    publisher: Publisher,
+    trial: Option<PeerTrial>,
     connections: HashMap<PeerId, Connection>,
     /// Those who wait for the next status.
     writers: Vec<oneshot::Sender<()>>,
+    /// Last, so that it is released after the files are closed.
+    _lock: Lock,
 }
 
-impl Driver {
-    pub(crate) fn run(mut self) -> Result<(), Error> {
-        let mut outside = Outside {
-            sockets: Sockets::start()?,
+impl Node {
+    /// Takes the lock of `client`'s data directory, or fails with [`Error::Busy`].
+    pub(crate) fn open(
+        client: &Client,
+        config: Config,
+        params: Params,
+        feed: Feed,
+        tenure: Tenure,
+    ) -> Result<Self, Error> {
+        let directory = client.directory();
+        let lock = Lock::take(directory)?;
+        let store = Store::open(directory)?;
+        let dialer = Dialer {
+            config: bloomlight_p2p::Config::new(params.magic()),
+            timeout: if config.proxy.is_some() { PROXY_DIAL_TIMEOUT } else { DIAL_TIMEOUT },
+            proxy: config.proxy.clone(),
+        };
+        let chain = Chain::open(directory.join(files::HEADERS), params)?;
+        let book = config.discover.then(|| files::read_json(directory, files::PEERS)).flatten();
+        let (started, now) = (Instant::now(), Now { uptime: Duration::ZERO, unix: unix_time() });
+        let mut machine = Machine::new(config, store, chain, rand::random(), now)?;
+        machine.restore_address_book(book.unwrap_or_default());
+        let (sender, inputs) = mpsc::channel();
+        Ok(Self {
+            link: Arc::clone(client.link()),
+            publisher: Publisher::new(directory.into(), feed, &machine, now)?,
+            machine,
+            started,
+            dialer,
+            resolver: Arc::new(resolver::system),
+            inputs,
+            sender,
+            trial: None,
             connections: HashMap::new(),
             writers: Vec::new(),
-        };
-        while self.round(&mut outside)?.is_continue() {}
-        self.machine.finish(self.clock.now())?;
-        self.machine.store().make_whole()?;
-        self.publisher.finish(&mut self.machine, self.clock.now())
+            _lock: lock.sign(tenure)?,
+        })
     }
 
-    fn round(&mut self, outside: &mut Outside) -> Result<ControlFlow<()>, Error> {
-        let deadline = self.machine.advance(self.clock.now())?;
+    pub(crate) fn with_resolver(self, resolver: Arc<dyn Resolver>) -> Self {
+        Self { resolver, ..self }
+    }
+
+    pub(crate) fn with_trial(self, trial: PeerTrial) -> Self {
+        Self { trial: Some(trial), ..self }
+    }
+
+    /// Talks to peers until [`Client::shutdown`] is called, this future is dropped, or storage fails.
+    ///
+    /// The work is done on two threads of the node's own, so it never holds up the caller's runtime.
+    pub async fn run(self) -> Result<(), Error> {
+        let link = Arc::clone(&self.link);
+        let result = self.run_once().await;
+        link.stores.close();
+        result
+    }
+
+    /// As [`Self::run`], for a client that may have another node later.
+    pub(crate) async fn run_once(self) -> Result<(), Error> {
+        self.link.set_own_node(Some(self.sender.clone()));
+        let _stop = StopOnDrop(Arc::clone(&self.link));
+        let (done, result) = oneshot::channel();
+        let thread = thread::Builder::new().name("bloomlight-net".into());
+        thread.spawn(move || done.send(self.run_sockets())).map_err(Error::Start)?;
+        result.await.map_err(|_| Error::Stopped)?
+    }
+
+    /// Runs the sockets on this thread and the machine on another, until the machine stops.
+    fn run_sockets(self) -> Result<(), Error> {
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        let runtime =
+            builder.enable_all().thread_name("bloomlight").build().map_err(Error::Start)?;
+        let result = runtime.block_on(runtime.spawn_blocking(|| self.run_machine()));
+        // A name look-up cannot be cancelled, and is not worth waiting for.
+        runtime.shutdown_background();
+        result.map_err(|_| Error::Stopped)?
+    }
+
+    fn run_machine(mut self) -> Result<(), Error> {
+        while self.round()? {}
+        self.machine.finish(self.now())?;
+        self.machine.store().make_whole()?;
+        self.publisher.finish(&self.machine, self.now())
+    }
+
+    fn now(&self) -> Now {
+        Now { uptime: self.started.elapsed(), unix: unix_time() }
+    }
+
+    /// Has the machine decide, and then hands it what comes next. Returns whether to go on.
+    fn round(&mut self) -> Result<bool, Error> {
+        let deadline = self.machine.advance(self.now())?;
         while let Some(action) = self.machine.poll_action() {
-            self.act(action, outside);
+            self.act(action);
         }
-        self.publisher.update(&mut self.machine, self.clock.now())?;
+        self.publisher.update(&self.machine, self.now())?;
         if let Some(trial) = self.trial.take_if(|trial| trial.is_passed(&self.publisher.status())) {
             trial.note_passed(self.machine.store())?;
         }
-        outside.writers.clear();
+        self.writers.clear();
 
-        let mut patience = deadline.saturating_sub(self.clock.now().uptime);
+        let mut patience = deadline.saturating_sub(self.now().uptime);
         for _ in 0..INPUTS_PER_ROUND {
             let Ok(input) = self.inputs.recv_timeout(std::mem::take(&mut patience)) else { break };
-            if self.handle(input, outside)?.is_break() {
-                return Ok(ControlFlow::Break(()));
-            }
-        }
-        Ok(ControlFlow::Continue(()))
-    }
-
-    fn handle(&mut self, input: Input, outside: &mut Outside) -> Result<ControlFlow<()>, Error> {
-        match input {
-            Input::Connected(peer, version) => {
-                self.machine.handle_connected(peer, version, self.clock.now());
-            }
-            Input::Received { peer, messages, bytes, at, _permit } => {
-                self.publisher.bytes_received += bytes as u64;
-                let now = self.clock.at(at);
-                for message in messages {
-                    self.machine.handle_message(peer, message, now)?;
+            let now = self.now();
+            match input {
+                Input::Connected(peer, version) => {
+                    self.machine.handle_connected(peer, version, now)
                 }
+                Input::Received { peer, messages, bytes, at, _permit } => {
+                    self.publisher.bytes_received += bytes as u64;
+                    let arrival = Now { uptime: at - self.started, ..now };
+                    for message in messages {
+                        self.machine.handle_message(peer, message, arrival)?;
+                    }
+                }
+                Input::Unfinished { peer, bytes, _permit } => {
+                    self.machine.handle_unfinished(peer, bytes, now);
+                }
+                Input::Closed(peer, error) => {
+                    self.connections.remove(&peer);
+                    self.machine.handle_closed(peer, error, now);
+                }
+                Input::Resolved(name, addresses) => self.machine.handle_resolved(&name, &addresses),
+                Input::StoreChanged(writer) => {
+                    self.writers.push(writer);
+                    self.machine.handle_store_change();
+                }
+                Input::Shutdown => return Ok(false),
             }
-            Input::Unfinished { peer, bytes, _permit } => {
-                self.machine.handle_unfinished(peer, bytes, self.clock.now());
-            }
-            Input::Closed(peer, error) => {
-                outside.connections.remove(&peer);
-                self.machine.handle_closed(peer, error, self.clock.now());
-            }
-            Input::Resolved(name, addresses) => self.machine.handle_resolved(&name, &addresses),
-            Input::StoreChanged(writer) => {
-                outside.writers.push(writer);
-                self.machine.handle_store_change();
-            }
-            Input::Shutdown => return Ok(ControlFlow::Break(())),
         }
-        Ok(ControlFlow::Continue(()))
+        Ok(true)
     }
 
-    fn act(&mut self, action: Action, outside: &mut Outside) {
-        let Outside { sockets, connections, .. } = outside;
+    fn act(&mut self, action: Action) {
         let sender = || self.sender.clone();
         match action {
             Action::Dial { peer, address } => {
-                let dialer = self.dialer.clone();
-                connections
-                    .insert(peer, Connection::open(sockets, dialer, peer, address, sender()));
+                let connection = Connection::open(self.dialer.clone(), peer, address, sender());
+                self.connections.insert(peer, connection);
             }
             Action::Send { peer, messages } => {
-                if connections.get(&peer).is_some_and(|connection| !connection.send(messages)) {
+                if self.connections.get(&peer).is_some_and(|it| !it.send(messages)) {
                     self.machine.handle_congested(peer);
                 }
             }
-            Action::Disconnect(peer) => drop(connections.remove(&peer)),
+            Action::Disconnect(peer) => drop(self.connections.remove(&peer)),
             Action::Resolve { name, port } => {
                 let (resolver, sender) = (self.resolver.clone(), sender());
                 // A look-up cannot be cancelled, so nothing waits for this thread.
@@ -159,5 +227,14 @@ impl Driver {
                 });
             }
         }
+    }
+}
+
+struct StopOnDrop(Arc<Link>);
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        self.0.step_aside();
+        self.0.set_own_node(None);
     }
 }

@@ -21,7 +21,7 @@ pub use bloomlight_filter as filter;
 pub use bloomlight_p2p as p2p;
 pub use bloomlight_wallet as wallet;
 
-pub use self::builder::{Builder, Node};
+pub use self::builder::Builder;
 pub use self::client::{
     AddedWatch, AddressRequest, BalanceReport, Client, EventStream, NewAddress, Patience, Payments,
     PeerOptions, Safeguard, Selection, SharedNode, StatusReport, Submitted, check_watches,
@@ -29,6 +29,7 @@ pub use self::client::{
 };
 pub use self::clock::unix_time;
 pub use self::config::{Config, ScanMode, UnknownScanMode};
+pub use self::driver::Node;
 pub use self::error::{Error, ErrorKind, describe, holds_secret};
 pub use self::inspect::{FilterInfo, VerifiedProof};
 use self::order::Waiter;

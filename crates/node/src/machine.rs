@@ -145,11 +145,6 @@ impl Machine {
         *self.dialer.discovery_mut().book_mut() = book;
     }
 
-    pub(crate) fn changed_address_book(&mut self) -> Option<&AddressBook> {
-        std::mem::take(&mut self.dialer.discovery_mut().book_mut().is_changed)
-            .then(|| self.address_book())
-    }
-
     /// A dial has completed its handshake.
     pub fn handle_connected(&mut self, id: PeerId, version: PeerVersion, now: Now) {
         if let Some(peer) = self.dialer.connected(id, version, now) {
@@ -648,6 +643,7 @@ impl Machine {
             target_height: self.target_height(),
             running: true,
             updated_at: now.unix,
+            last_event: syncer.last_event_id(),
             observed_fp_rate: scanner.observed_false_positive_rate(),
             fee_floor_sat_per_kvb: peers.iter().filter_map(Peer::fee_floor).min(),
             fee_estimate: self.fees.estimate(),

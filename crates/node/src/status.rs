@@ -92,6 +92,9 @@ pub struct Status {
     /// Whether some peer can show that it has taken a transaction.
     #[serde(default)]
     pub can_verify_broadcast: bool,
+    /// The id of the newest committed event.
+    #[serde(skip)]
+    pub last_event: u64,
 }
 
 /// Where the network stood when a request was made.
@@ -166,6 +169,7 @@ impl Status {
             mempool_backlog: false,
             peers_lack_our_chain: false,
             can_verify_broadcast: false,
+            last_event: 0,
         }
     }
 
@@ -183,7 +187,7 @@ impl Status {
                 StatusFile { status: Self::at(store.network(), tip), is_open: false }
             }
         };
-        status.running = is_running;
+        (status.running, status.last_event) = (is_running, store.last_event_id()?);
         let is_frozen = unix_time() > status.updated_at + 3 * HEARTBEAT_SECONDS;
         if is_open && (!is_current || is_frozen) {
             let cause = if is_current { "does not respond" } else { "was cut off" };

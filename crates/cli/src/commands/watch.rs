@@ -7,23 +7,22 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bloomlight_node::wallet::Store;
-use bloomlight_node::{AddedWatch, Error, EventStream};
+use bloomlight_node::{AddedWatch, Error};
 use clap::Args;
 use futures_util::FutureExt as _;
-use tokio::io::AsyncWriteExt as _;
 
 use self::serving::Serving;
+use super::events;
 use super::watches::Add;
 use crate::context::Context;
 use crate::failure::Failure;
-use crate::progress::{self, Progress};
+use crate::progress::Progress;
+use crate::scan_cost;
 use crate::session::Session;
 use crate::signals::Stop;
-use crate::{output, scan_cost};
 
 /// How long a slow reader of standard output may hold up the exit.
 const LAST_OUTPUT: Duration = Duration::from_secs(2);
-const OUTPUT_BATCH_BYTES: usize = 32 << 10;
 /// More watches than this are counted rather than listed.
 const WATCHES_LISTED: usize = 10;
 
@@ -58,7 +57,7 @@ impl Watch {
         let deliveries = servers.start(client).await?;
         let mut session = Session::around(client, stop, node.run(), Progress::new(true));
 
-        let mut printing = pin!(print_events(client.events(last_event), context).fuse());
+        let mut printing = pin!(events::print(client.events(last_event), u64::MAX, context).fuse());
         let serving = async {
             tokio::select! {
                 Err(error) = &mut printing => Err(error),
@@ -83,26 +82,4 @@ fn announce(added: &[AddedWatch]) {
         tracing::info!("watching {}", added.watch.target);
         added.first_addresses.iter().for_each(|address| tracing::info!("  {address}"));
     }
-}
-
-/// Writes from another thread, so that a reader who stalls does not stall the node.
-async fn print_events(mut events: EventStream, context: &Context) -> Result<()> {
-    let mut stdout = tokio::io::stdout();
-    let mut batch = Vec::new();
-    while let Some(event) = events.next().await? {
-        batch.clear();
-        output::write(&mut batch, &event, context.is_json())?;
-        while batch.len() < OUTPUT_BATCH_BYTES
-            && let Some(event) = events.next().now_or_never().transpose()?.flatten()
-        {
-            output::write(&mut batch, &event, context.is_json())?;
-        }
-        if progress::shares_screen_with_stdout() {
-            progress::suspend(|| output::to_stdout(|out| out.write_all(&batch)))?;
-        } else {
-            stdout.write_all(&batch).await.map_err(output::stdout_error)?;
-            stdout.flush().await.map_err(output::stdout_error)?;
-        }
-    }
-    Ok(())
 }

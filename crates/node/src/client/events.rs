@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bloomlight_wallet::Event;
-use tokio::sync::watch;
 
 use super::Link;
 use super::sharing::POLL;
@@ -17,7 +16,6 @@ const PAGE: u32 = 128;
 #[derive(Debug)]
 pub struct EventStream {
     link: Arc<Link>,
-    last_event: watch::Receiver<u64>,
     /// The id of the last event fetched.
     after: u64,
     page: VecDeque<Event>,
@@ -25,21 +23,34 @@ pub struct EventStream {
 
 impl EventStream {
     pub(super) fn new(link: Arc<Link>, after: u64) -> Self {
-        Self { last_event: link.last_events(), link, after, page: VecDeque::new() }
+        Self { link, after, page: VecDeque::new() }
     }
 
     /// The next event, or `None` once the node has stopped and none is left. Cancel-safe.
     pub async fn next(&mut self) -> Result<Option<Event>, Error> {
+        self.fill().await?;
+        Ok(self.page.pop_front())
+    }
+
+    /// As [`Self::next`], with some of the events that are stored after that one.
+    pub async fn next_page(&mut self) -> Result<Option<Vec<Event>>, Error> {
+        self.fill().await?;
+        Ok((!self.page.is_empty()).then(|| self.page.drain(..).collect()))
+    }
+
+    async fn fill(&mut self) -> Result<(), Error> {
         while self.page.is_empty() {
-            let after = self.after;
-            if !self.link.has_node() {
-                tokio::time::sleep(POLL).await;
-            } else if self.last_event.wait_for(|&newest| newest > after).await.is_err() {
-                return Ok(None);
+            let (after, has_node) = (self.after, self.link.has_node());
+            if has_node && self.link.statuses().wait_for(|it| it.last_event > after).await.is_err()
+            {
+                break;
             }
             self.page = self.link.with_store(move |store| store.events(after, PAGE)).await?.into();
-            self.after = self.page.back().map_or(after, |event| event.id);
+            match self.page.back() {
+                Some(last) => self.after = last.id,
+                None => tokio::time::sleep(POLL).await,
+            }
         }
-        Ok(self.page.pop_front())
+        Ok(())
     }
 }

@@ -18,18 +18,13 @@ const LONGEST_SILENCE: Duration = Duration::from_millis(200);
 const OTHERS_DELAY: Duration = Duration::from_secs(2);
 
 /// The node's end of a [`Link`]. Once it is dropped, clients know that the node has stopped.
-#[derive(Clone, Debug)]
-pub(crate) struct Feed {
-    pub(crate) status: watch::Sender<Status>,
-    pub(crate) last_event: watch::Sender<u64>,
-}
+pub(crate) type Feed = watch::Sender<Status>;
 
 #[derive(Debug)]
 pub(crate) struct Link {
     pub(crate) directory: PathBuf,
     pub(crate) stores: Arc<StorePool>,
     status: watch::Receiver<Status>,
-    last_event: watch::Receiver<u64>,
     /// Until a node takes it.
     feed: Mutex<Option<Feed>>,
     /// While a node runs in this process.
@@ -37,24 +32,17 @@ pub(crate) struct Link {
     is_stopping: AtomicBool,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Link {
-    pub(super) fn new(
-        directory: PathBuf,
-        stores: Arc<StorePool>,
-        status: Status,
-        last_event: u64,
-    ) -> Self {
-        let feed =
-            Feed { status: watch::Sender::new(status), last_event: watch::Sender::new(last_event) };
+    pub(super) fn new(directory: PathBuf, stores: Arc<StorePool>, status: Status) -> Self {
+        let (feed, status) = watch::channel(status);
         Self {
             directory,
             stores,
-            status: feed.status.subscribe(),
-            last_event: feed.last_event.subscribe(),
+            status,
             feed: Mutex::new(Some(feed)),
             own_node: Mutex::new(None),
             is_stopping: AtomicBool::new(false),
@@ -97,10 +85,6 @@ impl Link {
 
     pub(super) fn statuses(&self) -> watch::Receiver<Status> {
         self.status.clone()
-    }
-
-    pub(super) fn last_events(&self) -> watch::Receiver<u64> {
-        self.last_event.clone()
     }
 
     /// The status of our own node, or else what the data directory says.

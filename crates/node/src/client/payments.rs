@@ -12,7 +12,7 @@ use bloomlight_wallet::spend::{
 };
 
 use super::link::{Link, next_status};
-use crate::builder::PROXY_DIAL_TIMEOUT;
+use crate::driver::PROXY_DIAL_TIMEOUT;
 use crate::{Error, MEMPOOL_WAIT, Request, Status, describe, unix_time};
 
 /// How long silent peers may hold up a payment that needs nothing from them, beyond a proxied dial.

@@ -6,7 +6,7 @@ use bloomlight_wallet::{Store, StoreError};
 
 use super::{Client, Feed, PeerOptions, PeerTrial};
 use crate::files::Tenure;
-use crate::{Builder, Config, Error, Node, Status, unix_time};
+use crate::{Config, Error, Node, Status, unix_time};
 
 /// How often to look at what another process has written.
 pub(super) const POLL: Duration = Duration::from_millis(50);
@@ -47,9 +47,8 @@ impl SharedNode {
             if let Some(config) = self.config.as_ref().filter(|_| !is_wanted)
                 && let Some(node) = try_build(&self.client, config, &self.feed, Tenure::Passing)?
             {
-                let mut running = std::pin::pin!(
-                    node.with_trial(PeerTrial::begin(&self.client, config)?).run_once()
-                );
+                let trial = PeerTrial::begin(&self.client, config)?;
+                let mut running = std::pin::pin!(node.with_trial(trial).run_once());
                 tokio::select! {
                     ended = &mut running => ended?,
                     wanted = self.until_wanted() => {
@@ -60,10 +59,7 @@ impl SharedNode {
                 continue;
             }
             let directory = link.directory.clone();
-            let read = move |store: &Store| {
-                Ok::<_, Error>((Status::read(&directory, store)?, store.last_event_id()?))
-            };
-            let (status, last_event) = link.with_store(read).await?;
+            let status = link.with_store(move |store| Status::read(&directory, store)).await?;
             self.options.check_safeguards(&self.client, &status)?;
             if !status.running && self.config.is_none() && !is_wanted {
                 return Err(Error::NobodyToDial);
@@ -71,10 +67,7 @@ impl SharedNode {
             if status.running && !std::mem::replace(&mut is_explained, true) {
                 tracing::info!("another process is talking to the peers; following its progress");
             }
-            self.feed.status.send_replace(status);
-            self.feed
-                .last_event
-                .send_if_modified(|id| std::mem::replace(id, last_event) != last_event);
+            self.feed.send_replace(status);
             tokio::time::sleep(POLL).await;
         }
         Ok(())
@@ -99,8 +92,7 @@ fn try_build(
     feed: &Feed,
     tenure: Tenure,
 ) -> Result<Option<Node>, Error> {
-    let builder = Builder::new(client.directory(), client.network()).config(config.clone());
-    match builder.build_for(client, feed.clone(), tenure) {
+    match Node::open(client, config.clone(), client.params().clone(), feed.clone(), tenure) {
         Err(Error::Busy { .. }) => Ok(None),
         built => built.map(Some),
     }

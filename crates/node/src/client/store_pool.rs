@@ -1,11 +1,12 @@
 //! The connections through which a client reaches the store.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use bloomlight_wallet::Store;
 use tokio::sync::Semaphore;
 
+use super::link::lock;
 use crate::Error;
 
 /// The most connections in use at once; further calls wait their turn.
@@ -31,13 +32,13 @@ impl StorePool {
         &self,
         work: impl FnOnce(&Store) -> Result<T, E>,
     ) -> Result<T, Error> {
-        let idle = self.idle().as_mut().and_then(Vec::pop);
+        let idle = lock(&self.idle).as_mut().and_then(Vec::pop);
         let store = match idle {
             Some(store) => store,
             None => Store::open(self.directory.as_ref().ok_or(Error::Stopped)?)?,
         };
         let result = work(&store);
-        if let Some(idle) = self.idle().as_mut() {
+        if let Some(idle) = lock(&self.idle).as_mut() {
             idle.push(store);
         }
         result.map_err(Into::into)
@@ -56,10 +57,6 @@ impl StorePool {
 
     /// Closes the idle connections, and keeps none from now on.
     pub(crate) fn close(&self) {
-        self.idle().take();
-    }
-
-    fn idle(&self) -> MutexGuard<'_, Option<Vec<Store>>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.idle).take();
     }
 }

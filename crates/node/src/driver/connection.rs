@@ -7,11 +7,10 @@ use std::time::{Duration, Instant};
 
 use bloomlight_p2p::{Dialer, Error, Outgoing, PeerAddress};
 use tokio::sync::{Semaphore, mpsc};
-use tokio::task::AbortHandle;
+use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use super::Input;
-use super::sockets::Sockets;
 use crate::machine::PeerId;
 
 /// The batches of one peer that may await the machine. Beyond that its socket is not read.
@@ -24,19 +23,18 @@ const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 /// Dropping it closes the socket.
 pub(super) struct Connection {
     outbox: mpsc::Sender<Vec<Outgoing>>,
-    task: AbortHandle,
+    task: JoinHandle<()>,
 }
 
 impl Connection {
     pub(super) fn open(
-        sockets: &Sockets,
         dialer: Dialer,
         peer: PeerId,
         address: PeerAddress,
         inputs: Sender<Input>,
     ) -> Self {
         let (outbox, queued) = mpsc::channel(QUEUED_WRITES);
-        let task = sockets.spawn(async move {
+        let task = tokio::spawn(async move {
             let Err(error) = converse(&dialer, peer, &address, &inputs, queued).await;
             inputs.send(Input::Closed(peer, error)).ok();
         });

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use crate::client::Feed;
-use crate::machine::{Machine, Now};
+use crate::machine::{AddressBook, Machine, Now};
 use crate::status::HEARTBEAT_SECONDS;
 use crate::{Error, Status, files};
 
@@ -14,11 +14,12 @@ const STATUS_INTERVAL: Duration = Duration::from_millis(100);
 const STATUS_FILE_INTERVAL: Duration = Duration::from_millis(400);
 const BOOK_INTERVAL: Duration = Duration::from_secs(10);
 
-pub(crate) struct Publisher {
+pub(super) struct Publisher {
     pub(super) bytes_received: u64,
     directory: PathBuf,
-    status: watch::Sender<Status>,
-    last_event: watch::Sender<u64>,
+    status: Feed,
+    /// The address book as it is on disk.
+    book: AddressBook,
     is_file_current: bool,
     status_due: Duration,
     file_due: Duration,
@@ -27,21 +28,20 @@ pub(crate) struct Publisher {
 
 impl Publisher {
     /// Writes the first status at once, so that nobody takes the last run's for ours.
-    pub(crate) fn new(
+    pub(super) fn new(
         directory: PathBuf,
-        Feed { status, last_event }: Feed,
+        status: Feed,
         machine: &Machine,
         now: Now,
     ) -> Result<Self, Error> {
         let first = machine.status(now);
         first.write(&directory)?;
         status.send_replace(first);
-        last_event.send_replace(machine.last_event_id());
         Ok(Self {
             bytes_received: 0,
             directory,
             status,
-            last_event,
+            book: machine.address_book().clone(),
             is_file_current: true,
             status_due: now.uptime,
             file_due: now.uptime + STATUS_FILE_INTERVAL,
@@ -53,9 +53,9 @@ impl Publisher {
         self.status.borrow()
     }
 
-    pub(super) fn update(&mut self, machine: &mut Machine, now: Now) -> Result<(), Error> {
+    pub(super) fn update(&mut self, machine: &Machine, now: Now) -> Result<(), Error> {
         let newest = machine.last_event_id();
-        self.last_event.send_if_modified(|known| std::mem::replace(known, newest) != newest);
+        self.status.send_if_modified(|it| std::mem::replace(&mut it.last_event, newest) != newest);
 
         let is_milestone = machine.has_passed_milestone(&self.status.borrow());
         if is_milestone || now.uptime >= self.status_due {
@@ -78,14 +78,15 @@ impl Publisher {
         }
         if now.uptime >= self.book_due {
             self.book_due = now.uptime + BOOK_INTERVAL;
-            if let Some(book) = machine.changed_address_book() {
-                files::write_json(&self.directory, files::PEERS, book)?;
+            if self.book != *machine.address_book() {
+                self.book = machine.address_book().clone();
+                files::write_json(&self.directory, files::PEERS, &self.book)?;
             }
         }
         Ok(())
     }
 
-    pub(super) fn finish(&mut self, machine: &mut Machine, now: Now) -> Result<(), Error> {
+    pub(super) fn finish(&mut self, machine: &Machine, now: Now) -> Result<(), Error> {
         (self.status_due, self.file_due, self.book_due) = (now.uptime, now.uptime, now.uptime);
         self.update(machine, now)?;
         let last = Status { running: false, ..self.status.borrow().clone() };
