@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::str::FromStr;
 
 use data_encoding::BASE32_NOPAD;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use sha3::{Digest, Sha3_256};
 
 const ONION_SUFFIX: &str = ".onion";
@@ -13,13 +14,16 @@ const ONION_VERSION: u8 = 3;
 const MAX_NAME_BYTES: usize = 253;
 
 /// The host part of a [`PeerAddress`].
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display)]
 pub enum Host {
     /// An IPv4 or IPv6 address.
+    #[strum(transparent)]
     Ip(IpAddr),
     /// A Tor v3 onion service, in lower case and with its `.onion` ending.
+    #[strum(transparent)]
     Onion(String),
     /// A DNS name in lower case.
+    #[strum(transparent)]
     Name(String),
 }
 
@@ -75,6 +79,18 @@ impl FromStr for PeerAddress {
     fn from_str(text: &str) -> Result<Self, AddressError> {
         let (host, port) = parse_parts(text)?;
         Ok(Self { host, port: port.ok_or(AddressError::MissingPort)? })
+    }
+}
+
+impl Serialize for PeerAddress {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for PeerAddress {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
     }
 }
 
@@ -140,15 +156,6 @@ fn is_host_name(name: &str) -> bool {
     // Digits alone are a port or a mistyped IP address, which a resolver might still accept.
     let is_numeric = name.bytes().all(|b| b.is_ascii_digit() || b == b'.');
     name.len() <= MAX_NAME_BYTES && name.split('.').all(is_label) && !is_numeric
-}
-
-impl fmt::Display for Host {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Ip(ip) => ip.fmt(f),
-            Self::Onion(name) | Self::Name(name) => name.fmt(f),
-        }
-    }
 }
 
 impl fmt::Display for PeerAddress {

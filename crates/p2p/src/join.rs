@@ -1,8 +1,8 @@
 //! Joining a `merkleblock` with the `tx` messages that follow it (BIP37).
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 
-use bitcoin::{MerkleBlock, Transaction, Txid, Witness};
+use bitcoin::{MerkleBlock, Txid, Witness};
 
 use crate::wire::MAX_STRIPPED_BYTES;
 use crate::{Error, FilteredBlock, Incoming};
@@ -10,12 +10,8 @@ use crate::{Error, FilteredBlock, Incoming};
 /// Holds a filtered block back until its transactions, or some other message, have arrived.
 #[derive(Default)]
 pub(crate) struct Joiner {
-    waiting: Option<Waiting>,
-}
-
-struct Waiting {
-    block: FilteredBlock,
-    missing: HashSet<Txid>,
+    block: Option<FilteredBlock>,
+    missing: BTreeSet<Txid>,
     bytes: u64,
 }
 
@@ -26,59 +22,40 @@ impl Joiner {
         message: Incoming,
         ready: &mut Vec<Incoming>,
     ) -> Result<(), Error> {
-        match (message, self.waiting.take()) {
-            (Incoming::Transaction(transaction), Some(mut waiting)) => {
-                if waiting.missing.remove(&transaction.compute_txid()) {
-                    waiting.add(transaction)?;
-                    self.hold_or_deliver(waiting, ready);
-                } else {
-                    ready.push(Incoming::FilteredBlock(waiting.block));
-                    ready.push(Incoming::Transaction(transaction));
-                }
+        match (message, &mut self.block) {
+            (Incoming::Transaction(mut transaction), Some(block))
+                if self.missing.remove(&transaction.compute_txid()) =>
+            {
+                self.bytes += transaction.base_size() as u64;
+                Error::check_size("filtered block", self.bytes, MAX_STRIPPED_BYTES)?;
+                transaction.input.iter_mut().for_each(|input| input.witness = Witness::new());
+                block.transactions.push(transaction);
             }
-            (message, interrupted) => {
-                if let Some(waiting) = interrupted {
-                    ready.push(Incoming::FilteredBlock(waiting.block));
-                }
-                match message {
-                    // Most blocks match nothing, which the root's flag shows without any hashing.
-                    Incoming::FilteredBlock(block)
-                        if block.proof.txn.bits().starts_with(&[true]) =>
-                    {
-                        let missing = matched_txids(&block.proof);
-                        self.hold_or_deliver(Waiting { block, missing, bytes: 0 }, ready);
-                    }
-                    other => ready.push(other),
-                }
+            (Incoming::FilteredBlock(block), _) => {
+                self.deliver(ready);
+                (self.missing, self.block) = (matched_txids(&block.proof), Some(block));
             }
+            (other, _) => {
+                self.deliver(ready);
+                ready.push(other);
+            }
+        }
+        if self.missing.is_empty() {
+            self.deliver(ready);
         }
         Ok(())
     }
 
-    fn hold_or_deliver(&mut self, waiting: Waiting, ready: &mut Vec<Incoming>) {
-        if waiting.missing.is_empty() {
-            ready.push(Incoming::FilteredBlock(waiting.block));
-        } else {
-            self.waiting = Some(waiting);
-        }
-    }
-}
-
-impl Waiting {
-    fn add(&mut self, mut transaction: Transaction) -> Result<(), Error> {
-        self.bytes += transaction.base_size() as u64;
-        Error::check_size("filtered block", self.bytes, MAX_STRIPPED_BYTES)?;
-        transaction.input.iter_mut().for_each(|input| input.witness = Witness::new());
-        self.block.transactions.push(transaction);
-        Ok(())
+    fn deliver(&mut self, ready: &mut Vec<Incoming>) {
+        ready.extend(std::mem::take(self).block.map(Incoming::FilteredBlock));
     }
 }
 
 /// Empty if the tree is invalid.
-fn matched_txids(proof: &MerkleBlock) -> HashSet<Txid> {
+fn matched_txids(proof: &MerkleBlock) -> BTreeSet<Txid> {
     let mut txids = Vec::new();
-    match proof.extract_matches(&mut txids, &mut Vec::new()) {
-        Ok(()) => txids.into_iter().collect(),
-        Err(_) => HashSet::new(),
-    }
+    // Most blocks match nothing, which the root's flag shows without any hashing.
+    let has_matches = proof.txn.bits().starts_with(&[true])
+        && proof.extract_matches(&mut txids, &mut Vec::new()).is_ok();
+    txids.into_iter().filter(|_| has_matches).collect()
 }

@@ -71,9 +71,9 @@ impl PeerVersion {
     /// Also returns the peer's protocol version. Fields of later versions are ignored.
     pub(crate) fn decode(payload: &[u8], encrypted: bool) -> Result<(u32, Self), Error> {
         let mut cursor = Cursor::new(Command::Version, payload);
-        let protocol = cursor.u32()?;
-        let services = cursor.u64()?.into();
-        let time = Some(cursor.u64()?).filter(|&time| time.cast_signed() > 0);
+        let protocol = cursor.decode()?;
+        let services = cursor.decode()?;
+        let time = Some(cursor.decode::<u64>()?).filter(|&time| time.cast_signed() > 0);
         cursor.bytes(UNUSED_FIELD_BYTES)?;
         let user_agent = cursor
             .prefixed_bytes(payload.len())?
@@ -82,7 +82,7 @@ impl PeerVersion {
             .take(MAX_USER_AGENT_BYTES)
             .map(|&byte| char::from(byte))
             .collect();
-        let height = cursor.array().map(i32::from_le_bytes)?.try_into().unwrap_or(0);
+        let height = cursor.decode::<i32>()?.try_into().unwrap_or(0);
         // BIP37 added this field, and its absence means yes.
         let relays = cursor.rest().first() != Some(&0);
         Ok((protocol, Self { services, height, time, user_agent, relays, encrypted }))

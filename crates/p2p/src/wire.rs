@@ -29,11 +29,3 @@ const MAX_HEADERS: usize = 2_000;
 const MAX_ADDRESSES: usize = 1_000;
 /// The longest address in `addrv2` (BIP155).
 const MAX_ADDRESS_BYTES: usize = 512;
-
-/// The types of inventory item (BIP37, BIP144).
-mod item {
-    pub(super) const TRANSACTION: u32 = 1;
-    pub(super) const BLOCK: u32 = 2;
-    pub(super) const FILTERED_BLOCK: u32 = 3;
-    pub(super) const WITNESS_FLAG: u32 = 1 << 30;
-}

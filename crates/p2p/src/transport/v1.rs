@@ -1,6 +1,7 @@
 //! The original transport: magic, command, length and checksum, then the payload in clear.
 
 use bitcoin::Network;
+use bitcoin::consensus::serialize;
 use bitcoin::hashes::{Hash, sha256d};
 use bitcoin::p2p::Magic;
 
@@ -24,14 +25,13 @@ impl Deframer {
         let Some(header) = buffer.unread().get(..HEADER_BYTES) else {
             return Ok(Frame::Needs(HEADER_BYTES));
         };
-        let mut fields = Cursor::new(Command::Other, header);
-        let magic = Magic::from_bytes(fields.array()?);
+        let (magic, name, length, declared_checksum): (Magic, _, u32, [u8; 4]) =
+            Cursor::new(Command::Other, header).decode()?;
         if magic != self.magic {
             return Err(self.explain(magic, header));
         }
-        let command = Command::from_padded_name(&fields.array()?);
-        let length = HEADER_BYTES + command.check_length(fields.u32()?.into())?;
-        let declared_checksum = fields.array()?;
+        let command = Command::from_padded_name(&name);
+        let length = HEADER_BYTES + command.check_length(length.into())?;
 
         let Some(frame) = buffer.take(length) else {
             return Ok(Frame::Needs(length));
@@ -57,10 +57,7 @@ impl Deframer {
 }
 
 pub(super) fn frame(magic: Magic, command: Command, payload: &[u8], out: &mut Vec<u8>) {
-    out.extend_from_slice(&magic.to_bytes());
-    out.extend_from_slice(&command.padded_name());
-    out.extend_from_slice(&(payload.len() as u32).to_le_bytes());
-    out.extend_from_slice(&checksum(payload));
+    out.extend(serialize(&(magic, command.padded_name(), payload.len() as u32, checksum(payload))));
     out.extend_from_slice(payload);
 }
 

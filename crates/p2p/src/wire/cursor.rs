@@ -1,7 +1,6 @@
 //! Reading a payload in place, never past its end and never trusting a count.
 
 use bitcoin::consensus::{Decodable, deserialize_partial};
-use bitcoin::hashes::Hash;
 
 use super::Command;
 use crate::Error;
@@ -23,7 +22,7 @@ impl<'a> Cursor<'a> {
     }
 
     pub(crate) fn malformed(&self, reason: &'static str) -> Error {
-        Error::Malformed { what: self.command.name(), reason }
+        Error::Malformed { what: self.command.into(), reason }
     }
 
     pub(crate) fn misencoded(&self) -> Error {
@@ -31,7 +30,7 @@ impl<'a> Cursor<'a> {
     }
 
     pub(crate) fn check_size(&self, size: u64, limit: usize) -> Result<usize, Error> {
-        Error::check_size(self.command.name(), size, limit)
+        Error::check_size(self.command.into(), size, limit)
     }
 
     pub(crate) fn finish(&self) -> Result<(), Error> {
@@ -44,28 +43,6 @@ impl<'a> Cursor<'a> {
 
     pub(crate) fn bytes(&mut self, length: usize) -> Result<&'a [u8], Error> {
         self.rest.split_off(..length).ok_or_else(|| self.truncated())
-    }
-
-    pub(crate) fn array<const N: usize>(&mut self) -> Result<[u8; N], Error> {
-        let (array, rest) = self.rest.split_first_chunk().ok_or_else(|| self.truncated())?;
-        self.rest = rest;
-        Ok(*array)
-    }
-
-    pub(crate) fn u8(&mut self) -> Result<u8, Error> {
-        self.array().map(u8::from_le_bytes)
-    }
-
-    pub(crate) fn u32(&mut self) -> Result<u32, Error> {
-        self.array().map(u32::from_le_bytes)
-    }
-
-    pub(crate) fn u64(&mut self) -> Result<u64, Error> {
-        self.array().map(u64::from_le_bytes)
-    }
-
-    pub(crate) fn hash<H: Hash<Bytes = [u8; 32]>>(&mut self) -> Result<H, Error> {
-        self.array().map(H::from_byte_array)
     }
 
     /// Uses the `bitcoin` crate's decoder, which allocates for whatever counts it reads: check
@@ -103,10 +80,6 @@ impl<'a> Cursor<'a> {
         mut item: impl FnMut(&mut Self) -> Result<T, Error>,
     ) -> Result<Vec<T>, Error> {
         let count = self.count(limit, item_bytes)?;
-        let mut items = Vec::with_capacity(count);
-        for _ in 0..count {
-            items.push(item(self)?);
-        }
-        Ok(items)
+        (0..count).map(|_| item(self)).collect()
     }
 }

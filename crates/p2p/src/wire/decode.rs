@@ -1,12 +1,13 @@
 //! From a command and its payload to an [`Incoming`] message.
 
 use bitcoin::block::Header;
+use bitcoin::p2p::message_blockdata::Inventory;
 use bitcoin::p2p::message_filter::{CFHeaders, CFilter};
 use bitcoin::{BlockHash, MerkleBlock, Txid};
 
 use super::{
     Command, Cursor, MAX_BLOCK_TRANSACTIONS, MAX_FLAG_BYTES, MAX_HEADERS, MAX_INVENTORY,
-    MAX_PAYLOAD_BYTES, gossip, item, transaction,
+    MAX_PAYLOAD_BYTES, gossip, transaction,
 };
 use crate::{Error, FilteredBlock, Incoming, RawBlock};
 
@@ -14,9 +15,9 @@ use crate::{Error, FilteredBlock, Incoming, RawBlock};
 pub(crate) fn decode(command: Command, payload: &[u8]) -> Result<Incoming, Error> {
     let cursor = &mut Cursor::new(command, payload);
     let message = match command {
-        Command::Ping => Incoming::Ping(cursor.u64()?),
-        Command::Pong => Incoming::Pong(cursor.u64()?),
-        Command::FeeFilter => Incoming::FeeFilter(cursor.u64()?),
+        Command::Ping => Incoming::Ping(cursor.decode()?),
+        Command::Pong => Incoming::Pong(cursor.decode()?),
+        Command::FeeFilter => Incoming::FeeFilter(cursor.decode()?),
         Command::Headers => {
             Incoming::Headers(cursor.list(MAX_HEADERS, Header::SIZE + 1, header)?)
         }
@@ -38,14 +39,14 @@ pub(crate) fn decode(command: Command, payload: &[u8]) -> Result<Incoming, Error
         Command::Addr => Incoming::Addresses(gossip::addr(cursor)?),
         Command::AddrV2 => Incoming::Addresses(gossip::addr_v2(cursor)?),
         Command::CFHeaders => Incoming::FilterHeaders(CFHeaders {
-            filter_type: cursor.u8()?,
-            stop_hash: cursor.hash()?,
-            previous_filter_header: cursor.hash()?,
-            filter_hashes: cursor.list(MAX_HEADERS, 32, Cursor::hash)?,
+            filter_type: cursor.decode()?,
+            stop_hash: cursor.decode()?,
+            previous_filter_header: cursor.decode()?,
+            filter_hashes: cursor.list(MAX_HEADERS, 32, Cursor::decode)?,
         }),
         Command::CFilter => Incoming::Filter(CFilter {
-            filter_type: cursor.u8()?,
-            block_hash: cursor.hash()?,
+            filter_type: cursor.decode()?,
+            block_hash: cursor.decode()?,
             filter: cursor.prefixed_bytes(MAX_PAYLOAD_BYTES)?.to_vec(),
         }),
         _ => return Ok(Incoming::Ignored),
@@ -56,7 +57,7 @@ pub(crate) fn decode(command: Command, payload: &[u8]) -> Result<Incoming, Error
 
 fn header(cursor: &mut Cursor<'_>) -> Result<Header, Error> {
     let header = cursor.decode()?;
-    match cursor.u8()? {
+    match cursor.decode::<u8>()? {
         0 => Ok(header),
         _ => Err(cursor.malformed("a header claims transactions")),
     }
@@ -66,10 +67,10 @@ fn header(cursor: &mut Cursor<'_>) -> Result<Header, Error> {
 fn inventory(cursor: &mut Cursor<'_>) -> Result<(Vec<BlockHash>, Vec<Txid>), Error> {
     let (mut blocks, mut transactions) = (Vec::new(), Vec::new());
     for _ in 0..cursor.count(MAX_INVENTORY, 36)? {
-        match cursor.u32()? & !item::WITNESS_FLAG {
-            item::BLOCK => blocks.push(cursor.hash()?),
-            item::TRANSACTION => transactions.push(cursor.hash()?),
-            _ => _ = cursor.bytes(32)?,
+        match cursor.decode()? {
+            Inventory::Block(hash) | Inventory::WitnessBlock(hash) => blocks.push(hash),
+            Inventory::Transaction(id) | Inventory::WitnessTransaction(id) => transactions.push(id),
+            _ => {}
         }
     }
     Ok((blocks, transactions))

@@ -1,15 +1,18 @@
 //! From an [`Outgoing`] message to commands and payloads.
 
+use bitcoin::BlockHash;
 use bitcoin::consensus::serialize;
 use bitcoin::hashes::Hash;
-use bitcoin::{BlockHash, VarInt};
+use bitcoin::p2p::message_blockdata::Inventory;
 
-use super::{Command, MAX_INVENTORY, item};
+use super::{Command, MAX_INVENTORY};
 use crate::Outgoing;
 use crate::version::PROTOCOL_VERSION;
 
 /// The only filter type that BIP158 defines.
 const BASIC_FILTER: u8 = 0;
+/// BIP37's type of inventory item, which the library has no name for.
+const FILTERED_BLOCK: u32 = 3;
 
 /// Calls `emit` with each command and payload that `message` amounts to.
 pub(crate) fn encode(message: &Outgoing, mut emit: impl FnMut(Command, &[u8])) {
@@ -25,17 +28,21 @@ pub(crate) fn encode(message: &Outgoing, mut emit: impl FnMut(Command, &[u8])) {
         Outgoing::FilterAdd(element) => emit(Command::FilterAdd, &serialize(element)),
         Outgoing::FilterClear => emit(Command::FilterClear, &[]),
         Outgoing::GetFilteredBlocks(hashes) => {
-            inventory(Command::GetData, item::FILTERED_BLOCK, hashes, emit);
+            let filtered = |hash: BlockHash| Inventory::Unknown {
+                inv_type: FILTERED_BLOCK,
+                hash: hash.to_byte_array(),
+            };
+            inventory(Command::GetData, hashes, filtered, emit);
         }
         Outgoing::GetBlocks { hashes, witness } => {
-            let flag = if *witness { item::WITNESS_FLAG } else { 0 };
-            inventory(Command::GetData, item::BLOCK | flag, hashes, emit);
+            let item = if *witness { Inventory::WitnessBlock } else { Inventory::Block };
+            inventory(Command::GetData, hashes, item, emit);
         }
         Outgoing::GetTransactions(txids) => {
-            inventory(Command::GetData, item::TRANSACTION | item::WITNESS_FLAG, txids, emit);
+            inventory(Command::GetData, txids, Inventory::WitnessTransaction, emit);
         }
         Outgoing::Mempool => emit(Command::Mempool, &[]),
-        Outgoing::Announce(txids) => inventory(Command::Inv, item::TRANSACTION, txids, emit),
+        Outgoing::Announce(txids) => inventory(Command::Inv, txids, Inventory::Transaction, emit),
         Outgoing::Transaction(transaction) => emit(Command::Tx, &serialize(transaction)),
         Outgoing::GetAddresses => emit(Command::GetAddr, &[]),
         Outgoing::GetFilterHeaders { start_height, stop } => {
@@ -47,19 +54,13 @@ pub(crate) fn encode(message: &Outgoing, mut emit: impl FnMut(Command, &[u8])) {
     }
 }
 
-fn inventory(
+fn inventory<H: Copy>(
     command: Command,
-    item_type: u32,
-    hashes: &[impl Hash<Bytes = [u8; 32]>],
+    hashes: &[H],
+    item: impl Fn(H) -> Inventory,
     mut emit: impl FnMut(Command, &[u8]),
 ) {
     for hashes in hashes.chunks(MAX_INVENTORY) {
-        let mut payload = serialize(&VarInt::from(hashes.len()));
-        payload.reserve(hashes.len() * 36);
-        for hash in hashes {
-            payload.extend_from_slice(&item_type.to_le_bytes());
-            payload.extend_from_slice(hash.as_byte_array());
-        }
-        emit(command, &payload);
+        emit(command, &serialize(&Vec::from_iter(hashes.iter().copied().map(&item))));
     }
 }

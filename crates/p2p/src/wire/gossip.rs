@@ -13,24 +13,24 @@ const ONION_CAT: [u8; 6] = [0xfd, 0x87, 0xd8, 0x7e, 0xeb, 0x43];
 
 pub(super) fn addr(cursor: &mut Cursor<'_>) -> Result<Vec<Gossip>, Error> {
     let entries = cursor.list(MAX_ADDRESSES, 30, |cursor| {
-        let (time, services) = (cursor.u32()?, cursor.u64()?);
-        let host = ipv6(cursor.array()?);
-        Ok(entry(time, services, host, cursor.array()?))
+        let (time, services) = (cursor.decode()?, cursor.decode()?);
+        let host = ipv6(cursor.decode()?);
+        Ok(entry(time, services, host, cursor.decode()?))
     })?;
     Ok(entries.into_iter().flatten().collect())
 }
 
 pub(super) fn addr_v2(cursor: &mut Cursor<'_>) -> Result<Vec<Gossip>, Error> {
     let entries = cursor.list(MAX_ADDRESSES, 9, |cursor| {
-        let (time, services) = (cursor.u32()?, cursor.compact_size()?);
-        let (network, bytes) = (cursor.u8()?, cursor.prefixed_bytes(MAX_ADDRESS_BYTES)?);
+        let (time, services) = (cursor.decode()?, cursor.compact_size()?);
+        let (network, bytes) = (cursor.decode()?, cursor.prefixed_bytes(MAX_ADDRESS_BYTES)?);
         let host = match network {
             IPV4 => <[u8; 4]>::try_from(bytes).ok().map(|octets| Host::Ip(octets.into())),
             IPV6 => bytes.try_into().ok().and_then(ipv6),
             TOR_V3 => bytes.try_into().ok().map(Host::onion),
             _ => None,
         };
-        Ok(entry(time, services, host, cursor.array()?))
+        Ok(entry(time, services, host, cursor.decode()?))
     })?;
     Ok(entries.into_iter().flatten().collect())
 }
