@@ -28,7 +28,6 @@ pub struct AddressBook {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Entry {
-    #[serde(with = "as_text")]
     address: PeerAddress,
     failures: u32,
     retry_at: u64,
@@ -56,11 +55,8 @@ impl AddressBook {
             }
             self.sources.retain(|_, entries| !entries.is_empty());
         }
-        self.sources.entry(source.to_owned()).or_default().push(Entry {
-            address,
-            failures: 0,
-            retry_at: 0,
-        });
+        let entry = Entry { address, failures: 0, retry_at: 0 };
+        self.sources.entry(source.to_owned()).or_default().push(entry);
     }
 
     /// Picks an address that is due and `is_wanted`: a source first, so that each has the same chance.
@@ -180,24 +176,6 @@ pub(crate) fn is_public(ip: IpAddr) -> bool {
             matches!(ip.segments(), [0x2000..=0x3fff, ..])
                 && !matches!(ip.segments(), [0x2002, ..] | [0x2001, 0 | 0xdb8, ..])
         }
-    }
-}
-
-mod as_text {
-    use bloomlight_p2p::PeerAddress;
-    use serde::{Deserialize, Deserializer, Serializer, de};
-
-    pub(super) fn serialize<S: Serializer>(
-        address: &PeerAddress,
-        serializer: S,
-    ) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(address)
-    }
-
-    pub(super) fn deserialize<'de, D: Deserializer<'de>>(
-        deserializer: D,
-    ) -> Result<PeerAddress, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
     }
 }
 

@@ -1,14 +1,15 @@
 //! What a node is told to do.
 
-use std::fmt;
-use std::str::FromStr;
 use std::time::Duration;
 
 use bloomlight_filter::FalsePositiveRate;
 use bloomlight_p2p::PeerAddress;
+use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
+use strum::{Display, EnumString};
 
 /// The settings of a node. The default dials nothing.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, SmartDefault)]
 pub struct Config {
     /// Peers to keep connected. They are trusted not to omit transactions.
     pub peers: Vec<PeerAddress>,
@@ -23,33 +24,18 @@ pub struct Config {
     /// Which kinds of filter to scan with.
     pub scan: ScanMode,
     /// The confirmations at which a transaction is settled.
+    #[default = 6]
     pub confirmations: u32,
     /// How long peers must deny a pending transaction before it is dropped.
+    #[default(Duration::from_mins(10))]
     pub drop_after: Duration,
     /// Whether to follow unconfirmed transactions.
+    #[default = true]
     pub mempool: bool,
     /// The DNS seeds, in place of the network's own.
     pub seeds: Option<Vec<String>>,
     /// The age at which a tip cannot be current, in place of a day (or, on regtest, of no limit).
     pub max_tip_age: Option<Duration>,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            peers: Vec::new(),
-            discover: false,
-            proxy: None,
-            cross_check: false,
-            false_positive_rate: FalsePositiveRate::default(),
-            scan: ScanMode::default(),
-            confirmations: 6,
-            drop_after: Duration::from_secs(10 * 60),
-            mempool: true,
-            seeds: None,
-            max_tip_age: None,
-        }
-    }
 }
 
 impl Config {
@@ -60,7 +46,12 @@ impl Config {
 }
 
 /// Which kinds of filter a scan uses.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString, Serialize, Deserialize,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+#[strum(parse_err_ty = UnknownScanMode, parse_err_fn = unknown_scan_mode)]
 pub enum ScanMode {
     /// Screens blocks with compact filters where that pays, and otherwise uses Bloom filters.
     #[default]
@@ -76,21 +67,6 @@ pub enum ScanMode {
 #[error("the scan mode must be auto, bloom or compact")]
 pub struct UnknownScanMode;
 
-impl FromStr for ScanMode {
-    type Err = UnknownScanMode;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let is_named = |mode: &Self| mode.to_string().eq_ignore_ascii_case(text);
-        [Self::Auto, Self::Bloom, Self::Compact].into_iter().find(is_named).ok_or(UnknownScanMode)
-    }
-}
-
-impl fmt::Display for ScanMode {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(match self {
-            Self::Auto => "auto",
-            Self::Bloom => "bloom",
-            Self::Compact => "compact",
-        })
-    }
+fn unknown_scan_mode(_: &str) -> UnknownScanMode {
+    UnknownScanMode
 }

@@ -3,10 +3,12 @@
 use std::path::Path;
 use std::time::Duration;
 
+use bitcoin::hashes::Hash as _;
 use bitcoin::{BlockHash, Network};
 use bloomlight_chain::{BlockId, Params, network_name};
 use bloomlight_wallet::Store;
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
 use crate::files::{self, Lock};
 use crate::{Error, ScanMode, Ticket, unix_time};
@@ -25,13 +27,14 @@ struct StatusFile {
 }
 
 /// The state of a node, or the last state of one that has stopped.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, SmartDefault, Serialize, Deserialize)]
 pub struct Status {
     /// The network's name.
     pub network: String,
     /// The height of the best header.
     pub height: u32,
     /// Its hash.
+    #[default(BlockHash::all_zeros())]
     pub best_block: BlockHash,
     /// The height up to which every watch is scanned.
     pub scanned_height: u32,
@@ -144,32 +147,9 @@ impl Status {
             network: network_name(network).into(),
             height: tip.height,
             best_block: tip.hash,
-            scanned_height: 0,
-            synced: false,
-            peers: 0,
-            peer_details: Vec::new(),
-            waiting: None,
-            stuck: false,
-            progress: 0,
             target_height: tip.height,
-            running: false,
-            updated_at: 0,
-            bytes_received: 0,
-            observed_fp_rate: None,
-            fee_floor_sat_per_kvb: None,
-            fee_estimate: None,
             scan: ScanMode::default().to_string(),
-            cross_check: false,
-            proxy: None,
-            served: Ticket::default(),
-            at_tip: Ticket::default(),
-            request_start: None,
-            pending_quota_full: false,
-            mempool_awaited_since: None,
-            mempool_backlog: false,
-            peers_lack_our_chain: false,
-            can_verify_broadcast: false,
-            last_event: 0,
+            ..Self::default()
         }
     }
 

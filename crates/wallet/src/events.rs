@@ -3,12 +3,14 @@
 use bitcoin::address::NetworkUnchecked;
 use bitcoin::{Address, Amount, BlockHash, Network, Script, Txid};
 use serde::{Deserialize, Deserializer, Serialize};
+use strum::IntoStaticStr;
 
 use crate::WatchId;
 
 /// What happened to a transaction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum EventKind {
     /// It is unconfirmed: a peer relayed it, or it was made here.
     Seen,
@@ -27,14 +29,7 @@ pub enum EventKind {
 impl EventKind {
     /// The kind as it is written in JSON.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Seen => "seen",
-            Self::Confirmed => "confirmed",
-            Self::Settled => "settled",
-            Self::Reorged => "reorged",
-            Self::Replaced => "replaced",
-            Self::Dropped => "dropped",
-        }
+        self.into()
     }
 }
 

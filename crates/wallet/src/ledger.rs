@@ -14,6 +14,7 @@ pub(crate) mod share;
 pub(crate) mod unconfirmed;
 
 use serde::Serialize;
+use strum::{EnumString, IntoStaticStr};
 
 pub use self::presence::{PollAnswers, Presence};
 pub(crate) use self::record::{OwnedOutput, PENDING_PLACE, Record, spent_by};
@@ -23,8 +24,9 @@ use crate::db::proofs::ProofWriter;
 use crate::{Event, EventKind, Result, Store};
 
 /// Where a transaction stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, EnumString, IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum TxStatus {
     /// Unconfirmed, with no known rival ahead of it.
     Pending,
@@ -39,12 +41,7 @@ pub enum TxStatus {
 impl TxStatus {
     /// The status as it is written in JSON.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Pending => "pending",
-            Self::Confirmed => "confirmed",
-            Self::Replaced => "replaced",
-            Self::Dropped => "dropped",
-        }
+        self.into()
     }
 }
 

@@ -17,13 +17,13 @@ const SETTING: &str = "connections";
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 struct Remembered {
     /// The named peers that last served.
-    working: Vec<String>,
+    working: Vec<PeerAddress>,
     /// Peers named since, which get the next try.
-    untried: Vec<String>,
+    untried: Vec<PeerAddress>,
     /// Whether the peers were named to answer in pairs.
     cross_check: bool,
-    proxy: Option<String>,
-    scan: Option<String>,
+    proxy: Option<PeerAddress>,
+    scan: Option<ScanMode>,
 }
 
 impl Remembered {
@@ -37,10 +37,6 @@ impl Remembered {
         let mut after = before.clone();
         change(&mut after);
         if after == before { Ok(()) } else { store.update_setting(SETTING, change) }
-    }
-
-    fn peers(&self) -> &[String] {
-        if self.untried.is_empty() { &self.working } else { &self.untried }
     }
 }
 
@@ -77,28 +73,22 @@ pub struct PeerOptions {
 impl PeerOptions {
     /// The configuration that a node for `client` would get, or `None` with nobody to dial.
     pub fn config(&self, client: &Client) -> Result<Option<Config>, Error> {
-        let (remembered, network) = (self.applied_to(client)?, client.network());
-        let mut peers: Vec<PeerAddress> =
-            remembered.peers().iter().map(|peer| parse(peer)).collect::<Result<_, _>>()?;
+        let Remembered { working, untried, cross_check, proxy, scan } = self.applied_to(client)?;
+        let (mut peers, network) =
+            (if untried.is_empty() { working } else { untried }, client.network());
         let is_public_test = network != Network::Bitcoin && !client.params().dns_seeds().is_empty();
         let discover = self.discover.unwrap_or(peers.is_empty() && is_public_test);
         if peers.is_empty() && network == Network::Regtest {
             peers.push(SocketAddr::from((Ipv4Addr::LOCALHOST, client.params().port())).into());
         }
-        let config = Config {
-            peers,
-            discover,
-            proxy: remembered.proxy.as_deref().map(parse).transpose()?,
-            cross_check: remembered.cross_check,
-            scan: self.scan(client)?,
-            ..self.base.clone()
-        };
+        let scan = scan.unwrap_or_default();
+        let config = Config { peers, discover, proxy, cross_check, scan, ..self.base.clone() };
         Ok((discover || !config.peers.is_empty()).then_some(config))
     }
 
     /// The scan mode that a node for `client` would get.
     pub fn scan(&self, client: &Client) -> Result<ScanMode, Error> {
-        Ok(self.applied_to(client)?.scan.as_deref().map(parse).transpose()?.unwrap_or_default())
+        Ok(self.applied_to(client)?.scan.unwrap_or_default())
     }
 
     /// Has the data directory remember these changes. Whatever is stored, a running process soon
@@ -115,13 +105,10 @@ impl PeerOptions {
 
     pub(super) fn check_safeguards(&self, client: &Client, other: &Status) -> Result<(), Error> {
         let wanted = self.applied_to(client)?;
-        let compact = ScanMode::Compact.to_string();
+        let wants_compact = wanted.scan == Some(ScanMode::Compact);
         let lacks = [
             (wanted.proxy.is_some() && other.proxy.is_none(), Safeguard::Proxy),
-            (
-                wanted.scan.as_ref() == Some(&compact) && other.scan != compact,
-                Safeguard::CompactScan,
-            ),
+            (wants_compact && other.scan.parse().ok() != wanted.scan, Safeguard::CompactScan),
             (wanted.cross_check && !other.cross_check, Safeguard::CrossCheck),
         ];
         let lacking = lacks.into_iter().find(|(is_lacking, _)| *is_lacking && other.running);
@@ -135,8 +122,8 @@ impl PeerOptions {
     }
 
     fn apply(&self, remembered: &mut Remembered) {
-        let mut peers = names(&self.peers);
-        peers.sort();
+        let mut peers = self.peers.clone();
+        peers.sort_by_key(ToString::to_string);
         peers.dedup();
         let keeps_peers = peers.is_empty() && !self.forget_peers;
         if self.forget_peers {
@@ -147,15 +134,9 @@ impl PeerOptions {
             remembered.untried = if peers == remembered.working { Vec::new() } else { peers };
         }
         remembered.cross_check = self.cross_check.unwrap_or(remembered.cross_check && keeps_peers);
-        remembered.scan = self.scan.map(|scan| scan.to_string()).or(remembered.scan.take());
-        if let Some(proxy) = &self.proxy {
-            remembered.proxy = proxy.as_ref().map(ToString::to_string);
-        }
+        remembered.scan = self.scan.or(remembered.scan);
+        remembered.proxy = self.proxy.clone().unwrap_or(remembered.proxy.take());
     }
-}
-
-fn parse<T: std::str::FromStr<Err: ToString>>(text: &str) -> Result<T, StoreError> {
-    text.parse().map_err(|error: T::Err| StoreError::Damaged(error.to_string()))
 }
 
 /// Named peers, which are remembered as working only once they have served.
@@ -185,16 +166,12 @@ impl PeerTrial {
 
     pub(crate) fn note_passed(&self, store: &Store) -> Result<(), StoreError> {
         Remembered::update(store, |remembered| {
-            remembered.working = names(&self.peers);
+            remembered.working = self.peers.clone();
             if remembered.untried == remembered.working {
                 remembered.untried.clear();
             }
         })
     }
-}
-
-fn names(peers: &[PeerAddress]) -> Vec<String> {
-    peers.iter().map(ToString::to_string).collect()
 }
 
 #[cfg(test)]
@@ -216,7 +193,7 @@ mod tests {
 
     fn dialled(client: &Client, options: &PeerOptions) -> (Vec<String>, bool) {
         let (config, _) = run(client, options);
-        (names(&config.peers), config.discover)
+        (config.peers.iter().map(ToString::to_string).collect(), config.discover)
     }
 
     fn client(network: Network) -> Client {

@@ -166,10 +166,6 @@ impl ToSql for TxStatus {
 
 impl FromSql for TxStatus {
     fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-        let name = value.as_str()?;
-        [Self::Confirmed, Self::Pending, Self::Replaced, Self::Dropped]
-            .into_iter()
-            .find(|status| status.name() == name)
-            .ok_or(FromSqlError::InvalidType)
+        value.as_str()?.parse().map_err(|_| FromSqlError::InvalidType)
     }
 }
