@@ -80,11 +80,14 @@ fn a_stranger_is_sent_a_payment_once_it_asks() {
     wallet.switch_to(&Port::reserve());
     let txid = queued(wallet.send("20000sat --fee-rate 2"));
 
-    let peer = black_hole(&node);
-    let dns = Dns::default().listing("", &peer);
+    // One stranger could hide that the payment has been made from elsewhere meanwhile.
+    let peers = [black_hole(&node), black_hole(&node)];
+    let dns = Dns::default().listing("", &peers[0]).listing("", &peers[1]);
     let _node = Embedded::start(&wallet, |builder| builder.config(discovering()).resolver(dns));
-    wait_until("the payment to be sent", || swallowed(&peer).is_some());
-    assert!(peer.received().contains(&NetworkMessage::Inv(vec![Inventory::Transaction(txid)])));
+    let sent_to = || peers.iter().find(|peer| swallowed(peer).is_some());
+    wait_until("the payment to be sent", || sent_to().is_some());
+    let announcement = NetworkMessage::Inv(vec![Inventory::Transaction(txid)]);
+    assert!(sent_to().unwrap().received().contains(&announcement));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::fs;
 
 use bitcoin::Psbt;
-use bloomlight_tests::{Account, Bitcoind, Bloomlight, Key, Kind, Payee, branches};
+use bloomlight_tests::{Account, Bitcoind, Bloomlight, Key, Kind, Payee, Spend, branches};
 use serde_json::{Value, json};
 
 use crate::support::hot_wallet::{Sent, accepted, confirm, paid};
@@ -55,8 +55,9 @@ fn a_two_of_three_payment_and_its_bumps_are_signed_elsewhere_and_broadcast_here(
     light.run(&[&send[..], &["--psbt", "-"]].concat()).exits_with(2).says("--again");
     light.run(&[&send[..], &["--psbt", "-", "--again"]].concat()).exits_with(1).says("reserved");
 
-    let broadcast =
-        |contents: &[u8]| light.run(&["--json", "broadcast", &light.file("tx", contents)]);
+    let broadcast = |contents: &[u8]| {
+        light.run(&["--json", "broadcast", "--mempool-wait=0s", &light.file("tx", contents)])
+    };
     let half = sign(&node, &unsigned.to_string(), &multisig(Some(1)));
     broadcast(half.as_bytes()).exits_with(2).says("not fully");
     let whole = sign(&node, &half, &multisig(Some(3)));
@@ -95,7 +96,7 @@ fn every_kind_of_descriptor_gives_a_psbt_that_the_node_can_sign() {
         let unsigned = light.run(&send).ok().stdout;
         let private = kind.descriptor(&format!("{}/<0;1>/*", account.tprv()));
         let file = light.file("signed", sign(&node, unsigned.trim(), &private));
-        (light.spawn(&["--json", "broadcast", &file]), light)
+        (light.spawn(&["--json", "broadcast", "--mempool-wait=0s", &file]), light)
     });
     let lights = started.map(|(broadcast, light)| {
         accepted(&node, broadcast.finish(), 7.0);
@@ -130,4 +131,28 @@ fn an_abandoned_payment_is_not_repeated_from_other_coins() {
         export(&stranger, source).exits_with(2).says("could still confirm");
     }
     export(&Key::segwit(9).address(), "--watch=savings").ok();
+}
+
+#[test]
+fn a_signed_file_is_held_to_what_was_paid_elsewhere_since_its_export() {
+    let node = Bitcoind::start();
+    let (account, payee) = (Account::new(1), Key::stranger());
+    let light = watching(&node, &account.descriptor(Kind::P2wpkh));
+    let send = ["send", &payee.address(), "50000sat", "--fee-rate=9", "--psbt=-"];
+    let unsigned = light.run(&[&send[..], &["--mempool-wait=0s"]].concat()).ok().stdout;
+    let private = Kind::P2wpkh.descriptor(&format!("{}/<0;1>/*", account.tprv()));
+    let file = light.file("signed", sign(&node, unsigned.trim(), &private));
+
+    let key = account.key(Kind::P2wpkh, 0, 7);
+    let coin = node.pay(&key, 80_000);
+    node.mine(1);
+    let twin = node.send(&Spend::of(&coin).pay(&payee, 50_000).rest_to(&key)).to_string();
+    light.run(&["broadcast", &file]).exits_with(2).says(&twin);
+    node.mine(1);
+    light.run(&["broadcast", &file, "--mempool-wait=0s"]).exits_with(2).says(&twin);
+    accepted(
+        &node,
+        light.run(&["--json", "broadcast", &file, "--again", "--mempool-wait=0s"]),
+        9.0,
+    );
 }

@@ -123,6 +123,33 @@ fn a_queued_payment_does_not_cancel_one_made_elsewhere_meanwhile() {
 }
 
 #[test]
+fn a_payment_that_the_network_lacks_gives_way_once_it_is_made_elsewhere() {
+    let mut node = Bitcoind::builder().arg("-persistmempool=0").start();
+    let (mut wallet, [a, b, c]) = HotWallet::holding(&node, [500_000; 3]);
+    let evicted = accepted(&node, wallet.send(&format!("20000sat --fee-rate 2 --coin {a}")), 2.0);
+    node.restart();
+    wallet.switch_to(&Port::reserve());
+    let unsent = queued(wallet.send(&format!("30000sat --fee-rate 2 --coin {b}")));
+
+    let twin = twin_of(&node, &wallet);
+    let pay = |rest: &str| {
+        accepted(&node, twin.send(&format!("{rest} --fee-rate 2 --mempool-wait 0s")), 2.0)
+    };
+    let mined = pay(&format!("30000sat --coin {c}")).compute_txid();
+    node.mine(1);
+    twin.sync();
+    let change = twin.coins().into_iter().find(|coin| coin.txid == mined).unwrap().vout;
+    let pending = pay(&format!("20000sat --coin {mined}:{change}")).compute_txid();
+
+    wallet.switch_to(&node);
+    wallet.sync();
+    assert_eq!(node.mempool_ids(), [pending]);
+    for ours in [evicted.compute_txid(), unsent] {
+        assert_eq!(wallet.status_of(ours), Some(TxStatus::Dropped));
+    }
+}
+
+#[test]
 fn a_payment_from_cheap_change_lifts_its_parent_to_the_rate() {
     let node = Bitcoind::start();
     let (wallet, _) = HotWallet::holding(&node, [500_000]);

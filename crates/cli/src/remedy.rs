@@ -15,6 +15,10 @@ pub(crate) fn of(error: &Error) -> Option<String> {
         Error::Spend(error) => of_payment(error)?,
         Error::SeedFile(SeedFileError::Missing(_)) => "run `wallet create` or `wallet restore`",
         Error::NotConfirmed(_) => "`history` lists them",
+        Error::MempoolUnread => {
+            "try again beside a running `watch` or with your own node, or give --mempool-wait 0s \
+             if no other program has just paid from these keys"
+        }
         Error::NoFeeEstimate => "give --fee-rate SAT_PER_VB",
         Error::NobodyToDial => {
             "name your own node with --peer HOST, or allow --discover, which lets strangers' nodes \
@@ -36,7 +40,9 @@ fn of_payment(error: &SpendError) -> Option<&'static str> {
     Some(match error {
         UnpricedChild(_) => "wait for it to confirm, or try a high --fee-rate",
         Repeated(_) => "see `history`, or give --again to pay twice",
-        PaidElsewhere(_) => "see `history`, and `abandon` this one unless both are meant",
+        PaidElsewhere(_) => {
+            "see `history`, and `abandon` this one, or pay with --again if both are meant"
+        }
         NothingToReplace(_) | NotOurs(_) | NotPending(_) | Conflict => "see `history`",
         MissingPrevious(_) => "run `rescan`",
         NoWallet => "run `wallet create`, or `add` a descriptor",

@@ -51,6 +51,9 @@ pub enum Error {
     /// The peers lack the chain that our coins are in.
     #[error("nothing was signed, since the peers may not know these coins")]
     StaleCoins(#[source] Box<Self>),
+    /// The peers' mempools could not be read to their end, so the guards could miss a payment.
+    #[error("nothing was sent, since the peers list more unconfirmed transactions than were read")]
+    MempoolUnread,
     /// Recent blocks say nothing about fees.
     #[error("there is no basis for a fee estimate")]
     NoFeeEstimate,

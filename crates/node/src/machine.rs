@@ -527,8 +527,7 @@ impl Machine {
             self.relay.poll(&mut self.syncer, &mut self.peers, unbroken_above, now)?;
         }
         let Self { syncer, peers, filters, relay, broadcast, .. } = self;
-        let is_current = is_at_tip && !peers.is_empty();
-        broadcast.advance(syncer, peers, is_current, now)?;
+        broadcast.advance(syncer, peers, is_at_tip, now)?;
         if broadcast.is_holding() && !relay.is_on() {
             relay.switch_on();
         }
@@ -536,7 +535,7 @@ impl Machine {
         if is_at_tip && relay.is_on() {
             let subscriptions = filters.subscribe(peers, self.scanner.is_busy());
             relay.plan(subscriptions, filters.fingerprints(), peers, now);
-            if is_current && broadcast.is_holding() && relay.is_known(peers, now) {
+            if !peers.is_empty() && broadcast.is_holding() && relay.is_known(peers, now) {
                 broadcast.release();
             }
         }
@@ -636,6 +635,7 @@ impl Machine {
             ),
             can_verify_broadcast: peers.iter().any(Peer::shows_transactions),
             mempool_awaited_since: self.relay.awaited_since(peers, now),
+            mempool_unread: self.relay.is_unread(peers),
             mempool_backlog: self.relay.has_backlog(peers, now),
             waiting: wait
                 .map(|it| it.describe(&dialer.faults(peers), is_exhausted, config.discover)),

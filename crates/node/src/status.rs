@@ -89,6 +89,9 @@ pub struct Status {
     /// Whether a peer has listed much of its mempool, and that is still being fetched.
     #[serde(default)]
     pub mempool_backlog: bool,
+    /// Whether too few peers' listings have been fetched to their end to rule out a payment.
+    #[serde(default)]
+    pub mempool_unread: bool,
     /// Whether the peers are behind our chain or on a weaker fork of it, so that our coins may not exist there.
     #[serde(default)]
     pub peers_lack_our_chain: bool,

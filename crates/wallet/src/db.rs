@@ -4,6 +4,7 @@
 
 pub(crate) mod accounts;
 pub(crate) mod address_use;
+pub(crate) mod approvals;
 pub(crate) mod balance;
 pub(crate) mod branches;
 pub(crate) mod changed;

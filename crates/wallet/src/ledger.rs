@@ -39,6 +39,10 @@ pub enum TxStatus {
 }
 
 impl TxStatus {
+    pub(crate) fn is_lost(self) -> bool {
+        matches!(self, Self::Replaced | Self::Dropped)
+    }
+
     /// The status as it is written in JSON.
     pub fn name(self) -> &'static str {
         self.into()

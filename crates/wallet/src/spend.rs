@@ -26,6 +26,7 @@ pub(crate) mod receive;
 mod request;
 mod select;
 mod signed;
+mod twins;
 
 pub use accounts::{create_wallet, restore_wallet};
 pub use availability::Hindrance;
@@ -37,6 +38,7 @@ pub use error::SpendError;
 pub use fee::sat_per_vb;
 pub(crate) use fee::{Cost, total};
 pub(crate) use open::{OpenPayment, OpenPayments, Roles, Stage};
+pub(crate) use payer::give_way_to_twins;
 pub use payer::{Outgoing, Payer, Prepared, Verdict};
 pub(crate) use plan::Funds;
 pub use receive::{COMMON_GAP, FreshAddress};

@@ -150,7 +150,7 @@ impl Broadcast {
         let signed = decode_signed(&files::read_bytes(&self.file)?).or_bad_input()?;
         let (client, patience) = (context.writer_with_peers()?, Patience::from(self.waits));
         store_and_announce(context, client, patience.timeout, async |session| {
-            session.attend_offline(client.payments().catch_up(patience)).await?;
+            session.attend_offline(client.payments().catch_up(&signed, patience)).await?;
             Ok(Stored::Signed(client.payments().import(signed, self.waivers.into()).await?))
         })
         .await

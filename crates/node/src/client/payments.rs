@@ -111,9 +111,11 @@ impl<'a> Payments<'a> {
             .await
     }
 
-    /// Learns what the peers know, so that [`Self::import`] can guard against it.
-    pub async fn catch_up(self, patience: Patience) -> Result<(), Error> {
-        self.learn_fee(FeeRate::ZERO.into(), patience, |_| Ok(false)).await.map(drop)
+    /// Learns what the peers know, so that [`Self::import`] can guard `signed` against it.
+    pub async fn catch_up(self, signed: &Transaction, patience: Patience) -> Result<(), Error> {
+        let signed = signed.clone();
+        let is_unsure = move |store: &Store| Ok(Payer::new(store).may_have_rivals(&signed)?);
+        self.learn_fee(FeeRate::ZERO.into(), patience, is_unsure).await.map(drop)
     }
 
     /// Stores a transaction that was signed elsewhere, to be offered until it confirms.
@@ -166,7 +168,7 @@ impl<'a> Payments<'a> {
                 }
                 return Ok(());
             }
-            // A payment from shared keys is not offered before the mempool is known.
+            // It is not offered before the mempool is known.
             if awaits_mempool(&next_status(&mut statuses).await?, MEMPOOL_WAIT) {
                 start = Instant::now();
             }
@@ -225,6 +227,8 @@ impl<'a> Payments<'a> {
     }
 
     /// Waits for `limit`, not counting a backlog. Returns whether that took so long that a block may have come.
+    ///
+    /// Silence means that a mempool holds nothing of ours, but a listing that is unfinished is an error.
     async fn await_mempools(self, limit: Duration) -> Result<bool, Error> {
         if limit.is_zero() {
             return Ok(false);
@@ -232,7 +236,7 @@ impl<'a> Payments<'a> {
         let (start, mut statuses, mut is_long) = (Instant::now(), self.link.statuses(), false);
         let mut status = statuses.borrow_and_update().clone();
         let mut total = limit.saturating_add(status.mempool_delay());
-        while awaits_mempool(&status, limit) && start.elapsed() < total {
+        while (awaits_mempool(&status, limit) || status.mempool_unread) && start.elapsed() < total {
             if start.elapsed() >= EXPLAIN_AFTER && !std::mem::replace(&mut is_long, true) {
                 tracing::info!(
                     "waiting up to {total:?} for the peers' mempools, or longer while they keep arriving"
@@ -243,7 +247,7 @@ impl<'a> Payments<'a> {
                 total = total.max(limit.saturating_add(start.elapsed()));
             }
         }
-        Ok(is_long)
+        if status.mempool_unread { Err(Error::MempoolUnread) } else { Ok(is_long) }
     }
 
     /// Returns the reason for giving up, unless the payment was taken or beaten first.

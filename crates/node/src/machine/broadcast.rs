@@ -2,13 +2,15 @@
 //!
 //! No node says that it refused one. So one peer is told nothing, and is asked for the transaction
 //! until it has it; a lone peer is asked itself.
+//!
+//! While we were away, another program with the same keys may have spent a payment's coins or paid
+//! its recipient. So it is *held* until a peer shows that it has it, or the mempools are known.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use bitcoin::Txid;
 use bloomlight_p2p::Outgoing;
-use bloomlight_wallet::spend::Payer;
 use bloomlight_wallet::{LocalPayment, PendingUpdate, Syncer};
 
 use super::{Now, Peer, PeerId, Peers, Topic};
@@ -31,7 +33,6 @@ fn would_take(peer: &Peer, payment: &LocalPayment) -> bool {
 #[derive(Default)]
 struct Attempt {
     is_accepted: bool,
-    /// It was made out of sight of the network, and could cancel a payment from the same keys.
     is_held: bool,
     /// When each peer was last told, and whether it has asked for the transaction since.
     told: BTreeMap<PeerId, (Duration, Delivery)>,
@@ -52,6 +53,8 @@ enum Delivery {
 pub(super) struct Broadcast {
     attempts: BTreeMap<Txid, Attempt>,
     pending_version: u64,
+    /// Whether we have caught up with the peers since we last had none.
+    is_informed: bool,
 }
 
 impl Broadcast {
@@ -67,27 +70,37 @@ impl Broadcast {
     pub(super) fn echoed(&mut self, peer: PeerId, txid: Txid) {
         if let Some(attempt) = self.attempts.get_mut(&txid) {
             attempt.echoes.insert(peer);
+            attempt.is_held = false;
         }
     }
 
-    /// Whether a payment waits for the peers' mempools to be known.
+    /// Whether a queued payment waits for the peers' mempools to be known.
     pub(super) fn is_holding(&self) -> bool {
-        self.attempts.values().any(|attempt| attempt.is_held)
+        self.attempts.values().any(|attempt| attempt.is_held && !attempt.is_accepted)
     }
 
+    /// The mempools are known. An accepted payment still waits for the poll that asks after it.
     pub(super) fn release(&mut self) {
-        self.attempts.values_mut().for_each(|attempt| attempt.is_held = false);
+        self.attempts.values_mut().for_each(|attempt| attempt.is_held &= attempt.is_accepted);
     }
 
-    /// Payments that turn up while we are not `is_current` with the network may be held.
     pub(super) fn advance(
         &mut self,
         syncer: &mut Syncer,
         peers: &mut Peers,
-        is_current: bool,
+        is_at_tip: bool,
         now: Now,
     ) -> Result<(), Error> {
-        self.track(syncer, is_current)?;
+        self.track(syncer);
+        self.is_informed = !peers.is_empty() && (self.is_informed || is_at_tip);
+        let can_poll = peers.iter().any(Peer::shows_transactions);
+        for attempt in self.attempts.values_mut() {
+            if peers.is_empty() {
+                *attempt = Attempt::new(attempt.is_accepted, true);
+            } else if attempt.is_accepted && is_at_tip && !can_poll {
+                attempt.is_held = false;
+            }
+        }
         if self.attempts.is_empty() || !peers.iter().any(|peer| peer.version.relays) {
             return Ok(());
         }
@@ -128,33 +141,30 @@ impl Broadcast {
     }
 
     /// Follows the ledger's pending transactions that are ours to broadcast.
-    fn track(&mut self, syncer: &Syncer, is_current: bool) -> Result<(), Error> {
+    fn track(&mut self, syncer: &Syncer) {
         if self.pending_version == syncer.pending_version() {
-            return Ok(());
+            return;
         }
         self.pending_version = syncer.pending_version();
         let mut former = std::mem::take(&mut self.attempts);
         for pending in syncer.pending() {
-            let Some(LocalPayment { is_accepted, ref transaction, .. }) = pending.local else {
-                continue;
-            };
-            // One that has been evicted starts afresh, so that it is offered at once.
+            let Some(LocalPayment { is_accepted, .. }) = pending.local else { continue };
             let attempt = match former.remove(&pending.txid) {
                 Some(kept) if is_accepted || !kept.is_accepted => Attempt { is_accepted, ..kept },
-                _ => {
-                    let is_held = !is_accepted
-                        && !is_current
-                        && Payer::new(syncer.store()).may_have_rivals(transaction)?;
-                    Attempt { is_accepted, is_held, ..Attempt::default() }
-                }
+                // One that has been evicted starts afresh, so that it need not wait for its turn.
+                Some(_) => Attempt::new(is_accepted, true),
+                None => Attempt::new(is_accepted, !self.is_informed),
             };
             self.attempts.insert(pending.txid, attempt);
         }
-        Ok(())
     }
 }
 
 impl Attempt {
+    fn new(is_accepted: bool, is_held: bool) -> Self {
+        Self { is_accepted, is_held, ..Self::default() }
+    }
+
     /// The peer that is told nothing, so that it shows whether the others relay the transaction.
     fn checker(&mut self, payment: &LocalPayment, peers: &Peers, now: Now) -> Option<PeerId> {
         self.told.retain(|id, _| peers.get(*id).is_some());

@@ -55,6 +55,10 @@ struct Feed {
     round_began: Duration,
     /// When it was first asked for what is watched now, in Unix seconds, until it has replied.
     unanswered_since: Option<u64>,
+    /// Whether we have caught up with its announcements since its last reply to a listing.
+    is_drained: bool,
+    /// Whether some were passed over for lack of room, which only another listing mends.
+    has_overflowed: bool,
     /// When it first had a backlog: more announced than one request fetches.
     backlog_since: Option<Duration>,
     /// When it last replied to a listing, or sent a transaction that we were fetching.
@@ -179,7 +183,18 @@ impl Relay {
 
     /// Whether the peers have shown their mempools, or have had the time to.
     pub(super) fn is_known(&self, peers: &Peers, now: Now) -> bool {
-        self.awaited_since(peers, now).is_none_or(|since| now.unix > since + MEMPOOL_WAIT.as_secs())
+        let is_over = |since| now.unix > since + MEMPOOL_WAIT.as_secs();
+        self.awaited_since(peers, now).is_none_or(is_over) && !self.is_unread(peers)
+    }
+
+    /// Whether a peer has announced more than we have fetched, and the others are too few to go by.
+    pub(super) fn is_unread(&self, peers: &Peers) -> bool {
+        let is_active = |peer: &Peer| self.feeds[peer.id].is_active;
+        let is_read = |peer: &Peer| {
+            let feed = &self.feeds[peer.id];
+            feed.is_active && feed.is_drained && feed.widenings == self.widenings
+        };
+        peers.iter().any(|peer| is_active(peer) && !is_read(peer)) && !peers.suffice(is_read)
     }
 
     /// Whether every relaying peer has been asked for its mempool, and all that it announced is recorded.
@@ -201,7 +216,7 @@ impl Relay {
         }
         // A node sends its reply to a listing together with its next announcements.
         if feed.unanswered_since.take_if(|_| !txids.is_empty()).is_some() {
-            feed.delivered_at = now.uptime;
+            (feed.delivered_at, feed.is_drained, feed.has_overflowed) = (now.uptime, false, false);
         }
         feed.ration.note_announced(txids.len());
         let is_new = |txid: &Txid| !self.examined.contains(txid) && !self.unrelated.contains(txid);
@@ -209,9 +224,11 @@ impl Relay {
             if feed.wanted.len() < MAX_ANNOUNCED {
                 feed.wanted.push_back(txid);
             } else {
-                feed.must_list = true;
+                (feed.must_list, feed.has_overflowed) = (true, true);
             }
         }
+        // A long listing comes in several messages.
+        feed.is_drained &= feed.wanted.len() <= FETCH_BATCH;
         if feed.wanted.len() > FETCH_BATCH && (peer.is_named || is_split) {
             feed.backlog_since.get_or_insert(now.uptime);
         }
@@ -245,7 +262,7 @@ impl Relay {
     pub(super) fn receive(&mut self, peer: PeerId, txid: Txid, transaction: Transaction) {
         let feed = &mut self.feeds[peer];
         if feed.inbox_bytes > MAX_INBOX_BYTES {
-            feed.must_list = true;
+            (feed.must_list, feed.has_overflowed) = (true, true);
         } else {
             feed.inbox_bytes += transaction.total_size().max(LEAST_TRANSACTION_BYTES);
             feed.inbox.push((txid, transaction));
@@ -372,10 +389,15 @@ impl Relay {
             if feed.widenings != self.widenings {
                 (feed.widenings, feed.unanswered_since) = (self.widenings, Some(now.unix));
             }
+            if feed.has_overflowed {
+                feed.unanswered_since = Some(now.unix);
+            }
             feed.must_list = false;
             feed.ration.note_listing(now);
             peer.request([Outgoing::Mempool], Topic::Nothing, now);
         }
+        feed.is_drained |= !feed.has_work(peer.owes(Topic::Transactions));
+        feed.is_drained &= !feed.has_overflowed;
         if !feed.wanted.is_empty() && !peer.owes(Topic::Transactions) {
             // Another peer, or an earlier listing, may have brought some of them meanwhile.
             let wanted = std::iter::from_fn(|| feed.wanted.pop_front());

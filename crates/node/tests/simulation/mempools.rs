@@ -98,7 +98,7 @@ fn a_list_that_fills_any_filter_reaches_the_end_of_a_full_mempool_and_fetches_no
     assert!(follow_full_mempool(90_000) > 100_000, "no announcement had to be asked for again");
 }
 
-/// Whether a payment behind 20,000 others is seen by the time that the mempool counts as known.
+/// Whether a payment behind 20,000 others is seen by the end of the wait, or else said to be unread.
 fn is_seen_once_known(mut network: Network, latency: Duration) -> bool {
     network.remotes.iter_mut().for_each(|remote| remote.latency = latency);
     let mut network = network.crash(false);
@@ -111,11 +111,13 @@ fn is_seen_once_known(mut network: Network, latency: Duration) -> bool {
     assert!(network.run(PATIENCE, |it| {
         awaited_since(it).is_none_or(|since| it.now().unix > since + MEMPOOL_WAIT.as_secs())
     }));
-    !story(&network, payment).is_empty()
+    let is_seen = !story(&network, payment).is_empty();
+    assert_eq!(network.machine.status(network.now()).mempool_unread, !is_seen);
+    is_seen
 }
 
 #[test]
-fn a_mempool_is_not_known_while_it_is_being_fetched_unless_strangers_take_minutes() {
+fn a_mempool_is_awaited_while_it_is_being_fetched_and_is_unread_if_strangers_take_minutes() {
     let (far, very_far) = (Duration::from_millis(250), Duration::from_secs(4));
     assert!(is_seen_once_known(unstarted(Conduct::Honest, ServiceFlags::BLOOM), very_far));
     assert!(is_seen_once_known(synced_among(2, ServiceFlags::BLOOM), far));

@@ -140,11 +140,12 @@ pub(crate) fn source_loads(store: &Store, now: u64) -> Result<BTreeMap<String, S
     Ok(loads.into_iter().collect())
 }
 
-pub(crate) fn queued(store: &Store) -> Result<Vec<Txid>> {
-    let sql = "SELECT txid FROM transactions
+/// The payments made here that the network has yet to take, oldest first.
+pub(crate) fn queued(store: &Store) -> Result<Vec<(Txid, Transaction)>> {
+    let sql = "SELECT txid, raw FROM transactions
                WHERE is_local AND status = 'pending' AND NOT is_accepted ORDER BY id";
-    let mut queued = store.all(sql, [], |row| row.wire(0))?;
-    queued.extend(funds::offers(store)?.iter().map(|offer| offer.txid));
+    let mut queued = store.all(sql, [], |row| Ok((row.wire(0)?, row.wire(1)?)))?;
+    queued.extend(funds::offers(store)?.into_iter().map(|offer| (offer.txid, offer.transaction)));
     Ok(queued)
 }
 

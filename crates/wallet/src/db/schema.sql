@@ -229,6 +229,14 @@ CREATE TABLE unrecorded (
 -- Payments made here that the user has not been told went out, or has since given up.
 CREATE TABLE unreported (txid BLOB PRIMARY KEY) STRICT, WITHOUT ROWID;
 
+-- When the user last agreed to a payment, under its id before signing: the tip, and as JSON the
+-- pending transactions from elsewhere that paid the same.
+CREATE TABLE approvals (
+    txid   BLOB PRIMARY KEY,
+    height INTEGER NOT NULL,
+    twins  TEXT NOT NULL
+) STRICT, WITHOUT ROWID;
+
 -- Append-only.
 CREATE TABLE events (
     id     INTEGER PRIMARY KEY,

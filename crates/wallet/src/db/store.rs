@@ -375,7 +375,7 @@ impl Store {
 
     /// The payments made here that are offered to the peers, but that none of them has shown.
     pub fn queued(&self) -> Result<Vec<Txid>> {
-        db::pending::queued(self)
+        Ok(db::pending::queued(self)?.into_iter().map(|(txid, _)| txid).collect())
     }
 
     /// Whether `txid` is one of those.

@@ -258,7 +258,7 @@ fn has_pending_parent(store: &Store, transaction: &Transaction) -> Result<bool> 
 /// Whether a parent is replaced or dropped, or is among those `evicted` by this very transaction.
 fn has_lost_parent(store: &Store, transaction: &Transaction, evicted: &[Record]) -> Result<bool> {
     for parent in spent_by(transaction).map(|outpoint| outpoint.txid) {
-        let is_lost = matches!(store.status(parent)?, Some(TxStatus::Replaced | TxStatus::Dropped));
+        let is_lost = store.status(parent)?.is_some_and(TxStatus::is_lost);
         if is_lost || evicted.iter().any(|loser| loser.txid == parent) {
             return Ok(true);
         }

@@ -86,7 +86,7 @@ pub enum SpendError {
     /// The same payment has yet to confirm.
     #[error("payment {0} already sends this amount to this address, so nothing more was sent")]
     Repeated(Txid),
-    /// A bump would push through a payment that another program with the same keys has made since.
+    /// A bump or a signed file would push through a payment that another program with the same keys has made since.
     #[error("transaction {0}, made elsewhere with the same keys, already makes this payment")]
     PaidElsewhere(Txid),
     /// The payment needs a coin that another transaction spends.

@@ -10,7 +10,7 @@ use super::plan::{PlanSeed, Planner};
 use super::signed::{check_against, check_form};
 use super::{
     Consent, Draft, Fee, OpenPayment, OpenPayments, Payment, Roles, SpendError, Stage, owners,
-    psbt, receive, unsigned_id,
+    psbt, receive, twins, unsigned_id,
 };
 use crate::db::{funds, payments};
 use crate::keys::Seed;
@@ -134,6 +134,7 @@ impl<'a> Payer<'a> {
             let psbt = psbt::export(draft, self.store)?;
             self.supersede(&draft.transaction, Stage::Exported)?;
             payments::record_export(self.store, &draft.transaction, &consent)?;
+            twins::approve(self.store, &draft.transaction)?;
             deliver(&psbt).map_err(SpendError::Export)?;
             Ok((Outgoing { txid: draft.transaction.compute_txid(), fee: Some(draft.fee) }, psbt))
         })
@@ -178,15 +179,8 @@ impl<'a> Payer<'a> {
             let inputs: Vec<_> = open.get(txid).into_iter().flat_map(OpenPayment::inputs).collect();
             match record.map(|record| record.status) {
                 _ if !is_local && !was_exported => return Err(SpendError::NotOurs(txid)),
-                _ if payments::is_offered(store, txid)? => payments::withdraw(store, txid)?,
+                _ if store.is_queued(txid)? => give_up(ledger, txid)?,
                 None | Some(TxStatus::Dropped) => {}
-                Some(TxStatus::Pending) if store.is_queued(txid)? => {
-                    conflicts::drop_transaction(ledger, txid)?;
-                    // Its bump must not go out in its place.
-                    for rival in bumped_versions(&open, txid) {
-                        payments::withdraw(store, rival)?;
-                    }
-                }
                 Some(TxStatus::Pending) => return Err(SpendError::Accepted),
                 Some(status) => return Err(SpendError::NotPending(status)),
             }
@@ -227,13 +221,15 @@ impl<'a> Payer<'a> {
         self.store.write(now, |_| payments::set_reported(self.store, txid, true))
     }
 
-    /// Whether another program may have spent the coins of a stored payment.
-    pub fn may_have_rivals(&self, payment: &Transaction) -> Result<bool> {
-        match owners::sources_of(self.store, spent_by(payment)) {
-            Ok(sources) => Ok(!payments::are_keys_only_here(self.store, &sources)?),
-            Err(SpendError::Store(error)) => Err(error),
-            Err(_) => Ok(true),
+    /// Whether the mempools may hold something that [`Self::import`] must guard `signed` against.
+    pub fn may_have_rivals(&self, signed: &Transaction) -> Result<bool> {
+        let mut sources = Vec::new();
+        for coin in spent_by(signed) {
+            let Some(output) = payments::output(self.store, coin)? else { continue };
+            sources.extend(self.store.holder_of(&output.script_pubkey)?.map(|holder| holder.watch));
         }
+        let is_new = self.store.status(signed.compute_txid())?.is_none_or(TxStatus::is_lost);
+        Ok(is_new && !payments::are_keys_only_here(self.store, &sources)?)
     }
 
     /// Whether a transaction is pending and, for all we know, in the network's mempools.
@@ -335,6 +331,7 @@ impl<'a> Payer<'a> {
             return Err(SpendError::Conflict);
         }
         payments::set_reported(self.store, signed.compute_txid(), false)?;
+        twins::approve(self.store, signed)?;
         Ok(signed.compute_txid())
     }
 
@@ -362,6 +359,9 @@ impl<'a> Payer<'a> {
         // A stale file must not push aside a bump, or a later payment that took its coins.
         let is_stale = !forms.is_empty() && forms.iter().all(|form| form.stage == Stage::Lost);
         let approved: Vec<_> = forms.iter().map(|form| form.txid).collect();
+        if let Some(twin) = twins::unapproved(store, signed)?.filter(|_| !consent.again) {
+            return Err(SpendError::PaidElsewhere(twin));
+        }
         let mut may_be_paid_elsewhere = consent.again;
         if !is_stale {
             let exported = payments::consent_of(store, id)?.unwrap_or_default();
@@ -408,9 +408,25 @@ impl<'a> Payer<'a> {
     }
 }
 
-/// The offers that pay the recipients of `original` from its coins.
-fn bumped_versions(open: &OpenPayments, original: Txid) -> Vec<Txid> {
-    let offers = open.iter().filter(|payment| payment.stage == Stage::Offered);
-    let bumps = offers.filter(|offer| bumped_by(&offer.transaction, open).contains(&original));
-    bumps.map(|bump| bump.txid).collect()
+/// Gives up each queued payment that another program has made since the user agreed to it.
+pub(crate) fn give_way_to_twins(ledger: &mut Ledger<'_>) -> Result<()> {
+    for (txid, payment) in db::pending::queued(ledger.store)? {
+        if twins::unapproved(ledger.store, &payment)?.is_some() {
+            give_up(ledger, txid)?;
+        }
+    }
+    Ok(())
+}
+
+/// Stops offering a queued payment, and any bump that would go out in its place.
+fn give_up(ledger: &mut Ledger<'_>, txid: Txid) -> Result<()> {
+    let open = funds::open_payments(ledger.store)?;
+    let is_pending = open.get(txid).is_some_and(|it| it.stage == Stage::Pending);
+    for offer in open.iter().filter(|payment| payment.stage == Stage::Offered) {
+        if offer.txid == txid || is_pending && bumped_by(&offer.transaction, &open).contains(&txid)
+        {
+            payments::withdraw(ledger.store, offer.txid)?;
+        }
+    }
+    conflicts::drop_transaction(ledger, txid)
 }

@@ -248,18 +248,41 @@ fn a_replacing_sweep_does_not_count_the_change_that_it_undoes() {
     assert_eq!(prepared.draft().left_behind, []);
 }
 
-#[test]
-fn a_queued_payment_is_not_bumped_once_another_wallet_has_paid_the_same() {
-    let [mut rig, mut other] = twins(&[100_000, 100_000]);
+/// The same payment from each of the wallet's coins.
+fn from_each_coin<const N: usize>(rig: &Rig) -> [Payment; N] {
     let coins = rig.store().coins(&Scope::All).unwrap();
-    let from = |coin: &bloomlight_wallet::Coin| Payment {
-        coins: vec![OutPoint::new(coin.txid, coin.vout)],
+    std::array::from_fn(|index| Payment {
+        coins: vec![OutPoint::new(coins[index].txid, coins[index].vout)],
         ..payment(20_000, 2)
-    };
-    let ours = send(&mut rig, from(&coins[0]));
-    assert!(rig.relay(&send(&mut other, from(&coins[1]))));
+    })
+}
+
+#[test]
+fn an_unsigned_twin_stops_a_bump_and_a_signed_one_the_payment() {
+    let [mut rig, mut other] = twins(&[100_000, 100_000]);
+    let [first, second] = from_each_coin(&rig);
+    let (ours, theirs) = (send(&mut rig, first), send(&mut other, second));
+    let mut unsigned = theirs.clone();
+    unsigned.input[0].witness.clear();
+    assert!(rig.relay(&unsigned));
+    assert_eq!(rig.store().queued().unwrap(), [ours.compute_txid()]);
     let bump = rig.payer().prepare_bump(ours.compute_txid(), Fee::LEAST);
     assert_refused!(bump, SpendError::PaidElsewhere(_));
+
+    rig.relay(&theirs);
+    assert_eq!(rig.status(&ours), Some(TxStatus::Dropped));
+}
+
+#[test]
+fn a_payment_that_knowingly_repeats_a_twin_stays_on_offer() {
+    let [mut rig, mut other] = twins(&[100_000, 100_000]);
+    let [first, second] = from_each_coin(&rig);
+    let theirs = send(&mut other, second);
+    assert!(rig.relay(&theirs));
+    let consent = Consent { again: true, ..Consent::default() };
+    let ours = send(&mut rig, Payment { consent, ..first });
+    rig.mine(&[&theirs]);
+    assert_eq!(rig.store().queued().unwrap(), [ours.compute_txid()]);
 }
 
 #[test]

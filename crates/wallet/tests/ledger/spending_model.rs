@@ -164,6 +164,11 @@ impl<'a> World<'a> {
                     evicted.iter().all(|it| intent_of(it) == intent),
                     "a payment was cancelled"
                 );
+                let mempool = network.mempool();
+                let live = mempool.iter().chain(network.mined());
+                let is_alone = live.filter(|it| intent_of(it) == intent).count() == 1;
+                // A bump of what was double already adds nothing.
+                assert!(is_alone || !evicted.is_empty(), "{} is a second payment", pending.txid);
                 rig.update(pending.txid, PendingUpdate::Accepted);
             }
         }

@@ -72,6 +72,15 @@ CREATE TABLE unreported (txid BLOB PRIMARY KEY) STRICT, WITHOUT ROWID;
 INSERT INTO unreported
     SELECT txid FROM transactions WHERE is_local AND status != 'confirmed' AND NOT is_accepted;
 
+CREATE TABLE approvals (
+    txid   BLOB PRIMARY KEY,
+    height INTEGER NOT NULL,
+    twins  TEXT NOT NULL
+) STRICT, WITHOUT ROWID;
+INSERT INTO approvals
+    SELECT txid, tip_height, '[]' FROM transactions, wallet WHERE is_local AND status = 'pending'
+    UNION SELECT txid, tip_height, '[]' FROM payments, wallet WHERE exported IS NOT NULL;
+
 CREATE TABLE unknown_coins (
     spender INTEGER NOT NULL,
     txid    BLOB NOT NULL,
