@@ -2,8 +2,8 @@
 
 mod version_1;
 
-use super::SCHEMA_VERSION;
 use super::sql::Sql;
+use super::{SCHEMA, SCHEMA_VERSION};
 use crate::{Result, Store};
 
 /// Migrates in one transaction, so that a kill at any point leaves the old version whole.
@@ -19,4 +19,11 @@ pub(super) fn upgrade(store: &Store) -> Result<()> {
         }
         Ok(store.connection().pragma_update(None, "user_version", SCHEMA_VERSION)?)
     })
+}
+
+/// Makes the tables, indexes and triggers of the schema that the file lacks.
+fn create_missing(store: &Store) -> Result<()> {
+    let if_missing = |sql: String, kind| sql.replace(kind, &format!("{kind} IF NOT EXISTS"));
+    let kinds = ["CREATE TABLE", "CREATE INDEX", "CREATE TRIGGER"];
+    Ok(store.connection().execute_batch(&kinds.into_iter().fold(SCHEMA.into(), if_missing))?)
 }

@@ -40,6 +40,8 @@ const KINDS: [EventKind; 6] = {
 
 pub(super) fn migrate(store: &Store) -> Result<()> {
     store.connection().execute_batch(include_str!("version_1.sql"))?;
+    super::create_missing(store)?;
+    store.connection().execute_batch(include_str!("version_1_fill.sql"))?;
     for branch in store.values("SELECT id FROM branches WHERE NOT is_change", [])? {
         let unpaid_run = address_use::longest_unpaid_run(store, branch)?;
         address_use::note_addresses_given(store, branch, unpaid_run)?;

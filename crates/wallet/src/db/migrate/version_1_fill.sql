@@ -1,0 +1,8 @@
+-- Fills the tables that are new in version 2, once they have been made.
+
+INSERT INTO unreported
+    SELECT txid FROM transactions WHERE is_local AND status != 'confirmed' AND NOT is_accepted;
+
+INSERT INTO approvals
+    SELECT txid, tip_height, '[]' FROM transactions, wallet WHERE is_local AND status = 'pending'
+    UNION SELECT txid, tip_height, '[]' FROM payments, wallet WHERE exported IS NOT NULL;
