@@ -179,13 +179,8 @@ impl Syncer {
     pub fn refresh<T>(&mut self, also: impl FnOnce(&Store) -> Result<T>) -> Result<(T, Changes)> {
         let store = &self.store;
         self.outside_version = Some(store.outside_version()?);
-        let (is_rebuilt, newest, read) = store.snapshot(|| {
-            Ok::<_, StoreError>((
-                self.watch_set.refresh(store)?,
-                store.newest_watch()?,
-                also(store)?,
-            ))
-        })?;
+        let read = || Ok((self.watch_set.refresh(store)?, store.newest_watch()?, also(store)?));
+        let (is_rebuilt, newest, read) = store.snapshot::<_, StoreError>(read)?;
         self.follow_write()?;
         let is_widened = std::mem::replace(&mut self.newest_watch, newest) != newest;
         Ok((read, Changes { is_rebuilt, is_widened, ..Changes::default() }))
@@ -282,17 +277,18 @@ impl Syncer {
         on_reset: impl FnOnce(&Store) -> Result<()>,
     ) -> Result<Changes, SyncError> {
         if !self.is_on_chain() {
-            let top = self.locator.first().copied().unwrap_or(chain.genesis());
-            let found = chain.hash_at(top.height)?;
             let is_reset = self.ledger_tip == LedgerTip::Reset;
-            if found != Some(top.hash) {
+            if let Some(&top) = self.locator.first()
+                && let found = chain.hash_at(top.height)?
+                && found != Some(top.hash)
+            {
                 let is_decided = found.is_some()
                     || self.ledger_tip == LedgerTip::Reorged
                     || is_reset && has_ended;
                 let Some(tip) = chain.tip().filter(|_| is_decided) else {
                     return Ok(Changes::default());
                 };
-                let fork = Fork::find(top, &self.locator, &self.store, chain)?;
+                let fork = Fork::find(&self.locator, &self.store, chain)?;
                 return self.reorg(fork, tip.height, chain, now, is_reset.then_some(on_reset));
             }
             if is_reset {

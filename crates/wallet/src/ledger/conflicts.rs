@@ -25,12 +25,9 @@ pub(super) fn rivals_of(
 ) -> Result<Vec<Record>> {
     let mut rivals = Vec::new();
     for outpoint in spent_by(transaction) {
-        rivals.extend(
-            transactions::spenders(store, outpoint)?
-                .into_iter()
-                .filter(|spender| spender.txid != txid),
-        );
+        rivals.extend(transactions::spenders(store, outpoint)?);
     }
+    rivals.retain(|rival| rival.txid != txid);
     rivals.sort_by_key(|rival| rival.id);
     rivals.dedup_by_key(|rival| rival.id);
     Ok(rivals)

@@ -51,9 +51,5 @@ impl OwnedOutput {
 
 /// The outpoints that `transaction` spends; a coinbase spends none.
 pub(crate) fn spent_by(transaction: &Transaction) -> impl Iterator<Item = OutPoint> {
-    transaction
-        .input
-        .iter()
-        .map(|input| input.previous_output)
-        .filter(|outpoint| !outpoint.is_null())
+    transaction.input.iter().map(|input| input.previous_output).filter(|coin| !coin.is_null())
 }

@@ -8,16 +8,12 @@ use crate::{Store, db};
 
 /// What a [`Syncer`](crate::Syncer) asks of the best chain.
 pub trait ChainView {
-    /// The first block.
-    fn genesis(&self) -> BlockId;
     /// The height of the last checkpoint, at and below which there are no reorgs.
     fn checkpoint_height(&self) -> u32;
     /// The newest block, if known.
     fn tip(&self) -> Option<BlockId>;
     /// Its timestamp.
     fn tip_time(&self) -> Option<u32>;
-    /// The first height from `from` on whose header is not held.
-    fn held_until(&self, from: u32) -> u32;
     /// The hash at `height`, if that header is held.
     fn hash_at(&mut self, height: u32) -> Result<Option<BlockHash>, SyncError>;
     /// `from`, and then blocks ever further below it.
@@ -27,10 +23,6 @@ pub trait ChainView {
 }
 
 impl ChainView for Chain {
-    fn genesis(&self) -> BlockId {
-        self.params().genesis()
-    }
-
     fn checkpoint_height(&self) -> u32 {
         self.params().last_checkpoint().height
     }
@@ -41,10 +33,6 @@ impl ChainView for Chain {
 
     fn tip_time(&self) -> Option<u32> {
         Chain::tip_time(self)
-    }
-
-    fn held_until(&self, from: u32) -> u32 {
-        Chain::held_until(self, from)
     }
 
     fn hash_at(&mut self, height: u32) -> Result<Option<BlockHash>, SyncError> {
@@ -81,8 +69,8 @@ pub(super) struct Fork {
 }
 
 impl Fork {
+    /// The `locator` must not be empty.
     pub(super) fn find(
-        top: BlockId,
         locator: &[BlockId],
         store: &Store,
         chain: &mut impl ChainView,
@@ -93,7 +81,7 @@ impl Fork {
             let found = chain.hash_at(block.height)?;
             Ok(found.map_or(block.height <= checkpoint, |hash| hash == block.hash))
         };
-        let mut base = BlockId { height: 0, hash: top.hash };
+        let mut base = locator[0];
         for &block in locator {
             base = block;
             if is_kept(block)? {

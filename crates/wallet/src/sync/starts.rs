@@ -66,5 +66,5 @@ pub(super) fn last_height_before(
     }
     let end = chain.tip().filter(|_| has_ended).map_or(u32::MAX, |tip| tip.height);
     let height = first.saturating_sub(1).min(end);
-    Ok((chain.held_until(height) > height).then_some(height))
+    Ok(chain.hash_at(height)?.map(|_| height))
 }

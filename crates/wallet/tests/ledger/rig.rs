@@ -112,10 +112,6 @@ impl Headers<'_> {
 }
 
 impl ChainView for Headers<'_> {
-    fn genesis(&self) -> BlockId {
-        self.id(0)
-    }
-
     fn checkpoint_height(&self) -> u32 {
         0
     }
@@ -126,10 +122,6 @@ impl ChainView for Headers<'_> {
 
     fn tip_time(&self) -> Option<u32> {
         self.0.last().map(|block| block.header.time)
-    }
-
-    fn held_until(&self, from: u32) -> u32 {
-        from.max(self.end())
     }
 
     /// Above the tip lies another branch, so that blocks taken off are a reorg even after a restart.
