@@ -36,7 +36,7 @@ use self::dialer::Dialer;
 use self::fault::Fault;
 use self::fees::Fees;
 pub(crate) use self::filters::Filters;
-use self::headers::{Headers, PeerChains, coinbase_of, is_split_by_tie, lowest_held, read_blocks};
+use self::headers::{Headers, PeerChains, is_split_by_tie, lowest_held, read_blocks};
 pub use self::io::{Action, Now, PeerId};
 use self::peer::{Fence, Identity, Peer, Topic};
 use self::peers::{Peers, PerPeer, Trust, lower_median};
@@ -205,21 +205,23 @@ impl Machine {
         let watch_set = syncer.watch_set_mut();
         match message {
             Incoming::FilteredBlock(block) if peer.is_answering(Topic::FeeBlocks) => {
-                self.steps += u64::from(self.fees.receive_filtered(peer, block, now));
+                self.steps += u64::from(self.fees.receive(peer, block, now));
             }
             Incoming::FilteredBlock(block) if peer.is_answering(Topic::Signature) => {
-                headers.receive_signature(peer, Some(block), &mut self.chain, now)?;
-                self.check_tip(now)?;
-            }
-            Incoming::Block(block) if peer.is_answering(Topic::Signature) => {
-                headers.receive_signature(peer, coinbase_of(&block), &mut self.chain, now)?;
+                headers.receive_signature(peer, block, &mut self.chain, now)?;
                 self.check_tip(now)?;
             }
             Incoming::FilteredBlock(block) => {
                 scanner.receive_filtered(peer, block, filters, watch_set, now)?;
             }
-            Incoming::Block(block) if peer.is_answering(Topic::FeeBlocks) => {
-                self.steps += u64::from(self.fees.receive_whole(peer, block, now));
+            // Those two want only the coinbase.
+            Incoming::Block(block)
+                if peer.is_answering(Topic::FeeBlocks) || peer.is_answering(Topic::Signature) =>
+            {
+                match block.filter_coinbase() {
+                    Ok(block) => self.handle_message(id, Incoming::FilteredBlock(block), now)?,
+                    Err(error) => peer.dismiss(Fault::Connection(error)),
+                }
             }
             Incoming::Block(block) => {
                 scanner.receive_whole(peer, block, filters, watch_set, now)?;
@@ -311,13 +313,8 @@ impl Machine {
         self.follow_mempool(now)?;
         if self.headers.has_ended() && self.fees.is_busy() {
             let peer_chains = self.peer_chains();
-            self.fees.plan(
-                &mut self.peers,
-                &peer_chains,
-                &mut self.filters,
-                &mut self.chain,
-                now,
-            )?;
+            let Self { fees, peers, filters, chain, .. } = self;
+            fees.plan(peers, &peer_chains, filters, chain, now)?;
         }
         self.check_synced(now)?;
         self.drop_dismissed(now);
@@ -426,8 +423,8 @@ impl Machine {
     fn follow_headers(&mut self, now: Now) -> Result<(), Error> {
         let needed = self.syncer.headers_needed(&mut self.chain)?;
         let dialling_since = self.dialer.dialling_since();
-        self.headers.ask_for_signatures(&mut self.peers, &mut self.filters, now);
-        self.headers.plan(&mut self.peers, &mut self.chain, needed, dialling_since, now)?;
+        let Self { headers, peers, chain, filters, .. } = self;
+        headers.plan(peers, chain, filters, needed, dialling_since, now)?;
         self.check_tip(now)?;
         let (is_informed, has_ended) = (self.is_informed(), self.headers.has_ended());
         let tip = self.chain.tip().filter(|_| has_ended);

@@ -140,6 +140,16 @@ impl RawBlock {
         Ok(Block { header: self.header, txdata: block_transactions(&self.transactions)? })
     }
 
+    /// The block as a filter that matches only its first transaction, the coinbase, would show it.
+    pub fn filter_coinbase(&self) -> Result<FilteredBlock, Error> {
+        let block = self.decode()?;
+        let empty = Error::Malformed { what: "block", reason: "it has no transactions" };
+        let coinbase = block.coinbase().ok_or(empty)?.clone();
+        let txid = coinbase.compute_txid();
+        let proof = MerkleBlock::from_block_with_predicate(&block, |it| *it == txid);
+        Ok(FilteredBlock { proof, transactions: vec![coinbase] })
+    }
+
     /// As [`Self::decode`], but `None` for a block that would lose witnesses, and may well be valid.
     pub fn decode_exactly(&self) -> Result<Option<Block>, Error> {
         let size = Header::SIZE + self.transactions.len();

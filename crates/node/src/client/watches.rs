@@ -80,7 +80,6 @@ pub(super) fn add(
     watches: &[NewWatch],
     options: &AddOptions,
 ) -> Result<Vec<AddedWatch>, WatchError> {
-    check_watches(watches, options)?;
     let added = store.add_watches(watches, options, unix_time())?;
     let report = |(added, new): (&Added, &NewWatch)| {
         let first_addresses = match new.target.script() {

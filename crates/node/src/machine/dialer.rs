@@ -3,7 +3,7 @@
 mod dials;
 mod discovery;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
 use std::time::Duration;
 
@@ -32,8 +32,8 @@ const HOPELESS_FAILURES_AFTER_SERVICE: u32 = 6;
 const SPLIT_CHAIN_BITS: u64 = 0b11 << 27;
 
 /// A peer that the user named.
+#[derive(Default)]
 struct Named {
-    address: PeerAddress,
     last_fault: Option<Fault>,
     link: Option<PeerId>,
     retry_at: Duration,
@@ -54,7 +54,7 @@ impl Named {
 }
 
 pub(super) struct Dialer {
-    named: Vec<Named>,
+    named: BTreeMap<PeerAddress, Named>,
     discovery: Discovery,
     dials: Dials,
     /// Why the proxy failed, until it has worked again.
@@ -68,17 +68,8 @@ pub(super) struct Dialer {
 
 impl Dialer {
     pub(super) fn new(config: &Config, params: &Params, seed: u64) -> Self {
-        let addresses: BTreeSet<_> = config.peers.iter().cloned().collect();
-        let named = |address| Named {
-            address,
-            last_fault: None,
-            link: None,
-            retry_at: Duration::ZERO,
-            failures: 0,
-            has_served: false,
-        };
         Self {
-            named: addresses.into_iter().map(named).collect(),
+            named: config.peers.iter().map(|peer| (peer.clone(), Named::default())).collect(),
             discovery: Discovery::new(config, params, seed),
             dials: Dials::default(),
             proxy_fault: None,
@@ -110,11 +101,11 @@ impl Dialer {
         now: Now,
     ) {
         self.is_alone = peers.is_empty();
-        for named in self.named.iter_mut().filter(|named| named.link.is_none()) {
+        for (address, named) in self.named.iter_mut().filter(|(_, named)| named.link.is_none()) {
             let delay =
                 if named.is_unfit() && !self.is_alone { LONG_RETRY } else { Duration::ZERO };
             if now.uptime >= named.retry_at + delay {
-                named.link = Some(self.dials.start(named.address.clone(), now));
+                named.link = Some(self.dials.start(address.clone(), now));
             }
         }
         let has_poor = self.discovery.review(peers, peer_chains, poor, now);
@@ -123,7 +114,7 @@ impl Dialer {
 
     /// Tries the named peers again now, because somebody has just asked for a result.
     pub(super) fn hurry(&mut self, now: Now) {
-        for named in self.named.iter_mut().filter(|named| named.link.is_none()) {
+        for named in self.named.values_mut().filter(|named| named.link.is_none()) {
             (named.retry_at, named.failures, named.last_fault) = (now.uptime, 0, None);
         }
     }
@@ -133,7 +124,7 @@ impl Dialer {
         let address = self.dials.end(id)?;
         tracing::debug!(peer = %address, agent = version.user_agent, encrypted = version.encrypted, "connected");
         self.proxy_fault = None;
-        let is_named = self.named.iter().any(|named| named.link == Some(id));
+        let is_named = self.named_mut(id).is_some();
         let trust = match (is_named, self.cross_check) {
             (true, false) => Trust::Trusted,
             // Whoever names two peers in one network vouches for their independence.
@@ -144,15 +135,9 @@ impl Dialer {
         };
         let uses_bloom =
             self.scan != ScanMode::Compact && version.services.has(ServiceFlags::BLOOM);
-        let mut peer = Peer::new(Identity {
-            id,
-            address,
-            version,
-            is_named,
-            trust,
-            uses_bloom,
-            connected: now,
-        });
+        let identity =
+            Identity { id, address, version, is_named, trust, uses_bloom, connected: now };
+        let mut peer = Peer::new(identity);
         if let Some(fault) = objection_to(peer.version.services, self.network, self.scan) {
             peer.dismiss(fault);
         }
@@ -179,9 +164,7 @@ impl Dialer {
         self.dials.act(Action::Disconnect(peer.id));
         self.discovery.forget(peer.id);
         let has_served = sent_blocks || now.uptime >= peer.connected.uptime + STABLE;
-        if let Some(named) =
-            self.named.iter_mut().find(|named| has_served && named.link == Some(peer.id))
-        {
+        if has_served && let Some(named) = self.named_mut(peer.id) {
             named.has_served = true;
             if !fault.is_lasting() {
                 named.failures = 0;
@@ -190,8 +173,12 @@ impl Dialer {
         self.note_fault(peer.id, &peer.address, fault, now);
     }
 
+    fn named_mut(&mut self, link: PeerId) -> Option<&mut Named> {
+        self.named.values_mut().find(|named| named.link == Some(link))
+    }
+
     fn note_fault(&mut self, id: PeerId, address: &PeerAddress, fault: Fault, now: Now) {
-        if let Some(named) = self.named.iter_mut().find(|named| named.link == Some(id)) {
+        if let Some(named) = self.named_mut(id) {
             named.retry_at =
                 now.uptime + LAST_RETRY.min(FIRST_RETRY * (1 << named.failures.min(8)));
             (named.link, named.failures, named.last_fault) =
@@ -209,7 +196,7 @@ impl Dialer {
     /// When the oldest dial that is still under way began, not counting retries.
     pub(super) fn dialling_since(&self) -> Option<Duration> {
         let is_retry =
-            |id| self.named.iter().any(|named| named.link == Some(id) && named.failures > 0);
+            |id| self.named.values().any(|named| named.link == Some(id) && named.failures > 0);
         self.dials.iter().filter(|(id, ..)| !is_retry(*id)).map(|(.., began)| began).min()
     }
 
@@ -221,7 +208,7 @@ impl Dialer {
     /// Whether waiting is unlikely to bring any peer beyond those connected.
     pub(super) fn is_exhausted(&self, peers: &Peers) -> bool {
         let is_connected = |id| peers.get(id).is_some();
-        self.named.iter().all(|named| named.is_hopeless() || named.link.is_some_and(is_connected))
+        self.named.values().all(|named| named.is_hopeless() || named.link.is_some_and(is_connected))
             && self.discovery.is_exhausted(&self.dials)
     }
 
@@ -230,8 +217,8 @@ impl Dialer {
         &self,
         peers: &Peers,
     ) -> impl Iterator<Item = (&PeerAddress, Option<&Fault>)> {
-        let is_absent = |named: &&Named| peers.iter().all(|peer| peer.address != named.address);
-        self.named.iter().filter(is_absent).map(|named| (&named.address, named.last_fault.as_ref()))
+        let named = self.named.iter().map(|(address, named)| (address, named.last_fault.as_ref()));
+        named.filter(|(address, _)| peers.iter().all(|peer| peer.address != **address))
     }
 
     /// What has gone wrong with those and with the proxy, in words.

@@ -10,7 +10,7 @@ use std::time::Duration;
 use bitcoin::p2p::ServiceFlags;
 use bitcoin::{BlockHash, Transaction};
 use bloomlight_chain::{BlockId, Chain, Params};
-use bloomlight_p2p::{FilteredBlock, Outgoing, RawBlock};
+use bloomlight_p2p::{FilteredBlock, Outgoing};
 use bloomlight_wallet::ProvenBlock;
 
 use super::{
@@ -117,40 +117,20 @@ impl Fees {
     }
 
     /// Returns whether the block was asked for.
-    pub(super) fn receive_filtered(
-        &mut self,
-        peer: &mut Peer,
-        block: FilteredBlock,
-        now: Now,
-    ) -> bool {
-        let Some(id) = self.claim(peer, block.proof.header.block_hash(), now) else { return false };
+    pub(super) fn receive(&mut self, peer: &mut Peer, block: FilteredBlock, now: Now) -> bool {
+        let hash = block.proof.header.block_hash();
+        let is_it = |(asked, id): &mut (PeerId, BlockId)| *asked == peer.id && id.hash == hash;
+        let Some((_, id)) = self.asked.extract_if(.., is_it).next() else {
+            peer.note_unsolicited();
+            return false;
+        };
+        peer.note_progress(now);
         match ProvenBlock::from_filtered(id, &block.proof, block.transactions) {
             Ok(proven) => self.note_coinbase(id, proven.filtered_transactions().next()),
             Err(error) if error.needs_whole_block() => {}
             Err(error) => peer.dismiss(Fault::Proof(error)),
         }
         true
-    }
-
-    /// Returns whether the block was asked for.
-    pub(super) fn receive_whole(&mut self, peer: &mut Peer, raw: RawBlock, now: Now) -> bool {
-        let Some(id) = self.claim(peer, raw.header.block_hash(), now) else { return false };
-        match (raw.decode(), ProvenBlock::from_whole(id, raw.header, raw.transactions)) {
-            (Ok(block), Ok(_)) => self.note_coinbase(id, block.coinbase()),
-            (Err(error), _) => peer.dismiss(Fault::Connection(error)),
-            (_, Err(error)) => peer.dismiss(Fault::Proof(error)),
-        }
-        true
-    }
-
-    fn claim(&mut self, peer: &mut Peer, hash: BlockHash, now: Now) -> Option<BlockId> {
-        let index = self.asked.iter().position(|(asked, id)| *asked == peer.id && id.hash == hash);
-        let id = index.map(|index| self.asked.swap_remove(index).1);
-        match id {
-            Some(_) => peer.note_progress(now),
-            None => peer.note_unsolicited(),
-        }
-        id
     }
 
     /// Takes the `first` transaction that was proved to be in a block, unless the coinbase was left out.

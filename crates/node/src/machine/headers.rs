@@ -17,7 +17,6 @@ use bloomlight_chain::{BlockId, Chain, Standing, Stretch};
 use bloomlight_p2p::FilteredBlock;
 use bloomlight_wallet::{HeadersNeeded, TipChange};
 
-pub(super) use self::escrow::coinbase_of;
 use self::exchange::Exchange;
 use self::peer_chain::PeerChain;
 pub(super) use self::peer_chain::{PeerChains, is_split_by_tie, lowest_held};
@@ -131,21 +130,11 @@ impl Headers {
         Ok(())
     }
 
-    /// Asks the peers of a signet to show that their new headers are signed.
-    pub(super) fn ask_for_signatures(
-        &mut self,
-        peers: &mut Peers,
-        filters: &mut Filters,
-        now: Now,
-    ) {
-        peers.iter_mut().for_each(|peer| self.exchanges[peer.id].escrow().ask(peer, filters, now));
-    }
-
     /// Takes the headers that were waiting for the signature of `block`.
     pub(super) fn receive_signature(
         &mut self,
         peer: &mut Peer,
-        block: Option<FilteredBlock>,
+        block: FilteredBlock,
         chain: &mut Chain,
         now: Now,
     ) -> Result<(), Error> {
@@ -187,10 +176,12 @@ impl Headers {
         &mut self,
         peers: &mut Peers,
         chain: &mut Chain,
+        filters: &mut Filters,
         needed: HeadersNeeded,
         dialling_since: Option<Duration>,
         now: Now,
     ) -> Result<(), Error> {
+        peers.iter_mut().for_each(|peer| self.exchanges[peer.id].escrow().ask(peer, filters, now));
         let standing = |peer: &Peer| self.exchanges[peer.id].standing(chain);
         let is_followed = || peers.suffice(|peer| standing(peer) == Standing::Level);
         if self.unserved.take_retrial(is_followed, now) {

@@ -14,18 +14,17 @@ const KEPT_CAPACITY: usize = 4 * CAPACITY;
 pub(crate) struct ReadBuffer {
     bytes: Vec<u8>,
     start: usize,
-    end: usize,
     consumed: usize,
 }
 
 impl ReadBuffer {
     pub(crate) fn unread(&self) -> &[u8] {
-        &self.bytes[self.start..self.end]
+        &self.bytes[self.start..]
     }
 
     /// Consumes and returns the next `length` bytes, if that many have arrived.
     pub(crate) fn take(&mut self, length: usize) -> Option<&mut [u8]> {
-        let taken = self.bytes[self.start..self.end].get_mut(..length)?;
+        let taken = self.bytes[self.start..].get_mut(..length)?;
         self.start += length;
         self.consumed += length;
         Some(taken)
@@ -47,27 +46,19 @@ impl ReadBuffer {
         stream: &mut (impl AsyncRead + Unpin),
         needed: usize,
     ) -> Result<(), Error> {
-        self.make_room(needed);
-        while self.end < needed {
-            match stream.read(&mut self.bytes[self.end..]).await? {
-                0 => return Err(Error::Closed),
-                read => self.end += read,
+        self.bytes.drain(..std::mem::take(&mut self.start));
+        // The extra room takes in the next frame's length, so two large frames share one buffer.
+        let size = if needed > CAPACITY { needed + CAPACITY / 4 } else { CAPACITY };
+        if size == CAPACITY && self.bytes.capacity() > KEPT_CAPACITY {
+            self.bytes.shrink_to(size);
+        }
+        self.bytes.reserve_exact(size.saturating_sub(self.bytes.len()));
+        while self.bytes.len() < needed {
+            if stream.read_buf(&mut self.bytes).await? == 0 {
+                return Err(Error::Closed);
             }
         }
         Ok(())
-    }
-
-    fn make_room(&mut self, needed: usize) {
-        self.bytes.copy_within(self.start..self.end, 0);
-        (self.start, self.end) = (0, self.end - self.start);
-
-        // The extra room takes in the next frame's length, so two large frames share one buffer.
-        let size = if needed > CAPACITY { needed + CAPACITY / 4 } else { CAPACITY.max(self.end) };
-        if self.bytes.len() < size || size == CAPACITY && self.bytes.len() > KEPT_CAPACITY {
-            let mut resized = vec![0; size];
-            resized[..self.end].copy_from_slice(self.unread());
-            self.bytes = resized;
-        }
     }
 }
 

@@ -2,11 +2,11 @@
 //!
 //! Anybody can outwork a signet, so no header reaches the chain without a signature at or above it.
 
+use bitcoin::BlockHash;
 use bitcoin::block::Header;
 use bitcoin::p2p::ServiceFlags;
-use bitcoin::{BlockHash, MerkleBlock};
 use bloomlight_chain::{Chain, FULL_BATCH, SignatureError, SignetChallenge, StoreError};
-use bloomlight_p2p::{FilteredBlock, Outgoing, RawBlock};
+use bloomlight_p2p::{FilteredBlock, Outgoing};
 
 use crate::machine::{Fault, Filters, Now, Peer, Topic};
 
@@ -87,22 +87,12 @@ impl Escrow {
     /// Gives up the held headers if `block` is the last of them, and is signed.
     pub(super) fn release(
         &mut self,
-        block: Option<FilteredBlock>,
+        FilteredBlock { proof, transactions }: FilteredBlock,
         challenge: &SignetChallenge,
     ) -> Result<Vec<Header>, SignatureError> {
-        let block = block.filter(|block| self.held.last() == Some(&block.proof.header));
-        let FilteredBlock { proof, transactions } = block.ok_or(SignatureError::Invalid)?;
-        challenge.verify(&proof, transactions.first().ok_or(SignatureError::Invalid)?)?;
+        let coinbase = transactions.first().filter(|_| self.held.last() == Some(&proof.header));
+        challenge.verify(&proof, coinbase.ok_or(SignatureError::Invalid)?)?;
         let signed = Some(proof.header.block_hash());
         Ok(std::mem::replace(self, Self { signed, ..Self::default() }).held)
     }
-}
-
-/// A whole block as a filter for coinbases would have shown it, unless it is malformed.
-pub(in crate::machine) fn coinbase_of(block: &RawBlock) -> Option<FilteredBlock> {
-    let block = block.decode().ok()?;
-    let coinbase = block.coinbase()?;
-    let txid = coinbase.compute_txid();
-    let proof = MerkleBlock::from_block_with_predicate(&block, |it| *it == txid);
-    Some(FilteredBlock { proof, transactions: vec![coinbase.clone()] })
 }
