@@ -3,7 +3,6 @@
 mod receiver;
 mod signature;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use bloomlight_node::p2p::PeerAddress;
@@ -84,13 +83,13 @@ impl Webhook {
         };
         let (Cursor { done, .. }, instance) = client.with_store(read).await?;
         Cursor { done, error: None }.save(&client).await?;
-        let courier = Courier { receiver: Arc::new(self.receiver), secret, instance, client };
-        Ok(courier.deliver_after(done, self.sends_historical))
+        let courier = Courier { webhook: self, secret, instance, client };
+        Ok(courier.deliver_after(done))
     }
 }
 
 struct Courier {
-    receiver: Arc<Receiver>,
+    webhook: Webhook,
     secret: Secret,
     /// Keeps the ids of a rebuilt data directory apart from the old ones.
     instance: String,
@@ -98,11 +97,11 @@ struct Courier {
 }
 
 impl Courier {
-    async fn deliver_after(self, done: u64, sends_historical: bool) -> Result<(), Error> {
+    async fn deliver_after(self, done: u64) -> Result<(), Error> {
         let mut events = self.client.events(done);
         let mut newest = done;
         while let Some(event) = events.next().await? {
-            let is_wanted = sends_historical || !event.historical;
+            let is_wanted = self.webhook.sends_historical || !event.historical;
             if is_wanted {
                 self.deliver(&event).await?;
             }
@@ -122,7 +121,7 @@ impl Courier {
         let (mut pause, mut last_error) = (FIRST_PAUSE, None);
         loop {
             let headers = self.secret.headers(&id, unix_time(), &body);
-            let (receiver, body) = (Arc::clone(&self.receiver), body.clone());
+            let (receiver, body) = (self.webhook.receiver.clone(), body.clone());
             let sent = tokio::task::spawn_blocking(move || receiver.post(headers, &body))
                 .await
                 .map_err(|_| Error::Stopped)?;

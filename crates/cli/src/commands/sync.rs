@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bloomlight_node::wallet::input::Birthday;
-use bloomlight_node::{Client, Error, MEMPOOL_WAIT};
+use bloomlight_node::{Error, MEMPOOL_WAIT};
 use bloomlight_server::ServerStatus;
 use clap::Args;
 
@@ -40,38 +40,35 @@ impl CatchUp {
         if listen.is_some() {
             context.require_mempool()?;
         }
-        let follow = if listen.is_some() { Follow::BlocksAndMempool } else { Follow::Blocks };
-        let client = context.writer_with_peers()?;
-        let start = client.with_store(Mark::read).await?;
-        scan_cost::announce(client).await?;
-        let work = async {
-            if let Some(length) = listen {
-                client.listen(length, self.patience.timeout).await?;
-            }
-            sync(client, &self.patience).await
-        };
-        let status = Session::start(context, client, follow)?.finish(work).await?;
-        report(context, client, start, &status).await
+        let start = context.writer_with_peers()?.with_store(Mark::read).await?;
+        sync(context, start, listen, self.patience).await
     }
 }
 
-/// Returns the status at the moment of being synced.
-async fn sync(client: &Client, patience: &Patience) -> Result<ServerStatus, Error> {
-    let node = client.sync(patience.timeout).await?;
-    let mut status = ServerStatus::read(client).await?;
-    status.client.node = node;
-    Ok(status)
-}
-
-async fn report(
+/// Catches up, after listening to the mempools if that is wanted, and says what is new since `start`.
+async fn sync(
     context: &Context,
-    client: &Client,
     start: Mark,
-    status: &ServerStatus,
+    listen: Option<Duration>,
+    Patience { timeout }: Patience,
 ) -> Result<()> {
+    let follow = if listen.is_some() { Follow::BlocksAndMempool } else { Follow::Blocks };
+    let client = context.created()?;
+    scan_cost::announce(client).await?;
+    let work = async {
+        if let Some(length) = listen {
+            client.listen(length, timeout).await?;
+        }
+        // The status at the moment of being synced, before the node stops.
+        let node = client.sync(timeout).await?;
+        let mut status = ServerStatus::read(client).await?;
+        status.client.node = node;
+        Ok::<_, Error>(status)
+    };
+    let status = Session::start(context, client, follow)?.finish(work).await?;
     let findings = client.with_store(move |store| start.findings(store)).await?;
     tracing::info!("{findings}");
-    context.print(status)
+    context.print(&status)
 }
 
 #[derive(Debug, Args)]
@@ -91,9 +88,6 @@ impl Rescan {
         let client = context.writer_with_peers()?;
         let start = client.with_store(Mark::read).await?;
         client.rescan(self.since, self.reset).await?;
-        scan_cost::announce(client).await?;
-        let session = Session::start(context, client, Follow::Blocks)?;
-        let status = session.finish(sync(client, &self.patience)).await?;
-        report(context, client, start, &status).await
+        sync(context, start, None, self.patience).await
     }
 }

@@ -15,6 +15,7 @@ const TIMEOUT: Duration = Duration::from_secs(15);
 /// A longer answer is not read, at the price of its connection.
 const MAX_ANSWER_BYTES: u64 = 64 << 10;
 
+#[derive(Clone)]
 pub(super) struct Receiver {
     agent: Agent,
     url: Uri,
