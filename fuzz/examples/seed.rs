@@ -25,6 +25,7 @@ fn main() -> std::io::Result<()> {
     let corpora = [
         ("blocks", blocks()),
         ("headers", headers()),
+        ("labels", labels()),
         ("messages", messages()),
         ("signed", signed()),
         ("text", text()),
@@ -37,6 +38,16 @@ fn main() -> std::io::Result<()> {
         }
     }
     Ok(())
+}
+
+fn labels() -> Vec<Vec<u8>> {
+    let (address, txid) = (address(), "ab".repeat(32));
+    let file = format!(
+        r#"{{"type":"addr","ref":"{address}","label":"a","heights":[1]}}
+{{"type":"tx","ref":"{txid}","label":"b","origin":"tr([0badf00d])","rate":{{"USD":1.5}}}}
+{{"type":"output","ref":"{txid}:1","spendable":false}}"#
+    );
+    vec![file.into_bytes()]
 }
 
 fn master() -> Xpriv {

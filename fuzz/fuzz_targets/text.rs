@@ -4,7 +4,7 @@
 use bitcoin::Network;
 use bloomlight_p2p::PeerAddress;
 use bloomlight_wallet::input::{
-    Birthday, Branch, PaymentUri, Target, parse_amount, parse_fee_rate, parse_list,
+    Birthday, Branch, PaymentUri, Period, Reference, Target, parse_amount, parse_fee_rate, parse_list,
 };
 use libfuzzer_sys::fuzz_target;
 
@@ -25,6 +25,7 @@ fuzz_target!(|text: &str| {
         assert_eq!(Birthday::parse(&birthday.to_string(), NOW).ok(), Some(birthday));
     }
     let _ = parse_fee_rate(text);
+    let _ = (Reference::parse(text, NETWORK), Period::parse(Some(text), Some(text)));
     Target::parse(text, NETWORK).iter().for_each(check);
     parse_list(text, NETWORK).iter().flatten().for_each(|watch| check(&watch.target));
 });

@@ -43,6 +43,22 @@ fn a_shop_adds_a_descriptor_takes_an_address_and_reads_what_the_commands_print()
         }
     }
 
+    let (id, address) = (&txid.to_string()[..8], key.address());
+    api.json(&format!("PUT /labels/{id}"), r#"{"label": "tea"}"#);
+    let details = api.json(&format!("GET /tx/{id}"), "");
+    assert_eq!((&details["label"], &details), (&json!("tea"), &light.json(&["tx", id])));
+    api.json(&format!("PUT /frozen/{id}:{}", details["outputs"][0]["vout"]), "");
+    let labels = api.json("GET /labels", "");
+    api.json(&format!("DELETE /frozen/{id}:{}", details["outputs"][0]["vout"]), "");
+    assert_eq!(api.json("POST /labels", &labels.to_string())["frozen"], 1);
+    let report = api.json(&format!("GET /addresses/{address}"), "");
+    assert_eq!(
+        (&report["received_sat"], &report),
+        (&json!(50_010), &light.json(&["address", &address]))
+    );
+    assert_eq!(api.json("GET /addresses", ""), json!([report]));
+    assert_eq!(api.json("GET /history?to=2010-01-01", ""), json!([]));
+
     api.json("DELETE /watches/shop", "");
     assert_eq!(api.json("GET /balance", "")["confirmed_sat"], 0);
 }
@@ -75,6 +91,9 @@ fn bad_requests_are_refused_and_change_nothing() {
         ("GET /history?limit=1001", "", 400),
         ("GET /balance?wach=1", "", 400),
         ("GET /proof/12", "", 400),
+        ("GET /history?from=yesterday", "", 400),
+        ("POST /labels", "{}", 400),
+        ("GET /tx/abcd", "", 404),
         ("GET /balance?watch=nobody", "", 404),
         ("DELETE /watches/nobody", "", 404),
         (&unknown_proof, "", 404),

@@ -3,12 +3,13 @@
 use std::ffi::OsString;
 
 use bloomlight_node::bitcoin::Txid;
+use bloomlight_node::wallet::input::{CoinRef, TxRef};
 use clap::{Arg, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::commands::{events, query, receive, spend, sync, wait, wallet, watch, watches};
+use crate::commands::{events, labels, query, receive, spend, sync, wait, wallet, watch, watches};
 use crate::config::{Options, ignore_empty_variable};
 use crate::context::Context;
-use crate::{output, values};
+use crate::{help, output, values};
 
 /// A Bitcoin light client: the coins and history of a full node's wallet, without running one
 #[derive(Debug, Parser)]
@@ -19,14 +20,16 @@ struct Cli {
 }
 
 const AFTER_HELP: &str = "\
-Each global option is also a variable (--fp-rate is BLOOMLIGHT_FP_RATE) and a key of the
-configuration file. A flag overrides a variable, which overrides the file.
+Each global option is also a variable (--fp-rate is BLOOMLIGHT_FP_RATE) and a
+key of the configuration file. A flag overrides a variable, which overrides the
+file. `bloomlight COMMAND --help` gives a command's own options.
 
-To start:  bloomlight --network testnet4 watch ADDRESS";
+To watch an address:  bloomlight --network testnet4 watch ADDRESS
+To start a wallet:    bloomlight --network testnet4 wallet create";
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
-    /// Store watches, all or none
+    /// Watch addresses, descriptors or extended public keys
     Add(watches::Add),
     /// List the watches
     List,
@@ -37,7 +40,7 @@ pub(crate) enum Command {
     },
     /// Catch up with the peers' blocks, then exit
     Sync(sync::CatchUp),
-    /// Add watches, catch up, then follow blocks and the mempool until stopped
+    /// Add watches, catch up, and follow new payments until stopped
     Watch(watch::Watch),
     /// Scan the chain again
     Rescan(sync::Rescan),
@@ -47,8 +50,39 @@ pub(crate) enum Command {
     Balance(query::Only),
     /// List transactions, newest first
     History(query::History),
+    /// Show one transaction: its fee, inputs and recipients
+    Tx {
+        /// Its id, or the first four or more digits
+        txid: TxRef,
+        #[command(flatten)]
+        only: query::Only,
+    },
     /// List unspent outputs
     Coins(query::Only),
+    /// List the addresses that were handed out or paid
+    Addresses(query::Only),
+    /// Show what one address has received
+    Address {
+        /// A watched address
+        address: String,
+    },
+    /// Label an address, a transaction or a coin
+    Label(labels::Label),
+    /// Export or import labels (BIP329)
+    #[command(subcommand)]
+    Labels(labels::Labels),
+    /// Keep `send` from spending coins
+    Freeze {
+        /// As `coins` lists them
+        #[arg(required = true, value_name = "TXID:VOUT")]
+        coins: Vec<CoinRef>,
+    },
+    /// Let `send` spend frozen coins again
+    Unfreeze {
+        /// As `coins` lists them
+        #[arg(required = true, value_name = "TXID:VOUT")]
+        coins: Vec<CoinRef>,
+    },
     /// Replay the event log
     Events(events::Events),
     /// Describe the Bloom filter
@@ -56,15 +90,14 @@ pub(crate) enum Command {
     /// Print a transaction's Merkle proof, as gettxoutproof does
     Proof {
         /// A confirmed transaction of this wallet
-        #[arg(value_parser = values::txid)]
-        txid: Txid,
+        txid: TxRef,
     },
     /// Check a Merkle proof against the best chain
     VerifyProof {
         /// The proof, or - for standard input
         hex: String,
     },
-    /// Wait until an address has been paid
+    /// Wait until an address is paid, or a transaction confirms
     Wait(wait::Wait),
     /// Create or restore a wallet whose keys are kept here
     #[command(subcommand)]
@@ -77,7 +110,7 @@ pub(crate) enum Command {
     Bump(spend::Bump),
     /// Send a transaction that was signed elsewhere
     Broadcast(spend::Broadcast),
-    /// Give up a payment that the network never took, or a PSBT, and free its coins
+    /// Give up a queued payment or a PSBT, and free its coins
     Abandon {
         /// The id that `send` or `bump` printed
         #[arg(value_parser = values::txid)]
@@ -103,6 +136,13 @@ impl Command {
             Self::Balance(only) => query::balance(context, only).await,
             Self::History(history) => history.run(context).await,
             Self::Coins(only) => query::coins(context, only).await,
+            Self::Tx { txid, only } => query::transaction(context, txid, only).await,
+            Self::Addresses(only) => query::addresses(context, only).await,
+            Self::Address { address } => query::address(context, &address).await,
+            Self::Label(label) => label.run(context).await,
+            Self::Labels(labels) => labels.run(context).await,
+            Self::Freeze { coins } => labels::set_frozen(context, coins, true).await,
+            Self::Unfreeze { coins } => labels::set_frozen(context, coins, false).await,
             Self::Events(events) => events.run(context).await,
             Self::Filter => query::filter(context).await,
             Self::Proof { txid } => query::proof(context, txid).await,
@@ -131,7 +171,7 @@ fn grammar() -> clap::Command {
         .get_arguments()
         .map(|arg| arg.clone().env(None).help_heading("Global options").display_order(usize::MAX))
         .collect();
-    with_globals(Cli::command(), &globals)
+    with_globals(help::grouped(Cli::command()), &globals)
 }
 
 /// Clap's own global arguments would lose a `--peer` before the subcommand to one after it, and
@@ -182,6 +222,20 @@ mod tests {
     #[test]
     fn the_grammar_is_consistent() {
         grammar().debug_assert();
+    }
+
+    #[test]
+    fn the_help_lists_every_command_in_a_group_within_80_columns() {
+        let help = grammar().term_width(80).render_help().to_string();
+        for command in grammar().get_subcommands() {
+            let (name, about) = (command.get_name(), command.get_about().unwrap());
+            let line = format!("\n  {name:13}{about}\n");
+            assert!(
+                help.contains(&line),
+                "put `{name}` in a group in help.rs, and keep it to a line"
+            );
+        }
+        help.lines().for_each(|line| assert!(line.chars().count() <= 80, "{line}"));
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! The subcommands, each with its own arguments.
 
 pub(crate) mod events;
+pub(crate) mod labels;
 pub(crate) mod query;
 pub(crate) mod receive;
 pub(crate) mod seed;

@@ -84,6 +84,11 @@ impl Context {
         Ok(client)
     }
 
+    /// The wallet, for a change that makes sense only in one that exists.
+    pub(crate) fn stored(&self) -> Result<&Client, Error> {
+        self.existing()?.ok_or_else(|| StoreError::Missing(self.datadir.clone()).into())
+    }
+
     /// The wallet to change, which remembers this run's peers. Call this only once all input has been checked.
     pub(crate) fn writer(&self) -> Result<&Client> {
         let options = self.peer_options()?;

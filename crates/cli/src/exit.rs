@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use bloomlight_node::wallet::WatchError;
 use bloomlight_node::{Error, ErrorKind, describe, holds_secret};
+use console::style;
 use serde_json::json;
 
 use crate::failure::Failure;
@@ -22,6 +23,7 @@ pub(crate) fn report(error: &anyhow::Error, is_json: bool) -> ExitCode {
         (Some(Failure::Queued(_)), _) => 3,
         (Some(Failure::TimedOut(_)), _) => 124,
         (Some(Failure::BadInput(_)), _) | (_, Some(Error::Watch(WatchError::Unknown))) => 2,
+        (_, Some(error @ Error::Lookup(_))) if error.kind() == ErrorKind::NotFound => 2,
         (_, Some(error)) if error.kind() == ErrorKind::BadInput => 2,
         _ => 1,
     };
@@ -55,6 +57,11 @@ fn print_error(message: &str, code: &str, is_json: bool) {
     } else if is_json {
         let _ = writeln!(io::stderr(), "{}", json!({ "error": message, "code": code }));
     } else {
-        let _ = writeln!(io::stderr(), "error: {}", Escaped(message));
+        let _ = writeln!(
+            io::stderr(),
+            "{} {}",
+            style("error:").for_stderr().red().bold(),
+            Escaped(message)
+        );
     }
 }

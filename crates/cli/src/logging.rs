@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use clap::ValueEnum;
+use console::style;
 use serde::Deserialize;
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Subscriber};
@@ -94,11 +95,11 @@ where
         let mut message = String::new();
         context.format_fields(Writer::new(&mut message), event)?;
         let prefix = match *event.metadata().level() {
-            Level::ERROR => "error: ",
-            Level::WARN => "warning: ",
-            Level::INFO => "",
-            _ => "debug: ",
+            Level::ERROR => style("error: ").red().bold(),
+            Level::WARN => style("warning: ").yellow(),
+            Level::INFO => style(""),
+            _ => style("debug: ").dim(),
         };
-        writeln!(writer, "{prefix}{}", Escaped(&message))
+        writeln!(writer, "{}{}", prefix.for_stderr(), Escaped(&message))
     }
 }

@@ -10,6 +10,7 @@ mod context;
 mod exit;
 mod failure;
 mod files;
+mod help;
 mod logging;
 mod output;
 mod progress;

@@ -1,6 +1,8 @@
 //! Results on standard output, as JSON or as text that is safe for a terminal.
 
 mod csv;
+mod history;
+pub(crate) mod layout;
 mod render;
 
 use std::fmt::{self, Write as _};
@@ -12,7 +14,7 @@ use bloomlight_node::bitcoin::FeeRate;
 use bloomlight_node::wallet::spend::sat_per_vb;
 use serde::Serialize;
 
-pub(crate) use self::csv::write_history_csv;
+pub(crate) use self::history::{Format, write_history};
 use crate::failure::Failure;
 
 /// A result as people read it.
@@ -33,9 +35,13 @@ pub(crate) fn write(
     writeln!(out)
 }
 
+pub(crate) fn buffered_stdout() -> impl Write {
+    BufWriter::with_capacity(64 << 10, io::stdout().lock())
+}
+
 /// Lends standard output, buffered, and flushes it.
 pub(crate) fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-    let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
+    let mut out = buffered_stdout();
     write(&mut out).and_then(|()| out.flush()).map_err(stdout_error)
 }
 

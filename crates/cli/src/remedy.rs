@@ -1,8 +1,8 @@
 //! What to type next. The libraries' errors state only the facts.
 
-use bloomlight_node::wallet::WatchError;
 use bloomlight_node::wallet::keys::SeedFileError;
-use bloomlight_node::wallet::spend::SpendError;
+use bloomlight_node::wallet::spend::{Hindrance, SpendError};
+use bloomlight_node::wallet::{LookupError, WatchError};
 use bloomlight_node::{Error, Safeguard};
 
 pub(crate) fn of(error: &Error) -> Option<String> {
@@ -14,7 +14,11 @@ pub(crate) fn of(error: &Error) -> Option<String> {
         | Error::Spend(SpendError::Watch(WatchError::Unknown)) => "`list` shows them",
         Error::Spend(error) => of_payment(error)?,
         Error::SeedFile(SeedFileError::Missing(_)) => "run `wallet create` or `wallet restore`",
-        Error::NotConfirmed(_) => "`history` lists them",
+        Error::NotConfirmed(_) | Error::Lookup(LookupError::UnknownTransaction) => {
+            "`history` lists them"
+        }
+        Error::Lookup(LookupError::UnknownCoin(_)) => "`coins` lists the unspent ones",
+        Error::Lookup(LookupError::UnknownAddress) => "`add` it, and then `sync`",
         Error::MempoolUnread => {
             "try again beside a running `watch` or with your own node, or give --mempool-wait 0s \
              if no other program has just paid from these keys"
@@ -49,6 +53,7 @@ fn of_payment(error: &SpendError) -> Option<&'static str> {
         ChooseWatch => "name one with --watch",
         Unscanned(_) => "run `sync` first",
         UnknownCoin(_) => "`coins` lists the unspent ones",
+        Unspendable { why: Hindrance::Frozen, .. } => "`unfreeze` it first",
         MustReuse(_) => "name it with --coin",
         CouldStillConfirm(_) => {
             "pay from the same watch once its coins are spendable, or give --again to risk paying twice"

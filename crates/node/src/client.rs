@@ -1,5 +1,6 @@
 //! Every operation on a data directory, over our own node or another process's.
 
+mod confirmation;
 mod events;
 mod link;
 mod payments;
@@ -13,15 +14,21 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use bitcoin::{MerkleBlock, Network, Txid};
+use bitcoin::{Address, MerkleBlock, Network, OutPoint, Txid};
 use bloomlight_chain::Params;
 use bloomlight_filter::FalsePositiveRate;
-use bloomlight_wallet::input::{Birthday, NewWatch};
+use bloomlight_wallet::input::{
+    Birthday, CoinRef, LabelRecord, NewWatch, Period, Reference, TxRef,
+};
 use bloomlight_wallet::keys::{AccountKind, Seed, SeedFile};
 use bloomlight_wallet::spend::{self, Payment, Prepared, Verdict};
-use bloomlight_wallet::{AddOptions, Coin, HistoryEntry, Page, Store, Watch, WatchId};
+use bloomlight_wallet::{
+    AddOptions, AddressReport, Coin, Entries, HistoryEntry, Imported, Labels, Page, Store,
+    TxDetails, Watch, WatchId,
+};
 use tokio::sync::watch;
 
+use self::confirmation::Confirmation;
 pub use self::events::EventStream;
 pub(crate) use self::link::{Feed, Link};
 pub use self::payments::{Patience, Payments, Submitted};
@@ -195,6 +202,52 @@ impl Client {
             .await
     }
 
+    /// Lends `read` those of `period` one by one, on another thread, so that any number takes little
+    /// memory. They are all from one state of the wallet.
+    pub async fn read_history<T: Send + 'static>(
+        &self,
+        selection: Selection,
+        period: Period,
+        page: Page,
+        read: impl FnOnce(Entries<'_>) -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        self.with_store(move |store| {
+            Ok::<_, Error>(store.read_history(&selection.scope(store)?, period, page, read)?)
+        })
+        .await
+    }
+
+    /// One transaction in full, with the amounts of `selection`.
+    pub async fn transaction(&self, selection: Selection, id: TxRef) -> Result<TxDetails, Error> {
+        self.with_store(move |store| selection.transaction(store, &id)).await
+    }
+
+    /// The ids that these stand for. A whole id stands for itself, known or not.
+    pub async fn find_txids(&self, ids: Vec<TxRef>) -> Result<Vec<Txid>, Error> {
+        self.with_store(move |store| ids.iter().map(|id| store.find_txid(id)).collect()).await
+    }
+
+    /// The same for one.
+    pub async fn find_txid(&self, id: TxRef) -> Result<Txid, Error> {
+        self.with_store(move |store| store.find_txid(&id)).await
+    }
+
+    /// The same for coins.
+    pub async fn find_coins(&self, coins: Vec<CoinRef>) -> Result<Vec<OutPoint>, Error> {
+        self.with_store(move |store| coins.iter().map(|coin| store.find_coin(coin)).collect()).await
+    }
+
+    /// The addresses of `selection` that were handed out or paid.
+    pub async fn addresses(&self, selection: Selection) -> Result<Vec<AddressReport>, Error> {
+        self.with_store(move |store| Ok::<_, Error>(store.addresses(&selection.scope(store)?)?))
+            .await
+    }
+
+    /// What a watched address has received and holds.
+    pub async fn address(&self, address: Address) -> Result<AddressReport, Error> {
+        self.with_store(move |store| store.address(&address)).await
+    }
+
     /// The Merkle proof of a confirmed transaction.
     pub async fn proof(&self, txid: Txid) -> Result<MerkleBlock, Error> {
         self.with_store(move |store| store.proof(txid)).await?.ok_or(Error::NotConfirmed(txid))
@@ -221,6 +274,32 @@ impl Client {
     pub async fn check_event_id(&self, after: u64) -> Result<(), Error> {
         let can_resume = self.with_store(move |store| store.can_resume_after(after)).await?;
         can_resume.then_some(()).ok_or(Error::EventIdAhead)
+    }
+
+    // Labels
+
+    /// Labels an address, a transaction or a coin. Empty text removes the label.
+    pub async fn label(&self, reference: Reference, text: String) -> Result<LabelRecord, Error> {
+        self.with_store(move |store| Labels::new(store).set(&reference, &text)).await
+    }
+
+    /// Keeps new payments from spending these coins, or lets them again.
+    pub async fn set_frozen(
+        &self,
+        coins: Vec<CoinRef>,
+        is_frozen: bool,
+    ) -> Result<Vec<LabelRecord>, Error> {
+        self.with_store(move |store| Labels::new(store).set_frozen(&coins, is_frozen)).await
+    }
+
+    /// Every label and freeze, as the records of a BIP329 file.
+    pub async fn export_labels(&self) -> Result<Vec<LabelRecord>, Error> {
+        self.with_store(|store| Labels::new(store).export()).await
+    }
+
+    /// Stores the records from [`parse_labels`](bloomlight_wallet::input::parse_labels), all or none.
+    pub async fn import_labels(&self, records: Vec<LabelRecord>) -> Result<Imported, Error> {
+        self.with_store(move |store| Labels::new(store).import(&records)).await
     }
 
     // Watching and receiving
@@ -312,6 +391,30 @@ impl Client {
                 link::next_status(&mut statuses).await?;
             }
         })
+    }
+
+    /// Waits until a transaction of the watches has so many confirmations, or with zero until the
+    /// network has it. Fails with [`Error::Replaced`] once a block rules it out.
+    pub async fn wait_for_transaction(
+        &self,
+        id: TxRef,
+        confirmations: u32,
+    ) -> Result<TxDetails, Error> {
+        let mut wait =
+            self.with_store(move |store| Confirmation::start(store, id, confirmations)).await?;
+        let mut statuses = self.statuses();
+        loop {
+            let status = statuses.borrow_and_update().clone();
+            let look = move |store: &Store| {
+                store.snapshot(|| wait.look(store, &status)).map(|found| (wait, found))
+            };
+            let found;
+            (wait, found) = self.with_store(look).await?;
+            if let Some(transaction) = found {
+                return Ok(transaction);
+            }
+            link::next_status(&mut statuses).await?;
+        }
     }
 
     // Paying

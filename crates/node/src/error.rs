@@ -8,7 +8,7 @@ use bitcoin::{Network, Txid};
 use bloomlight_wallet::input::{Target, TargetError};
 use bloomlight_wallet::keys::SeedFileError;
 use bloomlight_wallet::spend::SpendError;
-use bloomlight_wallet::{ProofError, StoreError, SyncError, WatchError};
+use bloomlight_wallet::{LookupError, ProofError, StoreError, SyncError, WatchError};
 
 use crate::Safeguard;
 
@@ -71,6 +71,13 @@ pub enum Error {
     /// There is no proof of this transaction.
     #[error("{0} is not a confirmed transaction of this wallet")]
     NotConfirmed(Txid),
+    /// A transaction, coin or address could not be found or labelled.
+    #[error(transparent)]
+    #[strum(transparent)]
+    Lookup(#[from] LookupError),
+    /// A block has ruled out the transaction that was waited for.
+    #[error("the transaction was replaced{}", .0.map(|rival| format!(" by {rival}")).unwrap_or_default())]
+    Replaced(Option<Txid>),
     /// An event id cannot have come from this data directory.
     #[error(
         "that id is ahead of this data directory and its clock, so events to come would be skipped; start from 0"
@@ -159,6 +166,11 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         match self {
             Self::Watch(WatchError::Unknown) | Self::NotConfirmed(_) => ErrorKind::NotFound,
+            Self::Lookup(LookupError::Store(_)) => ErrorKind::Other,
+            Self::Lookup(LookupError::AmbiguousTransaction(_) | LookupError::Watch(_)) => {
+                ErrorKind::BadInput
+            }
+            Self::Lookup(_) => ErrorKind::NotFound,
             Self::Spend(SpendError::Unscanned(_)) | Self::EventIdAhead => ErrorKind::NotReady,
             Self::Watch(WatchError::Store(_)) => ErrorKind::Other,
             Self::Spend(error) if is_bad_request(error) => ErrorKind::BadInput,
@@ -235,6 +247,7 @@ mod tests {
         let codes = [
             Error::VARIANTS,
             SpendError::VARIANTS,
+            LookupError::VARIANTS,
             WatchError::VARIANTS,
             StoreError::VARIANTS,
             SeedFileError::VARIANTS,

@@ -4,6 +4,7 @@ mod error;
 mod events;
 mod extract;
 mod health;
+mod labels;
 mod routes;
 
 use std::net::{SocketAddr, TcpListener};

@@ -4,18 +4,21 @@
 
 pub(crate) mod accounts;
 pub(crate) mod address_use;
+pub(crate) mod addresses;
 pub(crate) mod approvals;
 pub(crate) mod balance;
 pub(crate) mod branches;
 pub(crate) mod changed;
 pub(crate) mod coins;
 pub(crate) mod dating;
+mod entries;
 mod error;
 pub(crate) mod event_log;
 mod file;
 mod file_id;
 pub(crate) mod funds;
 pub(crate) mod history;
+pub(crate) mod labels;
 mod migrate;
 pub(crate) mod outputs;
 pub(crate) mod payments;

@@ -4,20 +4,28 @@
 
 mod address;
 mod amount;
+mod bip329;
 mod birthday;
 mod branch;
 mod descriptor;
 mod list;
+mod period;
+mod reference;
 mod secret;
 mod target;
 mod uri;
 
 pub use address::AddressError;
 pub use amount::{AmountError, FeeRateError, parse_amount, parse_fee_rate};
+pub use bip329::{
+    LabelFileError, LabelRecord, MAX_LABEL_FILE_BYTES, RecordError, Subject, parse_labels,
+};
 pub(crate) use birthday::BLOCK_TIME_MARGIN;
 pub use birthday::{Birthday, BirthdayError};
 pub use branch::{Branch, DeriveError};
 pub use list::{LineError, ListError, NewWatch, parse_list};
+pub use period::{Period, PeriodError};
+pub use reference::{CoinRef, Reference, ReferenceError, TxRef};
 pub use target::{Target, TargetError, TargetReader, filter_element};
 pub use uri::{PaymentUri, UriError};
 

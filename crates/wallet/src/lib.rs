@@ -6,10 +6,13 @@
 
 mod db;
 mod events;
+mod history;
 pub mod input;
 pub mod keys;
+mod labels;
 mod ledger;
 mod lookahead;
+mod lookup;
 mod proof;
 mod scans;
 pub mod spend;
@@ -20,19 +23,23 @@ mod watches;
 
 pub use bitcoin;
 
+pub use self::db::addresses::AddressReport;
 pub use self::db::balance::Balance;
 pub use self::db::changed::Revision;
 pub use self::db::coins::{Coin, Holder, Receipt};
 pub use self::db::dating::Dating;
-pub use self::db::history::{HistoryEntry, HistoryPart, Page};
+pub use self::db::history::{Entries, Page};
 pub use self::db::pending::{LocalPayment, Pending, SourceLoad};
 pub use self::db::scope::Scope;
 pub use self::db::{Store, StoreError};
 pub use self::events::{Event, EventKind, EventOutput};
+pub use self::history::{HistoryEntry, HistoryPart, PartKind, Payout, TxDetails, TxInput};
+pub use self::labels::{Imported, Labels};
 use self::ledger::Ledger;
 pub use self::ledger::{PollAnswers, Presence, TxStatus};
 pub use self::lookahead::DEFAULT_GAP;
 use self::lookahead::{BranchId, Derivation, Lookahead};
+pub use self::lookup::LookupError;
 pub use self::proof::{ProofError, ProvenBlock, proven_txids};
 use self::scans::LiveStart;
 pub use self::scans::{Scan, ScanId, ScanProgress, Since};

@@ -42,6 +42,6 @@ pub(crate) use payer::give_way_to_twins;
 pub use payer::{Outgoing, Payer, Prepared, Verdict};
 pub(crate) use plan::Funds;
 pub use receive::{COMMON_GAP, FreshAddress};
-pub use request::{Consent, Fee, Payment, Recipient, SendAmount};
+pub use request::{Consent, Fee, Notes, Payment, Recipient, SendAmount};
 pub use signed::decode_signed;
 pub(crate) use signed::is_validly_signed;

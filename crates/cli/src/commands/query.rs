@@ -3,15 +3,18 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use bloomlight_node::bitcoin::MerkleBlock;
 use bloomlight_node::bitcoin::consensus::encode::deserialize_hex;
-use bloomlight_node::bitcoin::{MerkleBlock, Txid};
-use bloomlight_node::wallet::{Page, Store};
+use bloomlight_node::wallet::input::{PaymentUri, Period, TxRef};
+use bloomlight_node::wallet::{Entries, Page, Store};
 use bloomlight_node::{Client, Error, Selection, unix_time};
 use bloomlight_server::{Proof, ServerStatus};
 use clap::Args;
+use serde::Serialize;
 
 use crate::context::Context;
-use crate::failure::bad_input;
+use crate::failure::{OrBadInput, bad_input};
+use crate::output::{Format, Render};
 use crate::{files, output};
 
 /// About two blocks.
@@ -72,17 +75,24 @@ pub(crate) async fn balance(context: &Context, only: Only) -> Result<()> {
 }
 
 pub(crate) async fn coins(context: &Context, only: Only) -> Result<()> {
-    context.print(&*ask(context, async |client| client.coins(only.into()).await).await?)
+    let coins = ask(context, async |client| client.coins(only.into()).await).await?;
+    print_list(context, &coins, "no coins")
 }
 
 #[derive(Debug, Args)]
 pub(crate) struct History {
     #[command(flatten)]
     only: Only,
+    /// Only from this day on, as YYYY-MM-DD in UTC, or from an ISO 8601 time
+    #[arg(long, value_name = "DATE")]
+    from: Option<String>,
+    /// Only up to the end of this day, or up to this time
+    #[arg(long, value_name = "DATE")]
+    to: Option<String>,
     /// Only the newest N transactions
     #[arg(long, value_name = "N")]
     limit: Option<u32>,
-    /// Print CSV for a spreadsheet
+    /// Print CSV, with a row for each payment and fee
     #[arg(long, conflicts_with = "json")]
     csv: bool,
 }
@@ -90,14 +100,48 @@ pub(crate) struct History {
 impl History {
     pub(crate) async fn run(self, context: &Context) -> Result<()> {
         let page = Page { after: None, limit: self.limit };
-        let history =
-            ask(context, async |client| client.history(self.only.into(), page).await).await?;
-        if self.csv {
-            output::to_stdout(|out| output::write_history_csv(out, &history))
-        } else {
-            context.print(history.as_slice())
+        let period = Period::parse(self.from.as_deref(), self.to.as_deref()).or_bad_input()?;
+        let format = match (self.csv, context.is_json()) {
+            (true, _) => Format::Csv,
+            (false, true) => Format::Json,
+            (false, false) => Format::Text,
+        };
+        let write = move |entries: Entries<'_>| {
+            output::write_history(&mut output::buffered_stdout(), entries, format)
+        };
+        let read = async |client: &Client| {
+            client.read_history(self.only.into(), period, page, write).await
+        };
+        if ask(context, read).await?? == 0 && format == Format::Text {
+            tracing::info!("no transactions");
         }
+        Ok(())
     }
+}
+
+pub(crate) async fn transaction(context: &Context, id: TxRef, only: Only) -> Result<()> {
+    context.print(&ask(context, async |client| client.transaction(only.into(), id).await).await?)
+}
+
+pub(crate) async fn addresses(context: &Context, only: Only) -> Result<()> {
+    let addresses = ask(context, async |client| client.addresses(only.into()).await).await?;
+    print_list(context, &addresses, "no address was handed out or paid yet")
+}
+
+pub(crate) async fn address(context: &Context, text: &str) -> Result<()> {
+    let address = PaymentUri::parse(text, context.network()?).or_bad_input()?.address;
+    context.print(&ask(context, async |client| client.address(address).await).await?)
+}
+
+/// An empty table would look as if the command had failed.
+fn print_list<T: Serialize>(context: &Context, list: &[T], if_empty: &str) -> Result<()>
+where
+    [T]: Render,
+{
+    if list.is_empty() && !context.is_json() {
+        tracing::info!("{if_empty}");
+    }
+    context.print(list)
 }
 
 pub(crate) async fn filter(context: &Context) -> Result<()> {
@@ -105,8 +149,9 @@ pub(crate) async fn filter(context: &Context) -> Result<()> {
     context.print(&context.reader()?.filter(rate).await?)
 }
 
-pub(crate) async fn proof(context: &Context, txid: Txid) -> Result<()> {
-    context.print(&Proof::read(&context.reader()?, txid).await?)
+pub(crate) async fn proof(context: &Context, id: TxRef) -> Result<()> {
+    let client = context.reader()?;
+    context.print(&Proof::read(&client, client.find_txid(id).await?).await?)
 }
 
 pub(crate) async fn verify_proof(context: &Context, hex: String) -> Result<()> {

@@ -7,6 +7,7 @@ use bloomlight_node::bitcoin::Amount;
 use bloomlight_node::wallet::input::parse_amount;
 use bloomlight_node::{AddressRequest, NewAddress};
 use clap::Args;
+use console::style;
 use qrcode::QrCode;
 use qrcode::render::unicode::Dense1x2;
 
@@ -51,9 +52,14 @@ impl Render for NewAddress {
             writeln!(out, "{}", self.uri)?;
         }
         if is_terminal && let Ok(code) = QrCode::new(&self.uri) {
-            for row in code.render::<Dense1x2>().build().lines() {
+            let mut image = code.render::<Dense1x2>();
+            if !console::colors_enabled() {
+                // Most terminals write light on dark.
+                image.dark_color(Dense1x2::Light).light_color(Dense1x2::Dark);
+            }
+            for row in image.build().lines() {
                 // Black on white, whatever the terminal's own colours.
-                writeln!(out, "\x1b[30;107m{row}\x1b[0m")?;
+                writeln!(out, "{}", style(row).black().on_white().on_bright())?;
             }
         }
         Ok(())

@@ -9,10 +9,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use bloomlight_node::bitcoin::{FeeRate, OutPoint, Txid};
+use bloomlight_node::bitcoin::{FeeRate, Txid};
 use bloomlight_node::wallet::Store;
-use bloomlight_node::wallet::input::parse_fee_rate;
-use bloomlight_node::wallet::spend::{Consent, Fee, Payment, SpendError, decode_signed};
+use bloomlight_node::wallet::input::{CoinRef, parse_fee_rate};
+use bloomlight_node::wallet::spend::{Consent, Fee, Notes, Payment, SpendError, decode_signed};
 use bloomlight_node::{Client, Error, Patience};
 use clap::Args;
 use serde_json::json;
@@ -68,7 +68,10 @@ pub(crate) struct Pay {
     watch: Vec<String>,
     /// Spend exactly these coins; repeatable
     #[arg(long, value_name = "TXID:VOUT")]
-    coin: Vec<OutPoint>,
+    coin: Vec<CoinRef>,
+    /// What the payment is for [default: a URI's message]
+    #[arg(long, allow_hyphen_values = true)]
+    label: Option<String>,
     #[command(flatten)]
     waivers: Waivers,
     #[command(flatten)]
@@ -79,12 +82,13 @@ pub(crate) struct Pay {
 
 impl Pay {
     pub(crate) async fn run(self, context: &Context) -> Result<()> {
-        let (recipients, labels) = recipients::parse(&self.recipients, context.network()?)?;
-        let approver = self.approval.prepare(context, labels)?;
+        let (recipients, requests) = recipients::parse(&self.recipients, context.network()?)?;
+        let approver = self.approval.prepare(context, recipients::labels(&requests))?;
         let (client, patience) = (wallet(context)?, Patience::from(self.waits));
         let payment = Payment {
             from: client.find_watches(self.watch).await?,
-            coins: self.coin,
+            coins: client.find_coins(self.coin).await?,
+            notes: Notes { label: self.label, requests },
             consent: self.waivers.into(),
             ..Payment::new(recipients, self.fee_rate.map_or(Fee::LEAST, Fee::from))
         };

@@ -1,4 +1,4 @@
-//! `wait`: block until an address has been paid.
+//! `wait`: block until an address has been paid, or a transaction has confirmed.
 
 use std::io::{self, Write};
 use std::time::Duration;
@@ -6,19 +6,21 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use bloomlight_node::bitcoin::Amount;
 use bloomlight_node::wallet::Receipt;
-use bloomlight_node::wallet::input::{Birthday, PaymentUri, Target, parse_amount};
+use bloomlight_node::wallet::input::{Birthday, PaymentUri, Target, TxRef, parse_amount};
 use bloomlight_node::{News, Order, Paid};
 use clap::Args;
 
 use crate::context::Context;
 use crate::failure::{Failure, OrBadInput, bad_input};
+use crate::output::layout::short_id;
 use crate::output::{self, Btc, Render};
 use crate::session::{Follow, Session};
 use crate::values;
 
 #[derive(Debug, Args)]
 pub(crate) struct Wait {
-    /// An address or a bitcoin: URI
+    /// An address or a bitcoin: URI; or a transaction id, or the start of one
+    #[arg(value_name = "ADDRESS|TXID")]
     address: String,
     /// The total to wait for, such as 0.01btc or 15000sat [default: the URI's, or else any]
     #[arg(long, value_parser = parse_amount)]
@@ -39,7 +41,8 @@ impl Render for Paid {
         writeln!(out, "{} has received {} BTC", self.address, Btc(self.value_sat))?;
         self.parts.iter().try_for_each(|part| {
             let Receipt { txid, value, confirmations, .. } = part;
-            writeln!(out, "  {} BTC  {txid}  confirmations: {confirmations}", Btc(value.to_sat()))
+            let (value, txid) = (Btc(value.to_sat()), short_id(*txid));
+            writeln!(out, "  {value} BTC  {txid}  confirmations: {confirmations}")
         })
     }
 }
@@ -47,13 +50,16 @@ impl Render for Paid {
 impl Wait {
     pub(crate) async fn run(self, context: &Context) -> Result<()> {
         let network = context.network()?;
-        Target::parse(&self.address, network).or_bad_input()?;
-        let uri = PaymentUri::parse(&self.address, network)
-            .map_err(|_| bad_input("`wait` takes one address or bitcoin: URI"))?;
         let depth = self.depth.unwrap_or(1);
         if depth == 0 {
             context.require_mempool()?;
         }
+        if let Ok(id) = self.address.parse() {
+            return self.for_transaction(context, id, depth).await;
+        }
+        Target::parse(&self.address, network).or_bad_input()?;
+        let uri = PaymentUri::parse(&self.address, network)
+            .map_err(|_| bad_input("`wait` takes one address, bitcoin: URI or transaction id"))?;
         // As a birthday `now` reaches back by a margin, which here would let old payments count.
         let since = self.since.filter(|since| !since.trim().eq_ignore_ascii_case("now"));
         let birthday = since.as_deref().map(str::parse::<Birthday>).transpose();
@@ -73,6 +79,24 @@ impl Wait {
         let paid =
             Session::start(context, client, Follow::BlocksAndMempool)?.finish(in_time).await?;
         context.print(&paid.ok_or_else(|| narrator.time_out())?)
+    }
+
+    async fn for_transaction(self, context: &Context, id: TxRef, depth: u32) -> Result<()> {
+        if self.amount.is_some() || self.since.is_some() {
+            return Err(bad_input("--amount and --since are for an address, not a transaction"));
+        }
+        context.stored()?;
+        let client = context.writer_with_peers()?;
+        tracing::info!("waiting for transaction {id}");
+        let (confirmed, limit) = (client.wait_for_transaction(id, depth), self.timeout);
+        let in_time = async {
+            tokio::time::timeout(limit.unwrap_or(Duration::MAX), confirmed).await.ok().transpose()
+        };
+        let found =
+            Session::start(context, client, Follow::BlocksAndMempool)?.finish(in_time).await?;
+        let late =
+            || Failure::TimedOut("timed out before the transaction had its confirmations".into());
+        context.print(&found.ok_or_else(late)?)
     }
 }
 

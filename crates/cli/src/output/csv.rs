@@ -2,11 +2,11 @@
 
 use std::io::{self, Write};
 
-use bloomlight_node::wallet::{HistoryEntry, HistoryPart, TxStatus};
+use bloomlight_node::wallet::{HistoryEntry, TxStatus};
 
 use super::{Btc, Escaped, timestamp};
 
-const HEADINGS: [&str; 11] = [
+const HEADINGS: [&str; 14] = [
     "txid",
     "status",
     "height",
@@ -18,33 +18,25 @@ const HEADINGS: [&str; 11] = [
     "vout",
     "address",
     "queued",
+    "kind",
+    "output_label",
+    "first_seen",
 ];
 
-pub(crate) fn write_history_csv(out: &mut dyn Write, history: &[HistoryEntry]) -> io::Result<()> {
-    let mut csv = csv::Writer::from_writer(out);
-    let mut write_rows = || {
-        csv.write_record(HEADINGS)?;
-        let mut parts = history
-            .iter()
-            .flat_map(|entry| entry.parts().into_iter().map(move |part| (entry, part)));
-        parts.try_for_each(|(entry, part)| {
-            let (sat, label, output) = match part {
-                HistoryPart::Received(output) => {
-                    (output.value.to_sat().cast_signed(), &output.label, Some(output))
-                }
-                HistoryPart::Spent(amount) => (
-                    amount.to_sat(),
-                    entry
-                        .outputs
-                        .iter()
-                        .find(|output| output.change)
-                        .map_or(&None, |change| &change.label),
-                    None,
-                ),
-            };
-            let is_lost = matches!(entry.status, TxStatus::Replaced | TxStatus::Dropped);
-            let sat = if is_lost { 0 } else { sat };
-            csv.serialize((
+pub(super) struct HistoryCsv<'a>(csv::Writer<&'a mut dyn Write>);
+
+impl<'a> HistoryCsv<'a> {
+    pub(super) fn new(out: &'a mut dyn Write) -> io::Result<Self> {
+        let mut csv = csv::Writer::from_writer(out);
+        csv.write_record(HEADINGS).map_err(io_error)?;
+        Ok(Self(csv))
+    }
+
+    pub(super) fn write(&mut self, entry: &HistoryEntry) -> io::Result<()> {
+        let is_lost = matches!(entry.status, TxStatus::Replaced | TxStatus::Dropped);
+        let mut rows = entry.parts().into_iter().map(|part| {
+            let sat = if is_lost { 0 } else { part.amount.to_sat() };
+            (
                 entry.txid.to_string(),
                 entry.status.name(),
                 entry.height,
@@ -52,19 +44,29 @@ pub(crate) fn write_history_csv(out: &mut dyn Write, history: &[HistoryEntry]) -
                 sat,
                 Btc(sat).to_string(),
                 entry.time.map(timestamp),
-                label.as_deref().map(as_text),
-                output.map(|output| output.vout),
-                output.map(|output| &output.address),
+                part.label.map(as_text),
+                part.vout,
+                part.address,
                 entry.queued,
-            ))
-        })
-    };
-    // The crate's own conversion would hide that a pipe was closed.
-    write_rows().map_err(|error| match error.into_kind() {
+                part.kind,
+                part.output_label.map(as_text),
+                entry.first_seen.map(timestamp),
+            )
+        });
+        rows.try_for_each(|row| self.0.serialize(row)).map_err(io_error)
+    }
+
+    pub(super) fn finish(mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
+/// The crate's own conversion would hide that a pipe was closed.
+fn io_error(error: csv::Error) -> io::Error {
+    match error.into_kind() {
         csv::ErrorKind::Io(error) => error,
         other => io::Error::other(format!("{other:?}")),
-    })?;
-    csv.flush()
+    }
 }
 
 /// Puts an apostrophe wherever a formula could start, also for a reader that splits at semicolons.

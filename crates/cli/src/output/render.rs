@@ -4,47 +4,23 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use bloomlight_node::wallet::spend::Hindrance;
-use bloomlight_node::wallet::{Coin, Event, EventOutput, HistoryEntry, Watch};
+use bloomlight_node::wallet::{Coin, Event, EventOutput, Watch};
 use bloomlight_node::{AddedWatch, BalanceReport, FilterInfo, StatusReport, VerifiedProof};
 use bloomlight_server::{Proof, ServerStatus};
+use console::style;
 use indicatif::HumanBytes;
 
+use super::layout::{self, heading, id_width, or_dash, quoted, row, short_id, signed, state};
 use super::{Btc, Escaped, Render, timestamp};
 
-fn or_dash(value: Option<impl Display>) -> String {
-    value.map_or_else(|| "-".to_owned(), |value| value.to_string())
-}
-
-/// A label in quotes after two spaces, or nothing.
-fn suffix(label: Option<&str>) -> String {
-    label.map(|label| format!("  \"{}\"", Escaped(label))).unwrap_or_default()
-}
-
-fn payments(outputs: &[EventOutput]) -> Vec<&EventOutput> {
-    outputs.iter().filter(|output| !output.change).collect()
-}
-
-fn payee(output: &EventOutput) -> String {
-    format!("to {}{}", or_dash(output.address.as_ref()), suffix(output.label.as_deref()))
-}
-
-/// A line for each payment, if there are several, with its amount ending at `column`.
-fn itemise(out: &mut dyn Write, column: usize, outputs: &[EventOutput]) -> io::Result<()> {
-    match &payments(outputs)[..] {
-        [_] => Ok(()),
-        several => several.iter().try_for_each(|output| {
-            writeln!(out, "{:>+column$}  {}", Btc(output.value.to_sat()), payee(output))
-        }),
-    }
-}
-
 fn field(out: &mut dyn Write, name: &str, value: impl Display) -> io::Result<()> {
-    writeln!(out, "{name:<12}{value}")
+    layout::field(out, name, &[&value.to_string()])
 }
 
 impl Render for Watch {
     fn render(&self, out: &mut dyn Write) -> io::Result<()> {
-        writeln!(out, "{:>4}  {}{}", self.id, self.target, suffix(self.label.as_deref()))
+        let target = format!("{:>4}  {}", self.id, self.target);
+        row(out, &[&target, &quoted(self.label.as_deref())])
     }
 }
 
@@ -80,12 +56,17 @@ impl Render for ServerStatus {
         field(out, "peers", node.peers)?;
         for peer in &node.peer_details {
             let origin = if peer.named { "named" } else { "discovered" };
-            write!(out, "  {} ({origin}): {}", peer.address, Escaped(&peer.state))?;
+            let mut cells =
+                vec![format!("  {} ({origin}): {}", peer.address, Escaped(&peer.state))];
             if !peer.user_agent.is_empty() {
                 let link = if peer.encrypted { "encrypted" } else { "not encrypted" };
-                write!(out, "; {link}, height {}, {}", peer.height, Escaped(&peer.user_agent))?;
+                cells.push(format!(
+                    "{link}, height {}, {}",
+                    peer.height,
+                    Escaped(&peer.user_agent)
+                ));
             }
-            writeln!(out)?;
+            row(out, &Vec::from_iter(cells.iter().map(String::as_str)))?;
         }
         if let Some(webhook) = &self.webhook {
             field(out, "webhook", format_args!("{} events to deliver", webhook.events))?;
@@ -111,62 +92,44 @@ impl Render for ServerStatus {
 impl Render for BalanceReport {
     fn render(&self, out: &mut dyn Write) -> io::Result<()> {
         let Self { balance, spendable_sat, watch_only_sat, .. } = *self;
-        let lines = [
-            ("confirmed", Some(i128::from(balance.confirmed.to_sat()))),
-            ("pending", Some(balance.pending.to_sat().into())),
-            ("immature", Some(balance.immature.to_sat().into())),
-            ("spendable", spendable_sat.map(Into::into)),
-            ("watch-only", (watch_only_sat > 0).then_some(watch_only_sat.into())),
+        let parts = [
+            ("confirmed", i128::from(balance.confirmed.to_sat())),
+            ("pending", balance.pending.to_sat().into()),
+            ("immature", balance.immature.to_sat().into()),
         ];
-        let mut shown = lines.into_iter().filter_map(|(name, sat)| Some((name, sat?)));
-        shown.try_for_each(|(name, sat)| field(out, name, format_args!("{:>16} BTC", Btc(sat))))
-    }
-}
-
-impl Render for [HistoryEntry] {
-    fn render(&self, out: &mut dyn Write) -> io::Result<()> {
-        if !self.is_empty() {
-            writeln!(out, "{:20}  {:9}  {:>7}  {:>16}  TXID", "TIME", "STATUS", "HEIGHT", "BTC")?;
-        }
-        self.iter().try_for_each(|entry| {
-            writeln!(
-                out,
-                "{:20}  {:9}  {:>7}  {:>+16}  {}{}",
-                or_dash(entry.time.map(timestamp)),
-                if entry.queued { "queued" } else { entry.status.name() },
-                or_dash(entry.height),
-                Btc(entry.net.to_sat()),
-                entry.txid,
-                suffix(entry.label.as_deref()),
-            )?;
-            entry
-                .replaces
-                .iter()
-                .try_for_each(|txid| writeln!(out, "{:>58}  {txid}", "is to replace"))?;
-            itemise(out, 58, &entry.outputs)
-        })
+        let line = |name: &str, sat: i128| format!("{name:12}{:>16} BTC", Btc(sat));
+        parts.iter().try_for_each(|&(name, sat)| writeln!(out, "{}", line(name, sat)))?;
+        heading(out, line("total", parts.iter().map(|(_, sat)| sat).sum()))?;
+        let others = [
+            ("spendable", spendable_sat),
+            ("watch-only", Some(watch_only_sat).filter(|sat| *sat > 0)),
+        ];
+        let mut shown = others.into_iter().filter_map(|(name, sat)| Some(line(name, sat?.into())));
+        shown.try_for_each(|line| writeln!(out, "{line}"))
     }
 }
 
 impl Render for [Coin] {
     fn render(&self, out: &mut dyn Write) -> io::Result<()> {
+        let width = id_width() + 3;
         if !self.is_empty() {
-            writeln!(out, "{:>7}  {:>16}  {:68}  ADDRESS", "HEIGHT", "BTC", "COIN")?;
+            heading(out, format!("{:>7}  {:>12}  {:width$}  ADDRESS", "HEIGHT", "BTC", "COIN"))?;
         }
         self.iter().try_for_each(|coin| {
-            let unconfirmed = if coin.queued { "queued" } else { "pending" };
+            let unconfirmed = || state(if coin.queued { "queued" } else { "pending" }, 7);
             let is_plain =
                 |why: &Hindrance| matches!(why, Hindrance::NoDescriptor | Hindrance::Unconfirmed);
-            let remark = coin.hindrance.filter(|why| !is_plain(why)).map(|why| format!("  {why}"));
-            writeln!(
+            let remark = coin.hindrance.filter(|why| !is_plain(why));
+            row(
                 out,
-                "{:>7}  {:>16}  {}:{:<3}  {}{}",
-                coin.height.map_or_else(|| unconfirmed.to_owned(), |height| height.to_string()),
-                Btc(coin.value.to_sat()),
-                coin.txid,
-                coin.vout,
-                or_dash(coin.address.as_ref()),
-                remark.unwrap_or_default(),
+                &[
+                    &coin.height.map_or_else(unconfirmed, |height| format!("{height:>7}")),
+                    &format!("{:>12}", Btc(coin.value.to_sat())),
+                    &format!("{:width$}", format!("{}:{}", short_id(coin.txid), coin.vout)),
+                    &or_dash(coin.address.as_ref()),
+                    &remark.map(|why| style(why).yellow().to_string()).unwrap_or_default(),
+                    &quoted(coin.label.as_deref()),
+                ],
             )
         })
     }
@@ -174,17 +137,19 @@ impl Render for [Coin] {
 
 impl Render for Event {
     fn render(&self, out: &mut dyn Write) -> io::Result<()> {
-        let kind = self.kind.name();
-        write!(out, "{:>16}  {kind:9}  {:>+14} BTC  {}", self.id, Btc(self.net_sat), self.txid)?;
-        if let Some(height) = self.height {
-            write!(out, "  block {height}")?;
-        }
-        if let Some(rival) = self.replaced_by {
+        let payee = |output: &EventOutput| {
+            [format!("to {}", or_dash(output.address.as_ref())), quoted(output.label.as_deref())]
+        };
+        let (kind, net) = (state(self.kind.name(), 9), signed(self.net_sat, 14));
+        let mut cells = vec![format!("{:>16}  {kind}  {net} BTC", self.id), short_id(self.txid)];
+        cells.extend(self.height.map(|height| format!("block {height}")));
+        cells.extend(self.replaced_by.map(|rival| {
             let still_paid = Btc(self.still_paid.unwrap_or_default().to_sat());
-            write!(out, "  by {rival}, which pays {still_paid} BTC")?;
-        }
-        if let [output] = payments(&self.outputs)[..] {
-            write!(out, "  {}", payee(output))?;
+            format!("by {}, which pays {still_paid} BTC", short_id(rival))
+        }));
+        let mut payments = Vec::from_iter(self.outputs.iter().filter(|output| !output.change));
+        if payments.len() == 1 {
+            cells.extend(payments.drain(..).flat_map(payee));
         }
         let remarks = [
             (self.historical, "historical"),
@@ -193,11 +158,14 @@ impl Render for Event {
             (self.returned_sat > 0, "our own change"),
             (!self.complete, "history incomplete"),
         ];
-        for (_, remark) in remarks.iter().filter(|(applies, _)| *applies) {
-            write!(out, "  ({remark})")?;
-        }
-        writeln!(out)?;
-        itemise(out, 43, &self.outputs)
+        cells.extend(
+            remarks.iter().filter(|(applies, _)| *applies).map(|(_, it)| format!("({it})")),
+        );
+        row(out, &Vec::from_iter(cells.iter().map(String::as_str)))?;
+        payments.into_iter().try_for_each(|output| {
+            let [to, label] = payee(output);
+            row(out, &[&signed(output.value.to_sat().cast_signed(), 27), &to, &label])
+        })
     }
 }
 

@@ -1,9 +1,9 @@
 //! What a client is asked and answers, in the form that the command line and the HTTP API print.
 
 use bitcoin::{Address, Amount, Txid};
-use bloomlight_wallet::input::PaymentUri;
+use bloomlight_wallet::input::{PaymentUri, TxRef};
 use bloomlight_wallet::spend::{COMMON_GAP, Payer};
-use bloomlight_wallet::{Balance, Scope, Store};
+use bloomlight_wallet::{Balance, LookupError, Scope, Store, TxDetails};
 use serde::{Deserialize, Serialize};
 
 use super::watches;
@@ -37,6 +37,16 @@ impl Selection {
             Self::All => Scope::All,
             Self::Named(names) => Scope::Watches(watches::named(store, names)?),
         })
+    }
+
+    /// One of their transactions. By default it may also be one of the other watches.
+    pub(super) fn transaction(&self, store: &Store, reference: &TxRef) -> Result<TxDetails, Error> {
+        let txid = store.find_txid(reference)?;
+        let mut found = store.transaction(&self.scope(store)?, txid)?;
+        if found.is_none() && matches!(self, Self::Mine) {
+            found = store.transaction(&Scope::All, txid)?;
+        }
+        Ok(found.ok_or(LookupError::UnknownTransaction)?)
     }
 }
 

@@ -3,8 +3,8 @@
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use bloomlight_node::wallet::WatchError;
 use bloomlight_node::wallet::spend::SpendError;
+use bloomlight_node::wallet::{LookupError, WatchError};
 use bloomlight_node::{Error, ErrorKind, describe};
 use serde_json::json;
 
@@ -42,7 +42,9 @@ impl From<Error> for ApiError {
         };
         let remedy = match error {
             Error::Watch(WatchError::Unknown) => "; GET /watches lists them",
-            Error::NotConfirmed(_) => "; GET /history lists them",
+            Error::NotConfirmed(_) | Error::Lookup(LookupError::UnknownTransaction) => {
+                "; GET /history lists them"
+            }
             Error::Spend(SpendError::NoWallet) => "; add a descriptor with POST /watches",
             Error::Spend(SpendError::ChooseWatch) => "; name one in `watch`",
             Error::Spend(SpendError::Unscanned(_)) => "; try again once GET /status says `synced`",

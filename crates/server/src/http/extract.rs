@@ -34,17 +34,29 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Parameters<T> {
     }
 }
 
-/// A JSON body that arrived in time and within the limit. An empty one is `{}`.
+/// A body that arrived in time and within the limit.
+pub(super) struct RawBody(pub(super) Bytes);
+
+impl<S: Send + Sync> FromRequest<S> for RawBody {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, ApiError> {
+        tokio::time::timeout(BODY_TIMEOUT, Bytes::from_request(request, state))
+            .await
+            .map_err(|_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body took too long"))?
+            .map(Self)
+            .map_err(|refusal| ApiError::new(refusal.status(), refusal.body_text()))
+    }
+}
+
+/// The same as JSON. An empty one is `{}`.
 pub(super) struct Body<T>(pub(super) T);
 
 impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, state: &S) -> Result<Self, ApiError> {
-        let bytes = tokio::time::timeout(BODY_TIMEOUT, Bytes::from_request(request, state))
-            .await
-            .map_err(|_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body took too long"))?
-            .map_err(|refusal| ApiError::new(refusal.status(), refusal.body_text()))?;
+        let RawBody(bytes) = RawBody::from_request(request, state).await?;
         let json = if bytes.is_empty() { b"{}" } else { &bytes[..] };
         let refuse = |cause| ApiError::bad_request(format!("the JSON body is not valid: {cause}"));
         serde_json::from_slice(json).map(Self).map_err(refuse)

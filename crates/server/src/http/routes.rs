@@ -2,18 +2,21 @@
 
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::StatusCode;
-use axum::routing::{delete, get, post};
+use axum::routing::{delete, get, post, put};
 use axum::{Json, Router};
 use bloomlight_node::bitcoin::Txid;
-use bloomlight_node::wallet::{AddOptions, Coin, HistoryEntry, Page, Watch};
+use bloomlight_node::wallet::input::{PaymentUri, Period};
+use bloomlight_node::wallet::{
+    AddOptions, AddressReport, Coin, HistoryEntry, Page, TxDetails, Watch,
+};
 use bloomlight_node::{
-    AddedWatch, AddressRequest, BalanceReport, Client, NewAddress, Selection, parse_targets,
+    AddedWatch, AddressRequest, BalanceReport, Client, Error, NewAddress, Selection, parse_targets,
 };
 use serde::Deserialize;
 
 use super::error::{Answer, ApiError};
 use super::extract::{Body, Parameters, Segment};
-use super::{events, health};
+use super::{events, health, labels};
 use crate::{Proof, ServerStatus};
 
 const MAX_BODY_BYTES: usize = 1 << 20;
@@ -26,7 +29,13 @@ pub(super) fn router(client: Client) -> Router {
         .route("/status", get(status))
         .route("/balance", get(balance))
         .route("/history", get(history))
+        .route("/tx/{txid}", get(transaction))
         .route("/coins", get(coins))
+        .route("/addresses", get(addresses))
+        .route("/addresses/{address}", get(address))
+        .route("/labels", get(labels::export).post(labels::import))
+        .route("/labels/{reference}", put(labels::set))
+        .route("/frozen/{coin}", put(labels::freeze).delete(labels::unfreeze))
         .route("/proof/{txid}", get(proof))
         .route("/watches", get(list).post(add))
         .route("/watches/{watch}", delete(remove))
@@ -78,6 +87,8 @@ struct HistoryPage {
     watch: Option<String>,
     #[serde(default)]
     all: bool,
+    from: Option<String>,
+    to: Option<String>,
     after: Option<Txid>,
     limit: Option<u32>,
 }
@@ -86,17 +97,40 @@ async fn history(
     State(client): State<Client>,
     Parameters(page): Parameters<HistoryPage>,
 ) -> Answer<Vec<HistoryEntry>> {
-    let HistoryPage { watch, all, after, limit } = page;
+    let HistoryPage { watch, all, from, to, after, limit } = page;
+    let period = Period::parse(from.as_deref(), to.as_deref()).map_err(ApiError::bad_request)?;
     let limit = limit.unwrap_or(DEFAULT_PAGE);
     if !(1..=MAX_PAGE).contains(&limit) {
         return Err(ApiError::bad_request(format!("`limit` must be between 1 and {MAX_PAGE}")));
     }
-    Ok(Json(client.history(Only { watch, all }.into(), Page { after, limit: Some(limit) }).await?))
+    let (selection, page) = (Only { watch, all }.into(), Page { after, limit: Some(limit) });
+    let entries = client.read_history(selection, period, page, |it| it.collect::<Result<_, _>>());
+    Ok(Json(entries.await?.map_err(Error::from)?))
 }
 
-async fn proof(State(client): State<Client>, Segment(txid): Segment) -> Answer<Proof> {
-    let refuse = |_| ApiError::bad_request("a transaction id is 64 hexadecimal digits");
-    Ok(Json(Proof::read(&client, txid.trim().parse().map_err(refuse)?).await?))
+async fn transaction(
+    State(client): State<Client>,
+    Segment(id): Segment,
+    Parameters(only): Parameters<Only>,
+) -> Answer<TxDetails> {
+    Ok(Json(client.transaction(only.into(), id.parse().map_err(ApiError::bad_request)?).await?))
+}
+
+async fn addresses(
+    State(client): State<Client>,
+    Parameters(only): Parameters<Only>,
+) -> Answer<Vec<AddressReport>> {
+    Ok(Json(client.addresses(only.into()).await?))
+}
+
+async fn address(State(client): State<Client>, Segment(text): Segment) -> Answer<AddressReport> {
+    let uri = PaymentUri::parse(&text, client.network()).map_err(ApiError::bad_request)?;
+    Ok(Json(client.address(uri.address).await?))
+}
+
+async fn proof(State(client): State<Client>, Segment(id): Segment) -> Answer<Proof> {
+    let txid = client.find_txid(id.parse().map_err(ApiError::bad_request)?).await?;
+    Ok(Json(Proof::read(&client, txid).await?))
 }
 
 async fn list(State(client): State<Client>) -> Answer<Vec<Watch>> {

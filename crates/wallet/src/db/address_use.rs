@@ -2,6 +2,7 @@
 
 use bitcoin::Script;
 
+use super::labels::{self, Key};
 use super::sql::Sql;
 use crate::ledger::PENDING_PLACE;
 use crate::{BranchId, Result, Store};
@@ -57,8 +58,8 @@ pub(crate) fn is_used(store: &Store, script: &Script) -> Result<bool> {
 }
 
 pub(crate) fn note_handed_out(store: &Store, script: &Script, label: Option<&str>) -> Result<()> {
-    let sql = "INSERT OR IGNORE INTO handed_out VALUES (?, ?)";
-    store.run(sql, (script.as_bytes(), label))
+    store.run("INSERT OR IGNORE INTO handed_out VALUES (?)", [script.as_bytes()])?;
+    label.map_or(Ok(()), |label| labels::set(store, &Key::of_script(script), Some(label)))
 }
 
 /// Whether `script` was unused when it was handed out here, as an address or as change.

@@ -4,6 +4,7 @@ use bitcoin::{Address, Amount, Script, Txid};
 use serde::Serialize;
 
 use super::funds;
+use super::labels::{is_output_frozen, label_of};
 use super::proofs::read_inclusion;
 use super::scope::{NETS, outputs_in};
 use super::sql::{Columns, Json, Sql};
@@ -24,6 +25,8 @@ pub struct Coin {
     pub value: Amount,
     /// Its address, if its script has one.
     pub address: Option<Address>,
+    /// Its label, or else its address's, or else its transaction's.
+    pub label: Option<String>,
     /// The height of its block, or `None` while pending.
     pub height: Option<u32>,
     /// Zero while pending.
@@ -80,20 +83,31 @@ impl Receipt {
 
 pub(crate) fn coins(store: &Store, scope: &Scope) -> Result<Vec<Coin>> {
     let (mine, watches) = outputs_in(scope);
-    let sql = "SELECT t.txid, o.vout, o.value_sat, o.script, o.height, t.is_coinbase,
+    let sql = concat!(
+        "SELECT t.txid, o.vout, o.value_sat, o.script, o.height, t.is_coinbase,
                    t.status = 'pending' AND t.is_local AND NOT t.is_accepted,
                    (SELECT max(iif(watch IN (SELECT watch FROM accounts), 2, branch IS NOT NULL))
-                    FROM scripts WHERE script = o.script)
+                    FROM scripts WHERE script = o.script), ",
+        is_output_frozen!(),
+        ", coalesce(",
+        label_of!(output "t.txid", "o.vout"),
+        ", ",
+        label_of!(addr "o.script"),
+        ", ",
+        label_of!(tx "t.txid"),
+        ")
                FROM mine o JOIN transactions t ON t.id = o.tx
                WHERE o.spent_height IS NULL AND (o.height IS NOT NULL OR t.status = 'pending')
-               ORDER BY t.place, t.position, t.id, o.vout";
+               ORDER BY t.place, t.position, t.id, o.vout"
+    );
     store.snapshot(|| {
         let (tip_height, open) = (store.tip_height()?, funds::open_payments(store)?);
         let read = |row: &rusqlite::Row<'_>| {
             let outpoint = row.outpoint(0)?;
             let (height, keys): (Option<u32>, u8) = (row.get(4)?, row.get(7)?);
             let (has_descriptor, has_key) = (keys >= 1, keys == 2);
-            let facts = CoinFacts { outpoint, height, is_coinbase: row.get(5)?, has_descriptor };
+            let (is_coinbase, is_frozen) = (row.get(5)?, row.get(8)?);
+            let facts = CoinFacts { outpoint, height, is_coinbase, has_descriptor, is_frozen };
             let hindrance = hindrance(&facts, &open, tip_height);
             match hindrance {
                 Some(Hindrance::Spent(_)) => return Ok(None),
@@ -107,6 +121,7 @@ pub(crate) fn coins(store: &Store, scope: &Scope) -> Result<Vec<Coin>> {
                 vout: outpoint.vout,
                 value: row.amount(2)?,
                 address: address_of(&row.script(3)?, store.network()),
+                label: row.get(9)?,
                 height,
                 confirmations: height.map_or(0, |height| confirmations(height, tip_height)),
                 immature: facts.is_immature(tip_height),

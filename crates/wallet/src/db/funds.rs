@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use bitcoin::{OutPoint, Transaction, TxOut};
 use rusqlite::Row;
 
+use super::labels::is_output_frozen;
 use super::payments::{read_cost, roles_or_guess};
 use super::sql::{Columns, Sql, Wire};
 use crate::ledger::spent_by;
@@ -22,11 +23,11 @@ pub(crate) fn load(
     watches: &[WatchId],
     open: OpenPayments,
 ) -> Result<Funds, SpendError> {
-    let sql = "SELECT t.txid, o.vout, o.value_sat, o.script, o.height, t.is_coinbase, s.child,
-                   EXISTS (SELECT 1 FROM scripts JOIN accounts USING (watch) WHERE script = o.script)
+    let sql = concat!("SELECT t.txid, o.vout, o.value_sat, o.script, o.height, t.is_coinbase, s.child,
+                   EXISTS (SELECT 1 FROM scripts JOIN accounts USING (watch) WHERE script = o.script), ", is_output_frozen!(), "
                FROM scripts s CROSS JOIN outputs o ON o.script = s.script AND o.spent_height IS NULL
                JOIN transactions t ON t.id = o.tx
-               WHERE s.watch = ? AND s.branch = ? AND (o.height IS NOT NULL OR t.status = 'pending')";
+               WHERE s.watch = ? AND s.branch = ? AND (o.height IS NOT NULL OR t.status = 'pending')");
     let wallet_change = owners::wallet_change(store)?;
     let (mut coins, mut met) = (Vec::new(), HashSet::new());
     for &watch in watches {
@@ -39,7 +40,13 @@ pub(crate) fn load(
                 let (height, is_coinbase, has_key) = (row.get(4)?, row.get(5)?, row.get(7)?);
                 let change = wallet_change.as_ref().filter(|_| has_key).unwrap_or(&watch_change);
                 Ok(Coin {
-                    facts: CoinFacts { outpoint, height, is_coinbase, has_descriptor: true },
+                    facts: CoinFacts {
+                        outpoint,
+                        height,
+                        is_coinbase,
+                        has_descriptor: true,
+                        is_frozen: row.get(8)?,
+                    },
                     output: TxOut { value: row.amount(2)?, script_pubkey: row.script(3)? },
                     derivation: stored.at(row.get(6)?),
                     has_key,

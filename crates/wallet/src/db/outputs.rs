@@ -135,6 +135,11 @@ pub(crate) fn spent_coins(store: &Store, transaction: &Transaction) -> Result<Ve
     spent_by(transaction).filter_map(|outpoint| coin(store, outpoint).transpose()).collect()
 }
 
+/// Whether this is an output of ours that no confirmed transaction spends.
+pub(crate) fn is_unspent(store: &Store, outpoint: OutPoint) -> Result<bool> {
+    Ok(coin(store, outpoint)?.is_some_and(|coin| !coin.is_spent))
+}
+
 pub(super) fn coin(store: &Store, outpoint: OutPoint) -> Result<Option<StoredCoin>> {
     Ok(select(store, "txid = ? AND vout = ?", (Wire(outpoint.txid), outpoint.vout))?.pop())
 }

@@ -124,8 +124,12 @@ CREATE TABLE transactions (
     slots       INTEGER NOT NULL DEFAULT 1,
     -- Known if it was unconfirmed with every parent stored, and its signatures are ours or verified.
     fee_sat     INTEGER,
-    vsize       INTEGER
+    vsize       INTEGER,
+    -- When it was first stored as unconfirmed, unless it was first found in a block.
+    first_seen  INTEGER
 ) STRICT;
+-- An id is written backwards, so these are its first four digits.
+CREATE INDEX transactions_by_prefix ON transactions (substr(txid, 31));
 CREATE INDEX transactions_by_place ON transactions (place, position);
 CREATE INDEX transactions_to_settle ON transactions (place) WHERE status = 'confirmed' AND NOT is_settled;
 CREATE INDEX transactions_unconfirmed ON transactions (id) WHERE status != 'confirmed';
@@ -196,9 +200,22 @@ CREATE TABLE accounts (
 ) STRICT;
 
 -- Scripts given out as addresses or as change. They outlive their watch.
-CREATE TABLE handed_out (
-    script BLOB PRIMARY KEY,
-    label  TEXT
+CREATE TABLE handed_out (script BLOB PRIMARY KEY) STRICT, WITHOUT ROWID;
+
+-- BIP329's records. They refer to no other table, so no rescan, reorg or removal touches them.
+CREATE TABLE labels (
+    -- BIP329's `type`.
+    kind      TEXT NOT NULL,
+    -- A txid, the script of an address, or the text of any other reference.
+    ref       BLOB NOT NULL,
+    vout      INTEGER NOT NULL DEFAULT 0,
+    -- An import may hold a record for each of several accounts. The first in this order is shown.
+    origin    TEXT NOT NULL DEFAULT '',
+    label     TEXT,
+    spendable INTEGER,
+    -- The further fields of an imported record, as a JSON object.
+    rest      TEXT,
+    PRIMARY KEY (kind, ref, vout, origin)
 ) STRICT, WITHOUT ROWID;
 
 -- Payments built here, under the id that they have before signing.

@@ -2,6 +2,7 @@
 
 use bitcoin::{Script, ScriptBuf};
 
+use super::labels::label_of;
 use super::sql::{Columns, Sql};
 use crate::{BranchId, Holder, Result, ScanId, Store, WatchId};
 
@@ -78,10 +79,14 @@ pub(crate) fn derivation(
 }
 
 pub(crate) fn holder_of(store: &Store, script: &Script) -> Result<Option<Holder>> {
-    let sql = "SELECT w.id, coalesce((SELECT label FROM handed_out WHERE script = ?1), w.label),
+    let sql = concat!(
+        "SELECT w.id, coalesce(",
+        label_of!(addr "?1"),
+        ", w.label),
                    w.id IN (SELECT watch FROM accounts) AS has_key
                FROM scripts s JOIN watches w ON w.id = s.watch WHERE script = ?1
-               ORDER BY has_key DESC, s.id";
+               ORDER BY has_key DESC, s.id"
+    );
     store.first(sql, [script.as_bytes()], |row| {
         Ok(Holder { watch: row.get(0)?, label: row.get(1)?, has_key: row.get(2)? })
     })
@@ -89,11 +94,15 @@ pub(crate) fn holder_of(store: &Store, script: &Script) -> Result<Option<Holder>
 
 pub(crate) fn oldest_watch(store: &Store, script: &Script) -> Result<OldestWatch> {
     let owners = store.all(
-        "SELECT w.id, coalesce((SELECT label FROM handed_out WHERE script = s.script), w.label),
+        concat!(
+            "SELECT w.id, coalesce(",
+            label_of!(addr "s.script"),
+            ", w.label),
              coalesce(b.is_change, 0), history_height, history_time,
              iif(is_partial, NULL, max(scans.height, first_height - 1))
          FROM scripts s JOIN watches w ON w.id = s.watch JOIN scans ON scans.id = w.scan
-         LEFT JOIN branches b ON b.id = s.branch WHERE s.script = ? ORDER BY s.id",
+         LEFT JOIN branches b ON b.id = s.branch WHERE s.script = ? ORDER BY s.id"
+        ),
         [script.as_bytes()],
         |row| {
             let (watch, label, is_change, history_height, history_time, known_height) =

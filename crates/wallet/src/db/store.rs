@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
-use bitcoin::{Address, MerkleBlock, Network, Script, Transaction, Txid};
+use bitcoin::{Address, MerkleBlock, Network, OutPoint, Script, Transaction, Txid};
 use bloomlight_chain::{BlockId, ChallengeError, Params};
 use rusqlite::{Connection, TransactionBehavior, TransactionState};
 use serde::Serialize;
@@ -16,15 +16,16 @@ use serde::de::DeserializeOwned;
 use super::file_id::FileId;
 use super::sql::{Json, Sql, Wire};
 use super::{event_log, file};
-use crate::input::{Birthday, NewWatch, Target};
+use crate::input::{Birthday, CoinRef, NewWatch, Period, Target, TxRef};
 use crate::keys::{AccountKind, Seed};
 use crate::ledger::unconfirmed;
 use crate::spend::{FreshAddress, SpendError, accounts, receive};
 use crate::watches::{add, rescan};
 use crate::{
-    AddOptions, Added, Balance, Coin, DEFAULT_GAP, Event, EventKind, HistoryEntry, Holder, Ledger,
-    Page, Pending, Receipt, Result, Revision, Scan, Scope, SourceLoad, StoreError, TxStatus, Watch,
-    WatchError, WatchId, db, watches,
+    AddOptions, Added, AddressReport, Balance, Coin, DEFAULT_GAP, Entries, Event, EventKind,
+    HistoryEntry, Holder, Ledger, LookupError, Page, Pending, Receipt, Result, Revision, Scan,
+    Scope, SourceLoad, StoreError, TxDetails, TxStatus, Watch, WatchError, WatchId, db, lookup,
+    watches,
 };
 
 /// The setting that names the file which last caught up with the network.
@@ -350,7 +351,49 @@ impl Store {
 
     /// The transactions of `scope`, newest first, with the pending ones on top.
     pub fn history(&self, scope: &Scope, page: Page) -> Result<Vec<HistoryEntry>> {
-        db::history::history(self, scope, page)
+        self.read_history(scope, Period::default(), page, |entries| entries.collect())?
+    }
+
+    /// Lends `read` those of `period` one by one, so that any number takes little memory. They are
+    /// all from one state of the store.
+    pub fn read_history<T>(
+        &self,
+        scope: &Scope,
+        period: Period,
+        page: Page,
+        read: impl FnOnce(Entries<'_>) -> T,
+    ) -> Result<T> {
+        db::history::read(self, scope, period, page, read)
+    }
+
+    /// One transaction of `scope` in full.
+    pub fn transaction(&self, scope: &Scope, txid: Txid) -> Result<Option<TxDetails>> {
+        db::history::details(self, scope, txid)
+    }
+
+    /// Whether a confirmed transaction, which may be this one, spends a coin that `transaction` needs.
+    pub fn is_decided(&self, transaction: &Transaction) -> Result<bool> {
+        db::funds::is_decided(self, transaction)
+    }
+
+    /// The id that `reference` stands for: itself if it is whole, or else the only one of ours that starts so.
+    pub fn find_txid(&self, reference: &TxRef) -> Result<Txid, LookupError> {
+        lookup::txid(self, reference)
+    }
+
+    /// The same for a coin.
+    pub fn find_coin(&self, coin: &CoinRef) -> Result<OutPoint, LookupError> {
+        lookup::outpoint(self, coin)
+    }
+
+    /// The addresses of `scope` that were handed out or paid.
+    pub fn addresses(&self, scope: &Scope) -> Result<Vec<AddressReport>> {
+        db::addresses::used(self, scope)
+    }
+
+    /// What a watched address has received and holds.
+    pub fn address(&self, address: &Address) -> Result<AddressReport, LookupError> {
+        db::addresses::report(self, &address.script_pubkey())?.ok_or(LookupError::UnknownAddress)
     }
 
     /// The Merkle proof of a confirmed transaction, which marks no other.
@@ -479,7 +522,7 @@ impl Store {
 mod tests {
     use bitcoin::absolute::LockTime;
     use bitcoin::transaction::Version;
-    use bitcoin::{Amount, OutPoint, TxIn, TxOut};
+    use bitcoin::{Amount, TxIn, TxOut};
 
     use super::*;
     use crate::ledger::blocks;

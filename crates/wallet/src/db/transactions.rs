@@ -7,6 +7,7 @@ use rusqlite::Params;
 use super::changed;
 use super::proofs::read_inclusion;
 use super::sql::{Columns, Sql, Wire};
+use crate::input::TxRef;
 use crate::ledger::share::Share;
 use crate::ledger::{PENDING_PLACE, Record, spent_by};
 use crate::proof::ProvenTransaction;
@@ -166,6 +167,17 @@ pub(crate) fn record(store: &Store, txid: Txid) -> Result<Option<Record>> {
     Ok(records(store, "WHERE txid = ?", [Wire(txid)])?.pop())
 }
 
+/// The ids that start with `prefix`: of our transactions, and of the PSBTs and signed payments outside the ledger.
+pub(crate) fn starting_with(store: &Store, prefix: &TxRef) -> Result<Vec<Txid>> {
+    let sql =
+        "SELECT txid FROM transactions WHERE substr(txid, 31) = ?1 AND (affects_wallet OR is_local)
+               UNION SELECT txid FROM unrecorded WHERE substr(txid, 31) = ?1
+               UNION SELECT txid FROM payments INDEXED BY payments_exported
+                   WHERE exported IS NOT NULL AND substr(txid, 31) = ?1";
+    let found = store.all(sql, [prefix.last_bytes()], |row| row.wire(0))?;
+    Ok(found.into_iter().filter(|txid| prefix.matches(*txid)).collect())
+}
+
 /// Every stored transaction that spends `outpoint`, whatever its status.
 pub(crate) fn spenders(store: &Store, outpoint: OutPoint) -> Result<Vec<Record>> {
     let sql = "JOIN inputs i ON i.spender = t.id WHERE i.txid = ? AND i.vout = ?";
@@ -221,8 +233,8 @@ pub(crate) fn store_pending(
     let Seen { time, height, source, slots } = seen;
     let id = store.value(
         "INSERT INTO transactions (txid, status, place, affects_wallet, is_coinbase, net_sat,
-             seen_at, source, raw, seen_height, slots)
-         VALUES (?1, 'pending', ?2, ?3, 0, ?4, ?5, ?6, ?7, ?8, ?9)
+             seen_at, source, raw, seen_height, slots, first_seen)
+         VALUES (?1, 'pending', ?2, ?3, 0, ?4, ?5, ?6, ?7, ?8, ?9, ?5)
          ON CONFLICT (txid) DO UPDATE SET status = 'pending', place = ?2, affects_wallet = ?3, net_sat = ?4,
              seen_at = ?5, seen_height = ?8, source = iif(is_local, NULL, ?6), replaced_by = NULL,
              is_accepted = ?6 IS NOT NULL, presence = NULL, slots = slots + ?9

@@ -23,6 +23,9 @@ pub enum Hindrance {
     /// A PSBT that is out for signing, or a replacement that is queued, spends it.
     #[error("reserved by {0}")]
     Reserved(Txid),
+    /// The user has set it aside.
+    #[error("frozen")]
+    Frozen,
     /// It is a young coinbase output.
     #[error("immature")]
     Immature,
@@ -51,6 +54,7 @@ pub(crate) struct CoinFacts {
     pub(crate) height: Option<u32>,
     pub(crate) is_coinbase: bool,
     pub(crate) has_descriptor: bool,
+    pub(crate) is_frozen: bool,
 }
 
 impl CoinFacts {
@@ -72,6 +76,8 @@ pub(crate) fn hindrance(
         Some(spent(spender.txid))
     } else if let Some(holder) = holders.first() {
         Some(Hindrance::Reserved(holder.txid))
+    } else if coin.is_frozen {
+        Some(Hindrance::Frozen)
     } else if coin.is_immature(tip_height) {
         Some(Hindrance::Immature)
     } else if !coin.has_descriptor {

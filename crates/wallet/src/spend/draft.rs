@@ -89,7 +89,11 @@ impl Draft {
 
 /// The id before signing, which differs from the final one if an input has a `scriptSig`.
 pub(crate) fn unsigned_id(transaction: &Transaction) -> Txid {
+    without_script_sigs(transaction).compute_txid()
+}
+
+pub(super) fn without_script_sigs(transaction: &Transaction) -> Transaction {
     let mut unsigned = transaction.clone();
     unsigned.input.iter_mut().for_each(|input| input.script_sig = ScriptBuf::new());
-    unsigned.compute_txid()
+    unsigned
 }

@@ -5,6 +5,7 @@ use std::io;
 
 use bitcoin::{Amount, Psbt, Transaction, Txid};
 
+use super::draft::without_script_sigs;
 use super::guard::{Guard, bumped_by};
 use super::plan::{PlanSeed, Planner};
 use super::signed::{check_against, check_form};
@@ -16,7 +17,8 @@ use crate::db::{funds, payments};
 use crate::keys::Seed;
 use crate::ledger::{conflicts, spent_by, unconfirmed};
 use crate::lookahead::DerivedScripts;
-use crate::{Ledger, Result, Store, TxStatus, WatchId, db};
+use crate::watches::checked_label;
+use crate::{Labels, Ledger, Result, Store, TxStatus, WatchId, db};
 
 #[derive(Debug, Clone)]
 enum Request {
@@ -84,6 +86,7 @@ impl<'a> Payer<'a> {
 
     /// Plans `payment` from the spendable coins of fully scanned watches.
     pub fn prepare(&self, payment: Payment) -> Result<Prepared, SpendError> {
+        checked_label(payment.notes.label.as_deref())?;
         self.prepare_request(Request::Pay(payment))
     }
 
@@ -153,6 +156,7 @@ impl<'a> Payer<'a> {
             let fee = spent.map(|spent| check_against(signed, &spent)).transpose()?;
             let txid = signed.compute_txid();
             if matches!(self.store.status(txid)?, Some(TxStatus::Pending | TxStatus::Confirmed)) {
+                self.inherit_labels(signed)?;
                 unconfirmed::record_local(ledger, signed, false)?;
                 payments::release_export(self.store, unsigned_id(signed))?;
             } else {
@@ -322,10 +326,14 @@ impl<'a> Payer<'a> {
         if let Some((_, change)) = &draft.change {
             receive::hand_out(self.store, change, None, &mut DerivedScripts::default())?;
         }
+        if let Request::Pay(payment) = &shown.request {
+            Labels::new(self.store).note_payment(&draft.transaction, &payment.notes)?;
+        }
         Ok(payments::record_roles(self.store, &draft.transaction, draft.roles())?)
     }
 
     fn queue(&self, ledger: &mut Ledger<'_>, signed: &Transaction) -> Result<Txid, SpendError> {
+        self.inherit_labels(signed)?;
         self.supersede(signed, Stage::Offered)?;
         if !unconfirmed::offer(ledger, signed)? {
             return Err(SpendError::Conflict);
@@ -333,6 +341,14 @@ impl<'a> Payer<'a> {
         payments::set_reported(self.store, signed.compute_txid(), false)?;
         twins::approve(self.store, signed)?;
         Ok(signed.compute_txid())
+    }
+
+    /// Gives `signed` the labels that it had before signing, and those of what it bumps.
+    fn inherit_labels(&self, signed: &Transaction) -> Result<()> {
+        let (labels, open) = (Labels::new(self.store), funds::open_payments(self.store)?);
+        labels.carry_over(&without_script_sigs(signed), signed)?;
+        let mut bumped = bumped_by(signed, &open).into_iter().filter_map(|txid| open.get(txid));
+        bumped.try_for_each(|original| labels.carry_over(&original.transaction, signed))
     }
 
     /// Gives up the exports that share a coin with `newer` and, if that is signed, the offers too.

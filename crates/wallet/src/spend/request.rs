@@ -4,6 +4,7 @@ use bitcoin::{Amount, FeeRate, OutPoint, ScriptBuf, Txid};
 use serde::{Deserialize, Serialize};
 
 use crate::WatchId;
+use crate::input::PaymentUri;
 
 /// A payment to plan.
 #[derive(Debug, Clone)]
@@ -18,14 +19,26 @@ pub struct Payment {
     pub coins: Vec<OutPoint>,
     /// Which guards the user has waived.
     pub consent: Consent,
+    /// What to remember about it.
+    pub notes: Notes,
 }
 
 impl Payment {
     /// A payment from the wallet, with every guard in place.
     pub fn new(recipients: Vec<Recipient>, fee: impl Into<Fee>) -> Self {
-        let (from, coins, consent) = Default::default();
-        Self { recipients, fee: fee.into(), from, coins, consent }
+        let (from, coins, consent, notes) = Default::default();
+        Self { recipients, fee: fee.into(), from, coins, consent, notes }
     }
+}
+
+/// What is remembered about a payment, and follows it through a bump.
+#[derive(Debug, Clone, Default)]
+pub struct Notes {
+    /// Its label. Without one, it gets the requests' messages.
+    pub label: Option<String>,
+    /// The URIs that it pays. Each one's label goes to its address, unless that has one or is
+    /// watched, and its message to its output.
+    pub requests: Vec<PaymentUri>,
 }
 
 /// One output of a payment.

@@ -1,6 +1,8 @@
 //! The ledger, driven through the crate's public interface as a node drives it.
 
 mod conflicts;
+mod history;
+mod labels;
 mod model;
 mod pending;
 mod proofs;

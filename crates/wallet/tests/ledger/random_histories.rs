@@ -158,6 +158,10 @@ impl World {
             })
             .collect();
         assert_eq!(lines.len(), entries.len());
+        for entry in &entries {
+            let parts = entry.parts().into_iter().map(|part| part.amount.to_sat());
+            assert_eq!(parts.sum::<i64>(), entry.net.to_sat());
+        }
         if let Some((last, rest)) = entries[entries.len() / 2..].split_first() {
             let page = Page { after: Some(last.txid), limit: Some(2) };
             assert_eq!(self.rig.store().history(scope, page).unwrap(), rest[..rest.len().min(2)]);

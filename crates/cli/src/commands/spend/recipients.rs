@@ -15,10 +15,13 @@ const SHORTEST_ADDRESS: usize = 26;
 /// What the URIs call their recipients.
 pub(super) type Labels = HashMap<ScriptBuf, String>;
 
-pub(super) fn parse(words: &[String], network: Network) -> Result<(Vec<Recipient>, Labels)> {
+pub(super) fn parse(
+    words: &[String],
+    network: Network,
+) -> Result<(Vec<Recipient>, Vec<PaymentUri>)> {
     let is_amount = |word: &&String| word.len() < SHORTEST_ADDRESS;
     let mut words = words.iter().peekable();
-    let (mut recipients, mut labels) = (Vec::new(), Labels::new());
+    let (mut recipients, mut requests) = (Vec::new(), Vec::new());
     while let Some(word) = words.next() {
         let refuse = |cause: &dyn std::fmt::Display| {
             bad_input(format!("recipient {}: {cause}", recipients.len() + 1))
@@ -39,11 +42,17 @@ pub(super) fn parse(words: &[String], network: Network) -> Result<(Vec<Recipient
                 refuse(&"the amount is missing; write it as 0.01btc, 15000sat or all")
             })?,
         };
-        let script = uri.address.script_pubkey();
-        labels.extend(uri.label.map(|label| (script.clone(), label)));
-        recipients.push(Recipient { script, amount });
+        recipients.push(Recipient { script: uri.address.script_pubkey(), amount });
+        requests.push(uri);
     }
-    Ok((recipients, labels))
+    Ok((recipients, requests))
+}
+
+pub(super) fn labels(requests: &[PaymentUri]) -> Labels {
+    requests
+        .iter()
+        .filter_map(|uri| Some((uri.address.script_pubkey(), uri.label.clone()?)))
+        .collect()
 }
 
 #[cfg(test)]

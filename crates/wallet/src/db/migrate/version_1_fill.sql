@@ -6,3 +6,6 @@ INSERT INTO unreported
 INSERT INTO approvals
     SELECT txid, tip_height, '[]' FROM transactions, wallet WHERE is_local AND status = 'pending'
     UNION SELECT txid, tip_height, '[]' FROM payments, wallet WHERE exported IS NOT NULL;
+
+INSERT INTO labels (kind, ref, label) SELECT 'addr', script, label FROM handed_out WHERE label IS NOT NULL;
+ALTER TABLE handed_out DROP COLUMN label;

@@ -1,0 +1,22 @@
+//! BIP329 files. Whatever is accepted can be stored, and its export can be imported to the same effect.
+#![no_main]
+
+use bitcoin::Network;
+use bloomlight_wallet::input::{LabelRecord, parse_labels};
+use bloomlight_wallet::{Labels, Store};
+use libfuzzer_sys::fuzz_target;
+
+const NETWORK: Network = Network::Regtest;
+
+fuzz_target!(|text: &str| {
+    if let Ok(records) = parse_labels(text, NETWORK) {
+        let exported = through_a_store(&records);
+        assert_eq!(through_a_store(&exported), exported);
+    }
+});
+
+fn through_a_store(records: &[LabelRecord]) -> Vec<LabelRecord> {
+    let store = Store::in_memory(NETWORK, 0).unwrap();
+    Labels::new(&store).import(records).unwrap();
+    Labels::new(&store).export().unwrap()
+}
