@@ -1,6 +1,6 @@
 //! `wallet create` and `wallet restore`.
 
-use std::io::{self, Write as _};
+use std::io::{self, IsTerminal as _, Write as _};
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
@@ -13,6 +13,7 @@ use zeroize::Zeroizing;
 use super::seed;
 use crate::context::Context;
 use crate::failure::{OrBadInput, bad_input};
+use crate::logging;
 use crate::prompt::{self, Secret};
 
 #[derive(Debug, Subcommand)]
@@ -107,11 +108,13 @@ fn create(context: &Context, keys: &Keys) -> Result<()> {
     let seed = words.to_seed(&keys.bip39_passphrase()?);
     let passphrase = keys.passphrase()?;
     let client = context.writer()?;
+    logging::insist("Write these words on paper, in order. Whoever has them has the coins, and");
+    logging::insist("without them or a backup, nobody can bring the wallet back.");
     // A wallet whose words nobody has seen must not come into being.
     show_words(&words, &seed.account(keys.kind(), network)?, context.is_json())
         .context("cannot show the seed words, so no wallet was created")?;
     client.create_wallet(&seed, &passphrase, keys.kind())?;
-    tracing::info!("wallet created; write its words down now: whoever has them has the coins");
+    tracing::info!("wallet created; next, `bloomlight receive` gives you an address to be paid at");
     Ok(())
 }
 
@@ -127,6 +130,11 @@ fn show_words(words: &SeedWords, account: &Target, is_json: bool) -> io::Result<
     if is_json {
         let created = Created { mnemonic: &mnemonic, descriptor: account.to_string() };
         serde_json::to_writer(&mut *text, &created)?;
+    } else if io::stdout().is_terminal() {
+        for (number, word) in (1..).zip(words.reveal()) {
+            write!(text, "\n{number:>4}. {word}")?;
+        }
+        text.push(b'\n');
     } else {
         text.extend_from_slice(mnemonic.as_bytes());
     }
