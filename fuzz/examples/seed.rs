@@ -20,6 +20,7 @@ use bitcoin::{
     Address, Amount, Block, MerkleBlock, Network, OutPoint, Psbt, ScriptBuf, Transaction, TxIn,
     TxOut, Txid,
 };
+use bloomlight_wallet::keys::{AccountKind, SeedWords};
 
 fn main() -> std::io::Result<()> {
     let corpora = [
@@ -27,6 +28,7 @@ fn main() -> std::io::Result<()> {
         ("headers", headers()),
         ("labels", labels()),
         ("messages", messages()),
+        ("psbt", [signed(), unsigned()].concat()),
         ("signed", signed()),
         ("text", text()),
     ];
@@ -185,6 +187,34 @@ fn signed() -> Vec<Vec<u8>> {
     let texts = [psbt.to_string(), psbt.serialize_hex(), serialize_hex(&transaction)];
     let binaries = [psbt.serialize(), with_parent.serialize(), serialize(&transaction)];
     texts.map(String::into_bytes).into_iter().chain(binaries).chain(finished).collect()
+}
+
+/// For each account of the wallet in the `psbt` target, a payment from its first address. Then one in version 2.
+fn unsigned() -> Vec<Vec<u8>> {
+    let seed = SeedWords::parse(&format!("{}about", "abandon ".repeat(11))).unwrap().to_seed("");
+    let from = |kind| {
+        let account = seed.account(kind, Network::Regtest).unwrap();
+        let script_pubkey = account.branches()[0].scripts(0..1).unwrap().remove(0);
+        let parent =
+            Transaction { output: vec![TxOut { script_pubkey, ..output(10_000) }], ..payment(1) };
+        let mut psbt = Psbt::from_unsigned_tx(payment(0)).unwrap();
+        psbt.unsigned_tx.input[0].previous_output.txid = parent.compute_txid();
+        psbt.inputs[0].non_witness_utxo = Some(parent);
+        psbt.serialize()
+    };
+    let map = |fields: &[(u8, &[u8])]| {
+        let fields =
+            fields.iter().map(|(key, value)| [&[1, *key, value.len() as u8], *value].concat());
+        fields.flatten().chain([0]).collect()
+    };
+    let (two, script) = (2_u32.to_le_bytes(), address().script_pubkey());
+    let version_2: [Vec<u8>; 4] = [
+        b"psbt\xff".into(),
+        map(&[(0x02, &two), (0x04, &[1]), (0x05, &[1]), (0xfb, &two)]),
+        map(&[(0x0e, &[1; 32]), (0x0f, &two), (0x10, &two), (0x12, &two)]),
+        map(&[(0x03, &1_000_u64.to_le_bytes()), (0x04, script.as_bytes())]),
+    ];
+    AccountKind::ALL.map(from).into_iter().chain([version_2.concat()]).collect()
 }
 
 fn text() -> Vec<Vec<u8>> {

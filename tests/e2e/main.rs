@@ -34,6 +34,7 @@ mod scanning;
 mod sending;
 mod sending_safely;
 mod signet;
+mod signing;
 mod storage;
 mod support;
 mod transport;

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::support::hot_wallet::{Sent, accepted, confirm, paid};
 
 /// Watches `descriptor`, whose first address has a confirmed coin.
-fn watching(node: &Bitcoind, descriptor: &str) -> Bloomlight {
+pub(crate) fn watching(node: &Bitcoind, descriptor: &str) -> Bloomlight {
     let light = Bloomlight::new(node);
     light.run(&["add", descriptor, "--gap", "20"]).ok();
     let scripts = node.derive(descriptor, 10);
@@ -19,7 +19,7 @@ fn watching(node: &Bitcoind, descriptor: &str) -> Bloomlight {
 }
 
 /// Has the node add the signatures of the private keys in `descriptor`, and nothing else.
-fn sign(node: &Bitcoind, psbt: &str, descriptor: &str) -> String {
+pub(crate) fn sign(node: &Bitcoind, psbt: &str, descriptor: &str) -> String {
     let ranged = |desc| json!({ "desc": desc, "range": 9 });
     let params = json!({
         "psbt": psbt,

@@ -109,6 +109,13 @@ impl Chain {
         self.context.as_ref().map(|context| context.tip_header().time)
     }
 
+    /// The median timestamp of the last eleven blocks, which timelocks go by (BIP113), if all are held.
+    pub fn median_time(&mut self) -> Result<Option<u32>, StoreError> {
+        let start =
+            self.tip().and_then(|tip| (tip.height + 1).checked_sub(crate::rules::MEDIAN_SPAN));
+        start.map_or(Ok(None), |start| search::median_time(self, start))
+    }
+
     /// The hash at `height`, if that header is held.
     pub fn hash_at(&mut self, height: u32) -> Result<Option<BlockHash>, StoreError> {
         Ok(self.hashes(height..height.saturating_add(1))?.pop())

@@ -100,7 +100,7 @@ fn first_median_since(
 }
 
 /// The median timestamp of the eleven blocks from `start`, if all are held.
-fn median_time(chain: &mut Chain, start: u32) -> Result<Option<u32>, StoreError> {
+pub(crate) fn median_time(chain: &mut Chain, start: u32) -> Result<Option<u32>, StoreError> {
     let mut run = chain.read(start..start + MEDIAN_SPAN)?;
     run.sort_unstable_by_key(|held| held.header.time);
     Ok((run.len() == MEDIAN_SPAN as usize).then(|| run[run.len() / 2].header.time))

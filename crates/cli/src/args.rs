@@ -6,7 +6,9 @@ use bloomlight_node::bitcoin::Txid;
 use bloomlight_node::wallet::input::{CoinRef, TxRef};
 use clap::{Arg, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::commands::{events, labels, query, receive, spend, sync, wait, wallet, watch, watches};
+use crate::commands::{
+    events, labels, psbt, query, receive, spend, sync, wait, wallet, watch, watches,
+};
 use crate::config::{Options, ignore_empty_variable};
 use crate::context::Context;
 use crate::{help, output, values};
@@ -108,6 +110,9 @@ pub(crate) enum Command {
     Send(spend::Pay),
     /// Replace a pending payment with one that pays a higher fee
     Bump(spend::Bump),
+    /// Show, sign or combine PSBTs
+    #[command(subcommand)]
+    Psbt(psbt::Command),
     /// Send a transaction that was signed elsewhere
     Broadcast(spend::Broadcast),
     /// Give up a queued payment or a PSBT, and free its coins
@@ -152,6 +157,7 @@ impl Command {
             Self::Receive(receive) => receive.run(context).await,
             Self::Send(send) => send.run(context).await,
             Self::Bump(bump) => bump.run(context).await,
+            Self::Psbt(psbt) => psbt.run(context).await,
             Self::Broadcast(broadcast) => broadcast.run(context).await,
             Self::Abandon { txid } => spend::abandon(context, txid).await,
             Self::Completions { shell } => {

@@ -2,6 +2,7 @@
 
 pub(crate) mod events;
 pub(crate) mod labels;
+pub(crate) mod psbt;
 pub(crate) mod query;
 pub(crate) mod receive;
 pub(crate) mod seed;

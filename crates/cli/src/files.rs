@@ -52,6 +52,17 @@ pub(crate) fn secret(path: &Path, generate: impl FnOnce([u8; 32]) -> String) -> 
     Ok(read_text(path)?.trim().to_owned())
 }
 
+/// Fails unless `path` is `-`, or a file that [`write_whole`] could create.
+pub(crate) fn check_new(path: &Path) -> Result<()> {
+    if path != "-" && path.exists() {
+        return Err(bad_input(format!("{} exists; name a new file", path.display())));
+    }
+    if !path.with_file_name(".").is_dir() {
+        return Err(bad_input(format!("the folder of {} does not exist", path.display())));
+    }
+    Ok(())
+}
+
 /// Creates `path` for its owner alone, whole or not at all.
 pub(crate) fn write_whole(path: &Path, contents: &[u8]) -> io::Result<()> {
     let mut draft = tempfile::NamedTempFile::new_in(path.with_file_name("."))?;

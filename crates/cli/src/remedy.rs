@@ -1,7 +1,7 @@
 //! What to type next. The libraries' errors state only the facts.
 
 use bloomlight_node::wallet::keys::SeedFileError;
-use bloomlight_node::wallet::spend::{Hindrance, SpendError};
+use bloomlight_node::wallet::spend::{Hindrance, PsbtError, SpendError};
 use bloomlight_node::wallet::{LookupError, WatchError};
 use bloomlight_node::{Error, Safeguard};
 
@@ -58,6 +58,22 @@ fn of_payment(error: &SpendError) -> Option<&'static str> {
         CouldStillConfirm(_) => {
             "pay from the same watch once its coins are spendable, or give --again to risk paying twice"
         }
+        NeedsCosigners => "write a PSBT with --psbt FILE, and add the seed's part with `psbt sign`",
+        TooFewSigners(_) => "give --signer once for each key that will sign",
+        Unspendable { why: Hindrance::Timelocked(_), .. } => "try again then",
+        Psbt(PsbtError::UnknownFee(_)) => {
+            "have the PSBT made with its previous transactions, or `sync`"
+        }
+        Psbt(PsbtError::FalseChange(_)) => {
+            "if it is yours, `add` its descriptor; if not, distrust the PSBT's source"
+        }
+        Psbt(PsbtError::NothingToSign) => "if the coins are yours, `add` their descriptor",
+        Psbt(PsbtError::AlreadySigned) => "`broadcast` it",
+        Psbt(PsbtError::BadSignature(_)) => "have that signer sign the same PSBT again",
+        Psbt(PsbtError::WrongPath(_)) => {
+            "`abandon` it, and `send` again with --signer for each of them"
+        }
+        MixedLockTimes => "choose those of one kind with --coin",
         WatchOnly => "write a PSBT for their signer with --psbt FILE",
         Accepted => "`bump` it instead, or `sync` to see whether it is still there",
         _ => return None,

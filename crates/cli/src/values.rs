@@ -4,6 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use bloomlight_node::bitcoin::Txid;
+use bloomlight_node::bitcoin::bip32::Fingerprint;
 use bloomlight_node::p2p::{AddressError, PeerAddress};
 
 /// Tor's SOCKS port.
@@ -34,4 +35,8 @@ pub(crate) fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
     port.map(|port| (Ipv4Addr::LOCALHOST, port).into())
         .or_else(|_| text.parse())
         .map_err(|_| "give a port, or an IP address and a port such as 127.0.0.1:8380")
+}
+
+pub(crate) fn fingerprint(text: &str) -> Result<Fingerprint, &'static str> {
+    text.trim().parse().map_err(|_| "a fingerprint is the 8 hex digits that a key's [origin] begins with; `list` shows them")
 }

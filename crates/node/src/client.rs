@@ -5,6 +5,7 @@ mod events;
 mod link;
 mod payments;
 mod peers;
+mod psbts;
 mod reports;
 mod sharing;
 mod store_pool;
@@ -34,6 +35,7 @@ pub(crate) use self::link::{Feed, Link};
 pub use self::payments::{Patience, Payments, Submitted};
 pub(crate) use self::peers::PeerTrial;
 pub use self::peers::{PeerOptions, Safeguard};
+pub use self::psbts::Psbts;
 pub use self::reports::{AddressRequest, BalanceReport, NewAddress, Selection, StatusReport};
 pub use self::sharing::SharedNode;
 use self::store_pool::StorePool;
@@ -441,5 +443,10 @@ impl Client {
     /// The steps of a payment one by one, and PSBTs, bumps and abandoning.
     pub fn payments(&self) -> Payments<'_> {
         Payments::new(&self.link)
+    }
+
+    /// Showing, combining and signing PSBTs.
+    pub fn psbts(&self) -> Psbts<'_> {
+        Psbts::new(&self.link)
     }
 }

@@ -248,6 +248,7 @@ mod tests {
             Error::VARIANTS,
             SpendError::VARIANTS,
             LookupError::VARIANTS,
+            bloomlight_wallet::spend::PsbtError::VARIANTS,
             WatchError::VARIANTS,
             StoreError::VARIANTS,
             SeedFileError::VARIANTS,

@@ -24,7 +24,7 @@ pub use bloomlight_wallet as wallet;
 pub use self::builder::Builder;
 pub use self::client::{
     AddedWatch, AddressRequest, BalanceReport, Client, EventStream, NewAddress, Patience, Payments,
-    PeerOptions, Safeguard, Selection, SharedNode, StatusReport, Submitted, check_watches,
+    PeerOptions, Psbts, Safeguard, Selection, SharedNode, StatusReport, Submitted, check_watches,
     parse_targets,
 };
 pub use self::clock::unix_time;

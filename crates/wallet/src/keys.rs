@@ -7,6 +7,7 @@ mod backup;
 mod electrum;
 mod file;
 mod seed;
+mod sign;
 mod words;
 
 use std::borrow::Cow;
@@ -17,6 +18,7 @@ pub use account::AccountKind;
 pub use backup::Backup;
 pub use file::{SeedFile, SeedFileError};
 pub use seed::{KeyError, Seed, SeedFormat};
+pub(crate) use sign::{named_keys, signing_keys};
 pub use words::{SeedWords, WordsError};
 
 /// Unicode NFKD, as BIP39 asks, so that a phrase typed on another keyboard is the same phrase.

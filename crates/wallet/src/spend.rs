@@ -19,6 +19,7 @@ mod guard;
 mod open;
 pub(crate) mod owners;
 mod package;
+mod path;
 mod payer;
 mod plan;
 mod psbt;
@@ -26,6 +27,8 @@ pub(crate) mod receive;
 mod request;
 mod select;
 mod signed;
+mod signers;
+mod timelock;
 mod twins;
 
 pub use accounts::{create_wallet, restore_wallet};
@@ -35,13 +38,24 @@ pub(crate) use coin::Coin;
 pub use draft::Draft;
 pub(crate) use draft::unsigned_id;
 pub use error::SpendError;
+use fee::is_high_fee;
 pub use fee::sat_per_vb;
 pub(crate) use fee::{Cost, total};
 pub(crate) use open::{OpenPayment, OpenPayments, Roles, Stage};
+pub(crate) use path::PathFinder;
+pub use path::SpendPath;
 pub(crate) use payer::give_way_to_twins;
 pub use payer::{Outgoing, Payer, Prepared, Verdict};
 pub(crate) use plan::Funds;
+pub use psbt::{
+    Cosigner, MAX_PSBT_BYTES, PsbtError, Review, ReviewedInput, ReviewedOutput, Signed, Warning,
+    combine_psbts, is_encoded_psbt, read_psbt,
+};
 pub use receive::{COMMON_GAP, FreshAddress};
 pub use request::{Consent, Fee, Notes, Payment, Recipient, SendAmount};
 pub use signed::decode_signed;
 pub(crate) use signed::is_validly_signed;
+pub(crate) use signers::SeedNames;
+pub use signers::Signers;
+pub(crate) use timelock::Moment;
+pub use timelock::{Timelock, Unlock};

@@ -204,13 +204,14 @@ impl Syncer {
         }
         let locator = self.locator_if_highest(blocks.last().copied(), chain)?;
         let tip_height = chain.tip().map_or(chain.checkpoint_height(), |tip| tip.height);
-        let depth = self.settle_depth;
+        let (depth, median_time) = (self.settle_depth, chain.median_time()?);
         let is_written = self.write(now, |ledger, store, watch_set| {
             if watch_set.is_outdated(store)? {
                 return Ok(false);
             }
             watch_set.save_growth(store)?;
             blocks::set_tip(ledger, tip_height, depth)?;
+            db::wallet::set_median_time(store, median_time)?;
             for (ScanBatch { scan, matches, .. }, block) in batches.into_iter().zip(blocks) {
                 db::scans::move_to(store, scan, block)?;
                 for found in matches {
@@ -308,11 +309,13 @@ impl Syncer {
         on_reset: Option<impl FnOnce(&Store) -> Result<()>>,
     ) -> Result<Changes, SyncError> {
         let (locator, depth) = (chain.locator(base)?, self.settle_depth);
+        let median_time = chain.median_time()?;
         self.write(now, |ledger, store, watch_set| {
             watch_set.rewind(store, base.height)?;
             db::scans::rewind(store, base)?;
             blocks::disconnect_above(ledger, last_kept)?;
             blocks::set_tip(ledger, tip_height, depth)?;
+            db::wallet::set_median_time(store, median_time)?;
             if let Some(on_reset) = on_reset {
                 blocks::forget_unconfirmed(ledger)?;
                 rescan::rescan(store, Some(Birthday::Height(base.height + 1)))?;

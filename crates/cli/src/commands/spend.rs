@@ -2,17 +2,18 @@
 
 mod approval;
 mod outcome;
-mod preview;
+pub(super) mod preview;
 mod recipients;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
+use bloomlight_node::bitcoin::bip32::Fingerprint;
 use bloomlight_node::bitcoin::{FeeRate, Txid};
 use bloomlight_node::wallet::Store;
 use bloomlight_node::wallet::input::{CoinRef, parse_fee_rate};
-use bloomlight_node::wallet::spend::{Consent, Fee, Notes, Payment, SpendError, decode_signed};
+use bloomlight_node::wallet::spend::{Consent, Fee, Notes, Payment, SpendError};
 use bloomlight_node::{Client, Error, Patience};
 use clap::Args;
 use serde_json::json;
@@ -20,8 +21,7 @@ use serde_json::json;
 use self::approval::Approval;
 use self::outcome::{Stored, store_and_announce};
 use crate::context::Context;
-use crate::failure::OrBadInput;
-use crate::{files, output, values};
+use crate::{output, values};
 
 #[derive(Debug, Args)]
 struct Waits {
@@ -40,7 +40,7 @@ impl From<Waits> for Patience {
 }
 
 #[derive(Debug, Args)]
-struct Waivers {
+pub(super) struct Waivers {
     /// Cancel this pending transaction by spending its coins; repeatable
     #[arg(long, value_name = "TXID", value_parser = values::txid)]
     replace: Vec<Txid>,
@@ -72,6 +72,9 @@ pub(crate) struct Pay {
     /// What the payment is for [default: a URI's message]
     #[arg(long, allow_hyphen_values = true)]
     label: Option<String>,
+    /// A key that will sign, which decides the script path; repeatable [default: the seed; with --psbt, any]
+    #[arg(long, value_name = "FINGERPRINT", value_delimiter = ',', value_parser = values::fingerprint)]
+    signer: Vec<Fingerprint>,
     #[command(flatten)]
     waivers: Waivers,
     #[command(flatten)]
@@ -83,12 +86,14 @@ pub(crate) struct Pay {
 impl Pay {
     pub(crate) async fn run(self, context: &Context) -> Result<()> {
         let (recipients, requests) = recipients::parse(&self.recipients, context.network()?)?;
+        let signers = self.approval.signers(self.signer);
         let approver = self.approval.prepare(context, recipients::labels(&requests))?;
         let (client, patience) = (wallet(context)?, Patience::from(self.waits));
         let payment = Payment {
             from: client.find_watches(self.watch).await?,
             coins: client.find_coins(self.coin).await?,
             notes: Notes { label: self.label, requests },
+            signers,
             consent: self.waivers.into(),
             ..Payment::new(recipients, self.fee_rate.map_or(Fee::LEAST, Fee::from))
         };
@@ -138,8 +143,9 @@ impl Bump {
 
 #[derive(Debug, Args)]
 pub(crate) struct Broadcast {
-    /// A signed PSBT or a raw transaction, as binary or text; - for standard input
-    file: PathBuf,
+    /// A signed PSBT or each signer's copy of it, or a raw transaction: a file, - for standard input, or base64
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
     /// Changes nothing: a signed transaction is sent without asking
     #[arg(long, short)]
     yes: bool,
@@ -151,7 +157,9 @@ pub(crate) struct Broadcast {
 
 impl Broadcast {
     pub(crate) async fn run(self, context: &Context) -> Result<()> {
-        let signed = decode_signed(&files::read_bytes(&self.file)?).or_bad_input()?;
+        let copies = super::psbt::read_all(&self.files)?;
+        let review = context.peek()?.psbts().review(copies).await?;
+        let signed = review.into_transaction().map_err(Error::Spend)?;
         let (client, patience) = (context.writer_with_peers()?, Patience::from(self.waits));
         store_and_announce(context, client, patience.timeout, async |session| {
             session.attend_offline(client.payments().catch_up(&signed, patience)).await?;

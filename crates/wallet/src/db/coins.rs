@@ -102,12 +102,15 @@ pub(crate) fn coins(store: &Store, scope: &Scope) -> Result<Vec<Coin>> {
     );
     store.snapshot(|| {
         let (tip_height, open) = (store.tip_height()?, funds::open_payments(store)?);
+        let timelocked = funds::timelocked(store)?;
         let read = |row: &rusqlite::Row<'_>| {
             let outpoint = row.outpoint(0)?;
             let (height, keys): (Option<u32>, u8) = (row.get(4)?, row.get(7)?);
             let (has_descriptor, has_key) = (keys >= 1, keys == 2);
+            let unlock = timelocked.get(&outpoint).copied();
             let (is_coinbase, is_frozen) = (row.get(5)?, row.get(8)?);
-            let facts = CoinFacts { outpoint, height, is_coinbase, has_descriptor, is_frozen };
+            let facts =
+                CoinFacts { outpoint, height, is_coinbase, has_descriptor, is_frozen, unlock };
             let hindrance = hindrance(&facts, &open, tip_height);
             match hindrance {
                 Some(Hindrance::Spent(_)) => return Ok(None),

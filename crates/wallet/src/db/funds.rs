@@ -1,7 +1,8 @@
 //! Reading what a payment is planned from.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
+use bitcoin::block::Header;
 use bitcoin::{OutPoint, Transaction, TxOut};
 use rusqlite::Row;
 
@@ -10,7 +11,8 @@ use super::payments::{read_cost, roles_or_guess};
 use super::sql::{Columns, Sql, Wire};
 use crate::ledger::spent_by;
 use crate::spend::{
-    Coin, CoinFacts, Funds, OpenPayment, OpenPayments, Roles, SpendError, Stage, owners,
+    Coin, CoinFacts, Funds, Moment, OpenPayment, OpenPayments, PathFinder, Roles, SeedNames,
+    Signers, SpendError, Stage, Unlock, owners,
 };
 use crate::{Result, Store, TxStatus, WatchId};
 
@@ -21,42 +23,80 @@ const UNREPORTED_BLOCKS: u32 = 1_008;
 pub(crate) fn load(
     store: &Store,
     watches: &[WatchId],
+    signers: &Signers,
     open: OpenPayments,
 ) -> Result<Funds, SpendError> {
     let sql = concat!("SELECT t.txid, o.vout, o.value_sat, o.script, o.height, t.is_coinbase, s.child,
-                   EXISTS (SELECT 1 FROM scripts JOIN accounts USING (watch) WHERE script = o.script), ", is_output_frozen!(), "
+                   EXISTS (SELECT 1 FROM scripts JOIN accounts USING (watch) WHERE script = o.script), ", is_output_frozen!(), ",
+                   (SELECT header FROM proofs WHERE id = t.proof)
                FROM scripts s CROSS JOIN outputs o ON o.script = s.script AND o.spent_height IS NULL
                JOIN transactions t ON t.id = o.tx
                WHERE s.watch = ? AND s.branch = ? AND (o.height IS NOT NULL OR t.status = 'pending')");
-    let wallet_change = owners::wallet_change(store)?;
-    let (mut coins, mut met) = (Vec::new(), HashSet::new());
+    let (wallet_change, seed) = (owners::wallet_change(store)?, SeedNames::of(store)?);
+    let (tip, mut coins, mut met) = (super::wallet::tip(store)?, Vec::new(), HashSet::new());
     for &watch in watches {
         let branches = owners::branches_of(store, watch)?;
         owners::require_scanned(store, watch)?;
         for stored in &branches {
             let watch_change = owners::change_beside(store, stored, &branches)?;
+            let mut paths = PathFinder::new(&stored.branch, signers, &seed)?;
             let found = store.all(sql, (watch, stored.id), |row| {
                 let outpoint = row.outpoint(0)?;
-                let (height, is_coinbase, has_key) = (row.get(4)?, row.get(5)?, row.get(7)?);
-                let change = wallet_change.as_ref().filter(|_| has_key).unwrap_or(&watch_change);
-                Ok(Coin {
+                let (height, is_coinbase, is_wallet) = (row.get(4)?, row.get(5)?, row.get(7)?);
+                let change = wallet_change.as_ref().filter(|_| is_wallet).unwrap_or(&watch_change);
+                let output = TxOut { value: row.amount(2)?, script_pubkey: row.script(3)? };
+                let (derivation, is_frozen) = (stored.at(row.get(6)?), row.get(8)?);
+                Ok(paths.find(read_moment(row, 4, 9)?, tip).map(|(path, unlock)| Coin {
                     facts: CoinFacts {
                         outpoint,
                         height,
                         is_coinbase,
                         has_descriptor: true,
-                        is_frozen: row.get(8)?,
+                        is_frozen,
+                        unlock,
                     },
-                    output: TxOut { value: row.amount(2)?, script_pubkey: row.script(3)? },
-                    derivation: stored.at(row.get(6)?),
-                    has_key,
+                    output,
+                    derivation,
+                    path,
                     change: change.clone(),
-                })
+                }))
             })?;
+            let found = found.into_iter().collect::<Result<Vec<_>, _>>()?;
             coins.extend(found.into_iter().filter(|coin| met.insert(coin.facts.outpoint)));
         }
     }
-    Ok(Funds { tip_height: store.tip_height()?, coins, open })
+    Ok(Funds { tip_height: tip.height, coins, open, signers: signers.clone() })
+}
+
+/// The coins that no key can spend yet, and from when one can.
+pub(crate) fn timelocked(store: &Store) -> Result<HashMap<OutPoint, Unlock>> {
+    let branches =
+        "SELECT id FROM branches WHERE instr(descriptor, 'older(') OR instr(descriptor, 'after(')";
+    let sql = "SELECT t.txid, o.vout, o.height, (SELECT header FROM proofs WHERE id = t.proof)
+               FROM branches b CROSS JOIN scripts s ON s.watch = b.watch AND s.branch = b.id
+               CROSS JOIN outputs o ON o.script = s.script AND o.spent_height IS NULL
+               JOIN transactions t ON t.id = o.tx WHERE b.id = ?";
+    let (tip, mut locked) = (super::wallet::tip(store)?, HashMap::new());
+    for id in store.values(branches, [])? {
+        let branch = super::branches::lookahead(store, id)?.branch;
+        // A descriptor that cannot be spent from at all says so when that is tried.
+        let Ok(mut paths) = PathFinder::new(&branch, &Signers::Any, &SeedNames::default()) else {
+            continue;
+        };
+        for (coin, block) in
+            store.all(sql, [id], |row| Ok((row.outpoint(0)?, read_moment(row, 2, 3)?)))?
+        {
+            locked
+                .extend(paths.find(block, tip).ok().and_then(|(_, unlock)| Some((coin, unlock?))));
+        }
+    }
+    Ok(locked)
+}
+
+/// Reads the block at `height`, if the row has a `header`.
+fn read_moment(row: &Row<'_>, height: usize, header: usize) -> rusqlite::Result<Option<Moment>> {
+    let block = Option::zip(row.get(height)?, row.optional_wire::<Header>(header)?);
+    Ok(block.map(|(height, header)| Moment { height, time: header.time }))
 }
 
 /// Every spend of our coins that is undecided, or that the user believes to be, and its pending descendants.

@@ -7,7 +7,7 @@ use super::outputs::{self, StoredCoin};
 use super::sql::{Columns, Json, Sql, Wire, json_array};
 use super::transactions;
 use crate::ledger::spent_by;
-use crate::spend::{Consent, Cost, Roles, unsigned_id};
+use crate::spend::{Consent, Cost, Roles, Signers, unsigned_id};
 use crate::{Result, Store, WatchId};
 
 /// Reads the columns `fee_sat` and `vsize`, which begin at `first`.
@@ -52,9 +52,21 @@ pub(crate) fn output(store: &Store, coin: OutPoint) -> Result<Option<TxOut>> {
     Ok(parent.and_then(|parent| parent.transaction.output.into_iter().nth(coin.vout as usize)))
 }
 
-pub(crate) fn record_roles(store: &Store, unsigned: &Transaction, roles: Roles) -> Result<()> {
-    let sql = "INSERT OR IGNORE INTO payments (txid, change_vout, sweep_vout) VALUES (?, ?, ?)";
-    store.run(sql, (Wire(unsigned.compute_txid()), roles.change, roles.sweep))
+pub(crate) fn record_roles(
+    store: &Store,
+    unsigned: &Transaction,
+    roles: Roles,
+    signers: &Signers,
+) -> Result<()> {
+    let sql = "INSERT OR IGNORE INTO payments (txid, change_vout, sweep_vout, signers) VALUES (?, ?, ?, ?)";
+    store.run(sql, (Wire(unsigned.compute_txid()), roles.change, roles.sweep, Json(signers)))
+}
+
+/// Whom it was planned for, as far as is known.
+pub(crate) fn signers(store: &Store, transaction: &Transaction) -> Result<Signers> {
+    let sql = "SELECT signers FROM payments WHERE txid = ? AND signers IS NOT NULL";
+    let found = store.first(sql, [Wire(unsigned_id(transaction))], |row| row.get(0))?;
+    Ok(found.map(|Json(signers)| signers).unwrap_or_default())
 }
 
 /// The roles of its outputs, if it was built here.

@@ -14,7 +14,9 @@ CREATE TABLE wallet (
     -- The sum of confirmed outputs without a confirmed spend.
     unspent_sat   INTEGER NOT NULL DEFAULT 0,
     -- Counts removals and rescans, after which a running node reloads its watches.
-    reload_count  INTEGER NOT NULL DEFAULT 0
+    reload_count  INTEGER NOT NULL DEFAULT 0,
+    -- The median time of the tip, which timelocks go by.
+    median_time   INTEGER NOT NULL DEFAULT 0
 ) STRICT;
 
 CREATE TABLE settings (
@@ -228,7 +230,9 @@ CREATE TABLE payments (
     -- The export no longer reserves its inputs.
     is_released INTEGER NOT NULL DEFAULT 0,
     -- The guards that the user waived for the export, as JSON; see `Consent`.
-    consent     TEXT
+    consent     TEXT,
+    -- Who was to sign, as JSON; see `Signers`.
+    signers     TEXT
 ) STRICT;
 CREATE INDEX payments_exported ON payments (is_released) WHERE exported IS NOT NULL;
 CREATE INDEX local_transactions_pending ON transactions (id) WHERE is_local AND status = 'pending';

@@ -4,10 +4,23 @@ use bitcoin::consensus::{deserialize, serialize};
 use bloomlight_chain::BlockId;
 
 use super::sql::Sql;
+use crate::spend::Moment;
 use crate::{Result, Store, StoreError};
 
 pub(crate) fn set_tip_height(store: &Store, height: u32) -> Result<()> {
     store.run("UPDATE wallet SET tip_height = ?", [height])
+}
+
+/// An unknown time counts as the earliest, which ends no timelock.
+pub(crate) fn set_median_time(store: &Store, time: Option<u32>) -> Result<()> {
+    store.run("UPDATE wallet SET median_time = ?", [time.unwrap_or(0)])
+}
+
+pub(crate) fn tip(store: &Store) -> Result<Moment> {
+    Ok(Moment {
+        height: store.tip_height()?,
+        time: store.value("SELECT median_time FROM wallet", [])?,
+    })
 }
 
 /// Counts the removals and rescans, after which a running node must reload its watches.

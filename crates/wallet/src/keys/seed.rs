@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use bitcoin::bip32::{self, Xpriv, Xpub};
+use bitcoin::bip32::{self, DerivationPath, KeySource, Xpriv, Xpub};
 use bitcoin::secp256k1::Secp256k1;
 use bitcoin::{Network, NetworkKind, Psbt};
 use zeroize::Zeroizing;
@@ -106,13 +106,19 @@ impl Seed {
 
     /// Signs every input of `psbt`, finding the keys by their origins.
     pub fn sign(&self, psbt: &mut Psbt) -> Result<(), KeyError> {
-        for master in self.masters()? {
-            // An input whose key is unknown is skipped without an error, so look at the outcome.
-            let _ = psbt.sign(&master.0, &Secp256k1::new());
-        }
-        let unsigned =
-            psbt.inputs.iter().position(|i| i.partial_sigs.is_empty() && i.tap_key_sig.is_none());
+        let signed = self.sign_where_possible(psbt, |(_, path)| Some(path.clone()))?;
+        let unsigned = signed.iter().position(|is_signed| !is_signed);
         unsigned.map_or(Ok(()), |input| Err(KeyError::CannotSign(input)))
+    }
+
+    /// Signs with each key of `psbt` that is really found where `path_to` says. Returns, for each
+    /// input, whether it now has a signature of the seed's.
+    pub(crate) fn sign_where_possible(
+        &self,
+        psbt: &mut Psbt,
+        path_to: impl Fn(&KeySource) -> Option<DerivationPath>,
+    ) -> Result<Vec<bool>, KeyError> {
+        Ok(super::sign::Keys::named_in(psbt, &self.masters()?, path_to)?.sign(psbt))
     }
 
     /// The master key in each format. The network only affects how a key is written, not what it signs.
@@ -142,7 +148,7 @@ impl fmt::Debug for Seed {
 }
 
 /// Erases a key on drop. The short-lived copies inside `bitcoin` are beyond its reach.
-struct Wiped(Xpriv);
+pub(super) struct Wiped(pub(super) Xpriv);
 
 impl Drop for Wiped {
     fn drop(&mut self) {

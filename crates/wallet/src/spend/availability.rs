@@ -4,7 +4,7 @@ use bitcoin::{OutPoint, Txid};
 use serde::Serialize;
 
 use super::package::has_room_for_child;
-use super::{OpenPayment, OpenPayments, Stage};
+use super::{OpenPayment, OpenPayments, Stage, Unlock};
 use crate::ledger::confirmations;
 
 /// As in Bitcoin Core's wallet, which waits one block longer than consensus requires.
@@ -29,6 +29,9 @@ pub enum Hindrance {
     /// It is a young coinbase output.
     #[error("immature")]
     Immature,
+    /// Its signers must wait for a timelock.
+    #[error("timelocked {0}")]
+    Timelocked(Unlock),
     /// It rests on a pending transaction that was made elsewhere.
     #[error("unconfirmed")]
     Unconfirmed,
@@ -55,6 +58,8 @@ pub(crate) struct CoinFacts {
     pub(crate) is_coinbase: bool,
     pub(crate) has_descriptor: bool,
     pub(crate) is_frozen: bool,
+    /// When its signers can spend it, if not yet.
+    pub(crate) unlock: Option<Unlock>,
 }
 
 impl CoinFacts {
@@ -82,6 +87,8 @@ pub(crate) fn hindrance(
         Some(Hindrance::Immature)
     } else if !coin.has_descriptor {
         Some(Hindrance::NoDescriptor)
+    } else if let Some(unlock) = coin.unlock {
+        Some(Hindrance::Timelocked(unlock))
     } else if coin.height.is_none() {
         hindrance_of_pending(coin.outpoint, open)
     } else {

@@ -2,14 +2,14 @@
 
 use bitcoin::absolute::LockTime;
 use bitcoin::transaction::Version;
-use bitcoin::{FeeRate, Sequence, Transaction, TxIn, TxOut};
+use bitcoin::{FeeRate, Transaction, TxIn, TxOut};
 use rand::seq::SliceRandom;
 use rand::{Rng, RngExt};
 
 use super::fee::{MAX_FEE, MAX_FEE_RATE, total};
 use super::package::lagging_ancestors;
 use super::select::{Goal, Selection};
-use super::{Coin, Cost, Draft, OpenPayments, Recipient, SendAmount, SpendError};
+use super::{Coin, Cost, Draft, Hindrance, OpenPayments, Recipient, SendAmount, SpendError};
 use crate::Derivation;
 
 pub(super) struct Builder<'a> {
@@ -71,8 +71,7 @@ impl<'a> Builder<'a> {
             };
             let goal = Goal::new(&outputs, &script_pubkey, self.rate, terms.lagging);
             let coins: Vec<_> = inputs.iter().chain(&spare).copied().collect();
-            let candidates: Vec<_> =
-                coins.iter().map(|coin| coin.candidate()).collect::<Result<_, _>>()?;
+            let candidates: Vec<_> = coins.iter().map(|coin| coin.candidate()).collect();
             let selection = match sweep {
                 Some(_) => goal.sweep(&candidates, inputs.len())?,
                 None => goal.select(&candidates, inputs.len())?,
@@ -98,12 +97,12 @@ impl<'a> Builder<'a> {
         inputs.shuffle(rng);
         let transaction = Transaction {
             version: Version::TWO,
-            lock_time: self.lock_time(rng),
-            input: inputs.iter().copied().map(replaceable_input).collect(),
+            lock_time: fit_lock_time(self.lock_time(rng), &inputs)?,
+            input: inputs.iter().copied().map(input_for).collect::<Result<_, _>>()?,
             output: outputs,
         };
         let (coins, lagging) = (inputs.into_iter().cloned().collect(), terms.lagging);
-        let (replaces, unpriced, left_behind) = Default::default();
+        let (replaces, unpriced, left_behind, signers) = Default::default();
         Ok(Draft {
             transaction,
             fee,
@@ -115,6 +114,7 @@ impl<'a> Builder<'a> {
             change,
             sweep,
             lagging,
+            signers,
         })
     }
 
@@ -163,7 +163,23 @@ fn fixed_outputs(recipients: &[Recipient]) -> Result<(Vec<TxOut>, Option<usize>)
     Ok((outputs, sweep))
 }
 
-fn replaceable_input(coin: &Coin) -> TxIn {
-    let sequence = Sequence::ENABLE_RBF_NO_LOCKTIME;
-    TxIn { previous_output: coin.facts.outpoint, sequence, ..TxIn::default() }
+/// The lock time nearest to `preferred` that the path of every input allows.
+fn fit_lock_time(preferred: LockTime, inputs: &[&Coin]) -> Result<LockTime, SpendError> {
+    let needed: Vec<_> = inputs.iter().filter_map(|coin| coin.path.lock_time()).collect();
+    // A lock time is a height or a time, and every time is a larger number than any height.
+    let latest = needed.iter().copied().chain([preferred]).max_by_key(|it| it.to_consensus_u32());
+    let fits = |latest: &LockTime| needed.iter().all(|it| it.is_implied_by(*latest));
+    latest.filter(fits).ok_or(SpendError::MixedLockTimes)
+}
+
+fn input_for(coin: &Coin) -> Result<TxIn, SpendError> {
+    let previous_output = coin.facts.outpoint;
+    // A replacement takes the coins of its original, whatever hinders them.
+    if let Some(unlock) = coin.facts.unlock {
+        return Err(SpendError::Unspendable {
+            coin: previous_output,
+            why: Hindrance::Timelocked(unlock),
+        });
+    }
+    Ok(TxIn { previous_output, sequence: coin.path.sequence(), ..TxIn::default() })
 }

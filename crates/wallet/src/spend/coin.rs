@@ -1,9 +1,11 @@
 //! Coins, with what is needed to size and sign their inputs.
 
+use std::sync::Arc;
+
 use bdk_coin_select::Candidate;
 use bitcoin::{TxIn, TxOut};
 
-use super::{CoinFacts, SpendError};
+use super::{CoinFacts, SpendPath};
 use crate::Derivation;
 
 /// An output that one of our descriptors derives.
@@ -12,8 +14,7 @@ pub(crate) struct Coin {
     pub(crate) facts: CoinFacts,
     pub(crate) output: TxOut,
     pub(crate) derivation: Derivation,
-    /// Whether the seed file holds its key.
-    pub(crate) has_key: bool,
+    pub(crate) path: Arc<SpendPath>,
     /// The next change address of its owner.
     pub(crate) change: Derivation,
 }
@@ -24,17 +25,15 @@ impl Coin {
     }
 
     /// The coin as an input of the largest size that signing can give it.
-    pub(crate) fn candidate(&self) -> Result<Candidate, SpendError> {
-        let descriptor = self.derivation.branch.descriptor();
-        let satisfaction = descriptor.max_weight_to_satisfy().map_err(SpendError::descriptor)?;
+    pub(crate) fn candidate(&self) -> Candidate {
         let is_segwit = self.is_segwit();
         let empty = TxIn::default();
         let empty = if is_segwit { empty.segwit_weight() } else { empty.legacy_weight() };
-        Ok(Candidate {
+        Candidate {
             value: self.output.value.to_sat(),
-            weight: (empty + satisfaction).to_wu(),
+            weight: (empty + self.path.weight).to_wu(),
             input_count: 1,
             is_segwit,
-        })
+        }
     }
 }

@@ -2,11 +2,9 @@
 
 use bitcoin::{Amount, FeeRate, OutPoint, ScriptBuf, Transaction, TxOut, Txid};
 
-use super::{Coin, Cost, Hindrance, Roles};
+use super::path::SeedShare;
+use super::{Coin, Cost, Hindrance, Roles, Signers, SpendError, SpendPath};
 use crate::Derivation;
-
-/// A fee above this part of what the recipients get is worth a second look.
-const USUAL_FEE_PARTS: u64 = 10;
 
 /// An unsigned payment.
 #[derive(Debug, Clone)]
@@ -31,6 +29,8 @@ pub struct Draft {
     pub(super) sweep: Option<usize>,
     /// The unconfirmed ancestors that it pays for.
     pub(super) lagging: Cost,
+    /// Whom it was planned for.
+    pub(super) signers: Signers,
 }
 
 impl Draft {
@@ -39,9 +39,25 @@ impl Draft {
         self.coins.iter().map(|coin| (coin.facts.outpoint, &coin.output))
     }
 
-    /// Whether the seed file holds the keys of all coins. If not, only a PSBT can be made.
-    pub fn can_sign(&self) -> bool {
-        self.coins.iter().all(|coin| coin.has_key)
+    /// Fails unless the seed alone can sign for all coins. If it cannot, only a PSBT can be made.
+    pub fn check_can_sign(&self) -> Result<(), SpendError> {
+        let shares = || self.coins.iter().map(|coin| coin.path.seed);
+        match (shares().min(), shares().max()) {
+            (Some(SeedShare::Whole), _) => Ok(()),
+            (_, Some(SeedShare::Nothing)) => Err(SpendError::WatchOnly),
+            _ => Err(SpendError::NeedsCosigners),
+        }
+    }
+
+    /// The paths that its inputs take, where their descriptors leave a choice that matters.
+    pub fn paths(&self) -> Vec<&SpendPath> {
+        let mut paths = Vec::new();
+        for path in self.coins.iter().map(|coin| &*coin.path) {
+            if path.is_chosen && !paths.contains(&path) {
+                paths.push(path);
+            }
+        }
+        paths
     }
 
     /// What the recipients get in all.
@@ -51,7 +67,7 @@ impl Draft {
 
     /// Whether the fee is out of proportion to that.
     pub fn has_high_fee(&self) -> bool {
-        self.fee > self.paid() / USUAL_FEE_PARTS
+        super::is_high_fee(self.fee, self.paid())
     }
 
     /// The outputs other than change.

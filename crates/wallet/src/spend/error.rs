@@ -1,5 +1,8 @@
 //! Why an address or a payment could not be made.
 
+use std::collections::BTreeSet;
+
+use bitcoin::bip32::Fingerprint;
 use bitcoin::{Amount, FeeRate, OutPoint, Txid};
 
 use super::Hindrance;
@@ -153,6 +156,15 @@ pub enum SpendError {
     /// The seed does not hold the keys of the coins.
     #[error("these coins are watch-only")]
     WatchOnly,
+    /// The seed holds some of the keys that are needed.
+    #[error("the seed cannot sign this payment alone")]
+    NeedsCosigners,
+    /// The signers that were named have no path through a descriptor, whose keys these are.
+    #[error("those signers cannot spend these coins, whose keys are {}", super::path::list(.0))]
+    TooFewSigners(BTreeSet<Fingerprint>),
+    /// A transaction has only one lock time.
+    #[error("coins that are locked until a height and until a time cannot be spent together")]
+    MixedLockTimes,
     /// The payment that was agreed to can no longer be made on the same terms.
     #[error("the wallet's coins changed meanwhile, and nothing was sent; try again")]
     Changed,
@@ -175,6 +187,10 @@ pub enum SpendError {
     /// The PSBT could not be delivered.
     #[error("cannot write the PSBT: {0}")]
     Export(std::io::Error),
+    /// A PSBT cannot be read, combined or signed.
+    #[error(transparent)]
+    #[strum(transparent)]
+    Psbt(#[from] super::PsbtError),
     /// The seed file could not be written or read.
     #[error(transparent)]
     #[strum(transparent)]

@@ -56,6 +56,11 @@ impl Sum for Cost {
     }
 }
 
+/// Whether `fee` is so large a part of what the recipients get that it is worth a second look.
+pub(super) fn is_high_fee(fee: Amount, paid: Amount) -> bool {
+    fee > paid / 10
+}
+
 /// The satoshis that `vsize` costs at `rate`, rounded up.
 pub(super) fn fee_at(rate: FeeRate, vsize: u64) -> u64 {
     rate.fee_vb(vsize).unwrap_or(Amount::MAX_MONEY).to_sat()

@@ -110,9 +110,7 @@ impl<'a> Payer<'a> {
         now: u64,
     ) -> Result<Outgoing, SpendError> {
         let draft = &prepared.draft;
-        if !draft.can_sign() {
-            return Err(SpendError::WatchOnly);
-        }
+        draft.check_can_sign()?;
         self.store.write(now, |ledger| {
             self.replan(prepared)?;
             let txid = self.queue(ledger, &psbt::sign(draft, self.store, seed)?)?;
@@ -135,9 +133,7 @@ impl<'a> Payer<'a> {
         self.store.write(now, |_| {
             self.replan(prepared)?;
             let psbt = psbt::export(draft, self.store)?;
-            self.supersede(&draft.transaction, Stage::Exported)?;
-            payments::record_export(self.store, &draft.transaction, &consent)?;
-            twins::approve(self.store, &draft.transaction)?;
+            self.record_export(&draft.transaction, &consent)?;
             deliver(&psbt).map_err(SpendError::Export)?;
             Ok((Outgoing { txid: draft.transaction.compute_txid(), fee: Some(draft.fee) }, psbt))
         })
@@ -161,6 +157,12 @@ impl<'a> Payer<'a> {
                 payments::release_export(self.store, unsigned_id(signed))?;
             } else {
                 self.guard_import(signed, consent.clone())?;
+                if let Some((coin, unlock)) = super::timelock::awaited(self.store, signed)? {
+                    return Err(SpendError::Unspendable {
+                        coin,
+                        why: super::Hindrance::Timelocked(unlock),
+                    });
+                }
                 self.queue(ledger, signed)?;
             }
             Ok(Outgoing { txid, fee })
@@ -266,7 +268,8 @@ impl<'a> Payer<'a> {
         let open = funds::open_payments(self.store)?;
         match *request {
             Request::Pay(ref payment) => {
-                let funds = funds::load(self.store, &self.sources(payment)?, open)?;
+                let funds =
+                    funds::load(self.store, &self.sources(payment)?, &payment.signers, open)?;
                 Planner::new(&funds, plan_seed, &payment.consent.replace).pay(payment)
             }
             Request::Bump(txid, fee) => self.plan_bump(txid, fee, open, plan_seed),
@@ -310,7 +313,8 @@ impl<'a> Payer<'a> {
         let change = original.roles.change.map(|vout| &original.transaction.output[vout as usize]);
         let change =
             change.map_or(Ok(None), |it| owners::derivation_of(store, &it.script_pubkey))?;
-        let funds = funds::load(store, &sources, open)?;
+        let signers = payments::signers(store, &original.transaction)?;
+        let funds = funds::load(store, &sources, &signers, open)?;
         Planner::new(&funds, plan_seed, &[txid]).bump(&original, change.as_ref(), fee)
     }
 
@@ -329,7 +333,7 @@ impl<'a> Payer<'a> {
         if let Request::Pay(payment) = &shown.request {
             Labels::new(self.store).note_payment(&draft.transaction, &payment.notes)?;
         }
-        Ok(payments::record_roles(self.store, &draft.transaction, draft.roles())?)
+        Ok(payments::record_roles(self.store, &draft.transaction, draft.roles(), &draft.signers)?)
     }
 
     fn queue(&self, ledger: &mut Ledger<'_>, signed: &Transaction) -> Result<Txid, SpendError> {
@@ -407,6 +411,52 @@ impl<'a> Payer<'a> {
             guard.check_not_paid_elsewhere()?;
         }
         guard.check_lost(&inputs.into_iter().collect(), |_| false)
+    }
+
+    /// Holds a PSBT that is about to be signed to the same guards. Returns whether its coins are known here.
+    pub(super) fn guard_psbt(
+        &self,
+        unsigned: &Transaction,
+        consent: &Consent,
+    ) -> Result<bool, SpendError> {
+        if self.store.status(unsigned.compute_txid())? == Some(TxStatus::Confirmed) {
+            return Err(SpendError::NotPending(TxStatus::Confirmed));
+        }
+        if funds::is_decided(self.store, unsigned)? {
+            return Err(SpendError::Conflict);
+        }
+        self.guard_import(unsigned, consent.clone())?;
+        for coin in spent_by(unsigned) {
+            if payments::output(self.store, coin)?.is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// As [`Self::guard_psbt`], and then treats it as exported here. Unknown coins are not reserved,
+    /// since a wallet that never syncs would not see them spent.
+    pub(super) fn reserve_psbt(
+        &self,
+        unsigned: &Transaction,
+        consent: &Consent,
+    ) -> Result<bool, SpendError> {
+        let (store, id) = (self.store, unsigned.compute_txid());
+        let is_known = self.guard_psbt(unsigned, consent)?;
+        let is_live =
+            |it: &OpenPayment| it.stage != Stage::Lost && unsigned_id(&it.transaction) == id;
+        if is_known && !funds::open_payments(store)?.iter().any(is_live) {
+            let roles = payments::roles_or_guess(store, unsigned)?;
+            payments::record_roles(store, unsigned, roles, &super::Signers::Any)?;
+            self.record_export(unsigned, consent)?;
+        }
+        Ok(is_known)
+    }
+
+    fn record_export(&self, unsigned: &Transaction, consent: &Consent) -> Result<()> {
+        self.supersede(unsigned, Stage::Exported)?;
+        payments::record_export(self.store, unsigned, consent)?;
+        twins::approve(self.store, unsigned)
     }
 
     /// The id under which an export came back signed. Any `scriptSig` makes it a new one.

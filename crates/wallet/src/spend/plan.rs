@@ -12,7 +12,7 @@ use super::guard::Guard;
 use super::package::{Eviction, has_room_for_child};
 use super::{
     Coin, Consent, Draft, Fee, Hindrance, OpenPayment, OpenPayments, Payment, Recipient,
-    SendAmount, SpendError, Stage, hindrance,
+    SendAmount, Signers, SpendError, Stage, hindrance,
 };
 use crate::Derivation;
 
@@ -23,6 +23,8 @@ pub(crate) struct Funds {
     /// The outputs of the watches to spend from that no confirmed transaction spends.
     pub(crate) coins: Vec<Coin>,
     pub(crate) open: OpenPayments,
+    /// Whom the paths of the coins were chosen for.
+    pub(crate) signers: Signers,
 }
 
 /// The choices that make a plan come out the same when it is made again.
@@ -171,7 +173,12 @@ impl<'a> Planner<'a> {
             return Err(SpendError::LongChain);
         }
         let replaces = rivals.iter().map(|rival| rival.txid).collect();
-        Ok(Draft { replaces, unpriced: eviction.unpriced, ..draft })
+        Ok(Draft {
+            replaces,
+            unpriced: eviction.unpriced,
+            signers: self.funds.signers.clone(),
+            ..draft
+        })
     }
 
     fn has(&self, coin: &OutPoint) -> bool {

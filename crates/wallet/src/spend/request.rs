@@ -3,6 +3,7 @@
 use bitcoin::{Amount, FeeRate, OutPoint, ScriptBuf, Txid};
 use serde::{Deserialize, Serialize};
 
+use super::Signers;
 use crate::WatchId;
 use crate::input::PaymentUri;
 
@@ -17,6 +18,8 @@ pub struct Payment {
     pub from: Vec<WatchId>,
     /// If any, exactly these coins are spent.
     pub coins: Vec<OutPoint>,
+    /// Who will sign. A replacement keeps the signers of its original.
+    pub signers: Signers,
     /// Which guards the user has waived.
     pub consent: Consent,
     /// What to remember about it.
@@ -26,8 +29,8 @@ pub struct Payment {
 impl Payment {
     /// A payment from the wallet, with every guard in place.
     pub fn new(recipients: Vec<Recipient>, fee: impl Into<Fee>) -> Self {
-        let (from, coins, consent, notes) = Default::default();
-        Self { recipients, fee: fee.into(), from, coins, consent, notes }
+        let (from, coins, signers, consent, notes) = Default::default();
+        Self { recipients, fee: fee.into(), from, coins, signers, consent, notes }
     }
 }
 

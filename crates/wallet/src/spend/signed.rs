@@ -2,8 +2,6 @@
 
 use std::collections::HashSet;
 
-use bitcoin::consensus::encode::deserialize;
-use bitcoin::hex::FromHex;
 use bitcoin::policy::MAX_STANDARD_TX_WEIGHT;
 use bitcoin::secp256k1::Secp256k1;
 use bitcoin::sighash::Prevouts;
@@ -13,48 +11,53 @@ use miniscript::psbt::PsbtExt;
 
 use super::SpendError;
 use super::fee::{MAX_FEE, MAX_FEE_RATE, fee_of, total};
-use crate::input::trim;
+use super::psbt::{check_coins, is_final, read_psbt};
 
-/// Reads a signed PSBT (binary, base64 or hex) or a raw transaction (binary or hex).
+/// Reads a signed PSBT or a raw transaction that needs nothing from a store.
+///
+/// One that a signer has trimmed goes through [`Cosigner::review`](super::Cosigner::review) instead.
 pub fn decode_signed(bytes: &[u8]) -> Result<Transaction, SpendError> {
-    // Mail and terminals wrap long lines.
-    let text: String = str::from_utf8(bytes).map_or("", trim).split_whitespace().collect();
-    if let Ok(psbt) = text.parse() {
-        return finalize(psbt);
-    }
-    let unhexed = Vec::from_hex(&text).ok().filter(|bytes| !bytes.is_empty());
-    let bytes = unhexed.as_deref().unwrap_or(bytes);
-    if let Ok(psbt) = Psbt::deserialize(bytes) {
-        return finalize(psbt);
-    }
-    let transaction = deserialize(bytes).map_err(|_| SpendError::Undecodable)?;
-    check_form(&transaction)?;
+    finalize(read_psbt(bytes)?)
+}
+
+/// The transaction that the signatures of `psbt` make.
+pub(super) fn finalize(psbt: Psbt) -> Result<Transaction, SpendError> {
+    let spent = spent_outputs(&psbt);
+    let transaction = assemble(psbt)?.extract_tx_unchecked_fee_rate();
+    spent.map(|spent| check_fee(&transaction, &spent)).transpose()?;
     Ok(transaction)
 }
 
-/// Assembles the signatures of `psbt` into a transaction, and verifies them.
-pub(super) fn finalize(mut psbt: Psbt) -> Result<Transaction, SpendError> {
-    let spent = psbt
-        .iter_funding_utxos()
-        .map(Result::<&TxOut, _>::cloned)
-        .collect::<Result<Vec<_>, _>>()
-        .map_err(|_| SpendError::Malformed("the PSBT does not say what an input spends"))?;
+/// Makes every input final, and verifies the result if `psbt` says what it spends.
+pub(super) fn assemble(mut psbt: Psbt) -> Result<Psbt, SpendError> {
+    check_coins(&psbt)?;
     let secp = Secp256k1::verification_only();
     for index in 0..psbt.inputs.len() {
-        let input = &psbt.inputs[index];
-        if input.final_script_sig.is_none() && input.final_script_witness.is_none() {
+        if !is_final(&psbt.inputs[index]) {
             let outpoint = psbt.unsigned_tx.input[index].previous_output;
             psbt.finalize_inp_mut(&secp, index).map_err(|_| SpendError::Unsigned(outpoint))?;
         }
     }
-    let transaction = psbt.extract_tx_unchecked_fee_rate();
+    let transaction = psbt.clone().extract_tx_unchecked_fee_rate();
     check_form(&transaction)?;
-    check_against(&transaction, &spent)?;
-    Ok(transaction)
+    spent_outputs(&psbt).map(|spent| check_signatures(&transaction, &spent)).transpose()?;
+    Ok(psbt)
+}
+
+fn spent_outputs(psbt: &Psbt) -> Option<Vec<TxOut>> {
+    psbt.iter_funding_utxos().map(|spent| spent.ok().cloned()).collect()
 }
 
 /// Checks what can be checked without knowing the coins spent.
 pub(super) fn check_form(transaction: &Transaction) -> Result<(), SpendError> {
+    check_outline(transaction)?;
+    let unsigned =
+        transaction.input.iter().find(|it| it.script_sig.is_empty() && it.witness.is_empty());
+    unsigned.map_or(Ok(()), |input| Err(SpendError::Unsigned(input.previous_output)))
+}
+
+/// The part of that which holds before signing too.
+pub(super) fn check_outline(transaction: &Transaction) -> Result<(), SpendError> {
     if transaction.input.is_empty() || transaction.output.is_empty() {
         return Err(SpendError::Malformed("it lacks inputs or outputs"));
     }
@@ -63,13 +66,12 @@ pub(super) fn check_form(transaction: &Transaction) -> Result<(), SpendError> {
     }
     total(&transaction.output)?;
     let mut spent = HashSet::new();
-    for input in &transaction.input {
-        if input.previous_output.is_null() || !spent.insert(input.previous_output) {
-            return Err(SpendError::Malformed("it is a coinbase, or spends a coin twice"));
-        }
-        if input.script_sig.is_empty() && input.witness.is_empty() {
-            return Err(SpendError::Unsigned(input.previous_output));
-        }
+    if transaction
+        .input
+        .iter()
+        .any(|it| it.previous_output.is_null() || !spent.insert(it.previous_output))
+    {
+        return Err(SpendError::Malformed("it is a coinbase, or spends a coin twice"));
     }
     Ok(())
 }
@@ -79,11 +81,18 @@ pub(super) fn check_against(
     transaction: &Transaction,
     spent: &[TxOut],
 ) -> Result<Amount, SpendError> {
+    check_signatures(transaction, spent)?;
+    check_fee(transaction, spent)
+}
+
+fn check_signatures(transaction: &Transaction, spent: &[TxOut]) -> Result<(), SpendError> {
     // Only nodes can judge a script that is not Miniscript.
     let mut inputs = transaction.input.iter().zip(verify_inputs(transaction, spent));
-    if let Some((input, _)) = inputs.find(|(_, is_valid)| *is_valid == Some(false)) {
-        return Err(SpendError::Unsigned(input.previous_output));
-    }
+    let invalid = inputs.find(|(_, is_valid)| *is_valid == Some(false));
+    invalid.map_or(Ok(()), |(input, _)| Err(SpendError::Unsigned(input.previous_output)))
+}
+
+fn check_fee(transaction: &Transaction, spent: &[TxOut]) -> Result<Amount, SpendError> {
     let fee = fee_of(transaction, spent)?;
     // Twice the limit on drafts, which may come out smaller than their estimate once signed.
     let ceiling = MAX_FEE_RATE.fee_vb(2 * transaction.vsize() as u64).unwrap_or(MAX_FEE);

@@ -14,6 +14,8 @@ pub trait ChainView {
     fn tip(&self) -> Option<BlockId>;
     /// Its timestamp.
     fn tip_time(&self) -> Option<u32>;
+    /// As [`Chain::median_time`].
+    fn median_time(&mut self) -> Result<Option<u32>, SyncError>;
     /// The hash at `height`, if that header is held.
     fn hash_at(&mut self, height: u32) -> Result<Option<BlockHash>, SyncError>;
     /// `from`, and then blocks ever further below it.
@@ -33,6 +35,10 @@ impl ChainView for Chain {
 
     fn tip_time(&self) -> Option<u32> {
         Chain::tip_time(self)
+    }
+
+    fn median_time(&mut self) -> Result<Option<u32>, SyncError> {
+        Ok(Chain::median_time(self)?)
     }
 
     fn hash_at(&mut self, height: u32) -> Result<Option<BlockHash>, SyncError> {

@@ -124,6 +124,10 @@ impl ChainView for Headers<'_> {
         self.0.last().map(|block| block.header.time)
     }
 
+    fn median_time(&mut self) -> Result<Option<u32>, SyncError> {
+        Ok(self.0.iter().nth_back(5).map(|block| block.header.time))
+    }
+
     /// Above the tip lies another branch, so that blocks taken off are a reorg even after a restart.
     fn hash_at(&mut self, height: u32) -> Result<Option<BlockHash>, SyncError> {
         Ok(Some(if height < self.end() { self.id(height).hash } else { BlockHash::all_zeros() }))

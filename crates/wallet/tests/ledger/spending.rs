@@ -36,7 +36,7 @@ pub(crate) fn account(name: &str, kind: AccountKind) -> String {
 }
 
 /// The key expression of an account, with its origin and paths.
-fn key(name: &str) -> String {
+pub(crate) fn key(name: &str) -> String {
     account(name, AccountKind::Bip84).split(['(', ')']).nth(1).unwrap().to_owned()
 }
 
@@ -138,7 +138,7 @@ pub(crate) fn share_a_coin(a: &Transaction, b: &Transaction) -> bool {
 }
 
 #[track_caller]
-fn assert_rate(transaction: &Transaction, fee: u64, sat_per_vb: u64) {
+pub(crate) fn assert_rate(transaction: &Transaction, fee: u64, sat_per_vb: u64) {
     let least = transaction.vsize() as u64 * sat_per_vb;
     assert!(least <= fee && fee * 100 <= least * 102, "{fee} sat where {least} were due");
 }
@@ -441,7 +441,8 @@ fn a_multisig_psbt_reserves_its_coin_and_comes_back_signed() {
         assert_eq!(decode_signed(text.as_bytes()).unwrap(), signed);
     }
     assert_eq!(decode_signed(&serialize(&signed)).unwrap(), signed);
-    assert_refused!(decode_signed(b"cHNidP8B"), SpendError::Undecodable);
+    assert_refused!(decode_signed(b"cHNidP8B"), SpendError::Psbt(_));
+    assert_refused!(decode_signed(b"a letter"), SpendError::Undecodable);
 
     let mut tampered = signed.clone();
     tampered.output[0].value -= Amount::ONE_SAT;

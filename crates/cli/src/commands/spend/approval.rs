@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use bloomlight_node::bitcoin::Psbt;
+use bloomlight_node::bitcoin::bip32::Fingerprint;
 use bloomlight_node::wallet::keys::{Seed, SeedFile};
-use bloomlight_node::wallet::spend::{Prepared, SpendError};
+use bloomlight_node::wallet::spend::{Prepared, Signers, SpendError};
 use bloomlight_node::{Client, Error};
 use clap::Args;
 use tokio::task::spawn_blocking;
@@ -15,7 +16,6 @@ use super::outcome::Stored;
 use super::preview;
 use super::recipients::Labels;
 use crate::context::Context;
-use crate::failure::bad_input;
 use crate::prompt::{self, Secret};
 use crate::session::Session;
 use crate::{files, logging};
@@ -51,15 +51,19 @@ struct Signer {
 }
 
 impl Approval {
+    /// Who will sign, if the user has `named` these keys.
+    pub(super) fn signers(&self, named: Vec<Fingerprint>) -> Signers {
+        match &self.psbt {
+            _ if !named.is_empty() => Signers::Keys(named.into_iter().collect()),
+            Some(_) => Signers::Any,
+            None => Signers::Seed,
+        }
+    }
+
     /// Checks that the payment could be approved, before any work is done for it.
     pub(super) fn prepare(self, context: &Context, labels: Labels) -> Result<Approver> {
         if let Some(path) = self.psbt {
-            if path != *"-" && path.exists() {
-                return Err(bad_input(format!("{} exists; name a new file", path.display())));
-            }
-            if !path.with_file_name(".").is_dir() {
-                return Err(bad_input(format!("the folder of {} does not exist", path.display())));
-            }
+            files::check_new(&path)?;
             return Ok(Approver { way: Way::Export(path), labels });
         }
         if !self.yes {
@@ -123,9 +127,7 @@ impl Approver {
 impl Signer {
     /// Asks on another thread, so that the peers are served and Ctrl-C works meanwhile.
     async fn approve(&mut self, prepared: &Prepared) -> Result<Arc<Seed>> {
-        if !prepared.draft().can_sign() {
-            return Err(Error::Spend(SpendError::WatchOnly).into());
-        }
+        prepared.draft().check_can_sign().map_err(Error::Spend)?;
         if self.passphrase.is_none() {
             prompt::require_terminal("--passphrase-file")?;
         }

@@ -10,8 +10,28 @@ use crate::output::{self, Btc};
 /// A consolidation must not push the recipients off the screen.
 const INPUTS_SHOWN: usize = 10;
 
-fn line(name: &str, amount: Amount, detail: &str) -> String {
-    format!("{name:<7}{:>16} BTC  {detail}", Btc(amount.to_sat()))
+/// One row, with an amount if that is known.
+pub(crate) fn line(name: &str, amount: impl Into<Option<Amount>>, detail: &str) -> String {
+    let amount = amount.into().map_or("unknown".into(), |it| format!("{} BTC", Btc(it.to_sat())));
+    format!("{name:<7}{amount:>20}  {detail}").trim_end().to_owned()
+}
+
+/// The rows for the first of `inputs`, and one for the rest.
+pub(crate) fn input_lines(mut inputs: Vec<(Option<Amount>, String)>) -> Vec<String> {
+    let further = inputs.split_off(inputs.len().min(INPUTS_SHOWN));
+    if !further.is_empty() {
+        let sum =
+            further.iter().try_fold(Amount::ZERO, |sum, (value, _)| sum.checked_add((*value)?));
+        inputs.push((sum, format!("from {} more coins", further.len())));
+    }
+    inputs.iter().map(|(value, from)| line("input", *value, from)).collect()
+}
+
+pub(crate) fn high_fee(fee: Amount, paid: Amount) -> String {
+    match fee.to_sat() as f64 / paid.to_sat() as f64 {
+        share @ 2.0.. => format!("warning: the fee is {share:.0} times the payment"),
+        share => format!("warning: the fee is {:.0}% of the payment", 100.0 * share),
+    }
 }
 
 fn quoted(label: Option<&String>) -> String {
@@ -42,16 +62,11 @@ pub(super) fn lines(
         owner(store, script)
             .map(|owner| format!("to {address}{}{owner}", quoted(labels.get(script))))
     };
-    let mut lines = Vec::new();
-    for (coin, output) in draft.inputs().take(INPUTS_SHOWN) {
-        let from = format!("from {coin}{}", owner(store, &output.script_pubkey)?);
-        lines.push(line("input", output.value, &from));
-    }
-    let further: Vec<_> = draft.inputs().skip(INPUTS_SHOWN).map(|(_, it)| it.value).collect();
-    if !further.is_empty() {
-        let from = format!("from {} more coins", further.len());
-        lines.push(line("input", further.into_iter().sum(), &from));
-    }
+    let inputs = draft.inputs().map(|(coin, output)| {
+        owner(store, &output.script_pubkey)
+            .map(|owner| (Some(output.value), format!("from {coin}{owner}")))
+    });
+    let mut lines = input_lines(inputs.collect::<Result<_, _>>()?);
     for payment in draft.payments() {
         lines.push(line("pay", payment.value, &to(&payment.script_pubkey)?));
     }
@@ -64,16 +79,18 @@ pub(super) fn lines(
         lines.push(line("change", change.value, &to(&change.script_pubkey)?));
     }
     lines.push(line("total", draft.paid() + draft.fee, "with the fee"));
+    lines.extend(
+        draft
+            .paths()
+            .iter()
+            .map(|path| format!("to be {path}; other keys may need `send --signer`")),
+    );
     lines.extend(warnings(draft));
     Ok(lines)
 }
 
 fn warnings(draft: &Draft) -> impl Iterator<Item = String> {
-    let share = draft.fee.to_sat() as f64 / draft.paid().to_sat() as f64;
-    let high_fee = draft.has_high_fee().then(|| match share {
-        2.0.. => format!("warning: the fee is {share:.0} times the payment"),
-        _ => format!("warning: the fee is {:.0}% of the payment", 100.0 * share),
-    });
+    let high_fee = draft.has_high_fee().then(|| high_fee(draft.fee, draft.paid()));
     let replaces = draft.replaces.iter().map(|txid| format!("this replaces {txid}"));
     let unpriced = draft.unpriced.iter().map(|txid| {
         format!("warning: nodes take it only if it also pays the fee of {txid}, which is unknown")

@@ -4,6 +4,7 @@
 ALTER TABLE wallet DROP COLUMN filter_bytes;
 ALTER TABLE wallet RENAME COLUMN trail TO locator;
 ALTER TABLE wallet RENAME COLUMN reshuffles TO reload_count;
+ALTER TABLE wallet ADD COLUMN median_time INTEGER NOT NULL DEFAULT 0;
 
 ALTER TABLE scans DROP COLUMN lookout;
 ALTER TABLE scans ADD COLUMN start_height INTEGER NOT NULL DEFAULT 0;
@@ -47,5 +48,6 @@ DROP INDEX own_transactions_lost;
 
 ALTER TABLE accounts ADD COLUMN made_in TEXT;
 ALTER TABLE payments ADD COLUMN consent TEXT;
+ALTER TABLE payments ADD COLUMN signers TEXT;
 
 ALTER TABLE events RENAME TO old_events;
