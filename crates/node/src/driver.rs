@@ -178,7 +178,7 @@ impl Node {
             let now = self.now();
             match input {
                 Input::Connected(peer, version) => {
-                    self.machine.handle_connected(peer, version, now)
+                    self.machine.handle_connected(peer, version, now);
                 }
                 Input::Received { peer, messages, bytes, at, _permit } => {
                     self.publisher.bytes_received += bytes as u64;

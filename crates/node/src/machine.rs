@@ -246,10 +246,7 @@ impl Machine {
                 }
                 if relay.wants(txid, &transaction) {
                     filters.note_relay(id, &transaction);
-                    if filters.is_split() {
-                        relay.remember(txid, &transaction);
-                    }
-                    relay.receive(id, txid, transaction);
+                    relay.receive(id, txid, transaction, filters.is_split());
                 }
             }
             Incoming::GetTransactions(txids) => self.broadcast.requested(id, &txids),

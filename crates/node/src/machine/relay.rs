@@ -88,6 +88,7 @@ impl Feed {
     }
 }
 
+#[derive(Default)]
 pub(super) struct Relay {
     is_on: bool,
     is_private: bool,
@@ -111,15 +112,11 @@ impl Relay {
         Self {
             is_on: config.mempool,
             is_private: config.scan == ScanMode::Compact,
-            feeds: PerPeer::default(),
             poller: Poller::new(config.drop_after),
             quotas: Quotas::new(config),
-            examined: BTreeSet::new(),
-            unrelated: Unrelated::default(),
-            followers: BTreeSet::new(),
-            pending_version: 0,
             list_round: 1,
             widenings: 1,
+            ..Self::default()
         }
     }
 
@@ -253,19 +250,17 @@ impl Relay {
         is_new && transaction.weight() <= MAX_TRANSACTION_WEIGHT
     }
 
-    /// A wanted transaction came through a filter that may match much of the mempool.
-    pub(super) fn remember(&mut self, txid: Txid, transaction: &Transaction) {
-        self.unrelated.note(txid, transaction);
-    }
-
-    /// Keeps a wanted transaction until [`Self::record`].
-    pub(super) fn receive(&mut self, peer: PeerId, txid: Txid, transaction: Transaction) {
+    /// Keeps a wanted transaction until [`Self::record`]. A filter that `is_split` may match much of the mempool.
+    pub(super) fn receive(&mut self, peer: PeerId, txid: Txid, sent: Transaction, is_split: bool) {
+        if is_split {
+            self.unrelated.note(txid, &sent);
+        }
         let feed = &mut self.feeds[peer];
         if feed.inbox_bytes > MAX_INBOX_BYTES {
             (feed.must_list, feed.has_overflowed) = (true, true);
         } else {
-            feed.inbox_bytes += transaction.total_size().max(LEAST_TRANSACTION_BYTES);
-            feed.inbox.push((txid, transaction));
+            feed.inbox_bytes += sent.total_size().max(LEAST_TRANSACTION_BYTES);
+            feed.inbox.push((txid, sent));
         }
     }
 
@@ -322,7 +317,6 @@ impl Relay {
             self.list_round += 1;
         }
         self.pending_version = syncer.pending_version();
-        self.quotas.forget_loads();
     }
 
     /// Asks the peers after the pending transactions, and drops those that are gone.

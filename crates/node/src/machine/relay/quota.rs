@@ -19,10 +19,9 @@ fn left(quota: u64, load: SourceLoad) -> Allowance {
     Allowance { pending: quota.saturating_sub(load.pending), today }
 }
 
+#[derive(Default)]
 pub(super) struct Quotas {
     named: BTreeSet<String>,
-    /// What the store last said of each source.
-    loads: Option<BTreeMap<String, SourceLoad>>,
     /// The sources that have been refused a transaction, with the slots that it needed.
     refused: BTreeMap<String, u64>,
 }
@@ -30,23 +29,16 @@ pub(super) struct Quotas {
 impl Quotas {
     pub(super) fn new(config: &Config) -> Self {
         let named = config.peers.iter().map(ToString::to_string).collect();
-        Self { named, loads: None, refused: BTreeMap::new() }
-    }
-
-    pub(super) fn forget_loads(&mut self) {
-        self.loads = None;
+        Self { named, refused: BTreeMap::new() }
     }
 
     pub(super) fn allowance(
-        &mut self,
+        &self,
         source: &str,
         store: &Store,
         now: Now,
     ) -> Result<Allowance, StoreError> {
-        let loads = match &mut self.loads {
-            Some(loads) => loads,
-            empty => empty.insert(store.source_loads(now.unix)?),
-        };
+        let loads = store.source_loads(now.unix)?;
         let own = loads.get(source).copied().unwrap_or_default();
         if self.named.contains(source) {
             return Ok(left(NAMED_QUOTA, own));
@@ -79,7 +71,6 @@ impl Quotas {
         store: &Store,
         now: Now,
     ) -> Result<Vec<String>, StoreError> {
-        self.forget_loads();
         let mut relieved = Vec::new();
         for (source, slots) in std::mem::take(&mut self.refused) {
             if self.allowance(&source, store, now)?.covers(slots, false) {
