@@ -226,6 +226,17 @@ fn text() -> Vec<Vec<u8>> {
         format!("wpkh([01020304/84h/1'/0h]{xpub}/<0;1>/*)"),
         format!("sh(wsh(sortedmulti(1,{xpub}/0/*,{key})))"),
         format!("tr({key},{{pk({xpub}/1/*),and_v(v:pk({xpub}/2/*),older(10))}})"),
+        format!("tr({key},{{sortedmulti_a(1,{xpub}/0/*,{key}),multi_a(1,{xpub}/1/*)}})"),
+        format!("bitcoin:?bcrt={address}&req-amount=1"),
+        format!("Tills;;\n\nIndex;Payment Address;Label\n0;{address};\"a\nb\"\nTotal;;"),
+        format!("BSMS 1.0\nwsh(sortedmulti(1,{xpub}/**))\n/0/*,/1/*\n{address}"),
+        format!("Name: a\nPolicy: 1 of 1\nFormat: P2WSH\nDerivation: m/48'\n01020304: {xpub}"),
+        format!(r#"{{"label":"a","descriptor":"wpkh({xpub})"}}"#),
+        format!(
+            r#"{{"xfp":"01020304","bip84":{{"deriv":"m","xpub":"{xpub}","first":"{address}"}}}}"#
+        ),
+        format!("{}about", "aban ".repeat(11)),
+        String::from_iter((1..12).map(|n| format!("{n}. ábaco\n"))) + "12. abierto",
         format!("addr({address})"),
         format!("raw({:x})", address.script_pubkey()),
         format!("\u{feff}# shop\r\n{address} till one\r\n\r\npkh({key})\n"),

@@ -4,8 +4,10 @@
 use bitcoin::Network;
 use bloomlight_p2p::PeerAddress;
 use bloomlight_wallet::input::{
-    Birthday, Branch, PaymentUri, Period, Reference, Target, parse_amount, parse_fee_rate, parse_list,
+    Birthday, Branch, PaymentUri, Period, Reference, Target, parse_amount, parse_fee_rate,
+    parse_list,
 };
+use bloomlight_wallet::keys::SeedWords;
 use libfuzzer_sys::fuzz_target;
 
 const NETWORK: Network = Network::Regtest;
@@ -23,6 +25,10 @@ fuzz_target!(|text: &str| {
     }
     if let Ok(birthday) = Birthday::parse(text, NOW) {
         assert_eq!(Birthday::parse(&birthday.to_string(), NOW).ok(), Some(birthday));
+    }
+    if let Ok(words) = SeedWords::parse(text) {
+        let printed = Vec::from_iter(words.reveal()).join(" ");
+        assert!(SeedWords::parse(&printed).unwrap().reveal().eq(words.reveal()));
     }
     let _ = parse_fee_rate(text);
     let _ = (Reference::parse(text, NETWORK), Period::parse(Some(text), Some(text)));

@@ -16,6 +16,7 @@ mod flood;
 mod harness;
 mod health;
 mod hostile;
+mod imports;
 mod labels;
 mod late_watches;
 mod lists;

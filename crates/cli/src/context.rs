@@ -7,6 +7,7 @@ use anyhow::Result;
 use bloomlight_node::bitcoin::Network;
 use bloomlight_node::chain::Params;
 use bloomlight_node::wallet::StoreError;
+use bloomlight_node::wallet::keys::SeedFile;
 use bloomlight_node::{Client, Error, PeerOptions, ScanMode};
 use serde::Serialize;
 
@@ -61,10 +62,16 @@ impl Context {
         self.existing()?.map(Client::network).or(self.options.network).ok_or_else(|| {
             bad_input(format!(
                 "{} holds no wallet yet; start one with --network mainnet, testnet3, testnet4, \
-                 signet or regtest, or give another --datadir",
-                self.datadir.display()
+                 signet or regtest, or give another --datadir{}",
+                self.datadir.display(),
+                self.seed_hint()
             ))
         })
+    }
+
+    fn seed_hint(&self) -> &'static str {
+        let has_seed = SeedFile::in_directory(&self.datadir).exists();
+        if has_seed { "; `wallet restore` takes up the seed file that is there" } else { "" }
     }
 
     /// The wallet, or else an empty stand-in, for checking input before anything is created.
@@ -79,7 +86,7 @@ impl Context {
     pub(crate) fn reader(&self) -> Result<Client> {
         let client = self.peek()?;
         if self.client.get().is_none() {
-            tracing::warn!("{} holds no wallet yet", self.datadir.display());
+            tracing::warn!("{} holds no wallet yet{}", self.datadir.display(), self.seed_hint());
         }
         Ok(client)
     }

@@ -1,6 +1,6 @@
 //! What users type or save, turned into checked values.
 //!
-//! Nothing here does I/O. No error repeats the text it refuses, since that may be a private key.
+//! Nothing here does I/O. No error repeats text that may be a private key.
 
 mod address;
 mod amount;
@@ -8,10 +8,13 @@ mod bip329;
 mod birthday;
 mod branch;
 mod descriptor;
+mod level;
 mod list;
 mod period;
 mod reference;
 mod secret;
+mod sorted;
+pub(crate) mod spelling;
 mod target;
 mod uri;
 

@@ -49,7 +49,7 @@ pub use self::sync::{
 };
 pub use self::watch_set::{Evidence, Generation, Match, NewCoin, SetChange, Sighting, WatchSet};
 pub use self::watches::{
-    AddOptions, Added, MAX_GAP, MAX_LABEL_BYTES, MAX_SCRIPTS, Watch, WatchError, WatchId,
+    AddOptions, Added, Caveat, MAX_GAP, MAX_LABEL_BYTES, MAX_SCRIPTS, Watch, WatchError, WatchId,
 };
 
 /// Most calls can fail only because the store does.

@@ -18,7 +18,7 @@ pub use self::relay::{Allowance, PendingUpdate, RelayOutcome};
 pub use self::starts::HeadersNeeded;
 use crate::input::Birthday;
 use crate::ledger::{blocks, confirm};
-use crate::watches::rescan;
+use crate::watches::{discover, rescan};
 use crate::{
     Dating, Ledger, Pending, Result, Scan, ScanProgress, Store, StoreError, WatchId, WatchSet, db,
 };
@@ -205,6 +205,8 @@ impl Syncer {
         let locator = self.locator_if_highest(blocks.last().copied(), chain)?;
         let tip_height = chain.tip().map_or(chain.checkpoint_height(), |tip| tip.height);
         let (depth, median_time) = (self.settle_depth, chain.median_time()?);
+        let has_matches = batches.iter().any(|batch| !batch.matches.is_empty());
+        let mut has_new_account = false;
         let is_written = self.write(now, |ledger, store, watch_set| {
             if watch_set.is_outdated(store)? {
                 return Ok(false);
@@ -220,6 +222,7 @@ impl Syncer {
                 }
             }
             locator.iter().try_for_each(|locator| db::wallet::set_locator(store, locator))?;
+            has_new_account = has_matches && discover::follow_use(ledger)?;
             Ok(true)
         })?;
         if !is_written {
@@ -227,8 +230,11 @@ impl Syncer {
         }
         self.tip_height = tip_height;
         self.locator = locator.unwrap_or(std::mem::take(&mut self.locator));
+        if has_new_account {
+            self.expect_change();
+        }
         self.reload_scans()?;
-        Ok(Changes::default())
+        Ok(Changes { needs_refresh: has_new_account, ..Changes::default() })
     }
 
     fn refuse(&mut self) -> Changes {

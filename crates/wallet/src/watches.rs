@@ -1,6 +1,9 @@
 //! The stored watches: finding, listing and removing them.
 
 pub(crate) mod add;
+mod caveat;
+pub(crate) mod discover;
+mod relatives;
 pub(crate) mod rescan;
 
 use std::collections::BTreeSet;
@@ -9,8 +12,10 @@ use serde::Serialize;
 
 pub(crate) use self::add::checked_label;
 pub use self::add::{AddOptions, Added, MAX_GAP, MAX_LABEL_BYTES, MAX_SCRIPTS};
+pub use self::caveat::Caveat;
+use self::relatives::Relatives;
 use crate::db::{payments, row_id};
-use crate::input::Target;
+use crate::input::{Target, spelling};
 use crate::ledger::share;
 use crate::{Ledger, Store, StoreError, db};
 
@@ -65,7 +70,14 @@ pub struct Watch {
 pub(crate) fn find_watches(store: &Store, name: &str) -> Result<Vec<WatchId>, WatchError> {
     let target = Target::parse(name, store.network()).ok().map(|target| target.to_string());
     let labelled = db::watches::with_label(store, name)?;
-    let named = db::watches::with_id_or_target(store, name.parse().ok(), target.as_deref())?;
+    // A target that an earlier release stored may be refused now.
+    let mut named =
+        db::watches::with_id_or_target(store, name.parse().ok(), target.as_deref().or(Some(name)))?;
+    if let Some(target) =
+        target.filter(|it| named.is_empty() && spelling::keys(it).next().is_some())
+    {
+        named.extend(Relatives::load(store)?.covering(&target).map(|watch| watch.id));
+    }
     match (labelled.is_empty(), named.is_empty()) {
         (true, true) => Err(WatchError::Unknown),
         (true, false) => Ok(named),

@@ -228,7 +228,9 @@ fn core_json_gives_the_next_index_but_no_birthday() {
 #[test]
 fn a_delimiter_hint_is_skipped_and_a_title_is_explained() {
     let parse = |top| parse_list(&format!("{top}\r\n{FIRST},rent"), Network::Bitcoin);
-    assert_eq!(parse("sep=,").unwrap().len(), 1);
+    for top in ["sep=,", "My savings\r\n", "My savings:", "My savings\r\naddress,label"] {
+        assert_eq!(parse(top).unwrap().len(), 1, "{top}");
+    }
     assert!(parse("My savings").unwrap_err().to_string().contains("start it with #"));
 }
 

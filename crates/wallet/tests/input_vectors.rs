@@ -35,7 +35,13 @@ fn parse_public(descriptor: &str) -> Result<Target, TargetError> {
             }
         }
     }
-    Target::parse(&public, Network::Bitcoin)
+    match Target::parse(&public, Network::Bitcoin) {
+        // The standard reads a key without a path as one address.
+        Err(TargetError::NoPath { one_address, .. }) => {
+            Target::parse(&one_address, Network::Bitcoin)
+        }
+        result => result,
+    }
 }
 
 fn scripts(target: &Target, count: u32) -> Vec<String> {
@@ -82,8 +88,8 @@ fn valid_descriptors_give_their_scripts() {
     let private = count(|error| *error == TargetError::PrivateKey);
     let unmatchable = count(|error| *error == TargetError::Unmatchable);
     let unsupported = count(|error| matches!(error, TargetError::Unsupported(_)));
-    assert_eq!((private, unmatchable, unsupported), (5, 1, 4), "{refused:?}");
-    assert_eq!((accepted, refused.len()), (54, 10), "{refused:?}");
+    assert_eq!((private, unmatchable, unsupported), (5, 1, 2), "{refused:?}");
+    assert_eq!((accepted, refused.len()), (56, 8), "{refused:?}");
 }
 
 #[test]

@@ -1,10 +1,12 @@
 //! `wallet create` and `wallet restore`.
 
+mod restore;
+
 use std::io::{self, IsTerminal as _, Write as _};
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
-use bloomlight_node::wallet::input::{Birthday, Target};
+use bloomlight_node::wallet::input::Target;
 use bloomlight_node::wallet::keys::{AccountKind, SeedFile, SeedFileError, SeedWords};
 use clap::{Args, Subcommand};
 use serde::Serialize;
@@ -12,7 +14,7 @@ use zeroize::Zeroizing;
 
 use super::seed;
 use crate::context::Context;
-use crate::failure::{OrBadInput, bad_input};
+use crate::failure::bad_input;
 use crate::logging;
 use crate::prompt::{self, Secret};
 
@@ -20,17 +22,8 @@ use crate::prompt::{self, Secret};
 pub(crate) enum Wallet {
     /// Make a wallet from twelve new words
     Create(Keys),
-    /// Bring a wallet back from its words
-    Restore {
-        /// Read the words from this file instead of asking
-        #[arg(long, value_name = "FILE")]
-        mnemonic_file: Option<PathBuf>,
-        /// Where history starts: a height or a date [default: the start of the chain]
-        #[arg(long, value_name = "WHEN")]
-        since: Option<Birthday>,
-        #[command(flatten)]
-        keys: Keys,
-    },
+    /// Bring a wallet back from its words or its seed file
+    Restore(restore::Restore),
     /// Show the seed words again
     Words(seed::Passphrase),
     /// Encrypt the seed under another passphrase
@@ -91,9 +84,7 @@ impl Wallet {
             Self::Words(passphrase) => seed::words(context, &passphrase),
             Self::ChangePassphrase(change) => change.run(context),
             Self::Create(keys) => create(context, &keys),
-            Self::Restore { mnemonic_file, since, keys } => {
-                restore(context, mnemonic_file, since.unwrap_or_default(), &keys)
-            }
+            Self::Restore(restore) => restore.run(context),
         }
     }
 }
@@ -140,28 +131,4 @@ fn show_words(words: &SeedWords, account: &Target, is_json: bool) -> io::Result<
     }
     text.push(b'\n');
     io::stdout().write_all(&text)
-}
-
-fn restore(context: &Context, words: Option<PathBuf>, since: Birthday, keys: &Keys) -> Result<()> {
-    context.network()?;
-    let file = SeedFile::in_directory(&context.datadir);
-    // Only the words can tell an interrupted restore, which this one finishes, from another wallet.
-    if file.exists() {
-        let path = file.path();
-        tracing::warn!("{} exists, so only its own words and passphrase will do", path.display());
-    }
-    let words = match words {
-        Some(file) => prompt::read_secret(&file)?,
-        None => {
-            prompt::require_terminal("--mnemonic-file")?;
-            prompt::ask_secret("Seed words")?
-        }
-    };
-    let seed = SeedWords::parse(&words).or_bad_input()?.to_seed(&keys.bip39_passphrase()?);
-    let passphrase = keys.passphrase()?;
-    let client = context.writer()?;
-    let kind = if keys.taproot { keys.kind() } else { seed.kinds()[0] };
-    let accounts = client.restore_wallet(&seed, &passphrase, kind, since)?;
-    tracing::info!("wallet restored; run `bloomlight sync` to find its coins");
-    context.print(accounts.as_slice())
 }

@@ -1,6 +1,7 @@
 //! `add`, `list` and `remove`.
 
-use std::path::PathBuf;
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
 use bloomlight_node::wallet::AddOptions;
@@ -17,7 +18,7 @@ pub(crate) struct Add {
     /// An address, bitcoin: URI, descriptor or extended public key; - reads a list from standard input
     #[arg(value_name = "TARGET")]
     targets: Vec<String>,
-    /// A list of targets, one a line with an optional label, or the JSON of listdescriptors
+    /// A list of targets, one a line with an optional label; a CSV; or another wallet's export
     #[arg(long)]
     file: Vec<PathBuf>,
     /// Where history starts: a height, a date (YYYY-MM-DD) or now [default: the start of the chain]
@@ -38,7 +39,12 @@ impl Add {
         self.file.extend(self.targets.extract_if(.., |target| target == "-").map(PathBuf::from));
         let has_options = self.since.is_some() || self.gap.is_some() || self.label.is_some();
         let options = AddOptions { since: self.since, gap: self.gap, label: self.label };
-        let mut watches = parse_targets(&self.targets, network, &options)?;
+        let mut watches = parse_targets(&self.targets, network, &options).map_err(|error| {
+            match self.targets.iter().find(|target| Path::new(target).is_file()) {
+                Some(file) => bad_input(format!("{file} is a file; give it as --file {file}")),
+                None => error.into(),
+            }
+        })?;
         for file in &self.file {
             let list = parse_list(&files::read_text(file)?, network);
             watches.extend(list.with_context(|| files::name(file)).or_bad_input()?);
@@ -62,7 +68,10 @@ impl Add {
             return Err(bad_input("there is nothing to add; give a TARGET or --file"));
         }
         let client = context.writer()?;
-        let added = client.add_watches(watches, options).await?;
+        let mut added = client.add_watches(watches, options).await?;
+        // The branches of one wallet are one watch.
+        let mut shown = HashSet::new();
+        added.retain(|added| added.first_addresses.is_empty() || shown.insert(added.watch.id));
         match added.iter().filter(|added| !added.is_new).count() {
             0 => {}
             repeats => tracing::info!("{repeats} of {} already watched", added.len()),

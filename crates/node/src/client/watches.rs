@@ -1,9 +1,12 @@
 //! Adding and removing watches.
 
+use std::collections::BTreeSet;
+
 use bitcoin::{Address, Network};
 use bloomlight_wallet::input::{NewWatch, Target, TargetReader};
 use bloomlight_wallet::{
-    AddOptions, Added, MAX_GAP, MAX_LABEL_BYTES, MAX_SCRIPTS, Store, Watch, WatchError, WatchId,
+    AddOptions, Added, Caveat, MAX_GAP, MAX_LABEL_BYTES, MAX_SCRIPTS, Store, Watch, WatchError,
+    WatchId,
 };
 use serde::Serialize;
 
@@ -56,6 +59,9 @@ pub struct AddedWatch {
     /// For a descriptor, addresses to compare with its wallet.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub first_addresses: Vec<Address>,
+    /// Why it may show less than its wallet has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub caveat: Option<Caveat>,
 }
 
 /// Refuses what any store would, so that no data directory need be made in vain.
@@ -82,13 +88,22 @@ pub(super) fn add(
 ) -> Result<Vec<AddedWatch>, WatchError> {
     let added = store.add_watches(watches, options, unix_time())?;
     let report = |(added, new): (&Added, &NewWatch)| {
-        let first_addresses = match new.target.script() {
-            Some(_) => Vec::new(),
-            None => store.first_addresses(added.id, ADDRESSES_SHOWN)?,
+        let watch = store.watch(added.id)?;
+        let (first_addresses, caveat) = match new.target.script() {
+            Some(_) => (Vec::new(), None),
+            None => (store.first_addresses(added.id, ADDRESSES_SHOWN)?, store.caveat(&watch)?),
         };
-        Ok(AddedWatch { watch: store.watch(added.id)?, is_new: added.is_new, first_addresses })
+        Ok(AddedWatch { watch, is_new: added.is_new, first_addresses, caveat })
     };
-    store.snapshot(|| added.iter().zip(watches).map(report).collect())
+    let reports: Vec<_> = store
+        .snapshot(|| added.iter().zip(watches).map(report).collect::<Result<_, WatchError>>())?;
+    let mut told = BTreeSet::new();
+    for report in &reports {
+        if let Some(caveat) = report.caveat.filter(|caveat| told.insert(*caveat)) {
+            tracing::warn!("watch {}: {caveat}", report.watch.id);
+        }
+    }
+    Ok(reports)
 }
 
 /// The least number of scripts that watching `target` takes.

@@ -7,7 +7,7 @@ use rusqlite::Params;
 
 use super::sql::{Columns, Sql};
 use crate::events::address_of;
-use crate::input::Branch;
+use crate::input::{Branch, spelling};
 use crate::lookahead::unusable;
 use crate::{BranchId, Lookahead, Result, Store, WatchId};
 
@@ -15,6 +15,15 @@ pub(crate) fn insert(store: &Store, watch: WatchId, branch: &Branch, wide_gap: u
     let sql = "INSERT INTO branches (watch, descriptor, is_change, wide_gap, file_id) VALUES (?, ?, ?, ?, ?)";
     let row = (watch, branch.to_string(), branch.is_change(), wide_gap, store.file_id());
     store.run(sql, row)
+}
+
+/// For another spelling of the same scripts.
+pub(crate) fn set_descriptor(store: &Store, id: BranchId, branch: &Branch) -> Result<()> {
+    store.run("UPDATE branches SET descriptor = ? WHERE id = ?", (branch.to_string(), id))
+}
+
+pub(crate) fn set_wide_gap(store: &Store, id: BranchId, gap: u32) -> Result<()> {
+    store.run("UPDATE branches SET wide_gap = ? WHERE id = ?", (gap, id))
 }
 
 fn select(store: &Store, clause: &str, params: impl Params) -> Result<Vec<Lookahead>> {
@@ -37,9 +46,10 @@ pub(crate) fn of_watch(store: &Store, watch: WatchId) -> Result<Vec<Lookahead>> 
     select(store, "watch = ? ORDER BY b.id", [watch])
 }
 
-/// The first branch whose descriptor starts with `prefix`.
-pub(crate) fn starting_with(store: &Store, prefix: &str) -> Result<Option<Lookahead>> {
-    Ok(select(store, "instr(descriptor, ?) = 1 ORDER BY b.id LIMIT 1", [prefix])?.pop())
+/// The other branch of the same account, whichever watch has it.
+pub(crate) fn twin_of(store: &Store, branch: &Branch) -> Result<Option<Lookahead>> {
+    let Some(twin) = spelling::twin(&branch.to_string()) else { return Ok(None) };
+    Ok(select(store, "instr(descriptor, ?) = 1 ORDER BY b.id LIMIT 1", [twin + "#"])?.pop())
 }
 
 pub(crate) fn descriptor_watches(store: &Store) -> Result<Vec<WatchId>> {

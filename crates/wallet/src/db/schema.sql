@@ -198,7 +198,9 @@ CREATE TABLE accounts (
     -- Its keys were made here, so it has no history to wait for.
     is_new  INTEGER NOT NULL,
     -- The file in which those keys were made. A mismatch shows a restored backup.
-    made_in TEXT
+    made_in TEXT,
+    -- While it is not known to be used: the descriptors of the accounts after it, with spaces between.
+    further TEXT
 ) STRICT;
 
 -- Scripts given out as addresses or as change. They outlive their watch.

@@ -22,10 +22,10 @@ use crate::ledger::unconfirmed;
 use crate::spend::{FreshAddress, SpendError, accounts, receive};
 use crate::watches::{add, rescan};
 use crate::{
-    AddOptions, Added, AddressReport, Balance, Coin, DEFAULT_GAP, Entries, Event, EventKind,
-    HistoryEntry, Holder, Ledger, LookupError, Page, Pending, Receipt, Result, Revision, Scan,
-    Scope, SourceLoad, StoreError, TxDetails, TxStatus, Watch, WatchError, WatchId, db, lookup,
-    watches,
+    AddOptions, Added, AddressReport, Balance, Caveat, Coin, DEFAULT_GAP, Entries, Event,
+    EventKind, HistoryEntry, Holder, Ledger, LookupError, Page, Pending, Receipt, Result, Revision,
+    Scan, Scope, SourceLoad, StoreError, TxDetails, TxStatus, Watch, WatchError, WatchId, db,
+    lookup, watches,
 };
 
 /// The setting that names the file which last caught up with the network.
@@ -215,6 +215,11 @@ impl Store {
     /// The first `count` addresses of each receiving branch of a descriptor; none for a fixed address.
     pub fn first_addresses(&self, watch: WatchId, count: u32) -> Result<Vec<Address>> {
         db::branches::first_addresses(self, watch, count)
+    }
+
+    /// Why `watch` may show less than the wallet that it was taken from.
+    pub fn caveat(&self, watch: &Watch) -> Result<Option<Caveat>> {
+        Caveat::of(self, watch.id, &watch.target)
     }
 
     /// The id of the newest watch ever added.

@@ -17,6 +17,11 @@ pub(super) fn select(store: &Store, clauses: &str, params: impl Params) -> Resul
     })
 }
 
+/// The watches of descriptors and keys.
+pub(crate) fn with_branches(store: &Store) -> Result<Vec<Watch>> {
+    select(store, "WHERE w.id IN (SELECT watch FROM branches) ORDER BY w.id", [])
+}
+
 /// What decides whether, and from where, a watch is scanned again.
 pub(crate) struct WatchState {
     pub(crate) id: WatchId,
@@ -105,6 +110,11 @@ pub(crate) fn insert(store: &Store, row: &NewRow<'_>) -> Result<WatchId> {
 
 pub(crate) fn delete(store: &Store, id: WatchId) -> Result<()> {
     store.run("DELETE FROM watches WHERE id = ?", [id])
+}
+
+/// Returns false, and changes nothing, if another watch has that target.
+pub(crate) fn set_target(store: &Store, id: WatchId, target: &str) -> Result<bool> {
+    store.changes_any("UPDATE OR IGNORE watches SET target = ? WHERE id = ?", (target, id))
 }
 
 pub(crate) fn set_label(store: &Store, id: WatchId, label: &str) -> Result<()> {

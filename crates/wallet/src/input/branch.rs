@@ -16,6 +16,8 @@ use miniscript::{
 use rayon::prelude::*;
 
 use super::TargetError;
+use super::level::Level;
+use super::sorted::SortedLeaves;
 
 static SECP: LazyLock<Secp256k1<VerifyOnly>> = LazyLock::new(Secp256k1::verification_only);
 
@@ -23,6 +25,7 @@ static SECP: LazyLock<Secp256k1<VerifyOnly>> = LazyLock::new(Secp256k1::verifica
 #[derive(Debug, Clone)]
 pub struct Branch {
     descriptor: Descriptor<DescriptorPublicKey>,
+    sorted: SortedLeaves,
     is_change: bool,
 }
 
@@ -31,10 +34,17 @@ pub struct Branch {
 #[error("cannot derive a script from the descriptor: {0}")]
 pub struct DeriveError(String);
 
+impl DeriveError {
+    pub(super) fn new(cause: impl fmt::Display) -> Self {
+        Self(cause.to_string())
+    }
+}
+
 impl Branch {
     /// `second_of_pair` says that the descriptor came second in a two-path expression.
     pub(super) fn new(
         descriptor: Descriptor<DescriptorPublicKey>,
+        sorted: SortedLeaves,
         second_of_pair: Option<bool>,
     ) -> Result<Self, TargetError> {
         for key in descriptor.iter_pk() {
@@ -45,11 +55,11 @@ impl Branch {
                 return Err(TargetError::HardenedStep);
             }
         }
-        let is_change = second_of_pair.unwrap_or_else(|| ends_in_change_step(&descriptor));
-        Ok(Self { descriptor, is_change })
+        let is_change = second_of_pair.unwrap_or_else(|| ends_in_step(&descriptor, 1));
+        Ok(Self { descriptor, sorted, is_change })
     }
 
-    /// The descriptor, with its key origins.
+    /// The descriptor, with its key origins. Its `sortedmulti_a` stand as `multi_a`, so derive with [`Self::at`].
     pub(crate) fn descriptor(&self) -> &Descriptor<DescriptorPublicKey> {
         &self.descriptor
     }
@@ -64,6 +74,23 @@ impl Branch {
         self.is_change
     }
 
+    /// Whether it ends in `/0/*`, as the receiving branch of an account does.
+    pub(crate) fn is_receiving(&self) -> bool {
+        ends_in_step(&self.descriptor, 0)
+    }
+
+    /// Whether it derives straight from master keys.
+    pub(crate) fn is_below_master(&self) -> bool {
+        self.descriptor.iter_pk().all(|key| Level::of(&key) == Some(Level::Master))
+    }
+
+    /// Whether an extended key does not say which master key it comes from, and by what path.
+    pub(crate) fn lacks_origin(&self) -> bool {
+        self.descriptor.iter_pk().any(|key| {
+            matches!(key, DescriptorPublicKey::XPub(key) if key.origin.is_none() && key.xkey.depth > 0)
+        })
+    }
+
     /// The scripts at `indexes`. An unranged branch gives nothing beyond index 0.
     pub fn scripts(&self, indexes: Range<u32>) -> Result<Vec<ScriptBuf>, DeriveError> {
         let end = if self.is_ranged() { indexes.end } else { indexes.end.min(1) };
@@ -71,26 +98,35 @@ impl Branch {
         (indexes.start..end)
             .into_par_iter()
             .with_min_len(SCRIPTS_PER_TASK)
-            .map(|index| Ok(parents.translate_pk(&mut ToChild(index))?.script_pubkey()))
+            .map(|index| {
+                Ok(self.sorted.sort(parents.translate_pk(&mut ToChild(index))?)?.script_pubkey())
+            })
             .collect()
     }
 
     /// The descriptor of the one script at `index`, with its key origins.
     pub(crate) fn at(&self, index: u32) -> Result<Descriptor<DefiniteDescriptorKey>, DeriveError> {
-        self.descriptor.at_derivation_index(index).map_err(|error| DeriveError(error.to_string()))
+        self.sorted.sort(self.descriptor.at_derivation_index(index).map_err(DeriveError::new)?)
     }
 }
 
 /// A few milliseconds of deriving, which is worth handing to another core.
 const SCRIPTS_PER_TASK: usize = 64;
 
-/// Whether the descriptor is ranged, and each of its ranged keys ends in `/1/*`.
-fn ends_in_change_step(descriptor: &Descriptor<DescriptorPublicKey>) -> bool {
-    let ends_in_one =
-        |path: DerivationPath| path.as_ref().ends_with(&[ChildNumber::Normal { index: 1 }]);
+/// Whether the descriptor is ranged, and `index` is the step before the wildcard of each ranged key.
+fn ends_in_step(descriptor: &Descriptor<DescriptorPublicKey>, index: u32) -> bool {
+    let last_step = |key: DescriptorPublicKey| {
+        let written = key.full_derivation_path().and_then(|path| path.as_ref().last().copied());
+        match key {
+            DescriptorPublicKey::XPub(key) if key.xkey.depth > 0 => {
+                written.or(Some(key.xkey.child_number))
+            }
+            _ => written,
+        }
+    };
     let mut ranged = descriptor.iter_pk().filter(DescriptorPublicKey::has_wildcard);
     descriptor.has_wildcard()
-        && ranged.all(|key| key.full_derivation_path().is_some_and(ends_in_one))
+        && ranged.all(|key| last_step(key) == Some(ChildNumber::Normal { index }))
 }
 
 /// Walks each key's fixed path, so that a script costs one derivation step per key.
@@ -152,12 +188,13 @@ impl FromStr for Branch {
     type Err = TargetError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        Self::new(text.parse().map_err(TargetError::descriptor)?, None)
+        let (descriptor, sorted) = SortedLeaves::parse(text)?;
+        Self::new(descriptor, sorted, None)
     }
 }
 
 impl fmt::Display for Branch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.descriptor.fmt(f)
+        f.write_str(&self.sorted.display(&self.descriptor))
     }
 }

@@ -5,12 +5,13 @@ use bloomlight_chain::network_name;
 use miniscript::{Descriptor, DescriptorPublicKey, MiniscriptKey};
 
 use super::address::ANY_TEST_NETWORK;
+use super::level::Level;
 use super::secret::rewrite_tokens;
+use super::sorted::SortedLeaves;
+use super::spelling::{self, KeyText, RECEIVE_AND_CHANGE};
 use super::target::MAX_KEY_LENGTH;
 use super::{Branch, TargetError};
 
-/// What is watched below a key that comes without a path.
-const RECEIVE_AND_CHANGE: &str = "/<0;1>/*";
 /// The most paths in one `<a;b;...>` step. Wallets use two.
 const MAX_PATHS: usize = 16;
 
@@ -31,18 +32,63 @@ pub(super) struct Expansion {
     pub(super) is_ambiguous: bool,
 }
 
+/// The two things that a descriptor can mean if its extended keys have no path after them.
+pub(super) struct Readings {
+    pub(super) wallet: String,
+    pub(super) one_address: String,
+}
+
+impl Expansion {
+    /// Both readings, if it has such keys. The standard says one address, but exports mean the wallet.
+    pub(super) fn readings(&self) -> Option<Readings> {
+        // The key, if a wallet's addresses could lie below it.
+        let pathless = |text: KeyText<'_>| {
+            let key = text.path.is_empty().then(|| text.join().parse().ok())??;
+            match (Level::of(&key)?, key) {
+                (Level::Address, _) => None,
+                (level, DescriptorPublicKey::XPub(key)) => Some((level, key.xkey.public_key)),
+                _ => None,
+            }
+        };
+        let is_ranged = self.branches.iter().any(Branch::is_ranged);
+        if is_ranged || spelling::keys(&self.text).all(|key| pathless(key).is_none()) {
+            return None;
+        }
+        let wallet = spelling::map_keys(&self.text, |text| match pathless(text) {
+            Some((level, _)) => KeyText { path: path_below(level), ..text }.join(),
+            None => text.join(),
+        });
+        let one_address = spelling::map_keys(&self.text, |text| match pathless(text) {
+            Some((_, key)) => format!("{}{key}", text.origin),
+            None => text.join(),
+        });
+        Some(Readings { wallet, one_address })
+    }
+}
+
+fn path_below(level: Level) -> &'static str {
+    if level == Level::Branch { "/*" } else { RECEIVE_AND_CHANGE }
+}
+
 /// Expands a descriptor whose checksum has been removed.
 pub(super) fn from_descriptor(text: &str, network: Network) -> Result<Expansion, TargetError> {
     let text = standardise(text)?;
-    if text.contains("sortedmulti_a(") {
-        return Err(TargetError::Unsupported("sortedmulti_a()"));
+    if text.contains("musig(") {
+        return Err(TargetError::Unsupported("musig()"));
+    }
+    if text.starts_with("sp(") {
+        return Err(TargetError::Unsupported("sp(), for silent payments,"));
     }
     if text.starts_with("sortedmulti(") {
         return Err(TargetError::Unsupported("sortedmulti() outside sh() or wsh()"));
     }
-    let descriptor: Descriptor<_> = text.parse().map_err(TargetError::descriptor)?;
-    let text = descriptor.to_string();
-    Ok(Expansion { text, branches: split_paths(descriptor, network)?, is_ambiguous: false })
+    let (descriptor, sorted) = SortedLeaves::parse(&text)?;
+    let text = sorted.display(&descriptor);
+    Ok(Expansion {
+        text,
+        branches: split_paths(descriptor, &sorted, network)?,
+        is_ambiguous: false,
+    })
 }
 
 /// Expands the argument of BIP384's `combo()`.
@@ -67,11 +113,24 @@ pub(super) fn from_extended_key(
         "Ypub" | "Upub" | "Zpub" | "Vpub" => return Some(Err(TargetError::CosignerKey)),
         _ => return None,
     };
-    let path = if key.contains('/') { "" } else { RECEIVE_AND_CHANGE };
-    Some(parse_key(&format!("{text}{path}")).and_then(|key| match template {
+    Some(with_path(text).and_then(|key| match template {
         Some(template) => from_template(template, &key, network),
         None => every_script_type(&key, network),
     }))
+}
+
+/// Parses a single-key wallet's extended key. If it has no path, it gets the one that its level calls for.
+fn with_path(text: &str) -> Result<DescriptorPublicKey, TargetError> {
+    let key = parse_key(text)?;
+    let has_path = text.rsplit(']').next().is_some_and(|key| key.contains('/'));
+    match Level::of(&key) {
+        Some(Level::Cosigner) => Err(TargetError::CosignerKey),
+        _ if has_path => Ok(key),
+        Some(level @ (Level::Master | Level::Account | Level::Branch)) => {
+            parse_key(&[text, path_below(level)].concat())
+        }
+        _ => Err(TargetError::NotAnAccount),
+    }
 }
 
 /// Watches all four single-key script types. Even an origin such as `84h` only suggests one, and a
@@ -84,6 +143,7 @@ fn every_script_type(
     let mut text = key.to_string();
     if let Some(bare) = text.strip_suffix(RECEIVE_AND_CHANGE)
         && key.derivation_paths().iter().all(|path| path.len() == 1)
+        && matches!(Level::of(key), Some(Level::Master | Level::Account))
     {
         text.truncate(bare.len());
     }
@@ -117,6 +177,7 @@ fn branches_of(
 /// One branch for each path of `descriptor`.
 fn split_paths(
     descriptor: Descriptor<DescriptorPublicKey>,
+    sorted: &SortedLeaves,
     network: Network,
 ) -> Result<Vec<Branch>, TargetError> {
     let mut paths = None;
@@ -134,7 +195,10 @@ fn split_paths(
     }
     let singles = descriptor.into_single_descriptors().map_err(TargetError::descriptor)?;
     let is_pair = singles.len() == 2;
-    (0..).zip(singles).map(|(i, single)| Branch::new(single, is_pair.then_some(i == 1))).collect()
+    (0..)
+        .zip(singles)
+        .map(|(i, single)| Branch::new(single, sorted.clone(), is_pair.then_some(i == 1)))
+        .collect()
 }
 
 /// Rewrites SLIP-132 keys and BIP388's `/**` into the forms of BIP380. Refuses an overlong key.

@@ -1,15 +1,25 @@
-//! Watch lists as people save them: plain lines, CSV, or Bitcoin Core's descriptor JSON.
+//! Lists as people save them, and wallets as other programs export them.
+//!
+//! Each format has a reader that yields [`NewWatch`]es.
 
-mod cells;
+mod bsms;
 mod json;
 mod lines;
+mod multisig;
+mod shape;
+mod table;
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 use bitcoin::Network;
 
-use super::{Birthday, Target, TargetError, trim};
+use super::address::parse_address;
+use super::{Birthday, Target, TargetError, TargetReader};
+
+/// Room for the most keys that a list may have, each as long as a key may be.
+const MAX_EXPORT_BYTES: usize = 16 << 20;
 
 /// A watch that is yet to be stored.
 #[derive(Debug, Clone)]
@@ -22,11 +32,19 @@ pub struct NewWatch {
     pub birthday: Option<Birthday>,
     /// Indexes below this were already handed out, so the look-ahead starts here.
     pub min_index: u32,
+    /// The highest index that is watched from the start, however far that is.
+    pub range_end: Option<u32>,
 }
 
 impl From<Target> for NewWatch {
     fn from(target: Target) -> Self {
-        Self { label: target.label().map(str::to_owned), target, birthday: None, min_index: 0 }
+        Self {
+            label: target.label().map(str::to_owned),
+            target,
+            birthday: None,
+            min_index: 0,
+            range_end: None,
+        }
     }
 }
 
@@ -41,7 +59,7 @@ pub enum ListError {
         /// What is wrong with it.
         cause: LineError,
     },
-    /// A line of short words stands before the first watch.
+    /// A line of short words stands right above the first watch.
     #[error("line {number}: {cause}; if this line is a title, remove it or start it with #")]
     Title {
         /// Counted from 1.
@@ -57,6 +75,21 @@ pub enum ListError {
         /// What is wrong with it.
         cause: TargetError,
     },
+    /// An export's descriptor, put together from several lines, is invalid.
+    #[error(transparent)]
+    Wallet(#[from] TargetError),
+    /// An export does not say all that it must.
+    #[error("the export lacks {0}; export it again")]
+    Incomplete(&'static str),
+    /// An export names a first address that its keys do not give.
+    #[error("the export's keys do not give the first address that it names; export it again")]
+    FirstAddress,
+    /// The text is of a format that is not read.
+    #[error("{0} is not supported; export the wallet's output descriptor instead")]
+    Unsupported(&'static str),
+    /// An export is longer than any real one.
+    #[error("a wallet's export has at most {} MiB; split it", MAX_EXPORT_BYTES >> 20)]
+    TooLarge,
     /// There are no targets at all.
     #[error("the list holds nothing to watch; put one address or descriptor on each line")]
     Empty,
@@ -75,20 +108,64 @@ pub enum LineError {
     #[error("this row has a target but begins like a comment; delete it, or change its first cell")]
     CommentOrRow,
     /// A quoted field does not end.
-    #[error("a quotation mark is not closed; close it on the same line")]
+    #[error("a quotation mark is not closed; close it before the next row")]
     UnclosedQuote,
-    /// The text starts as JSON but is not a list of descriptors.
-    #[error("not the JSON that `bitcoin-cli listdescriptors` prints; export it again")]
+    /// The text starts as JSON but is not.
+    #[error("the JSON is cut or damaged; export it again")]
     Json,
+    /// A line of an export is not what the format has there.
+    #[error("expected {0}")]
+    Expected(&'static str),
 }
 
-/// Parses a whole list, merging duplicates and keeping the order.
+impl LineError {
+    fn at(self, number: usize) -> ListError {
+        ListError::Line { number, cause: self }
+    }
+}
+
+/// Parses a whole list or export, merging duplicates and keeping the order.
 pub fn parse_list(text: &str, network: Network) -> Result<Vec<NewWatch>, ListError> {
-    let start = trim(text);
-    // A key origin also opens with a bracket.
-    let is_json = start.strip_prefix('[').unwrap_or(start).trim_start().starts_with('{');
-    let watches = if is_json { json::parse(text, network)? } else { lines::parse(text, network)? };
+    let mut text = Cow::from(text.trim_start_matches('\u{feff}'));
+    if text.contains('\r') {
+        text = text.replace("\r\n", "\n").replace('\r', "\n").into();
+    }
+    let mut targets = TargetReader::new(network);
+    let watches = match export_reader(&text) {
+        Some(_) if text.len() > MAX_EXPORT_BYTES => return Err(ListError::TooLarge),
+        Some(read) => read(&text, &mut targets)?,
+        None => table::parse(&text, &mut targets)
+            .unwrap_or_else(|| lines::parse(&text, &mut targets))?,
+    };
     if watches.is_empty() { Err(ListError::Empty) } else { Ok(merge_duplicates(watches)) }
+}
+
+type Reader = fn(&str, &mut TargetReader) -> Result<Vec<NewWatch>, ListError>;
+
+fn export_reader(text: &str) -> Option<Reader> {
+    if json::recognises(text) {
+        Some(json::parse)
+    } else if bsms::recognises(text) {
+        Some(bsms::parse)
+    } else if multisig::recognises(text) {
+        Some(multisig::parse)
+    } else {
+        None
+    }
+}
+
+/// Whether `address` is the first that `target` gives, as its export claims.
+fn starts_at(target: &Target, address: &str, network: Network) -> Result<bool, TargetError> {
+    let claimed = parse_address(address, network)?.script_pubkey();
+    let first = target.branches().first().and_then(|branch| branch.scripts(0..1).ok());
+    Ok(first == Some(vec![claimed]))
+}
+
+/// A key expression from the parts that exports list, such as `0F056943` and `m/48'/0'/0'/2'`.
+fn with_origin(fingerprint: &str, derivation: &str, key: &str) -> String {
+    let derivation = derivation.to_lowercase().replace(['\u{2019}', 'p'], "h");
+    let steps = derivation.split('/').map(str::trim).filter(|step| !["m", ""].contains(step));
+    format!("[{fingerprint}{}]{key}", String::from_iter(steps.flat_map(|step| ["/", step])))
 }
 
 fn merge_duplicates(watches: Vec<NewWatch>) -> Vec<NewWatch> {
@@ -106,6 +183,7 @@ fn merge_duplicates(watches: Vec<NewWatch>) -> Vec<NewWatch> {
                 let first = &mut merged[*entry.get()];
                 first.label = first.label.take().or(watch.label);
                 first.min_index = first.min_index.max(watch.min_index);
+                first.range_end = first.range_end.max(watch.range_end);
             }
         }
     }

@@ -10,9 +10,10 @@ use bitcoin::{Address, Network, PublicKey, Script, ScriptBuf, XOnlyPublicKey};
 use miniscript::descriptor::checksum::{self, verify_checksum};
 
 use super::address::{AddressError, parse_address};
-use super::descriptor::{self, Expansion};
+use super::descriptor::{self, Expansion, Readings};
 use super::secret::{redact, refuse_secrets};
-use super::{Branch, PaymentUri, UriError, uri};
+use super::{Branch, PaymentUri, UriError, spelling, uri};
+use crate::keys::SeedWords;
 
 /// Several times a 999-key taproot multisig; it bounds the work that one target can cause.
 const MAX_LENGTH: usize = 500_000;
@@ -32,6 +33,17 @@ pub struct Target {
 enum Scripts {
     Fixed(ScriptBuf, Network),
     Derived(Expansion),
+}
+
+/// What a descriptor is taken to mean, which depends on where it comes from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Meaning {
+    /// Nothing says, so one that could mean two things is refused.
+    Unknown,
+    /// Exactly what the standard says, as in Bitcoin Core.
+    Literal,
+    /// A whole wallet, even if it shows no path or only the receiving branch.
+    Wallet,
 }
 
 /// Why a target was refused.
@@ -87,9 +99,26 @@ pub enum TargetError {
     /// A key or its path is malformed.
     #[error("invalid public key ({0}); copy it again from the wallet")]
     Key(String),
-    /// A SLIP-132 multisig key came without the other signers.
+    /// A key whose prefix, depth or origin marks it for multisig came without the other signers.
     #[error("this is one signer's key of a multisig wallet; give the wallet's whole descriptor")]
     CosignerKey,
+    /// An extended key without a path is at a depth where wallets have no account.
+    #[error(
+        "by its depth this is no account's key, so the path to its addresses is unknown; export the \
+         account's key or descriptor, or write the path after the key, as in KEY/<0;1>/* or KEY/*"
+    )]
+    NotAnAccount,
+    /// A descriptor's extended keys have no path after them. It was read, and so holds no secret.
+    #[error(
+        "no path follows the extended key, so this could mean a wallet or one address; for the wallet \
+         give \"{wallet}\", and for the one address \"{one_address}\""
+    )]
+    NoPath {
+        /// The descriptor of the addresses below the keys.
+        wallet: String,
+        /// The descriptor of the keys' own address.
+        one_address: String,
+    },
     /// The descriptor does not match its checksum.
     #[error("the descriptor's checksum is wrong, so it was cut or changed; copy it again")]
     Checksum,
@@ -127,6 +156,25 @@ impl TargetError {
 impl Target {
     /// Parses an address, a `bitcoin:` URI, a descriptor or an extended public key of `network`.
     pub fn parse(text: &str, network: Network) -> Result<Self, TargetError> {
+        Self::parse_as(text, network, Meaning::Unknown)
+    }
+
+    fn parse_as(text: &str, network: Network, meaning: Meaning) -> Result<Self, TargetError> {
+        let target = Self::parse_literally(text, network)?;
+        let Scripts::Derived(expansion) = &target.scripts else { return Ok(target) };
+        let meant = match (expansion.readings(), meaning) {
+            (Some(Readings { wallet, one_address }), Meaning::Unknown) => {
+                return Err(TargetError::NoPath { wallet, one_address });
+            }
+            (Some(readings), Meaning::Literal) => readings.one_address,
+            (Some(readings), Meaning::Wallet) => readings.wallet,
+            (None, Meaning::Wallet) => spelling::whole(&expansion.text),
+            (None, _) => return Ok(target),
+        };
+        Self::parse_literally(&meant, network)
+    }
+
+    fn parse_literally(text: &str, network: Network) -> Result<Self, TargetError> {
         let text = super::trim(text);
         if text.len() > MAX_LENGTH {
             return Err(TargetError::TooLong);
@@ -144,6 +192,11 @@ impl Target {
             Scripts::Derived(expansion?)
         } else {
             match parse_address(text, network) {
+                Err(AddressError::Invalid)
+                    if text.contains(' ') && SeedWords::parse(text).is_ok() =>
+                {
+                    return Err(TargetError::SeedWords);
+                }
                 Err(AddressError::Invalid) => return Err(TargetError::Unrecognised),
                 address => fixed(address?.script_pubkey(), network)?,
             }
@@ -193,7 +246,15 @@ impl TargetReader {
 
     /// As [`Target::parse`], for the list's next target.
     pub fn parse(&mut self, text: &str) -> Result<Target, TargetError> {
-        let target = Target::parse(text, self.network)?;
+        self.parse_as(text, Meaning::Unknown)
+    }
+
+    pub(super) fn network(&self) -> Network {
+        self.network
+    }
+
+    pub(super) fn parse_as(&mut self, text: &str, meaning: Meaning) -> Result<Target, TargetError> {
+        let target = Target::parse_as(text, self.network, meaning)?;
         self.keys += target.branches().iter().flat_map(|it| it.descriptor().iter_pk()).count();
         if self.keys > MAX_KEYS { Err(TargetError::TooManyKeys) } else { Ok(target) }
     }

@@ -1,4 +1,4 @@
-//! BIP21 payment requests.
+//! Payment requests: BIP21, and BIP321 which extends it.
 
 use std::fmt;
 
@@ -9,6 +9,8 @@ use super::address::{AddressError, parse_address};
 use super::amount::parse_btc;
 
 const SCHEME: &str = "bitcoin:";
+/// The parameters that hold a segwit address, each named after the prefix of one.
+const ADDRESS_KEYS: [&str; 3] = ["bc", "tb", "bcrt"];
 /// Everything but RFC 3986's unreserved characters.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
@@ -32,7 +34,9 @@ pub enum UriError {
     #[error(transparent)]
     Address(#[from] AddressError),
     /// The URI offers only other ways to pay, such as Lightning.
-    #[error("the URI holds no on-chain address; ask for one that does")]
+    #[error(
+        "the URI holds no ordinary address, and Lightning and silent payments are not supported; ask for one that does"
+    )]
     NoAddress,
     /// The amount is not a decimal number of bitcoins.
     #[error("the URI's amount must be in bitcoins with a point and no unit, as in amount=0.01")]
@@ -53,26 +57,29 @@ impl PaymentUri {
             return Ok(parse_address(text, network)?.into());
         };
         let (address, query) = body.split_once('?').unwrap_or((body, ""));
-        let address = address.trim_matches('/');
-        if address.is_empty() {
-            return Err(UriError::NoAddress);
-        }
-        let address = parse_address(address, network)?;
-
+        let mut addresses = vec![address.trim_matches('/').to_owned()];
         let (mut amount, mut label, mut message) = (None, None, None);
         for parameter in query.split('&') {
             let (key, value) = parameter.split_once('=').unwrap_or((parameter, ""));
-            let (name, slot) = match decode(key).to_ascii_lowercase().as_str() {
+            let key = decode(key).to_ascii_lowercase();
+            let (name, slot) = match key.strip_prefix("req-").unwrap_or(&key) {
+                name if ADDRESS_KEYS.contains(&name) => {
+                    addresses.push(decode(value));
+                    continue;
+                }
                 "amount" => ("amount", &mut amount),
                 "label" => ("label", &mut label),
                 "message" => ("message", &mut message),
-                key if key.starts_with("req-") => return Err(UriError::Required),
+                _ if key.starts_with("req-") => return Err(UriError::Required),
                 _ => continue,
             };
             if !value.is_empty() && slot.replace(decode(value)).is_some() {
                 return Err(UriError::Repeated(name));
             }
         }
+        // The payee takes any of them. Passing over a damaged one would hide that the URI was changed.
+        let address = addresses.iter().find(|it| !it.is_empty()).ok_or(UriError::NoAddress)?;
+        let address = parse_address(address, network)?;
         let amount = amount.as_deref().map(parse_btc).transpose().map_err(|_| UriError::Amount)?;
         Ok(Self { address, amount, label, message })
     }
@@ -127,6 +134,19 @@ mod tests {
         let text = uri.to_string();
         assert_eq!(text, format!("bitcoin:{ADDRESS}?amount=20.3&label=%C3%A9%20%26amount%3D9"));
         assert_eq!(PaymentUri::parse(&text, Network::Bitcoin), Ok(uri));
+    }
+
+    #[test]
+    fn the_address_may_be_a_parameter() {
+        let plain = parse("amount=1&label=Zo%C3%AB&message=rent").unwrap();
+        assert_eq!((plain.label.as_deref(), plain.message.as_deref()), (Some("Zoë"), Some("rent")));
+        for key in ["bc", "BC", "req-bc"] {
+            let text =
+                format!("BITCOIN:?lno=x&{key}={ADDRESS}&req-amount=1&label=Zo%C3%AB&message=rent");
+            assert_eq!(PaymentUri::parse(&text, Network::Bitcoin).as_ref(), Ok(&plain));
+            let error = PaymentUri::parse(&text, Network::Signet).unwrap_err();
+            assert!(matches!(error, UriError::Address(AddressError::WrongNetwork { .. })));
+        }
     }
 
     #[test]

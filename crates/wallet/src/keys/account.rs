@@ -28,7 +28,7 @@ impl AccountKind {
     pub const ALL: [Self; 4] = [Self::Bip84, Self::Bip86, Self::Bip49, Self::Bip44];
 
     /// The format of the seeds that have such an account.
-    pub(super) fn format(self) -> SeedFormat {
+    pub fn format(self) -> SeedFormat {
         match self {
             Self::ElectrumLegacy => SeedFormat::ElectrumLegacy,
             Self::ElectrumSegwit => SeedFormat::ElectrumSegwit,

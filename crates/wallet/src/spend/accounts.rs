@@ -7,6 +7,7 @@ use super::SpendError;
 use crate::input::{Birthday, NewWatch};
 use crate::keys::{AccountKind, Seed, SeedFile};
 use crate::watches::add;
+use crate::watches::discover::{self, MAX_ACCOUNTS};
 use crate::{AddOptions, DEFAULT_GAP, Ledger, Store, StoreError, WatchId, db};
 
 /// The label of the wallet's watches.
@@ -38,6 +39,7 @@ pub fn create_wallet(
 
 /// Keeps a used `seed` in `file` and watches its accounts of every kind from `since`.
 ///
+/// The second account of each kind is watched too, and each that turns out to be used brings the next.
 /// Returns the watch of `kind`, which gives the addresses. A `file` that already holds this
 /// seed under this passphrase is kept, and gains the words if it lacks them.
 pub fn restore_wallet(
@@ -52,8 +54,19 @@ pub fn restore_wallet(
     let mut kinds = seed.kinds();
     kinds.retain(|other| *other != kind);
     kinds.insert(0, kind);
+    let mut further = Vec::new();
+    for &kind in kinds.iter().filter(|kind| kind.is_numbered()) {
+        let accounts =
+            (1..MAX_ACCOUNTS).map(|number| seed.descriptor(kind, number, store.network()));
+        further.push(accounts.collect::<Result<Vec<_>, _>>()?);
+    }
     store.write(now, |ledger| {
         let main = watch_accounts(ledger, seed, &kinds, &options(since), false)?;
+        for descriptors in &further {
+            discover::try_next(ledger, descriptors, Some(LABEL.to_owned()), since.into())?;
+        }
+        // An earlier restore may have found some of them in use already.
+        discover::follow_use(ledger)?;
         file.create_or_keep(seed, passphrase)?;
         Ok(main)
     })

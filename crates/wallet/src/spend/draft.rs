@@ -60,6 +60,11 @@ impl Draft {
         paths
     }
 
+    /// Whether a coin's key has no origin, by which signers find their own keys.
+    pub fn lacks_origin(&self) -> bool {
+        self.coins.iter().any(|coin| coin.derivation.branch.lacks_origin())
+    }
+
     /// What the recipients get in all.
     pub fn paid(&self) -> Amount {
         self.payments().map(|output| output.value).sum()

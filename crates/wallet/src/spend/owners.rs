@@ -81,8 +81,7 @@ pub(crate) fn change_beside(
 ) -> Result<Derivation, SpendError> {
     let sibling =
         siblings.iter().find(|it| it.is_change && it.script_type() == source.script_type());
-    // Core exports the two branches of an account as separate descriptors.
-    let twin = format!("{:#}#", source.branch.descriptor()).replace("/0/*", "/1/*");
-    let twin = db::branches::starting_with(store, &twin)?;
+    // The two branches of an account may be separate watches.
+    let twin = db::branches::twin_of(store, &source.branch)?.filter(|twin| twin.is_change);
     receive::next_unused(store, sibling.or(twin.as_ref()).unwrap_or(source))
 }

@@ -5,14 +5,15 @@ use std::collections::btree_map::Entry;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::relatives::Relatives;
 use super::rescan::NewScans;
 use super::{WatchError, rescan};
 use crate::db::watches::{NewRow, WatchState};
-use crate::input::{Birthday, Branch, NewWatch, Target};
+use crate::input::{Birthday, Branch, NewWatch, Target, spelling};
 use crate::lookahead::{BranchId, DEFAULT_GAP, DerivedScripts, Lookahead};
 use crate::scans::Since;
 use crate::spend::accounts;
-use crate::{Ledger, Result, Store, WatchId, db};
+use crate::{Ledger, Result, Store, Watch, WatchId, db};
 
 /// The most scripts that watches may be added up to.
 pub const MAX_SCRIPTS: u64 = 250_000;
@@ -40,7 +41,7 @@ pub struct AddOptions {
 pub struct Added {
     /// Its watch.
     pub id: WatchId,
-    /// False if it was watched already.
+    /// False if it was watched already. The second branch of a wallet is new, but joins the watch of the first.
     pub is_new: bool,
 }
 
@@ -96,6 +97,20 @@ pub(crate) fn add_in_write(
     Ok(added)
 }
 
+/// Adds an account in the course of a scan, which the limit on scripts must not stop.
+pub(super) fn add_discovered(
+    ledger: &Ledger<'_>,
+    account: &NewWatch,
+    options: &AddOptions,
+    since: Since,
+) -> Result<WatchId, WatchError> {
+    let mut batch = Batch::new(ledger, &[], options)?;
+    let added = batch.add(account, Some(since))?;
+    batch.mend_origins(std::slice::from_ref(account))?;
+    batch.finish(&mut DerivedScripts::default())?;
+    Ok(added.id)
+}
+
 pub(crate) fn watch_for_payment(
     ledger: &mut Ledger<'_>,
     address: &Target,
@@ -133,6 +148,8 @@ struct Batch<'a> {
     /// The look-ahead of new receiving branches, if it is wider than their watch's.
     wide_gap: u32,
     scans: NewScans,
+    /// Loaded once a descriptor or key is added.
+    relatives: Option<Relatives>,
     /// The branches whose scripts are yet to be derived.
     growing: BTreeMap<BranchId, Lookahead>,
     new_scripts: u64,
@@ -140,49 +157,69 @@ struct Batch<'a> {
 }
 
 impl<'a> Batch<'a> {
-    /// Stores all but the derived scripts of `watches`, unless they pass a limit.
-    fn gather(
+    fn new(
         ledger: &'a Ledger<'a>,
         watches: &[NewWatch],
         options: &'a AddOptions,
-    ) -> Result<(Self, Vec<Added>), WatchError> {
+    ) -> Result<Self, WatchError> {
         if options.gap.is_some_and(|gap| !(1..=MAX_GAP).contains(&gap)) {
             return Err(WatchError::Gap);
         }
         let branches = watches.iter().flat_map(|watch| watch.target.branches());
         let receiving = branches.filter(|branch| branch.is_ranged() && !branch.is_change()).count();
         let spare = SPARE_LOOKAHEAD / (receiving as u32).max(1);
-        let mut batch = Self {
+        Ok(Self {
             wide_gap: options.gap.unwrap_or(DEFAULT_GAP + spare),
             ledger,
             options,
             known_height: ledger.tip_height.max(accounts::least_tip(ledger.store)?),
             scans: NewScans::default(),
+            relatives: None,
             growing: BTreeMap::new(),
             new_scripts: 0,
             needs_reload: false,
-        };
-        let added = watches.iter().map(|watch| batch.add(watch)).collect::<Result<_, _>>()?;
+        })
+    }
+
+    /// Stores all but the derived scripts of `watches`, unless they pass a limit.
+    fn gather(
+        ledger: &'a Ledger<'a>,
+        watches: &[NewWatch],
+        options: &'a AddOptions,
+    ) -> Result<(Self, Vec<Added>), WatchError> {
+        let mut batch = Self::new(ledger, watches, options)?;
+        let add =
+            |watch: &NewWatch| batch.add(watch, options.since.or(watch.birthday).map(Since::from));
+        let added = watches.iter().map(add).collect::<Result<_, _>>()?;
+        batch.mend_origins(watches)?;
         if batch.new_scripts > 0 {
             batch.check_room()?;
         }
         Ok((batch, added))
     }
 
-    fn add(&mut self, watch: &NewWatch) -> Result<Added, WatchError> {
-        let label = watch.label.as_deref().or(self.options.label.as_deref());
-        let label = checked_label(label)?;
+    fn add(&mut self, watch: &NewWatch, since: Option<Since>) -> Result<Added, WatchError> {
+        let store = self.ledger.store;
+        let label = checked_label(watch.label.as_deref().or(self.options.label.as_deref()))?;
         let target = watch.target.to_string();
-        let birthday = self.options.since.or(watch.birthday);
-        let added = match db::watches::state_of_target(self.ledger.store, &target)? {
+        if watch.target.script().is_none() && self.relatives.is_none() {
+            self.relatives = Some(Relatives::load(store)?);
+        }
+        let (mut existing, mut is_new) = (db::watches::state_of_target(store, &target)?, false);
+        if let (None, None, Some(relatives)) =
+            (&existing, watch.target.script(), &mut self.relatives)
+            && let Some(joined) = relatives.join(store, &target, label)?
+        {
+            self.insert_branches(joined.id, &joined.branches)?;
+            (existing, is_new) =
+                (db::watches::state(store, joined.id)?, !joined.branches.is_empty());
+        }
+        let added = match existing {
             Some(existing) => {
-                self.update(&existing, watch, label, birthday)?;
-                Added { id: existing.id, is_new: false }
+                self.update(&existing, watch, label, since, is_new)?;
+                Added { id: existing.id, is_new }
             }
-            None => {
-                let id = self.insert(watch, &target, label, birthday.unwrap_or_default())?;
-                Added { id, is_new: true }
-            }
+            None => Added { id: self.insert(watch, target, label, since)?, is_new: true },
         };
         if self.new_scripts > MAX_SCRIPTS {
             return Err(WatchError::TooManyScripts(self.new_scripts));
@@ -190,31 +227,43 @@ impl<'a> Batch<'a> {
         Ok(added)
     }
 
+    fn mend_origins(&mut self, watches: &[NewWatch]) -> Result<()> {
+        self.relatives.take().map_or(Ok(()), |it| it.mend_origins(self.ledger.store, watches))
+    }
+
     fn insert(
         &mut self,
         watch: &NewWatch,
-        target: &str,
+        target: String,
         label: Option<&str>,
-        birthday: Birthday,
+        since: Option<Since>,
     ) -> Result<WatchId> {
         let store = self.ledger.store;
-        let since = Since::from(birthday);
-        let scan = self.scans.starting(since, store)?;
+        let birthday = since.unwrap_or(Birthday::default().into());
+        let scan = self.scans.starting(birthday, store)?;
         let gap = self.options.gap.unwrap_or(DEFAULT_GAP);
         let (now, history_height) = (self.ledger.now, self.known_height);
-        let row = NewRow { target, label, gap, birthday: since, now, scan, history_height };
+        let row = NewRow { target: &target, label, gap, birthday, now, scan, history_height };
         let id = db::watches::insert(store, &row)?;
         if let Some(script) = watch.target.script() {
             db::scripts::insert_fixed(store, id, script)?;
             self.new_scripts += 1;
         } else {
-            for branch in watch.target.branches() {
-                let wide_gap = if branch.is_change() { 0 } else { self.wide_gap };
-                db::branches::insert(store, id, branch, wide_gap)?;
+            self.insert_branches(id, watch.target.branches())?;
+            self.grow(id, watch)?;
+            if let Some(relatives) = &mut self.relatives {
+                let label = label.map(str::to_owned);
+                relatives.note(Watch { id, target, label, scanned_height: None });
             }
-            self.grow(id, watch.min_index)?;
         }
         Ok(id)
+    }
+
+    fn insert_branches(&self, watch: WatchId, branches: &[Branch]) -> Result<()> {
+        branches.iter().try_for_each(|branch| {
+            let wide_gap = if branch.is_change() { 0 } else { self.wide_gap };
+            db::branches::insert(self.ledger.store, watch, branch, wide_gap)
+        })
     }
 
     /// Applies a repeat, and scans again if it reaches further back or further ahead.
@@ -223,7 +272,8 @@ impl<'a> Batch<'a> {
         existing: &WatchState,
         watch: &NewWatch,
         label: Option<&str>,
-        birthday: Option<Birthday>,
+        since: Option<Since>,
+        has_new_branch: bool,
     ) -> Result<()> {
         let store = self.ledger.store;
         if let Some(label) = label {
@@ -232,16 +282,17 @@ impl<'a> Batch<'a> {
         if existing.is_partial {
             db::watches::clear_partial(store, existing.id)?;
         }
-        let birthday = birthday.or(existing.is_provisional.then(Birthday::default));
-        let mut is_wider = false;
+        let is_undated = existing.is_provisional || has_new_branch;
+        let since = since.or(is_undated.then(|| Birthday::default().into()));
+        let mut is_wider = has_new_branch;
         if watch.target.script().is_none() {
             if let Some(gap) = self.options.gap.filter(|&gap| gap > existing.gap) {
                 db::watches::set_gap(store, existing.id, gap)?;
                 is_wider = true;
             }
-            is_wider |= self.grow(existing.id, watch.min_index)?;
+            is_wider |= self.grow(existing.id, watch)?;
         }
-        let since = birthday.map_or(existing.birthday, Since::from).earliest(existing.birthday);
+        let since = since.unwrap_or(existing.birthday).earliest(existing.birthday);
         if is_wider || since != existing.birthday {
             rescan::restart_from(self.ledger.store, existing, since, &mut self.scans)?;
             self.needs_reload = true;
@@ -249,16 +300,30 @@ impl<'a> Batch<'a> {
         Ok(())
     }
 
-    /// Counts the first `used` indexes of each branch as used. Returns whether any was not yet.
-    fn grow(&mut self, watch: WatchId, used: u32) -> Result<bool> {
+    /// Counts what the branches of `id` lack, once those that `watch` names are used and watched as far as it
+    /// says. Returns whether any was not yet.
+    fn grow(&mut self, id: WatchId, watch: &NewWatch) -> Result<bool> {
+        let store = self.ledger.store;
+        let name = |branch: &Branch| spelling::without_origins(&branch.to_string());
+        let says_how_far = watch.min_index > 0 || watch.range_end.is_some();
+        let named =
+            Vec::from_iter(watch.target.branches().iter().filter(|_| says_how_far).map(name));
         let mut has_grown = false;
-        for stored in db::branches::of_watch(self.ledger.store, watch)? {
+        for stored in db::branches::of_watch(store, id)? {
             let (counted, lookahead) = match self.growing.entry(stored.id) {
                 Entry::Occupied(loaded) => (loaded.get().lacking().len(), loaded.into_mut()),
                 Entry::Vacant(slot) => (0, slot.insert(stored)),
             };
-            has_grown |= used > lookahead.used;
-            lookahead.used = lookahead.used.max(used);
+            if says_how_far && named.contains(&name(&lookahead.branch)) {
+                has_grown |= watch.min_index > lookahead.used;
+                lookahead.used = lookahead.used.max(watch.min_index);
+                let is_beyond = |end: &u32| *end >= lookahead.due() && lookahead.branch.is_ranged();
+                if let Some(end) = watch.range_end.filter(is_beyond) {
+                    lookahead.gap = (end - lookahead.used).saturating_add(1);
+                    db::branches::set_wide_gap(store, lookahead.id, lookahead.gap)?;
+                    has_grown = true;
+                }
+            }
             self.new_scripts += lookahead.lacking().len().saturating_sub(counted) as u64;
         }
         Ok(has_grown)

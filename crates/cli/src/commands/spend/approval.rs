@@ -89,6 +89,13 @@ impl Approver {
         client: &Client,
         mut prepared: Prepared,
     ) -> Result<Stored> {
+        if matches!(self.way, Way::Export(_)) && prepared.draft().lacks_origin() {
+            logging::insist(
+                "warning: a key of this watch has no origin, so most signers will not recognise the \
+                 PSBT; `add` the descriptor with [FINGERPRINT/PATH] before the key, `abandon` this \
+                 PSBT, and send again",
+            );
+        }
         let is_attended = matches!(&self.way, Way::Sign(it) if it.asks || it.passphrase.is_none());
         loop {
             let (draft, labels) = (prepared.draft().clone(), self.labels.clone());

@@ -47,6 +47,7 @@ UPDATE transactions SET first_seen = seen_at WHERE seen_at IS NOT NULL;
 DROP INDEX own_transactions_lost;
 
 ALTER TABLE accounts ADD COLUMN made_in TEXT;
+ALTER TABLE accounts ADD COLUMN further TEXT;
 ALTER TABLE payments ADD COLUMN consent TEXT;
 ALTER TABLE payments ADD COLUMN signers TEXT;
 

@@ -1,45 +1,119 @@
-//! Bitcoin Core's descriptor JSON.
+//! The JSON that Bitcoin Core, Specter and Coldcard export.
+//!
+//! Timestamps and heights are left unread: for an imported key they are whatever the importer claimed.
 
-use bitcoin::Network;
 use serde::Deserialize;
+use serde_json::Value;
 
-use super::{LineError, ListError, NewWatch};
+use super::{LineError, ListError, NewWatch, starts_at, with_origin};
+use crate::input::target::Meaning;
 use crate::input::{TargetReader, trim};
 
 /// An entry of `listdescriptors` or `importdescriptors`.
-///
-/// Its `timestamp` is left unread: for an imported key it is whatever the importer claimed.
 #[derive(Deserialize)]
 struct CoreDescriptor {
     desc: String,
     label: Option<String>,
     next_index: Option<u32>,
     next: Option<u32>,
+    range: Option<CoreRange>,
 }
 
-pub(super) fn parse(text: &str, network: Network) -> Result<Vec<NewWatch>, ListError> {
-    #[derive(Deserialize)]
-    struct Wallet {
-        descriptors: Vec<CoreDescriptor>,
-    }
+/// Both forms include their end.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum CoreRange {
+    End(u32),
+    Span([u32; 2]),
+}
 
-    let json = text.trim_start_matches('\u{feff}');
-    let entries = if trim(json).starts_with('[') {
-        serde_json::from_str(json)
+/// Specter's export, whose one descriptor stands for the whole wallet.
+#[derive(Deserialize)]
+struct Specter {
+    #[serde(alias = "recv_descriptor")]
+    descriptor: String,
+    label: Option<String>,
+    name: Option<String>,
+}
+
+/// An account in Coldcard's generic export.
+#[derive(Deserialize)]
+struct ColdcardAccount {
+    deriv: String,
+    xpub: String,
+    first: Option<String>,
+}
+
+/// The single-key accounts of that export. Its multisig keys are of no use without the other signers.
+const COLDCARD_ACCOUNTS: [(&str, &str); 4] = [
+    ("bip84", "wpkh(KEY)"),
+    ("bip86", "tr(KEY)"),
+    ("bip49", "sh(wpkh(KEY))"),
+    ("bip44", "pkh(KEY)"),
+];
+
+const UNKNOWN: ListError =
+    ListError::Unsupported("JSON other than Bitcoin Core's, Specter's or Coldcard's");
+
+pub(super) fn recognises(text: &str) -> bool {
+    let text = trim(text);
+    // A key origin also opens with a bracket.
+    text.strip_prefix('[').unwrap_or(text).trim_start().starts_with('{')
+}
+
+pub(super) fn parse(text: &str, targets: &mut TargetReader) -> Result<Vec<NewWatch>, ListError> {
+    let json: Value =
+        serde_json::from_str(text).map_err(|error| LineError::Json.at(error.line()))?;
+    if let Some(entries) = json.get("descriptors").unwrap_or(&json).as_array() {
+        core(entries, targets)
+    } else if json.get("desc").is_some() {
+        core(&[json], targets)
+    } else if let Some(fingerprint) = json.get("xfp").and_then(Value::as_str) {
+        coldcard(&json, fingerprint, targets)
     } else {
-        serde_json::from_str(json).map(|wallet: Wallet| wallet.descriptors)
-    };
-    let entries = entries
-        .map_err(|error| ListError::Line { number: error.line(), cause: LineError::Json })?;
-    let mut targets = TargetReader::new(network);
-    (1..)
-        .zip(entries)
-        .map(|(number, entry)| {
-            let target = targets
-                .parse(&entry.desc)
-                .map_err(|cause| ListError::Descriptor { number, cause })?;
-            let min_index = entry.next_index.or(entry.next).unwrap_or(0);
-            Ok(NewWatch { target, label: entry.label, birthday: None, min_index })
+        let Specter { descriptor, label, name } =
+            Specter::deserialize(json).map_err(|_| UNKNOWN)?;
+        let target = targets.parse_as(&descriptor, Meaning::Wallet)?;
+        Ok(vec![NewWatch { label: label.or(name), ..target.into() }])
+    }
+}
+
+fn core(entries: &[Value], targets: &mut TargetReader) -> Result<Vec<NewWatch>, ListError> {
+    let read = |(number, entry): (usize, &Value)| {
+        entry.get("desc").ok_or(UNKNOWN)?;
+        let damaged = |_| ListError::Incomplete("a usable desc, label, next_index or range");
+        let entry = CoreDescriptor::deserialize(entry).map_err(damaged)?;
+        let target = targets.parse_as(&entry.desc, Meaning::Literal);
+        Ok(NewWatch {
+            label: entry.label,
+            min_index: entry.next_index.or(entry.next).unwrap_or(0),
+            range_end: entry.range.map(|(CoreRange::End(end) | CoreRange::Span([_, end]))| end),
+            ..target.map_err(|cause| ListError::Descriptor { number, cause })?.into()
         })
-        .collect()
+    };
+    (1..).zip(entries).map(read).collect()
+}
+
+fn coldcard(
+    json: &Value,
+    fingerprint: &str,
+    targets: &mut TargetReader,
+) -> Result<Vec<NewWatch>, ListError> {
+    let mut watches = Vec::new();
+    for (name, template) in COLDCARD_ACCOUNTS {
+        let Some(account) = json.get(name) else { continue };
+        let ColdcardAccount { deriv, xpub, first } =
+            Deserialize::deserialize(account).map_err(|_| UNKNOWN)?;
+        let descriptor = template.replace("KEY", &with_origin(fingerprint, &deriv, &xpub));
+        let target = targets.parse_as(&descriptor, Meaning::Wallet)?;
+        if !first.map_or(Ok(true), |first| starts_at(&target, &first, targets.network()))? {
+            return Err(ListError::FirstAddress);
+        }
+        watches.push(target.into());
+    }
+    if watches.is_empty() {
+        Err(ListError::Unsupported("an export of multisig keys alone"))
+    } else {
+        Ok(watches)
+    }
 }
