@@ -246,5 +246,6 @@ fn status_after(event: EventType) -> TxStatus {
         EventType::Confirmed | EventType::Settled => TxStatus::Confirmed,
         EventType::Replaced => TxStatus::Replaced,
         EventType::Dropped => TxStatus::Dropped,
+        EventType::Invoice => unreachable!("no invoice was made"),
     }
 }

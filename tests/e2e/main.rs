@@ -17,6 +17,7 @@ mod harness;
 mod health;
 mod hostile;
 mod imports;
+mod invoices;
 mod labels;
 mod late_watches;
 mod lists;

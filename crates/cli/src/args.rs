@@ -7,7 +7,7 @@ use bloomlight_node::wallet::input::{CoinRef, TxRef};
 use clap::{Arg, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::{
-    events, labels, psbt, query, receive, spend, sync, wait, wallet, watch, watches,
+    events, invoice, labels, psbt, query, receive, spend, sync, wait, wallet, watch, watches,
 };
 use crate::config::{Options, ignore_empty_variable};
 use crate::context::Context;
@@ -106,6 +106,9 @@ pub(crate) enum Command {
     Wallet(wallet::Wallet),
     /// Hand out a fresh address
     Receive(receive::Receive),
+    /// Ask for payments, and see how they stand
+    #[command(subcommand)]
+    Invoice(invoice::Invoice),
     /// Pay, or write a PSBT for another signer
     Send(spend::Pay),
     /// Replace a pending payment with one that pays a higher fee
@@ -155,6 +158,7 @@ impl Command {
             Self::Wait(wait) => wait.run(context).await,
             Self::Wallet(wallet) => wallet.run(context),
             Self::Receive(receive) => receive.run(context).await,
+            Self::Invoice(invoice) => invoice.run(context).await,
             Self::Send(send) => send.run(context).await,
             Self::Bump(bump) => bump.run(context).await,
             Self::Psbt(psbt) => psbt.run(context).await,

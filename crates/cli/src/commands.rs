@@ -1,6 +1,7 @@
 //! The subcommands, each with its own arguments.
 
 pub(crate) mod events;
+pub(crate) mod invoice;
 pub(crate) mod labels;
 pub(crate) mod psbt;
 pub(crate) mod query;

@@ -8,7 +8,7 @@ const GROUPS: [(&str, &[&str]); 7] = [
     ("Set up", &["wallet", "add", "list", "remove"]),
     ("Follow the chain", &["sync", "watch", "rescan", "status"]),
     ("Look", &["balance", "history", "tx", "coins", "addresses", "address", "events"]),
-    ("Get paid", &["receive", "wait"]),
+    ("Get paid", &["receive", "invoice", "wait"]),
     ("Pay", &["send", "bump", "cancel", "abandon", "psbt", "broadcast"]),
     ("Keep notes", &["label", "labels", "freeze", "unfreeze"]),
     ("Tools", &["proof", "verify-proof", "filter", "completions"]),

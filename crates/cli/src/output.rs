@@ -2,6 +2,7 @@
 
 mod csv;
 mod history;
+mod invoice;
 pub(crate) mod layout;
 mod render;
 

@@ -2,7 +2,7 @@
 
 use bloomlight_node::wallet::keys::SeedFileError;
 use bloomlight_node::wallet::spend::{Hindrance, PsbtError, SpendError};
-use bloomlight_node::wallet::{LookupError, WatchError};
+use bloomlight_node::wallet::{InvoiceError, LookupError, WatchError};
 use bloomlight_node::{Error, Safeguard};
 
 pub(crate) fn of(error: &Error) -> Option<String> {
@@ -19,6 +19,8 @@ pub(crate) fn of(error: &Error) -> Option<String> {
         }
         Error::Lookup(LookupError::UnknownCoin(_)) => "`coins` lists the unspent ones",
         Error::Lookup(LookupError::UnknownAddress) => "`add` it, and then `sync`",
+        Error::Invoice(InvoiceError::UnknownInvoice) => "`invoice list` shows them",
+        Error::Invoice(InvoiceError::OrderConflict { .. }) => "a new amount needs a new --order",
         Error::MempoolUnread => {
             "try again beside a running `watch` or with your own node, or give --mempool-wait 0s \
              if no other program has just paid from these keys"

@@ -24,8 +24,8 @@ use bloomlight_wallet::input::{
 use bloomlight_wallet::keys::{AccountKind, Seed, SeedFile};
 use bloomlight_wallet::spend::{self, Payment, Prepared, Verdict};
 use bloomlight_wallet::{
-    AddOptions, AddressReport, Coin, Entries, HistoryEntry, Imported, Labels, Page, Store,
-    TxDetails, Watch, WatchId,
+    AddOptions, AddressReport, Coin, Entries, HistoryEntry, Imported, Invoice, InvoiceKey,
+    InvoicePage, InvoiceRequest, Labels, Page, Store, TxDetails, Watch, WatchId,
 };
 use tokio::sync::watch;
 
@@ -417,6 +417,30 @@ impl Client {
             }
             link::next_status(&mut statuses).await?;
         }
+    }
+
+    // Invoices
+
+    /// The one watch with this id, label or target, if one is named, for [`InvoiceRequest::watch`].
+    pub async fn find_watch(&self, name: Option<String>) -> Result<Option<WatchId>, Error> {
+        let Some(name) = name else { return Ok(None) };
+        self.with_store(move |store| store.find_watch(&name).map(Some)).await
+    }
+
+    /// Makes an invoice with a fresh address, or returns the one that its order already has.
+    /// That and each later change is an [event](Self::events).
+    pub async fn create_invoice(&self, request: InvoiceRequest) -> Result<Invoice, Error> {
+        self.with_store(move |store| store.create_invoice(&request, unix_time())).await
+    }
+
+    /// The invoice with this id, order or checkout token.
+    pub async fn invoice(&self, key: InvoiceKey) -> Result<Invoice, Error> {
+        self.with_store(move |store| store.invoice(&key)).await
+    }
+
+    /// Invoices, newest first.
+    pub async fn invoices(&self, page: InvoicePage) -> Result<Vec<Invoice>, Error> {
+        self.with_store(move |store| store.invoices(&page)).await
     }
 
     // Paying

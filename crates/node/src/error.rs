@@ -8,7 +8,7 @@ use bitcoin::{Network, Txid};
 use bloomlight_wallet::input::{Target, TargetError};
 use bloomlight_wallet::keys::SeedFileError;
 use bloomlight_wallet::spend::SpendError;
-use bloomlight_wallet::{LookupError, ProofError, StoreError, SyncError, WatchError};
+use bloomlight_wallet::{InvoiceError, LookupError, ProofError, StoreError, SyncError, WatchError};
 
 use crate::Safeguard;
 
@@ -61,6 +61,10 @@ pub enum Error {
     #[error(transparent)]
     #[strum(transparent)]
     Spend(#[from] SpendError),
+    /// An invoice could not be made or found.
+    #[error(transparent)]
+    #[strum(transparent)]
+    Invoice(InvoiceError),
     /// The wallet's seed could not be read.
     #[error(transparent)]
     #[strum(transparent)]
@@ -141,6 +145,15 @@ impl From<SyncError> for Error {
     }
 }
 
+impl From<InvoiceError> for Error {
+    fn from(error: InvoiceError) -> Self {
+        match error {
+            InvoiceError::Spend(error) => error.into(),
+            error => Self::Invoice(error),
+        }
+    }
+}
+
 /// What a caller can do about an [`Error`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorKind {
@@ -165,6 +178,9 @@ impl Error {
     /// What a caller can do about it.
     pub fn kind(&self) -> ErrorKind {
         match self {
+            Self::Invoice(InvoiceError::UnknownInvoice) => ErrorKind::NotFound,
+            Self::Invoice(InvoiceError::OrderConflict { .. }) => ErrorKind::NotReady,
+            Self::Invoice(_) => ErrorKind::BadInput,
             Self::Watch(WatchError::Unknown) | Self::NotConfirmed(_) => ErrorKind::NotFound,
             Self::Lookup(LookupError::Store(_)) => ErrorKind::Other,
             Self::Lookup(LookupError::AmbiguousTransaction(_) | LookupError::Watch(_)) => {
@@ -250,6 +266,7 @@ mod tests {
             LookupError::VARIANTS,
             bloomlight_wallet::spend::PsbtError::VARIANTS,
             WatchError::VARIANTS,
+            InvoiceError::VARIANTS,
             StoreError::VARIANTS,
             SeedFileError::VARIANTS,
         ]

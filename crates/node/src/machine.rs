@@ -549,6 +549,9 @@ impl Machine {
         }
         let Some(tip) = tip.filter(|_| self.headers.is_fresh(&self.peers)) else { return Ok(()) };
         self.tickets.note_headers(tip.height, &self.peers);
+        if self.syncer.is_at_tip(&self.chain) {
+            self.syncer.expire_invoices(now.unix)?;
+        }
         if !self.syncer.is_at_tip(&self.chain) || !self.relay.is_polled() {
             return Ok(());
         }

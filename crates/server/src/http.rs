@@ -4,6 +4,7 @@ mod error;
 mod events;
 mod extract;
 mod health;
+mod invoices;
 mod labels;
 mod routes;
 

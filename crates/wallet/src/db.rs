@@ -18,6 +18,7 @@ mod file;
 mod file_id;
 pub(crate) mod funds;
 pub(crate) mod history;
+pub(crate) mod invoices;
 pub(crate) mod labels;
 mod migrate;
 pub(crate) mod outputs;

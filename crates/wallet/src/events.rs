@@ -1,13 +1,13 @@
-//! What happened to our transactions.
+//! What happened to our transactions and invoices.
 
 use bitcoin::address::NetworkUnchecked;
 use bitcoin::{Address, Amount, BlockHash, Network, Script, Txid};
 use serde::{Deserialize, Deserializer, Serialize};
 use strum::IntoStaticStr;
 
-use crate::WatchId;
+use crate::{Invoice, WatchId};
 
-/// What happened to a transaction.
+/// What happened to a transaction, or that an invoice changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -24,6 +24,8 @@ pub enum EventKind {
     Replaced,
     /// The network has forgotten it.
     Dropped,
+    /// An invoice was made, or changed.
+    Invoice,
 }
 
 impl EventKind {
@@ -33,7 +35,7 @@ impl EventKind {
     }
 }
 
-/// One real change to one transaction.
+/// One real change to one transaction or invoice.
 ///
 /// When history turns out to have a further part in a known transaction, the event for its present
 /// state is emitted again as a `correction`, with that part alone in the amounts and `outputs`.
@@ -46,6 +48,9 @@ pub struct Event {
     pub kind: EventKind,
     /// When it was recorded, in Unix seconds. Release 0.1.0 did not note that.
     pub time: Option<u64>,
+    /// For `Invoice`, the invoice as it then stood. The fields below are then zero or empty.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub invoice: Option<Box<Invoice>>,
     /// The transaction.
     pub txid: Txid,
     /// What it pays us less what it spends of ours, in satoshis.
@@ -94,7 +99,7 @@ pub struct EventOutput {
     /// Its index in the transaction.
     pub vout: u32,
     /// Its address, if its script has one.
-    #[serde(deserialize_with = "stored_address")]
+    #[serde(deserialize_with = "optional_address")]
     pub address: Option<Address>,
     /// Its value.
     #[serde(rename = "value_sat")]
@@ -112,6 +117,10 @@ pub(crate) fn address_of(script: &Script, network: Network) -> Option<Address> {
 }
 
 /// The store that wrote the event has checked the network.
-fn stored_address<'de, D: Deserializer<'de>>(json: D) -> Result<Option<Address>, D::Error> {
+pub(crate) fn stored_address<'de, D: Deserializer<'de>>(json: D) -> Result<Address, D::Error> {
+    Address::<NetworkUnchecked>::deserialize(json).map(Address::assume_checked)
+}
+
+fn optional_address<'de, D: Deserializer<'de>>(json: D) -> Result<Option<Address>, D::Error> {
     Ok(Option::deserialize(json)?.map(Address::<NetworkUnchecked>::assume_checked))
 }

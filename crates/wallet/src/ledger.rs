@@ -8,10 +8,13 @@ mod announce;
 pub(crate) mod blocks;
 pub(crate) mod confirm;
 pub(crate) mod conflicts;
+pub(crate) mod invoicing;
 mod presence;
 mod record;
 pub(crate) mod share;
 pub(crate) mod unconfirmed;
+
+use std::collections::BTreeSet;
 
 use serde::Serialize;
 use strum::{EnumString, IntoStaticStr};
@@ -19,6 +22,7 @@ use strum::{EnumString, IntoStaticStr};
 pub use self::presence::{PollAnswers, Presence};
 pub(crate) use self::record::{OwnedOutput, PENDING_PLACE, Record, spent_by};
 use crate::db::event_log::{self, LogPosition};
+use crate::db::invoices::{self, InvoiceRow};
 use crate::db::outputs::OutputWriter;
 use crate::db::proofs::ProofWriter;
 use crate::{Event, EventKind, Result, Store};
@@ -58,6 +62,8 @@ pub(crate) struct Ledger<'a> {
     next_event: LogPosition,
     pub(crate) outputs: OutputWriter<'a>,
     proofs: ProofWriter<'a>,
+    /// The invoices whose payments have changed; `None` spares a wallet without invoices the search.
+    outdated_invoices: Option<BTreeSet<InvoiceRow>>,
 }
 
 impl<'a> Ledger<'a> {
@@ -73,11 +79,27 @@ impl<'a> Ledger<'a> {
             },
             outputs: OutputWriter::new(store),
             proofs: ProofWriter::new(store),
+            outdated_invoices: invoices::exist(store)?.then(BTreeSet::new),
         })
     }
 
-    /// Gives `event` its id, and appends it to the log.
+    /// Stores what follows from the changes, just before the commit.
+    pub(crate) fn finish(mut self) -> Result<()> {
+        let mut outdated = self.outdated_invoices.take().into_iter().flatten();
+        outdated.try_for_each(|row| invoicing::follow(&mut self, row))?;
+        self.outputs.finish()
+    }
+
+    /// Tells of a change to a transaction, whose outputs must be stored.
     fn emit(&mut self, event: Event) -> Result<()> {
+        if let Some(outdated) = &mut self.outdated_invoices {
+            outdated.extend(invoices::paid_by(self.store, event.txid)?);
+        }
+        self.append(event)
+    }
+
+    /// Gives `event` its id, and appends it to the log.
+    fn append(&mut self, event: Event) -> Result<()> {
         let LogPosition { id, number } = self.next_event;
         self.next_event = LogPosition { id: id + 1, number: number + 1 };
         event_log::insert(self.store, number, &Event { id, ..event })
@@ -87,7 +109,7 @@ impl<'a> Ledger<'a> {
     fn emit_settling(&mut self, event: Event, settles: bool) -> Result<()> {
         let settled = settles.then(|| Event { kind: EventKind::Settled, ..event.clone() });
         self.emit(event)?;
-        settled.map_or(Ok(()), |settled| self.emit(settled))
+        settled.map_or(Ok(()), |settled| self.append(settled))
     }
 }
 

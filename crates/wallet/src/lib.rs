@@ -8,6 +8,7 @@ mod db;
 mod events;
 mod history;
 pub mod input;
+mod invoices;
 pub mod keys;
 mod labels;
 mod ledger;
@@ -34,6 +35,10 @@ pub use self::db::scope::Scope;
 pub use self::db::{Store, StoreError};
 pub use self::events::{Event, EventKind, EventOutput};
 pub use self::history::{HistoryEntry, HistoryPart, PartKind, Payout, TxDetails, TxInput};
+pub use self::invoices::{
+    CHECKOUT_PREFIX, DEFAULT_EXPIRY, Invoice, InvoiceError, InvoiceKey, InvoicePage,
+    InvoicePayment, InvoiceRequest, InvoiceStatus, MAX_EXPIRY, MAX_ORDER_BYTES,
+};
 pub use self::labels::{Imported, Labels};
 use self::ledger::Ledger;
 pub use self::ledger::{PollAnswers, Presence, TxStatus};

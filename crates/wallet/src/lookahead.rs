@@ -32,6 +32,8 @@ pub(crate) struct Lookahead {
     pub(crate) gap: u32,
     /// One past the highest index that was paid or handed out.
     pub(crate) used: u32,
+    /// One past the highest index that was paid in a block.
+    pub(crate) paid: u32,
     pub(crate) derived: u32,
     /// One past the highest index that an unconfirmed transaction pays. It widens what is watched, but
     /// is never stored, so an invented payment does not raise `used`. `receive` does skip the addresses

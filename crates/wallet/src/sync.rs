@@ -17,7 +17,7 @@ pub use self::changes::{Changes, Merge, ScanBatch, SyncError};
 pub use self::relay::{Allowance, PendingUpdate, RelayOutcome};
 pub use self::starts::HeadersNeeded;
 use crate::input::Birthday;
-use crate::ledger::{blocks, confirm};
+use crate::ledger::{blocks, confirm, invoicing};
 use crate::watches::{discover, rescan};
 use crate::{
     Dating, Ledger, Pending, Result, Scan, ScanProgress, Store, StoreError, WatchId, WatchSet, db,
@@ -432,6 +432,20 @@ impl Syncer {
     ) -> Result<()> {
         self.write(now, |ledger, _, _| {
             updates.into_iter().try_for_each(|(txid, update)| update.record(txid, ledger))
+        })
+    }
+
+    /// Expires the invoices that were not paid by a deadline before `now`.
+    ///
+    /// The headers must be the network's at `now`, or a payment made in time could be yet to be found.
+    pub fn expire_invoices(&mut self, now: u64) -> Result<()> {
+        let tip_height = self.tip_height;
+        let overdue = |store: &Store| db::invoices::newly_overdue(store, now, tip_height);
+        if overdue(&self.store)?.is_empty() {
+            return Ok(());
+        }
+        self.write(now, |ledger, store, _| {
+            overdue(store)?.into_iter().try_for_each(|row| invoicing::close(ledger, row))
         })
     }
 

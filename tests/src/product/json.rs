@@ -117,6 +117,8 @@ pub enum EventType {
     Replaced,
     /// It is gone.
     Dropped,
+    /// An invoice changed instead.
+    Invoice,
 }
 
 /// A line of `watch` or `events`.
@@ -129,6 +131,8 @@ pub struct Event {
     pub kind: EventType,
     /// When it was recorded.
     pub time: Option<u32>,
+    /// The invoice that changed.
+    pub invoice: Option<serde_json::Value>,
     /// To which transaction.
     pub txid: Txid,
     /// What that pays us, less what it spends of ours.

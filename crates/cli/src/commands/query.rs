@@ -56,7 +56,7 @@ pub(super) async fn warn_if_behind(client: &Client) -> Result<()> {
 }
 
 /// Puts `query` to the wallet, and says if the answer may be out of date.
-async fn ask<T>(
+pub(super) async fn ask<T>(
     context: &Context,
     query: impl AsyncFnOnce(&Client) -> Result<T, Error>,
 ) -> Result<T> {

@@ -91,7 +91,7 @@ pub(crate) fn state(name: &str, width: usize) -> String {
     let text = style(format!("{name:width$}"));
     match name {
         "confirmed" | "settled" => text,
-        "pending" | "seen" | "queued" => text.yellow(),
+        "pending" | "seen" | "queued" | "new" | "processing" => text.yellow(),
         _ => text.red(),
     }
     .to_string()

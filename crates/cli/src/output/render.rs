@@ -13,7 +13,7 @@ use indicatif::HumanBytes;
 use super::layout::{self, heading, id_width, or_dash, quoted, row, short_id, signed, state};
 use super::{Btc, Escaped, Render, timestamp};
 
-fn field(out: &mut dyn Write, name: &str, value: impl Display) -> io::Result<()> {
+pub(super) fn field(out: &mut dyn Write, name: &str, value: impl Display) -> io::Result<()> {
     layout::field(out, name, &[&value.to_string()])
 }
 
@@ -137,6 +137,9 @@ impl Render for [Coin] {
 
 impl Render for Event {
     fn render(&self, out: &mut dyn Write) -> io::Result<()> {
+        if let Some(invoice) = &self.invoice {
+            return super::invoice::event(out, self.id, invoice);
+        }
         let payee = |output: &EventOutput| {
             [format!("to {}", or_dash(output.address.as_ref())), quoted(output.label.as_deref())]
         };

@@ -4,7 +4,7 @@ use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use bloomlight_node::wallet::spend::SpendError;
-use bloomlight_node::wallet::{LookupError, WatchError};
+use bloomlight_node::wallet::{InvoiceError, LookupError, WatchError};
 use bloomlight_node::{Error, ErrorKind, describe};
 use serde_json::json;
 
@@ -44,6 +44,9 @@ impl From<Error> for ApiError {
             Error::Watch(WatchError::Unknown) => "; GET /watches lists them",
             Error::NotConfirmed(_) | Error::Lookup(LookupError::UnknownTransaction) => {
                 "; GET /history lists them"
+            }
+            Error::Invoice(InvoiceError::OrderConflict { .. }) => {
+                "; a new amount needs a new `order`"
             }
             Error::Spend(SpendError::NoWallet) => "; add a descriptor with POST /watches",
             Error::Spend(SpendError::ChooseWatch) => "; name one in `watch`",

@@ -6,11 +6,36 @@ use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::error::ApiError;
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+const DEFAULT_PAGE: u32 = 100;
+const MAX_PAGE: u32 = 1000;
+
+pub(super) fn page_limit(asked: Option<u32>) -> Result<u32, ApiError> {
+    let limit = Some(asked.unwrap_or(DEFAULT_PAGE)).filter(|it| (1..=MAX_PAGE).contains(it));
+    limit.ok_or_else(|| ApiError::bad_request(format!("`limit` must be between 1 and {MAX_PAGE}")))
+}
+
+/// A text, which needs no quotes if it is a whole number.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a text or a whole number")]
+pub(super) enum NumberOrText {
+    Number(u64),
+    Text(String),
+}
+
+impl From<NumberOrText> for String {
+    fn from(value: NumberOrText) -> Self {
+        match value {
+            NumberOrText::Number(number) => number.to_string(),
+            NumberOrText::Text(text) => text,
+        }
+    }
+}
 
 /// The variable part of a route's path.
 pub(super) struct Segment(pub(super) String);

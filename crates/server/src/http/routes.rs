@@ -15,13 +15,11 @@ use bloomlight_node::{
 use serde::Deserialize;
 
 use super::error::{Answer, ApiError};
-use super::extract::{Body, Parameters, Segment};
-use super::{events, health, labels};
+use super::extract::{Body, NumberOrText, Parameters, Segment, page_limit};
+use super::{events, health, invoices, labels};
 use crate::{Proof, ServerStatus};
 
 const MAX_BODY_BYTES: usize = 1 << 20;
-const DEFAULT_PAGE: u32 = 100;
-const MAX_PAGE: u32 = 1000;
 
 pub(super) fn router(client: Client) -> Router {
     let refuse = |status, message: &'static str| async move || ApiError::new(status, message);
@@ -40,6 +38,8 @@ pub(super) fn router(client: Client) -> Router {
         .route("/watches", get(list).post(add))
         .route("/watches/{watch}", delete(remove))
         .route("/receive", post(receive))
+        .route("/invoices", get(invoices::invoices).post(invoices::create_invoice))
+        .route("/invoices/{id}", get(invoices::invoice))
         .route("/events", get(events::stream))
         .route("/health", get(health::health))
         .route("/metrics", get(health::metrics))
@@ -99,10 +99,7 @@ async fn history(
 ) -> Answer<Vec<HistoryEntry>> {
     let HistoryPage { watch, all, from, to, after, limit } = page;
     let period = Period::parse(from.as_deref(), to.as_deref()).map_err(ApiError::bad_request)?;
-    let limit = limit.unwrap_or(DEFAULT_PAGE);
-    if !(1..=MAX_PAGE).contains(&limit) {
-        return Err(ApiError::bad_request(format!("`limit` must be between 1 and {MAX_PAGE}")));
-    }
+    let limit = page_limit(limit)?;
     let (selection, page) = (Only { watch, all }.into(), Page { after, limit: Some(limit) });
     let entries = client.read_history(selection, period, page, |it| it.collect::<Result<_, _>>());
     Ok(Json(entries.await?.map_err(Error::from)?))
@@ -144,15 +141,8 @@ struct AddRequest {
     #[serde(default)]
     targets: Vec<String>,
     label: Option<String>,
-    since: Option<When>,
+    since: Option<NumberOrText>,
     gap: Option<u32>,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "`since` is a height, a date or \"now\"")]
-enum When {
-    Height(u64),
-    Text(String),
 }
 
 async fn add(
@@ -164,10 +154,7 @@ async fn add(
     if targets.is_empty() {
         return Err(ApiError::bad_request("there is nothing to add; give `target` or `targets`"));
     }
-    let since = since.map(|since| match since {
-        When::Height(height) => height.to_string().parse(),
-        When::Text(text) => text.parse(),
-    });
+    let since = since.map(|since| String::from(since).parse());
     let options =
         AddOptions { since: since.transpose().map_err(ApiError::bad_request)?, gap, label };
     // A long list of descriptors takes a while to read.

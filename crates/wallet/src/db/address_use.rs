@@ -18,18 +18,6 @@ pub(crate) fn is_copy_for(store: &Store, branch: BranchId) -> Result<bool> {
     store.value("SELECT file_id IS NOT ? FROM branches WHERE id = ?", (store.file_id(), branch))
 }
 
-/// The highest index below `limit` with a confirmed payment.
-pub(crate) fn last_paid_below(store: &Store, branch: BranchId, limit: u32) -> Result<Option<u32>> {
-    store.first(
-        "SELECT child FROM branches b JOIN scripts s ON s.watch = b.watch AND s.branch = b.id
-         WHERE b.id = ? AND child < ?
-             AND EXISTS (SELECT 1 FROM outputs WHERE script = s.script AND height IS NOT NULL)
-         ORDER BY child DESC",
-        (branch, limit),
-        |row| row.get(0),
-    )
-}
-
 /// The highest index that a pending transaction pays.
 pub(crate) fn last_pending(store: &Store, branch: BranchId) -> Result<Option<u32>> {
     store.value(

@@ -27,13 +27,14 @@ pub(crate) fn set_wide_gap(store: &Store, id: BranchId, gap: u32) -> Result<()> 
 }
 
 fn select(store: &Store, clause: &str, params: impl Params) -> Result<Vec<Lookahead>> {
-    let select = "SELECT b.id, descriptor, is_change, max(gap, wide_gap), used, derived
+    let select = "SELECT b.id, descriptor, is_change, max(gap, wide_gap), used, paid, derived
                   FROM branches b JOIN watches w ON w.id = watch WHERE ";
     let rows = store.all(&[select, clause].concat(), params, |row| row.try_into())?;
-    let parse = |(id, descriptor, is_change, gap, used, derived): (_, String, _, _, _, _)| {
-        let branch = Arc::new(descriptor.parse::<Branch>().map_err(|error| unusable(&error))?);
-        Ok(Lookahead { id, branch, is_change, gap, used, derived, unproven: 0 })
-    };
+    let parse =
+        |(id, descriptor, is_change, gap, used, paid, derived): (_, String, _, _, _, _, _)| {
+            let branch = Arc::new(descriptor.parse::<Branch>().map_err(|error| unusable(&error))?);
+            Ok(Lookahead { id, branch, is_change, gap, used, paid, derived, unproven: 0 })
+        };
     rows.into_iter().map(parse).collect()
 }
 
@@ -77,7 +78,7 @@ pub(crate) fn first_addresses(store: &Store, watch: WatchId, count: u32) -> Resu
 /// Stores a branch's growth, less what another process has stored meanwhile.
 pub(crate) fn save_lookahead(
     store: &Store,
-    &Lookahead { id, used, derived, .. }: &Lookahead,
+    &Lookahead { id, used, paid, derived, .. }: &Lookahead,
     scripts: &[(u32, ScriptBuf)],
 ) -> Result<()> {
     for (child, script) in scripts {
@@ -87,6 +88,6 @@ pub(crate) fn save_lookahead(
             (script.as_bytes(), id, child),
         )?;
     }
-    let sql = "UPDATE branches SET used = max(used, ?), derived = max(derived, ?) WHERE id = ?";
-    store.run(sql, (used, derived, id))
+    let sql = "UPDATE branches SET used = max(used, ?), paid = max(paid, ?), derived = max(derived, ?) WHERE id = ?";
+    store.run(sql, (used, paid, derived, id))
 }

@@ -50,7 +50,7 @@ pub(crate) fn tally(store: &Store, after: u64) -> Result<Vec<(Option<EventKind>,
     // Beside `max`, SQLite takes `kind` from the newest row of each transaction.
     let sql = r#"WITH news AS (
             SELECT id, body ->> 'txid' AS txid, body -> 'type' AS kind, body ->> 'correction' AS correction
-            FROM events WHERE id > ?),
+            FROM events WHERE id > ? AND body ->> 'type' != 'invoice'),
         outcomes AS (
             SELECT max(id), iif(count(correction) = count(*), NULL, replace(kind, 'settled', 'confirmed')) AS outcome
             FROM news WHERE kind != '"settled"' OR correction GROUP BY txid)

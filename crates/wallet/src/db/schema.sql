@@ -61,7 +61,9 @@ CREATE TABLE watches (
     -- It may have history before its birthday, because a wait chose that birthday.
     is_partial      INTEGER NOT NULL DEFAULT 0,
     -- Only a wait has added it, so its birthday gives way to that of an ordinary add.
-    is_provisional  INTEGER NOT NULL DEFAULT 0
+    is_provisional  INTEGER NOT NULL DEFAULT 0,
+    -- Its used addresses have all been known, so it can give out more while a scan is behind.
+    was_caught_up   INTEGER NOT NULL DEFAULT 0
 ) STRICT;
 CREATE INDEX watches_by_scan ON watches (scan, is_live);
 CREATE INDEX watches_undated ON watches (id) WHERE NOT is_dated;
@@ -80,7 +82,9 @@ CREATE TABLE branches (
     -- The most unpaid addresses in a row that were ever handed out, which a restore must look past.
     restore_gap INTEGER NOT NULL DEFAULT 0,
     -- The file in which it was added or last gave an address. A mismatch shows a restored backup.
-    file_id     TEXT
+    file_id     TEXT,
+    -- One past the highest index that was paid in a block.
+    paid        INTEGER NOT NULL DEFAULT 0
 ) STRICT;
 CREATE INDEX branches_by_watch ON branches (watch);
 
@@ -259,6 +263,31 @@ CREATE TABLE approvals (
     height INTEGER NOT NULL,
     twins  TEXT NOT NULL
 ) STRICT, WITHOUT ROWID;
+
+-- Invoices outlive their watch, and then stay as they last stood.
+CREATE TABLE invoices (
+    number         INTEGER PRIMARY KEY,
+    id             TEXT NOT NULL UNIQUE,
+    -- The secret in the path of its checkout page.
+    token          TEXT NOT NULL UNIQUE,
+    order_id       TEXT UNIQUE,
+    label          TEXT,
+    script         BLOB NOT NULL UNIQUE,
+    amount_sat     INTEGER NOT NULL,
+    created_at     INTEGER NOT NULL,
+    expires_at     INTEGER NOT NULL,
+    -- Blocks up to this height were mined before it was made.
+    created_height INTEGER NOT NULL,
+    -- Whether the network has been followed past `expires_at`.
+    is_overdue     INTEGER NOT NULL DEFAULT 0,
+    -- The transactions that pay or paid its address, as JSON; see `Credit`.
+    credits        TEXT NOT NULL DEFAULT '[]',
+    -- Follows from those two, and is stored for its index.
+    status         TEXT NOT NULL DEFAULT 'new'
+) STRICT;
+CREATE INDEX invoices_open ON invoices (expires_at) WHERE NOT is_overdue;
+CREATE INDEX invoices_by_status ON invoices (status);
+CREATE INDEX invoices_by_height ON invoices (created_height);
 
 -- Append-only.
 CREATE TABLE events (

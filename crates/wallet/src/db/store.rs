@@ -19,13 +19,14 @@ use super::{event_log, file};
 use crate::input::{Birthday, CoinRef, NewWatch, Period, Target, TxRef};
 use crate::keys::{AccountKind, Seed};
 use crate::ledger::unconfirmed;
-use crate::spend::{FreshAddress, SpendError, accounts, receive};
+use crate::spend::receive::Handout;
+use crate::spend::{FreshAddress, SpendError, accounts};
 use crate::watches::{add, rescan};
 use crate::{
     AddOptions, Added, AddressReport, Balance, Caveat, Coin, DEFAULT_GAP, Entries, Event,
-    EventKind, HistoryEntry, Holder, Ledger, LookupError, Page, Pending, Receipt, Result, Revision,
-    Scan, Scope, SourceLoad, StoreError, TxDetails, TxStatus, Watch, WatchError, WatchId, db,
-    lookup, watches,
+    EventKind, HistoryEntry, Holder, Invoice, InvoiceError, InvoiceKey, InvoicePage,
+    InvoiceRequest, Ledger, LookupError, Page, Pending, Receipt, Result, Revision, Scan, Scope,
+    SourceLoad, StoreError, TxDetails, TxStatus, Watch, WatchError, WatchId, db, lookup, watches,
 };
 
 /// The setting that names the file which last caught up with the network.
@@ -123,7 +124,7 @@ impl Store {
         self.transact(|| {
             let mut ledger = Ledger::new(self, self.least_event_id, now)?;
             let result = change(&mut ledger)?;
-            ledger.outputs.finish()?;
+            ledger.finish()?;
             Ok(result)
         })
     }
@@ -519,7 +520,28 @@ impl Store {
         label: Option<&str>,
         now: u64,
     ) -> Result<FreshAddress, SpendError> {
-        receive::give_address(self, watch, skip_to, label, now)
+        let label = watches::checked_label(label)?;
+        let handout = Handout::prepare(self, watch, skip_to)?;
+        self.write(now, |_| handout.give(self, label))
+    }
+
+    /// Makes an invoice with a fresh address, or returns the one that its order already has.
+    pub fn create_invoice(
+        &self,
+        request: &InvoiceRequest,
+        now: u64,
+    ) -> Result<Invoice, InvoiceError> {
+        request.fulfil(self, now)
+    }
+
+    /// The invoice with this id, order or checkout token.
+    pub fn invoice(&self, key: &InvoiceKey) -> Result<Invoice, InvoiceError> {
+        db::invoices::find(self, key)?.ok_or(InvoiceError::UnknownInvoice)
+    }
+
+    /// Invoices, newest first.
+    pub fn invoices(&self, page: &InvoicePage) -> Result<Vec<Invoice>, InvoiceError> {
+        db::invoices::list(self, page)
     }
 }
 

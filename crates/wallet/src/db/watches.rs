@@ -121,8 +121,18 @@ pub(crate) fn set_label(store: &Store, id: WatchId, label: &str) -> Result<()> {
     store.run("UPDATE watches SET label = ? WHERE id = ?", (label, id))
 }
 
+/// A wider gap may bring further used addresses to light.
 pub(crate) fn set_gap(store: &Store, id: WatchId, gap: u32) -> Result<()> {
-    store.run("UPDATE watches SET gap = ? WHERE id = ?", (gap, id))
+    store.run("UPDATE watches SET gap = ?, was_caught_up = 0 WHERE id = ?", (gap, id))
+}
+
+/// Whether the used addresses of the watch have all been known at some time.
+pub(crate) fn was_caught_up(store: &Store, id: WatchId) -> Result<bool> {
+    store.value("SELECT EXISTS (SELECT 1 FROM watches WHERE id = ? AND was_caught_up)", [id])
+}
+
+pub(crate) fn note_caught_up(store: &Store, id: WatchId) -> Result<()> {
+    store.run("UPDATE watches SET was_caught_up = 1 WHERE id = ?", [id])
 }
 
 /// Notes that `target` may have history before its birthday. Returns whether that is a change.

@@ -91,6 +91,7 @@ fn draft(
         id: 0,
         kind,
         time: Some(ledger.now.cast_unsigned()),
+        invoice: None,
         txid: record.txid,
         net_sat,
         returned_sat,

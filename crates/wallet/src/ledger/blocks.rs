@@ -26,6 +26,7 @@ pub(crate) fn disconnect_above(ledger: &mut Ledger<'_>, height: u32) -> Result<(
     let store = ledger.store;
     // The blocks that replace these are newer than every watch, so they are not `historical`.
     db::watches::lower_history_height(store, height)?;
+    db::invoices::lower_created_heights(store, height)?;
     transactions::lower_seen_heights(store, height)?;
     let records = transactions::confirmed_above(store, height)?;
     for record in &records {

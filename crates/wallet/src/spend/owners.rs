@@ -32,9 +32,13 @@ fn owner_of_coin(store: &Store, coin: OutPoint) -> Result<WatchId, SpendError> {
     }
 }
 
+/// The height that a watch must be scanned to, for its history to be whole.
+pub(crate) fn known_tip(store: &Store) -> Result<u32> {
+    Ok(store.tip_height()?.max(accounts::least_tip(store)?))
+}
+
 pub(crate) fn require_scanned(store: &Store, watch: WatchId) -> Result<(), SpendError> {
-    let tip = store.tip_height()?.max(accounts::least_tip(store)?);
-    let is_scanned = store.watch(watch)?.scanned_height >= Some(tip);
+    let is_scanned = store.watch(watch)?.scanned_height >= Some(known_tip(store)?);
     if is_scanned { Ok(()) } else { Err(SpendError::Unscanned(watch)) }
 }
 

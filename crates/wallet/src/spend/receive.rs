@@ -4,7 +4,7 @@ use bitcoin::Address;
 
 use super::{SpendError, owners};
 use crate::lookahead::DerivedScripts;
-use crate::watches::{checked_label, rescan};
+use crate::watches::rescan;
 use crate::{BranchId, Derivation, Lookahead, MAX_GAP, Store, WatchId, db};
 
 /// BIP44's gap limit: most wallets stop looking after this many unused addresses.
@@ -39,38 +39,55 @@ impl FreshAddress {
     }
 }
 
-pub(crate) fn give_address(
-    store: &Store,
-    watch: Option<WatchId>,
+/// An address that is about to be handed out.
+pub(crate) struct Handout {
+    watch: WatchId,
+    branch: Lookahead,
+    /// The index that was asked for.
     index: Option<u32>,
-    label: Option<&str>,
-    now: u64,
-) -> Result<FreshAddress, SpendError> {
-    let label = checked_label(label)?;
-    let watch = watch.map_or_else(|| receiving_watch(store), Ok)?;
-    let mut ahead = receiving_branch(store, watch)?;
-    let branch = ahead.id;
-    // A long skip takes many scripts, which are derived without holding the lock.
-    let mut derived = DerivedScripts::default();
-    ahead.used = next_to_give(store, branch, index)?.0.index + 1;
-    derived.derive(&ahead.branch, ahead.lacking())?;
+    derived: DerivedScripts,
+}
 
-    store.write(now, |_| {
-        if index.is_none() && !db::accounts::is_new(store, watch)? {
+impl Handout {
+    /// Derives the scripts to be watched, of which a long skip takes many, without holding the lock.
+    pub(crate) fn prepare(
+        store: &Store,
+        watch: Option<WatchId>,
+        index: Option<u32>,
+    ) -> Result<Self, SpendError> {
+        let watch = watch.map_or_else(|| receiving_watch(store), Ok)?;
+        let (mut branch, mut derived) =
+            (receiving_branch(store, watch)?, DerivedScripts::default());
+        branch.used = next_to_give(store, branch.id, index)?.0.index + 1;
+        derived.derive(&branch.branch, branch.lacking())?;
+        Ok(Self { watch, branch, index, derived })
+    }
+
+    /// Hands it out, as part of the write that is open.
+    pub(crate) fn give(
+        self,
+        store: &Store,
+        label: Option<&str>,
+    ) -> Result<FreshAddress, SpendError> {
+        let Self { watch, branch, index, mut derived } = self;
+        if index.is_none()
+            && !db::accounts::is_new(store, watch)?
+            && !db::watches::was_caught_up(store, watch)?
+        {
             owners::require_scanned(store, watch)?;
+            db::watches::note_caught_up(store, watch)?;
         }
-        let (next, skipped) = next_to_give(store, branch, index)?;
-        if index.is_some_and(|index| index > ahead.derived) {
+        let (next, skipped) = next_to_give(store, branch.id, index)?;
+        if index.is_some_and(|index| index > branch.derived) {
             rescan::rescan_watch(store, watch)?;
         }
         let address = Address::from_script(&next.script()?, store.network())
             .map_err(|_| SpendError::NotRanged(watch))?;
         hand_out(store, &next, label, &mut derived)?;
-        let last_paid = db::address_use::last_paid_below(store, branch, next.index)?;
-        let unused = last_paid.map_or(next.index + 1, |paid| next.index - paid);
-        db::address_use::note_addresses_given(store, branch, unused)?;
+        let unused = (next.index + 1).saturating_sub(branch.paid);
+        db::address_use::note_addresses_given(store, branch.id, unused)?;
         Ok(FreshAddress { address, watch, index: next.index, unused, skipped })
-    })
+    }
 }
 
 /// The address to give, at `index` if there is one, and how many are left out for safety.

@@ -46,8 +46,8 @@ impl Branches {
 
     /// Notes a proven payment to `child`, and returns whether the branch may now lack scripts.
     pub(super) fn note_paid(&mut self, branch: BranchId, child: u32) -> bool {
-        let lookahead = self.lookaheads.get_mut(&branch).filter(|it| child >= it.used);
-        lookahead.map(|it| it.used = child + 1).is_some()
+        let lookahead = self.lookaheads.get_mut(&branch).filter(|it| child >= it.paid);
+        lookahead.map(|it| (it.paid, it.used) = (child + 1, it.used.max(child + 1))).is_some()
     }
 
     /// The same for a payment that rests on a peer's word.

@@ -2,6 +2,8 @@
 
 mod conflicts;
 mod history;
+mod invoice_model;
+mod invoices;
 mod labels;
 mod model;
 mod pending;

@@ -90,6 +90,7 @@ fn convert(old: OldEvent, id: u64, store: &Store) -> Result<Event> {
         id,
         kind: *KINDS.get(old.kind as usize).ok_or_else(unknown_kind)?,
         time: None,
+        invoice: None,
         txid: old.txid,
         net_sat: old.net_sat,
         returned_sat: 0,

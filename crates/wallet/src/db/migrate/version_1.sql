@@ -23,6 +23,7 @@ ALTER TABLE watches ADD COLUMN resume_height INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE watches ADD COLUMN is_live INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE watches ADD COLUMN is_partial INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE watches ADD COLUMN is_provisional INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE watches ADD COLUMN was_caught_up INTEGER NOT NULL DEFAULT 0;
 UPDATE watches SET
     history_height = coalesce(added_height, 0),
     is_dated = added_height IS NOT NULL,
@@ -35,6 +36,10 @@ ALTER TABLE watches DROP COLUMN added_height;
 ALTER TABLE branches ADD COLUMN wide_gap INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE branches ADD COLUMN restore_gap INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE branches ADD COLUMN file_id TEXT;
+ALTER TABLE branches ADD COLUMN paid INTEGER NOT NULL DEFAULT 0;
+UPDATE branches SET paid = (
+    SELECT coalesce(max(child) + 1, 0) FROM scripts s WHERE s.watch = branches.watch AND s.branch = branches.id
+        AND EXISTS (SELECT 1 FROM outputs WHERE script = s.script AND height IS NOT NULL));
 
 ALTER TABLE transactions RENAME COLUMN is_ours TO affects_wallet;
 ALTER TABLE transactions RENAME COLUMN is_own TO is_local;

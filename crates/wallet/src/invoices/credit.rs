@@ -1,0 +1,62 @@
+//! A transaction that pays an invoice's address.
+
+use bitcoin::{Amount, Txid};
+use serde::{Deserialize, Serialize};
+
+/// What a transaction pays to an invoice's address, and what must be remembered to judge it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Credit {
+    pub(crate) txid: Txid,
+    pub(crate) value: Amount,
+    pub(crate) standing: Standing,
+    /// The earliest time at which it is known to have existed.
+    pub(crate) first_seen: u64,
+    /// What the payments that it replaced had paid in time.
+    pub(crate) inherited: Amount,
+    /// It spends a coin of ours, or was mined before the invoice was made, and so never counts.
+    pub(crate) is_excluded: bool,
+}
+
+/// Where a credit's transaction stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Standing {
+    /// It was replaced or dropped, or seems to be our own change. That may yet be undone.
+    Void,
+    Pending,
+    Confirmed(u32),
+    Settled(u32),
+}
+
+impl Credit {
+    pub(crate) fn counts(&self) -> bool {
+        !self.is_excluded && self.standing != Standing::Void
+    }
+
+    pub(crate) fn height(&self) -> Option<u32> {
+        match self.standing {
+            Standing::Confirmed(height) | Standing::Settled(height) => Some(height),
+            Standing::Void | Standing::Pending => None,
+        }
+    }
+
+    pub(crate) fn is_settled(&self) -> bool {
+        matches!(self.standing, Standing::Settled(_))
+    }
+
+    /// The part of its value that was paid by `deadline`. So a fee bump is not late, but replacing
+    /// a token payment with the whole amount is.
+    pub(crate) fn timely(&self, deadline: u64) -> Amount {
+        if self.first_seen <= deadline { self.value } else { self.inherited.min(self.value) }
+    }
+
+    pub(crate) fn is_late(&self, deadline: u64) -> bool {
+        self.timely(deadline) < self.value
+    }
+}
+
+/// A sum that stops at all the money there is, since a peer can invent any unconfirmed amount.
+pub(crate) fn total(amounts: impl IntoIterator<Item = Amount>) -> Amount {
+    let add = |sum: Amount, amount| sum.checked_add(amount).unwrap_or(Amount::MAX);
+    amounts.into_iter().fold(Amount::ZERO, add).min(Amount::MAX_MONEY)
+}

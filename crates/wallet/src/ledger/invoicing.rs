@@ -1,0 +1,67 @@
+//! Keeping invoices in step with the ledger.
+//!
+//! Each change to a transaction is an event, and marks the invoices that the transaction pays.
+//! Those are worked out again once, at the end of the write, so a replacement is a single step.
+
+use bitcoin::Txid;
+use bitcoin::hashes::Hash as _;
+
+use super::Ledger;
+use crate::db::invoices::{self, InvoiceRow};
+use crate::invoices::stored::StoredInvoice;
+use crate::{Event, EventKind, Invoice, Result};
+
+/// Works out the invoice in `row` from the transactions that pay it.
+pub(super) fn follow(ledger: &mut Ledger<'_>, row: InvoiceRow) -> Result<()> {
+    let (store, now) = (ledger.store, ledger.now.cast_unsigned());
+    update(ledger, row, |invoice| {
+        invoice.follow(&invoices::paying(store, &invoice.address.script_pubkey())?, now);
+        Ok(())
+    })
+}
+
+/// Notes that the invoice in `row` can no longer be paid in time.
+pub(crate) fn close(ledger: &mut Ledger<'_>, row: InvoiceRow) -> Result<()> {
+    update(ledger, row, |invoice| {
+        invoice.progress.is_overdue = true;
+        Ok(())
+    })
+}
+
+fn update(
+    ledger: &mut Ledger<'_>,
+    row: InvoiceRow,
+    change: impl FnOnce(&mut StoredInvoice) -> Result<()>,
+) -> Result<()> {
+    let mut invoice = invoices::at(ledger.store, row)?;
+    let before = invoice.shown(ledger.tip_height);
+    change(&mut invoice)?;
+    invoices::save_progress(ledger.store, row, &invoice)?;
+    let after = invoice.shown(ledger.tip_height);
+    if after == before { Ok(()) } else { announce(ledger, after) }
+}
+
+/// The event has every field of a transaction's, empty, so that a consumer which knows no
+/// invoices finds nothing missing and nothing to count.
+pub(crate) fn announce(ledger: &mut Ledger<'_>, invoice: Invoice) -> Result<()> {
+    ledger.append(Event {
+        id: 0,
+        kind: EventKind::Invoice,
+        time: Some(ledger.now.cast_unsigned()),
+        invoice: Some(Box::new(invoice)),
+        txid: Txid::all_zeros(),
+        net_sat: 0,
+        returned_sat: 0,
+        height: None,
+        block_hash: None,
+        confirmations: 0,
+        historical: false,
+        complete: true,
+        correction: false,
+        queued: false,
+        outputs: Vec::new(),
+        replaced_by: None,
+        still_paid: None,
+        replaces: Vec::new(),
+    })
+}

@@ -1,0 +1,193 @@
+//! Invoices, one story at a time.
+
+use std::time::Duration;
+
+use bitcoin::{Amount, Transaction};
+use bloomlight_wallet::InvoiceStatus::{Expired, New, Processing, Settled};
+use bloomlight_wallet::keys::AccountKind;
+use bloomlight_wallet::spend::SpendError;
+use bloomlight_wallet::{
+    AddOptions, Invoice, InvoiceError, InvoiceKey, InvoicePage, InvoiceRequest, InvoiceStatus,
+    PendingUpdate, WatchId,
+};
+
+use crate::rig::{DEPTH, Rig, foreign, output, pay_scripts, target};
+use crate::spending::{account, assert_refused};
+
+const PRICE: u64 = 10_000;
+/// The rig's first block is stamped before an invoice's deadline, and its second after.
+const TIME_TO_PAY: u64 = 900;
+
+pub(crate) fn open_shop(rig: &mut Rig) -> WatchId {
+    let options = AddOptions { gap: Some(5), ..AddOptions::default() };
+    let watch = rig.add_one(&target(&account("shop", AccountKind::Bip84)), &options);
+    rig.catch_up();
+    watch
+}
+
+fn request(order: &str) -> InvoiceRequest {
+    InvoiceRequest {
+        amount: Amount::from_sat(PRICE),
+        expires: Some(Duration::from_secs(TIME_TO_PAY)),
+        order: Some(order.into()),
+        ..InvoiceRequest::default()
+    }
+}
+
+fn create(rig: &mut Rig, order: &str) -> Invoice {
+    rig.change(|store, now| store.create_invoice(&request(order), now)).unwrap()
+}
+
+fn shop() -> (Rig, Invoice) {
+    let mut rig = Rig::new();
+    open_shop(&mut rig);
+    let invoice = create(&mut rig, "1");
+    assert_eq!(told(&mut rig), [(New, false)]);
+    (rig, invoice)
+}
+
+/// Payments from the same `coin` are rivals.
+fn payment(invoice: &Invoice, coin: u32, sat: u64) -> Transaction {
+    pay_scripts(&[foreign(coin)], [(invoice.address.script_pubkey(), sat)])
+}
+
+fn bumped(payment: &Transaction) -> Transaction {
+    let mut bumped = payment.clone();
+    bumped.input[0].sequence.0 -= 1;
+    bumped
+}
+
+fn pass_deadline(rig: &mut Rig) {
+    rig.now += TIME_TO_PAY + 1;
+    rig.syncer.expire_invoices(rig.now).unwrap();
+}
+
+/// The status and `late` of each invoice event since the last call.
+fn told(rig: &mut Rig) -> Vec<(InvoiceStatus, bool)> {
+    rig.news()
+        .into_iter()
+        .filter_map(|event| event.invoice)
+        .map(|it| (it.status, it.late))
+        .collect()
+}
+
+#[test]
+fn an_order_has_one_invoice_which_every_key_finds() {
+    let (mut rig, first) = shop();
+    assert_eq!((create(&mut rig, "1"), told(&mut rig)), (first.clone(), vec![]));
+    let refusal = |request| rig.store().create_invoice(&request, 0);
+    let dearer = InvoiceRequest { amount: Amount::ONE_BTC, ..request("1") };
+    assert_refused!(refusal(dearer), InvoiceError::OrderConflict { .. });
+    let dust = InvoiceRequest { amount: Amount::from_sat(293), ..request("2") };
+    assert_refused!(refusal(dust), InvoiceError::BadAmount { .. });
+    let instant = InvoiceRequest { expires: Some(Duration::ZERO), ..request("2") };
+    assert_refused!(refusal(instant), InvoiceError::BadExpiry);
+    assert_refused!(refusal(request(" ")), InvoiceError::BadOrder);
+    assert_eq!(rig.store().receive(None, None, None, 0).unwrap().index, 1);
+
+    let (second, store) = (create(&mut rig, "2"), rig.store());
+    let token = first.checkout_path.strip_prefix("/pay/").unwrap();
+    let keys = [InvoiceKey::Id, InvoiceKey::Order, InvoiceKey::CheckoutToken];
+    for (key, text) in keys.into_iter().zip([&*first.id, "1", token]) {
+        assert_eq!(store.invoice(&key(text.into())).unwrap(), first);
+    }
+    let by_id = store.invoice(&InvoiceKey::CheckoutToken(first.id.clone()));
+    assert_refused!(by_id, InvoiceError::UnknownInvoice);
+    let page =
+        |after| store.invoices(&InvoicePage { after, limit: Some(1), status: None }).unwrap();
+    assert_eq!([page(None), page(Some(second.id.clone()))], [[second], [first]]);
+}
+
+#[test]
+fn a_fee_bump_after_the_deadline_is_in_time_but_a_larger_payment_is_not() {
+    let (mut rig, invoice) = shop();
+    let (other, paid) = (create(&mut rig, "2"), payment(&invoice, 1, PRICE));
+    rig.relay_all(&[paid.clone(), payment(&other, 2, 500)], 9);
+    pass_deadline(&mut rig);
+    assert_eq!(told(&mut rig), [(New, false), (Processing, false), (New, false), (Expired, false)]);
+
+    rig.relay_all(&[bumped(&paid), bumped(&bumped(&paid)), payment(&other, 2, PRICE)], 9);
+    assert_eq!(told(&mut rig), [(Processing, false), (Expired, true)]);
+}
+
+#[test]
+fn what_was_mined_while_we_were_away_is_judged_by_its_block() {
+    let (mut rig, invoice) = shop();
+    let other = create(&mut rig, "2");
+    rig.news();
+    rig.now += 86_400;
+    rig.mine(&[&payment(&invoice, 1, PRICE)]);
+    rig.mine(&[&payment(&other, 2, PRICE)]);
+    pass_deadline(&mut rig);
+    assert_eq!(told(&mut rig), [(Processing, false), (Expired, true)]);
+
+    // Losing its block does not make a payment late.
+    rig.reorg(0);
+    assert_eq!(told(&mut rig), [(Processing, false), (Expired, true)]);
+}
+
+#[test]
+fn nothing_expires_while_a_block_is_unscanned_for_it() {
+    let (mut rig, invoice) = shop();
+    rig.rescan();
+    rig.mine(&[&payment(&invoice, 1, PRICE)]);
+    pass_deadline(&mut rig);
+    assert_eq!(told(&mut rig), []);
+    rig.catch_up();
+    assert_eq!(told(&mut rig), [(Processing, false)]);
+}
+
+#[test]
+fn invoices_are_made_during_a_rescan_but_not_before_the_first_scan() {
+    let mut rig = Rig::new();
+    rig.mine_empty(3);
+    rig.add_one(&target(&account("shop", AccountKind::Bip84)), &AddOptions::default());
+    rig.scan_to(1);
+    rig.rescan();
+    let early = rig.store().create_invoice(&request("1"), 0);
+    assert_refused!(early, InvoiceError::Spend(SpendError::Unscanned(_)));
+    rig.catch_up();
+    rig.rescan();
+    rig.mine(&[]);
+    assert_eq!(create(&mut rig, "1").status, New);
+}
+
+#[test]
+fn neither_our_own_coins_nor_an_older_payment_pay_an_invoice() {
+    let (mut other, old) = shop();
+    let mut rig = Rig::new();
+    rig.mine(&[&payment(&old, 1, PRICE)]);
+    let since_now = crate::rig::since(2);
+    rig.add_one(&target(&account("shop", AccountKind::Bip84)), &since_now);
+    rig.mine(&[]);
+    rig.catch_up();
+    assert_eq!(create(&mut rig, "again").address, old.address);
+    rig.change(|store, _| store.rescan(Some(Default::default()))).unwrap();
+    rig.catch_up();
+    assert_eq!((rig.balance().0, told(&mut rig)), (PRICE, vec![(New, false)]));
+
+    let (paid, next) = (payment(&old, 1, PRICE), create(&mut other, "2"));
+    other.mine(&[&paid]);
+    other.news();
+    let moved = pay_scripts(&[output(&paid, 0)], [(next.address.script_pubkey(), PRICE)]);
+    assert!(other.relay(&moved));
+    other.mine(&[&moved]);
+    assert_eq!(told(&mut other), []);
+}
+
+#[test]
+fn an_invoice_outlives_its_watch_and_a_dropped_payment_keeps_its_time() {
+    let (mut rig, invoice) = shop();
+    let paid = payment(&invoice, 1, PRICE);
+    rig.relay(&paid);
+    pass_deadline(&mut rig);
+    rig.update(paid.compute_txid(), PendingUpdate::Dropped);
+    rig.mine(&[]);
+    rig.mine(&[&paid]);
+    rig.mine_empty(DEPTH - 1);
+    assert_eq!(told(&mut rig), [Processing, Expired, Processing, Settled].map(|it| (it, false)));
+
+    let before = rig.store().invoices(&InvoicePage::default()).unwrap();
+    rig.remove(rig.store().find_watch("1").unwrap());
+    assert_eq!(rig.store().invoices(&InvoicePage::default()).unwrap(), before);
+}
