@@ -26,7 +26,18 @@ fn a_payment_keeps_its_fee_recipients_and_labels_through_a_bump_and_a_reset() {
     let uri = format!("bitcoin:{payee}?amount=0.001&label=%3DAlice%1B%5B2J&message=Order%2012");
     let original =
         accepted(&node, wallet.send(&format!("50000sat {uri} --fee-rate 2 --label rent")), 2.0);
-    let bump = accepted(&node, wallet.bump(original.compute_txid(), &["--fee-rate", "6"]), 6.0);
+    let bump = accepted(
+        &node,
+        wallet
+            .spawn_unlocked(&[
+                "bump",
+                "--yes",
+                &original.compute_txid().to_string()[..10],
+                "--fee-rate=6",
+            ])
+            .finish(),
+        6.0,
+    );
     assert_eq!(inputs(&bump), [free]);
     let (txid, block) = (bump.compute_txid().to_string(), node.mine(1));
     wallet.run(&["rescan", "--reset"]).ok();

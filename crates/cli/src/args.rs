@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 
-use bloomlight_node::bitcoin::Txid;
 use bloomlight_node::wallet::input::{CoinRef, TxRef};
 use clap::{Arg, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
@@ -11,7 +10,7 @@ use crate::commands::{
 };
 use crate::config::{Options, ignore_empty_variable};
 use crate::context::Context;
-use crate::{help, output, values};
+use crate::{help, output};
 
 /// A Bitcoin light client: the coins and history of a full node's wallet, without running one
 #[derive(Debug, Parser)]
@@ -121,8 +120,7 @@ pub(crate) enum Command {
     /// Give up a queued payment or a PSBT, and free its coins
     Abandon {
         /// The id that `send` or `bump` printed
-        #[arg(value_parser = values::txid)]
-        txid: Txid,
+        txid: TxRef,
     },
     /// Print a completion script for a shell
     Completions {

@@ -3,7 +3,6 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-use bloomlight_node::bitcoin::Txid;
 use bloomlight_node::bitcoin::bip32::Fingerprint;
 use bloomlight_node::p2p::{AddressError, PeerAddress};
 
@@ -19,10 +18,6 @@ pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
     duration
         .filter(|duration| *duration <= MAX_DURATION)
         .ok_or("give a length of time such as 30s, 10m or 2h, up to ten years")
-}
-
-pub(crate) fn txid(text: &str) -> Result<Txid, &'static str> {
-    text.trim().parse().map_err(|_| "a transaction id is 64 hexadecimal digits")
 }
 
 pub(crate) fn proxy(text: &str) -> Result<PeerAddress, AddressError> {

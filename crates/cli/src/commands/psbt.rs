@@ -9,7 +9,7 @@ use anyhow::{Context as _, Result, bail};
 use bloomlight_node::Error;
 use bloomlight_node::bitcoin::Psbt;
 use bloomlight_node::wallet::keys::{SeedFile, SeedFileError};
-use bloomlight_node::wallet::spend::{Consent, Review, is_encoded_psbt, read_psbt};
+use bloomlight_node::wallet::spend::{Review, is_encoded_psbt, read_psbt};
 use clap::{Args, Subcommand};
 use serde::Serialize;
 
@@ -97,8 +97,9 @@ impl Sign {
         let (copies, passphrase) = (read_all(&[self.file])?, self.passphrase.read()?);
         let file = SeedFile::in_directory(&context.datadir);
         let client = context.existing()?.filter(|_| file.exists());
-        let psbts = client.ok_or(Error::SeedFile(SeedFileError::Missing(file.path())))?.psbts();
-        let (review, consent) = (psbts.review(copies).await?, Consent::from(self.waivers));
+        let client = client.ok_or(Error::SeedFile(SeedFileError::Missing(file.path())))?;
+        let psbts = client.psbts();
+        let (review, consent) = (psbts.review(copies).await?, self.waivers.consent(client).await?);
         // A log level must not hide what the user agrees to.
         text::lines(&review).iter().for_each(|line| logging::insist(line));
         psbts.check(review.clone(), consent.clone()).await?;

@@ -9,10 +9,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
+use bloomlight_node::bitcoin::FeeRate;
 use bloomlight_node::bitcoin::bip32::Fingerprint;
-use bloomlight_node::bitcoin::{FeeRate, Txid};
 use bloomlight_node::wallet::Store;
-use bloomlight_node::wallet::input::{CoinRef, parse_fee_rate};
+use bloomlight_node::wallet::input::{CoinRef, TxRef, parse_fee_rate};
 use bloomlight_node::wallet::spend::{Consent, Fee, Notes, Payment, SpendError};
 use bloomlight_node::{Client, Error, Patience};
 use clap::Args;
@@ -42,16 +42,16 @@ impl From<Waits> for Patience {
 #[derive(Debug, Args)]
 pub(super) struct Waivers {
     /// Cancel this pending transaction by spending its coins; repeatable
-    #[arg(long, value_name = "TXID", value_parser = values::txid)]
-    replace: Vec<Txid>,
+    #[arg(long, value_name = "TXID")]
+    replace: Vec<TxRef>,
     /// Pay even if the same payment has yet to confirm
     #[arg(long)]
     again: bool,
 }
 
-impl From<Waivers> for Consent {
-    fn from(Waivers { replace, again }: Waivers) -> Self {
-        Self { replace, again }
+impl Waivers {
+    pub(super) async fn consent(self, client: &Client) -> Result<Consent> {
+        Ok(Consent { replace: client.find_txids(self.replace).await?, again: self.again })
     }
 }
 
@@ -94,7 +94,7 @@ impl Pay {
             coins: client.find_coins(self.coin).await?,
             notes: Notes { label: self.label, requests },
             signers,
-            consent: self.waivers.into(),
+            consent: self.waivers.consent(client).await?,
             ..Payment::new(recipients, self.fee_rate.map_or(Fee::LEAST, Fee::from))
         };
         store_and_announce(context, client, patience.timeout, async |session| {
@@ -115,8 +115,7 @@ fn wallet(context: &Context) -> Result<&Client> {
 #[derive(Debug, Args)]
 pub(crate) struct Bump {
     /// A pending payment made here
-    #[arg(value_parser = values::txid)]
-    txid: Txid,
+    txid: TxRef,
     /// The new fee rate [default: the estimate, or the least that nodes take if that is more]
     #[arg(long, value_name = "SAT_PER_VB", value_parser = parse_fee_rate)]
     fee_rate: Option<FeeRate>,
@@ -130,11 +129,11 @@ impl Bump {
     pub(crate) async fn run(self, context: &Context) -> Result<()> {
         let approver = self.approval.prepare(context, recipients::Labels::new())?;
         let (client, patience) = (wallet(context)?, Patience::from(self.waits));
+        let txid = client.find_txid(self.txid).await?;
         let fee = self.fee_rate.map_or(Fee::LEAST, Fee::from);
         store_and_announce(context, client, patience.timeout, async |session| {
-            let prepared = session
-                .attend_offline(client.payments().prepare_bump(self.txid, fee, patience))
-                .await?;
+            let prepared =
+                session.attend_offline(client.payments().prepare_bump(txid, fee, patience)).await?;
             approver.commit(session, client, prepared).await
         })
         .await
@@ -163,14 +162,17 @@ impl Broadcast {
         let (client, patience) = (context.writer_with_peers()?, Patience::from(self.waits));
         store_and_announce(context, client, patience.timeout, async |session| {
             session.attend_offline(client.payments().catch_up(&signed, patience)).await?;
-            Ok(Stored::Signed(client.payments().import(signed, self.waivers.into()).await?))
+            Ok(Stored::Signed(
+                client.payments().import(signed, self.waivers.consent(client).await?).await?,
+            ))
         })
         .await
     }
 }
 
-pub(crate) async fn abandon(context: &Context, txid: Txid) -> Result<()> {
+pub(crate) async fn abandon(context: &Context, id: TxRef) -> Result<()> {
     let client = wallet(context)?;
+    let txid = client.find_txid(id).await?;
     let queued = client.with_store(Store::queued).await?;
     let holders = client.payments().abandon(txid).await?;
     if holders.is_empty() {
