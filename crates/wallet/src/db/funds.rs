@@ -115,6 +115,7 @@ pub(crate) fn open_payments(store: &Store) -> Result<OpenPayments> {
     Ok(OpenPayments::new(payments))
 }
 
+/// What a mined rival has replaced stays for good, so the query leaves that out unread.
 fn recorded(store: &Store) -> Result<Vec<OpenPayment>> {
     let sql = "WITH RECURSIVE
                    spends AS NOT MATERIALIZED (
@@ -123,7 +124,10 @@ fn recorded(store: &Store) -> Result<Vec<OpenPayment>> {
                        CROSS JOIN outputs o ON o.tx = p.id AND o.vout = i.vout),
                    open (id, txid, status) AS (
                        SELECT id, txid, status FROM transactions t
-                       WHERE status != 'confirmed'
+                       WHERE status != 'confirmed' AND (status = 'pending' OR NOT EXISTS (
+                               SELECT 1 FROM inputs i CROSS JOIN inputs rival USING (txid, vout)
+                               CROSS JOIN transactions r ON r.id = rival.spender
+                               WHERE i.spender = t.id AND r.id != t.id AND r.status = 'confirmed'))
                            AND (is_local OR EXISTS (SELECT 1 FROM spends WHERE spender = t.id))
                        UNION SELECT t.id, t.txid, t.status FROM open
                        CROSS JOIN inputs i ON i.txid = open.txid CROSS JOIN transactions t ON t.id = spender
