@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use bitcoin::{Amount, OutPoint, SignedAmount, Transaction, Txid};
+use bitcoin::{Amount, OutPoint, SignedAmount, Transaction, TxOut, Txid};
 use rusqlite::Row;
 
 use super::labels::{self, Key, label_of};
@@ -170,22 +170,34 @@ impl<'a> EntryReader<'a> {
     }
 
     fn input(&self, coin: OutPoint) -> Result<TxInput> {
-        let sql = "SELECT s.watch FROM transactions p CROSS JOIN outputs o ON o.tx = p.id
+        let sql = "SELECT s.watch, o.value_sat, o.script FROM transactions p CROSS JOIN outputs o ON o.tx = p.id
                    CROSS JOIN scripts s ON s.script = o.script WHERE p.txid = ? AND o.vout = ?";
-        let holders = self.store.values(sql, (Wire(coin.txid), coin.vout))?;
-        let spent = payments::output(self.store, coin)?;
+        let holders = self.store.all(sql, (Wire(coin.txid), coin.vout), |row| {
+            Ok((row.get(0)?, TxOut { value: row.amount(1)?, script_pubkey: row.script(2)? }))
+        })?;
+        let ours =
+            holders.into_iter().find(|(watch, _)| self.has(*watch)).map(|(_, output)| output);
+        let mine = ours.is_some();
+        let spent = if mine { ours } else { payments::output(self.store, coin)? };
+        let address =
+            spent.as_ref().and_then(|it| address_of(&it.script_pubkey, self.store.network()));
         Ok(TxInput {
             txid: coin.txid,
             vout: coin.vout,
-            address: spent
-                .as_ref()
-                .and_then(|it| address_of(&it.script_pubkey, self.store.network())),
-            value: spent.map(|spent| spent.value),
-            mine: holders.into_iter().any(|watch| self.has(watch)),
+            address,
+            value: spent.map(|it| it.value),
+            mine,
         })
     }
 
     fn recipients(&self, entry: &HistoryEntry, raw: &Transaction) -> Result<Vec<Payout>> {
+        let labels = concat!(
+            "SELECT coalesce(",
+            label_of!(addr "?1"),
+            ", (SELECT w.label FROM scripts s
+                 CROSS JOIN watches w ON w.id = s.watch WHERE s.script = ?1 ORDER BY s.id)), ",
+            label_of!(output "?2", "?3")
+        );
         let (store, mut recipients) = (self.store, Vec::new());
         for (vout, output) in (0..).zip(&raw.output) {
             let script = &output.script_pubkey;
@@ -198,14 +210,17 @@ impl<'a> EntryReader<'a> {
                 }
             };
             if !is_ours {
-                let label = labels::get(store, &Key::of_script(script))?;
-                recipients.push(Payout {
-                    vout,
-                    address: address_of(script, store.network()),
-                    value: output.value,
-                    label: label.or(store.holder_of(script)?.and_then(|holder| holder.label)),
-                    message: labels::get(store, &Key::of_coin(entry.txid, vout))?,
-                });
+                let parameters = (script.as_bytes(), Wire(entry.txid), vout);
+                recipients.extend(store.first(labels, parameters, |row| {
+                    let address = address_of(script, store.network());
+                    Ok(Payout {
+                        vout,
+                        address,
+                        value: output.value,
+                        label: row.get(0)?,
+                        message: row.get(1)?,
+                    })
+                })?);
             }
         }
         Ok(recipients)
