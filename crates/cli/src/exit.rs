@@ -9,7 +9,7 @@ use console::style;
 use serde_json::json;
 
 use crate::failure::Failure;
-use crate::output::Escaped;
+use crate::output::{Escaped, layout};
 use crate::{logging, remedy};
 
 /// Tells the user what went wrong.
@@ -57,11 +57,7 @@ fn print_error(message: &str, code: &str, is_json: bool) {
     } else if is_json {
         let _ = writeln!(io::stderr(), "{}", json!({ "error": message, "code": code }));
     } else {
-        let _ = writeln!(
-            io::stderr(),
-            "{} {}",
-            style("error:").for_stderr().red().bold(),
-            Escaped(message)
-        );
+        let line = format!("{} {}", style("error:").for_stderr().red().bold(), Escaped(message));
+        let _ = writeln!(io::stderr(), "{}", layout::for_stderr(&line));
     }
 }

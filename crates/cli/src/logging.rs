@@ -15,7 +15,7 @@ use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
-use crate::output::Escaped;
+use crate::output::{Escaped, layout};
 use crate::progress;
 
 static IS_JSON: AtomicBool = AtomicBool::new(false);
@@ -60,7 +60,7 @@ pub(crate) fn insist(line: &str) {
     if is_json() {
         tracing::info!("{line}");
     } else {
-        let _ = writeln!(Stderr, "{}", Escaped(line));
+        let _ = writeln!(Stderr, "{}", layout::for_stderr(&Escaped(line).to_string()));
     }
 }
 
@@ -100,6 +100,7 @@ where
             Level::INFO => style(""),
             _ => style("debug: ").dim(),
         };
-        writeln!(writer, "{}{}", prefix.for_stderr(), Escaped(&message))
+        let line = format!("{}{}", prefix.for_stderr(), Escaped(&message));
+        writeln!(writer, "{}", layout::for_stderr(&line))
     }
 }

@@ -1,6 +1,6 @@
 //! Labels and freezes: what the user knows and the chain does not.
 
-use bitcoin::Transaction;
+use bitcoin::{Script, Transaction};
 use serde::Serialize;
 
 use crate::db::labels::{self, Key};
@@ -21,6 +21,8 @@ pub struct Labels<'a> {
 pub struct Imported {
     /// The records that were read, all of which are kept.
     pub records: usize,
+    /// Those of another type than `tx`, `addr` or `output`, which are kept only for the next export.
+    pub unused: usize,
     /// The labels that took the place of a different one.
     pub replaced: usize,
     /// The coins that became frozen.
@@ -33,6 +35,11 @@ impl<'a> Labels<'a> {
     /// Those in `store`.
     pub fn new(store: &'a Store) -> Self {
         Self { store }
+    }
+
+    /// The label that was given to the address of `script`.
+    pub fn of_script(&self, script: &Script) -> Result<Option<String>> {
+        labels::get(self.store, &Key::of_script(script))
     }
 
     /// Labels any address, or a transaction or output that is stored. Empty text removes the label.
@@ -102,6 +109,7 @@ impl<'a> Labels<'a> {
         store.write(0, |_| {
             let mut imported = Imported { records: records.len(), ..Imported::default() };
             for record in records {
+                imported.unused += usize::from(matches!(record.subject, Subject::Other { .. }));
                 let key = Key::of(&record.subject);
                 if let Some(spendable) = record.spendable {
                     let was_frozen = labels::set_frozen(store, &key, !spendable)?;

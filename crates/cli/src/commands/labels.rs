@@ -19,14 +19,15 @@ pub(crate) struct Label {
     /// An address, a transaction id or the start of one, or a coin as TXID:VOUT
     #[arg(value_name = "REF")]
     reference: String,
-    /// The label, in quotes if it has spaces; "" removes it
-    text: String,
+    /// The label; "" removes it
+    #[arg(required = true, allow_negative_numbers = true)]
+    text: Vec<String>,
 }
 
 impl Label {
     pub(crate) async fn run(self, context: &Context) -> Result<()> {
         let reference = Reference::parse(&self.reference, context.network()?).or_bad_input()?;
-        context.print(&context.stored()?.label(reference, self.text).await?)
+        context.print(&context.stored()?.label(reference, self.text.join(" ")).await?)
     }
 }
 
@@ -86,8 +87,12 @@ impl Render for [LabelRecord] {
 
 impl Render for Imported {
     fn render(&self, out: &mut dyn Write) -> io::Result<()> {
-        let Self { records, replaced, frozen, unfrozen } = self;
-        writeln!(out, "records imported  {records}\nlabels replaced   {replaced}")?;
+        let Self { records, unused, replaced, frozen, unfrozen } = self;
+        writeln!(out, "records imported  {records}")?;
+        if *unused > 0 {
+            writeln!(out, "kept but unused   {unused}, whose type is not tx, addr or output")?;
+        }
+        writeln!(out, "labels replaced   {replaced}")?;
         writeln!(out, "coins frozen      {frozen}\ncoins unfrozen    {unfrozen}")
     }
 }

@@ -8,13 +8,16 @@ use bloomlight_node::bitcoin::{Address, Amount};
 use bloomlight_node::wallet::{
     AddressReport, Entries, EventOutput, HistoryEntry, Payout, TxDetails, TxStatus,
 };
+use console::style;
 
 use super::csv::HistoryCsv;
-use super::layout::{field, heading, id_width, or_dash, quoted, row, short_id, signed, state};
+use super::layout::{field, heading, id_width, or_dash, remark, row, short_id, signed, state};
 use super::{Btc, Escaped, Render, stdout_error, timestamp};
 
 /// Room for the amounts of all but the largest wallets.
 const AMOUNT: usize = 14;
+/// Leaves room for a taproot address in 80 columns.
+const ITEM_AMOUNT: usize = 13;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Format {
@@ -81,11 +84,16 @@ fn write_row(out: &mut dyn Write, entry: &HistoryEntry, is_first: bool) -> io::R
     let minute = entry.time.map(|time| timestamp(time)[..16].replace('T', " "));
     let label = entry.label.as_deref();
     let (time, status) = (format!("{:16}", or_dash(minute)), state(status_name(entry), 9));
-    let net = signed(entry.net.to_sat(), AMOUNT);
-    row(out, &[&time, &status, &net, &short_id(entry.txid), &quoted(label)])?;
+    let sat = entry.net.to_sat();
+    // What was replaced or dropped has moved no money, and has paid nobody.
+    if matches!(entry.status, TxStatus::Replaced | TxStatus::Dropped) {
+        let net = style(format!("{:>+AMOUNT$}", Btc(sat))).dim().to_string();
+        return row(out, &[&time, &status, &net, &short_id(entry.txid), &remark(label)]);
+    }
+    row(out, &[&time, &status, &signed(sat, AMOUNT), &short_id(entry.txid), &remark(label)])?;
 
     let mut item = |sat: i64, what: &str, own: Option<&str>| {
-        row(out, &[&signed(sat, AMOUNT + 2), what, &quoted(own.filter(|own| Some(*own) != label))])
+        row(out, &[&signed(sat, ITEM_AMOUNT), what, &remark(own.filter(|own| Some(*own) != label))])
     };
     let received = Vec::from_iter(entry.outputs.iter().filter(|output| !output.change));
     if received.len() > 1 || !entry.recipients.is_empty() {
@@ -104,7 +112,7 @@ fn write_row(out: &mut dyn Write, entry: &HistoryEntry, is_first: bool) -> io::R
     if let Some(fee) = entry.fee.filter(|_| entry.is_fee_ours()) {
         item(-fee.to_sat().cast_signed(), "fee", None)?;
     }
-    let replace = |txid| row(out, &[&format!("{:>16}", "is to replace"), &short_id(txid)]);
+    let replace = |txid| row(out, &["  is to replace", &short_id(txid)]);
     entry.replaces.iter().copied().try_for_each(replace)
 }
 
@@ -159,7 +167,7 @@ impl Render for TxDetails {
             let value = format!("{vout:>3} {}", btc(output.value));
             match ours.or(paid) {
                 Some((to, whose, label, message)) => {
-                    let (label, message) = (quoted(label.as_deref()), quoted(message.as_deref()));
+                    let (label, message) = (remark(label.as_deref()), remark(message.as_deref()));
                     row(out, &[&value, &address(to), whose, &label, &message])?;
                 }
                 None => row(out, &[&value, "(someone else's)"])?,
@@ -177,7 +185,7 @@ impl Render for [AddressReport] {
         self.iter().try_for_each(|it| {
             let pending = (it.pending > Amount::ZERO)
                 .then(|| format!("{} pending", Btc(it.pending.to_sat())));
-            let note = if it.change { "(change)".to_owned() } else { quoted(it.label.as_deref()) };
+            let note = if it.change { "(change)".to_owned() } else { remark(it.label.as_deref()) };
             let (address, pending) = (it.address.to_string(), pending.unwrap_or_default());
             row(out, &[&btc(it.received), &btc(it.balance), &address, &note, &pending])
         })

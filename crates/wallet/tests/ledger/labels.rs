@@ -150,7 +150,7 @@ fn a_round_trip_loses_nothing() {
     let rig = Rig::new();
     assert_eq!(import(&rig, &records).frozen, 1);
     assert_eq!(export(&rig), records);
-    assert_eq!(import(&rig, &records), Imported { records: 7, ..Imported::default() });
+    assert_eq!(import(&rig, &records), Imported { records: 7, unused: 2, ..Imported::default() });
     assert_eq!(export(&rig), records);
 }
 
@@ -172,7 +172,7 @@ fn an_import_changes_only_what_it_states() {
     assert_eq!(export(&rig), before);
     let renamed = json!({"type": "output", "ref": coin, "label": "new", "origin": "tr([0badf00d])", "spendable": true});
     let imported = import(&rig, std::slice::from_ref(&renamed));
-    assert_eq!(imported, Imported { records: 1, replaced: 1, frozen: 0, unfrozen: 1 });
+    assert_eq!(imported, Imported { records: 1, unused: 0, replaced: 1, frozen: 0, unfrozen: 1 });
     assert_eq!(export(&rig)[1..], [renamed]);
 }
 

@@ -2,7 +2,7 @@
 
 use bloomlight_node::bitcoin::{Address, Amount, Script};
 use bloomlight_node::wallet::spend::Draft;
-use bloomlight_node::wallet::{Holder, Store, StoreError};
+use bloomlight_node::wallet::{self, Holder, Store, StoreError};
 
 use super::recipients::Labels;
 use crate::output::{self, Btc};
@@ -38,7 +38,7 @@ fn quoted(label: Option<&String>) -> String {
     label.map(|label| format!(" \"{label}\"")).unwrap_or_default()
 }
 
-/// Whose `script` is, if it is watched.
+/// Whose `script` is, if it is watched or labelled.
 fn owner(store: &Store, script: &Script) -> Result<String, StoreError> {
     Ok(match store.holder_of(script)? {
         Some(Holder { has_key: true, label, .. }) => {
@@ -47,7 +47,10 @@ fn owner(store: &Store, script: &Script) -> Result<String, StoreError> {
         Some(Holder { watch, label, .. }) => {
             format!(" (watch {watch}{}, watch-only)", quoted(label.as_ref()))
         }
-        None => String::new(),
+        None => {
+            let label = wallet::Labels::new(store).of_script(script)?;
+            label.map(|label| format!(" (known as \"{label}\")")).unwrap_or_default()
+        }
     })
 }
 
