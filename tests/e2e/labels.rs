@@ -1,10 +1,11 @@
 //! Saying afterwards whom a payment went to and why, and waiting for one transaction.
 
 use bitcoin::Amount;
-use bloomlight_tests::{Bitcoind, Bloomlight, Key, Payee, Process, Spend};
+use bloomlight_tests::{Account, Bitcoind, Bloomlight, Key, Payee, Process, Spend};
 use serde_json::{Value, json};
 
-use crate::support::hot_wallet::{HotWallet, accepted, inputs};
+use crate::psbts;
+use crate::support::hot_wallet::{HotWallet, Sent, accepted, inputs};
 use crate::support::watching_one_key;
 
 fn sat(btc: &Value) -> u64 {
@@ -88,6 +89,30 @@ fn a_payment_keeps_its_fee_recipients_and_labels_through_a_bump_and_a_reset() {
         .iter()
         .for_each(|it| assert_eq!(theirs[it], ours[it]));
     assert_eq!(restored.json::<Value>(&["coins"]), wallet.json::<Value>(&["coins"]));
+}
+
+#[test]
+fn a_label_follows_a_psbt_whose_id_changes_when_it_is_signed() {
+    let (node, account) = (Bitcoind::start(), Account::new(1));
+    let descriptor = |key: String| format!("sh(wpkh({key}/<0;1>/*))");
+    let light = psbts::watching(&node, &descriptor(account.tpub().to_string()));
+    let payee = Key::stranger().address();
+    let send = [
+        "send",
+        &payee,
+        "9000sat",
+        "--fee-rate=2",
+        "--label=rent",
+        "--psbt=-",
+        "--mempool-wait=0s",
+    ];
+    let exported: Sent = light.json(&send);
+    let signed =
+        psbts::sign(&node, &exported.psbt.unwrap(), &descriptor(account.tprv().to_string()));
+    let sent: Sent = light.json(&["broadcast", "--mempool-wait=0s", &light.file("signed", signed)]);
+
+    assert_ne!(sent.txid, exported.txid);
+    assert_eq!(light.json::<Value>(&["tx", &sent.txid.to_string()])["label"], "rent");
 }
 
 #[test]

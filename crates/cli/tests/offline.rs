@@ -103,6 +103,28 @@ fn a_flag_beats_a_variable_which_beats_the_file() {
 }
 
 #[test]
+fn a_terminal_gets_numbered_words_after_the_warning_and_colour_unless_it_declines() {
+    let home = Home::new();
+    home.write("passphrase", "horse");
+    let on_screen = |arguments: &str, variables: &[(&str, &str)]| {
+        let line = format!("'{}' {arguments}", env!("CARGO_BIN_EXE_bloomlight"));
+        // `script` lends the command a terminal.
+        let mut script = Command::new("script");
+        script.args(["-qec", &line, "/dev/null"]).current_dir(home.0.path()).env_clear();
+        script.env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", home.0.path());
+        stdout_of(script.env("TERM", "xterm").envs(variables.iter().copied()))
+    };
+    let created = on_screen("--network regtest wallet create --passphrase-file passphrase", &[]);
+    let places =
+        ["Whoever has them", " 1. ", "12. ", "receive"].map(|it| created.find(it).unwrap());
+    assert!(places.is_sorted(), "{created}");
+
+    assert!(on_screen("balance", &[]).contains('\x1b'));
+    let plain = on_screen("balance", &[("NO_COLOR", "1")]);
+    assert!(!plain.contains('\x1b') && plain.contains("total"), "{plain}");
+}
+
+#[test]
 fn with_json_a_failure_is_json_with_a_code() {
     let home = Home::with_a_watch();
     for (arguments, code) in [
