@@ -3,11 +3,14 @@
 use std::fs;
 
 use bitcoin::{Psbt, Sequence};
+use bloomlight_node::wallet::keys::SeedFile;
 use bloomlight_tests::{Account, Bitcoind, Bloomlight, Key, Output, Payee, branches};
 use serde_json::{Value, json};
 
 use crate::psbts::{sign, watching};
-use crate::support::hot_wallet::{HotWallet, accepted, confirm, paid, receive, script_of};
+use crate::support::hot_wallet::{
+    HotWallet, PASSPHRASE, accepted, confirm, paid, receive, script_of,
+};
 
 /// The key of the wallet's account, with its origin and paths.
 fn own_key(wallet: &HotWallet) -> String {
@@ -216,4 +219,27 @@ fn the_words_are_shown_again_under_a_new_passphrase() {
         &new,
     ];
     accepted(&node, wallet.run(&send), 2.0);
+}
+
+#[test]
+fn a_seed_file_of_the_first_release_takes_a_new_passphrase_but_has_no_words() {
+    let node = Bitcoind::start();
+    let light = Bloomlight::new(&node);
+    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/v0.1.0/data");
+    fs::create_dir(light.datadir()).unwrap();
+    fs::copy(format!("{fixture}/wallet.seed"), light.datadir().join("wallet.seed")).unwrap();
+    let (old, new) = (light.file("old", PASSPHRASE), light.file("new", "another"));
+    light
+        .run(&[
+            "wallet",
+            "change-passphrase",
+            "--passphrase-file",
+            &old,
+            "--new-passphrase-file",
+            &new,
+        ])
+        .ok();
+    light.run(&["wallet", "words", "--passphrase-file", &new]).exits_with(1).says("not its words");
+    let changed = SeedFile::in_directory(light.datadir()).unlock("another").unwrap();
+    assert_eq!(changed, SeedFile::in_directory(fixture).unlock(PASSPHRASE).unwrap());
 }

@@ -70,6 +70,9 @@ fn of_payment(error: &SpendError) -> Option<&'static str> {
             "if it is yours, `add` its descriptor; if not, distrust the PSBT's source"
         }
         Psbt(PsbtError::NothingToSign) => "if the coins are yours, `add` their descriptor",
+        Psbt(PsbtError::Undescribed(_)) => {
+            "combine it with the PSBT that the signer was given, or `sync`"
+        }
         Psbt(PsbtError::AlreadySigned) => "`broadcast` it",
         Psbt(PsbtError::BadSignature(_)) => "have that signer sign the same PSBT again",
         Psbt(PsbtError::WrongPath(_)) => {

@@ -6,10 +6,10 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail};
-use bloomlight_node::Error;
-use bloomlight_node::bitcoin::Psbt;
+use bloomlight_node::bitcoin::{Network, Psbt};
 use bloomlight_node::wallet::keys::{SeedFile, SeedFileError};
 use bloomlight_node::wallet::spend::{Review, is_encoded_psbt, read_psbt};
+use bloomlight_node::{Client, Error};
 use clap::{Args, Subcommand};
 use serde::Serialize;
 
@@ -81,7 +81,12 @@ impl Command {
             Self::Combine { files, out } => {
                 files::check_new(&out.out)?;
                 let copies = read_all(&files)?;
-                let review = context.peek()?.psbts().review(copies).await?;
+                let client = match context.existing()? {
+                    Some(client) => client.clone(),
+                    // No address is shown, so any network will do.
+                    None => Client::stand_in(&context.datadir, Network::Regtest)?,
+                };
+                let review = client.psbts().review(copies).await?;
                 review.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
                 out.save(review.psbt())
                     .with_context(|| format!("cannot write {}", out.out.display()))?;

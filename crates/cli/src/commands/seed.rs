@@ -1,6 +1,6 @@
 //! `wallet words` and `wallet change-passphrase`, which need nothing but the seed file.
 
-use std::io::{self, Write as _};
+use std::io::{self, IsTerminal as _, Write as _};
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
@@ -48,18 +48,25 @@ pub(crate) fn words(context: &Context, passphrase: &Passphrase) -> Result<()> {
     if needs_bip39_passphrase {
         logging::insist("a restore also needs the BIP39 passphrase, which is not kept");
     }
-    // The buffer never grows, so no copy of the words stays behind.
+    let words = Words { mnemonic: backup.reveal(), needs_bip39_passphrase };
+    print_words(words.mnemonic, context.is_json().then_some(&words)).map_err(output::stdout_error)
+}
+
+/// Prints `json` if there is any, and else the words. The buffer never grows, so no copy of them stays behind.
+pub(super) fn print_words(words: &str, json: Option<&impl Serialize>) -> io::Result<()> {
     let mut text = Zeroizing::new(Vec::with_capacity(4096));
-    if context.is_json() {
-        serde_json::to_writer(
-            &mut *text,
-            &Words { mnemonic: backup.reveal(), needs_bip39_passphrase },
-        )?;
+    if let Some(json) = json {
+        serde_json::to_writer(&mut *text, json)?;
+    } else if io::stdout().is_terminal() {
+        for (number, word) in (1..).zip(words.split_whitespace()) {
+            write!(text, "\n{number:>4}. {word}")?;
+        }
+        text.push(b'\n');
     } else {
-        text.extend_from_slice(backup.reveal().as_bytes());
+        text.extend_from_slice(words.as_bytes());
     }
     text.push(b'\n');
-    io::stdout().write_all(&text).map_err(output::stdout_error)
+    io::stdout().write_all(&text)
 }
 
 #[derive(Debug, Args)]

@@ -2,7 +2,7 @@
 
 mod restore;
 
-use std::io::{self, IsTerminal as _, Write as _};
+use std::io;
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
@@ -109,7 +109,6 @@ fn create(context: &Context, keys: &Keys) -> Result<()> {
     Ok(())
 }
 
-/// Builds whole lines in a buffer that never grows, so that no copy of the words stays behind.
 fn show_words(words: &SeedWords, account: &Target, is_json: bool) -> io::Result<()> {
     #[derive(Serialize)]
     struct Created<'a> {
@@ -117,18 +116,6 @@ fn show_words(words: &SeedWords, account: &Target, is_json: bool) -> io::Result<
         descriptor: String,
     }
     let mnemonic = Zeroizing::new(words.reveal().collect::<Vec<_>>().join(" "));
-    let mut text = Zeroizing::new(Vec::with_capacity(1024));
-    if is_json {
-        let created = Created { mnemonic: &mnemonic, descriptor: account.to_string() };
-        serde_json::to_writer(&mut *text, &created)?;
-    } else if io::stdout().is_terminal() {
-        for (number, word) in (1..).zip(words.reveal()) {
-            write!(text, "\n{number:>4}. {word}")?;
-        }
-        text.push(b'\n');
-    } else {
-        text.extend_from_slice(mnemonic.as_bytes());
-    }
-    text.push(b'\n');
-    io::stdout().write_all(&text)
+    let created = Created { mnemonic: &mnemonic, descriptor: account.to_string() };
+    seed::print_words(&mnemonic, is_json.then_some(&created))
 }

@@ -67,7 +67,8 @@ fn a_trimmed_psbt_is_completed_from_the_store() {
     for kind in AccountKind::ALL {
         let (rig, psbt) = exported(kind);
         let bare = trimmed(&signed_by("", &psbt));
-        assert!(!review(&air_gapped(), &bare).unwrap().is_complete);
+        let elsewhere = review(&air_gapped(), &bare).unwrap().into_transaction();
+        assert_refused!(elsewhere, SpendError::Psbt(PsbtError::Undescribed(_)));
         let signed = review(rig.store(), &bare).unwrap().into_transaction().unwrap();
         rig.payer().import(&signed, &Consent::default(), 0).unwrap();
     }
@@ -299,6 +300,8 @@ fn psbts_are_read_in_every_form_and_damage_is_named() {
     ] {
         assert_eq!(read_psbt(&form).unwrap(), psbt);
     }
+    let signed = signed_by("", &psbt);
+    assert_eq!(read_psbt(format!("{psbt}\n{}\n", trimmed(&signed)).as_bytes()).unwrap(), signed);
     for whole in [psbt.serialize(), version_2(&psbt), base64.into()] {
         assert_refused!(
             read_psbt(&whole[..whole.len() / 2]),

@@ -50,7 +50,9 @@ impl<'a> Cosigner<'a> {
             is_signable(input)
                 && input_sources(described).iter().any(|(name, _)| seed.contains(name))
         };
-        if !review.inputs.iter().zip(&review.psbt.inputs).any(has_key) {
+        // Without a coin's description, there is no telling whether it is the seed's.
+        let is_unsure = matches!(review.refusal, Some(PsbtError::Undescribed(_)));
+        if !is_unsure && !review.inputs.iter().zip(&review.psbt.inputs).any(has_key) {
             return Err(PsbtError::NothingToSign.into());
         }
         if let Some(fault) = &review.refusal {

@@ -26,6 +26,9 @@ pub enum PsbtError {
     /// What it says of a coin is not what the transaction that made the coin says.
     #[error("the PSBT gives a false amount or script for coin {0}")]
     FalseAmount(OutPoint),
+    /// It is trimmed, and the store cannot complete it.
+    #[error("the PSBT does not describe coin {0}, which is not known here either")]
+    Undescribed(OutPoint),
     /// Nothing backs what it says of a coin.
     #[error("the fee cannot be known, because the PSBT lacks the transaction that made coin {0}")]
     UnknownFee(OutPoint),

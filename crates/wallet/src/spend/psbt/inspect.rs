@@ -71,7 +71,11 @@ impl Inspection<'_> {
                 self.refuse(PsbtError::UnusualSighash(coin, kind));
             }
         }
-        if let Some(unknown) = inputs.iter().find(|input| input.value.is_none()) {
+        let is_undescribed =
+            |index: &usize| !inputs[*index].is_final && self.psbt.spend_utxo(*index).is_err();
+        if let Some(index) = (0..inputs.len()).find(is_undescribed) {
+            self.refuse(PsbtError::Undescribed(inputs[index].coin));
+        } else if let Some(unknown) = inputs.iter().find(|input| input.value.is_none()) {
             self.refuse(PsbtError::UnknownFee(unknown.coin));
         }
         Ok(inputs)

@@ -21,6 +21,8 @@ pub const MAX_PSBT_BYTES: usize = 32 << 20;
 
 pub(super) const MAGIC: &[u8] = b"psbt\xff";
 const MAGIC_IN_BASE64: &str = "cHNidP";
+/// The magic and the start of a global map, which is too long to turn up by chance.
+const START_IN_BASE64: &str = "cHNidP8B";
 /// A double click selects base64 without its padding.
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &STANDARD,
@@ -29,11 +31,25 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
 
 /// Reads a PSBT of version 0 or 2, or a raw transaction as the PSBT that would give it.
 ///
-/// It may be binary, base64 or hex, or the field `psbt` or `hex` of a JSON object.
+/// It may be binary, base64 or hex, or the field `psbt` or `hex` of a JSON object. Copies that
+/// follow each other in base64 are combined.
 pub fn read_psbt(bytes: &[u8]) -> Result<Psbt, SpendError> {
     if bytes.len() > MAX_PSBT_BYTES {
         return Err(PsbtError::PsbtTooLarge.into());
     }
+    let text = str::from_utf8(bytes).map_or("", trim);
+    match text.strip_prefix(START_IN_BASE64) {
+        Some(rest) => {
+            let copies = rest
+                .split(START_IN_BASE64)
+                .map(|copy| read_one([START_IN_BASE64, copy].concat().as_bytes()));
+            combine_psbts(copies.collect::<Result<Vec<_>, _>>()?)
+        }
+        None => read_one(bytes),
+    }
+}
+
+fn read_one(bytes: &[u8]) -> Result<Psbt, SpendError> {
     let bytes = to_binary(bytes)?;
     let psbt = if bytes.starts_with(MAGIC) {
         let older = version_2::to_version_0(&bytes)?;
@@ -48,11 +64,12 @@ pub fn read_psbt(bytes: &[u8]) -> Result<Psbt, SpendError> {
 
 /// Whether `text` is meant as a PSBT or a transaction, rather than as the name of one.
 pub fn is_encoded_psbt(text: &str) -> bool {
-    /// A transaction's id has this many digits, and any transaction has more.
-    const TXID_DIGITS: usize = 64;
+    /// Any signed transaction is longer in hex, and few paths are as long without a dot or a dash.
+    const LONG: usize = 120;
     let text = trim(text);
-    text.starts_with(MAGIC_IN_BASE64)
-        || text.len() > TXID_DIGITS && text.bytes().all(|it| it.is_ascii_hexdigit())
+    let is_digit =
+        |it: u8| it.is_ascii_alphanumeric() || it.is_ascii_whitespace() || b"+/=".contains(&it);
+    text.starts_with(MAGIC_IN_BASE64) || text.len() > LONG && text.bytes().all(is_digit)
 }
 
 /// One PSBT with all that these copies of it hold.
@@ -79,7 +96,7 @@ pub fn combine_psbts(copies: impl IntoIterator<Item = Psbt>) -> Result<Psbt, Spe
     Ok(all)
 }
 
-pub(super) fn damaged(cause: impl ToString) -> PsbtError {
+pub(super) fn damaged(cause: impl std::fmt::Display) -> PsbtError {
     PsbtError::PsbtDamaged(cause.to_string())
 }
 

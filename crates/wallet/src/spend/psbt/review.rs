@@ -114,9 +114,11 @@ impl Review {
     pub fn into_transaction(self) -> Result<Transaction, SpendError> {
         finalize(self.psbt).map_err(|error| {
             let cause = self.warnings.into_iter().find_map(|warning| match warning {
-                Warning::Fault(it @ (PsbtError::BadSignature(_) | PsbtError::WrongPath(_))) => {
-                    Some(it)
-                }
+                Warning::Fault(
+                    it @ (PsbtError::Undescribed(_)
+                    | PsbtError::BadSignature(_)
+                    | PsbtError::WrongPath(_)),
+                ) => Some(it),
                 _ => None,
             });
             cause.map_or(error, SpendError::Psbt)
