@@ -65,6 +65,7 @@ fn a_two_of_three_is_signed_here_and_there_and_combined_here() {
         .send("200000sat --watch=shared --fee-rate=6 --mempool-wait=0s")
         .exits_with(2)
         .says("psbt sign");
+    wallet.send("200000sat --fee-rate=6").exits_with(1).says("only with --watch");
     let balance: Value = wallet.json(&["balance"]);
     assert_eq!(
         (&balance["confirmed_sat"], &balance["watch_only_sat"]),

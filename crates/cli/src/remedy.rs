@@ -61,7 +61,7 @@ fn of_payment(error: &SpendError) -> Option<&'static str> {
             "pay from the same watch once its coins are spendable, or give --again to risk paying twice"
         }
         NeedsCosigners => "write a PSBT with --psbt FILE, and add the seed's part with `psbt sign`",
-        TooFewSigners(_) => "give --signer once for each key that will sign",
+        TooFewSigners(_) => "give --signer for each key that will sign, or name another --watch",
         Unspendable { why: Hindrance::Timelocked(_), .. } => "try again then",
         Psbt(PsbtError::UnknownFee(_)) => {
             "have the PSBT made with its previous transactions, or `sync`"

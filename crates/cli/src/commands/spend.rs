@@ -14,7 +14,7 @@ use bloomlight_node::bitcoin::bip32::Fingerprint;
 use bloomlight_node::wallet::Store;
 use bloomlight_node::wallet::input::{CoinRef, TxRef, parse_fee_rate};
 use bloomlight_node::wallet::spend::{Consent, Fee, Notes, Payment, SpendError};
-use bloomlight_node::{Client, Error, Patience};
+use bloomlight_node::{Client, Error, Patience, Selection};
 use clap::Args;
 use serde_json::json;
 
@@ -97,12 +97,29 @@ impl Pay {
             consent: self.waivers.consent(client).await?,
             ..Payment::new(recipients, self.fee_rate.map_or(Fee::LEAST, Fee::from))
         };
+        let is_from_wallet = payment.from.is_empty() && payment.coins.is_empty();
         store_and_announce(context, client, patience.timeout, async |session| {
             let prepared =
-                session.attend_offline(client.payments().prepare(payment, patience)).await?;
-            approver.commit(session, client, prepared).await
+                session.attend_offline(client.payments().prepare(payment, patience)).await;
+            if let Some(error) = prepared.as_ref().err().filter(|_| is_from_wallet) {
+                mention_other_watches(client, error).await;
+            }
+            approver.commit(session, client, prepared?).await
         })
         .await
+    }
+}
+
+/// The money that the wallet lacks may be in a watch that the seed also signs for.
+async fn mention_other_watches(client: &Client, error: &anyhow::Error) {
+    if let Some(Error::Spend(SpendError::InsufficientFunds { .. })) = error.downcast_ref()
+        && let Ok(report) = client.balance(Selection::Mine).await
+        && report.watch_only_sat > 0
+    {
+        tracing::info!(
+            "other watches hold {} sat, which are spent only with --watch",
+            report.watch_only_sat
+        );
     }
 }
 

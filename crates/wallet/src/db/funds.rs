@@ -28,7 +28,7 @@ pub(crate) fn load(
 ) -> Result<Funds, SpendError> {
     let sql = concat!("SELECT t.txid, o.vout, o.value_sat, o.script, o.height, t.is_coinbase, s.child,
                    EXISTS (SELECT 1 FROM scripts JOIN accounts USING (watch) WHERE script = o.script), ", is_output_frozen!(), ",
-                   (SELECT header FROM proofs WHERE id = t.proof)
+                   iif(?, (SELECT header FROM proofs WHERE id = t.proof), NULL)
                FROM scripts s CROSS JOIN outputs o ON o.script = s.script AND o.spent_height IS NULL
                JOIN transactions t ON t.id = o.tx
                WHERE s.watch = ? AND s.branch = ? AND (o.height IS NOT NULL OR t.status = 'pending')");
@@ -40,7 +40,7 @@ pub(crate) fn load(
         for stored in &branches {
             let watch_change = owners::change_beside(store, stored, &branches)?;
             let mut paths = PathFinder::new(&stored.branch, signers, &seed)?;
-            let found = store.all(sql, (watch, stored.id), |row| {
+            let found = store.all(sql, (paths.has_timelocks(), watch, stored.id), |row| {
                 let outpoint = row.outpoint(0)?;
                 let (height, is_coinbase, is_wallet) = (row.get(4)?, row.get(5)?, row.get(7)?);
                 let change = wallet_change.as_ref().filter(|_| is_wallet).unwrap_or(&watch_change);

@@ -109,6 +109,11 @@ impl PathFinder {
         Ok(finder)
     }
 
+    /// Whether the age of a coin matters.
+    pub(crate) fn has_timelocks(&self) -> bool {
+        !self.timelocks.is_empty()
+    }
+
     /// The path of a coin that was mined in `block`. If none is open yet, the one that opens first, and when.
     pub(crate) fn find(
         &mut self,
@@ -196,7 +201,7 @@ impl PathFinder {
         Some(SpendPath {
             signers: signers.collect(),
             timelocks: timelocks.into_iter().flatten().collect(),
-            is_chosen: !self.timelocks.is_empty() || self.has_script_tree(),
+            is_chosen: self.has_timelocks() || self.has_script_tree(),
             weight: self.weight_of(&plan).ok()?,
             seed: SeedShare::Nothing,
         })

@@ -12,7 +12,7 @@ use bloomlight_wallet::{AddOptions, Store};
 
 use crate::rig::{Rig, STRANGER, foreign, pay_scripts, script, target};
 use crate::spending::{
-    account, assert_refused, export, fund, key, payment, seed, send, wallet, watch,
+    account, assert_refused, export, fund, key, payment, seed, send, small_wallet, watch,
 };
 
 /// The seed's wallet on a machine that has never seen a block.
@@ -37,7 +37,7 @@ fn sign(store: &Store, psbt: &Psbt) -> Result<Signed, SpendError> {
 
 /// A payment of 80,000 sat from two coins, with change.
 fn exported(kind: AccountKind) -> (Rig, Psbt) {
-    let rig = wallet(kind, &[60_000, 50_000]);
+    let rig = small_wallet(kind, &[60_000, 50_000]);
     let psbt = export(&rig, payment(80_000, 5));
     (rig, psbt)
 }
@@ -78,7 +78,7 @@ fn a_trimmed_psbt_is_completed_from_the_store() {
 fn cosigners_copies_are_combined_and_a_wrong_signature_hides_no_right_one() {
     let keys = [key("a"), key("b"), key("c")].join(",");
     for descriptor in
-        [format!("wsh(multi(2,{keys}))"), format!("tr({},multi_a(2,{keys}))", key("d"))]
+        [format!("wsh(multi(2,{keys}))"), format!("tr({},sortedmulti_a(2,{keys}))", key("d"))]
     {
         let mut rig = Rig::new();
         let id = watch(&mut rig, &descriptor);
@@ -136,9 +136,10 @@ fn an_amount_counts_only_if_it_is_proved_or_the_signature_covers_it() {
     sign(rig.store(), &without_proof(honest)).unwrap();
 
     sign(&offline, &without_proof(exported(Bip86).1)).unwrap();
-    sign(&offline, &without_proof(export(&wallet(Bip84, &[100_000]), payment(80_000, 5)))).unwrap();
+    sign(&offline, &without_proof(export(&small_wallet(Bip84, &[100_000]), payment(80_000, 5))))
+        .unwrap();
     // A legacy signature covers no amount at all.
-    let mut legacy = export(&wallet(Bip44, &[100_000]), payment(80_000, 5));
+    let mut legacy = export(&small_wallet(Bip44, &[100_000]), payment(80_000, 5));
     legacy.inputs[0].witness_utxo = legacy.spend_utxo(0).ok().cloned();
     assert_refused!(
         sign(&offline, &without_proof(legacy)),
@@ -192,7 +193,7 @@ fn unusual_sighash_types_absurd_fees_and_unwatched_coins_are_not_signed() {
         psbt.inputs[1].sighash_type = Some(kind.into());
         assert_refused!(sign(&offline, &psbt), SpendError::Psbt(PsbtError::UnusualSighash(..)));
     }
-    let mut generous = export(&wallet(Bip84, &[5_000_000]), payment(80_000, 5));
+    let mut generous = export(&small_wallet(Bip84, &[5_000_000]), payment(80_000, 5));
     let position = change_position(&generous);
     generous.unsigned_tx.output[position].value = Amount::from_sat(1_000);
     assert_refused!(sign(&offline, &generous), SpendError::AbsurdFee);
@@ -209,7 +210,7 @@ fn unusual_sighash_types_absurd_fees_and_unwatched_coins_are_not_signed() {
 
 #[test]
 fn a_psbt_that_is_signed_here_keeps_to_the_guards_and_holds_its_coins() {
-    let mut rig = wallet(Bip84, &[100_000, 100_000, 100_000]);
+    let mut rig = small_wallet(Bip84, &[100_000, 100_000, 100_000]);
     let coins = rig.store().coins(&Default::default()).unwrap();
     let coin = |index: usize| OutPoint::new(coins[index].txid, coins[index].vout);
     let made_elsewhere = |index, sat| {

@@ -10,8 +10,8 @@ use bloomlight_wallet::{Scope, WatchId};
 
 use crate::rig::{Rig, START};
 use crate::spending::{
-    assert_rate, assert_refused, bump, export, fund, key, paid_out, payment, seed, send, wallet,
-    watch,
+    assert_rate, assert_refused, bump, export, fund, key, paid_out, payment, seed, send,
+    small_wallet, watch,
 };
 
 const COIN: u64 = 100_000;
@@ -19,7 +19,7 @@ const NOBODY: &str = "50929b74c1a04954b78b4b6035e97a5e078a5a0f28ec96d547bfee9ace
 
 /// A wallet that also watches `policy`, with a coin. OWN is the seed's key, and ANN and BOB are others'.
 fn watching(policy: &str) -> (Rig, WatchId) {
-    let mut rig = wallet(Bip84, &[1_000]);
+    let mut rig = small_wallet(Bip84, &[1_000]);
     let id = add(&mut rig, policy);
     (rig, id)
 }
@@ -63,6 +63,7 @@ fn the_seed_takes_its_path_once_that_opens_and_a_bump_keeps_to_it() {
     for policy in [
         "wsh(or_d(multi(2,ANN,BOB),and_v(v:pkh(OWN),older(3))))",
         "sh(wsh(or_d(pk(ANN),and_v(v:pk(OWN),older(3)))))",
+        "sh(or_d(pk(ANN),and_v(v:pk(OWN),older(3))))",
         "tr(ANN,{pk(BOB),and_v(v:pk(OWN),older(3))})",
     ] {
         let (mut rig, id) = watching(policy);

@@ -67,6 +67,15 @@ pub(crate) fn wallet(kind: AccountKind, coins: &[u64]) -> Rig {
     rig
 }
 
+/// As [`wallet`], but quicker, with no seed file and a short look-ahead.
+pub(crate) fn small_wallet(kind: AccountKind, coins: &[u64]) -> Rig {
+    let (mut rig, options) = (Rig::new(), AddOptions { gap: Some(20), ..Default::default() });
+    let main = rig.change(|store, now| store.add_accounts(&seed(""), &[kind], &options, now));
+    rig.catch_up();
+    fund(&mut rig, main.unwrap(), coins);
+    rig
+}
+
 pub(crate) fn watch(rig: &mut Rig, descriptor: &str) -> WatchId {
     let id = rig.add_one(&target(descriptor), &AddOptions { gap: Some(30), ..Default::default() });
     rig.catch_up();
