@@ -162,7 +162,8 @@ fn an_origin_that_is_added_later_mends_the_watch() {
     let [plain, full] =
         [bare(ACCOUNT), with_origin(1, ACCOUNT)].map(|key| format!("wpkh({key}/<0;1>/*)"));
     add(&store, &format!("{plain} savings\n{}", bare(ACCOUNT)));
-    for again in [&full, &plain] {
+    let placeholder = plain.replace('(', "([00000000/84h/1h/0h]");
+    for again in [&full, &plain, &placeholder] {
         let watches = add(&store, again);
         let targets = Vec::from_iter(watches.iter().map(|watch| watch.target.clone()));
         assert_eq!(targets, [canonical(&full), canonical(&with_origin(1, ACCOUNT))]);
@@ -276,6 +277,14 @@ fn sorted_taproot_multisig_is_the_same_in_any_order() {
     let (forth, back) = (scripts(tree("multi_a", &forth)), scripts(tree("multi_a", &back)));
     assert!((0..8).all(|i| sorted[i] == forth[i] || sorted[i] == back[i]));
     assert!(sorted != forth && sorted != back);
+}
+
+#[test]
+fn seed_words_of_any_spelling_are_told_to_be_no_target() {
+    for words in ["ábaco ".repeat(11) + "abierto", "ABAN ".repeat(11) + "ABOU"] {
+        assert_eq!(parse(&words).unwrap_err(), TargetError::SeedWords);
+        assert_eq!(read(&words.replace(' ', "\n")), Err(TargetError::SeedWords.into()));
+    }
 }
 
 #[test]

@@ -15,9 +15,9 @@ use miniscript::{
 };
 use rayon::prelude::*;
 
-use super::TargetError;
 use super::level::Level;
 use super::sorted::SortedLeaves;
+use super::{TargetError, spelling};
 
 static SECP: LazyLock<Secp256k1<VerifyOnly>> = LazyLock::new(Secp256k1::verification_only);
 
@@ -86,9 +86,9 @@ impl Branch {
 
     /// Whether an extended key does not say which master key it comes from, and by what path.
     pub(crate) fn lacks_origin(&self) -> bool {
-        self.descriptor.iter_pk().any(|key| {
-            matches!(key, DescriptorPublicKey::XPub(key) if key.origin.is_none() && key.xkey.depth > 0)
-        })
+        let mut keys =
+            self.descriptor.iter_pk().filter(|key| Level::of(key) != Some(Level::Master));
+        keys.any(|key| spelling::keys(&key.to_string()).any(|text| !text.has_origin()))
     }
 
     /// The scripts at `indexes`. An unranged branch gives nothing beyond index 0.

@@ -75,7 +75,7 @@ pub enum ListError {
         /// What is wrong with it.
         cause: TargetError,
     },
-    /// An export's descriptor, put together from several lines, is invalid.
+    /// The text is refused as a whole, or a descriptor that is put together from several of its lines is.
     #[error(transparent)]
     Wallet(#[from] TargetError),
     /// An export does not say all that it must.

@@ -22,6 +22,11 @@ impl<'a> KeyText<'a> {
         (key.starts_with("xpub") || key.starts_with("tpub")).then_some(Self { origin, key, path })
     }
 
+    /// Whether the origin leads from a master key. Wallets that do not know it write zeros, or no path.
+    pub(crate) fn has_origin(self) -> bool {
+        self.origin.contains('/') && !self.origin.starts_with("[00000000")
+    }
+
     pub(crate) fn join(self) -> String {
         [self.origin, self.key, self.path].concat()
     }

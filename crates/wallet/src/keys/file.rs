@@ -259,3 +259,26 @@ impl Header {
         Ok(XChaCha20Poly1305::new((&*key).into()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::keys::{SeedFormat, SeedWords};
+
+    #[test]
+    fn a_file_of_version_1_gains_the_electrum_keys_of_its_words() {
+        let words = "dust hammer erase equal common close illegal nest oval curtain energy input";
+        let [whole, mut old] = [(); 2].map(|()| SeedWords::parse(words).unwrap().to_seed(""));
+        old.roots.retain(|root| root.format == SeedFormat::Bip39);
+        old.backup = None;
+        let directory = tempfile::tempdir().unwrap();
+        let file = SeedFile::in_directory(directory.path());
+        file.create(&old, "x").unwrap();
+        assert_eq!(fs::read(file.path()).unwrap()[MAGIC.len()], WITHOUT_WORDS);
+
+        for seed in [&whole, &old] {
+            file.create_or_keep(seed, "x").unwrap();
+            assert_eq!(file.unlock("x").unwrap(), whole);
+        }
+    }
+}

@@ -73,7 +73,7 @@ impl Relatives {
         let targets = Vec::from_iter(targets.map(|watch| watch.target.to_string()));
         let keys = targets.iter().flat_map(|target| spelling::keys(target));
         let origins: HashMap<_, _> =
-            keys.filter(|it| !it.origin.is_empty()).map(|it| (it.key, it.origin)).collect();
+            keys.filter(|it| it.has_origin()).map(|it| (it.key, it.origin)).collect();
         let origin_of =
             |key: KeyText<'_>| origins.get(key.key).copied().filter(|it| *it != key.origin);
         let mend = |text: &str| {

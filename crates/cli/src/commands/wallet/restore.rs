@@ -4,7 +4,9 @@ use std::io::{self, IsTerminal as _};
 use std::path::PathBuf;
 
 use anyhow::Result;
+use bloomlight_node::Error;
 use bloomlight_node::wallet::input::Birthday;
+use bloomlight_node::wallet::keys::SeedFileError::{Damaged, Missing};
 use bloomlight_node::wallet::keys::{AccountKind, Seed, SeedFile, SeedFormat, SeedWords};
 use clap::{Args, ValueEnum};
 
@@ -56,7 +58,19 @@ impl Restore {
             None => {
                 let file = self.seed_file.as_ref().map_or(own_file, SeedFile::at);
                 let given = self.keys.passphrase_file.as_deref().map(prompt::read_secret);
-                prompt::unlock_with_passphrase(&file, given.transpose()?.as_ref())?
+                prompt::unlock_with_passphrase(&file, given.transpose()?.as_ref()).map_err(
+                    |error| match error.downcast_ref() {
+                        Some(Error::SeedFile(Missing(path) | Damaged(path)))
+                            if self.seed_file.is_some() =>
+                        {
+                            bad_input(format!(
+                                "{} is missing, or is no whole copy of wallet.seed",
+                                path.display()
+                            ))
+                        }
+                        _ => error,
+                    },
+                )?
             }
         };
         let (kind, since) = (self.main_kind(&seed)?, self.since.unwrap_or_default());

@@ -10,6 +10,7 @@ use super::{LineError, ListError, NewWatch};
 use crate::MAX_LABEL_BYTES;
 use crate::input::secret::refuse_secrets;
 use crate::input::{TargetError, TargetReader, trim};
+use crate::keys::SeedWords;
 
 pub(super) fn parse(text: &str, targets: &mut TargetReader) -> Result<Vec<NewWatch>, ListError> {
     let mut watches = Vec::new();
@@ -24,7 +25,7 @@ pub(super) fn parse(text: &str, targets: &mut TargetReader) -> Result<Vec<NewWat
         // Exports of private keys put each key where a label would be.
         refuse_secrets(line).map_err(|cause| LineError::from(cause).at(number))?;
         if watches.is_empty() && !is_like_target(trim(line)) {
-            stray_title = stray_title.or(Some(number)).filter(|_| !ends_titles(trim(line)));
+            stray_title = stray_title.or(Some((number, line))).filter(|_| !ends_titles(trim(line)));
             continue;
         }
         let watch = parse_record(line, &mut lines.by_ref().map(|(_, line)| line), targets);
@@ -33,10 +34,16 @@ pub(super) fn parse(text: &str, targets: &mut TargetReader) -> Result<Vec<NewWat
             break;
         }
     }
-    match stray_title {
-        Some(number) => Err(ListError::Title { number, cause: TargetError::Unrecognised.into() }),
-        None => Ok(watches),
+    if watches.is_empty() && SeedWords::parse(text).is_ok() {
+        return Err(TargetError::SeedWords.into());
     }
+    let Some((number, line)) = stray_title else { return Ok(watches) };
+    Err(match targets.parse(line).err() {
+        None | Some(TargetError::Unrecognised) => {
+            ListError::Title { number, cause: TargetError::Unrecognised.into() }
+        }
+        Some(cause) => LineError::from(cause).at(number),
+    })
 }
 
 /// Whether this is a header, a line such as "Savings:", or the `sep=,` by which Excel names a delimiter.
