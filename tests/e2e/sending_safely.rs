@@ -1,5 +1,6 @@
 //! What an owner may do by mistake, and what `send` and `bump` make of it.
 
+use std::collections::BTreeSet;
 use std::process::Command;
 
 use bitcoin::{OutPoint, Txid};
@@ -123,9 +124,9 @@ fn a_queued_payment_does_not_cancel_one_made_elsewhere_meanwhile() {
 }
 
 #[test]
-fn a_payment_that_the_network_lacks_gives_way_once_it_is_made_elsewhere() {
+fn a_payment_that_the_network_lacks_is_withheld_once_it_is_made_elsewhere() {
     let mut node = Bitcoind::builder().arg("-persistmempool=0").start();
-    let (mut wallet, [a, b, c]) = HotWallet::holding(&node, [500_000; 3]);
+    let (mut wallet, [a, b, c, d]) = HotWallet::holding(&node, [500_000; 4]);
     let evicted = accepted(&node, wallet.send(&format!("20000sat --fee-rate 2 --coin {a}")), 2.0);
     node.restart();
     wallet.switch_to(&Port::reserve());
@@ -142,11 +143,16 @@ fn a_payment_that_the_network_lacks_gives_way_once_it_is_made_elsewhere() {
     let pending = pay(&format!("20000sat --coin {mined}:{change}")).compute_txid();
 
     wallet.switch_to(&node);
-    wallet.sync();
-    assert_eq!(node.mempool_ids(), [pending]);
-    for ours in [evicted.compute_txid(), unsent] {
-        assert_eq!(wallet.status_of(ours), Some(TxStatus::Dropped));
-    }
+    wallet.bump(evicted.compute_txid(), &[]).exits_with(2).says(&pending.to_string());
+    let sync = wallet.run(&["sync"]).ok();
+    sync.says(&format!("withheld, since {mined}")).says(&format!("withheld, since {pending}"));
+    let queued = json!([evicted.compute_txid(), unsent]);
+    assert_eq!(wallet.json::<Value>(&["status"])["queued"], queued);
+
+    // One that follows shows that they had their chance to go out.
+    let _watch = wallet.watch();
+    let third = accepted(&node, wallet.send(&format!("9000sat --fee-rate 2 --coin {d}")), 2.0);
+    assert_eq!(BTreeSet::from_iter(node.mempool_ids()), [pending, third.compute_txid()].into());
 }
 
 #[test]

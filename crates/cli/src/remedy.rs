@@ -47,7 +47,7 @@ fn of_payment(error: &SpendError) -> Option<&'static str> {
         UnpricedChild(_) => "wait for it to confirm, or try a high --fee-rate",
         Repeated(_) => "see `history`, or give --again to pay twice",
         PaidElsewhere(_) => {
-            "see `history`, and `abandon` this one, or pay with --again if both are meant"
+            "see `history`; `abandon` this one, and pay with --again if both are meant"
         }
         NothingToReplace(_) | NotOurs(_) | NotPending(_) | Conflict => "see `history`",
         MissingPrevious(_) => "run `rescan`",

@@ -456,7 +456,7 @@ impl Client {
     /// If this future is dropped, the payment may be stored all the same; `history` then shows it.
     pub async fn submit(&self, prepared: &Prepared, seed: Arc<Seed>) -> Result<Submitted, Error> {
         let payments = self.payments();
-        let txid = payments.sign(prepared, seed).await?.txid;
+        let txid = payments.sign(prepared, seed, Patience::default()).await?.txid;
         let submitted = payments.await_verdict(txid, Patience::default().timeout).await;
         if let Verdict::Accepted { .. } = submitted.verdict {
             payments.acknowledge(txid).await;

@@ -44,7 +44,6 @@ pub(crate) use fee::{Cost, total};
 pub(crate) use open::{OpenPayment, OpenPayments, Roles, Stage};
 pub(crate) use path::PathFinder;
 pub use path::SpendPath;
-pub(crate) use payer::give_way_to_twins;
 pub use payer::{Outgoing, Payer, Prepared, Verdict};
 pub(crate) use plan::Funds;
 pub use psbt::{

@@ -460,10 +460,7 @@ impl Syncer {
         change: impl FnOnce(&mut Ledger<'_>, &Store, &mut WatchSet) -> Result<T>,
     ) -> Result<T> {
         let store = &self.store;
-        let result = store.write(now, |ledger| {
-            let result = change(ledger, store, &mut self.watch_set)?;
-            crate::spend::give_way_to_twins(ledger).map(|()| result)
-        })?;
+        let result = store.write(now, |ledger| change(ledger, store, &mut self.watch_set))?;
         self.follow_write()?;
         Ok(result)
     }

@@ -104,7 +104,7 @@ impl Pay {
             if let Some(error) = prepared.as_ref().err().filter(|_| is_from_wallet) {
                 mention_other_watches(client, error).await;
             }
-            approver.commit(session, client, prepared?).await
+            approver.commit(session, client, prepared?, patience).await
         })
         .await
     }
@@ -151,7 +151,7 @@ impl Bump {
         store_and_announce(context, client, patience.timeout, async |session| {
             let prepared =
                 session.attend_offline(client.payments().prepare_bump(txid, fee, patience)).await?;
-            approver.commit(session, client, prepared).await
+            approver.commit(session, client, prepared, patience).await
         })
         .await
     }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bitcoin::{FeeRate, Psbt, Transaction, Txid};
-use bloomlight_wallet::Store;
 use bloomlight_wallet::keys::Seed;
 use bloomlight_wallet::spend::{
     Consent, Fee, Outgoing, Payer, Payment, Prepared, Verdict, sat_per_vb,
 };
+use bloomlight_wallet::{LocalPayment, Store};
 
 use super::link::{Link, next_status};
 use crate::driver::PROXY_DIAL_TIMEOUT;
@@ -80,9 +80,8 @@ impl<'a> Payments<'a> {
         fee: Fee,
         patience: Patience,
     ) -> Result<Prepared, Error> {
-        // The payee may have spent it already, and a replacement pays for that too.
-        let is_out = move |store: &Store| Ok(Payer::new(store).is_out(txid)?);
-        let fee = self.learn_fee(fee, patience, is_out).await?;
+        // The payee may have spent it already, or the user may have paid from elsewhere meanwhile.
+        let fee = self.learn_fee(fee, patience, |_| Ok(true)).await?;
         self.link.with_store(move |store| Payer::new(store).prepare_bump(txid, fee)).await
     }
 
@@ -92,7 +91,16 @@ impl<'a> Payments<'a> {
     }
 
     /// Signs and stores exactly what was prepared. From then on it is offered until it confirms.
-    pub async fn sign(self, prepared: &Prepared, seed: Arc<Seed>) -> Result<Outgoing, Error> {
+    pub async fn sign(
+        self,
+        prepared: &Prepared,
+        seed: Arc<Seed>,
+        patience: Patience,
+    ) -> Result<Outgoing, Error> {
+        // Peers that were missing when it was prepared may have come meanwhile.
+        let unsigned = prepared.draft().transaction.clone();
+        let is_unsure = move |store: &Store| Ok(Payer::new(store).may_have_rivals(&unsigned)?);
+        self.await_mempools(self.mempool_wait(patience, is_unsure).await?).await?;
         let prepared = prepared.clone();
         self.link
             .with_store(move |store| Payer::new(store).commit_signed(&prepared, &seed, unix_time()))
@@ -114,7 +122,10 @@ impl<'a> Payments<'a> {
     /// Learns what the peers know, so that [`Self::import`] can guard `signed` against it.
     pub async fn catch_up(self, signed: &Transaction, patience: Patience) -> Result<(), Error> {
         let signed = signed.clone();
-        let is_unsure = move |store: &Store| Ok(Payer::new(store).may_have_rivals(&signed)?);
+        let is_unsure = move |store: &Store| {
+            let payer = Payer::new(store);
+            Ok(!payer.is_out(signed.compute_txid())? && payer.may_have_rivals(&signed)?)
+        };
         self.learn_fee(FeeRate::ZERO.into(), patience, is_unsure).await.map(drop)
     }
 
@@ -161,10 +172,11 @@ impl<'a> Payments<'a> {
     pub(super) async fn offer_queued(self) -> Result<(), Error> {
         let (mut start, mut statuses) = (Instant::now(), self.link.statuses());
         loop {
-            let queued = self.link.with_store(Store::queued).await?;
-            if queued.is_empty() || start.elapsed() >= OFFER_WAIT {
-                for txid in queued {
-                    tracing::warn!("{txid} is still queued; bump or abandon it if that lasts");
+            let queued = self.link.with_store(read_queued).await?;
+            if queued.iter().all(|it| it.twin.is_some()) || start.elapsed() >= OFFER_WAIT {
+                for Queued { txid, twin, .. } in queued {
+                    let advice = "bump or abandon it if that lasts".into();
+                    tracing::warn!("{txid} is still queued; {}", twin.map_or(advice, withheld_for));
                 }
                 return Ok(());
             }
@@ -187,9 +199,7 @@ impl<'a> Payments<'a> {
         let request = if fee.may_rise { Request::Fees } else { Request::Sync };
         let mut served = self.try_serve(request, patience).await?;
         // A long listing can outlast that patience, so the mempools are awaited either way.
-        let by_default =
-            if self.link.with_store(needs_mempool).await? { MEMPOOL_WAIT } else { Duration::ZERO };
-        if self.await_mempools(patience.mempool_wait.unwrap_or(by_default)).await? {
+        if self.await_mempools(self.mempool_wait(patience, needs_mempool).await?).await? {
             served = served.or(self.try_serve(Request::Sync, patience).await?);
         }
         let Some(status) = served else { return Ok(fee) };
@@ -200,6 +210,15 @@ impl<'a> Payments<'a> {
             tracing::info!("estimated {} sat/vB from {}", sat_per_vb(fee.rate), estimate.source);
         }
         Ok(fee)
+    }
+
+    async fn mempool_wait(
+        self,
+        patience: Patience,
+        is_needed: impl FnOnce(&Store) -> Result<bool, Error> + Send + 'static,
+    ) -> Result<Duration, Error> {
+        let is_needed = self.link.with_store(is_needed).await?;
+        Ok(patience.mempool_wait.unwrap_or(if is_needed { MEMPOOL_WAIT } else { Duration::ZERO }))
     }
 
     async fn try_serve(
@@ -252,19 +271,40 @@ impl<'a> Payments<'a> {
 
     /// Returns the reason for giving up, unless the payment was taken or beaten first.
     async fn until_decided(self, txid: Txid, timeout: Duration) -> Result<Option<String>, Error> {
-        let read_rate = move |store: &Store| {
-            let pending = store.pending()?.into_iter().find(|pending| pending.txid == txid);
-            Ok::<_, Error>(pending.and_then(|pending| pending.local?.fee_rate))
-        };
-        let fee_rate = self.link.with_store(read_rate).await?;
-        let (start, mut statuses, mut cause) = (Instant::now(), self.link.statuses(), None);
-        while cause.is_none() && self.link.with_store(move |store| store.is_queued(txid)).await? {
+        let (start, mut statuses) = (Instant::now(), self.link.statuses());
+        loop {
+            let queued = self.link.with_store(read_queued).await?;
+            let Some(Queued { fee_rate, twin, .. }) = queued.into_iter().find(|it| it.txid == txid)
+            else {
+                return Ok(None);
+            };
             let status = next_status(&mut statuses).await?;
-            cause =
-                why_hopeless(&status, fee_rate, (start.elapsed() >= timeout).then_some(timeout));
+            let waited = (start.elapsed() >= timeout).then_some(timeout);
+            if let Some(cause) = twin.map(withheld_for).or(why_hopeless(&status, fee_rate, waited))
+            {
+                return Ok(Some(cause));
+            }
         }
-        Ok(cause)
     }
+}
+
+/// A stored payment that the network has yet to take.
+struct Queued {
+    txid: Txid,
+    fee_rate: Option<FeeRate>,
+    twin: Option<Txid>,
+}
+
+fn read_queued(store: &Store) -> Result<Vec<Queued>, Error> {
+    let mut queued = Vec::new();
+    for (txid, LocalPayment { transaction, fee_rate, .. }) in store.queued_payments()? {
+        queued.push(Queued { txid, fee_rate, twin: Payer::new(store).twin_of(&transaction)? });
+    }
+    Ok(queued)
+}
+
+fn withheld_for(twin: Txid) -> String {
+    format!("it is withheld, since {twin} from the same keys pays the same; abandon it")
 }
 
 /// Whether a peer that was asked for its mempool less than `limit` ago has yet to reply.

@@ -4,13 +4,15 @@
 //! until it has it; a lone peer is asked itself.
 //!
 //! While we were away, another program with the same keys may have spent a payment's coins or paid
-//! its recipient. So it is *held* until a peer shows that it has it, or the mempools are known.
+//! its recipient. So it is *held* until a peer shows that it has it, or the mempools are known,
+//! and it is never offered beside a twin: see [`Payer::twin_of`].
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use bitcoin::Txid;
 use bloomlight_p2p::Outgoing;
+use bloomlight_wallet::spend::Payer;
 use bloomlight_wallet::{LocalPayment, PendingUpdate, Syncer};
 
 use super::{Now, Peer, PeerId, Peers, Topic};
@@ -34,6 +36,7 @@ fn would_take(peer: &Peer, payment: &LocalPayment) -> bool {
 struct Attempt {
     is_accepted: bool,
     is_held: bool,
+    has_twin: bool,
     /// When each peer was last told, and whether it has asked for the transaction since.
     told: BTreeMap<PeerId, (Duration, Delivery)>,
     started: Option<Duration>,
@@ -52,7 +55,8 @@ enum Delivery {
 #[derive(Default)]
 pub(super) struct Broadcast {
     attempts: BTreeMap<Txid, Attempt>,
-    pending_version: u64,
+    /// The pending transactions' version and the last event, as of the last look at the ledger.
+    tracked: (u64, u64),
     /// Whether we have caught up with the peers since we last had none.
     is_informed: bool,
 }
@@ -91,12 +95,12 @@ impl Broadcast {
         is_at_tip: bool,
         now: Now,
     ) -> Result<(), Error> {
-        self.track(syncer);
+        self.track(syncer)?;
         self.is_informed = !peers.is_empty() && (self.is_informed || is_at_tip);
         let can_poll = peers.iter().any(Peer::shows_transactions);
         for attempt in self.attempts.values_mut() {
             if peers.is_empty() {
-                *attempt = Attempt::new(attempt.is_accepted, true);
+                attempt.hold();
             } else if attempt.is_accepted && is_at_tip && !can_poll {
                 attempt.is_held = false;
             }
@@ -113,7 +117,8 @@ impl Broadcast {
             let (Some(attempt), Some(payment)) = (attempt, &pending.local) else { continue };
             let checker = attempt.checker(payment, peers, now);
             let is_told = |peer: &Peer| peer.version.relays && Some(peer.id) != checker;
-            for peer in peers.iter_mut().filter(|peer| is_told(peer) && !payment.is_superseded) {
+            let is_offered = !payment.is_superseded && !attempt.has_twin;
+            for peer in peers.iter_mut().filter(|peer| is_offered && is_told(peer)) {
                 attempt.tell(peer, txid, payment, now);
             }
             if payment.is_accepted {
@@ -141,28 +146,33 @@ impl Broadcast {
     }
 
     /// Follows the ledger's pending transactions that are ours to broadcast.
-    fn track(&mut self, syncer: &Syncer) {
-        if self.pending_version == syncer.pending_version() {
-            return;
+    fn track(&mut self, syncer: &Syncer) -> Result<(), Error> {
+        let version = (syncer.pending_version(), syncer.last_event_id());
+        if std::mem::replace(&mut self.tracked, version) == version {
+            return Ok(());
         }
-        self.pending_version = syncer.pending_version();
         let mut former = std::mem::take(&mut self.attempts);
         for pending in syncer.pending() {
-            let Some(LocalPayment { is_accepted, .. }) = pending.local else { continue };
-            let attempt = match former.remove(&pending.txid) {
-                Some(kept) if is_accepted || !kept.is_accepted => Attempt { is_accepted, ..kept },
-                // One that has been evicted starts afresh, so that it need not wait for its turn.
-                Some(_) => Attempt::new(is_accepted, true),
-                None => Attempt::new(is_accepted, !self.is_informed),
+            let Some(LocalPayment { is_accepted, ref transaction, .. }) = pending.local else {
+                continue;
             };
-            self.attempts.insert(pending.txid, attempt);
+            let new = || Attempt { is_held: !self.is_informed, ..Attempt::default() };
+            let mut attempt = former.remove(&pending.txid).unwrap_or_else(new);
+            if attempt.is_accepted && !is_accepted {
+                attempt.hold();
+            }
+            let has_twin = Payer::new(syncer.store()).twin_of(transaction)?.is_some();
+            self.attempts.insert(pending.txid, Attempt { is_accepted, has_twin, ..attempt });
         }
+        Ok(())
     }
 }
 
 impl Attempt {
-    fn new(is_accepted: bool, is_held: bool) -> Self {
-        Self { is_accepted, is_held, ..Self::default() }
+    /// Starts afresh, after an eviction or with other peers.
+    fn hold(&mut self) {
+        let Self { is_accepted, has_twin, .. } = *self;
+        *self = Self { is_accepted, has_twin, is_held: true, ..Self::default() };
     }
 
     /// The peer that is told nothing, so that it shows whether the others relay the transaction.

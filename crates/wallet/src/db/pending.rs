@@ -126,6 +126,12 @@ pub(crate) fn read(store: &Store, outdated: Option<Outdated>) -> Result<Vec<Pend
     Ok(found)
 }
 
+/// Those of our payments that the network has yet to take, without reading everybody else's.
+pub(crate) fn queued_payments(store: &Store) -> Result<Vec<(Txid, LocalPayment)>> {
+    let ours = read(store, Some(Outdated { after: i64::MAX, rows: Vec::new() }))?.into_iter();
+    Ok(ours.filter_map(|it| Some((it.txid, it.local.filter(|own| !own.is_accepted)?))).collect())
+}
+
 pub(crate) fn source_loads(store: &Store, now: u64) -> Result<BTreeMap<String, SourceLoad>> {
     let sql = "SELECT source, sum(slots * (status = 'pending')), sum(slots)
                FROM transactions
@@ -140,12 +146,11 @@ pub(crate) fn source_loads(store: &Store, now: u64) -> Result<BTreeMap<String, S
     Ok(loads.into_iter().collect())
 }
 
-/// The payments made here that the network has yet to take, oldest first.
-pub(crate) fn queued(store: &Store) -> Result<Vec<(Txid, Transaction)>> {
-    let sql = "SELECT txid, raw FROM transactions
+pub(crate) fn queued(store: &Store) -> Result<Vec<Txid>> {
+    let sql = "SELECT txid FROM transactions
                WHERE is_local AND status = 'pending' AND NOT is_accepted ORDER BY id";
-    let mut queued = store.all(sql, [], |row| Ok((row.wire(0)?, row.wire(1)?)))?;
-    queued.extend(funds::offers(store)?.into_iter().map(|offer| (offer.txid, offer.transaction)));
+    let mut queued = store.all(sql, [], |row| row.wire(0))?;
+    queued.extend(funds::offers(store)?.iter().map(|offer| offer.txid));
     Ok(queued)
 }
 

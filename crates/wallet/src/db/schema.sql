@@ -140,6 +140,7 @@ CREATE INDEX transactions_by_place ON transactions (place, position);
 CREATE INDEX transactions_to_settle ON transactions (place) WHERE status = 'confirmed' AND NOT is_settled;
 CREATE INDEX transactions_unconfirmed ON transactions (id) WHERE status != 'confirmed';
 CREATE INDEX coinbases_by_place ON transactions (place) WHERE is_coinbase;
+CREATE INDEX foreign_spends ON transactions (place) WHERE net_sat < 0 AND NOT is_local;
 CREATE INDEX transactions_relayed ON transactions (seen_at) WHERE source IS NOT NULL;
 
 -- The latest changes to `transactions`, so that a reader need not load all pending ones again.
@@ -256,12 +257,11 @@ CREATE TABLE unrecorded (
 -- Payments made here that the user has not been told went out, or has since given up.
 CREATE TABLE unreported (txid BLOB PRIMARY KEY) STRICT, WITHOUT ROWID;
 
--- When the user last agreed to a payment, under its id before signing: the tip, and as JSON the
--- pending transactions from elsewhere that paid the same.
+-- The tip when the user last agreed to a payment, under its id before signing. One that may repeat
+-- another has no row.
 CREATE TABLE approvals (
     txid   BLOB PRIMARY KEY,
-    height INTEGER NOT NULL,
-    twins  TEXT NOT NULL
+    height INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
 
 -- Invoices outlive their watch, and then stay as they last stood.

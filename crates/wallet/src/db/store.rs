@@ -424,7 +424,12 @@ impl Store {
 
     /// The payments made here that are offered to the peers, but that none of them has shown.
     pub fn queued(&self) -> Result<Vec<Txid>> {
-        Ok(db::pending::queued(self)?.into_iter().map(|(txid, _)| txid).collect())
+        db::pending::queued(self)
+    }
+
+    /// The same, with what it takes to broadcast them.
+    pub fn queued_payments(&self) -> Result<Vec<(Txid, crate::LocalPayment)>> {
+        self.snapshot(|| db::pending::queued_payments(self))
     }
 
     /// Whether `txid` is one of those.

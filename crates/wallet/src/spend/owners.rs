@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use bitcoin::{OutPoint, Script};
+use bitcoin::{OutPoint, Script, Transaction};
 
 use super::{Hindrance, SpendError, accounts, receive};
 use crate::db::payments;
-use crate::{Derivation, Lookahead, Result, Store, WatchId, db};
+use crate::ledger::spent_by;
+use crate::{Derivation, Holder, Lookahead, Result, Store, WatchId, db};
 
 /// The branches of `watch`, of which there is at least one.
 pub(crate) fn branches_of(store: &Store, watch: WatchId) -> Result<Vec<Lookahead>, SpendError> {
@@ -35,6 +36,17 @@ fn owner_of_coin(store: &Store, coin: OutPoint) -> Result<WatchId, SpendError> {
 /// The height that a watch must be scanned to, for its history to be whole.
 pub(crate) fn known_tip(store: &Store) -> Result<u32> {
     Ok(store.tip_height()?.max(accounts::least_tip(store)?))
+}
+
+/// Who holds each watched coin that `transaction` spends.
+pub(super) fn holders_of(store: &Store, transaction: &Transaction) -> Result<Vec<Holder>> {
+    let mut holders = Vec::new();
+    for coin in spent_by(transaction) {
+        if let Some(output) = payments::output(store, coin)? {
+            holders.extend(store.holder_of(&output.script_pubkey)?);
+        }
+    }
+    Ok(holders)
 }
 
 pub(crate) fn require_scanned(store: &Store, watch: WatchId) -> Result<(), SpendError> {

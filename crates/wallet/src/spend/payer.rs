@@ -35,6 +35,11 @@ pub struct Prepared {
 }
 
 impl Prepared {
+    /// Whether the user has allowed it to repeat a payment, which a bump cannot say.
+    fn is_again(&self) -> bool {
+        matches!(&self.request, Request::Pay(payment) if payment.consent.again)
+    }
+
     /// The very transaction that a commit stores.
     pub fn draft(&self) -> &Draft {
         &self.draft
@@ -113,6 +118,7 @@ impl<'a> Payer<'a> {
         draft.check_can_sign()?;
         self.store.write(now, |ledger| {
             self.replan(prepared)?;
+            twins::approve(self.store, &draft.transaction, prepared.is_again())?;
             let txid = self.queue(ledger, &psbt::sign(draft, self.store, seed)?)?;
             Ok(Outgoing { txid, fee: Some(draft.fee) })
         })
@@ -134,6 +140,7 @@ impl<'a> Payer<'a> {
             self.replan(prepared)?;
             let psbt = psbt::export(draft, self.store)?;
             self.record_export(&draft.transaction, &consent)?;
+            twins::approve(self.store, &draft.transaction, prepared.is_again())?;
             deliver(&psbt).map_err(SpendError::Export)?;
             Ok((Outgoing { txid: draft.transaction.compute_txid(), fee: Some(draft.fee) }, psbt))
         })
@@ -163,6 +170,7 @@ impl<'a> Payer<'a> {
                         why: super::Hindrance::Timelocked(unlock),
                     });
                 }
+                twins::approve(self.store, signed, consent.again)?;
                 self.queue(ledger, signed)?;
             }
             Ok(Outgoing { txid, fee })
@@ -227,15 +235,17 @@ impl<'a> Payer<'a> {
         self.store.write(now, |_| payments::set_reported(self.store, txid, true))
     }
 
-    /// Whether the mempools may hold something that [`Self::import`] must guard `signed` against.
-    pub fn may_have_rivals(&self, signed: &Transaction) -> Result<bool> {
-        let mut sources = Vec::new();
-        for coin in spent_by(signed) {
-            let Some(output) = payments::output(self.store, coin)? else { continue };
-            sources.extend(self.store.holder_of(&output.script_pubkey)?.map(|holder| holder.watch));
-        }
-        let is_new = self.store.status(signed.compute_txid())?.is_none_or(TxStatus::is_lost);
-        Ok(is_new && !payments::are_keys_only_here(self.store, &sources)?)
+    /// A transaction from elsewhere that has paid a recipient of `payment` the same since the user
+    /// agreed to it. While there is one, `payment` must not be offered.
+    pub fn twin_of(&self, payment: &Transaction) -> Result<Option<Txid>> {
+        twins::since_approval(self.store, payment)
+    }
+
+    /// Whether another program may be spending from the watches whose coins `payment` spends.
+    pub fn may_have_rivals(&self, payment: &Transaction) -> Result<bool> {
+        let holders = owners::holders_of(self.store, payment)?;
+        let sources = Vec::from_iter(holders.iter().map(|holder| holder.watch));
+        Ok(!payments::are_keys_only_here(self.store, &sources)?)
     }
 
     /// Whether a transaction is pending and, for all we know, in the network's mempools.
@@ -298,6 +308,9 @@ impl<'a> Payer<'a> {
             let recipients = &Vec::from_iter(original.recipients());
             let consent = &Consent { replace: vec![txid], again: true };
             Guard { open: &open, recipients, consent }.check_not_paid_elsewhere()?;
+            if let Some(twin) = self.twin_of(&original.transaction)? {
+                return Err(SpendError::PaidElsewhere(twin));
+            }
         }
         let mut sources =
             owners::sources_of(store, original.inputs()).map_err(|error| match error {
@@ -343,7 +356,6 @@ impl<'a> Payer<'a> {
             return Err(SpendError::Conflict);
         }
         payments::set_reported(self.store, signed.compute_txid(), false)?;
-        twins::approve(self.store, signed)?;
         Ok(signed.compute_txid())
     }
 
@@ -379,7 +391,7 @@ impl<'a> Payer<'a> {
         // A stale file must not push aside a bump, or a later payment that took its coins.
         let is_stale = !forms.is_empty() && forms.iter().all(|form| form.stage == Stage::Lost);
         let approved: Vec<_> = forms.iter().map(|form| form.txid).collect();
-        if let Some(twin) = twins::unapproved(store, signed)?.filter(|_| !consent.again) {
+        if let Some(twin) = self.twin_of(signed)?.filter(|_| !consent.again) {
             return Err(SpendError::PaidElsewhere(twin));
         }
         let mut may_be_paid_elsewhere = consent.again;
@@ -449,14 +461,14 @@ impl<'a> Payer<'a> {
             let roles = payments::roles_or_guess(store, unsigned)?;
             payments::record_roles(store, unsigned, roles, &super::Signers::Any)?;
             self.record_export(unsigned, consent)?;
+            twins::approve(store, unsigned, consent.again)?;
         }
         Ok(is_known)
     }
 
     fn record_export(&self, unsigned: &Transaction, consent: &Consent) -> Result<()> {
         self.supersede(unsigned, Stage::Exported)?;
-        payments::record_export(self.store, unsigned, consent)?;
-        twins::approve(self.store, unsigned)
+        payments::record_export(self.store, unsigned, consent)
     }
 
     /// The id under which an export came back signed. Any `scriptSig` makes it a new one.
@@ -472,16 +484,6 @@ impl<'a> Payer<'a> {
         // It may have been signed more than once, but only one result can be live.
         Ok(forms.max_by_key(|(is_live, ..)| *is_live).map(|(_, txid, _)| txid))
     }
-}
-
-/// Gives up each queued payment that another program has made since the user agreed to it.
-pub(crate) fn give_way_to_twins(ledger: &mut Ledger<'_>) -> Result<()> {
-    for (txid, payment) in db::pending::queued(ledger.store)? {
-        if twins::unapproved(ledger.store, &payment)?.is_some() {
-            give_up(ledger, txid)?;
-        }
-    }
-    Ok(())
 }
 
 /// Stops offering a queued payment, and any bump that would go out in its place.

@@ -1,35 +1,41 @@
 //! One intent, one payment, also when another program with the same keys pays it meanwhile.
 //!
 //! A *twin* of a payment pays one of its recipients the same from other coins, so both could
-//! confirm. A payment that the network lacks gives way to a twin that the user did not know of.
+//! confirm. A payment is withheld while it has a twin that the user did not know of.
 
 use bitcoin::{Transaction, Txid};
 
-use super::{Recipient, SendAmount};
+use super::{Recipient, SendAmount, owners};
 use crate::db::{approvals, payments};
 use crate::ledger::spent_by;
 use crate::{Result, Store};
 
-/// Notes that the user has agreed to `payment`, whatever twins it has now.
-pub(super) fn approve(store: &Store, payment: &Transaction) -> Result<()> {
-    approvals::record(store, payment, &twins_above(store, payment, store.tip_height()?)?)
+/// Notes that the user has agreed to `payment`. One that is knowingly made `again` is never withheld.
+pub(super) fn approve(store: &Store, payment: &Transaction, again: bool) -> Result<()> {
+    approvals::record(store, payment)?;
+    if again || since_approval(store, payment)?.is_some() {
+        approvals::forget(store, payment)?;
+    }
+    Ok(())
 }
 
 /// A twin that has turned up since the user last agreed to `payment`.
-pub(super) fn unapproved(store: &Store, payment: &Transaction) -> Result<Option<Txid>> {
-    let Some((height, known)) = approvals::of(store, payment)? else { return Ok(None) };
-    Ok(twins_above(store, payment, height)?.into_iter().find(|twin| !known.contains(twin)))
+pub(super) fn since_approval(store: &Store, payment: &Transaction) -> Result<Option<Txid>> {
+    for (txid, other) in approvals::foreign_spends_since(store, payment)? {
+        let roles = payments::roles_or_guess(store, payment)?;
+        if roles.recipients(payment).any(|recipient| pays(&other, &recipient))
+            && !spent_by(&other).any(|coin| spent_by(payment).any(|ours| ours == coin))
+            && spends_wallet(store, &other)? == spends_wallet(store, payment)?
+        {
+            return Ok(Some(txid));
+        }
+    }
+    Ok(None)
 }
 
-fn twins_above(store: &Store, payment: &Transaction, height: u32) -> Result<Vec<Txid>> {
-    let recipients: Vec<_> =
-        payments::roles_or_guess(store, payment)?.recipients(payment).collect();
-    let is_twin = |other: &Transaction| {
-        recipients.iter().any(|recipient| pays(other, recipient))
-            && !spent_by(other).any(|coin| spent_by(payment).any(|ours| ours == coin))
-    };
-    let spends = approvals::foreign_spends_above(store, height)?.into_iter();
-    Ok(spends.filter(|it| is_twin(&it.transaction)).map(|it| it.txid).collect())
+/// Whether it spends the seed's coins rather than watch-only ones, which are somebody else's.
+fn spends_wallet(store: &Store, transaction: &Transaction) -> Result<bool> {
+    Ok(owners::holders_of(store, transaction)?.iter().any(|holder| holder.has_key))
 }
 
 fn pays(transaction: &Transaction, recipient: &Recipient) -> bool {

@@ -5,7 +5,7 @@ use bloomlight_wallet::keys::AccountKind::Bip84;
 use bloomlight_wallet::spend::{Consent, Fee, Hindrance, Payer, Payment, SpendError, Verdict};
 use bloomlight_wallet::{AddOptions, PendingUpdate, Scope, TxStatus};
 
-use crate::rig::Rig;
+use crate::rig::{Rig, STRANGER, pay_scripts, script};
 use crate::spending::{
     accept, account, assert_refused, export, fund, import, offer_bump, other_payment, paid_out,
     payment, rate, seed, send, share_a_coin, stored, sweep, wallet, watch,
@@ -258,31 +258,41 @@ fn from_each_coin<const N: usize>(rig: &Rig) -> [Payment; N] {
 }
 
 #[test]
-fn an_unsigned_twin_stops_a_bump_and_a_signed_one_the_payment() {
+fn a_twin_stops_a_bump_and_a_repeat_and_once_signed_withholds_the_payment() {
     let [mut rig, mut other] = twins(&[100_000, 100_000]);
     let [first, second] = from_each_coin(&rig);
     let (ours, theirs) = (send(&mut rig, first), send(&mut other, second));
+    let bump = |rig: &Rig| rig.payer().prepare_bump(ours.compute_txid(), Fee::LEAST);
     let mut unsigned = theirs.clone();
     unsigned.input[0].witness.clear();
     assert!(rig.relay(&unsigned));
-    assert_eq!(rig.store().queued().unwrap(), [ours.compute_txid()]);
-    let bump = rig.payer().prepare_bump(ours.compute_txid(), Fee::LEAST);
-    assert_refused!(bump, SpendError::PaidElsewhere(_));
+    assert_eq!(rig.payer().twin_of(&ours).unwrap(), None);
+    assert_refused!(bump(&rig), SpendError::PaidElsewhere(_));
 
-    rig.relay(&theirs);
-    assert_eq!(rig.status(&ours), Some(TxStatus::Dropped));
+    rig.mine(&[&theirs]);
+    assert_eq!(rig.payer().twin_of(&ours).unwrap(), Some(theirs.compute_txid()));
+    assert_refused!(bump(&rig), SpendError::PaidElsewhere(_));
+    assert_refused!(rig.payer().prepare(payment(20_000, 2)), SpendError::Repeated(_));
 }
 
 #[test]
-fn a_payment_that_knowingly_repeats_a_twin_stays_on_offer() {
+fn a_payment_that_is_meant_again_has_no_twin() {
     let [mut rig, mut other] = twins(&[100_000, 100_000]);
     let [first, second] = from_each_coin(&rig);
-    let theirs = send(&mut other, second);
-    assert!(rig.relay(&theirs));
     let consent = Consent { again: true, ..Consent::default() };
     let ours = send(&mut rig, Payment { consent, ..first });
-    rig.mine(&[&theirs]);
-    assert_eq!(rig.store().queued().unwrap(), [ours.compute_txid()]);
+    rig.mine(&[&send(&mut other, second)]);
+    assert_eq!(rig.payer().twin_of(&ours).unwrap(), None);
+}
+
+#[test]
+fn a_watched_friend_who_pays_the_same_is_no_twin() {
+    let mut rig = wallet(Bip84, &[100_000]);
+    let friend = watch(&mut rig, &account("b", Bip84));
+    let funding = fund(&mut rig, friend, &[100_000]).compute_txid();
+    let ours = send(&mut rig, payment(20_000, 2));
+    rig.mine(&[&pay_scripts(&[OutPoint::new(funding, 0)], [(script(STRANGER), 20_000)])]);
+    assert_eq!(rig.payer().twin_of(&ours).unwrap(), None);
 }
 
 #[test]

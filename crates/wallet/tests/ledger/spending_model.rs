@@ -157,7 +157,9 @@ impl<'a> World<'a> {
             else {
                 continue;
             };
-            if let Ok(evicted) = network.submit(&own.transaction) {
+            if rig.payer().twin_of(&own.transaction).unwrap().is_none()
+                && let Ok(evicted) = network.submit(&own.transaction)
+            {
                 let intent_of = |it: &Transaction| self.intents.iter().position(|to| pays(it, to));
                 let intent = intent_of(&own.transaction);
                 assert!(

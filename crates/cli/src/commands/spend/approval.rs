@@ -8,7 +8,7 @@ use bloomlight_node::bitcoin::Psbt;
 use bloomlight_node::bitcoin::bip32::Fingerprint;
 use bloomlight_node::wallet::keys::{Seed, SeedFile};
 use bloomlight_node::wallet::spend::{Prepared, Signers, SpendError};
-use bloomlight_node::{Client, Error};
+use bloomlight_node::{Client, Error, Patience};
 use clap::Args;
 use tokio::task::spawn_blocking;
 
@@ -88,6 +88,7 @@ impl Approver {
         session: &mut Session,
         client: &Client,
         mut prepared: Prepared,
+        patience: Patience,
     ) -> Result<Stored> {
         if matches!(self.way, Way::Export(_)) && prepared.draft().lacks_origin() {
             logging::insist(
@@ -110,7 +111,7 @@ impl Approver {
                 Way::Export(path) => export(client, &prepared, path).await,
                 Way::Sign(signer) => {
                     let seed = session.unless_stopped(signer.approve(&prepared)).await?;
-                    client.payments().sign(&prepared, seed).await.map(Stored::Signed)
+                    client.payments().sign(&prepared, seed, patience).await.map(Stored::Signed)
                 }
             };
             match stored {

@@ -102,9 +102,7 @@ fn report(
     let txid = outgoing.txid;
     let mut replaced = Vec::new();
     let (broadcast, result) = match verdict {
-        Verdict::Abandoned => bail!(
-            "transaction {txid} was abandoned meanwhile, or paid from elsewhere; see `history`"
-        ),
+        Verdict::Abandoned => bail!("transaction {txid} was abandoned meanwhile; see `history`"),
         Verdict::Replaced(rival) => {
             let rival = rival.map_or("another one".to_owned(), |rival| rival.to_string());
             let advice = format!(
