@@ -13,6 +13,7 @@ mod errors;
 mod filter;
 mod findings;
 mod flood;
+mod follow_ups;
 mod harness;
 mod health;
 mod hostile;

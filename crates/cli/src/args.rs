@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 
 use bloomlight_node::wallet::input::{CoinRef, TxRef};
+use bloomlight_node::wallet::spend::FollowUp;
 use clap::{Arg, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::{
@@ -110,8 +111,10 @@ pub(crate) enum Command {
     Invoice(invoice::Invoice),
     /// Pay, or write a PSBT for another signer
     Send(spend::Pay),
-    /// Replace a pending payment with one that pays a higher fee
+    /// Speed up a pending transaction with a higher fee
     Bump(spend::Bump),
+    /// Replace a pending payment with one back to yourself
+    Cancel(spend::Pending),
     /// Show, sign or combine PSBTs
     #[command(subcommand)]
     Psbt(psbt::Command),
@@ -160,6 +163,7 @@ impl Command {
             Self::Send(send) => send.run(context).await,
             Self::Bump(bump) => bump.run(context).await,
             Self::Psbt(psbt) => psbt.run(context).await,
+            Self::Cancel(pending) => pending.follow_up(FollowUp::Cancel, context).await,
             Self::Broadcast(broadcast) => broadcast.run(context).await,
             Self::Abandon { txid } => spend::abandon(context, txid).await,
             Self::Completions { shell } => {

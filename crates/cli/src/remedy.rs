@@ -49,7 +49,9 @@ fn of_payment(error: &SpendError) -> Option<&'static str> {
         PaidElsewhere(_) => {
             "see `history`; `abandon` this one, and pay with --again if both are meant"
         }
-        NothingToReplace(_) | NotOurs(_) | NotPending(_) | Conflict => "see `history`",
+        NotOurs(_) => "see `history`; `bump --child` speeds up a payment to you",
+        NoOutputOfOurs(_) => "`bump` it without --child",
+        NothingToReplace(_) | NotPending(_) | Conflict => "see `history`",
         MissingPrevious(_) => "run `rescan`",
         NoWallet => "run `wallet create`, or `add` a descriptor",
         ChooseWatch => "name one with --watch",
@@ -80,7 +82,7 @@ fn of_payment(error: &SpendError) -> Option<&'static str> {
         }
         MixedLockTimes => "choose those of one kind with --coin",
         WatchOnly => "write a PSBT for their signer with --psbt FILE",
-        Accepted => "`bump` it instead, or `sync` to see whether it is still there",
+        Accepted => "`bump` or `cancel` it instead, or `sync` to see whether it is still there",
         _ => return None,
     })
 }

@@ -71,6 +71,10 @@ impl HotWallet {
         self.start_sending(rest).finish()
     }
 
+    pub(crate) fn cancel(&self, txid: Txid, options: &[&str]) -> Output {
+        self.unlocked(&[&["cancel", "--yes", &txid.to_string()], options].concat())
+    }
+
     pub(crate) fn bump(&self, txid: Txid, options: &[&str]) -> Output {
         self.unlocked(&[&["bump", "--yes", &txid.to_string()], options].concat())
     }

@@ -1,4 +1,4 @@
-//! `send`, `bump`, `broadcast` and `abandon`.
+//! `send`, `bump`, `cancel`, `broadcast` and `abandon`.
 
 mod approval;
 mod outcome;
@@ -13,7 +13,9 @@ use bloomlight_node::bitcoin::FeeRate;
 use bloomlight_node::bitcoin::bip32::Fingerprint;
 use bloomlight_node::wallet::Store;
 use bloomlight_node::wallet::input::{CoinRef, TxRef, parse_fee_rate};
-use bloomlight_node::wallet::spend::{Consent, Fee, Notes, Payment, SpendError};
+use bloomlight_node::wallet::spend::{
+    Consent, Fee, FollowUp, Notes, Payment, SendAmount, SpendError,
+};
 use bloomlight_node::{Client, Error, Patience, Selection};
 use clap::Args;
 use serde_json::json;
@@ -63,6 +65,9 @@ pub(crate) struct Pay {
     /// The fee rate [default: an estimate from recent blocks]
     #[arg(long, value_name = "SAT_PER_VB", value_parser = parse_fee_rate)]
     fee_rate: Option<FeeRate>,
+    /// Take the fee out of the first recipient's amount, instead of paying it on top
+    #[arg(long)]
+    subtract_fee: bool,
     /// Spend from this watch; repeatable [default: the wallet, or else the only descriptor]
     #[arg(long)]
     watch: Vec<String>,
@@ -85,7 +90,12 @@ pub(crate) struct Pay {
 
 impl Pay {
     pub(crate) async fn run(self, context: &Context) -> Result<()> {
-        let (recipients, requests) = recipients::parse(&self.recipients, context.network()?)?;
+        let (mut recipients, requests) = recipients::parse(&self.recipients, context.network()?)?;
+        if let Some(first) = recipients.first_mut().filter(|_| self.subtract_fee)
+            && let SendAmount::Exactly(amount) = first.amount
+        {
+            first.amount = SendAmount::LessFee(amount);
+        }
         let signers = self.approval.signers(self.signer);
         let approver = self.approval.prepare(context, recipients::labels(&requests))?;
         let (client, patience) = (wallet(context)?, Patience::from(self.waits));
@@ -131,7 +141,23 @@ fn wallet(context: &Context) -> Result<&Client> {
 
 #[derive(Debug, Args)]
 pub(crate) struct Bump {
-    /// A pending payment made here
+    /// Add a child that pays for both, instead of replacing it; this also speeds up a payment to us
+    #[arg(long)]
+    child: bool,
+    #[command(flatten)]
+    pending: Pending,
+}
+
+impl Bump {
+    pub(crate) async fn run(self, context: &Context) -> Result<()> {
+        let how = if self.child { FollowUp::Child } else { FollowUp::Bump };
+        self.pending.follow_up(how, context).await
+    }
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Pending {
+    /// A pending transaction
     txid: TxRef,
     /// The new fee rate [default: the estimate, or the least that nodes take if that is more]
     #[arg(long, value_name = "SAT_PER_VB", value_parser = parse_fee_rate)]
@@ -142,15 +168,16 @@ pub(crate) struct Bump {
     waits: Waits,
 }
 
-impl Bump {
-    pub(crate) async fn run(self, context: &Context) -> Result<()> {
+impl Pending {
+    pub(crate) async fn follow_up(self, how: FollowUp, context: &Context) -> Result<()> {
         let approver = self.approval.prepare(context, recipients::Labels::new())?;
         let (client, patience) = (wallet(context)?, Patience::from(self.waits));
         let txid = client.find_txid(self.txid).await?;
         let fee = self.fee_rate.map_or(Fee::LEAST, Fee::from);
         store_and_announce(context, client, patience.timeout, async |session| {
-            let prepared =
-                session.attend_offline(client.payments().prepare_bump(txid, fee, patience)).await?;
+            let prepared = session
+                .attend_offline(client.payments().prepare_follow_up(how, txid, fee, patience))
+                .await?;
             approver.commit(session, client, prepared, patience).await
         })
         .await

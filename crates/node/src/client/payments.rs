@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use bitcoin::{FeeRate, Psbt, Transaction, Txid};
 use bloomlight_wallet::keys::Seed;
 use bloomlight_wallet::spend::{
-    Consent, Fee, Outgoing, Payer, Payment, Prepared, Verdict, sat_per_vb,
+    Consent, Fee, FollowUp, Outgoing, Payer, Payment, Prepared, Verdict, sat_per_vb,
 };
 use bloomlight_wallet::{LocalPayment, Store};
 
@@ -73,16 +73,20 @@ impl<'a> Payments<'a> {
             .await
     }
 
-    /// Catches up, and plans a replacement for a pending payment.
-    pub async fn prepare_bump(
+    /// Catches up, and plans a bump, a cancellation or a child of a pending transaction.
+    pub async fn prepare_follow_up(
         self,
+        how: FollowUp,
         txid: Txid,
         fee: Fee,
         patience: Patience,
     ) -> Result<Prepared, Error> {
-        // The payee may have spent it already, or the user may have paid from elsewhere meanwhile.
+        // The mempools may hold it unknown to us, a child that a replacement pays for too, or a twin.
         let fee = self.learn_fee(fee, patience, |_| Ok(true)).await?;
-        self.link.with_store(move |store| Payer::new(store).prepare_bump(txid, fee)).await
+        if how == FollowUp::Child && fee.rate == FeeRate::ZERO {
+            return Err(Error::NoFeeEstimate);
+        }
+        self.link.with_store(move |store| Payer::new(store).prepare_follow_up(how, txid, fee)).await
     }
 
     /// Plans the same again, after [`SpendError::Changed`](bloomlight_wallet::spend::SpendError::Changed).

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use bitcoin::block::Header;
-use bitcoin::{OutPoint, Transaction, TxOut};
+use bitcoin::{OutPoint, Transaction, TxOut, Txid};
 use rusqlite::Row;
 
 use super::labels::is_output_frozen;
@@ -101,7 +101,36 @@ fn read_moment(row: &Row<'_>, height: usize, header: usize) -> rusqlite::Result<
 
 /// Every spend of our coins that is undecided, or that the user believes to be, and its pending descendants.
 pub(crate) fn open_payments(store: &Store) -> Result<OpenPayments> {
+    open_beside(store, recorded(store)?)
+}
+
+/// The same with `txid` and its pending ancestors, whoever made them. A fee that cannot be seen counts as none.
+///
+/// An ancestor that does not touch the wallet is left out, since we would not know if it was mined.
+pub(crate) fn open_payments_with_ancestors(store: &Store, txid: Txid) -> Result<OpenPayments> {
+    let sql = "WITH RECURSIVE line (id) AS (
+                   SELECT id FROM transactions WHERE txid = ? AND status = 'pending'
+                   UNION SELECT p.id FROM line CROSS JOIN inputs i ON i.spender = line.id
+                   CROSS JOIN transactions p ON p.txid = i.txid
+                   WHERE p.status = 'pending' AND p.affects_wallet)
+               SELECT txid, raw, coalesce(fee_sat, 0), coalesce(vsize, length(raw)), TRUE
+               FROM line CROSS JOIN transactions USING (id)";
     let mut payments = recorded(store)?;
+    for found in store.all(sql, [Wire(txid)], |row| read_local(row, Stage::Pending))? {
+        match payments.iter_mut().find(|known| known.txid == found.txid) {
+            Some(known) => known.cost = found.cost,
+            None => payments.push(OpenPayment {
+                is_local: false,
+                spends_ours: false,
+                is_verified: false,
+                ..found
+            }),
+        }
+    }
+    open_beside(store, payments)
+}
+
+fn open_beside(store: &Store, mut payments: Vec<OpenPayment>) -> Result<OpenPayments> {
     payments.extend(unrecorded(store)?);
     payments.extend(exports(store)?);
     payments.extend(unreported(store)?);
@@ -187,7 +216,17 @@ fn read_local(row: &Row<'_>, stage: Stage) -> rusqlite::Result<OpenPayment> {
     let (txid, transaction, cost) = (row.wire(0)?, row.wire(1)?, read_cost(row, 2)?);
     let stage = if row.get(4)? { stage } else { Stage::Lost };
     let (is_local, spends_ours, is_self_funded, roles) = (true, true, false, Roles::default());
-    Ok(OpenPayment { txid, transaction, stage, is_local, spends_ours, is_self_funded, cost, roles })
+    Ok(OpenPayment {
+        txid,
+        transaction,
+        stage,
+        is_local,
+        spends_ours,
+        is_self_funded,
+        is_verified: cost.is_some(),
+        cost,
+        roles,
+    })
 }
 
 /// Leaves out those that a block has confirmed or ruled out.

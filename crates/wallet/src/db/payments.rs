@@ -28,6 +28,13 @@ pub(crate) fn set_cost(store: &Store, txid: Txid, cost: Cost) -> Result<()> {
     store.run(sql, (fee, vsize, Wire(txid)))
 }
 
+/// Notes the size that a peer has shown, where the fee is unknown and no signature vouches for it.
+pub(crate) fn set_size(store: &Store, txid: Txid, vsize: usize) -> Result<()> {
+    let sql = "UPDATE transactions SET vsize = min(?1, coalesce(vsize, ?1))
+               WHERE txid = ?2 AND fee_sat IS NULL";
+    store.run(sql, (vsize as i64, Wire(txid)))
+}
+
 /// The cost of a transaction whose signatures need no check, if all that it spends is stored.
 pub(crate) fn cost_of_local(store: &Store, signed: &Transaction) -> Result<Option<Cost>> {
     Ok(spent_outputs(store, signed)?.and_then(|spent| Cost::of(signed, &spent)))
@@ -58,8 +65,9 @@ pub(crate) fn record_roles(
     roles: Roles,
     signers: &Signers,
 ) -> Result<()> {
-    let sql = "INSERT OR IGNORE INTO payments (txid, change_vout, sweep_vout, signers) VALUES (?, ?, ?, ?)";
-    store.run(sql, (Wire(unsigned.compute_txid()), roles.change, roles.sweep, Json(signers)))
+    let sql = "INSERT OR IGNORE INTO payments (txid, change_vout, sweep_vout, asked_sat, signers) VALUES (?, ?, ?, ?, ?)";
+    let asked = roles.asked.map(|amount| amount.to_sat().cast_signed());
+    store.run(sql, (Wire(unsigned.compute_txid()), roles.change, roles.sweep, asked, Json(signers)))
 }
 
 /// Whom it was planned for, as far as is known.
@@ -71,9 +79,10 @@ pub(crate) fn signers(store: &Store, transaction: &Transaction) -> Result<Signer
 
 /// The roles of its outputs, if it was built here.
 pub(crate) fn roles(store: &Store, transaction: &Transaction) -> Result<Option<Roles>> {
-    let sql = "SELECT change_vout, sweep_vout FROM payments WHERE txid = ?";
+    let sql = "SELECT change_vout, sweep_vout, asked_sat FROM payments WHERE txid = ?";
     store.first(sql, [Wire(unsigned_id(transaction))], |row| {
-        Ok(Roles { change: row.get(0)?, sweep: row.get(1)? })
+        let asked = row.get::<_, Option<i64>>(2)?.map(|sat| Amount::from_sat(sat.cast_unsigned()));
+        Ok(Roles { change: row.get(0)?, sweep: row.get(1)?, asked })
     })
 }
 
@@ -86,7 +95,7 @@ pub(crate) fn roles_or_guess(store: &Store, transaction: &Transaction) -> Result
                                     WHERE script = ? AND is_change)";
     for (vout, output) in (0..).zip(&transaction.output) {
         if store.value(is_change, [output.script_pubkey.as_bytes()])? {
-            return Ok(Roles { change: Some(vout), sweep: None });
+            return Ok(Roles { change: Some(vout), ..Roles::default() });
         }
     }
     Ok(Roles::default())

@@ -130,6 +130,7 @@ CREATE TABLE transactions (
     slots       INTEGER NOT NULL DEFAULT 1,
     -- Known if it was unconfirmed with every parent stored, and its signatures are ours or verified.
     fee_sat     INTEGER,
+    -- Known also without the fee, if a peer has relayed it.
     vsize       INTEGER,
     -- When it was first stored as unconfirmed, unless it was first found in a block.
     first_seen  INTEGER
@@ -239,7 +240,9 @@ CREATE TABLE payments (
     -- The guards that the user waived for the export, as JSON; see `Consent`.
     consent     TEXT,
     -- Who was to sign, as JSON; see `Signers`.
-    signers     TEXT
+    signers     TEXT,
+    -- What the recipient at `sweep_vout` gets less the fee, unless that is all that is left.
+    asked_sat   INTEGER
 ) STRICT;
 CREATE INDEX payments_exported ON payments (is_released) WHERE exported IS NOT NULL;
 CREATE INDEX local_transactions_pending ON transactions (id) WHERE is_local AND status = 'pending';

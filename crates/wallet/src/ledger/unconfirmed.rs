@@ -72,9 +72,10 @@ pub(crate) fn record_from_peer(
     if cost.is_some() {
         give_way_to(ledger, txid, &transaction)?;
     }
-    let shown = shown_coins(&transaction);
+    let (shown, vsize) = (shown_coins(&transaction), transaction.vsize());
     let stripped = without_witnesses(transaction);
     let is_pending = record_unconfirmed(ledger, &stripped, &vouts, shown, cost, origin)?;
+    payments::set_size(store, txid, vsize)?;
     if is_pending && recognise_local(store, txid)? {
         payments::set_accepted(store, txid, true)?;
     }
@@ -199,7 +200,9 @@ fn record_unconfirmed(
     }
     let evicted = conflicts::with_descendants(store, &rivals)?;
     for loser in evicted.iter().filter(|_| is_relayed) {
-        let keeps_its_place = if loser.is_local {
+        let keeps_its_place = if is_lifting_child(store, loser, &rivals)? {
+            false
+        } else if loser.is_local {
             // Only our own keys can undo a payment, and only one that the network does not have.
             cost.is_none() || !store.is_queued(loser.txid)?
         } else {
@@ -233,6 +236,15 @@ fn record_unconfirmed(
     }
     debit_spenders(ledger, early_spenders)?;
     Ok(true)
+}
+
+/// Whether `loser` is a child of ours that pays nobody, and so must not keep a payer's transaction in place.
+fn is_lifting_child(store: &Store, loser: &Record, rivals: &[Record]) -> Result<bool> {
+    if !loser.is_local || rivals.iter().any(|rival| rival.id == loser.id) {
+        return Ok(false);
+    }
+    let roles = payments::roles_or_guess(store, &loser.transaction)?;
+    Ok(roles.recipients(&loser.transaction).next().is_none())
 }
 
 /// Records the part in a pending transaction of the watches that were added since it came.

@@ -2,7 +2,7 @@
 
 use bitcoin::absolute::LockTime;
 use bitcoin::transaction::Version;
-use bitcoin::{FeeRate, Transaction, TxIn, TxOut};
+use bitcoin::{Amount, FeeRate, Transaction, TxIn, TxOut};
 use rand::seq::SliceRandom;
 use rand::{Rng, RngExt};
 
@@ -58,18 +58,20 @@ impl<'a> Builder<'a> {
         mut spare: Vec<&'a Coin>,
         rng: &mut impl Rng,
     ) -> Result<Draft, SpendError> {
-        let (mut outputs, sweep) = fixed_outputs(recipients)?;
+        let (mut outputs, mut fee_payer) = fixed_outputs(recipients)?;
+        let sweep = fee_payer.filter(|(_, amount)| *amount == SendAmount::All).map(|(it, _)| it);
+        let deducts_fee = fee_payer.is_some() && sweep.is_none();
         let mut terms = self.terms(&inputs);
         terms.change = terms.change.or(spare.first().map(|coin| &coin.change));
         // Coins are only ever added, so this ends.
-        let (script_pubkey, Selection { remainder, fee, vsize, .. }) = loop {
+        let (script_pubkey, Selection { remainder, fee, deducted, vsize, .. }) = loop {
             let script_pubkey = match (sweep, terms.change) {
                 (Some(position), _) => recipients[position].script.clone(),
                 (None, Some(change)) => change.script()?,
                 // Without coins there is only the shortfall to work out.
                 (None, None) => recipients[0].script.clone(),
             };
-            let goal = Goal::new(&outputs, &script_pubkey, self.rate, terms.lagging);
+            let goal = Goal::new(&outputs, &script_pubkey, self.rate, terms.lagging, deducts_fee);
             let coins: Vec<_> = inputs.iter().chain(&spare).copied().collect();
             let candidates: Vec<_> = coins.iter().map(|coin| coin.candidate()).collect();
             let selection = match sweep {
@@ -87,11 +89,20 @@ impl<'a> Builder<'a> {
             return Err(SpendError::AbsurdFee);
         }
 
+        if let Some((position, _)) = fee_payer.filter(|_| deducts_fee) {
+            let output = &mut outputs[position];
+            output.value = output.value.checked_sub(deducted).unwrap_or(Amount::ZERO);
+            check_not_dust(output)?;
+        }
+
         // Random positions keep an observer from telling which output is change.
         let mut change = None;
         if let Some(value) = remainder {
             let position = sweep.unwrap_or_else(|| rng.random_range(0..=outputs.len()));
             outputs.insert(position, TxOut { value, script_pubkey });
+            if let Some((payer, _)) = fee_payer.as_mut().filter(|_| deducts_fee) {
+                *payer += usize::from(position <= *payer);
+            }
             change = terms.change.filter(|_| sweep.is_none()).map(|it| (position, it.clone()));
         }
         inputs.shuffle(rng);
@@ -112,7 +123,7 @@ impl<'a> Builder<'a> {
             left_behind,
             coins,
             change,
-            sweep,
+            fee_payer,
             lagging,
             signers,
         })
@@ -140,27 +151,28 @@ pub(super) fn is_sweep(recipients: &[Recipient]) -> bool {
     recipients.iter().any(|recipient| recipient.amount == SendAmount::All)
 }
 
-/// The outputs of fixed value, and the position of the recipient of `all`.
-fn fixed_outputs(recipients: &[Recipient]) -> Result<(Vec<TxOut>, Option<usize>), SpendError> {
-    if recipients.is_empty() {
-        return Err(SpendError::NoRecipient);
-    }
-    let (mut outputs, mut sweep) = (Vec::new(), None);
+/// The outputs other than that of `all`, and the position and amount of the recipient who pays the fee.
+fn fixed_outputs(
+    recipients: &[Recipient],
+) -> Result<(Vec<TxOut>, Option<(usize, SendAmount)>), SpendError> {
+    let (mut outputs, mut fee_payer) = (Vec::new(), None);
     for (position, Recipient { script, amount }) in recipients.iter().enumerate() {
-        let minimum = script.minimal_non_dust();
-        match *amount {
-            SendAmount::All if sweep.is_some() => return Err(SpendError::SeveralSweeps),
-            SendAmount::All => sweep = Some(position),
-            SendAmount::Exactly(amount) if amount < minimum => {
-                return Err(SpendError::Dust { amount, minimum });
-            }
-            SendAmount::Exactly(value) => {
-                outputs.push(TxOut { value, script_pubkey: script.clone() });
-            }
+        let pays_fee = !matches!(amount, SendAmount::Exactly(_));
+        if pays_fee && fee_payer.replace((position, *amount)).is_some() {
+            return Err(SpendError::SeveralSweeps);
+        }
+        if let SendAmount::Exactly(value) | SendAmount::LessFee(value) = *amount {
+            outputs.push(TxOut { value, script_pubkey: script.clone() });
         }
     }
+    outputs.iter().try_for_each(check_not_dust)?;
     total(&outputs)?;
-    Ok((outputs, sweep))
+    Ok((outputs, fee_payer))
+}
+
+fn check_not_dust(output: &TxOut) -> Result<(), SpendError> {
+    let (amount, minimum) = (output.value, output.script_pubkey.minimal_non_dust());
+    if amount < minimum { Err(SpendError::Dust { amount, minimum }) } else { Ok(()) }
 }
 
 /// The lock time nearest to `preferred` that the path of every input allows.

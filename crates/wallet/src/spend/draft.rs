@@ -3,7 +3,7 @@
 use bitcoin::{Amount, FeeRate, OutPoint, ScriptBuf, Transaction, TxOut, Txid};
 
 use super::path::SeedShare;
-use super::{Coin, Cost, Hindrance, Roles, Signers, SpendError, SpendPath};
+use super::{Coin, Cost, Hindrance, Roles, SendAmount, Signers, SpendError, SpendPath};
 use crate::Derivation;
 
 /// An unsigned payment.
@@ -25,8 +25,8 @@ pub struct Draft {
     pub(super) coins: Vec<Coin>,
     /// The position of the change output, and where its script comes from.
     pub(super) change: Option<(usize, Derivation)>,
-    /// The position of the output that takes all that is left.
-    pub(super) sweep: Option<usize>,
+    /// The position of the recipient who pays the fee, and what was asked for it.
+    pub(super) fee_payer: Option<(usize, SendAmount)>,
     /// The unconfirmed ancestors that it pays for.
     pub(super) lagging: Cost,
     /// Whom it was planned for.
@@ -70,9 +70,15 @@ impl Draft {
         self.payments().map(|output| output.value).sum()
     }
 
+    /// What the fee is paid for: that, or what comes back if there are no recipients.
+    pub fn moved(&self) -> Amount {
+        let returned = self.change_output().filter(|_| self.payments().next().is_none());
+        returned.map_or(self.paid(), |output| output.value)
+    }
+
     /// Whether the fee is out of proportion to that.
     pub fn has_high_fee(&self) -> bool {
-        super::is_high_fee(self.fee, self.paid())
+        super::is_high_fee(self.fee, self.moved())
     }
 
     /// The outputs other than change.
@@ -104,7 +110,11 @@ impl Draft {
 
     pub(super) fn roles(&self) -> Roles {
         let change = self.change.as_ref().map(|(vout, _)| *vout as u32);
-        Roles { change, sweep: self.sweep.map(|vout| vout as u32) }
+        let asked = match self.fee_payer {
+            Some((_, SendAmount::LessFee(asked))) => Some(asked),
+            _ => None,
+        };
+        Roles { change, sweep: self.fee_payer.map(|(vout, _)| vout as u32), asked }
     }
 }
 

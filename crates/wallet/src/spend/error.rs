@@ -26,8 +26,8 @@ pub enum SpendError {
     /// There is nobody to pay.
     #[error("the payment has no recipient; give an address and an amount")]
     NoRecipient,
-    /// The remainder cannot go to two places.
-    #[error("only one recipient can receive `all`; give the others an amount")]
+    /// The fee cannot come out of two places.
+    #[error("only one recipient can receive `all` or pay the fee; give the others an amount")]
     SeveralSweeps,
     /// Nodes would not relay so small an output.
     #[error(
@@ -168,9 +168,15 @@ pub enum SpendError {
     /// The payment that was agreed to can no longer be made on the same terms.
     #[error("the wallet's coins changed meanwhile, and nothing was sent; try again")]
     Changed,
-    /// No such transaction was made here.
-    #[error("transaction {0} is not a payment made here from our own coins")]
+    /// The transaction is unknown, or not known to be signed by us.
+    #[error("transaction {0} is not known as a payment from our own coins")]
     NotOurs(Txid),
+    /// A child needs an output to spend.
+    #[error("transaction {0} pays nothing to us, so it can have no child of ours")]
+    NoOutputOfOurs(Txid),
+    /// A child would speed nothing up.
+    #[error("the transaction pays {} sat/vB or more already; give a higher fee rate", sat_per_vb(*.0))]
+    PaysEnough(FeeRate),
     /// Only a pending transaction can be bumped or abandoned.
     #[error("the transaction is {}, not pending", .0.name())]
     NotPending(TxStatus),

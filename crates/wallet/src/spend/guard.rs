@@ -74,8 +74,9 @@ impl<'a> Guard<'a> {
         }
         rivals.retain(|rival| rival.stage != Stage::Exported);
         let evicted = self.open.with_descendants(&rivals);
-        let is_payment =
-            |it: &OpenPayment| it.is_local || it.inputs().any(|coin| is_wallet_coin(&coin));
+        let is_payment = |it: &OpenPayment| {
+            it.has_recipients() && (it.is_local || it.inputs().any(|coin| is_wallet_coin(&coin)))
+        };
         match evicted.iter().find(|it| is_payment(it) && !self.may_replace(it)) {
             Some(child) => Err(SpendError::HasChild(child.txid)),
             None => Ok(rivals),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use bitcoin::{OutPoint, Script, Transaction, TxIn, Txid};
+use bitcoin::{Amount, OutPoint, Script, Transaction, TxIn, Txid};
 
 use super::{Cost, Recipient, SendAmount};
 use crate::ledger::spent_by;
@@ -26,7 +26,9 @@ pub(crate) enum Stage {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Roles {
     pub(crate) change: Option<u32>,
+    /// The recipient who pays the fee, by getting all that is left or else `asked` less the fee.
     pub(crate) sweep: Option<u32>,
+    pub(crate) asked: Option<Amount>,
 }
 
 impl Roles {
@@ -34,8 +36,10 @@ impl Roles {
     pub(crate) fn recipients(self, transaction: &Transaction) -> impl Iterator<Item = Recipient> {
         let outputs = (0..).zip(&transaction.output);
         outputs.filter(move |(vout, _)| self.change != Some(*vout)).map(move |(vout, output)| {
-            let is_sweep = self.sweep == Some(vout);
-            let amount = if is_sweep { SendAmount::All } else { SendAmount::Exactly(output.value) };
+            let amount = match self.sweep == Some(vout) {
+                true => self.asked.map_or(SendAmount::All, SendAmount::LessFee),
+                false => SendAmount::Exactly(output.value),
+            };
             Recipient { script: output.script_pubkey.clone(), amount }
         })
     }
@@ -54,7 +58,9 @@ pub(crate) struct OpenPayment {
     pub(crate) spends_ours: bool,
     /// Whether each of its inputs is a confirmed coin of ours, or the change of a local payment.
     pub(crate) is_self_funded: bool,
-    /// Known only if its signatures were verified.
+    /// Whether its signatures are ours or were verified.
+    pub(crate) is_verified: bool,
+    /// Known only then, or as the least that a parent pays whom a child is to lift.
     pub(crate) cost: Option<Cost>,
     pub(crate) roles: Roles,
 }
@@ -66,6 +72,11 @@ impl OpenPayment {
 
     pub(crate) fn recipients(&self) -> impl Iterator<Item = Recipient> {
         self.roles.recipients(&self.transaction)
+    }
+
+    /// Whether it pays anybody, which a cancellation or a lifting child does not.
+    pub(crate) fn has_recipients(&self) -> bool {
+        self.recipients().next().is_some()
     }
 
     pub(crate) fn is_abandoned_psbt(&self) -> bool {
@@ -82,22 +93,23 @@ impl OpenPayment {
         // Without change, a higher fee can only come out of what is paid.
         let may_differ = self.transaction.output.len() == 1 && other.output.len() == 1;
         let is_paid = |to: Recipient| {
-            let is_due = |value| {
-                may_differ || [SendAmount::All, SendAmount::Exactly(value)].contains(&to.amount)
-            };
+            let is_due = |value| may_differ || to.amount.may_be(value);
             other.output.iter().any(|it| it.script_pubkey == to.script && is_due(it.value))
         };
-        self.recipients().next().is_some() && self.recipients().all(is_paid)
+        self.has_recipients() && self.recipients().all(is_paid)
     }
 
     /// Whether paying `recipient` would be this payment over again.
     pub(crate) fn is_repeated_by(&self, recipient: &Recipient) -> bool {
         (0..).zip(&self.transaction.output).any(|(vout, output)| {
             let is_same_amount = match recipient.amount {
-                SendAmount::Exactly(amount) => output.value == amount,
                 // Another wallet does not tell us what it meant, but a sweep has no change.
                 SendAmount::All if self.is_local => self.roles.sweep == Some(vout),
                 SendAmount::All => self.roles.change.is_none(),
+                amount => {
+                    let asked = self.roles.asked.filter(|_| self.roles.sweep == Some(vout));
+                    amount.may_be(output.value) || asked.is_some_and(|asked| amount.may_be(asked))
+                }
             };
             output.script_pubkey == recipient.script && is_same_amount
         })

@@ -10,8 +10,8 @@ use super::guard::{Guard, bumped_by};
 use super::plan::{PlanSeed, Planner};
 use super::signed::{check_against, check_form};
 use super::{
-    Consent, Draft, Fee, OpenPayment, OpenPayments, Payment, Roles, SpendError, Stage, owners,
-    psbt, receive, twins, unsigned_id,
+    Consent, Draft, Fee, FollowUp, OpenPayment, Payment, Roles, SpendError, Stage, owners, psbt,
+    receive, twins, unsigned_id,
 };
 use crate::db::{funds, payments};
 use crate::keys::Seed;
@@ -23,7 +23,7 @@ use crate::{Labels, Ledger, Result, Store, TxStatus, WatchId, db};
 #[derive(Debug, Clone)]
 enum Request {
     Pay(Payment),
-    Bump(Txid, Fee),
+    FollowUp(FollowUp, Txid, Fee),
 }
 
 /// A payment to show for confirmation. It reserves nothing until it is committed.
@@ -97,7 +97,17 @@ impl<'a> Payer<'a> {
 
     /// Plans a replacement for a pending payment, with the same recipients.
     pub fn prepare_bump(&self, txid: Txid, fee: Fee) -> Result<Prepared, SpendError> {
-        self.prepare_request(Request::Bump(txid, fee))
+        self.prepare_follow_up(FollowUp::Bump, txid, fee)
+    }
+
+    /// Plans a bump, a cancellation or a child of a pending transaction.
+    pub fn prepare_follow_up(
+        &self,
+        how: FollowUp,
+        txid: Txid,
+        fee: Fee,
+    ) -> Result<Prepared, SpendError> {
+        self.prepare_request(Request::FollowUp(how, txid, fee))
     }
 
     /// Plans the same request from the coins that there are now.
@@ -275,60 +285,15 @@ impl<'a> Payer<'a> {
     }
 
     fn plan(&self, request: &Request, plan_seed: PlanSeed) -> Result<Draft, SpendError> {
-        let open = funds::open_payments(self.store)?;
         match *request {
             Request::Pay(ref payment) => {
+                let open = funds::open_payments(self.store)?;
                 let funds =
                     funds::load(self.store, &self.sources(payment)?, &payment.signers, open)?;
                 Planner::new(&funds, plan_seed, &payment.consent.replace).pay(payment)
             }
-            Request::Bump(txid, fee) => self.plan_bump(txid, fee, open, plan_seed),
+            Request::FollowUp(how, txid, fee) => how.plan(self.store, txid, fee, plan_seed),
         }
-    }
-
-    fn plan_bump(
-        &self,
-        txid: Txid,
-        fee: Fee,
-        open: OpenPayments,
-        plan_seed: PlanSeed,
-    ) -> Result<Draft, SpendError> {
-        let store = self.store;
-        let original =
-            open.get(txid).filter(|it| matches!(it.stage, Stage::Pending | Stage::Offered));
-        let original = match (original, store.status(txid)?) {
-            // A peer can invent a spend of our coins, and a bump would sign its outputs.
-            (Some(it), _) if it.is_local || payments::roles(store, &it.transaction)?.is_some() => {
-                it.clone()
-            }
-            (_, None | Some(TxStatus::Pending)) => return Err(SpendError::NotOurs(txid)),
-            (_, Some(status)) => return Err(SpendError::NotPending(status)),
-        };
-        if !self.is_out(txid)? {
-            let recipients = &Vec::from_iter(original.recipients());
-            let consent = &Consent { replace: vec![txid], again: true };
-            Guard { open: &open, recipients, consent }.check_not_paid_elsewhere()?;
-            if let Some(twin) = self.twin_of(&original.transaction)? {
-                return Err(SpendError::PaidElsewhere(twin));
-            }
-        }
-        let mut sources =
-            owners::sources_of(store, original.inputs()).map_err(|error| match error {
-                SpendError::UnknownCoin(_) | SpendError::Unspendable { .. } => {
-                    SpendError::NotOurs(txid)
-                }
-                other => other,
-            })?;
-        let accounts = store.accounts()?;
-        if sources.iter().any(|source| accounts.contains(source)) {
-            sources.extend(accounts);
-        }
-        let change = original.roles.change.map(|vout| &original.transaction.output[vout as usize]);
-        let change =
-            change.map_or(Ok(None), |it| owners::derivation_of(store, &it.script_pubkey))?;
-        let signers = payments::signers(store, &original.transaction)?;
-        let funds = funds::load(store, &sources, &signers, open)?;
-        Planner::new(&funds, plan_seed, &[txid]).bump(&original, change.as_ref(), fee)
     }
 
     /// Makes sure that `shown` is still what would be planned, and takes its change address.
@@ -408,7 +373,8 @@ impl<'a> Payer<'a> {
         let open = open.without(|payment| approved.contains(&payment.txid));
 
         // Its amounts are fixed by now, even that of a sweep.
-        let roles = Roles { sweep: None, ..payments::roles_or_guess(store, signed)? };
+        let roles = payments::roles_or_guess(store, signed)?;
+        let roles = Roles { sweep: roles.asked.and(roles.sweep), ..roles };
         let recipients: Vec<_> = roles.recipients(signed).collect();
         let guard = Guard { open: &open, recipients: &recipients, consent: &consent };
         let inputs: Vec<_> = spent_by(signed).collect();

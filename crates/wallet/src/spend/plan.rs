@@ -9,7 +9,7 @@ use rand::rngs::StdRng;
 use super::builder::{Builder, is_sweep};
 use super::fee::RATE_STEP;
 use super::guard::Guard;
-use super::package::{Eviction, has_room_for_child};
+use super::package::{Eviction, has_room_for_child, lagging_ancestors};
 use super::{
     Coin, Consent, Draft, Fee, Hindrance, OpenPayment, OpenPayments, Payment, Recipient,
     SendAmount, Signers, SpendError, Stage, hindrance,
@@ -63,6 +63,9 @@ impl<'a> Planner<'a> {
     pub(super) fn pay(&self, payment: &Payment) -> Result<Draft, SpendError> {
         let Payment { recipients, fee, coins: chosen, consent, .. } = payment;
         let guard = Guard { open: &self.funds.open, recipients, consent };
+        if recipients.is_empty() {
+            return Err(SpendError::NoRecipient);
+        }
         let named = guard.named()?;
         guard.check_repeat()?;
         let mut optional = self.free_coins();
@@ -114,10 +117,6 @@ impl<'a> Planner<'a> {
         change: Option<&Derivation>,
         fee: Fee,
     ) -> Result<Draft, SpendError> {
-        let required: HashSet<_> = original.inputs().collect();
-        if !required.iter().all(|coin| self.has(coin)) {
-            return Err(SpendError::NotOurs(original.txid));
-        }
         let mut recipients: Vec<_> = original.recipients().collect();
         // Change that is no longer watched stays whole.
         if let Some(vout) = original.roles.change.filter(|_| change.is_none()) {
@@ -125,10 +124,44 @@ impl<'a> Planner<'a> {
             let amount = SendAmount::Exactly(output.value);
             recipients.push(Recipient { script: output.script_pubkey, amount });
         }
-        // The higher fee comes out of a recipient of `all`, or else out of the change and further coins.
-        let optional = if is_sweep(&recipients) { Vec::new() } else { self.free_coins() };
+        self.replace(original, &recipients, change, fee)
+    }
+
+    /// Plans a replacement that pays nobody.
+    pub(super) fn cancel(&self, original: &OpenPayment, fee: Fee) -> Result<Draft, SpendError> {
+        self.replace(original, &[], None, fee)
+    }
+
+    /// Plans a spend of `coin` that pays nobody, and lifts the pending transaction that made it.
+    pub(super) fn child(&self, coin: OutPoint, fee: Fee) -> Result<Draft, SpendError> {
+        // With no recipient at stake, it does not matter that its parent may yet be undone.
+        match *self.hindrances.get(&coin).ok_or(SpendError::UnknownCoin(coin))? {
+            None | Some(Hindrance::Unconfirmed | Hindrance::Contested) => {}
+            Some(why) => return Err(SpendError::Unspendable { coin, why }),
+        }
+        let open = &self.funds.open;
+        if lagging_ancestors(open, &[coin], fee.rate.max(fee.floor)).vsize == 0 {
+            return Err(SpendError::PaysEnough(fee.rate.max(fee.floor)));
+        }
+        let guard = Guard { open, recipients: &[], consent: &Consent::default() };
+        self.build(&guard, &HashSet::from([coin]), &self.free_coins(), fee, None)
+    }
+
+    fn replace(
+        &self,
+        original: &OpenPayment,
+        recipients: &[Recipient],
+        change: Option<&Derivation>,
+        fee: Fee,
+    ) -> Result<Draft, SpendError> {
+        let required: HashSet<_> = original.inputs().collect();
+        if !required.iter().all(|coin| self.has(coin)) {
+            return Err(SpendError::NotOurs(original.txid));
+        }
+        // The higher fee comes out of a recipient who pays it, or else out of the change and further coins.
+        let optional = if is_sweep(recipients) { Vec::new() } else { self.free_coins() };
         let consent = Consent { replace: vec![original.txid], again: true };
-        let guard = Guard { open: &self.funds.open, recipients: &recipients, consent: &consent };
+        let guard = Guard { open: &self.funds.open, recipients, consent: &consent };
         self.build(&guard, &required, &optional, fee, change)
     }
 

@@ -58,8 +58,21 @@ pub struct Recipient {
 pub enum SendAmount {
     /// This much, with the fee on top.
     Exactly(Amount),
+    /// This much, less the fee.
+    LessFee(Amount),
     /// All that the other recipients and the fee leave.
     All,
+}
+
+impl SendAmount {
+    /// Whether an output of `value` may be this amount, whatever the fee and the coins were.
+    pub(crate) fn may_be(self, value: Amount) -> bool {
+        match self {
+            Self::Exactly(amount) => value == amount,
+            Self::LessFee(amount) => value <= amount,
+            Self::All => true,
+        }
+    }
 }
 
 /// The fee rate of a payment together with its unconfirmed ancestors.

@@ -30,6 +30,8 @@ pub(super) struct Goal {
     fee_rate: FeeRate,
     /// What unconfirmed ancestors lack of that rate.
     ancestors_shortfall: u64,
+    /// Whether the fee comes out of `outputs` rather than on top of them.
+    deducts_fee: bool,
 }
 
 /// The coins chosen, by their position among the candidates, and where their value goes.
@@ -37,6 +39,8 @@ pub(super) struct Selection {
     pub(super) coins: BTreeSet<usize>,
     pub(super) remainder: Option<Amount>,
     pub(super) fee: Amount,
+    /// The part of the fee that must come out of the outputs.
+    pub(super) deducted: Amount,
     pub(super) vsize: u64,
 }
 
@@ -47,6 +51,7 @@ impl Goal {
         remainder: &Script,
         fee_rate: FeeRate,
         ancestors: Cost,
+        deducts_fee: bool,
     ) -> Self {
         let fixed = outputs.iter().map(|output| (output.weight().to_wu(), output.value.to_sat()));
         let remainder = TxOut { value: Amount::ZERO, script_pubkey: remainder.into() };
@@ -57,6 +62,7 @@ impl Goal {
             dust_limit: remainder.script_pubkey.minimal_non_dust().to_sat(),
             fee_rate,
             ancestors_shortfall: ancestors.shortfall(fee_rate),
+            deducts_fee,
         }
     }
 
@@ -67,8 +73,13 @@ impl Goal {
         required: usize,
     ) -> Result<Selection, SpendError> {
         let everything = self.everything(candidates, required);
-        if self.surplus(&everything, DrainWeights::NONE).is_none() {
-            return Err(self.shortfall(&everything, DrainWeights::NONE, 0));
+        // A transaction needs an output, so without recipients there must be change.
+        let (weights, least) = match self.outputs.n_outputs {
+            0 => (self.remainder, self.dust_limit),
+            _ => (DrainWeights::NONE, 0),
+        };
+        if self.surplus(&everything, weights) < Some(least) {
+            return Err(self.shortfall(&everything, weights, least));
         }
         let mut useful: Vec<usize> =
             everything.selected_indices().range(required..).copied().collect();
@@ -95,7 +106,7 @@ impl Goal {
             useful.pop();
         }
         let selection = self.settle(&selector)?;
-        if required == 0 && selection.remainder.is_some() {
+        if required == 0 && !self.deducts_fee && selection.remainder.is_some() {
             return Ok(self.search_without_change(candidates, &selection).unwrap_or(selection));
         }
         Ok(selection)
@@ -158,11 +169,13 @@ impl Goal {
         // As in Core, what is too small to be change goes to the miner.
         let remainder = self.remainder(selector);
         let weights = if remainder.is_some() { self.remainder } else { DrainWeights::NONE };
-        let fee = selector.selected_value() - self.outputs.value_sum - remainder.unwrap_or(0);
+        let left = selector.selected_value() - self.outputs.value_sum - remainder.unwrap_or(0);
+        let fee = left.max(self.fee(selector, weights));
         Ok(Selection {
             coins: selector.selected_indices().iter().copied().collect(),
             remainder: remainder.map(Amount::from_sat),
             fee: Amount::from_sat(fee),
+            deducted: Amount::from_sat(fee - left),
             vsize: selector.weight(self.outputs, weights).div_ceil(4),
         })
     }
@@ -170,13 +183,14 @@ impl Goal {
     /// Whether the goal is met without raising the fee noticeably.
     fn is_paid(&self, selector: &CoinSelector) -> bool {
         // Most selections fall short, which needs no weighing to see.
-        selector.selected_value() > self.outputs.value_sum
+        selector.selected_value() >= self.outputs.value_sum
             && (self.remainder(selector).is_some() || self.matches_closely(selector))
     }
 
     fn matches_closely(&self, selector: &CoinSelector) -> bool {
         self.surplus(selector, DrainWeights::NONE).is_some_and(|surplus| {
-            surplus <= self.fee(selector, DrainWeights::NONE) / OVERPAYMENT_PARTS
+            self.outputs.n_outputs > 0
+                && surplus <= self.fee(selector, DrainWeights::NONE) / OVERPAYMENT_PARTS
         })
     }
 
@@ -193,7 +207,7 @@ impl Goal {
     }
 
     fn cost(&self, selector: &CoinSelector, remainder: DrainWeights) -> u64 {
-        self.outputs.value_sum + self.fee(selector, remainder)
+        self.outputs.value_sum + if self.deducts_fee { 0 } else { self.fee(selector, remainder) }
     }
 
     fn fee(&self, selector: &CoinSelector, remainder: DrainWeights) -> u64 {

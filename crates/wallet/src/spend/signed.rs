@@ -4,9 +4,10 @@ use std::collections::HashSet;
 
 use bitcoin::policy::MAX_STANDARD_TX_WEIGHT;
 use bitcoin::secp256k1::Secp256k1;
-use bitcoin::sighash::Prevouts;
+use bitcoin::sighash::{EcdsaSighashType, Prevouts, TapSighashType};
 use bitcoin::{Amount, Psbt, Transaction, TxOut};
 use miniscript::Interpreter;
+use miniscript::interpreter::{KeySigPair, SatisfiedConstraint};
 use miniscript::psbt::PsbtExt;
 
 use super::SpendError;
@@ -88,7 +89,7 @@ pub(super) fn check_against(
 fn check_signatures(transaction: &Transaction, spent: &[TxOut]) -> Result<(), SpendError> {
     // Only nodes can judge a script that is not Miniscript.
     let mut inputs = transaction.input.iter().zip(verify_inputs(transaction, spent));
-    let invalid = inputs.find(|(_, is_valid)| *is_valid == Some(false));
+    let invalid = inputs.find(|(_, validity)| *validity == Validity::Invalid);
     invalid.map_or(Ok(()), |(input, _)| Err(SpendError::Unsigned(input.previous_output)))
 }
 
@@ -99,16 +100,40 @@ fn check_fee(transaction: &Transaction, spent: &[TxOut]) -> Result<Amount, Spend
     if fee > ceiling.min(MAX_FEE) { Err(SpendError::AbsurdFee) } else { Ok(fee) }
 }
 
-/// Whether every input is known to satisfy the output that it spends.
+/// Whether every input is known to satisfy the output that it spends, with signatures that cover
+/// the whole transaction. Anybody could have changed the outputs of another.
 pub(crate) fn is_validly_signed(transaction: &Transaction, spent: &[TxOut]) -> bool {
-    verify_inputs(transaction, spent).all(|is_valid| is_valid == Some(true))
+    verify_inputs(transaction, spent).all(|verdict| verdict == Validity::Whole)
 }
 
-/// For each input, whether it satisfies its script, if that is Miniscript.
+/// What the script and the signatures of an input show.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Validity {
+    Invalid,
+    /// The script is not Miniscript, or a signature leaves part of the transaction open.
+    Unsure,
+    Whole,
+}
+
+fn validity_of<E>(step: Result<SatisfiedConstraint, E>) -> Validity {
+    use SatisfiedConstraint::{PublicKey, PublicKeyHash};
+    let is_whole = match step {
+        Err(_) => return Validity::Invalid,
+        Ok(PublicKey { key_sig } | PublicKeyHash { key_sig, .. }) => match key_sig {
+            KeySigPair::Ecdsa(_, it) => it.sighash_type == EcdsaSighashType::All,
+            KeySigPair::Schnorr(_, it) => {
+                matches!(it.sighash_type, TapSighashType::Default | TapSighashType::All)
+            }
+        },
+        Ok(_) => true,
+    };
+    if is_whole { Validity::Whole } else { Validity::Unsure }
+}
+
 fn verify_inputs<'a>(
     transaction: &'a Transaction,
     spent: &'a [TxOut],
-) -> impl Iterator<Item = Option<bool>> + 'a {
+) -> impl Iterator<Item = Validity> + 'a {
     let secp = Secp256k1::verification_only();
     transaction.input.iter().zip(spent).enumerate().map(move |(index, (input, output))| {
         match Interpreter::from_txdata(
@@ -120,10 +145,11 @@ fn verify_inputs<'a>(
         ) {
             Ok(run) => {
                 let prevouts = Prevouts::All(spent);
-                Some(run.iter(&secp, transaction, index, &prevouts).all(|step| step.is_ok()))
+                let steps = run.iter(&secp, transaction, index, &prevouts).map(validity_of);
+                steps.min().unwrap_or(Validity::Unsure)
             }
-            Err(miniscript::interpreter::Error::Miniscript(_)) => None,
-            Err(_) => Some(false),
+            Err(miniscript::interpreter::Error::Miniscript(_)) => Validity::Unsure,
+            Err(_) => Validity::Invalid,
         }
     })
 }

@@ -40,8 +40,7 @@ fn spends_wallet(store: &Store, transaction: &Transaction) -> Result<bool> {
 
 fn pays(transaction: &Transaction, recipient: &Recipient) -> bool {
     let mut outputs = transaction.output.iter().filter(|it| it.script_pubkey == recipient.script);
-    outputs.any(|output| match recipient.amount {
-        SendAmount::Exactly(amount) => output.value == amount,
-        SendAmount::All => transaction.output.len() == 1,
-    })
+    let has_change = transaction.output.len() > 1;
+    outputs.any(|it| recipient.amount.may_be(it.value))
+        && !(recipient.amount == SendAmount::All && has_change)
 }

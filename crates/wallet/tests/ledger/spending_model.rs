@@ -4,13 +4,13 @@
 
 mod network;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use bitcoin::{Amount, Psbt, ScriptBuf, Transaction, Txid};
 use bloomlight_wallet::keys::{AccountKind, Seed};
 use bloomlight_wallet::spend::{
-    Consent, Fee, Payment, Prepared, Recipient, SendAmount, SpendError, decode_signed,
+    Consent, Fee, FollowUp, Payment, Prepared, Recipient, SendAmount, SpendError, decode_signed,
 };
 use bloomlight_wallet::{AddOptions, PendingUpdate, Scope, TxStatus};
 use rand::rngs::StdRng;
@@ -90,6 +90,8 @@ struct World<'a> {
     intents: Vec<Recipient>,
     attempts: Vec<Attempt>,
     files: Vec<(usize, Psbt)>,
+    /// The intent that each cancellation was made to undo.
+    cancellations: HashMap<Txid, usize>,
 }
 
 impl<'a> World<'a> {
@@ -100,9 +102,10 @@ impl<'a> World<'a> {
             signed: HashSet::new(),
             backup: None,
         });
-        let (network, intents, attempts, files) = Default::default();
+        let (network, intents, attempts, files, cancellations) = Default::default();
         let rng = StdRng::seed_from_u64(seed);
-        let mut world = Self { rng, keys, network, wallets, intents, attempts, files };
+        let mut world =
+            Self { rng, keys, network, wallets, intents, attempts, files, cancellations };
         (0..2).for_each(|who| world.add_account(who));
         let count = world.rng.random_range(1..6);
         let coins = keys.receiving.iter().take(count);
@@ -115,7 +118,7 @@ impl<'a> World<'a> {
     fn step(&mut self) {
         // The first wallet is the one in daily use.
         let who = usize::from(self.rng.random_ratio(1, 4));
-        let action = self.rng.random_range(0..32);
+        let action = self.rng.random_range(0..35);
         println!("wallet {who}, action {action}");
         match action {
             0..6 => self.pay_new_intent(who),
@@ -131,6 +134,8 @@ impl<'a> World<'a> {
             27 => self.remove_and_add(who),
             28 => self.restore_from_words(who),
             29..31 => self.back_up_or_restore(who),
+            31..33 => self.pay_nobody(who, FollowUp::Cancel),
+            33 => self.pay_nobody(who, FollowUp::Child),
             _ => self.wallets[who].rig.restart(),
         }
     }
@@ -162,13 +167,15 @@ impl<'a> World<'a> {
             {
                 let intent_of = |it: &Transaction| self.intents.iter().position(|to| pays(it, to));
                 let intent = intent_of(&own.transaction);
+                let undone = intent.or(self.cancellations.get(&pending.txid).copied());
                 assert!(
-                    evicted.iter().all(|it| intent_of(it) == intent),
+                    evicted.iter().filter_map(intent_of).all(|it| Some(it) == undone),
                     "a payment was cancelled"
                 );
                 let mempool = network.mempool();
                 let live = mempool.iter().chain(network.mined());
-                let is_alone = live.filter(|it| intent_of(it) == intent).count() == 1;
+                let is_alone =
+                    intent.is_none() || live.filter(|it| intent_of(it) == intent).count() == 1;
                 // A bump of what was double already adds nothing.
                 assert!(is_alone || !evicted.is_empty(), "{} is a second payment", pending.txid);
                 rig.update(pending.txid, PendingUpdate::Accepted);
@@ -215,17 +222,33 @@ impl<'a> World<'a> {
 
     fn bump(&mut self, who: usize) {
         self.sync(who, false);
-        let Some(attempt) =
-            self.attempts.iter().rev().take(4).collect::<Vec<_>>().choose(&mut self.rng).copied()
+        let Some((intent, txid)) = self.recent_attempt() else { return };
+        self.commit(who, intent, self.wallets[who].rig.payer().prepare_bump(txid, Fee::LEAST));
+    }
+
+    fn recent_attempt(&mut self) -> Option<(usize, Txid)> {
+        let recent = &self.attempts[self.attempts.len().saturating_sub(4)..];
+        recent.choose(&mut self.rng).map(|it| (it.intent, it.transaction.compute_txid()))
+    }
+
+    fn pay_nobody(&mut self, who: usize, how: FollowUp) {
+        self.sync(who, false);
+        let Some((intent, original)) = self.recent_attempt() else { return };
+        let (rig, fee) = (&mut self.wallets[who].rig, Fee { rate: rate(20), ..Fee::LEAST });
+        let Some(prepared) = unless_refused(rig.payer().prepare_follow_up(how, original, fee))
         else {
             return;
         };
-        let payer = self.wallets[who].rig.payer();
-        self.commit(
-            who,
-            attempt.intent,
-            payer.prepare_bump(attempt.transaction.compute_txid(), Fee::LEAST),
-        );
+        let txid = rig.payer().commit_signed(&prepared, &self.keys.seed, 0).unwrap().txid;
+        println!("{how:?} of {original}: {txid}");
+        let transaction = crate::spending::stored(rig, txid);
+        assert!(transaction.output.iter().all(|it| self.keys.change.contains(&it.script_pubkey)));
+        assert!(self.network.fee(&transaction) < MAX_FEE);
+        self.network.check_fees(&transaction);
+        self.network.learn(&transaction);
+        self.cancellations.extend((how == FollowUp::Cancel).then_some((txid, intent)));
+        let survives = self.rng.random_ratio(2, 3);
+        self.sync(who, survives);
     }
 
     fn commit(&mut self, who: usize, intent: usize, prepared: Result<Prepared, SpendError>) {

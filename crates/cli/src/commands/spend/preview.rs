@@ -73,9 +73,9 @@ pub(super) fn lines(
     for payment in draft.payments() {
         lines.push(line("pay", payment.value, &to(&payment.script_pubkey)?));
     }
-    let package = draft
-        .package_rate()
-        .map(|rate| format!(", which is {} with its unconfirmed parents", output::fee_rate(rate)));
+    let package = draft.package_rate().map(|rate| {
+        format!(", which is at least {} with its unconfirmed parents", output::fee_rate(rate))
+    });
     let rate = format!("at {}{}", output::fee_rate(draft.fee_rate()), package.unwrap_or_default());
     lines.push(line("fee", draft.fee, &rate));
     if let Some(change) = draft.change_output() {
@@ -93,8 +93,11 @@ pub(super) fn lines(
 }
 
 fn warnings(draft: &Draft) -> impl Iterator<Item = String> {
-    let high_fee = draft.has_high_fee().then(|| high_fee(draft.fee, draft.paid()));
-    let replaces = draft.replaces.iter().map(|txid| format!("this replaces {txid}"));
+    let high_fee = draft.has_high_fee().then(|| high_fee(draft.fee, draft.moved()));
+    let replaces = draft
+        .replaces
+        .iter()
+        .map(|txid| format!("this replaces {txid}, which can still win until this one confirms"));
     let unpriced = draft.unpriced.iter().map(|txid| {
         format!("warning: nodes take it only if it also pays the fee of {txid}, which is unknown")
     });

@@ -55,5 +55,6 @@ ALTER TABLE accounts ADD COLUMN made_in TEXT;
 ALTER TABLE accounts ADD COLUMN further TEXT;
 ALTER TABLE payments ADD COLUMN consent TEXT;
 ALTER TABLE payments ADD COLUMN signers TEXT;
+ALTER TABLE payments ADD COLUMN asked_sat INTEGER;
 
 ALTER TABLE events RENAME TO old_events;
