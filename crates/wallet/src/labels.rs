@@ -112,7 +112,7 @@ impl<'a> Labels<'a> {
                 imported.unused += usize::from(matches!(record.subject, Subject::Other { .. }));
                 let key = Key::of(&record.subject);
                 if let Some(spendable) = record.spendable {
-                    let was_frozen = labels::set_frozen(store, &key, !spendable)?;
+                    let was_frozen = labels::is_frozen(store, &key)?;
                     imported.frozen += usize::from(!was_frozen && !spendable);
                     imported.unfrozen += usize::from(was_frozen && spendable);
                 }

@@ -117,6 +117,9 @@ pub(crate) fn merge(store: &Store, record: &LabelRecord) -> Result<()> {
     // A label made here has no origin, and comes back from another wallet with one.
     let adopt = "UPDATE OR REPLACE labels SET origin = ?4 WHERE (kind, ref, vout) = (?1, ?2, ?3) AND origin = ''";
     store.run(adopt, (kind, reference, vout, origin))?;
+    // A coin is frozen or not, whichever account says so.
+    let agree = "UPDATE labels SET spendable = ?4 WHERE (kind, ref, vout) = (?1, ?2, ?3) AND spendable != ?4";
+    store.run(agree, (kind, reference, vout, record.spendable))?;
     let upsert = "INSERT INTO labels VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO UPDATE SET
                       label = coalesce(?5, label), spendable = coalesce(?6, spendable),
                       rest = coalesce(json_patch(rest, ?7), ?7, rest)";

@@ -155,6 +155,17 @@ fn a_round_trip_loses_nothing() {
 }
 
 #[test]
+fn accounts_that_share_a_coin_keep_their_records_and_the_last_word_on_it_counts() {
+    let rig = Rig::new();
+    let record = |account: &str, spendable: bool| json!({"type": "output", "ref": foreign(0), "origin": account, "spendable": spendable});
+    import(&rig, &[record("b", true), record("a", true)]);
+    assert_eq!(export(&rig), [record("b", true), record("a", true)]);
+    import(&rig, &[record("b", false)]);
+    assert_eq!(import(&rig, &[record("a", true)]).unfrozen, 1);
+    assert_eq!(export(&rig), [record("b", true), record("a", true)]);
+}
+
+#[test]
 fn an_import_changes_only_what_it_states() {
     let mut rig = Rig::new();
     let named = AddOptions { label: Some("shop".into()), ..AddOptions::default() };
