@@ -126,6 +126,11 @@ impl Chain {
         Ok(self.read(height..height.saturating_add(1))?.pop().map(|found| found.header))
     }
 
+    /// The headers at `heights`, up to the first that is not held.
+    pub fn headers(&mut self, heights: Range<u32>) -> Result<Vec<Header>, StoreError> {
+        Ok(self.read(heights)?.iter().map(|found| found.header).collect())
+    }
+
     /// The hashes at `heights`, up to the first that is not held.
     pub fn hashes(&mut self, heights: Range<u32>) -> Result<Vec<BlockHash>, StoreError> {
         if self.recent_heights().contains(&heights.start) {

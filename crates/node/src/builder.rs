@@ -57,6 +57,7 @@ impl Builder {
             None => Client::open_or_create(&self.directory, self.network)?,
         };
         let params = self.params.unwrap_or_else(|| client.params().clone());
+        let client = client.with_params(params.clone());
         let feed = client.link().take_feed()?;
         let node = Node::open(&client, self.config, params, feed, Tenure::Passing)?;
         Ok((node.with_resolver(self.resolver), client))

@@ -2,6 +2,8 @@
 
 mod confirmation;
 mod events;
+mod foreign;
+mod headers;
 mod link;
 mod payments;
 mod peers;
@@ -15,7 +17,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use bitcoin::{Address, MerkleBlock, Network, OutPoint, Txid};
+use bitcoin::{Address, MerkleBlock, Network, OutPoint, Transaction, Txid};
 use bloomlight_chain::Params;
 use bloomlight_filter::FalsePositiveRate;
 use bloomlight_wallet::input::{
@@ -31,6 +33,7 @@ use tokio::sync::watch;
 
 use self::confirmation::Confirmation;
 pub use self::events::EventStream;
+pub use self::headers::HeaderReader;
 pub(crate) use self::link::{Feed, Link};
 pub use self::payments::{Patience, Payments, Submitted};
 pub(crate) use self::peers::PeerTrial;
@@ -42,8 +45,8 @@ use self::store_pool::StorePool;
 pub use self::watches::{AddedWatch, check_watches, parse_targets};
 use crate::files::{Lock, Tenure};
 use crate::{
-    Error, FilterInfo, News, Node, Order, Paid, Request, Status, VerifiedProof, Waiter, inspect,
-    unix_time,
+    Error, FeeEstimate, FilterInfo, News, Node, Order, Paid, Request, Status, VerifiedProof,
+    Waiter, inspect, unix_time,
 };
 
 /// A cloneable way to query, watch, receive and pay.
@@ -87,6 +90,11 @@ impl Client {
         let (params, status) = (store.params()?, Status::read(&directory, &store)?);
         let stores = StorePool::new(store, (!is_stand_in).then(|| directory.clone()));
         Ok(Self { link: Arc::new(Link::new(directory, stores, status)), params })
+    }
+
+    /// The same client, for a node that follows other checkpoints than its network's.
+    pub(crate) fn with_params(self, params: Params) -> Self {
+        Self { params, ..self }
     }
 
     pub(crate) fn link(&self) -> &Arc<Link> {
@@ -259,6 +267,11 @@ impl Client {
     pub async fn verify_proof(&self, proof: MerkleBlock) -> Result<VerifiedProof, Error> {
         let directory = self.link.directory.clone();
         self.with_store(move |store| inspect::verify_proof(&directory, store, &proof)).await
+    }
+
+    /// A reader of the best chain's headers.
+    pub fn headers(&self) -> HeaderReader {
+        HeaderReader::new(Arc::clone(&self.link), self.params.clone())
     }
 
     /// The Bloom filter that peers would be given at `rate`.
@@ -462,6 +475,17 @@ impl Client {
             payments.acknowledge(txid).await;
         }
         Ok(submitted)
+    }
+
+    /// Catches up, and estimates a fee rate if there is a basis for one. Fails as [`Self::sync`] does.
+    pub async fn estimate_fee(&self, patience: Duration) -> Result<Option<FeeEstimate>, Error> {
+        Ok(self.link.serve(Request::Fees, patience).await?.fee_estimate)
+    }
+
+    /// Has this process's node offer another wallet's transaction, until the network has it or for
+    /// `timeout`. It is stored only once the network has it, and is never offered again.
+    pub async fn pass_on(&self, signed: Transaction, timeout: Duration) -> Result<Txid, Error> {
+        foreign::pass_on(&self.link, signed, timeout).await
     }
 
     /// The steps of a payment one by one, and PSBTs, bumps and abandoning.

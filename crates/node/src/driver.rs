@@ -9,6 +9,7 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use bitcoin::{FeeRate, Transaction, Txid};
 use bloomlight_chain::{Chain, Params};
 use bloomlight_p2p::{Dialer, Incoming, PeerVersion};
 use bloomlight_wallet::Store;
@@ -49,6 +50,14 @@ pub(crate) enum Input {
     Resolved(String, Vec<SocketAddr>),
     /// The sender is dropped once the status reflects the change.
     StoreChanged(oneshot::Sender<()>),
+    HeaderWanted(u32),
+    /// Another wallet's transaction. The sender hears whether the network took it within `timeout`.
+    Foreign {
+        signed: Transaction,
+        fee_rate: Option<FeeRate>,
+        timeout: Duration,
+        verdict: oneshot::Sender<bool>,
+    },
     Shutdown,
 }
 
@@ -67,6 +76,8 @@ pub struct Node {
     connections: HashMap<PeerId, Connection>,
     /// Those who wait for the next status.
     writers: Vec<oneshot::Sender<()>>,
+    /// Those who wait for a verdict on another wallet's transaction.
+    senders: Vec<(Txid, oneshot::Sender<bool>)>,
     /// Last, so that it is released after the files are closed.
     _lock: Lock,
 }
@@ -106,6 +117,7 @@ impl Node {
             trial: None,
             connections: HashMap::new(),
             writers: Vec::new(),
+            senders: Vec::new(),
             _lock: lock.sign(tenure)?,
         })
     }
@@ -171,6 +183,11 @@ impl Node {
             trial.note_passed(self.machine.store())?;
         }
         self.writers.clear();
+        while let Some((txid, is_taken)) = self.machine.poll_verdict() {
+            for (_, sender) in self.senders.extract_if(.., |(awaited, _)| *awaited == txid) {
+                sender.send(is_taken).ok();
+            }
+        }
 
         let mut patience = deadline.saturating_sub(self.now().uptime);
         for _ in 0..INPUTS_PER_ROUND {
@@ -198,6 +215,15 @@ impl Node {
                 Input::StoreChanged(writer) => {
                     self.writers.push(writer);
                     self.machine.handle_store_change();
+                }
+                Input::HeaderWanted(height) => self.machine.handle_header_wanted(height, now)?,
+                Input::Foreign { signed, fee_rate, timeout, verdict } => {
+                    self.senders.push((signed.compute_txid(), verdict));
+                    self.machine.handle_foreign(
+                        signed,
+                        fee_rate,
+                        now.uptime.saturating_add(timeout),
+                    );
                 }
                 Input::Shutdown => return Ok(false),
             }

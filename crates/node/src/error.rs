@@ -4,10 +4,10 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use bitcoin::{Network, Txid};
+use bitcoin::{FeeRate, Network, Txid};
 use bloomlight_wallet::input::{Target, TargetError};
 use bloomlight_wallet::keys::SeedFileError;
-use bloomlight_wallet::spend::SpendError;
+use bloomlight_wallet::spend::{SpendError, sat_per_vb};
 use bloomlight_wallet::{InvoiceError, LookupError, ProofError, StoreError, SyncError, WatchError};
 
 use crate::Safeguard;
@@ -57,6 +57,17 @@ pub enum Error {
     /// Recent blocks say nothing about fees.
     #[error("there is no basis for a fee estimate")]
     NoFeeEstimate,
+    /// Another wallet's transaction was not sent, since nobody could tell whether it arrived.
+    #[error(
+        "nothing was sent, since no peer with Bloom filters is connected to show that it arrived"
+    )]
+    NoPeerToShow,
+    /// Another wallet's transaction pays less than this.
+    #[error("nothing was sent, since the peers take nothing below {} sat/vB", sat_per_vb(*.0))]
+    BelowPeersFloor(FeeRate),
+    /// Another wallet's transaction was offered for this long.
+    #[error("no peer showed within {0:?} that it took the transaction, which is no longer offered")]
+    NotTaken(Duration),
     /// A payment or an address could not be made.
     #[error(transparent)]
     #[strum(transparent)]

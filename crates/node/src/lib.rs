@@ -23,9 +23,9 @@ pub use bloomlight_wallet as wallet;
 
 pub use self::builder::Builder;
 pub use self::client::{
-    AddedWatch, AddressRequest, BalanceReport, Client, EventStream, NewAddress, Patience, Payments,
-    PeerOptions, Psbts, Safeguard, Selection, SharedNode, StatusReport, Submitted, check_watches,
-    parse_targets,
+    AddedWatch, AddressRequest, BalanceReport, Client, EventStream, HeaderReader, NewAddress,
+    Patience, Payments, PeerOptions, Psbts, Safeguard, Selection, SharedNode, StatusReport,
+    Submitted, check_watches, parse_targets,
 };
 pub use self::clock::unix_time;
 pub use self::config::{Config, ScanMode, UnknownScanMode};

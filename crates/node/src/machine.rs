@@ -26,6 +26,7 @@ mod wait;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use bitcoin::{FeeRate, Transaction, Txid};
 use bloomlight_chain::Chain;
 use bloomlight_p2p::{Incoming, PeerVersion};
 use bloomlight_wallet::{Changes, Store, Syncer, TipChange};
@@ -180,6 +181,30 @@ impl Machine {
     /// The store may have been changed by somebody else.
     pub fn handle_store_change(&mut self) {
         self.syncer.expect_change();
+    }
+
+    /// A client wants the header at `height`, which may lie in a stretch that no scan has needed.
+    pub fn handle_header_wanted(&mut self, height: u32, now: Now) -> Result<(), Error> {
+        if self.chain.header_at(height)?.is_none() {
+            self.headers.want(height, &self.chain);
+        }
+        // Reading may have shown the file to be damaged.
+        self.check_tip(now)
+    }
+
+    /// Another wallet's transaction is to be offered until the uptime `deadline`.
+    pub fn handle_foreign(
+        &mut self,
+        signed: Transaction,
+        rate: Option<FeeRate>,
+        deadline: Duration,
+    ) {
+        self.broadcast.pass_on(signed, rate, deadline);
+    }
+
+    /// The next of those that is no longer offered, and whether the network took it.
+    pub fn poll_verdict(&mut self) -> Option<(Txid, bool)> {
+        self.broadcast.poll_verdict()
     }
 
     /// So many `bytes` of the next message have arrived, and it is not complete yet.
@@ -623,6 +648,7 @@ impl Machine {
         Status {
             scanned_height: lowest_scan.or(syncer.scanned_height()).unwrap_or(0),
             synced: self.is_synced,
+            has_network_tip: check.agreed_tip().is_some(),
             peers: peers.iter().count(),
             peer_details: connected.chain(absent).collect(),
             stuck: wait.as_ref().is_some_and(has_given_up),

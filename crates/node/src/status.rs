@@ -101,6 +101,10 @@ pub struct Status {
     /// The id of the newest committed event.
     #[serde(skip)]
     pub last_event: u64,
+    /// Whether the peers agree that the chain ends at `best_block`, however far the scans have come.
+    /// Only the node's own process is told.
+    #[serde(skip)]
+    pub has_network_tip: bool,
 }
 
 /// Where the network stood when a request was made.

@@ -27,6 +27,7 @@ pub(crate) mod pending;
 pub(crate) mod proofs;
 pub(crate) mod scans;
 pub(crate) mod scope;
+pub(crate) mod script_history;
 pub(crate) mod scripts;
 mod sql;
 mod store;

@@ -32,6 +32,9 @@ pub use self::db::dating::Dating;
 pub use self::db::history::{Entries, Page};
 pub use self::db::pending::{LocalPayment, Pending, SourceLoad};
 pub use self::db::scope::Scope;
+pub use self::db::script_history::{
+    Extent, Place, Placed, PublicTransaction, ScriptIndex, ScriptOutput,
+};
 pub use self::db::{Store, StoreError};
 pub use self::events::{Event, EventKind, EventOutput};
 pub use self::history::{HistoryEntry, HistoryPart, PartKind, Payout, TxDetails, TxInput};
@@ -45,7 +48,7 @@ pub use self::ledger::{PollAnswers, Presence, TxStatus};
 pub use self::lookahead::DEFAULT_GAP;
 use self::lookahead::{BranchId, Derivation, Lookahead};
 pub use self::lookup::LookupError;
-pub use self::proof::{ProofError, ProvenBlock, proven_txids};
+pub use self::proof::{MerkleBranch, MerkleBranches, ProofError, ProvenBlock, proven_txids};
 use self::scans::LiveStart;
 pub use self::scans::{Scan, ScanId, ScanProgress, Since};
 pub use self::sync::{

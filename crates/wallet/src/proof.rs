@@ -2,6 +2,7 @@
 //!
 //! A [`ProvenTransaction`] comes from a [`ProvenBlock`] alone, and that from verification alone.
 
+mod branches;
 mod tree;
 mod whole;
 
@@ -13,6 +14,7 @@ use bitcoin::consensus::deserialize;
 use bitcoin::{Block, MerkleBlock, Transaction, Txid};
 use bloomlight_chain::BlockId;
 
+pub use self::branches::{MerkleBranch, MerkleBranches};
 use self::tree::Tree;
 pub(crate) use self::whole::Matcher;
 use self::whole::RawTransactions;

@@ -65,7 +65,7 @@ impl Link {
         }
     }
 
-    fn tell_own_node(&self, input: Input) {
+    pub(super) fn tell_own_node(&self, input: Input) {
         lock(&self.own_node).as_ref().and_then(|inputs| inputs.send(input).ok());
     }
 

@@ -6,11 +6,14 @@
 //! While we were away, another program with the same keys may have spent a payment's coins or paid
 //! its recipient. So it is *held* until a peer shows that it has it, or the mempools are known,
 //! and it is never offered beside a twin: see [`Payer::twin_of`].
+//!
+//! Another wallet's transaction is offered in the same way, but only for a while and from memory:
+//! once its sender has been told that it failed, nothing may send it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use bitcoin::Txid;
+use bitcoin::{FeeRate, Transaction, Txid};
 use bloomlight_p2p::Outgoing;
 use bloomlight_wallet::spend::Payer;
 use bloomlight_wallet::{LocalPayment, PendingUpdate, Syncer};
@@ -52,9 +55,24 @@ enum Delivery {
     Sent,
 }
 
+/// Another wallet's transaction.
+struct Foreign {
+    txid: Txid,
+    payment: LocalPayment,
+    attempt: Attempt,
+    deadline: Duration,
+}
+
+/// The transactions to ask each peer for.
+type Probes = BTreeMap<PeerId, Vec<Txid>>;
+
 #[derive(Default)]
 pub(super) struct Broadcast {
     attempts: BTreeMap<Txid, Attempt>,
+    /// Oldest first, so that parents go first.
+    foreign: Vec<Foreign>,
+    /// Whether the network took each of those that have ended.
+    verdicts: Vec<(Txid, bool)>,
     /// The pending transactions' version and the last event, as of the last look at the ledger.
     tracked: (u64, u64),
     /// Whether we have caught up with the peers since we last had none.
@@ -63,19 +81,44 @@ pub(super) struct Broadcast {
 
 impl Broadcast {
     pub(super) fn requested(&mut self, peer: PeerId, txids: &[Txid]) {
-        for txid in txids {
-            let told = self.attempts.get_mut(txid).and_then(|attempt| attempt.told.get_mut(&peer));
-            if let Some((_, delivery @ Delivery::NotAsked)) = told {
-                *delivery = Delivery::Asked;
+        for &txid in txids {
+            for attempt in self.attempts_at(txid) {
+                if let Some((_, delivery @ Delivery::NotAsked)) = attempt.told.get_mut(&peer) {
+                    *delivery = Delivery::Asked;
+                }
             }
         }
     }
 
     pub(super) fn echoed(&mut self, peer: PeerId, txid: Txid) {
-        if let Some(attempt) = self.attempts.get_mut(&txid) {
+        for attempt in self.attempts_at(txid) {
             attempt.echoes.insert(peer);
             attempt.is_held = false;
         }
+    }
+
+    fn attempts_at(&mut self, txid: Txid) -> impl Iterator<Item = &mut Attempt> {
+        let foreign = self.foreign.iter_mut().filter(move |it| it.txid == txid);
+        self.attempts.get_mut(&txid).into_iter().chain(foreign.map(|it| &mut it.attempt))
+    }
+
+    /// Offers another wallet's transaction until `deadline`. A repeat shares the first one's verdict.
+    pub(super) fn pass_on(
+        &mut self,
+        transaction: Transaction,
+        fee_rate: Option<FeeRate>,
+        deadline: Duration,
+    ) {
+        let txid = transaction.compute_txid();
+        if self.foreign.iter().all(|it| it.txid != txid) {
+            let payment =
+                LocalPayment { transaction, fee_rate, is_accepted: false, is_superseded: false };
+            self.foreign.push(Foreign { txid, payment, attempt: Attempt::default(), deadline });
+        }
+    }
+
+    pub(super) fn poll_verdict(&mut self) -> Option<(Txid, bool)> {
+        self.verdicts.pop()
     }
 
     /// Whether a queued payment waits for the peers' mempools to be known.
@@ -105,34 +148,27 @@ impl Broadcast {
                 attempt.is_held = false;
             }
         }
-        if self.attempts.is_empty() || !peers.iter().any(|peer| peer.version.relays) {
+        let expired = self.foreign.extract_if(.., |it| now.uptime >= it.deadline);
+        self.verdicts.extend(expired.map(|it| (it.txid, false)));
+        let is_idle = self.attempts.is_empty() && self.foreign.is_empty();
+        if is_idle || !peers.iter().any(|peer| peer.version.relays) {
             return Ok(());
         }
-        let mut accepted = Vec::new();
-        let mut probes: BTreeMap<PeerId, Vec<Txid>> = BTreeMap::new();
+        let (mut accepted, mut probes) = (Vec::new(), Probes::new());
         // In the order in which they were made, so that parents go first.
         for pending in syncer.pending() {
             let txid = pending.txid;
             let attempt = self.attempts.get_mut(&txid).filter(|attempt| !attempt.is_held);
             let (Some(attempt), Some(payment)) = (attempt, &pending.local) else { continue };
-            let checker = attempt.checker(payment, peers, now);
-            let is_told = |peer: &Peer| peer.version.relays && Some(peer.id) != checker;
-            let is_offered = !payment.is_superseded && !attempt.has_twin;
-            for peer in peers.iter_mut().filter(|peer| is_offered && is_told(peer)) {
-                attempt.tell(peer, txid, payment, now);
-            }
-            if payment.is_accepted {
-                continue;
-            }
-            let able = peers.iter().filter(|peer| peer.shows_transactions()).map(|peer| peer.id);
-            let probed = Vec::from_iter(able.filter(|&id| checker.is_none_or(|only| only == id)));
-            if attempt.is_shown(&probed, peers) {
+            if attempt.advance(txid, payment, peers, &mut probes, now) {
                 accepted.push((txid, PendingUpdate::Accepted));
-            } else if attempt.take_probe(now) {
-                for peer in probed {
-                    probes.entry(peer).or_default().push(txid);
-                }
             }
+        }
+        let is_taken =
+            |it: &mut Foreign| it.attempt.advance(it.txid, &it.payment, peers, &mut probes, now);
+        for Foreign { txid, payment, .. } in self.foreign.extract_if(.., is_taken) {
+            accepted.push((txid, PendingUpdate::PassedOn(payment.transaction)));
+            self.verdicts.push((txid, true));
         }
         for (id, txids) in probes {
             if let Some(peer) = peers.get_mut(id).filter(|peer| !peer.owes(Topic::Transactions)) {
@@ -173,6 +209,33 @@ impl Attempt {
     fn hold(&mut self) {
         let Self { is_accepted, has_twin, .. } = *self;
         *self = Self { is_accepted, has_twin, is_held: true, ..Self::default() };
+    }
+
+    /// Tells and asks whoever is due. Returns whether it has just turned out that the network has it.
+    fn advance(
+        &mut self,
+        txid: Txid,
+        payment: &LocalPayment,
+        peers: &mut Peers,
+        probes: &mut Probes,
+        now: Now,
+    ) -> bool {
+        let checker = self.checker(payment, peers, now);
+        let is_told = |peer: &Peer| peer.version.relays && Some(peer.id) != checker;
+        let is_offered = !payment.is_superseded && !self.has_twin;
+        for peer in peers.iter_mut().filter(|peer| is_offered && is_told(peer)) {
+            self.tell(peer, txid, payment, now);
+        }
+        if payment.is_accepted {
+            return false;
+        }
+        let able = peers.iter().filter(|peer| peer.shows_transactions()).map(|peer| peer.id);
+        let probed = Vec::from_iter(able.filter(|&id| checker.is_none_or(|only| only == id)));
+        let is_shown = self.is_shown(&probed, peers);
+        if !is_shown && self.take_probe(now) {
+            probed.into_iter().for_each(|peer| probes.entry(peer).or_default().push(txid));
+        }
+        is_shown
     }
 
     /// The peer that is told nothing, so that it shows whether the others relay the transaction.

@@ -42,6 +42,8 @@ pub(super) struct Headers {
     max_tip_age: Option<Duration>,
     exchanges: PerPeer<Exchange>,
     unserved: Unserved,
+    /// The missing stretches that clients have asked for.
+    wanted: Vec<Stretch>,
     /// The tip at the last [`Self::take_tip_change`], and whether the branch has changed since.
     tip: Option<BlockId>,
     is_reorged: bool,
@@ -103,6 +105,13 @@ impl Headers {
     /// Asks a peer again, since its chain seems to have changed.
     pub(super) fn ask(&mut self, peer: PeerId) {
         self.exchanges[peer].want();
+    }
+
+    /// Has the stretch with `height` fetched, if that is missing.
+    pub(super) fn want(&mut self, height: u32, chain: &Chain) {
+        let mut missing = chain.missing_stretches(height);
+        let stretch = missing.find(|it| it.after.height < height && height <= it.end.height);
+        self.wanted.extend(stretch.filter(|stretch| !self.wanted.contains(stretch)));
     }
 
     /// Asks every peer again, because somebody wants a catch-up.
@@ -188,6 +197,7 @@ impl Headers {
             chain.reconsider();
             self.exchanges.values_mut().for_each(Exchange::want);
         }
+        self.wanted.retain(|it| chain.held_until(it.end.height) == it.end.height);
         for id in peers.ids() {
             let has_supplier =
                 peers.iter().any(|it| it.id != id && self.exchanges[it.id].is_supplier(it, now));
@@ -213,7 +223,8 @@ impl Headers {
         Ok(())
     }
 
-    /// The missing stretch to fetch next: the newest, which the tail waits for, and then oldest first.
+    /// The missing stretch to fetch next: the newest, which the tail waits for, then those that
+    /// clients wait for, and then oldest first.
     fn next_stretch(
         &self,
         peers: &Peers,
@@ -222,7 +233,8 @@ impl Headers {
         now: Now,
     ) -> Option<Stretch> {
         let checkpoint = chain.params().last_checkpoint().height;
-        if !is_seeking_date && chain.tip().is_some() && chain.held_until(from_height) > checkpoint {
+        let has_all = chain.tip().is_some() && chain.held_until(from_height) > checkpoint;
+        if has_all && !is_seeking_date && self.wanted.is_empty() {
             return None;
         }
         let is_taken = |stretch: Stretch| {
@@ -231,7 +243,9 @@ impl Headers {
         };
         let for_tail = chain.missing_stretches(u32::MAX).rev();
         let for_date = chain.missing_stretches(0).rev().take(if is_seeking_date { 2 } else { 0 });
-        let mut missing = for_tail.chain(for_date).chain(chain.missing_stretches(from_height));
+        let for_clients = self.wanted.iter().copied();
+        let mut missing =
+            for_tail.chain(for_clients).chain(for_date).chain(chain.missing_stretches(from_height));
         missing.find(|&stretch| !is_taken(stretch))
     }
 

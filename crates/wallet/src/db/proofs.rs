@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bitcoin::block::Header;
-use bitcoin::{MerkleBlock, Txid};
+use bitcoin::{MerkleBlock, TxMerkleNode, Txid};
 use bloomlight_chain::BlockId;
 use rusqlite::Row;
 
@@ -64,11 +64,34 @@ impl<'a> ProofWriter<'a> {
     }
 }
 
-pub(crate) fn proof(store: &Store, txid: Txid) -> Result<Option<MerkleBlock>> {
+/// Where a confirmed transaction and its proof are.
+pub(crate) struct Location {
+    pub(crate) row: i64,
+    pub(crate) root: TxMerkleNode,
+    pub(crate) height: u32,
+    pub(crate) position: u32,
+}
+
+pub(crate) fn locate(store: &Store, txid: Txid) -> Result<Option<Location>> {
+    let sql =
+        "SELECT proof, header, place, position FROM transactions JOIN proofs p ON p.id = proof
+               WHERE txid = ?";
+    store.first(sql, [Wire(txid)], |row| {
+        let root = row.wire::<Header>(1)?.merkle_root;
+        Ok(Location { row: row.get(0)?, root, height: row.get(2)?, position: row.get(3)? })
+    })
+}
+
+/// The proof that `txid` shares with the transactions that were found with it.
+pub(crate) fn shared(store: &Store, txid: Txid) -> Result<Option<MerkleBlock>> {
     let sql = "SELECT header, tree FROM transactions JOIN proofs p ON p.id = proof WHERE txid = ?";
     let read =
         |row: &rusqlite::Row<'_>| Ok(MerkleBlock { header: row.wire(0)?, txn: row.wire(1)? });
-    let Some(shared) = store.first(sql, [Wire(txid)], read)? else { return Ok(None) };
+    store.first(sql, [Wire(txid)], read)
+}
+
+pub(crate) fn proof(store: &Store, txid: Txid) -> Result<Option<MerkleBlock>> {
+    let Some(shared) = shared(store, txid)? else { return Ok(None) };
     let damaged = || StoreError::Damaged(format!("the stored proof does not show {txid}"));
     narrow(&shared, txid).map(Some).ok_or_else(damaged)
 }

@@ -53,6 +53,13 @@ pub(crate) fn set_settled(store: &Store, id: i64) -> Result<()> {
     store.run("UPDATE transactions SET is_settled = 1 WHERE id = ?", [id])
 }
 
+/// Stores the witnesses of a transaction that a peer relayed first. One made here keeps its own.
+pub(crate) fn keep_witnesses(store: &Store, signed: &Transaction) -> Result<()> {
+    let sql =
+        "UPDATE transactions SET raw = ? WHERE txid = ? AND status = 'pending' AND NOT is_local";
+    store.run(sql, (Wire(signed), Wire(signed.compute_txid())))
+}
+
 /// Caps the height at which pending transactions were last seen.
 pub(crate) fn lower_seen_heights(store: &Store, height: u32) -> Result<()> {
     let sql = "UPDATE transactions SET seen_height = ?1 WHERE place = ?2 AND seen_height > ?1";

@@ -40,6 +40,8 @@ pub(crate) enum Origin<'a> {
     Here {
         is_accepted: bool,
     },
+    /// Another wallet, for which we have seen the network take it.
+    PassedOn,
     Peer(&'a str),
     /// A peer that may store no more. Only what the transaction does to its rivals counts.
     PeerWithoutRoom,
@@ -129,6 +131,16 @@ pub(crate) fn mark_accepted(ledger: &mut Ledger<'_>, txid: Txid) -> Result<()> {
     payments::set_accepted(ledger.store, txid, true)
 }
 
+/// Records another wallet's transaction that the network has taken from us. That is more than a
+/// peer's word, so it displaces even a payment made here. It does not become ours to offer again.
+pub(crate) fn record_passed_on(ledger: &mut Ledger<'_>, signed: &Transaction) -> Result<()> {
+    let (txid, cost) = (signed.compute_txid(), payments::cost_of_local(ledger.store, signed)?);
+    give_way_to(ledger, txid, signed)?;
+    record_unconfirmed(ledger, signed, &[], shown_coins(signed), cost, Origin::PassedOn)?;
+    transactions::keep_witnesses(ledger.store, signed)?;
+    mark_accepted(ledger, txid)
+}
+
 /// See [`Store::record_own`].
 pub(crate) fn record_local(
     ledger: &mut Ledger<'_>,
@@ -199,7 +211,7 @@ fn record_unconfirmed(
         return Ok(false);
     }
     let evicted = conflicts::with_descendants(store, &rivals)?;
-    for loser in evicted.iter().filter(|_| is_relayed) {
+    for loser in evicted.iter().filter(|_| is_relayed && !matches!(origin, Origin::PassedOn)) {
         let keeps_its_place = if is_lifting_child(store, loser, &rivals)? {
             false
         } else if loser.is_local {
@@ -219,7 +231,7 @@ fn record_unconfirmed(
 
     let replaces = conflicts::displace(ledger, &rivals, transaction)?;
     let source = match origin {
-        Origin::Here { .. } => None,
+        Origin::Here { .. } | Origin::PassedOn => None,
         Origin::Peer(source) => Some(source),
         Origin::PeerWithoutRoom => return Ok(false),
     };

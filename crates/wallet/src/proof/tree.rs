@@ -35,6 +35,27 @@ impl Tree {
         Some(tree.encode_marking(&[position]))
     }
 
+    /// The tree of a proof that we stored.
+    pub(super) fn from_stored(proof: &MerkleBlock) -> Option<Self> {
+        Some(Walk::over(proof).ok()?.tree)
+    }
+
+    /// The nodes that the leaf at `position` is paired with, deepest first, if that leaf is `txid`.
+    pub(super) fn siblings(&self, position: u32, txid: Txid) -> Option<Vec<TxMerkleNode>> {
+        let node = |level: usize, at: u32| {
+            let nodes = self.levels.get(level)?;
+            Some(nodes[nodes.binary_search_by_key(&at, |node| node.0).ok()?].1)
+        };
+        node(0, position).filter(|leaf| leaf.to_raw_hash() == txid.to_raw_hash())?;
+        // A last odd node is paired with itself.
+        let sibling = |level| node(level, ((position >> level) ^ 1).min(self.width_at(level) - 1));
+        (0..self.depth()).map(sibling).collect()
+    }
+
+    pub(super) fn nodes(&self) -> usize {
+        self.levels.iter().map(Vec::len).sum()
+    }
+
     /// Builds the whole tree over `txids` and checks it against `root`.
     pub(super) fn from_leaves(txids: &[Txid], root: TxMerkleNode) -> Result<Self, ProofError> {
         let mut tree = Self { width: txids.len() as u32, levels: Vec::new() };

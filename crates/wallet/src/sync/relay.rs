@@ -40,6 +40,8 @@ pub struct RelayOutcome {
 pub enum PendingUpdate {
     /// The network has taken this payment of ours.
     Accepted,
+    /// It has taken this transaction of another wallet, which we passed on.
+    PassedOn(Transaction),
     /// No peer has this payment of ours any more, which queues it again.
     Evicted,
     /// They were asked for it, with this result.
@@ -52,6 +54,7 @@ impl PendingUpdate {
     pub(super) fn record(self, txid: Txid, ledger: &mut Ledger<'_>) -> Result<()> {
         match self {
             Self::Accepted => unconfirmed::mark_accepted(ledger, txid),
+            Self::PassedOn(signed) => unconfirmed::record_passed_on(ledger, &signed),
             Self::Evicted => db::payments::set_accepted(ledger.store, txid, false),
             Self::Polled(presence) => db::pending::set_presence(ledger.store, txid, &presence),
             Self::Dropped => conflicts::drop_transaction(ledger, txid),
