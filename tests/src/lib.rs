@@ -12,6 +12,7 @@
 
 mod bitcoind;
 mod chain;
+mod electrum;
 mod keys;
 mod listener;
 mod oracle;
@@ -28,6 +29,7 @@ use std::net::SocketAddr;
 
 pub use bitcoind::{Bitcoind, BitcoindBuilder, branches};
 pub use chain::Chain;
+pub use electrum::{ElectrumClient, script_hash};
 pub use keys::{Account, Key, Kind, Payee};
 pub use listener::Listener;
 pub use oracle::{Ledger, Oracle};

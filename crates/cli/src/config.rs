@@ -2,6 +2,7 @@
 
 mod file;
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -92,6 +93,10 @@ pub(crate) struct Options {
     #[arg(long, env = "BLOOMLIGHT_LOG_FORMAT", value_name = "FORMAT")]
     #[serde(alias = "log_format")]
     pub(crate) log_format: Option<LogFormat>,
+    // Its flag and its variable belong to `watch` alone.
+    #[arg(skip)]
+    #[serde(deserialize_with = "file::listen_address")]
+    pub(crate) electrum: Option<SocketAddr>,
 }
 
 /// Service files and shell profiles turn a variable off by leaving it empty.
@@ -191,6 +196,7 @@ impl Options {
             drop_after: self.drop_after.or(lower.drop_after),
             log_level: self.log_level.or(lower.log_level),
             log_format: self.log_format.or(lower.log_format),
+            electrum: self.electrum.or(lower.electrum),
         }
     }
 

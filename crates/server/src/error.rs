@@ -8,15 +8,15 @@ pub(crate) const SHORTEST_TOKEN: usize = 16;
 /// The least that the Standard Webhooks convention allows.
 pub(crate) const SHORTEST_KEY: usize = 24;
 
-/// Why the API or a webhook could not be set up. It converts into its code, a `&str`.
+/// Why a server or a webhook could not be set up. It converts into its code, a `&str`.
 #[derive(Debug, thiserror::Error, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case", prefix = "server_")]
 pub enum Error {
     /// The address is taken, or is not this machine's.
     #[error("cannot listen on {0}")]
     Listen(SocketAddr, #[source] io::Error),
-    /// The system refused the API a thread or a runtime.
-    #[error("cannot start the API")]
+    /// The system refused a server a thread or a runtime.
+    #[error("cannot start the server")]
     Start(#[from] io::Error),
     /// The API's token is too short.
     #[error("the token is too short, at fewer than {SHORTEST_TOKEN} characters")]

@@ -8,7 +8,7 @@ mod invoices;
 mod labels;
 mod routes;
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,24 +28,22 @@ use tokio::sync::Semaphore;
 use self::error::ApiError;
 use crate::Error;
 use crate::error::SHORTEST_TOKEN;
+use crate::listener::{Listener, next_connection};
 
 /// Within the usual limit of 1,024 open files.
 const MAX_CONNECTIONS: usize = 512;
 const MAX_HEAD_BYTES: usize = 32 << 10;
 /// Also how long an idle connection is kept.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// The HTTP API, bound to its address.
 #[derive(Debug)]
-pub struct Api(TcpListener);
+pub struct Api(Listener);
 
 impl Api {
     /// Takes the address, and answers nothing yet.
     pub fn bind(address: SocketAddr) -> Result<Self, Error> {
-        let listener = TcpListener::bind(address).map_err(|cause| Error::Listen(address, cause))?;
-        listener.set_nonblocking(true)?;
-        Ok(Self(listener))
+        Listener::bind(address).map(Self)
     }
 
     /// Serves the bearers of `token` until the process ends, and returns the address.
@@ -57,33 +55,16 @@ impl Api {
         }
         let guard = middleware::from_fn_with_state(sha256::Hash::hash(token.as_bytes()), authorize);
         let router = routes::router(client).layer(guard);
-
-        let address = self.0.local_addr()?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let listener = {
-            let _inside = runtime.enter();
-            tokio::net::TcpListener::from_std(self.0)?
-        };
-        let serve = move || runtime.block_on(accept(listener, router));
-        std::thread::Builder::new().name("api".into()).spawn(serve)?;
-        Ok(address)
+        self.0.start("api", |listener| accept(listener, router))
     }
 }
 
 async fn accept(listener: tokio::net::TcpListener, router: Router) {
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(slot) = Arc::clone(&slots).acquire_owned().await {
-        let stream = match listener.accept().await {
-            Ok((stream, _)) => stream,
-            Err(error) => {
-                tracing::debug!("cannot accept a connection: {error}");
-                tokio::time::sleep(ACCEPT_PAUSE).await;
-                continue;
-            }
-        };
+        let stream = next_connection(&listener).await;
         let service = TowerToHyperService::new(router.clone());
         tokio::spawn(async move {
-            let _ = stream.set_nodelay(true);
             let served = http1::Builder::new()
                 .timer(TokioTimer::new())
                 .header_read_timeout(HEAD_TIMEOUT)

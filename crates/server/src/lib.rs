@@ -1,10 +1,13 @@
 #![doc = include_str!("../README.md")]
 
+mod electrum;
 mod error;
 mod http;
+mod listener;
 mod reports;
 mod webhook;
 
+pub use self::electrum::{Electrum, ElectrumLimits};
 pub use self::error::Error;
 pub use self::http::Api;
 pub use self::reports::{Proof, ServerStatus};

@@ -1,11 +1,12 @@
 //! Running the library in the test's own process, for what the command line cannot set.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
 use bitcoin::Network;
 use bloomlight_node::{Builder, Client, Config, Error};
+use bloomlight_server::{Electrum, ElectrumLimits};
 use bloomlight_tests::{Bloomlight, Peer};
 
 /// The only DNS seed of [`discovering`].
@@ -24,6 +25,13 @@ impl Embedded {
         let (node, client) = set_up(builder.resolver(Dns::default())).build().unwrap();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         Self { client, thread: Some(thread::spawn(move || runtime.block_on(node.run()))) }
+    }
+
+    /// Serves the Electrum protocol beside it.
+    pub(crate) fn electrum(&self, limits: ElectrumLimits) -> SocketAddr {
+        let mut server = Electrum::bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
+        server.limits = limits;
+        server.start(self.client.clone()).unwrap()
     }
 }
 

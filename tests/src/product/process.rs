@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{Seek, Write};
+use std::path::Path;
 use std::process::{Child, Command};
 use std::thread;
 
@@ -28,7 +29,8 @@ impl Process {
         stdin.write_all(input).and_then(|()| stdin.rewind()).expect("a writable file");
         let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().expect("a temporary file"));
         let args: Vec<_> = command.get_args().map(|arg| arg.to_string_lossy()).collect();
-        let line = format!("bloomlight {}", args.join(" "));
+        let program = Path::new(command.get_program()).file_name().unwrap_or_default();
+        let line = format!("{} {}", program.display(), args.join(" "));
         let child = command
             .stdin(stdin)
             .stdout(stdout.reopen().expect("a writable file"))

@@ -1,4 +1,4 @@
-//! `watch`: the long-running node, with its event output, webhook and HTTP API.
+//! `watch`: the long-running node, with its event output, webhook and servers.
 
 mod serving;
 
@@ -41,7 +41,7 @@ impl Watch {
         let config = options.config(&peeked)?.ok_or(Error::NobodyToDial)?;
         // A second `watch` is refused before it binds a port or changes a setting.
         peeked.check_not_taken_over()?;
-        let servers = self.serving.prepare(config.proxy.as_ref())?;
+        let servers = self.serving.prepare(config.proxy.as_ref(), context.options.electrum)?;
 
         let (client, mut stop) = (context.created()?, Stop::listen()?);
         let last_event = client.with_store(Store::last_event_id).await?;

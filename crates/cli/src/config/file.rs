@@ -1,6 +1,7 @@
 //! The TOML file, whose values go through the same parsers as the flags'.
 
 use std::fmt::Display;
+use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
 
@@ -54,6 +55,16 @@ pub(super) fn proxy<'de, D: Deserializer<'de>>(
     deserializer: D,
 ) -> Result<Option<PeerAddress>, D::Error> {
     text_as(deserializer, values::proxy)
+}
+
+pub(super) fn listen_address<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<SocketAddr>, D::Error> {
+    let text = match toml::Value::deserialize(deserializer)? {
+        toml::Value::String(text) => text,
+        port => port.to_string(),
+    };
+    values::listen_address(&text).map(Some).map_err(de::Error::custom)
 }
 
 pub(super) fn duration<'de, D: Deserializer<'de>>(

@@ -1,4 +1,4 @@
-//! The options of `watch` that serve other programs: the HTTP API and the webhook.
+//! The options of `watch` that serve other programs: the HTTP API, the webhook and Electrum's protocol.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -7,7 +7,7 @@ use anyhow::{Context as _, Result, anyhow};
 use bloomlight_node::bitcoin::hex::DisplayHex as _;
 use bloomlight_node::p2p::PeerAddress;
 use bloomlight_node::{Client, Error, describe};
-use bloomlight_server::{Api, Secret, Webhook};
+use bloomlight_server::{Api, Electrum, Secret, Webhook};
 use clap::Args;
 
 use crate::failure::{OrBadInput, bad_input};
@@ -21,6 +21,9 @@ pub(super) struct Serving {
     /// Serve the HTTP API here; its token is api.token in the data directory
     #[arg(long, env = "BLOOMLIGHT_LISTEN", value_name = "ADDR", value_parser = values::listen_address)]
     listen: Option<SocketAddr>,
+    /// Serve Electrum, Sparrow and BDK here; a bare port is on loopback
+    #[arg(long, env = "BLOOMLIGHT_ELECTRUM", value_name = "ADDR", value_parser = values::listen_address)]
+    electrum: Option<SocketAddr>,
     /// POST each event to this URL, signed with webhook.secret in the data directory
     #[arg(long, env = "BLOOMLIGHT_WEBHOOK", hide_env_values = true, value_name = "URL")]
     webhook: Option<String>,
@@ -38,12 +41,18 @@ pub(super) struct Serving {
 /// Servers whose settings have been checked, and which have sent and stored nothing.
 pub(super) struct Servers {
     api: Option<Api>,
+    electrum: Option<Electrum>,
     webhook: Option<Webhook>,
     secret: Option<Secret>,
 }
 
 impl Serving {
-    pub(super) fn prepare(self, proxy: Option<&PeerAddress>) -> Result<Servers> {
+    /// `electrum` is the address in the configuration file.
+    pub(super) fn prepare(
+        self,
+        proxy: Option<&PeerAddress>,
+        electrum: Option<SocketAddr>,
+    ) -> Result<Servers> {
         let authorities = self.webhook_ca_file.as_deref().map(files::read_bytes).transpose()?;
         let webhook = self.webhook.map(|url| Webhook::new(&url, proxy, authorities.as_deref()));
         let mut webhook = webhook.transpose().context("--webhook").or_bad_input()?;
@@ -53,12 +62,15 @@ impl Serving {
         let api = self.listen.map(Api::bind).transpose();
         let api =
             api.map_err(|error| anyhow!("{}; give --listen another address", describe(&error)))?;
-        Ok(Servers { api, webhook, secret })
+        let electrum = self.electrum.or(electrum).map(Electrum::bind).transpose();
+        let electrum = electrum
+            .map_err(|error| anyhow!("{}; give --electrum another address", describe(&error)))?;
+        Ok(Servers { api, electrum, webhook, secret })
     }
 }
 
 impl Servers {
-    /// Starts the API, and returns the work of delivering webhooks.
+    /// Starts the servers, and returns the work of delivering webhooks.
     pub(super) async fn start(
         self,
         client: &Client,
@@ -69,6 +81,7 @@ impl Servers {
             deliveries = Some(webhook.start(client.clone(), secret).await?);
         }
         self.api.map_or(Ok(()), |api| start_api(api, client))?;
+        self.electrum.map_or(Ok(()), |electrum| start_electrum(electrum, client))?;
         Ok(deliveries)
     }
 }
@@ -91,6 +104,17 @@ fn start_api(api: Api, client: &Client) -> Result<()> {
     tracing::info!("listening on http://{address} with the token in {}", path.display());
     if !address.ip().is_loopback() {
         tracing::warn!("the API is not encrypted; keep it on a private network or behind TLS");
+    }
+    Ok(())
+}
+
+fn start_electrum(electrum: Electrum, client: &Client) -> Result<()> {
+    let address = electrum.start(client.clone())?;
+    tracing::info!("serving the Electrum protocol on {address}, without TLS");
+    if !address.ip().is_loopback() {
+        tracing::warn!(
+            "whoever reaches that port can read the history of a watched address; prefer loopback and an SSH tunnel"
+        );
     }
     Ok(())
 }

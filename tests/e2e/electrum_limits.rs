@@ -1,0 +1,137 @@
+//! What the Electrum server allows a client, and that one client cannot hold up another.
+
+use std::io::{BufRead as _, BufReader, Write as _};
+use std::net::{SocketAddr, TcpStream};
+use std::time::Duration;
+
+use bloomlight_server::ElectrumLimits;
+use bloomlight_tests::{Bloomlight, Chain, ElectrumClient, Key, ScriptedPeer, wait_until};
+use serde_json::{Value, json};
+
+use crate::support::electrum::{SUBSCRIBE, about};
+use crate::support::embedded::{Embedded, naming};
+
+const PING: &str = "server.ping";
+const HEADERS: &str = "blockchain.block.headers";
+
+/// A node that watches the first three keys.
+struct Rig {
+    node: Embedded,
+    chain: Chain,
+    peer: ScriptedPeer,
+    _light: Bloomlight,
+}
+
+impl Rig {
+    fn start() -> Self {
+        let chain = Chain::funded();
+        let peer = ScriptedPeer::serve(&chain);
+        let light = Bloomlight::new(&peer);
+        light.add_all(&[1, 2, 3].map(Key::segwit));
+        let node = Embedded::start(&light, |builder| builder.config(naming([&peer])));
+        Self { node, chain, peer, _light: light }
+    }
+
+    fn serve(&self, change: impl FnOnce(&mut ElectrumLimits)) -> SocketAddr {
+        let mut limits = ElectrumLimits::default();
+        change(&mut limits);
+        self.node.electrum(limits)
+    }
+}
+
+#[track_caller]
+fn assert_refused(mut client: ElectrumClient, words: &str) {
+    let answer = client.receive().expect("a reason");
+    assert!(answer["error"]["message"].as_str().is_some_and(|it| it.contains(words)), "{answer}");
+    assert_eq!(client.receive(), None);
+}
+
+fn batch(count: usize, method: &str, params: &Value) -> Value {
+    (0..count).map(|id| ElectrumClient::request(id, method, params.clone())).collect()
+}
+
+#[test]
+fn each_limit_lets_its_last_through_and_refuses_the_next() {
+    let rig = Rig::start();
+    let server = rig.serve(|_| ());
+    let connect = || ElectrumClient::connect(&server);
+
+    let mut clients = Vec::from_iter((0..32).map(|_| connect()));
+    clients.iter_mut().for_each(|client| drop(client.call(PING, json!([]))));
+    assert_refused(connect(), "32 clients");
+    let mut next = || clients.pop().unwrap();
+
+    let (mut client, ping) = (next(), ElectrumClient::request(1, PING, json!([])).to_string());
+    let padded = |bytes: usize| " ".repeat(bytes - ping.len() - 1) + &ping;
+    client.send(&padded(1 << 20));
+    assert_eq!(client.receive().unwrap()["id"], 1);
+    client.send(&padded((1 << 20) + 1));
+    assert_refused(client, "at most 1048576 bytes");
+
+    let mut client = next();
+    client.send(&batch(1_000, PING, &json!([])));
+    assert_eq!(client.receive().unwrap().as_array().unwrap().len(), 1_000);
+    client.send(&batch(1_001, PING, &json!([])));
+    assert_refused(client, "at most 1000 calls");
+
+    // As a web page would send it.
+    let mut client = next();
+    client.send(&format!("POST / HTTP/1.1\r\n\r\n{ping}"));
+    assert_refused(client, "must be JSON");
+
+    // The place of one that leaves is free again.
+    let server = rig.serve(|limits| limits.connections = 1);
+    ElectrumClient::connect(&server).call(PING, json!([]));
+    wait_until("a free place", || {
+        let mut stream = TcpStream::connect(server).unwrap();
+        let mut answer = String::new();
+        let asked =
+            writeln!(stream, "{ping}").and_then(|()| BufReader::new(stream).read_line(&mut answer));
+        asked.is_ok() && answer.contains("result")
+    });
+
+    let server = rig.serve(|limits| (limits.subscriptions, limits.batch_bytes) = (2, 20_000));
+    let mut client = ElectrumClient::connect(&server);
+    for seed in [1, 2, 1] {
+        client.call(SUBSCRIBE, about(&Key::segwit(seed)));
+    }
+    client.assert_fails(SUBSCRIBE, about(&Key::segwit(3)), "at most 2 scripts");
+    client.call("blockchain.scripthash.unsubscribe", about(&Key::segwit(1)));
+    client.call(SUBSCRIBE, about(&Key::segwit(3)));
+    for _ in 0..2 {
+        client.send(&batch(3, HEADERS, &json!([0, 100])));
+        let answers = client.receive().unwrap();
+        assert_eq!(
+            (&answers[1]["result"]["count"], &answers[2]["error"]["code"]),
+            (&json!(100), &json!(-101))
+        );
+    }
+
+    let server = rig.serve(|limits| limits.silence = Duration::from_millis(100));
+    assert_eq!(ElectrumClient::connect(&server).receive(), None);
+}
+
+#[test]
+fn a_client_that_stops_reading_holds_up_nobody_and_loses_nothing() {
+    // Their answers come to 16 MB, which is more than the sockets hold.
+    const REQUESTS: usize = 1_000;
+    let mut rig = Rig::start();
+    let (server, key) = (rig.serve(|_| ()), Key::segwit(1));
+    let [mut stalled, mut reading] = [(); 2].map(|()| ElectrumClient::connect(&server));
+    stalled.call(SUBSCRIBE, about(&key));
+    reading.call(SUBSCRIBE, about(&key));
+    for id in 0..REQUESTS {
+        stalled.send(&ElectrumClient::request(id, HEADERS, json!([0, 100])));
+    }
+    // It can also go on writing, as BDK does.
+    let padded = " ".repeat(1_000_000);
+    (0..12).for_each(|_| stalled.send(&padded));
+
+    rig.chain.pay(&key, 5_000);
+    rig.peer.follow(&rig.chain);
+    let news = reading.notification(SUBSCRIBE);
+    for _ in 0..REQUESTS {
+        assert_eq!(stalled.receive().unwrap()["result"]["count"], 100);
+    }
+    assert_eq!(stalled.notification(SUBSCRIBE), news);
+}
