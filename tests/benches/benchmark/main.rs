@@ -61,6 +61,7 @@ fn main() -> Result<()> {
             Suite::Wallet => suites::wallet::run(&options),
             Suite::Payment => suites::payment::run(&options),
             Suite::Headers => suites::headers::run(&options),
+            Suite::Electrum => suites::electrum::run(&options),
             Suite::Http => suites::http::run(&options),
         }
     }

@@ -100,6 +100,8 @@ pub(crate) enum Suite {
     Headers,
     /// Event streams and `balance` over HTTP
     Http,
+    /// Loading a large wallet over the Electrum protocol, and pushing a payment to it
+    Electrum,
 }
 
 /// A value of Bloomlight's `--scan`.

@@ -1,5 +1,6 @@
 //! What is measured, one table for each suite.
 
+pub(crate) mod electrum;
 pub(crate) mod headers;
 pub(crate) mod http;
 pub(crate) mod mempool;
