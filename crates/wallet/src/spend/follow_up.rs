@@ -4,7 +4,9 @@ use bitcoin::{OutPoint, Txid};
 
 use super::guard::Guard;
 use super::plan::{PlanSeed, Planner};
-use super::{Consent, Draft, Fee, OpenPayment, OpenPayments, SpendError, Stage, owners, twins};
+use super::{
+    Consent, Draft, Fee, OpenPayment, OpenPayments, Signers, SpendError, Stage, owners, twins,
+};
 use crate::db::{funds, payments};
 use crate::{Store, TxStatus, WatchId};
 
@@ -33,10 +35,10 @@ impl FollowUp {
             (_, None | Some(TxStatus::Pending)) => return Err(SpendError::NotOurs(txid)),
             (_, Some(status)) => return Err(SpendError::NotPending(status)),
         };
-        let signers = payments::signers(store, &original.transaction)?;
         if self == Self::Child {
             let coin = our_largest_output(store, &original)?;
-            let funds = funds::load(store, &sources(store, [coin])?, &signers, open)?;
+            // The coin may have other keys than those that paid it.
+            let funds = funds::load(store, &sources(store, [coin])?, &Signers::Any, open)?;
             return Planner::new(&funds, plan_seed, &[]).child(coin, fee);
         }
 
@@ -64,6 +66,7 @@ impl FollowUp {
                 change = owners::derivation_of(store, script)?;
             }
         }
+        let signers = Signers::of(store, &original.transaction)?;
         let funds = funds::load(store, &sources, &signers, open)?;
         let planner = Planner::new(&funds, plan_seed, &[txid]);
         match self {

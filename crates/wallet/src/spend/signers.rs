@@ -3,9 +3,12 @@
 use std::collections::BTreeSet;
 
 use bitcoin::bip32::{DerivationPath, Fingerprint, KeySource};
-use miniscript::DescriptorPublicKey;
+use bitcoin::{Transaction, TxIn};
+use miniscript::interpreter::{KeySigPair, SatisfiedConstraint as Step};
+use miniscript::{DescriptorPublicKey, Interpreter, ToPublicKey};
 use serde::{Deserialize, Serialize};
 
+use super::{SpendError, owners};
 use crate::{Result, Store, db};
 
 /// Who will sign a payment. Where a descriptor has several paths, that decides which is taken.
@@ -19,6 +22,50 @@ pub enum Signers {
     Seed,
     /// The keys with these master fingerprints.
     Keys(BTreeSet<Fingerprint>),
+}
+
+impl Signers {
+    /// Those of a replacement for `original`: whom that was planned for, or else who took a timelocked path in it.
+    pub(super) fn of(store: &Store, original: &Transaction) -> Result<Self, SpendError> {
+        let planned = db::payments::signers(store, original)?;
+        if planned != Self::Any {
+            return Ok(planned);
+        }
+        let (mut signers, mut has_waited) = (BTreeSet::new(), false);
+        for TxIn { previous_output, script_sig, sequence, witness } in &original.input {
+            let Some(coin) = db::payments::output(store, *previous_output)? else { continue };
+            let script = &coin.script_pubkey;
+            let Some(owner) = owners::derivation_of(store, script)? else { continue };
+            let Ok(run) = Interpreter::from_txdata(
+                script,
+                script_sig,
+                witness,
+                *sequence,
+                original.lock_time,
+            ) else {
+                continue;
+            };
+            for step in run.iter_assume_sigs().flatten() {
+                let signed = match step {
+                    Step::PublicKey { key_sig } | Step::PublicKeyHash { key_sig, .. } => {
+                        match key_sig {
+                            KeySigPair::Ecdsa(key, _) => key.to_x_only_pubkey(),
+                            KeySigPair::Schnorr(key, _) => key,
+                        }
+                    }
+                    Step::RelativeTimelock { .. } | Step::AbsoluteTimelock { .. } => {
+                        has_waited = true;
+                        continue;
+                    }
+                    Step::HashLock { .. } => continue,
+                };
+                let descriptor = owner.branch.at(owner.index)?;
+                let keys = descriptor.iter_pk().filter(|key| key.to_x_only_pubkey() == signed);
+                signers.extend(keys.map(|key| key.master_fingerprint()));
+            }
+        }
+        Ok(if has_waited { Self::Keys(signers) } else { Self::Any })
+    }
 }
 
 /// The names under which descriptors give keys of the seed, each with its path from the master key.

@@ -4,14 +4,15 @@ use bitcoin::bip32::Fingerprint;
 use bitcoin::{Sequence, Transaction};
 use bloomlight_wallet::keys::AccountKind::Bip84;
 use bloomlight_wallet::spend::{
-    Consent, Cosigner, Hindrance, Payment, PsbtError, Signers, SpendError, Unlock, decode_signed,
+    Consent, Cosigner, FollowUp, Hindrance, Payment, PsbtError, Signers, SpendError, Unlock,
+    decode_signed,
 };
 use bloomlight_wallet::{Scope, WatchId};
 
 use crate::rig::{Rig, START};
 use crate::spending::{
-    assert_rate, assert_refused, bump, export, fund, key, paid_out, payment, seed, send,
-    small_wallet, watch,
+    accept, assert_rate, assert_refused, bump, export, fresh, fund, key, paid_out, payment, rate,
+    seed, send, small_wallet, sweep, watch,
 };
 
 const COIN: u64 = 100_000;
@@ -178,4 +179,33 @@ fn the_seed_signs_for_watches_that_stay_outside_the_wallet() {
     assert_refused!(commit("wsh(multi(1,ANN,BOB))"), SpendError::WatchOnly);
     let impostor = format!("wpkh({}{})", &key("")[..9], &key("ann")[9..]);
     assert_refused!(commit(&impostor), SpendError::Key(_));
+}
+
+#[test]
+fn a_bump_keeps_to_the_timelocked_path_of_a_payment_that_was_planned_elsewhere() {
+    for policy in
+        ["wsh(or_d(pk(ANN),and_v(v:pkh(OWN),older(2))))", "tr(ANN,and_v(v:pk(OWN),after(3)))"]
+    {
+        let [(mut here, _), (mut there, id)] = [watching(policy), watching(policy)];
+        here.mine_empty(2);
+        there.mine_empty(2);
+        let sent = send(&mut there, by(Signers::Seed, id));
+        here.payer().import(&sent, &Consent::default(), 0).unwrap();
+        assert_pays(&bump(&mut here, &sent, 20), 20);
+    }
+}
+
+#[test]
+fn a_child_is_signed_by_the_keys_of_its_own_coin() {
+    let (mut rig, id) = watching("wsh(or_d(pk(ANN),and_v(v:pk(BOB),older(1))))");
+    let mut sweep = Payment { signers: keys(&["bob"]), from: vec![id], ..sweep(1) };
+    sweep.recipients[0].script = fresh(&rig, rig.store().accounts().unwrap()[0]);
+    let mut psbt = export(&rig, sweep);
+    seed("bob").sign(&mut psbt).unwrap();
+    let signed = decode_signed(&psbt.serialize()).unwrap();
+    rig.payer().import(&signed, &Consent::default(), 0).unwrap();
+    accept(&mut rig, &signed);
+    let child =
+        rig.payer().prepare_follow_up(FollowUp::Child, signed.compute_txid(), rate(10).into());
+    rig.payer().commit_signed(&child.unwrap(), &seed(""), 0).unwrap();
 }
