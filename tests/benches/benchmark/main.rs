@@ -62,6 +62,7 @@ fn main() -> Result<()> {
             Suite::Payment => suites::payment::run(&options),
             Suite::Headers => suites::headers::run(&options),
             Suite::Electrum => suites::electrum::run(&options),
+            Suite::Invoices => suites::invoices::run(&options),
             Suite::Http => suites::http::run(&options),
         }
     }

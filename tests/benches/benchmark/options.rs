@@ -33,7 +33,7 @@ pub(crate) struct Options {
     /// What the chains are generated from
     #[arg(long, default_value_t = 1)]
     pub(crate) seed: u64,
-    /// Scale the chains of --chain, their wallets, the long lists and the mempool
+    /// Scale the chains of --chain, their wallets, the long lists, the mempool and the invoices
     #[arg(long, default_value_t = 100, value_name = "PERCENT")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=MAX_SIZE))]
     size: u32,
@@ -98,6 +98,8 @@ pub(crate) enum Suite {
     Payment,
     /// 200,000 headers against 2 million
     Headers,
+    /// Making, reading and paying an invoice, beside 100,000 others
+    Invoices,
     /// Event streams and `balance` over HTTP
     Http,
     /// Loading a large wallet over the Electrum protocol, and pushing a payment to it

@@ -36,7 +36,7 @@ fn streams(options: &Options) {
         // This watch has no history, and gives `watch` something to follow until the rest is added.
         client.add(&Key::segwit(0));
         let api = Api::start(&client, options);
-        let subscribe = |_| api.subscribe().expect("an event stream");
+        let subscribe = |_| api.subscribe(0).expect("an event stream");
         let _stalled: Vec<_> = (0..stalled).map(subscribe).collect();
         let streams: Vec<_> = (0..readers).map(subscribe).collect();
 
@@ -115,9 +115,7 @@ fn poll_until_synced(api: &Api, fixture: &Fixture) -> io::Result<Vec<Duration>> 
     loop {
         let start = Instant::now();
         assert!(start < deadline, "the scan did not end");
-        let length = api.get(&mut connection, "/balance HTTP/1.1")?;
-        let body = connection.by_ref().take(length.expect("a stated length"));
-        let balance: Value = serde_json::from_reader(body)?;
+        let balance = api.call(&mut connection, "GET /balance", "")?;
         times.push(start.elapsed());
         if balance["synced"] == true {
             assert_eq!(balance["confirmed_sat"], fixture.truth.ledger.balance.confirmed_sat);
@@ -130,15 +128,15 @@ fn poll_until_synced(api: &Api, fixture: &Fixture) -> io::Result<Vec<Duration>> 
 type Connection = BufReader<TcpStream>;
 
 /// A running `watch --listen`.
-struct Api {
-    watch: Process,
+pub(super) struct Api {
+    pub(super) watch: Process,
     port: Port,
     token: String,
     limit: Duration,
 }
 
 impl Api {
-    fn start(client: &Bloomlight, options: &Options) -> Self {
+    pub(super) fn start(client: &Bloomlight, options: &Options) -> Self {
         let port = Port::reserve();
         let mut watch = client.spawn(&["watch", "--listen", &port.address().to_string()]);
         let token = watch.wait_for("the API to start", |_| {
@@ -149,26 +147,38 @@ impl Api {
         Self { watch, port, token, limit: options.limit() }
     }
 
-    fn connect(&self) -> io::Result<Connection> {
+    pub(super) fn connect(&self) -> io::Result<Connection> {
         let stream = TcpStream::connect(self.port.address())?;
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(self.limit))?;
         Ok(BufReader::with_capacity(64 << 10, stream))
     }
 
-    fn subscribe(&self) -> io::Result<Connection> {
+    pub(super) fn subscribe(&self, after: u64) -> io::Result<Connection> {
         let mut connection = self.connect()?;
         // Version 1.0 has no chunks to undo.
-        self.get(&mut connection, "/events HTTP/1.0")?;
+        self.send(&mut connection, &format!("GET /events?after={after} HTTP/1.0"), "")?;
         Ok(connection)
     }
 
+    /// Sends `line`, such as `GET /balance`, and reads the answer.
+    pub(super) fn call(
+        &self,
+        connection: &mut Connection,
+        line: &str,
+        body: &str,
+    ) -> io::Result<Value> {
+        let length = self.send(connection, &format!("{line} HTTP/1.1"), body)?;
+        Ok(serde_json::from_reader(connection.take(length.expect("a stated length")))?)
+    }
+
     /// Reads up to the body, and returns its length if that is stated.
-    fn get(&self, connection: &mut Connection, target: &str) -> io::Result<Option<u64>> {
+    fn send(&self, connection: &mut Connection, line: &str, body: &str) -> io::Result<Option<u64>> {
         let Self { port, token, .. } = self;
-        let host = port.address();
-        let request =
-            format!("GET {target}\r\nHost: {host}\r\nAuthorization: Bearer {token}\r\n\r\n");
+        let (host, length) = (port.address(), body.len());
+        let request = format!(
+            "{line}\r\nHost: {host}\r\nAuthorization: Bearer {token}\r\nContent-Length: {length}\r\n\r\n{body}"
+        );
         connection.get_ref().write_all(request.as_bytes())?;
         let lines = connection.lines().take_while(|line| !matches!(line.as_deref(), Ok("")));
         let head = lines.collect::<io::Result<Vec<_>>>()?;

@@ -3,6 +3,7 @@
 pub(crate) mod electrum;
 pub(crate) mod headers;
 pub(crate) mod http;
+pub(crate) mod invoices;
 pub(crate) mod mempool;
 pub(crate) mod payment;
 pub(crate) mod scan;
