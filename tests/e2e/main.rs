@@ -19,6 +19,7 @@ mod filter;
 mod findings;
 mod flood;
 mod follow_ups;
+mod guide;
 mod harness;
 mod health;
 mod hostile;

@@ -1,13 +1,8 @@
-//! `wait`, and the guide that is built on it.
-
-use std::os::unix::fs::symlink;
-use std::process::Command;
-use std::{env, fs};
+//! `wait`.
 
 use bitcoin::Txid;
 use bloomlight_tests::{
-    Account, Bitcoind, Bloomlight, Chain, Key, Kind, Payee, Peer, Process, ScriptedPeer, Spend,
-    unix_time,
+    Bitcoind, Bloomlight, Chain, Key, Payee, Process, ScriptedPeer, Spend, unix_time,
 };
 use serde::Deserialize;
 use serde_json::Value;
@@ -125,34 +120,4 @@ fn it_carries_on_when_a_watch_comes_and_goes() {
     watch.kill();
     let txid = node.mine_payment(&key, 50_000).txid;
     assert_eq!(wait.finish().json::<Payment>().txid, txid);
-}
-
-#[test]
-fn the_guide_to_accepting_payments_works_as_written() {
-    let guide = include_str!("../../docs/accept-payments.md");
-    let blocks = guide.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap());
-    let (node, account) = (Bitcoind::start(), Account::new(1));
-    let light = Bloomlight::new(&node);
-    let [home, bin] = ["", "bin"].map(|name| light.datadir().with_file_name(name));
-    fs::create_dir(&bin).unwrap();
-    symlink(Bloomlight::binary(), bin.join("bloomlight")).unwrap();
-    let mut shell = Command::new("sh");
-    shell.args(["-euc", &String::from_iter(blocks)]).env_clear().env("HOME", home).envs([
-        ("PATH", format!("{}:{}", bin.display(), env::var("PATH").unwrap())),
-        ("NETWORK", "regtest".to_owned()),
-        ("NODE", node.address().to_string()),
-        ("DESCRIPTOR", account.descriptor(Kind::P2wpkh)),
-    ]);
-
-    let mut shell = Process::spawn(shell, b"");
-    shell.wait_until_it_says("waiting for a payment");
-    let key = account.key(Kind::P2wpkh, 0, 0);
-    assert!(shell.stdout().contains(&format!("Pay 15000 sat to {}\n", key.address())));
-    let txid = node.mine_payment(&key, 15_000).txid;
-    assert!(shell.finish().ok().stdout.contains(&txid.to_string()));
-
-    // A watch for each order would scan the whole chain each time.
-    let mut list = light.bare_command();
-    list.args(["--json", "list"]);
-    assert_eq!(Process::spawn(list, b"").finish().json::<Vec<Value>>().len(), 1);
 }
