@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use bloomlight_tests::EventType::{Confirmed, Seen};
-use bloomlight_tests::{Account, Bitcoind, Kind, Payee, wait_for};
+use bloomlight_tests::{Account, Bitcoind, Kind, Payee, Peer, Port, wait_for, wait_until};
 use serde_json::{Value, json};
 
 use crate::support::api::Api;
@@ -73,7 +73,8 @@ fn bad_requests_are_refused_and_change_nothing() {
     let watches = api.json("GET /watches", "");
 
     let (short, long) = (&api.bearer[..api.bearer.len() - 1], format!("{}0", api.bearer));
-    for line in ["GET /balance", "GET /events", "GET /health", "GET /metrics", "DELETE /watches/1"]
+    for line in
+        ["GET /balance", "GET /events", "GET /invoices", "GET /metrics", "DELETE /watches/1"]
     {
         assert_eq!(api.send(line, &[], "").status(), 401, "{line}");
         for wrong in ["Bearer", short, &long] {
@@ -158,4 +159,29 @@ fn health_and_metrics_follow_the_node() {
     assert_metrics(&["peers 0", "confirmed_sat 50000"]);
     node.resume();
     api.wait_for_health(200);
+}
+
+#[test]
+fn the_token_can_come_from_a_file_and_health_needs_none() {
+    let port = Port::reserve();
+    let (light, _) = watching_one_key(&port);
+    let listen = Port::reserve();
+    let address = listen.address().to_string();
+    let watch =
+        |file: &str| light.spawn(&["watch", "--listen", &address, "--api-token-file", file]);
+    for bad in ["short", "a token of\ntwo lines"] {
+        watch(&light.file("bad", bad)).finish().exits_with(2).says("--api-token-file");
+    }
+    let mut watch = watch(&light.file("token", "a-token-from-a-file\n"));
+    watch.wait_until_it_says("listening on");
+    let api = Api { watch, port: listen, bearer: "Bearer a-token-from-a-file".into() };
+    assert!(!light.datadir().join("api.token").exists());
+
+    let peer = port.address().to_string();
+    wait_until("the peer to be blamed", || api.call("GET /health", "").1.contains(&peer));
+    let mut public = api.send("GET /health", &[], "");
+    let body: Value = serde_json::from_reader(public.body_mut().as_reader()).unwrap();
+    let due = json!({ "healthy": false, "synced": false, "peers": 0, "restore_gap": null });
+    assert_eq!((public.status().as_u16(), body), (503, due));
+    assert_eq!(api.send("GET /health", &[("authorization", "Bearer no")], "").status(), 401);
 }

@@ -29,6 +29,7 @@ mod labels;
 mod late_watches;
 mod lists;
 mod mempool;
+mod openapi;
 mod own_coins;
 mod own_node;
 mod processes;

@@ -198,9 +198,10 @@ impl Error {
                 ErrorKind::BadInput
             }
             Self::Lookup(_) => ErrorKind::NotFound,
-            Self::Spend(SpendError::Unscanned(_)) | Self::EventIdAhead => ErrorKind::NotReady,
+            Self::EventIdAhead => ErrorKind::NotReady,
             Self::Watch(WatchError::Store(_)) => ErrorKind::Other,
-            Self::Spend(error) if is_bad_request(error) => ErrorKind::BadInput,
+            Self::Spend(error) => kind_of_payment(error),
+            Self::StaleCoins(_) | Self::MempoolUnread => ErrorKind::NotReady,
             Self::Watch(_)
             | Self::Target(_)
             | Self::OneOfTargets { .. }
@@ -215,18 +216,18 @@ impl Error {
     }
 }
 
-/// Whether a payment failed by what was asked, rather than by the wallet's funds or files.
-fn is_bad_request(error: &SpendError) -> bool {
+/// Whether a payment failed by what was asked, by the wallet's funds, or by its files.
+fn kind_of_payment(error: &SpendError) -> ErrorKind {
+    use ErrorKind::{BadInput, NotReady, Other};
     use SpendError::*;
     match error {
-        Watch(error) => !matches!(error, WatchError::Store(_)),
-        SeedFile(error) => {
-            matches!(error, SeedFileError::WrongPassphrase | SeedFileError::Exists(_))
-        }
-        InsufficientFunds { .. } | TooLarge | UnpricedChild(_) | LongChain | Changed => false,
-        NotPending(_) | HasChild(_) | Accepted | Conflict | Descriptor(_) => false,
-        MissingPrevious(_) | Export(_) | Store(_) | Derive(_) | Key(_) => false,
-        _ => true,
+        SeedFile(SeedFileError::WrongPassphrase | SeedFileError::Exists(_)) => BadInput,
+        InsufficientFunds { .. } | TooLarge | UnpricedChild(_) | LongChain | Changed => NotReady,
+        NotPending(_) | HasChild(_) | Accepted | Conflict | Descriptor(_) => NotReady,
+        Unscanned(_) | MissingPrevious(_) => NotReady,
+        Watch(WatchError::Store(_)) | SeedFile(_) => Other,
+        Export(_) | Store(_) | Derive(_) | Key(_) => Other,
+        _ => BadInput,
     }
 }
 

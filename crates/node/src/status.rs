@@ -9,6 +9,7 @@ use bloomlight_chain::{BlockId, Params, network_name};
 use bloomlight_wallet::Store;
 use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
+use utoipa::ToSchema;
 
 use crate::files::{self, Lock};
 use crate::{Error, ScanMode, Ticket, unix_time};
@@ -27,7 +28,7 @@ struct StatusFile {
 }
 
 /// The state of a node, or the last state of one that has stopped.
-#[derive(Clone, Debug, PartialEq, SmartDefault, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, SmartDefault, Serialize, Deserialize, ToSchema)]
 pub struct Status {
     /// The network's name.
     pub network: String,
@@ -35,6 +36,7 @@ pub struct Status {
     pub height: u32,
     /// Its hash.
     #[default(BlockHash::all_zeros())]
+    #[schema(value_type = String)]
     pub best_block: BlockHash,
     /// The height up to which every watch is scanned.
     pub scanned_height: u32,
@@ -71,10 +73,12 @@ pub struct Status {
     /// Its proxy.
     pub proxy: Option<String>,
     /// The newest request that has been dealt with.
+    #[schema(value_type = u64)]
     pub served: Ticket,
     /// The newest request since which new blocks have been scanned and pending transactions asked
     /// after, whatever history is still missing.
     #[serde(default)]
+    #[schema(value_type = u64)]
     pub at_tip: Ticket,
     /// Where the network stood at the newest request for which that is known.
     #[serde(default)]
@@ -108,16 +112,17 @@ pub struct Status {
 }
 
 /// Where the network stood when a request was made.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct TipReport {
     /// The request.
+    #[schema(value_type = u64)]
     pub ticket: Ticket,
     /// The first height that the peers gave after it.
     pub height: u32,
 }
 
 /// One peer.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct PeerStatus {
     /// Its host and port.
     pub address: String,
@@ -134,7 +139,7 @@ pub struct PeerStatus {
 }
 
 /// A fee rate, and what it rests on.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct FeeEstimate {
     /// Satoshis per 1,000 virtual bytes.
     pub sat_per_kvb: u64,

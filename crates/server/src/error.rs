@@ -21,6 +21,9 @@ pub enum Error {
     /// The API's token is too short.
     #[error("the token is too short, at fewer than {SHORTEST_TOKEN} characters")]
     ShortToken,
+    /// No request could carry the API's token.
+    #[error("the token must be one line of printable ASCII")]
+    UnsendableToken,
     /// The webhook's URL is not one. It may hold a password, so it is not repeated.
     #[error("a webhook needs a whole URL, such as https://shop.example/bitcoin")]
     Url,

@@ -6,6 +6,8 @@ mod extract;
 mod health;
 mod invoices;
 mod labels;
+mod openapi;
+mod payments;
 mod routes;
 
 use std::net::SocketAddr;
@@ -35,6 +37,8 @@ const MAX_CONNECTIONS: usize = 512;
 const MAX_HEAD_BYTES: usize = 32 << 10;
 /// Also how long an idle connection is kept.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
+/// The routes that need no token.
+const PUBLIC: [&str; 2] = ["/health", openapi::PATH];
 
 /// The HTTP API, bound to its address.
 #[derive(Debug)]
@@ -46,13 +50,20 @@ impl Api {
         Listener::bind(address).map(Self)
     }
 
+    /// Fails as [`Self::start`] would for this `token`.
+    pub fn check_token(token: &str) -> Result<(), Error> {
+        if token.len() < SHORTEST_TOKEN {
+            return Err(Error::ShortToken);
+        }
+        let fits_header = token.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic());
+        fits_header.then_some(()).ok_or(Error::UnsendableToken)
+    }
+
     /// Serves the bearers of `token` until the process ends, and returns the address.
     ///
     /// It has a thread of its own, so that nothing else in the process delays an answer.
     pub fn start(self, client: Client, token: &str) -> Result<SocketAddr, Error> {
-        if token.len() < SHORTEST_TOKEN {
-            return Err(Error::ShortToken);
-        }
+        Self::check_token(token)?;
         let guard = middleware::from_fn_with_state(sha256::Hash::hash(token.as_bytes()), authorize);
         let router = routes::router(client).layer(guard);
         self.0.start("api", |listener| accept(listener, router))
@@ -84,12 +95,16 @@ async fn authorize(State(token): State<sha256::Hash>, request: Request, next: Ne
         fixed_time_eq(sha256::Hash::hash(given.trim().as_bytes()).as_ref(), token.as_ref())
     };
     let credentials = request.headers().get(header::AUTHORIZATION);
+    if credentials.is_none() && PUBLIC.contains(&request.uri().path()) {
+        // A stranger does not keep one of the connections.
+        return ([(header::CONNECTION, "close")], next.run(request).await).into_response();
+    }
     match credentials.and_then(|value| value.to_str().ok()?.split_once(' ')) {
         Some((scheme, given)) if scheme.eq_ignore_ascii_case("bearer") && is_token(given) => {
             next.run(request).await
         }
         _ => {
-            let message = "send `Authorization: Bearer TOKEN`, with the token in api.token";
+            let message = "send `Authorization: Bearer TOKEN`, with the token that the server was started with";
             let headers = [(header::WWW_AUTHENTICATE, "Bearer"), (header::CONNECTION, "close")];
             (headers, ApiError::new(StatusCode::UNAUTHORIZED, message)).into_response()
         }

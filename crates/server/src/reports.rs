@@ -4,11 +4,12 @@ use bloomlight_node::bitcoin::Txid;
 use bloomlight_node::bitcoin::consensus::encode::serialize_hex;
 use bloomlight_node::{Client, Error, StatusReport};
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use crate::Backlog;
 
 /// A client's status, and that of its webhook.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, ToSchema)]
 pub struct ServerStatus {
     /// The client's part.
     #[serde(flatten)]
@@ -29,7 +30,7 @@ impl ServerStatus {
 }
 
 /// A transaction's Merkle proof.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, ToSchema)]
 pub struct Proof {
     /// In hex, as `gettxoutproof` gives it.
     pub proof: String,

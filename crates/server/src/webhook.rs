@@ -9,6 +9,7 @@ use bloomlight_node::p2p::PeerAddress;
 use bloomlight_node::wallet::{Event, Store, StoreError};
 use bloomlight_node::{Client, Error, unix_time};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use self::receiver::Receiver;
 pub use self::signature::Secret;
@@ -37,7 +38,7 @@ impl Cursor {
 }
 
 /// What the receiver has yet to take.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, ToSchema)]
 pub struct Backlog {
     /// How many events.
     #[serde(rename = "webhook_backlog")]

@@ -4,11 +4,14 @@ use bitcoin::address::NetworkUnchecked;
 use bitcoin::{Address, Amount, BlockHash, Network, Script, Txid};
 use serde::{Deserialize, Deserializer, Serialize};
 use strum::IntoStaticStr;
+use utoipa::ToSchema;
 
 use crate::{Invoice, WatchId};
 
 /// What happened to a transaction, or that an invoice changed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, IntoStaticStr)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema, IntoStaticStr,
+)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum EventKind {
@@ -39,7 +42,7 @@ impl EventKind {
 ///
 /// When history turns out to have a further part in a known transaction, the event for its present
 /// state is emitted again as a `correction`, with that part alone in the amounts and `outputs`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Event {
     /// Grows with every event of a store, by any amount.
     pub id: u64,
@@ -52,6 +55,7 @@ pub struct Event {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub invoice: Option<Box<Invoice>>,
     /// The transaction.
+    #[schema(value_type = String)]
     pub txid: Txid,
     /// What it pays us less what it spends of ours, in satoshis.
     pub net_sat: i64,
@@ -62,6 +66,7 @@ pub struct Event {
     /// The height of its block; for `Reorged`, of the block that it lost.
     pub height: Option<u32>,
     /// The hash of that block.
+    #[schema(value_type = Option<String>)]
     pub block_hash: Option<BlockHash>,
     /// Its confirmations at the time.
     pub confirmations: u32,
@@ -80,12 +85,15 @@ pub struct Event {
     pub outputs: Vec<EventOutput>,
     /// For `Replaced`, the rival.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
     pub replaced_by: Option<Txid>,
     /// For `Replaced`, what the rival pays to the same addresses of ours; zero is a cancellation.
     #[serde(default, rename = "still_paid_sat", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<u64>)]
     pub still_paid: Option<Amount>,
     /// Our transactions that this one displaced.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schema(value_type = Vec<String>)]
     pub replaces: Vec<Txid>,
 }
 
@@ -94,17 +102,20 @@ fn is_zero(sat: &i64) -> bool {
 }
 
 /// An output that pays us.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct EventOutput {
     /// Its index in the transaction.
     pub vout: u32,
     /// Its address, if its script has one.
     #[serde(deserialize_with = "optional_address")]
+    #[schema(value_type = Option<String>)]
     pub address: Option<Address>,
     /// Its value.
     #[serde(rename = "value_sat")]
+    #[schema(value_type = u64)]
     pub value: Amount,
     /// The watch that it pays; the oldest, if several hold its script.
+    #[schema(value_type = Option<u64>)]
     pub watch: Option<WatchId>,
     /// The label of its address or watch.
     pub label: Option<String>,

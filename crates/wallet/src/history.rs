@@ -2,13 +2,15 @@
 
 use bitcoin::{Address, Amount, BlockHash, SignedAmount, Transaction, Txid};
 use serde::{Serialize, Serializer};
+use utoipa::ToSchema;
 
 use crate::{EventOutput, TxStatus};
 
 /// One of our transactions.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 pub struct HistoryEntry {
     /// Its id.
+    #[schema(value_type = String)]
     pub txid: Txid,
     /// Where it stands.
     pub status: TxStatus,
@@ -18,11 +20,14 @@ pub struct HistoryEntry {
     pub confirmations: u32,
     /// What it pays to the watches in question, less what it spends of theirs.
     #[serde(rename = "net_sat", with = "bitcoin::amount::serde::as_sat")]
+    #[schema(value_type = i64)]
     pub net: SignedAmount,
     /// Its whole fee, whoever paid it, if the value of every input is known.
     #[serde(rename = "fee_sat")]
+    #[schema(value_type = Option<u64>)]
     pub fee: Option<Amount>,
     /// The hash of its block, if confirmed.
+    #[schema(value_type = Option<String>)]
     pub block_hash: Option<BlockHash>,
     /// Its block's timestamp, or else when it was seen, in Unix seconds.
     pub time: Option<u64>,
@@ -36,11 +41,13 @@ pub struct HistoryEntry {
     pub recipients: Vec<Payout>,
     /// The rival that displaced it.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
     pub replaced_by: Option<Txid>,
     /// Whether it was made here, and no peer has shown it.
     pub queued: bool,
     /// For a queued replacement, what stays pending in its place. Until it is taken it moves no money.
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(value_type = Vec<String>)]
     pub replaces: Vec<Txid>,
     /// The label of the transaction itself.
     #[serde(skip)]
@@ -51,14 +58,16 @@ pub struct HistoryEntry {
 }
 
 /// An output that pays someone else.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 pub struct Payout {
     /// Its index in the transaction.
     pub vout: u32,
     /// Its address, if its script has one.
+    #[schema(value_type = Option<String>)]
     pub address: Option<Address>,
     /// Its value.
     #[serde(rename = "value_sat")]
+    #[schema(value_type = u64)]
     pub value: Amount,
     /// The label of its address, as a URI gives it.
     pub label: Option<String>,
@@ -67,7 +76,7 @@ pub struct Payout {
 }
 
 /// A transaction in full.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 pub struct TxDetails {
     /// What history says of it.
     #[serde(flatten)]
@@ -78,6 +87,7 @@ pub struct TxDetails {
     pub vsize: Option<u32>,
     /// The transaction. One that came in a filtered block lacks its witnesses.
     #[serde(serialize_with = "as_hex")]
+    #[schema(value_type = String)]
     pub raw: Transaction,
 }
 
@@ -86,16 +96,19 @@ fn as_hex<S: Serializer>(transaction: &Transaction, serializer: S) -> Result<S::
 }
 
 /// A coin that a transaction spends.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 pub struct TxInput {
     /// The transaction that made it.
+    #[schema(value_type = String)]
     pub txid: Txid,
     /// Its index there.
     pub vout: u32,
     /// Its address, if that transaction is stored.
+    #[schema(value_type = Option<String>)]
     pub address: Option<Address>,
     /// Its value, if that transaction is stored.
     #[serde(rename = "value_sat")]
+    #[schema(value_type = Option<u64>)]
     pub value: Option<Amount>,
     /// Whether it belongs to the watches in question.
     pub mine: bool,

@@ -7,6 +7,7 @@ pub(crate) mod stored;
 use bitcoin::{Address, Amount, Txid};
 use serde::{Deserialize, Serialize};
 use strum::{EnumString, IntoStaticStr, VariantNames};
+use utoipa::ToSchema;
 
 pub use self::request::{DEFAULT_EXPIRY, InvoiceRequest, MAX_EXPIRY, MAX_ORDER_BYTES};
 use crate::StoreError;
@@ -16,7 +17,7 @@ use crate::spend::SpendError;
 pub const CHECKOUT_PREFIX: &str = "/pay/";
 
 /// A request for a payment, and how it stands.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Invoice {
     /// A random name, which a restored backup never gives to another invoice.
     pub id: String,
@@ -26,17 +27,21 @@ pub struct Invoice {
     pub label: Option<String>,
     /// Where to pay. No other invoice has it.
     #[serde(deserialize_with = "crate::events::stored_address")]
+    #[schema(value_type = String)]
     pub address: Address,
     /// The address, the amount and the label as a BIP21 URI.
     pub uri: String,
     /// What is asked for.
     #[serde(rename = "amount_sat")]
+    #[schema(value_type = u64)]
     pub amount: Amount,
     /// The sum of its confirmed payments, late ones included.
     #[serde(rename = "received_sat")]
+    #[schema(value_type = u64)]
     pub received: Amount,
     /// The sum of its unconfirmed payments, late ones included.
     #[serde(rename = "pending_sat")]
+    #[schema(value_type = u64)]
     pub pending: Amount,
     /// How it stands.
     pub status: InvoiceStatus,
@@ -70,6 +75,7 @@ impl Invoice {
     Hash,
     Serialize,
     Deserialize,
+    ToSchema,
     EnumString,
     IntoStaticStr,
     VariantNames,
@@ -95,12 +101,14 @@ impl InvoiceStatus {
 }
 
 /// What one transaction pays to an invoice.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct InvoicePayment {
     /// The transaction.
+    #[schema(value_type = String)]
     pub txid: Txid,
     /// The sum of its outputs to the invoice's address.
     #[serde(rename = "value_sat")]
+    #[schema(value_type = u64)]
     pub value: Amount,
     /// The height of its block, or `None` while pending.
     pub height: Option<u32>,

@@ -2,6 +2,7 @@
 
 use bitcoin::{Script, Transaction};
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use crate::db::labels::{self, Key};
 use crate::db::{outputs, payments};
@@ -17,7 +18,7 @@ pub struct Labels<'a> {
 }
 
 /// What an import did.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
 pub struct Imported {
     /// The records that were read, all of which are kept.
     pub records: usize,

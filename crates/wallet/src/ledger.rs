@@ -18,6 +18,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 use strum::{EnumString, IntoStaticStr};
+use utoipa::ToSchema;
 
 pub use self::presence::{PollAnswers, Presence};
 pub(crate) use self::record::{OwnedOutput, PENDING_PLACE, Record, spent_by};
@@ -28,7 +29,9 @@ use crate::db::proofs::ProofWriter;
 use crate::{Event, EventKind, Result, Store};
 
 /// Where a transaction stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, EnumString, IntoStaticStr)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, ToSchema, EnumString, IntoStaticStr,
+)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum TxStatus {

@@ -9,6 +9,7 @@ pub(crate) mod rescan;
 use std::collections::BTreeSet;
 
 use serde::Serialize;
+use utoipa::ToSchema;
 
 pub(crate) use self::add::checked_label;
 pub use self::add::{AddOptions, Added, MAX_GAP, MAX_LABEL_BYTES, MAX_SCRIPTS};
@@ -55,9 +56,10 @@ pub enum WatchError {
 }
 
 /// A stored watch.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 pub struct Watch {
     /// Its id.
+    #[schema(value_type = u64)]
     pub id: WatchId,
     /// What it watches, in canonical form.
     pub target: String,

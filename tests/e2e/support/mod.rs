@@ -5,6 +5,7 @@ pub(crate) mod electrum;
 pub(crate) mod embedded;
 pub(crate) mod gossip;
 pub(crate) mod hot_wallet;
+pub(crate) mod schema;
 
 use std::fs;
 use std::path::Path;

@@ -5,6 +5,7 @@ use bloomlight_wallet::input::{PaymentUri, TxRef};
 use bloomlight_wallet::spend::{COMMON_GAP, Payer};
 use bloomlight_wallet::{Balance, LookupError, Scope, Store, TxDetails};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::watches;
 use crate::{Error, Status, unix_time};
@@ -51,15 +52,17 @@ impl Selection {
 }
 
 /// A node's status, and what in the wallet needs attention.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, ToSchema)]
 pub struct StatusReport {
     /// The node's part.
     #[serde(flatten)]
     pub node: Status,
     /// The exported PSBTs that reserve coins.
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(value_type = Vec<String>)]
     pub open_psbts: Vec<Txid>,
     /// The payments made here that no peer has shown.
+    #[schema(value_type = Vec<String>)]
     pub queued: Vec<Txid>,
     /// The gap that a restore needs, if the default would not do.
     pub restore_gap: Option<u32>,
@@ -80,7 +83,7 @@ impl StatusReport {
 }
 
 /// A balance, and how far it can be relied on.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, ToSchema)]
 pub struct BalanceReport {
     /// The money of the watches in question.
     #[serde(flatten)]
@@ -118,7 +121,7 @@ impl BalanceReport {
 }
 
 /// What kind of address to hand out.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AddressRequest {
     /// The descriptor to take it from, if not the wallet or the only one.
@@ -132,9 +135,10 @@ pub struct AddressRequest {
 }
 
 /// An address that has been handed out.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, ToSchema)]
 pub struct NewAddress {
     /// The address.
+    #[schema(value_type = String)]
     pub address: Address,
     /// The same as a BIP21 URI, with the label and the amount.
     pub uri: String,

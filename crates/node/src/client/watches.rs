@@ -9,6 +9,7 @@ use bloomlight_wallet::{
     WatchId,
 };
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use crate::{Error, unix_time};
 
@@ -48,7 +49,7 @@ pub fn parse_targets(
 }
 
 /// A watch as it stands after being added.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, ToSchema)]
 pub struct AddedWatch {
     /// The watch.
     #[serde(flatten)]
@@ -58,6 +59,7 @@ pub struct AddedWatch {
     pub is_new: bool,
     /// For a descriptor, addresses to compare with its wallet.
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(value_type = Vec<String>)]
     pub first_addresses: Vec<Address>,
     /// Why it may show less than its wallet has.
     #[serde(skip_serializing_if = "Option::is_none")]

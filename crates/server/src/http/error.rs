@@ -6,13 +6,20 @@ use axum::response::{IntoResponse, Response};
 use bloomlight_node::wallet::spend::SpendError;
 use bloomlight_node::wallet::{InvoiceError, LookupError, WatchError};
 use bloomlight_node::{Error, ErrorKind, describe};
-use serde_json::json;
+use serde::Serialize;
+use utoipa::ToSchema;
 
 pub(super) type Answer<T> = Result<Json<T>, ApiError>;
 
+/// Why a request failed.
+#[derive(Serialize, ToSchema)]
 pub(super) struct ApiError {
+    #[serde(skip)]
     status: StatusCode,
+    /// A name for programs to match on, which later releases keep.
     code: String,
+    /// The cause and a remedy, for people.
+    #[serde(rename = "error")]
     message: String,
 }
 
@@ -40,25 +47,43 @@ impl From<Error> for ApiError {
                 StatusCode::INTERNAL_SERVER_ERROR
             }
         };
-        let remedy = match error {
-            Error::Watch(WatchError::Unknown) => "; GET /watches lists them",
-            Error::NotConfirmed(_) | Error::Lookup(LookupError::UnknownTransaction) => {
-                "; GET /history lists them"
-            }
-            Error::Invoice(InvoiceError::OrderConflict { .. }) => {
-                "; a new amount needs a new `order`"
-            }
-            Error::Spend(SpendError::NoWallet) => "; add a descriptor with POST /watches",
-            Error::Spend(SpendError::ChooseWatch) => "; name one in `watch`",
-            Error::Spend(SpendError::Unscanned(_)) => "; try again once GET /status says `synced`",
-            _ => "",
+        let cause = match error {
+            // Its source tells the operator what to type.
+            Error::StaleCoins(_) => error.to_string(),
+            _ => describe(&error),
         };
-        Self { status, code: error.code().into(), message: describe(&error) + remedy }
+        let message = remedy(&error).map_or(cause.clone(), |remedy| format!("{cause}; {remedy}"));
+        Self { status, code: error.code().into(), message }
     }
+}
+
+fn remedy(error: &Error) -> Option<&'static str> {
+    use SpendError::*;
+    Some(match error {
+        Error::Watch(WatchError::Unknown) => "GET /watches lists them",
+        Error::NotConfirmed(_) | Error::Lookup(LookupError::UnknownTransaction) => {
+            "GET /history lists them"
+        }
+        Error::Invoice(InvoiceError::OrderConflict { .. }) => "a new amount needs a new `order`",
+        Error::StaleCoins(_) => "GET /status says why",
+        Error::NoFeeEstimate => "give `fee_rate`",
+        Error::Spend(NoWallet) => "add a descriptor with POST /watches",
+        Error::Spend(ChooseWatch) => "name one in `watch`",
+        Error::Spend(Unscanned(_)) => "try again once GET /status says `synced`",
+        Error::Spend(Repeated(_) | PaidElsewhere(_) | CouldStillConfirm(_)) => {
+            "see GET /history, or set `again` to pay twice"
+        }
+        Error::Spend(Conflicts(_)) => {
+            "wait for it to confirm, or cancel it by naming it in `replace`"
+        }
+        Error::Spend(MustReuse(_)) => "name it in `coins`",
+        Error::Spend(TooFewSigners(_)) => "name each key that will sign in `signers`",
+        _ => return None,
+    })
 }
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        (self.status, Json(json!({ "error": self.message, "code": self.code }))).into_response()
+        (self.status, Json(self)).into_response()
     }
 }

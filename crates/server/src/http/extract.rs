@@ -8,6 +8,7 @@ use axum::http::StatusCode;
 use axum::http::request::Parts;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use utoipa::ToSchema;
 
 use super::error::ApiError;
 
@@ -21,7 +22,7 @@ pub(super) fn page_limit(asked: Option<u32>) -> Result<u32, ApiError> {
 }
 
 /// A text, which needs no quotes if it is a whole number.
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(untagged, expecting = "expected a text or a whole number")]
 pub(super) enum NumberOrText {
     Number(u64),

@@ -2,32 +2,57 @@
 
 use axum::Json;
 use axum::extract::State;
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use bloomlight_node::wallet::Store;
-use bloomlight_node::{Client, Selection, StatusReport};
-use serde_json::json;
+use bloomlight_node::{Client, Selection, Status, StatusReport};
+use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::error::ApiError;
 use crate::ServerStatus;
 
-pub(super) async fn health(State(client): State<Client>) -> Response {
-    // The status already tells of a store that cannot be read.
-    let restore_gap = client.with_store(Store::restore_gap).await.ok().flatten();
-    let status = client.statuses().borrow().clone();
-    let healthy = status.synced && status.peers > 0;
-    let code = if healthy { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
-    let body = json!({
-        "healthy": healthy,
-        "synced": status.synced,
-        "peers": status.peers,
-        "waiting": status.waiting,
-        "pending_quota_full": status.pending_quota_full,
-        "restore_gap": restore_gap,
-    });
-    (code, Json(body)).into_response()
+#[derive(Serialize, ToSchema)]
+struct Health {
+    /// Whether it is synced and has a peer.
+    healthy: bool,
+    synced: bool,
+    peers: usize,
+    /// The gap that a restore needs, if the default would not do.
+    restore_gap: Option<u32>,
+    #[serde(flatten)]
+    details: Option<HealthDetails>,
 }
 
+/// What only a request with the token is told.
+#[derive(Serialize, ToSchema)]
+struct HealthDetails {
+    /// Why it is not synced. That may name the peers.
+    waiting: Option<String>,
+    /// Whether unconfirmed payments go unseen.
+    pending_quota_full: bool,
+}
+
+/// Check that payments are being followed
+#[utoipa::path(get, path = "/health", security((), ("token" = [])), responses(
+    (status = OK, body = Health),
+    (status = SERVICE_UNAVAILABLE, body = Health),
+))]
+pub(super) async fn health(State(client): State<Client>, headers: HeaderMap) -> Response {
+    // The status already tells of a store that cannot be read.
+    let restore_gap = client.with_store(Store::restore_gap).await.ok().flatten();
+    let Status { synced, peers, waiting, pending_quota_full, .. } =
+        client.statuses().borrow().clone();
+    let healthy = synced && peers > 0;
+    // A wrong token does not get this far.
+    let has_token = headers.contains_key(header::AUTHORIZATION);
+    let details = has_token.then_some(HealthDetails { waiting, pending_quota_full });
+    let code = if healthy { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+    (code, Json(Health { healthy, synced, peers, restore_gap, details })).into_response()
+}
+
+/// Get metrics in Prometheus's text format
+#[utoipa::path(get, path = "/metrics", responses((status = OK, body = String)))]
 pub(super) async fn metrics(State(client): State<Client>) -> Result<Response, ApiError> {
     let ServerStatus { client: StatusReport { node, restore_gap, .. }, webhook } =
         ServerStatus::read(&client).await?;

@@ -10,11 +10,12 @@ use bloomlight_node::wallet::{
 };
 use bloomlight_node::{Client, Error};
 use serde::Deserialize;
+use utoipa::{IntoParams, ToSchema};
 
 use super::error::{Answer, ApiError};
 use super::extract::{Body, NumberOrText, Parameters, Segment, page_limit};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct NewInvoice {
     /// What to ask for.
@@ -30,6 +31,7 @@ pub(super) struct NewInvoice {
 }
 
 /// Make an invoice, or get the one that its order already has
+#[utoipa::path(post, path = "/invoices", request_body = NewInvoice, responses((status = OK, body = Invoice)))]
 pub(super) async fn create_invoice(
     State(client): State<Client>,
     Body(new): Body<NewInvoice>,
@@ -50,12 +52,14 @@ fn duration(text: &str) -> Result<Duration, ApiError> {
 }
 
 /// Get an invoice
+#[utoipa::path(get, path = "/invoices/{id}", responses((status = OK, body = Invoice)))]
 pub(super) async fn invoice(State(client): State<Client>, Segment(id): Segment) -> Answer<Invoice> {
     Ok(Json(client.invoice(InvoiceKey::Id(id)).await?))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
 pub(super) struct Listing {
     /// Only the invoice of this order, if there is one.
     order: Option<String>,
@@ -68,6 +72,7 @@ pub(super) struct Listing {
 }
 
 /// List invoices, newest first
+#[utoipa::path(get, path = "/invoices", params(Listing), responses((status = OK, body = Vec<Invoice>)))]
 pub(super) async fn invoices(
     State(client): State<Client>,
     Parameters(Listing { order, status, after, limit }): Parameters<Listing>,

@@ -6,15 +6,20 @@ use bloomlight_node::Client;
 use bloomlight_node::wallet::Imported;
 use bloomlight_node::wallet::input::{LabelRecord, Reference, parse_labels};
 use serde::Deserialize;
+use utoipa::ToSchema;
 
 use super::error::{Answer, ApiError};
 use super::extract::{Body, RawBody, Segment};
 
-pub(super) async fn export(State(client): State<Client>) -> Answer<Vec<LabelRecord>> {
+/// List the labels and freezes, as BIP329 records
+#[utoipa::path(get, path = "/labels", responses((status = OK, body = Vec<LabelRecord>)))]
+pub(super) async fn export_labels(State(client): State<Client>) -> Answer<Vec<LabelRecord>> {
     Ok(Json(client.export_labels().await?))
 }
 
-pub(super) async fn import(
+/// Import BIP329 records, as an array or one a line
+#[utoipa::path(post, path = "/labels", request_body = Vec<LabelRecord>, responses((status = OK, body = Imported)))]
+pub(super) async fn import_labels(
     State(client): State<Client>,
     RawBody(body): RawBody,
 ) -> Answer<Imported> {
@@ -23,13 +28,16 @@ pub(super) async fn import(
     Ok(Json(client.import_labels(records).await?))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct NewLabel {
+    /// An empty one removes the label.
     label: String,
 }
 
-pub(super) async fn set(
+/// Label an address, a transaction or a coin
+#[utoipa::path(put, path = "/labels/{reference}", request_body = NewLabel, responses((status = OK, body = LabelRecord)))]
+pub(super) async fn set_label(
     State(client): State<Client>,
     Segment(text): Segment,
     Body(NewLabel { label }): Body<NewLabel>,
@@ -38,10 +46,14 @@ pub(super) async fn set(
     Ok(Json(client.label(reference, label).await?))
 }
 
+/// Keep payments from spending the coin `TXID:VOUT`
+#[utoipa::path(put, path = "/frozen/{coin}", responses((status = OK, body = Vec<LabelRecord>)))]
 pub(super) async fn freeze(client: State<Client>, coin: Segment) -> Answer<Vec<LabelRecord>> {
     set_frozen(&client, &coin.0, true).await
 }
 
+/// Let payments spend a frozen coin again
+#[utoipa::path(delete, path = "/frozen/{coin}", responses((status = OK, body = Vec<LabelRecord>)))]
 pub(super) async fn unfreeze(client: State<Client>, coin: Segment) -> Answer<Vec<LabelRecord>> {
     set_frozen(&client, &coin.0, false).await
 }

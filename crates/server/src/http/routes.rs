@@ -1,8 +1,7 @@
-//! The API's routes. None of them can spend.
+//! The API's routes, none of which can sign. Each handler says what the OpenAPI document tells of it.
 
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::StatusCode;
-use axum::routing::{delete, get, post, put};
 use axum::{Json, Router};
 use bloomlight_node::bitcoin::Txid;
 use bloomlight_node::wallet::input::{PaymentUri, Period};
@@ -13,46 +12,58 @@ use bloomlight_node::{
     AddedWatch, AddressRequest, BalanceReport, Client, Error, NewAddress, Selection, parse_targets,
 };
 use serde::Deserialize;
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 
 use super::error::{Answer, ApiError};
 use super::extract::{Body, NumberOrText, Parameters, Segment, page_limit};
-use super::{events, health, invoices, labels};
+use super::{events, health, invoices, labels, openapi, payments};
 use crate::{Proof, ServerStatus};
 
 const MAX_BODY_BYTES: usize = 1 << 20;
 
 pub(super) fn router(client: Client) -> Router {
     let refuse = |status, message: &'static str| async move || ApiError::new(status, message);
-    Router::new()
-        .route("/status", get(status))
-        .route("/balance", get(balance))
-        .route("/history", get(history))
-        .route("/tx/{txid}", get(transaction))
-        .route("/coins", get(coins))
-        .route("/addresses", get(addresses))
-        .route("/addresses/{address}", get(address))
-        .route("/labels", get(labels::export).post(labels::import))
-        .route("/labels/{reference}", put(labels::set))
-        .route("/frozen/{coin}", put(labels::freeze).delete(labels::unfreeze))
-        .route("/proof/{txid}", get(proof))
-        .route("/watches", get(list).post(add))
-        .route("/watches/{watch}", delete(remove))
-        .route("/receive", post(receive))
-        .route("/invoices", get(invoices::invoices).post(invoices::create_invoice))
-        .route("/invoices/{id}", get(invoices::invoice))
-        .route("/events", get(events::stream))
-        .route("/health", get(health::health))
-        .route("/metrics", get(health::metrics))
+    let (router, document) = OpenApiRouter::new()
+        .routes(routes!(status))
+        .routes(routes!(balance))
+        .routes(routes!(history))
+        .routes(routes!(transaction))
+        .routes(routes!(coins))
+        .routes(routes!(addresses))
+        .routes(routes!(address))
+        .routes(routes!(labels::export_labels, labels::import_labels))
+        .routes(routes!(labels::set_label))
+        .routes(routes!(labels::freeze, labels::unfreeze))
+        .routes(routes!(proof))
+        .routes(routes!(watches, add_watches))
+        .routes(routes!(remove_watch))
+        .routes(routes!(receive))
+        .routes(routes!(invoices::invoices, invoices::create_invoice))
+        .routes(routes!(invoices::invoice))
+        .routes(routes!(payments::export_psbt))
+        .routes(routes!(payments::abandon_psbt))
+        .routes(routes!(payments::broadcast))
+        .routes(routes!(events::events))
+        .routes(routes!(health::health))
+        .routes(routes!(health::metrics))
+        .split_for_parts();
+    router
+        .route(openapi::PATH, openapi::route(document))
         .fallback(refuse(StatusCode::NOT_FOUND, "there is no such route"))
         .method_not_allowed_fallback(refuse(StatusCode::METHOD_NOT_ALLOWED, "wrong method"))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .with_state(client)
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
 struct Only {
+    /// Only this watch: an id, a label or a target.
     watch: Option<String>,
+    /// Every watch, also where there is a wallet with keys.
     #[serde(default)]
     all: bool,
 }
@@ -63,10 +74,14 @@ impl From<Only> for Selection {
     }
 }
 
+/// Get the state of the chain, the scan and the peers
+#[utoipa::path(get, path = "/status", responses((status = OK, body = ServerStatus)))]
 async fn status(State(client): State<Client>) -> Answer<ServerStatus> {
     Ok(Json(ServerStatus::read(&client).await?))
 }
 
+/// Get the balance
+#[utoipa::path(get, path = "/balance", params(Only), responses((status = OK, body = BalanceReport)))]
 async fn balance(
     State(client): State<Client>,
     Parameters(only): Parameters<Only>,
@@ -74,6 +89,8 @@ async fn balance(
     Ok(Json(client.balance(only.into()).await?))
 }
 
+/// List unspent outputs, oldest first
+#[utoipa::path(get, path = "/coins", params(Only), responses((status = OK, body = Vec<Coin>)))]
 async fn coins(
     State(client): State<Client>,
     Parameters(only): Parameters<Only>,
@@ -81,18 +98,28 @@ async fn coins(
     Ok(Json(client.coins(only.into()).await?))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
 struct HistoryPage {
+    /// Only this watch: an id, a label or a target.
     watch: Option<String>,
+    /// Every watch, also where there is a wallet with keys.
     #[serde(default)]
     all: bool,
+    /// The first day or time.
     from: Option<String>,
+    /// The last day or time.
     to: Option<String>,
+    /// The last `txid` of the previous page.
+    #[param(value_type = Option<String>)]
     after: Option<Txid>,
+    /// 100 by default, and 1,000 at most.
     limit: Option<u32>,
 }
 
+/// List transactions, newest first
+#[utoipa::path(get, path = "/history", params(HistoryPage), responses((status = OK, body = Vec<HistoryEntry>)))]
 async fn history(
     State(client): State<Client>,
     Parameters(page): Parameters<HistoryPage>,
@@ -105,6 +132,8 @@ async fn history(
     Ok(Json(entries.await?.map_err(Error::from)?))
 }
 
+/// Get a transaction, by its id or the start of that
+#[utoipa::path(get, path = "/tx/{txid}", params(Only), responses((status = OK, body = TxDetails)))]
 async fn transaction(
     State(client): State<Client>,
     Segment(id): Segment,
@@ -113,6 +142,8 @@ async fn transaction(
     Ok(Json(client.transaction(only.into(), id.parse().map_err(ApiError::bad_request)?).await?))
 }
 
+/// List the addresses that were handed out or paid
+#[utoipa::path(get, path = "/addresses", params(Only), responses((status = OK, body = Vec<AddressReport>)))]
 async fn addresses(
     State(client): State<Client>,
     Parameters(only): Parameters<Only>,
@@ -120,32 +151,44 @@ async fn addresses(
     Ok(Json(client.addresses(only.into()).await?))
 }
 
+/// Get what one address has received
+#[utoipa::path(get, path = "/addresses/{address}", responses((status = OK, body = AddressReport)))]
 async fn address(State(client): State<Client>, Segment(text): Segment) -> Answer<AddressReport> {
     let uri = PaymentUri::parse(&text, client.network()).map_err(ApiError::bad_request)?;
     Ok(Json(client.address(uri.address).await?))
 }
 
+/// Get a confirmed transaction's Merkle proof
+#[utoipa::path(get, path = "/proof/{txid}", responses((status = OK, body = Proof)))]
 async fn proof(State(client): State<Client>, Segment(id): Segment) -> Answer<Proof> {
     let txid = client.find_txid(id.parse().map_err(ApiError::bad_request)?).await?;
     Ok(Json(Proof::read(&client, txid).await?))
 }
 
-async fn list(State(client): State<Client>) -> Answer<Vec<Watch>> {
+/// List the watches
+#[utoipa::path(get, path = "/watches", responses((status = OK, body = Vec<Watch>)))]
+async fn watches(State(client): State<Client>) -> Answer<Vec<Watch>> {
     Ok(Json(client.watches().await?))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct AddRequest {
+    /// An address, a descriptor or an extended public key.
     target: Option<String>,
+    /// Several of those.
     #[serde(default)]
     targets: Vec<String>,
     label: Option<String>,
+    /// Where their history starts: a height, a date or `now`.
     since: Option<NumberOrText>,
+    /// How many unused addresses to look past.
     gap: Option<u32>,
 }
 
-async fn add(
+/// Add watches, all or none
+#[utoipa::path(post, path = "/watches", request_body = AddRequest, responses((status = OK, body = Vec<AddedWatch>)))]
+async fn add_watches(
     State(client): State<Client>,
     Body(request): Body<AddRequest>,
 ) -> Answer<Vec<AddedWatch>> {
@@ -163,10 +206,14 @@ async fn add(
     Ok(Json(client.add_watches(watches, options).await?))
 }
 
-async fn remove(State(client): State<Client>, Segment(watch): Segment) -> Answer<[Watch; 1]> {
+/// Remove a watch, by its id, label or target
+#[utoipa::path(delete, path = "/watches/{watch}", responses((status = OK, body = Vec<Watch>)))]
+async fn remove_watch(State(client): State<Client>, Segment(watch): Segment) -> Answer<[Watch; 1]> {
     Ok(Json([client.remove_watch(watch).await?]))
 }
 
+/// Hand out a fresh address
+#[utoipa::path(post, path = "/receive", request_body = AddressRequest, responses((status = OK, body = NewAddress)))]
 async fn receive(
     State(client): State<Client>,
     Body(request): Body<AddressRequest>,

@@ -2,6 +2,7 @@
 
 use bitcoin::{Address, Amount, Script};
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::coins::receipts;
 use super::labels::label_of;
@@ -9,9 +10,10 @@ use super::sql::{Columns, Sql, json_array};
 use crate::{Receipt, Result, Scope, Store};
 
 /// A watched address.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 pub struct AddressReport {
     /// The address.
+    #[schema(value_type = String)]
     pub address: Address,
     /// Its label, or else its watch's.
     pub label: Option<String>,
@@ -19,12 +21,15 @@ pub struct AddressReport {
     pub change: bool,
     /// The sum of its confirmed payments.
     #[serde(rename = "received_sat")]
+    #[schema(value_type = u64)]
     pub received: Amount,
     /// The sum of its pending payments.
     #[serde(rename = "pending_sat")]
+    #[schema(value_type = u64)]
     pub pending: Amount,
     /// Its confirmed coins that no confirmed transaction spends.
     #[serde(rename = "balance_sat")]
+    #[schema(value_type = u64)]
     pub balance: Amount,
     /// Its pending and confirmed payments, oldest first.
     pub payments: Vec<Receipt>,

@@ -2,6 +2,7 @@
 
 use bitcoin::{Amount, SignedAmount};
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::scope::WITH_MINE;
 use super::sql::{Sql, json_array};
@@ -10,16 +11,19 @@ use crate::spend::COINBASE_CONFIRMATIONS;
 use crate::{Result, Scope, Store};
 
 /// What the watches hold.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
 pub struct Balance {
     /// Confirmed, mature coins that no confirmed transaction spends.
     #[serde(rename = "confirmed_sat")]
+    #[schema(value_type = u64)]
     pub confirmed: Amount,
     /// The signed net effect of the pending transactions.
     #[serde(rename = "pending_sat", with = "bitcoin::amount::serde::as_sat")]
+    #[schema(value_type = i64)]
     pub pending: SignedAmount,
     /// Coinbase outputs that cannot be spent yet.
     #[serde(rename = "immature_sat")]
+    #[schema(value_type = u64)]
     pub immature: Amount,
 }
 

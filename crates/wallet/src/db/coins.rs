@@ -2,6 +2,7 @@
 
 use bitcoin::{Address, Amount, Script, Txid};
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::funds;
 use super::labels::{is_output_frozen, label_of};
@@ -14,16 +15,19 @@ use crate::spend::{CoinFacts, Hindrance, hindrance};
 use crate::{Presence, Result, Scope, Store, WatchId};
 
 /// An unspent output.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 pub struct Coin {
     /// The transaction that made it.
+    #[schema(value_type = String)]
     pub txid: Txid,
     /// Its index there.
     pub vout: u32,
     /// Its value.
     #[serde(rename = "value_sat")]
+    #[schema(value_type = u64)]
     pub value: Amount,
     /// Its address, if its script has one.
+    #[schema(value_type = Option<String>)]
     pub address: Option<Address>,
     /// Its label, or else its address's, or else its transaction's.
     pub label: Option<String>,
@@ -54,12 +58,14 @@ pub struct Holder {
 }
 
 /// What one pending or confirmed transaction pays to one script.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 pub struct Receipt {
     /// The transaction.
+    #[schema(value_type = String)]
     pub txid: Txid,
     /// The sum of its outputs to the script, less what it spends from it.
     #[serde(rename = "value_sat")]
+    #[schema(value_type = u64)]
     pub value: Amount,
     /// The height of its block, or `None` while pending.
     pub height: Option<u32>,

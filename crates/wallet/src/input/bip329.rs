@@ -3,6 +3,7 @@
 use bitcoin::{Address, Network, OutPoint, Txid};
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value};
+use utoipa::ToSchema;
 
 use super::{PaymentUri, Target, TargetError, UriError};
 
@@ -68,15 +69,23 @@ impl Subject {
 
 impl Serialize for Subject {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map([("type", self.kind()), ("ref", &self.reference())])
+        WrittenSubject { r#type: self.kind(), r#ref: &self.reference() }.serialize(serializer)
     }
 }
 
+/// What a record is about, as BIP329 writes it.
+#[derive(Serialize, ToSchema)]
+struct WrittenSubject<'a> {
+    r#type: &'a str,
+    r#ref: &'a str,
+}
+
 /// One record. As JSON, it is a line of a label file.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 pub struct LabelRecord {
     /// What it is about.
     #[serde(flatten)]
+    #[schema(value_type = WrittenSubject, inline)]
     pub subject: Subject,
     /// The label.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -89,6 +98,7 @@ pub struct LabelRecord {
     pub spendable: Option<bool>,
     /// Any further fields, such as an exchange rate.
     #[serde(flatten)]
+    #[schema(value_type = std::collections::BTreeMap<String, Value>)]
     pub(crate) rest: Map<String, Value>,
 }
 

@@ -58,7 +58,7 @@ pub enum TargetError {
     /// The text holds what look like BIP39 words.
     #[error(
         "these look like seed words, which watching never needs; give the extended public key \
-         instead, or use `wallet restore`"
+         instead, or restore a wallet from them"
     )]
     SeedWords,
     /// The text is none of the accepted forms.

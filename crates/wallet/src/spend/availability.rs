@@ -2,6 +2,7 @@
 
 use bitcoin::{OutPoint, Txid};
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::package::has_room_for_child;
 use super::{OpenPayment, OpenPayments, Stage, Unlock};
@@ -11,17 +12,20 @@ use crate::ledger::confirmations;
 pub(crate) const COINBASE_CONFIRMATIONS: u32 = 101;
 
 /// Why a coin cannot be spent now.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema, thiserror::Error)]
 #[serde(rename_all = "snake_case", tag = "reason", content = "by")]
 pub enum Hindrance {
     /// A pending payment that was made here spends it.
     #[error("spent by our payment {0}")]
+    #[schema(value_type = String)]
     Spent(Txid),
     /// A peer says that a transaction which was made elsewhere spends it.
     #[error("spent by pending transaction {0}")]
+    #[schema(value_type = String)]
     SpentElsewhere(Txid),
     /// A PSBT that is out for signing, or a replacement that is queued, spends it.
     #[error("reserved by {0}")]
+    #[schema(value_type = String)]
     Reserved(Txid),
     /// The user has set it aside.
     #[error("frozen")]

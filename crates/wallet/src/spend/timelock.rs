@@ -5,6 +5,7 @@ use std::fmt;
 use bitcoin::{OutPoint, Sequence, Transaction, absolute, relative};
 use miniscript::policy::Liftable;
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::{SpendError, owners};
 use crate::input::Branch;
@@ -32,7 +33,7 @@ pub(crate) struct Moment {
 }
 
 /// From when a timelocked coin can be spent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Unlock {
     /// Once the block at this height is mined.

@@ -21,6 +21,9 @@ pub(super) struct Serving {
     /// Serve the HTTP API here; its token is api.token in the data directory
     #[arg(long, env = "BLOOMLIGHT_LISTEN", value_name = "ADDR", value_parser = values::listen_address)]
     listen: Option<SocketAddr>,
+    /// Take the API's token from this file instead
+    #[arg(long, env = "BLOOMLIGHT_API_TOKEN_FILE", value_name = "FILE")]
+    api_token_file: Option<PathBuf>,
     /// Serve Electrum, Sparrow and BDK here; a bare port is on loopback
     #[arg(long, env = "BLOOMLIGHT_ELECTRUM", value_name = "ADDR", value_parser = values::listen_address)]
     electrum: Option<SocketAddr>,
@@ -41,6 +44,8 @@ pub(super) struct Serving {
 /// Servers whose settings have been checked, and which have sent and stored nothing.
 pub(super) struct Servers {
     api: Option<Api>,
+    /// The file that was named for the token, and its contents.
+    token: Option<(PathBuf, String)>,
     electrum: Option<Electrum>,
     webhook: Option<Webhook>,
     secret: Option<Secret>,
@@ -59,13 +64,19 @@ impl Serving {
         webhook.iter_mut().for_each(|webhook| webhook.sends_historical = self.webhook_historical);
         let read_secret = |path: PathBuf| Secret::parse(&files::read_text(&path)?).or_bad_input();
         let secret = self.webhook_secret_file.map(read_secret).transpose()?;
+        let read_token = |path: PathBuf| {
+            let token = files::read_text(&path)?.trim().to_owned();
+            Api::check_token(&token).context("--api-token-file").or_bad_input()?;
+            anyhow::Ok((path, token))
+        };
+        let token = self.api_token_file.map(read_token).transpose()?;
         let api = self.listen.map(Api::bind).transpose();
         let api =
             api.map_err(|error| anyhow!("{}; give --listen another address", describe(&error)))?;
         let electrum = self.electrum.or(electrum).map(Electrum::bind).transpose();
         let electrum = electrum
             .map_err(|error| anyhow!("{}; give --electrum another address", describe(&error)))?;
-        Ok(Servers { api, electrum, webhook, secret })
+        Ok(Servers { api, token, electrum, webhook, secret })
     }
 }
 
@@ -80,7 +91,7 @@ impl Servers {
             let secret = self.secret.map_or_else(|| own_secret(client), Ok)?;
             deliveries = Some(webhook.start(client.clone(), secret).await?);
         }
-        self.api.map_or(Ok(()), |api| start_api(api, client))?;
+        self.api.map_or(Ok(()), |api| start_api(api, self.token, client))?;
         self.electrum.map_or(Ok(()), |electrum| start_electrum(electrum, client))?;
         Ok(deliveries)
     }
@@ -92,15 +103,17 @@ fn own_secret(client: &Client) -> Result<Secret> {
     Secret::parse(&files::secret(&path, Secret::encode)?).or_bad_input()
 }
 
-fn start_api(api: Api, client: &Client) -> Result<()> {
+fn own_token(client: &Client) -> Result<(PathBuf, String)> {
     let path = client.directory().join(TOKEN_FILE);
     let token = files::secret(&path, |random| random.to_lower_hex_string())?;
-    let address = match api.start(client.clone(), &token) {
-        Err(error @ bloomlight_server::Error::ShortToken) => {
-            return Err(bad_input(format!("{error}; delete {}", path.display())));
-        }
-        started => started?,
-    };
+    let refuse = |error| bad_input(format!("{error}; delete {}", path.display()));
+    Api::check_token(&token).map_err(refuse)?;
+    Ok((path, token))
+}
+
+fn start_api(api: Api, token: Option<(PathBuf, String)>, client: &Client) -> Result<()> {
+    let (path, token) = token.map_or_else(|| own_token(client), Ok)?;
+    let address = api.start(client.clone(), &token)?;
     tracing::info!("listening on http://{address} with the token in {}", path.display());
     if !address.ip().is_loopback() {
         tracing::warn!("the API is not encrypted; keep it on a private network or behind TLS");
