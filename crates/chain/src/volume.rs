@@ -2,9 +2,10 @@
 
 /// Heights of mainnet, with the millions of transactions up to each.
 ///
-/// They are rounded from Core's `chainparams.cpp`, as of various releases. Between two rows the
-/// blocks are taken to be alike, which a month's can belie by a factor of two or three, and those
-/// of the first row's years by far more.
+/// They are rounded from Core's `chainparams.cpp`, as of various releases. Where that gives only a
+/// time, the height is good to a few dozen blocks. Between two rows the blocks are taken to be
+/// alike, which a month's can belie by a factor of two or three, and those of the first row's
+/// years by far more.
 const MAINNET: &[(u32, u64)] = &[
     (0, 0),
     (216_116, 11),
