@@ -25,6 +25,7 @@ pub use bip329::{
 };
 pub(crate) use birthday::BLOCK_TIME_MARGIN;
 pub use birthday::{Birthday, BirthdayError};
+pub(crate) use branch::ChildKeys;
 pub use branch::{Branch, DeriveError};
 pub use list::{LineError, ListError, NewWatch, parse_list};
 pub use period::{Period, PeriodError};

@@ -8,7 +8,7 @@ use bitcoin::ScriptBuf;
 use miniscript::descriptor::DescriptorType;
 
 use crate::db::row_id;
-use crate::input::{Branch, DeriveError};
+use crate::input::{Branch, ChildKeys, DeriveError};
 use crate::{Result, StoreError};
 
 /// The look-ahead that Bitcoin Core's wallet uses.
@@ -102,17 +102,22 @@ impl PartialEq for Derivation {
 
 /// Scripts that were derived ahead of the write that stores them.
 #[derive(Default)]
-pub(crate) struct DerivedScripts(HashMap<(String, Range<u32>), Vec<ScriptBuf>>);
+pub(crate) struct DerivedScripts {
+    scripts: HashMap<(String, Range<u32>), Vec<ScriptBuf>>,
+    keys: ChildKeys,
+}
 
 impl DerivedScripts {
     pub(crate) fn has(&self, branch: &Branch, indexes: &Range<u32>) -> bool {
-        indexes.is_empty() || self.0.contains_key(&(branch.to_string(), indexes.clone()))
+        indexes.is_empty() || self.scripts.contains_key(&(branch.to_string(), indexes.clone()))
     }
 
     pub(crate) fn derive(&mut self, branch: &Branch, indexes: Range<u32>) -> Result<&[ScriptBuf]> {
-        let scripts = self.0.entry((branch.to_string(), indexes.clone())).or_default();
+        let scripts = self.scripts.entry((branch.to_string(), indexes.clone())).or_default();
         if scripts.len() < indexes.len() {
-            *scripts = branch.scripts(indexes).map_err(|error| unusable(&error))?;
+            *scripts = branch
+                .scripts_sharing(indexes, &mut self.keys)
+                .map_err(|error| unusable(&error))?;
         }
         Ok(scripts)
     }

@@ -1,5 +1,6 @@
 //! One sequence of scripts: a descriptor with a single derivation path.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
@@ -93,15 +94,26 @@ impl Branch {
 
     /// The scripts at `indexes`. An unranged branch gives nothing beyond index 0.
     pub fn scripts(&self, indexes: Range<u32>) -> Result<Vec<ScriptBuf>, DeriveError> {
-        let end = if self.is_ranged() { indexes.end } else { indexes.end.min(1) };
+        self.scripts_sharing(indexes, &mut ChildKeys::default())
+    }
+
+    /// The same, but a descriptor of one key takes its children from `known`, or leaves them there.
+    pub(crate) fn scripts_sharing(
+        &self,
+        indexes: Range<u32>,
+        known: &mut ChildKeys,
+    ) -> Result<Vec<ScriptBuf>, DeriveError> {
+        let Range { start, end } = indexes;
+        let indexes = start..if self.is_ranged() { end } else { end.min(1) };
         let parents = self.descriptor.translate_pk(&mut ToParent)?;
-        (indexes.start..end)
-            .into_par_iter()
-            .with_min_len(SCRIPTS_PER_TASK)
-            .map(|index| {
-                Ok(self.sorted.sort(parents.translate_pk(&mut ToChild(index))?)?.script_pubkey())
-            })
-            .collect()
+        let keys = Vec::from_iter(parents.iter_pk());
+        let children = if let [key] = &keys[..] { known.of(key, indexes.clone())? } else { &[] };
+        let script = |index| {
+            let known = keys.first().zip(children.get((index - start) as usize));
+            let child = parents.translate_pk(&mut ToChild { index, known })?;
+            Ok(self.sorted.sort(child)?.script_pubkey())
+        };
+        indexes.into_par_iter().with_min_len(SCRIPTS_PER_TASK).map(script).collect()
     }
 
     /// The descriptor of the one script at `index`, with its key origins.
@@ -112,6 +124,27 @@ impl Branch {
 
 /// A few milliseconds of deriving, which is worth handing to another core.
 const SCRIPTS_PER_TASK: usize = 64;
+
+/// Keys that have been derived. A bare xpub's script types all have the same ones.
+#[derive(Default)]
+pub(crate) struct ChildKeys(HashMap<(DescriptorPublicKey, Range<u32>), Vec<PublicKey>>);
+
+impl ChildKeys {
+    fn of(
+        &mut self,
+        parent: &DescriptorPublicKey,
+        indexes: Range<u32>,
+    ) -> Result<&[PublicKey], DeriveError> {
+        let keys = self.0.entry((parent.clone(), indexes.clone())).or_default();
+        if keys.is_empty() {
+            let indexes = indexes.into_par_iter().with_min_len(SCRIPTS_PER_TASK);
+            let derived: Result<_, _> =
+                indexes.map(|index| ToChild { index, known: None }.pk(parent)).collect();
+            *keys = derived.map_err(TranslateErr::TranslatorErr)?;
+        }
+        Ok(keys)
+    }
+}
 
 /// Whether the descriptor is ranged, and `index` is the step before the wildcard of each ranged key.
 fn ends_in_step(descriptor: &Descriptor<DescriptorPublicKey>, index: u32) -> bool {
@@ -150,13 +183,20 @@ impl Translator<DescriptorPublicKey> for ToParent {
 }
 
 /// Takes the wildcard step that [`ToParent`] left.
-struct ToChild(u32);
+struct ToChild<'a> {
+    index: u32,
+    /// A key with its child, if that has been derived.
+    known: Option<(&'a DescriptorPublicKey, &'a PublicKey)>,
+}
 
-impl Translator<DescriptorPublicKey> for ToChild {
+impl Translator<DescriptorPublicKey> for ToChild<'_> {
     type TargetPk = PublicKey;
     type Error = bip32::Error;
 
     fn pk(&mut self, key: &DescriptorPublicKey) -> Result<Self::TargetPk, Self::Error> {
+        if let Some((_, &child)) = self.known.filter(|(parent, _)| *parent == key) {
+            return Ok(child);
+        }
         Ok(match key {
             DescriptorPublicKey::Single(single) => match single.key {
                 SinglePubKey::FullKey(key) => key,
@@ -165,9 +205,11 @@ impl Translator<DescriptorPublicKey> for ToChild {
             DescriptorPublicKey::XPub(key) if key.wildcard == Wildcard::None => {
                 key.xkey.public_key.into()
             }
-            DescriptorPublicKey::XPub(key) => {
-                key.xkey.ckd_pub(&SECP, ChildNumber::from_normal_idx(self.0)?)?.public_key.into()
-            }
+            DescriptorPublicKey::XPub(key) => key
+                .xkey
+                .ckd_pub(&SECP, ChildNumber::from_normal_idx(self.index)?)?
+                .public_key
+                .into(),
             DescriptorPublicKey::MultiXPub(_) => unreachable!("`Branch::new` refuses multipath"),
         })
     }
