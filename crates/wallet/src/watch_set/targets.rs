@@ -25,6 +25,10 @@ pub(super) struct Watched {
 #[derive(Debug, Default)]
 pub(super) struct Targets {
     scripts: FxHashMap<ScriptBuf, Watched>,
+    /// The same scripts end to end, with their lengths. Every compact filter goes through them all,
+    /// which in the map's order would miss the processor's cache at each.
+    packed: Vec<u8>,
+    lengths: Vec<u32>,
     /// Each coin with the height from which its spend is looked for.
     coins: FxHashMap<OutPoint, u32>,
     /// Each branch with the `first_height` of its scripts.
@@ -32,8 +36,10 @@ pub(super) struct Targets {
 }
 
 impl Targets {
-    pub(super) fn scripts(&self) -> impl ExactSizeIterator<Item = &Script> {
-        self.scripts.keys().map(ScriptBuf::as_script)
+    pub(super) fn scripts(&self) -> impl Iterator<Item = &Script> {
+        let mut rest = &self.packed[..];
+        let take = move |&length: &u32| rest.split_off(..length as usize).map(Script::from_bytes);
+        self.lengths.iter().map_while(take)
     }
 
     pub(super) fn watched(&self, script: &Script, height: u32) -> Option<&Watched> {
@@ -56,7 +62,11 @@ impl Targets {
     pub(super) fn watch(&mut self, script: ScriptBuf, mut new: Watched) {
         self.branches.extend(new.children.iter().map(|child| (child.0, new.first_height)));
         match self.scripts.entry(script) {
-            Entry::Vacant(slot) => _ = slot.insert(new),
+            Entry::Vacant(slot) => {
+                self.packed.extend(slot.key().as_bytes());
+                self.lengths.push(slot.key().len() as u32);
+                slot.insert(new);
+            }
             Entry::Occupied(known) => {
                 let known = known.into_mut();
                 known.first_height = known.first_height.min(new.first_height);
