@@ -3,6 +3,11 @@
 //! A copy of the file cannot know which ids its original went on to use. So a process numbers its
 //! events from the microsecond at which it opened the file, which is beyond all of those.
 
+use std::collections::{BTreeMap, HashMap};
+
+use bitcoin::Txid;
+use serde::Deserialize;
+
 use super::sql::{Columns, Json, Sql};
 use crate::{Event, EventKind, Result, Store};
 
@@ -46,16 +51,45 @@ pub(crate) fn after(store: &Store, after: u64, limit: u32) -> Result<Vec<Event>>
     store.all(sql, (clamped(after), limit), |row| row.get(0).map(|Json(event)| event))
 }
 
-pub(crate) fn tally(store: &Store, after: u64) -> Result<Vec<(Option<EventKind>, u32)>> {
-    // Beside `max`, SQLite takes `kind` from the newest row of each transaction.
-    let sql = r#"WITH news AS (
-            SELECT id, body ->> 'txid' AS txid, body -> 'type' AS kind, body ->> 'correction' AS correction
-            FROM events WHERE id > ? AND body ->> 'type' != 'invoice'),
-        outcomes AS (
-            SELECT max(id), iif(count(correction) = count(*), NULL, replace(kind, 'settled', 'confirmed')) AS outcome
-            FROM news WHERE kind != '"settled"' OR correction GROUP BY txid)
-        SELECT outcome, count(*) FROM outcomes GROUP BY outcome ORDER BY outcome NULLS LAST"#;
-    store.all(sql, [clamped(after)], |row| {
-        Ok((row.get::<_, Option<_>>(0)?.map(|Json(kind)| kind), row.get(1)?))
-    })
+/// What [`tally`] reads of an event.
+#[derive(Deserialize)]
+struct News {
+    txid: Txid,
+    #[serde(rename = "type")]
+    kind: EventKind,
+    #[serde(default)]
+    correction: bool,
+}
+
+/// The events that [`tally`] holds at once.
+const TALLY_PAGE: u32 = 1_000;
+
+pub(crate) fn tally(store: &Store, mut after: u64) -> Result<Vec<(Option<EventKind>, u32)>> {
+    // Each transaction's last state, and whether all its events were corrections.
+    let mut outcomes: HashMap<Txid, (EventKind, bool)> = HashMap::new();
+    loop {
+        let sql = "SELECT id, body FROM events
+            WHERE id > ? AND body ->> 'type' != 'invoice' ORDER BY id LIMIT ?";
+        let read = |row: &rusqlite::Row<'_>| Ok((row.unsigned(0)?, row.get::<_, Json<News>>(1)?));
+        let page = store.all(sql, (clamped(after), TALLY_PAGE), read)?;
+        let Some(&(last, _)) = page.last() else { break };
+        after = last;
+        for (_, Json(News { txid, kind, correction })) in page {
+            let kind = match kind {
+                EventKind::Settled if !correction => continue,
+                EventKind::Settled => EventKind::Confirmed,
+                other => other,
+            };
+            let outcome = outcomes.entry(txid).or_insert((kind, true));
+            *outcome = (kind, outcome.1 && correction);
+        }
+        // A first sync's events would fill SQLite's cache, and none is read twice.
+        store.connection().release_memory()?;
+    }
+    let mut counts = BTreeMap::new();
+    for (kind, is_corrected) in outcomes.into_values() {
+        let kind = (!is_corrected).then_some(kind);
+        counts.entry((is_corrected, kind.map(EventKind::name))).or_insert((kind, 0)).1 += 1;
+    }
+    Ok(counts.into_values().collect())
 }
