@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
-use bloomlight_p2p::{Dialer, Error, Outgoing, PeerAddress};
+use bloomlight_p2p::{Dialer, Error, Incoming, Outgoing, PeerAddress};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinHandle;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::Input;
 use crate::machine::PeerId;
@@ -19,6 +19,10 @@ const QUEUED_READS: usize = 2;
 const QUEUED_WRITES: usize = 256;
 /// How often the machine hears how far a slow message has come.
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
+/// After so few bytes of filtered blocks, more are left to gather for a moment. Waking for each
+/// empty block takes more of the processor than reading it does.
+const SMALL_READ: usize = 16_000;
+const GATHERING: Duration = Duration::from_millis(1);
 
 /// Dropping it closes the socket.
 pub(super) struct Connection {
@@ -78,7 +82,12 @@ async fn converse(
                 Err(_) if reader.unfinished_bytes() == 0 => continue,
                 Err(_) => Input::Unfinished { peer, bytes: reader.unfinished_bytes(), _permit },
             };
+            let is_trickle = matches!(&input, Input::Received { messages, bytes, .. }
+                if *bytes < SMALL_READ && matches!(messages.last(), Some(Incoming::FilteredBlock(_))));
             inputs.send(input).ok();
+            if is_trickle {
+                sleep(GATHERING).await;
+            }
             // A socket that is always readable must not keep the others waiting.
             tokio::task::yield_now().await;
         }
