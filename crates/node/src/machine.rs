@@ -320,10 +320,7 @@ impl Machine {
             self.follow_store(now)?;
         }
         let peer_chains = self.peer_chains();
-        // Where our own link is slow, its successor would only start the same block again.
-        let mut poor = self.scanner.poor_peers().clone();
-        poor.retain(|&id| !self.peers.get(id).is_some_and(Peer::is_in_mid_answer));
-        self.dialer.plan(&mut self.peers, &peer_chains, &poor, now);
+        self.dialer.plan(&mut self.peers, &peer_chains, self.scanner.poor_peers(), now);
         self.follow_headers(now)?;
 
         self.filters.follow(self.syncer.watch_set_mut());

@@ -1,51 +1,44 @@
 //! How fast a peer answers, and so how much to ask of it at once.
+//!
+//! The scanner's constants name cells of the benchmark, such as `full`, home. The figures beside
+//! them are from the simulation of those cells, `tests/simulation/cells.rs`.
 
 use std::time::Duration;
 
-/// What earlier measurements still weigh after each new one, and again after each such stretch of
-/// work, so that a run of empty blocks is soon forgotten among full ones.
-const MEMORY: f64 = 0.9;
-const MEMORY_SECONDS: f64 = 0.005;
-/// No node answers faster than this, in seconds a block, whatever a burst of arrivals suggests.
-const FASTEST: f64 = 2e-6;
-/// The window before any answer, and how much it may grow for each block answered.
-const FIRST_WINDOW: u32 = 32;
-const WINDOW_GROWTH: u32 = 8;
-const MAX_WINDOW: u32 = 16_384;
+use super::{Fence, Topic};
 
-/// The speed of one kind of request.
+/// A pace is that of the last so many seconds of work, so that empty blocks are soon forgotten
+/// among full ones. With ten times as much, `long`, far takes 12% longer.
+const MEMORY_SECONDS: f64 = 0.05;
+/// But it is of so many answers at least, or one delay makes a peer late: `full`, far then fetches
+/// 5% more with `--scan compact`.
+const MEMORY_ANSWERS: f64 = 16.0;
+
+/// The pace of one kind of answer.
 #[derive(Debug, Default)]
 pub(super) struct Speed {
     seconds: f64,
     blocks: f64,
-    total_blocks: u32,
+    answered: u32,
 }
 
 impl Speed {
     /// The seconds that each block takes once requests are queued, if known.
     pub(super) fn per_block(&self) -> Option<f64> {
-        (self.blocks > 0.0).then(|| (self.seconds / self.blocks).max(FASTEST))
+        (self.answered > 0).then(|| self.seconds / self.blocks)
     }
 
-    /// A window that grows by half each round trip, since the next blocks may be far fuller than the last.
-    pub(super) fn cautious_limit(&self) -> u32 {
-        self.total_blocks / 2 + FIRST_WINDOW
+    /// The same, but no fewer than `seconds`.
+    pub(super) fn at_least(&self, seconds: f64) -> f64 {
+        self.per_block().map_or(seconds, |shown| shown.max(seconds))
     }
 
-    /// The blocks to keep in flight so that the peer has `seconds` of work.
-    pub(super) fn window(&self, seconds: f64) -> u32 {
-        let limit = self.total_blocks.min(MAX_WINDOW) * WINDOW_GROWTH + FIRST_WINDOW;
-        let limit = limit.min(MAX_WINDOW);
-        self.per_block()
-            .map_or(limit, |per_block| ((seconds / per_block).ceil() as u32).clamp(2, limit))
+    /// The blocks that make `seconds` of work. The next may be far fuller than the last, so they
+    /// are at most `first`, and `growth` more for each that has been answered.
+    pub(super) fn window(&self, seconds: f64, first: f64, growth: f64) -> u32 {
+        let limit = first + growth * f64::from(self.answered);
+        (limit.min(seconds / self.at_least(0.0)).ceil() as u32).max(2)
     }
-}
-
-/// The two kinds of request that go by the block.
-#[derive(Clone, Copy)]
-pub(super) enum Work {
-    Blocks,
-    CompactFilters,
 }
 
 /// What has been measured of one peer. Managers can only read it.
@@ -54,9 +47,7 @@ pub(super) struct Pace {
     pub(super) blocks: Speed,
     pub(super) compact_filters: Speed,
     round_trip: Option<Duration>,
-    /// When the last request for blocks or filters was completed, and how long it took.
-    pub(super) last_completion: Duration,
-    pub(super) last_duration: Duration,
+    last_answer: Duration,
 }
 
 impl Pace {
@@ -65,34 +56,21 @@ impl Pace {
         self.round_trip.unwrap_or_default().as_secs_f64()
     }
 
-    /// The blocks a second that it has shown, or that its window allows while that is still growing.
-    pub(super) fn rate(&self, work: Work) -> f64 {
-        let speed = match work {
-            Work::Blocks => &self.blocks,
-            Work::CompactFilters => &self.compact_filters,
-        };
-        let by_window = self.round_trip() / f64::from(speed.window(f64::INFINITY));
-        1.0 / by_window.max(speed.per_block().unwrap_or(FASTEST))
-    }
-
     pub(super) fn observe_round_trip(&mut self, sample: Duration) {
         self.round_trip = Some(self.round_trip.map_or(sample, |known| known.min(sample)));
     }
 
-    /// Notes that a request for `blocks` was sent and completed at these times.
-    pub(super) fn observe(&mut self, work: Work, blocks: u32, sent: Duration, completed: Duration) {
-        self.last_duration = completed.saturating_sub(sent);
+    /// Notes a block or compact filter that has come `now`, for the request behind `fence`.
+    pub(super) fn observe(&mut self, fence: &Fence, now: Duration) {
         // The peer could not start before the request reached it, nor before it was done with the last.
-        let started = self.last_completion.max(sent + self.round_trip.unwrap_or_default());
-        self.last_completion = completed;
-        let speed = match work {
-            Work::Blocks => &mut self.blocks,
-            Work::CompactFilters => &mut self.compact_filters,
-        };
-        let seconds = completed.saturating_sub(started).as_secs_f64();
-        let memory = MEMORY.powf(1.0 + seconds / MEMORY_SECONDS);
-        speed.seconds = speed.seconds * memory + seconds;
-        speed.blocks = speed.blocks * memory + f64::from(blocks);
-        speed.total_blocks = speed.total_blocks.saturating_add(blocks);
+        let started = self.last_answer.max(fence.sent + self.round_trip.unwrap_or_default());
+        self.last_answer = now;
+        let speed =
+            if fence.topic == Topic::Blocks { &mut self.blocks } else { &mut self.compact_filters };
+        let seconds = now.saturating_sub(started).as_secs_f64();
+        let weight = (-seconds / MEMORY_SECONDS.max(MEMORY_ANSWERS * speed.at_least(0.0))).exp();
+        speed.seconds = speed.seconds * weight + seconds;
+        speed.blocks = speed.blocks * weight + 1.0;
+        speed.answered = speed.answered.saturating_add(1);
     }
 }

@@ -10,7 +10,7 @@ use bitcoin::Txid;
 use bitcoin::p2p::ServiceFlags;
 use bloomlight_p2p::{Outgoing, PeerAddress, PeerVersion};
 
-use super::pace::{Pace, Work};
+use super::pace::Pace;
 use super::{Fault, Now, PeerId, Trust};
 
 /// How long a peer may leave its oldest request without any progress.
@@ -51,6 +51,8 @@ pub(super) struct Fence {
     pub(super) sent: Duration,
     /// The transactions that were asked for and have not come.
     pub(super) missing: BTreeSet<Txid>,
+    /// How many of its blocks or compact filters have not come.
+    answers: u32,
 }
 
 /// Who a peer is. None of it changes while the connection lasts.
@@ -157,9 +159,13 @@ impl Peer {
         &self.pace
     }
 
-    /// It has answered the request behind `fence` in full, for so many `blocks`.
-    pub(super) fn note_pace(&mut self, work: Work, blocks: u32, fence: &Fence, now: Now) {
-        self.pace.observe(work, blocks, fence.sent, now.uptime);
+    /// It has sent a block or a compact filter that its oldest request asks for.
+    pub(super) fn note_answer(&mut self, now: Now) {
+        self.note_progress(now);
+        if let Some(fence) = self.fences.front_mut() {
+            fence.answers = fence.answers.saturating_sub(1);
+            self.pace.observe(fence, now.uptime);
+        }
     }
 
     pub(super) fn send(&mut self, message: Outgoing) {
@@ -188,7 +194,19 @@ impl Peer {
             }
             self.outbox.push(message);
         }
-        self.fences.push_back(Fence { nonce, topic, sent: now.uptime, missing });
+        self.fences.push_back(Fence { nonce, topic, sent: now.uptime, missing, answers: 0 });
+    }
+
+    /// Notes that the newest request asks for so many blocks or compact filters.
+    pub(super) fn expect_answers(&mut self, count: usize) {
+        if let Some(fence) = self.fences.back_mut() {
+            fence.answers = count as u32;
+        }
+    }
+
+    /// The blocks or compact filters that it has yet to send.
+    pub(super) fn in_flight(&self, topic: Topic) -> u32 {
+        self.fences.iter().filter(|fence| fence.topic == topic).map(|fence| fence.answers).sum()
     }
 
     pub(super) fn has_unsent_request(&self) -> bool {
@@ -208,6 +226,11 @@ impl Peer {
     /// Whether any of its open requests is about `topic`.
     pub(super) fn owes(&self, topic: Topic) -> bool {
         self.fences.iter().any(|fence| fence.topic == topic)
+    }
+
+    /// How many are.
+    pub(super) fn owed(&self, topic: Topic) -> usize {
+        self.fences.iter().filter(|fence| fence.topic == topic).count()
     }
 
     /// Whether the oldest one is, which is what its messages answer now.
@@ -269,11 +292,6 @@ impl Peer {
     /// How long it has kept us waiting since it last sent something that we asked for.
     pub(super) fn silence(&self, now: Now) -> Duration {
         if self.is_idle() { Duration::ZERO } else { now.uptime.saturating_sub(self.last_progress) }
-    }
-
-    /// How long ago its oldest open request was sent.
-    pub(super) fn oldest_wait(&self, now: Now) -> Duration {
-        self.fences.front().map_or(Duration::ZERO, |oldest| now.uptime.saturating_sub(oldest.sent))
     }
 
     pub(super) fn check_stall(&mut self, now: Now) {

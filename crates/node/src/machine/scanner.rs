@@ -31,10 +31,11 @@ use self::turns::{Candidate, Turns};
 use super::{Fault, Fence, Filters, Now, Peer, PeerChains, PeerId, Peers, Topic, lowest_held};
 use crate::{Error, ScanMode};
 
-/// How long scanned blocks may go uncommitted: briefly if they hold something to tell.
+/// How long scanned blocks may go uncommitted: too briefly to be noticed if they hold something to
+/// tell, and otherwise so that a disk which takes 10 ms for a commit costs the scan 1%.
 const NEWS_DELAY: Duration = Duration::from_millis(100);
 const QUIET_DELAY: Duration = Duration::from_secs(1);
-/// The matches at which a commit is due anyway.
+/// The matches at which a commit is due anyway. They take 50 ms in the large wallet's first sync.
 const COMMIT_MATCHES: usize = 1_000;
 
 /// What the machine lends the scanner for one round.
@@ -95,7 +96,7 @@ impl Scanner {
     }
 
     pub(super) fn poor_peers(&self) -> &BTreeSet<PeerId> {
-        self.scheduler.poor()
+        &self.scheduler.poor
     }
 
     pub(super) fn has_blocks_from(&self, peer: PeerId) -> bool {
@@ -141,7 +142,7 @@ impl Scanner {
     ) {
         let oldest = stored.iter().find_map(Scan::next_height).unwrap_or(u32::MAX);
         let is_pruned = |&id: &PeerId| cx.peer_chains[id].held.start > oldest;
-        self.scheduler.reset_poor(peers.iter().map(|peer| peer.id).filter(is_pruned));
+        self.scheduler.poor = peers.iter().map(|peer| peer.id).filter(is_pruned).collect();
 
         let candidates = self.candidates(stored, end, lowest_held(peers, &cx.peer_chains));
         let mut former = std::mem::take(&mut self.scans);
@@ -178,7 +179,7 @@ impl Scanner {
                 scan.clearance_mut().bypass(limit);
             }
         } else {
-            self.cfilters.plan(&mut self.scans, self.scheduler.leads(), peers, cx)?;
+            self.cfilters.plan(&mut self.scans, &self.scheduler.leads, peers, cx)?;
         }
         let windows = self.scheduler.windows(awaited, &mut self.scans, peers, &self.fetcher, cx);
         for (id, window) in windows {
@@ -210,7 +211,7 @@ impl Scanner {
         if let Ok(block) = &proven {
             block.filtered_transactions().for_each(|matched| filters.note_match(peer, matched));
             let outputs = block.filtered_transactions().map(|matched| matched.output.len());
-            self.scheduler.note_matched_outputs(outputs.sum());
+            self.scheduler.outputs.observe(outputs.sum());
         }
         self.take_answer(peer, &answer, proven, filters, watch_set)
     }
@@ -287,7 +288,6 @@ impl Scanner {
             self.others_tested += u64::from(block.total_transactions()) - ours;
             self.others_matched += block.filtered_transactions().len() as u64 - ours;
         }
-        let mut has_grown = false;
         if !sighting.matches.is_empty() {
             filters.follow(watch_set);
             for coin in &sighting.coins {
@@ -301,10 +301,10 @@ impl Scanner {
             }
             scan.keep(height, answer.run, sighting.matches);
             for scan in &mut self.scans {
-                has_grown |= scan.require_scripts(sighting.due, height, filters);
+                scan.require_scripts(sighting.due, height, filters);
             }
         }
-        self.scheduler.note_block(!sighting.coins.is_empty(), has_grown);
+        self.scheduler.coins.observe(usize::from(!sighting.coins.is_empty()));
         Ok(())
     }
 
@@ -317,7 +317,7 @@ impl Scanner {
         now: Now,
     ) -> bool {
         if fence.topic == Topic::CompactFilters {
-            self.cfilters.complete(peer, fence, &mut self.scans, now);
+            self.cfilters.complete(peer, &mut self.scans, now);
         } else if !self.fetcher.complete(peer, fence, now) {
             self.note_skip(peer.id, filters);
             return false;

@@ -7,6 +7,7 @@ use bloomlight_node::bitcoin::p2p::ServiceFlags;
 use bloomlight_node::bitcoin::{OutPoint, Txid};
 use bloomlight_node::wallet::EventKind::{Replaced, Seen};
 
+use crate::line::Line;
 use crate::network::{Network, Remote};
 use crate::server::Conduct;
 use crate::stories::{PATIENCE, story, sync, synced_with, unstarted, watch};
@@ -107,6 +108,7 @@ fn one_peer_of_each_kind(conducts: [Conduct; 2]) -> Network {
 #[test]
 fn both_kinds_of_filter_share_a_scan() {
     let mut network = one_peer_of_each_kind([Conduct::Honest; 2]);
+    network.line = Some(Line::new(50e6, &network.world.best, 2_000));
     sync(&mut network);
     let [whole, filtered] = network.blocks_asked;
     assert!(whole == 0 && (100..650).contains(&filtered), "{whole} whole, {filtered} filtered");

@@ -5,8 +5,10 @@
 //! `BLOOMLIGHT_SIMULATION_SEEDS=0..10000` runs other seeds than the usual few. A seed changes its
 //! meaning with the generator, so a fault that one finds is kept as a story, such as those in [`races`].
 
+mod cells;
 mod compact_filters;
 mod fees;
+mod line;
 mod mempools;
 mod network;
 mod races;

@@ -15,8 +15,12 @@ use bloomlight_node::wallet::Store;
 use rand::RngExt;
 use rand::rngs::StdRng;
 
+use crate::line::Line;
 use crate::server::{Conduct, Server};
 use crate::world::{EPOCH, World};
+
+/// What a commit with news holds the machine up for, where a [`Line`] makes times count.
+const COMMIT_TIME: Duration = Duration::from_millis(10);
 
 /// A node that can be dialled.
 #[derive(Clone, Debug)]
@@ -41,12 +45,14 @@ struct Link {
     is_frozen: bool,
 }
 
-enum Happening {
+pub(crate) enum Happening {
     Handshake,
     Request(Outgoing),
     /// So many bytes of the next reply have arrived.
     Part(usize),
     Reply(Incoming),
+    /// The connection may send on the shared line.
+    Turn,
     HangUp,
 }
 
@@ -65,6 +71,8 @@ pub(crate) struct Network {
     /// The bytes of the blocks that nodes have sent, and how many of them a link carries in a second.
     pub(crate) block_bytes: usize,
     pub(crate) speed: Option<usize>,
+    /// If there is one, it decides what answers cost instead.
+    pub(crate) line: Option<Line>,
     /// The first node to get such a request answers with a message that never ends, just fast enough to stay.
     pub(crate) trickles_at: Option<fn(&Outgoing) -> bool>,
     /// What nodes call themselves in later handshakes.
@@ -123,6 +131,7 @@ impl Network {
             requests: Vec::new(),
             block_bytes: 0,
             speed: None,
+            line: None,
             trickles_at: None,
             user_agent: "",
             config,
@@ -205,7 +214,11 @@ impl Network {
     pub(crate) fn run(&mut self, duration: Duration, is_done: impl Fn(&Self) -> bool) -> bool {
         let end = self.uptime + duration;
         for _ in 0..200_000 {
+            let last_event = self.machine.last_event_id();
             let deadline = self.machine.advance(self.now()).unwrap();
+            if self.line.is_some() && self.machine.last_event_id() != last_event {
+                self.uptime += COMMIT_TIME;
+            }
             while let Some(action) = self.machine.poll_action() {
                 self.act(action);
             }
@@ -271,9 +284,20 @@ impl Network {
 
     fn reply(&mut self, id: PeerId, message: Incoming) {
         let Some(link) = self.links.get_mut(&id).filter(|link| !link.is_frozen) else { return };
-        let work =
-            Duration::from_micros(if link.remote.conduct == Conduct::Slow { 150_000 } else { 300 });
+        let is_slow = link.remote.conduct == Conduct::Slow;
+        let work = match &self.line {
+            Some(line) => line.cost(&message).0 * if is_slow { 60 } else { 1 },
+            None if is_slow => Duration::from_millis(150),
+            None => Duration::from_micros(300),
+        };
         link.busy_until = link.busy_until.max(self.uptime) + work;
+        if let Some(line) = &mut self.line {
+            let ready = link.busy_until;
+            if line.push(id, ready, message) {
+                self.schedule(ready, id, Happening::Turn);
+            }
+            return;
+        }
         let (start, bytes) = (link.busy_until + link.remote.latency, block_bytes(&message));
         let speed = self.speed.unwrap_or(usize::MAX);
         let after = |seconds: usize| start + Duration::from_secs(seconds as u64);
@@ -331,6 +355,12 @@ impl Network {
             }
             Happening::Part(bytes) => self.machine.handle_unfinished(id, bytes, now),
             Happening::Reply(message) => self.machine.handle_message(id, message, now).unwrap(),
+            Happening::Turn => {
+                let line = self.line.as_mut().unwrap();
+                for (time, happening) in line.take_turn(id, link.remote.latency, self.uptime) {
+                    self.schedule(time, id, happening);
+                }
+            }
             Happening::HangUp => {
                 self.links.remove(&id);
                 self.machine.handle_closed(id, p2p::Error::Closed, now);

@@ -13,6 +13,8 @@ use rand::rngs::StdRng;
 
 use crate::world::World;
 
+const MAX_HEADERS: usize = 2_000;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Conduct {
     Honest,
@@ -84,22 +86,20 @@ impl Server {
         let served = |hashes: Vec<BlockHash>| {
             hashes
                 .into_iter()
-                .filter(move |hash| serves_stale || chain.contains(hash))
+                .filter(move |hash| serves_stale || world.height_in(chain, hash).is_some())
                 .filter(|hash| !world.unserved.contains(hash))
                 .filter_map(|hash| world.blocks.get(&hash))
         };
         match request {
             Outgoing::Ping(nonce) => vec![Incoming::Pong(nonce)],
             Outgoing::GetHeaders { locator, stop } => {
-                let known = locator
-                    .iter()
-                    .find_map(|hash| chain.iter().position(|ours| ours == hash))
-                    .unwrap_or(0);
+                let known = locator.iter().find_map(|it| world.height_in(chain, it)).unwrap_or(0);
                 let rest = &chain[known + 1..];
                 let end = rest
                     .iter()
                     .position(|hash| Some(*hash) == stop)
-                    .map_or(rest.len(), |index| index + 1);
+                    .map_or(rest.len(), |index| index + 1)
+                    .min(MAX_HEADERS);
                 vec![Incoming::Headers(
                     rest[..end].iter().map(|hash| world.blocks[hash].header).collect(),
                 )]
@@ -139,26 +139,19 @@ impl Server {
                 backlog.chain(pool).cloned().map(Incoming::Transaction).collect()
             }
             Outgoing::GetFilterHeaders { start_height, stop } => {
-                let filters = self.compact_filters(stop, world);
-                let hashes: Vec<_> =
-                    filters.iter().map(|filter| FilterHash::hash(&filter.filter)).collect();
-                let (before, asked) = hashes.split_at(start_height as usize);
-                let previous_filter_header = before
-                    .iter()
-                    .fold(FilterHeader::all_zeros(), |header, hash| hash.filter_header(&header));
+                let filters = self.compact_filters(start_height, stop, world);
+                let hashes = filters.iter().map(|(it, _)| FilterHash::hash(&it.filter));
                 vec![Incoming::FilterHeaders(CFHeaders {
                     filter_type: 0,
                     stop_hash: stop,
-                    previous_filter_header,
-                    filter_hashes: asked.to_vec(),
+                    previous_filter_header: filters[0].1,
+                    filter_hashes: hashes.collect(),
                 })]
             }
-            Outgoing::GetFilters { start_height, stop } => self
-                .compact_filters(stop, world)
-                .into_iter()
-                .skip(start_height as usize)
-                .map(Incoming::Filter)
-                .collect(),
+            Outgoing::GetFilters { start_height, stop } => {
+                let filters = self.compact_filters(start_height, stop, world);
+                filters.into_iter().map(|(filter, _)| Incoming::Filter(filter)).collect()
+            }
             _ => Vec::new(),
         }
     }
@@ -192,26 +185,35 @@ impl Server {
         Incoming::FilteredBlock(FilteredBlock { proof, transactions })
     }
 
-    /// The filters from genesis to `stop`.
-    fn compact_filters(&self, stop: BlockHash, world: &World) -> Vec<CFilter> {
-        let ancestors = std::iter::successors(world.blocks.get(&stop), |block| {
-            world.blocks.get(&block.header.prev_blockhash)
-        });
-        let filter = |block: &Block| {
-            let key = (block.block_hash(), self.conduct == Conduct::Omitting);
-            let mut cache = world.compact_filters.borrow_mut();
-            let filter = cache.entry(key).or_insert_with(|| {
-                let mut shown = block.clone();
-                shown.txdata.truncate(if key.1 { 1 } else { usize::MAX });
-                BlockFilter::new_script_filter(&shown, |outpoint| {
-                    Ok(world.scripts_of[outpoint].clone())
-                })
-                .unwrap()
-                .content
-            });
-            CFilter { filter_type: 0, block_hash: key.0, filter: filter.clone() }
+    /// The filters from the height `start` to `stop`, each with the filter header before it.
+    fn compact_filters(
+        &self,
+        start: u32,
+        stop: BlockHash,
+        world: &World,
+    ) -> Vec<(CFilter, FilterHeader)> {
+        let is_false = self.conduct == Conduct::Omitting;
+        let ancestors = || {
+            let parent = |hash: &BlockHash| Some(world.blocks.get(hash)?.header.prev_blockhash);
+            std::iter::successors(Some(stop), parent).take(world.height(&stop) + 1)
         };
-        let mut filters: Vec<_> = ancestors.map(filter).collect();
+        let mut cache = world.compact_filters.borrow_mut();
+        let new =
+            Vec::from_iter(ancestors().take_while(|&it| !cache.contains_key(&(it, is_false))));
+        for hash in new.into_iter().rev() {
+            let mut shown = world.blocks[&hash].clone();
+            shown.txdata.truncate(if is_false { 1 } else { usize::MAX });
+            let spent = |outpoint: &_| Ok(world.scripts_of[outpoint].clone());
+            let filter = BlockFilter::new_script_filter(&shown, spent).unwrap().content;
+            let parent = cache.get(&(shown.header.prev_blockhash, is_false));
+            let before = parent.map_or(FilterHeader::all_zeros(), |(parent, before)| {
+                FilterHash::hash(&parent.filter).filter_header(before)
+            });
+            let filter = CFilter { filter_type: 0, block_hash: hash, filter };
+            cache.insert((hash, is_false), (filter, before));
+        }
+        let asked = ancestors().take(world.height(&stop) + 1 - start as usize);
+        let mut filters = Vec::from_iter(asked.map(|hash| cache[&(hash, is_false)].clone()));
         filters.reverse();
         filters
     }

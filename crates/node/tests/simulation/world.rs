@@ -4,9 +4,11 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use bloomlight_node::bitcoin::bip32::{Xpriv, Xpub};
+use bloomlight_node::bitcoin::bip158::FilterHeader;
 use bloomlight_node::bitcoin::block::{Header, Version};
 use bloomlight_node::bitcoin::constants::genesis_block;
 use bloomlight_node::bitcoin::hashes::Hash;
+use bloomlight_node::bitcoin::p2p::message_filter::CFilter;
 use bloomlight_node::bitcoin::secp256k1::Secp256k1;
 use bloomlight_node::bitcoin::{
     Address, Amount, Block, BlockHash, Network, OutPoint, ScriptBuf, Transaction, TxIn, TxOut,
@@ -19,6 +21,8 @@ use rand::seq::{IndexedRandom, IteratorRandom};
 
 /// The simulated wall clock at the start.
 pub(crate) const EPOCH: u64 = 1_800_000_000;
+/// Each block is stamped this, plus its height.
+const FIRST_TIME: u32 = EPOCH as u32 - 10_000;
 /// The descriptor's look-ahead, small so that scans outgrow it.
 pub(crate) const GAP: u32 = 3;
 const ADDRESSES: u8 = 5;
@@ -45,8 +49,8 @@ pub(crate) struct World {
     /// What the coinbases of further blocks pay, if it matters.
     pub(crate) reward: Option<Amount>,
     pub(crate) scripts_of: BTreeMap<OutPoint, ScriptBuf>,
-    /// Each block's BIP158 filter once it has been built, by whether it is a false one.
-    pub(crate) compact_filters: RefCell<BTreeMap<(BlockHash, bool), Vec<u8>>>,
+    /// Each block's BIP158 filter once it has been built, and the filter header before it, by whether it is a false one.
+    pub(crate) compact_filters: RefCell<BTreeMap<(BlockHash, bool), (CFilter, FilterHeader)>>,
     addresses: Vec<ScriptBuf>,
     children: Vec<ScriptBuf>,
     /// The chance that a block has something for the wallet.
@@ -107,7 +111,7 @@ impl World {
         world.fake = world.best[..world.rng.random_range(1..world.best.len() - 8)].to_vec();
         for _ in 0..4 {
             let invented = world.transaction(None, vec![world.addresses[0].clone()]);
-            let hash = world.block_on(&world.fake.clone(), vec![invented]);
+            let hash = world.block_on(world.fake[world.fake.len() - 1], vec![invented]);
             world.fake.push(hash);
         }
         world
@@ -115,6 +119,15 @@ impl World {
 
     pub(crate) fn is_ours(&self, script: &ScriptBuf) -> bool {
         self.addresses.contains(script) || self.children.contains(script)
+    }
+
+    pub(crate) fn height(&self, block: &BlockHash) -> usize {
+        self.blocks[block].header.time.saturating_sub(FIRST_TIME) as usize
+    }
+
+    pub(crate) fn height_in(&self, chain: &[BlockHash], block: &BlockHash) -> Option<usize> {
+        let height = self.blocks.contains_key(block).then(|| self.height(block))?;
+        (chain.get(height) == Some(block)).then_some(height)
     }
 
     pub(crate) fn expected(&self) -> Ledger {
@@ -179,7 +192,7 @@ impl World {
             self.mempool.push(noise);
         }
         let transactions = std::mem::take(&mut self.mempool);
-        let hash = self.block_on(&self.best.clone(), transactions);
+        let hash = self.block_on(self.best[self.best.len() - 1], transactions);
         self.best.push(hash);
     }
 
@@ -290,12 +303,12 @@ impl World {
         transaction
     }
 
-    fn block_on(&mut self, chain: &[BlockHash], transactions: Vec<Transaction>) -> BlockHash {
+    fn block_on(&mut self, tip: BlockHash, transactions: Vec<Transaction>) -> BlockHash {
         let miner = script(self.rng.random());
         let mut coinbase = self.transaction(Some(OutPoint::null()), vec![miner]);
         coinbase.output[0].value = self.reward.unwrap_or(coinbase.output[0].value);
-        let parent = self.blocks[&chain[chain.len() - 1]].header;
-        let time = (EPOCH - 10_000) as u32 + chain.len() as u32;
+        let parent = self.blocks[&tip].header;
+        let time = FIRST_TIME + self.height(&tip) as u32 + 1;
         let header = Header {
             version: Version::from_consensus(4),
             prev_blockhash: parent.block_hash(),

@@ -25,7 +25,7 @@ use super::Context;
 use super::coverage::Form;
 use super::running::RunningScan;
 use crate::Error;
-use crate::machine::{Fence, Now, Peer, PeerId, Peers, PerPeer};
+use crate::machine::{Now, Peer, PeerId, Peers, PerPeer};
 
 #[derive(Default)]
 pub(super) struct CompactFilters {
@@ -56,7 +56,7 @@ impl CompactFilters {
             }
         }
         for index in RunningScan::in_turn(scans) {
-            let planner = Planner::new(peers, &self.exchanges, cx);
+            let planner = Planner { peers, exchanges: &self.exchanges, leads, cx };
             match planner.next_step(&mut scans[index], self.dispute.is_some()) {
                 Step::Test(until) => self.ask(scans, index, until, leads, peers, cx)?,
                 Step::Bypass(height) => scans[index].clearance_mut().bypass(height),
@@ -77,8 +77,8 @@ impl CompactFilters {
         cx: &mut Context<'_>,
     ) -> Result<(), Error> {
         loop {
-            let planner = Planner::new(peers, &self.exchanges, cx);
-            let batch = planner.next_batch(&scans[index], until, leads);
+            let planner = Planner { peers, exchanges: &self.exchanges, leads, cx };
+            let batch = planner.next_batch(&scans[index], until);
             let Some((heights, asked)) = batch else { return Ok(()) };
             let Some(span) = Span::read(heights.clone(), cx.chain)? else { return Ok(()) };
             tracing::trace!(?heights, "asking for compact filters");
@@ -122,14 +122,8 @@ impl CompactFilters {
     }
 
     /// Ends the peer's oldest request.
-    pub(super) fn complete(
-        &mut self,
-        peer: &mut Peer,
-        fence: &Fence,
-        scans: &mut [RunningScan],
-        now: Now,
-    ) {
-        let Some((batch, reply)) = self.exchanges[peer.id].complete(peer, fence, now) else {
+    pub(super) fn complete(&mut self, peer: &mut Peer, scans: &mut [RunningScan], now: Now) {
+        let Some((batch, reply)) = self.exchanges[peer.id].complete(peer, now) else {
             return;
         };
         let Some(scan) = scans.iter_mut().find(|it| it.clearance().has_batch(batch)) else {

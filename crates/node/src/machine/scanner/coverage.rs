@@ -242,13 +242,8 @@ impl Coverage {
         informed.into_iter().map(|(session, _)| session).collect()
     }
 
-    /// Cuts the runs that lack scripts of the generation `due`, from `height` on. Returns whether any did.
-    pub(super) fn cut_for_scripts(
-        &mut self,
-        due: Generation,
-        height: u32,
-        filters: &Filters,
-    ) -> bool {
+    /// Cuts the runs that lack scripts of the generation `due`, from `height` on.
+    pub(super) fn cut_for_scripts(&mut self, due: Generation, height: u32, filters: &Filters) {
         let is_outdated = |run: &&mut Run| {
             let from = height.max(run.heights.start);
             let due = match run.form {
@@ -259,12 +254,7 @@ impl Coverage {
             };
             run.generation < due && run.heights.end > from
         };
-        let mut is_any_cut = false;
-        for run in self.runs.iter_mut().filter(is_outdated) {
-            run.cut(height);
-            is_any_cut = true;
-        }
-        is_any_cut
+        self.runs.iter_mut().filter(is_outdated).for_each(|run| run.cut(height));
     }
 
     /// Cuts every run at `height`. Runs span the blocks that compact filters had cleared, and from

@@ -12,27 +12,26 @@ use bloomlight_p2p::Outgoing;
 use super::Context;
 use super::coverage::{Form, Run, RunId, Stage};
 use super::running::RunningScan;
+use super::schedule::REQUESTS_PER_WINDOW;
 use crate::Error;
-use crate::machine::pace::Work;
 use crate::machine::{Fault, Fence, Now, Peer, PeerId, PerPeer, Topic, read_blocks};
 
-/// The work in one request, where the window leaves a choice. Less would be mostly overhead.
-const ASK_SECONDS: f64 = 0.002;
 /// The most blocks in one `getdata`. From 506 on, btcd counts each towards a ban.
 const MAX_ASK: u32 = 500;
-/// The blocks from the tip within which one whole block beats a pass with each filter.
+/// Within two hours' blocks of the tip, a long list fetches them whole. Loading each filter in
+/// turn would end the relay of transactions, and have the mempool listed again.
 const WHOLE_NEAR_TIP: u32 = 12;
-/// The pause after a peer has passed over a block, which it may have just reorganised away.
+/// A peer that passes over a block may have just reorganised it away. It is asked again after a
+/// pause that doubles, up to so many times: 8 s in all, as a new block takes a few to spread.
 const SKIP_PAUSE: Duration = Duration::from_millis(250);
-/// Requests in a row that a peer may leave unanswered.
 const MAX_SKIPS: u32 = 6;
-/// Blocks that a peer may make us fetch whole, beyond one in a thousand. An honest one causes next to none.
+/// Blocks that a peer may make us fetch whole, beyond one in a thousand. An honest proof has
+/// one such node in 2^30, unless a miner contrives it.
 const UNPROVEN_ALLOWED: u64 = 16;
 
 struct Request {
     run: RunId,
     form: Form,
-    count: u32,
     unanswered: VecDeque<BlockId>,
     has_skipped: bool,
 }
@@ -66,10 +65,6 @@ pub(super) struct Fetcher {
 }
 
 impl Fetcher {
-    pub(super) fn in_flight(&self, peer: PeerId) -> u32 {
-        self.exchanges[peer].requests.iter().map(|request| request.unanswered.len() as u32).sum()
-    }
-
     pub(super) fn is_paused(&self, peer: PeerId, now: Now) -> bool {
         now.uptime < self.exchanges[peer].resume_at
     }
@@ -86,10 +81,8 @@ impl Fetcher {
         scans: &mut [RunningScan],
         cx: &mut Context<'_>,
     ) -> Result<(), Error> {
-        // Several requests make up a window, so that one is always waiting when another ends.
-        let size = peer.pace().blocks.window(ASK_SECONDS).clamp(window / 8, window / 2);
-        let size = size.clamp(1, MAX_ASK);
-        while self.in_flight(peer.id) + size <= window {
+        let size = (window / REQUESTS_PER_WINDOW).clamp(1, MAX_ASK);
+        while peer.in_flight(Topic::Blocks) + size <= window {
             let gap_of = |index: usize| Some((index, next_gap(&scans[index], peer, cx)?));
             let gap = RunningScan::in_turn(scans).into_iter().find_map(gap_of);
             let Some((index, (heights, mut form))) = gap else { break };
@@ -107,13 +100,11 @@ impl Fetcher {
             }
             let (Some(first), Some(last)) = (blocks.front(), blocks.back()) else { break };
 
-            // Cleared blocks just before the first are taken in, so that this can extend the peer's last run.
-            let start = scan.clearance().cleared_before(first.height).max(scan.next());
-            let end = last.height + 1;
+            let (start, end) = (first.height, last.height + 1);
             tracing::trace!(peer = %peer.address, heights = ?start..end, window, ?form, "asking for blocks");
             self.last_run += 1;
             let run = Run::new(self.last_run, peer, form, cx.watch_set.generation(), start..end);
-            let (run, count) = (scan.coverage_mut().add(run), blocks.len() as u32);
+            let run = scan.coverage_mut().add(run);
             RunningScan::note_request(scans, index, end);
 
             let hashes = blocks.iter().map(|block| block.hash).collect();
@@ -123,7 +114,8 @@ impl Fetcher {
                 Form::Whole | Form::Witnessed => Outgoing::GetBlocks { hashes, witness },
             };
             peer.request([message], Topic::Blocks, cx.now);
-            let request = Request { run, form, count, unanswered: blocks, has_skipped: false };
+            peer.expect_answers(blocks.len());
+            let request = Request { run, form, unanswered: blocks, has_skipped: false };
             self.exchanges[peer.id].requests.push_back(request);
         }
         Ok(())
@@ -147,7 +139,7 @@ impl Fetcher {
         });
         if answer.is_some() {
             exchange.served += 1;
-            peer.note_progress(now);
+            peer.note_answer(now);
         } else {
             peer.note_unsolicited();
         }
@@ -167,9 +159,8 @@ impl Fetcher {
     pub(super) fn complete(&mut self, peer: &mut Peer, fence: &Fence, now: Now) -> bool {
         let exchange = &mut self.exchanges[peer.id];
         let request = exchange.requests.pop_front();
-        if let Some(request) = request.filter(|it| it.unanswered.is_empty() && !it.has_skipped) {
+        if request.is_some_and(|it| it.unanswered.is_empty() && !it.has_skipped) {
             exchange.skips = 0;
-            peer.note_pace(Work::Blocks, request.count, fence, now);
             return true;
         }
         // The other requests in flight share the fate of this one, and are not held against it again.

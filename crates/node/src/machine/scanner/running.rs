@@ -17,16 +17,19 @@ use super::coverage::{Coverage, Form, RunId, Stage};
 use crate::machine::filters::Shard;
 use crate::machine::{Filters, PeerId, Trust};
 
-/// How far ahead of the first uncovered block requests may go.
+/// How far ahead of the first uncovered block requests may go: twice what a node filters of
+/// `long` in a round trip of the far link, about.
 pub(super) const REACH: u32 = 32_768;
-/// Two days of blocks.
+/// The blocks that even a pruned node has (BIP159).
 const NEAR_TIP: u32 = 288;
-/// Two weeks of blocks, after which nodes have let go of what was pending.
+/// Two weeks of blocks, after which nodes have let go of what was pending (Core's `-mempoolexpiry`).
 const MEMPOOL_EXPIRY: u32 = 2_016;
-/// With several filters, the blocks that each goes through before the next is loaded.
-pub(super) const PASS: u32 = 8_192;
-/// The matches and runs at which requests stop reaching further, until the first blocks are covered.
+/// With several filters, the blocks that each goes through before the next is loaded. Its 36 kB
+/// are then 3% of what their answers take.
+pub(super) const PASS: u32 = REACH / 4;
+/// The matches at which requests stop reaching further: a quarter of the 48 MB that we may take.
 const MAX_FOUND_BYTES: usize = 12 << 20;
+/// The same for runs, which every search for a gap sorts. Four peers' windows make about 16.
 const MAX_RUNS: usize = 256;
 
 pub(super) struct RunningScan {
@@ -238,19 +241,13 @@ impl RunningScan {
         }
     }
 
-    /// Scripts of the generation `due` count from `height` on. Returns whether a run lacked them.
-    pub(super) fn require_scripts(
-        &mut self,
-        due: Generation,
-        height: u32,
-        filters: &Filters,
-    ) -> bool {
+    /// Scripts of the generation `due` count from `height` on.
+    pub(super) fn require_scripts(&mut self, due: Generation, height: u32, filters: &Filters) {
         let from = height.max(self.next);
-        let is_any_cut = self.coverage.cut_for_scripts(due, from, filters);
+        self.coverage.cut_for_scripts(due, from, filters);
         if let Some(undecided) = self.clearance.require_scripts(due, from) {
             self.coverage.cut_all(undecided);
         }
-        is_any_cut
     }
 
     /// Has compact filters test the blocks that were left to Bloom filters.

@@ -6,63 +6,75 @@
 //! enough for most of their answers to count.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::f64::consts::LN_2;
 
 use super::Context;
 use super::fetch::Fetcher;
 use super::running::RunningScan;
-use crate::machine::{Now, Peer, PeerId, Peers, Trust};
+use crate::machine::pace::Speed;
+use crate::machine::{Now, Peer, PeerId, Peers, Topic, Trust};
 
-/// The seconds of work queued at a peer beyond one round trip: enough to span our commits if
-/// answers stay good, and as little as keeps it busy if they do not.
-const MAX_CUSHION: f64 = 0.15;
-const MIN_CUSHION: f64 = 0.004;
-/// The share of answers that we accept to lose to the cushion.
-const CUSHION_WASTE: f64 = 0.05;
-/// The share of its answers that a helper may lose and still be worth having.
-const HELPER_WASTE: f64 = 0.7;
-/// How many times slower than the leads a helper may be.
-const HELPER_SLOWNESS: f64 = 4.0;
-/// A stranger this many times slower than the leads is worth trading in.
-const POOR_SLOWNESS: f64 = 10.0;
-/// No healthy node takes longer than this for a block.
-const HEALTHY_SECONDS: f64 = 0.01;
-/// A lead that takes this many seconds for each block is worth trading in too.
-const POOR_SECONDS: f64 = 2.0;
-/// The silence, beyond two round trips, after which a peer counts as slow, in seconds.
-const HICCUP: f64 = 0.1;
-/// A peer that was found slow is tried again after this many times what its last request took.
-const RETRIAL_FACTOR: u32 = 50;
-const MIN_RETRIAL: Duration = Duration::from_millis(200);
-/// The blocks left to scan, below which the peer that supplies headers does nothing else.
-const SUPPLIER_BACKLOG: u32 = 8_000;
-
-/// Whether peers other than the leads are asked for blocks too.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Helpers {
-    None,
-    /// Some still have requests open, or may soon be worth asking.
-    Possible,
-    Active,
-}
+/// The seconds that a node takes to filter a block, as the wire limit of `full` shows.
+pub(super) const FILTERED_BLOCK: f64 = 0.0025;
+/// The same for a whole block of 1.25 MB on the home link, or a full compact filter at 1.5 Mbit/s.
+pub(super) const BULKY_ANSWER: f64 = 0.2;
+/// A window is asked in so many parts, so that it never runs empty. With two, `full`, far takes 3 to 5% longer.
+pub(super) const REQUESTS_PER_WINDOW: u32 = 4;
+/// How many times slower than the leads a peer may be. Beyond that it adds under a quarter, and holds up the end.
+pub(super) const SLOWNESS: f64 = 4.0;
+/// The seconds of work queued at a lead beyond a round trip. With 0.06, `full`, home takes 11% longer.
+const CUSHION: f64 = 0.15;
+/// The same beside helpers, where a coin cuts it. With 0.06, `full`, pair takes 24% longer.
+const SHARED_CUSHION: f64 = 0.004;
+/// How a lone lead's window grows with each answer. If it only doubled, `long`, home would take 18% longer.
+const GROWTH: f64 = 8.0;
+/// The seconds that a peer may cost us: TCP takes as long to send a lost packet again (RFC 6298).
+const PATIENCE: f64 = 1.0;
 
 #[derive(Default)]
 pub(super) struct Scheduler {
-    leads: Vec<PeerId>,
-    poor: BTreeSet<PeerId>,
+    pub(super) leads: Vec<PeerId>,
+    /// The peers that are too slow or too pruned to help, so that another stranger might do better.
+    pub(super) poor: BTreeSet<PeerId>,
     /// Blocks that bring a new coin, which outdates what other peers were asked.
-    coins: Frequency,
-    /// Blocks that outgrow the look-ahead, which outdates what anybody was asked.
-    growth: Frequency,
+    pub(super) coins: Frequency,
     /// Outputs that peers may add to their filters.
-    outputs: Frequency,
+    pub(super) outputs: Frequency,
 }
 
-/// The seconds that a peer takes for a block, by its record or by how long it now keeps us waiting.
-fn cost(peer: &Peer, now: Now) -> Option<f64> {
-    let overdue = peer.silence(now).as_secs_f64() - 2.0 * peer.pace().round_trip() - HICCUP;
-    let measured = peer.pace().blocks.per_block();
-    if overdue > measured.unwrap_or(0.0) { Some(overdue) } else { measured }
+/// Whether what `peer` owes had better be asked of another, who takes `elsewhere` seconds an answer.
+/// A window that fits the peer's pace is never late, however slow that is.
+pub(super) fn is_late(peer: &Peer, elsewhere: f64, now: Now) -> bool {
+    let pace = peer.pace();
+    let loss = |topic, speed: &Speed| {
+        f64::from(peer.in_flight(topic)) * (speed.at_least(elsewhere) - elsewhere)
+    };
+    let loss =
+        loss(Topic::Blocks, &pace.blocks) + loss(Topic::CompactFilters, &pace.compact_filters);
+    let one_answer = pace.round_trip() + pace.blocks.at_least(pace.compact_filters.at_least(0.0));
+    peer.silence(now).as_secs_f64() + loss > PATIENCE + 3.0 * one_answer
+}
+
+/// How slow `peer` is, at `each` an answer: the seconds for a few dozen, or that it now keeps us waiting.
+pub(super) fn delay(peer: &Peer, each: f64, now: Now) -> f64 {
+    (peer.pace().round_trip() + 32.0 * each).max(peer.silence(now).as_secs_f64())
+}
+
+/// The seconds that a full block can be expected to take from `peer`.
+fn usual(peer: &Peer) -> f64 {
+    if peer.uses_bloom { FILTERED_BLOCK } else { BULKY_ANSWER }
+}
+
+/// The same by its record, which may be of empty blocks and so only counts against it.
+fn per_block(peer: &Peer) -> f64 {
+    peer.pace().blocks.at_least(usual(peer))
+}
+
+/// The blocks for `peer` to have in flight, if helpers work on the scan or if none do.
+fn window(peer: &Peer, is_shared: bool) -> u32 {
+    let (cushion, growth) = if is_shared { (SHARED_CUSHION, 1.0) } else { (CUSHION, GROWTH) };
+    let round_trip = peer.pace().round_trip();
+    peer.pace().blocks.window(round_trip + cushion, round_trip / usual(peer) + 2.0, growth)
 }
 
 /// The peers that could answer for the block at `height`.
@@ -83,36 +95,11 @@ fn able_peers<'a>(
     };
     prefer(&|peer| peer.uses_bloom);
     // Blocks would queue ahead of its next headers, which the whole scan is waiting for.
-    if cx.chain.held_until(height) - height < SUPPLIER_BACKLOG {
-        prefer(&|peer| !cx.peer_chains[peer.id].is_supplying);
-    }
+    prefer(&|peer| !cx.peer_chains[peer.id].is_supplying);
     able
 }
 
 impl Scheduler {
-    /// The peers that are too slow or too pruned to help, so that another stranger might do better.
-    pub(super) fn poor(&self) -> &BTreeSet<PeerId> {
-        &self.poor
-    }
-
-    pub(super) fn leads(&self) -> &[PeerId] {
-        &self.leads
-    }
-
-    /// Starts a round, in which only the `pruned` are known to be poor so far.
-    pub(super) fn reset_poor(&mut self, pruned: impl Iterator<Item = PeerId>) {
-        self.poor = pruned.collect();
-    }
-
-    pub(super) fn note_block(&mut self, has_coin: bool, has_grown: bool) {
-        self.coins.observe(has_coin.into());
-        self.growth.observe(has_grown.into());
-    }
-
-    pub(super) fn note_matched_outputs(&mut self, outputs: usize) {
-        self.outputs.observe(outputs);
-    }
-
     /// The peers to ask, each with the blocks to have in flight. `awaited` is the most urgent block.
     pub(super) fn windows(
         &mut self,
@@ -127,125 +114,73 @@ impl Scheduler {
         if let Some(lowest) = scans.last().filter(|_| able.is_empty()) {
             able = able_peers(lowest.next(), peers, fetcher, cx);
         }
-        let leads = self.choose_leads(able.clone(), fetcher, cx.now);
-        self.leads = leads.iter().map(|lead| lead.id).collect();
-        // A peer is better spent on compact filters, which no new coin outdates.
-        if scans.iter().any(|scan| scan.clearance().is_testing()) {
-            able.retain(|peer| !peer.uses_bloom || self.leads.contains(&peer.id));
-        }
-        let helpers = self.choose_helpers(&leads, &able, scans, peers, cx.now);
-        let is_helping =
-            |peer: &Peer| !self.leads.contains(&peer.id) && fetcher.in_flight(peer.id) > 0;
-        let could_be_helped =
-            able.len() > leads.len() && self.coins.per_block() < HELPER_WASTE / 4.0;
-        let sharing = match helpers[..] {
-            [_, ..] => Helpers::Active,
-            [] if could_be_helped || peers.iter().any(is_helping) => Helpers::Possible,
-            [] => Helpers::None,
-        };
-        leads.iter().chain(&helpers).map(|peer| (peer.id, self.window(peer, sharing, cx))).collect()
-    }
-
-    /// The blocks for `peer` to have in flight: enough to keep it busy, and few enough to stay good.
-    fn window(&self, peer: &Peer, helpers: Helpers, cx: &Context<'_>) -> u32 {
-        let speed = &peer.pace().blocks;
-        let coin_rate =
-            if helpers == Helpers::Active { self.coins.at_most_per_block() } else { f64::EPSILON };
-        let stale_rate = self.growth.per_block() + coin_rate;
-        let cushion = CUSHION_WASTE * speed.per_block().unwrap_or(0.0) / stale_rate;
-        let mut window =
-            speed.window(peer.pace().round_trip() + cushion.clamp(MIN_CUSHION, MAX_CUSHION));
-        // Another peer's coin would outdate a deep window.
-        if helpers != Helpers::None {
-            window = window.min(speed.cautious_limit());
-        }
-        let endurance = cx.filters.endurance(peer.id, self.outputs.per_block());
-        endurance.map_or(window, |blocks| window.min(blocks.max(2)))
-    }
-
-    /// Keeps the leads unless another peer is twice as fast, since a change outdates what is in flight.
-    fn choose_leads<'a>(
-        &self,
-        mut able: Vec<&'a Peer>,
-        fetcher: &Fetcher,
-        now: Now,
-    ) -> Vec<&'a Peer> {
-        let rank = |peer: &Peer| {
-            let cost = cost(peer, now).unwrap_or(HICCUP + peer.pace().round_trip());
-            if self.leads.contains(&peer.id) {
-                cost / 2.0
-            } else if fetcher.in_flight(peer.id) > 0 {
-                cost
-            } else {
-                // Its record is of other blocks, which may have been far emptier.
-                cost.max(HEALTHY_SECONDS)
-            }
-        };
+        let cost = |peer: &Peer| delay(peer, per_block(peer), cx.now);
+        // A lead stays unless another is twice as fast, since a change outdates what is in flight.
+        let rank = |peer: &Peer| cost(peer) / if self.leads.contains(&peer.id) { 2.0 } else { 1.0 };
         able.sort_by(|a, b| rank(a).total_cmp(&rank(b)));
-        let mut leads: Vec<&Peer> = Vec::new();
-        for peer in able {
-            if Trust::suffice(leads.iter().map(|lead| lead.trust)) {
-                break;
-            }
-            if peer.trust == Trust::Trusted {
-                leads.clear();
-            }
-            if leads.iter().all(|lead| lead.trust != peer.trust) {
-                leads.push(peer);
-            }
-        }
-        leads
-    }
+        let mut asked = fewest_that_suffice(&able);
+        self.leads = asked.iter().map(|lead| lead.id).collect();
+        let Some(&lead) = asked.last() else { return Vec::new() };
+        let is_slow = |peer: &Peer| cost(peer) > SLOWNESS * cost(lead);
 
-    /// The further peers worth asking. What the slow ones have in flight is released, to be asked of others.
-    fn choose_helpers<'a>(
-        &mut self,
-        leads: &[&Peer],
-        able: &[&Peer],
-        scans: &mut [RunningScan],
-        peers: &'a Peers,
-        now: Now,
-    ) -> Vec<&'a Peer> {
-        let lead_cost = leads.iter().filter_map(|lead| cost(lead, now)).reduce(f64::max);
-        let poor_leads = leads.iter().filter(|lead| cost(lead, now) > Some(POOR_SECONDS));
-        self.poor.extend(poor_leads.map(|lead| lead.id));
-        let (mut helpers, mut waste) = (Vec::new(), 0.0);
-        for peer in peers.iter().filter(|peer| !self.leads.contains(&peer.id)) {
-            let pace = peer.pace();
-            let slowness = cost(peer, now).zip(lead_cost).map_or(1.0, |(own, lead)| own / lead);
-            self.poor.extend((slowness > POOR_SLOWNESS).then_some(peer.id));
-            let rest = MIN_RETRIAL.max(RETRIAL_FACTOR * pace.last_duration);
-            let is_on_trial =
-                peer.silence(now).is_zero() && now.uptime >= pace.last_completion + rest;
-            if slowness > HELPER_SLOWNESS && !is_on_trial {
+        // Where our own link is slow, a new peer would only start the same block again.
+        let may_trade = !asked.iter().any(|lead| lead.is_in_mid_answer());
+        for peer in peers.iter() {
+            let is_lead = self.leads.contains(&peer.id);
+            if !is_lead && is_late(peer, per_block(lead), cx.now) {
                 scans.iter_mut().for_each(|scan| scan.coverage_mut().release(peer.id, false));
-                continue;
             }
-            let window = pace.blocks.window(pace.round_trip() + MIN_CUSHION);
-            let own_waste =
-                self.coins.per_block() * f64::from(window.min(pace.blocks.cautious_limit()));
-            if able.iter().any(|it| it.id == peer.id) && waste + own_waste < HELPER_WASTE {
-                waste += own_waste;
-                helpers.push(peer);
-            }
+            let is_poor = if is_lead {
+                per_block(peer).max(peer.silence(cx.now).as_secs_f64()) > 2.0 * PATIENCE
+            } else {
+                is_slow(peer) && fetcher.has_served(lead.id)
+            };
+            self.poor.extend((is_poor && may_trade).then_some(peer.id));
         }
-        helpers
+
+        // Other peers are better spent on compact filters, which no new coin outdates.
+        let is_testing = scans.iter().any(|scan| scan.clearance().is_testing());
+        able.retain(|peer| !is_testing && !self.leads.contains(&peer.id) && !is_slow(peer));
+        let mut coins = 0.0;
+        asked.extend(able.iter().take_while(|helper| {
+            coins += self.coins.per_block() * f64::from(window(helper, true));
+            // With more, over half of the windows hold a coin, and two peers do less than one.
+            coins < LN_2
+        }));
+        let is_shared = asked.len() > self.leads.len()
+            || able.iter().any(|former_helper| former_helper.owes(Topic::Blocks));
+        let with_window = |peer: &Peer| {
+            let endurance = cx.filters.endurance(peer.id, self.outputs.per_block());
+            (peer.id, window(peer, is_shared).min(endurance.unwrap_or(u32::MAX).max(2)))
+        };
+        asked.into_iter().map(with_window).collect()
     }
 }
 
-/// How often something happens, per block, with recent blocks counting most.
+/// The first of `peers` whose word together is enough.
+fn fewest_that_suffice<'a>(peers: &[&'a Peer]) -> Vec<&'a Peer> {
+    let Some(&first) = peers.first() else { return Vec::new() };
+    let second = peers.iter().find(|peer| Trust::suffice([first.trust, peer.trust]));
+    match second {
+        Some(&named) if named.trust == Trust::Trusted => vec![named],
+        Some(&stranger) => vec![first, stranger],
+        None => vec![first],
+    }
+}
+
+/// How often something happens, per block.
 #[derive(Debug, Default)]
-struct Frequency {
+pub(super) struct Frequency {
     events: f64,
     blocks: f64,
 }
 
 impl Frequency {
-    /// Blocks assumed to have passed without an event, so that the first one is not taken for a trend.
-    const PRIOR_BLOCKS: f64 = 16.0;
-    const MEMORY: f64 = 0.93;
+    /// It goes by the last 16 times or so, which gives it to within a quarter.
+    const MEMORY: f64 = 15.0 / 16.0;
 
-    fn observe(&mut self, events: usize) {
+    /// Notes a block with so many `events`.
+    pub(super) fn observe(&mut self, events: usize) {
         if events > 0 {
             self.events = self.events * Self::MEMORY + events as f64;
             self.blocks *= Self::MEMORY;
@@ -253,12 +188,7 @@ impl Frequency {
         self.blocks += 1.0;
     }
 
-    /// As if the next block brought an event, since a quiet start promises little.
-    fn at_most_per_block(&self) -> f64 {
-        (self.events + 1.0) / (self.blocks + Self::PRIOR_BLOCKS)
-    }
-
     fn per_block(&self) -> f64 {
-        self.events / (self.blocks + Self::PRIOR_BLOCKS)
+        self.events / self.blocks.max(1.0)
     }
 }

@@ -13,10 +13,10 @@ use bloomlight_filter::compact::MalformedFilter;
 use bloomlight_p2p::Outgoing;
 
 use crate::Error;
-use crate::machine::pace::Work;
-use crate::machine::{Fault, Fence, Now, Peer, Topic};
+use crate::machine::{Fault, Now, Peer, Topic};
 
-/// How long a peer's filter index is taken to end where it fell silent.
+/// How long a peer's filter index is taken to end where it fell silent. It trails a new block
+/// briefly, but may also be building for hours, when each new try costs a few hundred bytes.
 const INDEX_MEMORY: Duration = Duration::from_secs(2);
 
 /// Consecutive blocks, with the one before them.
@@ -56,12 +56,6 @@ struct Request {
     reply: Reply,
 }
 
-impl Request {
-    fn lacking(&self) -> usize {
-        self.span.blocks.len() - self.reply.hashes.len()
-    }
-}
-
 #[derive(Default)]
 pub(super) struct Exchange {
     /// Oldest first.
@@ -83,11 +77,6 @@ impl Exchange {
         self.index_end.filter(|(_, until)| now.uptime < *until).map_or(u32::MAX, |(end, _)| end)
     }
 
-    /// The filters that the peer has yet to send.
-    pub(super) fn in_flight(&self) -> u32 {
-        self.requests.iter().filter(|it| it.wants_filters).map(|it| it.lacking() as u32).sum()
-    }
-
     pub(super) fn ask(
         &mut self,
         peer: &mut Peer,
@@ -105,6 +94,7 @@ impl Exchange {
         let filters = Outgoing::GetFilters { start_height: span.first_height, stop };
         let messages = std::iter::once(headers).chain(wants_filters.then_some(filters));
         peer.request(messages, Topic::CompactFilters, now);
+        peer.expect_answers(if wants_filters { span.blocks.len() } else { 0 });
         let (ends, reply) = Default::default();
         self.requests.push_back(Request { batch, span, wants_filters, headers_asked, ends, reply });
     }
@@ -164,27 +154,21 @@ impl Exchange {
             Ok(is_hit) => reply.hits.extend(is_hit.then_some(height)),
             Err(MalformedFilter) => return peer.dismiss(Fault::WrongFilter),
         }
-        peer.note_progress(now);
+        peer.note_answer(now);
     }
 
     /// Ends the oldest request. Returns its batch, if it has one, with the reply if that is complete.
-    pub(super) fn complete(
-        &mut self,
-        peer: &mut Peer,
-        fence: &Fence,
-        now: Now,
-    ) -> Option<(u64, Option<Reply>)> {
+    pub(super) fn complete(&mut self, peer: &mut Peer, now: Now) -> Option<(u64, Option<Reply>)> {
         let request = self.requests.pop_front()?;
-        let (count, is_complete) = (request.span.blocks.len() as u32, request.lacking() == 0);
+        let count = request.span.blocks.len();
+        let is_complete = request.reply.hashes.len() == count;
         if !is_complete {
             // A request that ends past the index gets nothing at all, so the next is half as long.
-            let end = self.index_end(now).min(request.span.first_height + count / 2);
+            let end = self.index_end(now).min(request.span.first_height + count as u32 / 2);
             (self.index_end, self.last_asked) = (Some((end, now.uptime + INDEX_MEMORY)), None);
             if request.batch.is_none() {
                 peer.dismiss(Fault::Disputed);
             }
-        } else if request.wants_filters {
-            peer.note_pace(Work::CompactFilters, count, fence, now);
         }
         Some((request.batch?, is_complete.then_some(request.reply)))
     }

@@ -1,35 +1,27 @@
 //! Deciding which blocks are tested with compact filters, and who is asked for those.
 
 use std::ops::Range;
-use std::time::Duration;
 
 use bitcoin::p2p::ServiceFlags;
 
 use super::exchange::Exchange;
-use crate::machine::pace::Work;
 use crate::machine::scanner::Context;
 use crate::machine::scanner::running::{PASS, REACH, RunningScan};
-use crate::machine::{Peer, PeerId, Peers, PerPeer, Trust};
+use crate::machine::scanner::schedule::{
+    BULKY_ANSWER, FILTERED_BLOCK, REQUESTS_PER_WINDOW, SLOWNESS, delay, is_late,
+};
+use crate::machine::{Peer, PeerId, Peers, PerPeer, Topic, Trust};
 
 /// The most filters in one request (BIP157).
 const MAX_BATCH: u32 = 1_000;
-/// The filters asked for before the pace is known: 0.1 s of a 10 Mbit/s link, if blocks are full.
-const FIRST_BATCH: u32 = 8;
-/// The seconds of work queued at a peer beyond one round trip.
+/// The filters asked for before the pace is known. With twice as many, `full`, far takes 9% longer.
+/// Fewer blocks than this are not worth the round trip that testing them adds.
+const FIRST_WINDOW: u32 = 16;
+/// The seconds of work that each kind of filter has ahead. With 0.15, `full`, home takes 31% longer.
 const CUSHION: f64 = 0.06;
-/// Fewer blocks than this are fetched sooner than they are tested and then fetched.
-const WORTHWHILE_BLOCKS: u32 = 16;
-/// Compact filters that will be done in less than this many seconds are left to it alone. The
-/// first request for filtered blocks can take a tenth of that, on 2,000 transactions a block.
+/// Compact filters that will be done in fewer seconds are left to it alone. Otherwise `full`, local
+/// takes 85% longer.
 const SHORT_SCAN: f64 = 1.0;
-/// How many times slower than compact filters Bloom filters may be, and still get a share. Beside
-/// a node on loopback they are 20 times slower, and would only take its time from the filters.
-const SLOWEST_SHARER: f64 = 4.0;
-/// How fast a node filters blocks of 2,000 transactions.
-const FULL_BLOCKS_A_SECOND: f64 = 400.0;
-/// How much longer than usual a request may take before its batch is asked of another peer.
-const PATIENCE: Duration = Duration::from_secs(1);
-const LONGEST_PATIENCE: Duration = Duration::from_secs(10);
 
 /// What to do about a scan's next blocks.
 pub(super) enum Step {
@@ -42,25 +34,31 @@ pub(super) enum Step {
 
 /// A look at the peers as sources of compact filters.
 pub(super) struct Planner<'a> {
-    peers: &'a Peers,
-    exchanges: &'a PerPeer<Exchange>,
-    cx: &'a Context<'a>,
+    pub(super) peers: &'a Peers,
+    pub(super) exchanges: &'a PerPeer<Exchange>,
+    pub(super) leads: &'a [PeerId],
+    pub(super) cx: &'a Context<'a>,
 }
 
-impl<'a> Planner<'a> {
-    pub(super) fn new(
-        peers: &'a Peers,
-        exchanges: &'a PerPeer<Exchange>,
-        cx: &'a Context<'a>,
-    ) -> Self {
-        Self { peers, exchanges, cx }
+impl Planner<'_> {
+    /// Whether the filters that `peer` owes would come sooner from others, of either kind.
+    fn is_late(&self, peer: &Peer) -> bool {
+        let could_replace = |is_able: fn(&Peer) -> bool, each| {
+            self.peers.suffice(|it| it.id != peer.id && is_able(it))
+                && is_late(peer, each, self.cx.now)
+        };
+        peer.owes(Topic::CompactFilters)
+            && (could_replace(|it| it.uses_bloom, FILTERED_BLOCK)
+                || could_replace(|it| it.offers(ServiceFlags::COMPACT_FILTERS), BULKY_ANSWER))
     }
 
     /// The end of the heights that `peer` can be asked filters for. It disconnects if asked beyond its chain.
     fn filters_until(&self, peer: &Peer) -> u32 {
-        let patience = LONGEST_PATIENCE.min(PATIENCE + 3 * peer.pace().last_duration);
-        let is_prompt = peer.oldest_wait(self.cx.now) <= patience;
-        if is_prompt { self.index_end(peer).min(self.cx.peer_chains[peer.id].held.end) } else { 0 }
+        if self.is_late(peer) {
+            0
+        } else {
+            self.index_end(peer).min(self.cx.peer_chains[peer.id].held.end)
+        }
     }
 
     fn index_end(&self, peer: &Peer) -> u32 {
@@ -68,8 +66,13 @@ impl<'a> Planner<'a> {
         if has_index { self.exchanges[peer.id].index_end(self.cx.now) } else { 0 }
     }
 
+    /// The peers that can be asked for the filter at `height`.
+    fn able(&self, height: u32) -> impl Iterator<Item = &Peer> {
+        self.peers.iter().filter(move |peer| self.filters_until(peer) > height)
+    }
+
     fn can_test(&self, height: u32) -> bool {
-        self.peers.suffice(|peer| self.filters_until(peer) > height)
+        Trust::suffice(self.able(height).map(|peer| peer.trust))
     }
 
     fn has_bloom(&self, height: u32) -> bool {
@@ -99,11 +102,11 @@ impl<'a> Planner<'a> {
             return Step::Wait;
         }
         let (is_futile, stride) = if has_bloom {
-            (limit.saturating_sub(start) < WORTHWHILE_BLOCKS || !self.can_test(start), REACH)
+            (limit.saturating_sub(start) < FIRST_WINDOW || !self.can_test(start), REACH)
         } else {
             // Whole blocks are the last resort: a slow peer is waited for, and only a lagging index is not.
             let has_index = peers.suffice(|peer| self.index_end(peer) > start);
-            (scan.may_fetch_all(cx) && !has_index, WORTHWHILE_BLOCKS)
+            (scan.may_fetch_all(cx) && !has_index, FIRST_WINDOW)
         };
         if is_futile && start == clearance.decided_until() {
             // Peers that have yet to show a block may be about to, and its filter with it.
@@ -117,42 +120,50 @@ impl<'a> Planner<'a> {
         }
     }
 
+    fn cost(&self, peer: &Peer) -> f64 {
+        delay(peer, peer.pace().compact_filters.at_least(FILTERED_BLOCK), self.cx.now)
+    }
+
     /// The peers to ask for the filters from `start` on.
-    fn senders(&self, start: u32, leads: &[PeerId]) -> impl Iterator<Item = &Peer> {
-        let able = move || self.peers.iter().filter(move |peer| self.filters_until(peer) > start);
+    fn senders(&self, start: u32) -> impl Iterator<Item = &Peer> {
+        let slow =
+            SLOWNESS * self.able(start).map(|peer| self.cost(peer)).fold(f64::INFINITY, f64::min);
         // Filters would queue ahead of the next headers, or of a lead's filtered blocks.
         let load = move |peer: &Peer| {
-            (self.cx.peer_chains[peer.id].is_supplying, peer.uses_bloom && leads.contains(&peer.id))
+            let is_lead = peer.uses_bloom && self.leads.contains(&peer.id);
+            (self.cost(peer) > slow, self.cx.peer_chains[peer.id].is_supplying, is_lead)
         };
-        let least = able().map(load).min();
-        able().filter(move |peer| Some(load(peer)) == least)
+        let least = self.able(start).map(load).min();
+        self.able(start).filter(move |peer| Some(load(peer)) == least)
     }
 
     /// The blocks to leave to Bloom filters before the next batch, so that they do not run dry.
-    fn bloom_share(&self, scan: &RunningScan, leads: &[PeerId]) -> u32 {
-        let senders = self.senders(scan.clearance().asked_until(), leads);
-        let filter_pace: f64 = senders.map(|it| it.pace().rate(Work::CompactFilters)).sum();
-        let blocks = f64::from(scan.limit() - scan.clearance().first());
-        if blocks < SHORT_SCAN * filter_pace {
+    fn bloom_share(&self, scan: &RunningScan) -> u32 {
+        // A window that is still growing holds a peer below its pace.
+        let rate = |peer: &Peer| {
+            let by_window = peer.pace().round_trip() / f64::from(window(peer));
+            by_window.max(peer.pace().compact_filters.at_least(0.0)).recip()
+        };
+        let filter_rate: f64 = self.senders(scan.clearance().asked_until()).map(rate).sum();
+        if f64::from(scan.limit() - scan.clearance().first()) < SHORT_SCAN * filter_rate {
             return 0;
         }
-        let window = |peer: &Peer| {
-            let pace = peer.pace();
+        let share = |peer: &Peer| {
+            let (speed, seconds) = (&peer.pace().blocks, 2.0 * peer.pace().round_trip() + CUSHION);
             // Stray requests that queue behind filters on a slow link make a node seem slow.
-            let rate = pace.rate(Work::Blocks).max(FULL_BLOCKS_A_SECOND);
-            let seconds = 2.0 * pace.round_trip() + CUSHION;
-            let window = pace.blocks.window(seconds).min(pace.blocks.cautious_limit());
-            let window = window.max((seconds * FULL_BLOCKS_A_SECOND) as u32);
+            let rate = speed.per_block().unwrap_or(FILTERED_BLOCK).min(FILTERED_BLOCK).recip();
+            let least = seconds / FILTERED_BLOCK;
             match self.cx.filters.shards().count() {
-                0 | 1 if rate * SLOWEST_SHARER >= filter_pace => window,
+                // One window is in flight, and another waits for the batches below it.
+                0 | 1 if rate * SLOWNESS >= filter_rate => {
+                    2 * speed.window(seconds, least, 1.0).max(least as u32)
+                }
                 // Loading one filter after another pays only for a whole pass, so the faster takes it.
-                passes @ 2.. if rate >= filter_pace * passes as f64 => PASS / 2,
+                passes @ 2.. if rate >= filter_rate * passes as f64 => PASS,
                 _ => 0,
             }
         };
-        // One window is in flight, and another waits for the batches below it.
-        let wanted =
-            2 * self.peers.iter().filter(|it| it.uses_bloom).map(window).max().unwrap_or(0);
+        let wanted = self.peers.iter().filter(|it| it.uses_bloom).map(share).max().unwrap_or(0);
         wanted.saturating_sub(scan.clearance().backlog(scan.next(), wanted))
     }
 
@@ -161,21 +172,19 @@ impl<'a> Planner<'a> {
         &self,
         scan: &RunningScan,
         until: u32,
-        leads: &[PeerId],
     ) -> Option<(Range<u32>, Vec<PeerId>)> {
         let asked_until = scan.clearance().asked_until();
         // A batch must follow the share, or nothing would let that through.
         let room = until.saturating_sub(asked_until + 1);
-        let start = asked_until + self.bloom_share(scan, leads).min(room);
+        let start = asked_until + self.bloom_share(scan).min(room);
         let start = if self.has_bloom(start) && self.can_test(start) { start } else { asked_until };
-        let able = || self.peers.iter().filter(|peer| self.filters_until(peer) > start);
-        let with_room =
-            self.senders(start, leads).filter_map(|peer| Some((peer, self.room(peer)?)));
+        let with_room = self.senders(start).filter_map(|peer| Some((peer, self.room(peer)?)));
         let (sender, size) =
-            with_room.min_by_key(|(peer, _)| self.exchanges[peer.id].in_flight())?;
+            with_room.min_by_key(|(peer, _)| peer.in_flight(Topic::CompactFilters))?;
         let mut asked = vec![sender];
         if sender.trust != Trust::Trusted {
-            asked.push(able().find(|peer| peer.trust != sender.trust)?);
+            let others = self.able(start).filter(|peer| peer.trust != sender.trust);
+            asked.push(others.min_by(|a, b| self.cost(a).total_cmp(&self.cost(b)))?);
         }
         let ends = asked.iter().map(|peer| self.filters_until(peer));
         let end = ends.fold(until.min(start + size), u32::min);
@@ -184,13 +193,13 @@ impl<'a> Planner<'a> {
 
     /// The size of the next batch for `peer`, if it has room for one.
     fn room(&self, peer: &Peer) -> Option<u32> {
-        let speed = &peer.pace().compact_filters;
-        let window =
-            speed.window(peer.pace().round_trip() + CUSHION).min(2 * speed.cautious_limit());
-        let (size, window) = match speed.per_block() {
-            Some(_) => ((window / 3).clamp(1, MAX_BATCH), window),
-            None => (FIRST_BATCH, FIRST_BATCH),
-        };
-        (self.exchanges[peer.id].in_flight() + size <= window).then_some(size)
+        let window = window(peer);
+        let size = (window / REQUESTS_PER_WINDOW).clamp(1, MAX_BATCH);
+        (peer.in_flight(Topic::CompactFilters) + size <= window).then_some(size)
     }
+}
+
+/// The filters for `peer` to have in flight.
+fn window(peer: &Peer) -> u32 {
+    peer.pace().compact_filters.window(peer.pace().round_trip() + CUSHION, FIRST_WINDOW.into(), 1.0)
 }

@@ -167,7 +167,9 @@ impl Clearance {
             let hits = batch.replies.iter().flat_map(|(_, it)| it).flat_map(|reply| &reply.hits);
             let mut start = batch.heights.start;
             for &stop in hits.take_while(|&&hit| hit < end).chain([&end]) {
-                self.clear(start..stop, batch.generation);
+                if start < stop {
+                    self.cleared.insert(start, Cleared { end: stop, generation: batch.generation });
+                }
                 start = stop + 1;
             }
             self.decided_until = end;
@@ -181,16 +183,6 @@ impl Clearance {
         None
     }
 
-    fn clear(&mut self, heights: Range<u32>, generation: Generation) {
-        match self.cleared.values_mut().next_back() {
-            _ if heights.is_empty() => {}
-            Some(last) if (last.end, last.generation) == (heights.start, generation) => {
-                last.end = heights.end;
-            }
-            _ => drop(self.cleared.insert(heights.start, Cleared { end: heights.end, generation })),
-        }
-    }
-
     /// The cleared range that holds `height`, with its first height.
     fn holding(&self, height: u32) -> Option<(&u32, &Cleared)> {
         self.cleared.range(..=height).next_back().filter(|(_, cleared)| cleared.end > height)
@@ -202,13 +194,6 @@ impl Clearance {
             height = cleared.end;
         }
         height
-    }
-
-    /// The start of the cleared range that ends at `height`, or else `height`.
-    pub(crate) fn cleared_before(&self, height: u32) -> u32 {
-        let adjoining =
-            self.cleared.range(..height).next_back().filter(|(_, cleared)| cleared.end == height);
-        adjoining.map_or(height, |(start, _)| *start)
     }
 
     /// The first `count` blocks of `heights` that are not cleared.
