@@ -27,8 +27,12 @@ use crate::{Config, Error, MEMPOOL_WAIT, ScanMode};
 
 /// The announcements kept for one peer, which is as many as one `inv` can hold, twice.
 const MAX_ANNOUNCED: usize = 100_000;
-/// The transactions asked for at once.
+/// The same where the filter matches nearly everything: more than a node's default mempool holds.
+const MAX_ANNOUNCED_IF_SPLIT: usize = 400_000;
+/// The transactions in one request, and the requests open at once. Together they about fill a link
+/// of 50 Mbit/s with a round trip of 50 ms.
 const FETCH_BATCH: usize = 250;
+const OPEN_FETCHES: usize = 4;
 /// The largest transaction that nodes relay.
 const MAX_TRANSACTION_WEIGHT: Weight = Weight::from_wu(400_000);
 /// The least that a transaction takes in memory.
@@ -217,8 +221,9 @@ impl Relay {
         }
         feed.ration.note_announced(txids.len());
         let is_new = |txid: &Txid| !self.examined.contains(txid) && !self.unrelated.contains(txid);
+        let most = if is_split { MAX_ANNOUNCED_IF_SPLIT } else { MAX_ANNOUNCED };
         for txid in txids.into_iter().filter(is_new) {
-            if feed.wanted.len() < MAX_ANNOUNCED {
+            if feed.wanted.len() < most {
                 feed.wanted.push_back(txid);
             } else {
                 (feed.must_list, feed.has_overflowed) = (true, true);
@@ -392,7 +397,7 @@ impl Relay {
         }
         feed.is_drained |= !feed.has_work(peer.owes(Topic::Transactions));
         feed.is_drained &= !feed.has_overflowed;
-        if !feed.wanted.is_empty() && !peer.owes(Topic::Transactions) {
+        while !feed.wanted.is_empty() && peer.owed(Topic::Transactions) < OPEN_FETCHES {
             // Another peer, or an earlier listing, may have brought some of them meanwhile.
             let wanted = std::iter::from_fn(|| feed.wanted.pop_front());
             let txids =

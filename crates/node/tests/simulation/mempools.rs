@@ -63,12 +63,13 @@ fn fill_mempool(network: &mut Network, transactions: usize) {
 /// Has a list of `scripts` find payments at the end of a full mempool. Returns how much else it fetched.
 fn follow_full_mempool(scripts: u32) -> usize {
     let mut network = unstarted(Conduct::Honest, ServiceFlags::BLOOM);
+    network.remotes[0].latency = Duration::from_millis(50);
     watch_list(&mut network, 1..scripts);
     fill_mempool(&mut network, BACKLOG);
     let [old, later] =
         [0, 1].map(|address| network.world.submit(&[], Some(address)).compute_txid());
     let spend = network.world.submit(&[OutPoint::new(later, 0)], None).compute_txid();
-    see_within(100, &mut network, old);
+    see_within(50, &mut network, old);
 
     watch_list(&mut network, 0..1);
     let new = network.world.transaction(None, vec![numbered(scripts - 1)]);
@@ -95,15 +96,15 @@ fn a_list_beyond_one_filter_fetches_little_of_a_full_mempool_and_nothing_twice()
 
 #[test]
 fn a_list_that_fills_any_filter_reaches_the_end_of_a_full_mempool_and_fetches_nothing_twice() {
-    assert!(follow_full_mempool(90_000) > 100_000, "no announcement had to be asked for again");
+    assert!(follow_full_mempool(90_000) > 100_000, "the filter is not full");
 }
 
-/// Whether a payment behind 20,000 others is seen by the end of the wait, or else said to be unread.
-fn is_seen_once_known(mut network: Network, latency: Duration) -> bool {
+/// Whether a payment behind so many `others` is seen by the end of the wait, or else said to be unread.
+fn is_seen_once_known(mut network: Network, (others, latency): (usize, Duration)) -> bool {
     network.remotes.iter_mut().for_each(|remote| remote.latency = latency);
     let mut network = network.crash(false);
     watch_list(&mut network, 0..60_000);
-    fill_mempool(&mut network, 20_000);
+    fill_mempool(&mut network, others);
     let payment = network.world.submit(&[], Some(0)).compute_txid();
     let awaited_since = |it: &Network| it.machine.status(it.now()).mempool_awaited_since;
     assert!(network.run(PATIENCE, |it| awaited_since(it).is_some()));
@@ -118,7 +119,8 @@ fn is_seen_once_known(mut network: Network, latency: Duration) -> bool {
 
 #[test]
 fn a_mempool_is_awaited_while_it_is_being_fetched_and_is_unread_if_strangers_take_minutes() {
-    let (far, very_far) = (Duration::from_millis(250), Duration::from_secs(4));
+    // Fetching these takes about one minute, and over four.
+    let (far, very_far) = ((20_000, Duration::from_secs(2)), (45_000, Duration::from_secs(4)));
     assert!(is_seen_once_known(unstarted(Conduct::Honest, ServiceFlags::BLOOM), very_far));
     assert!(is_seen_once_known(synced_among(2, ServiceFlags::BLOOM), far));
     assert!(!is_seen_once_known(synced_among(2, ServiceFlags::BLOOM), very_far));
