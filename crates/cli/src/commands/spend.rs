@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bloomlight_node::bitcoin::FeeRate;
-use bloomlight_node::bitcoin::bip32::Fingerprint;
 use bloomlight_node::wallet::Store;
 use bloomlight_node::wallet::input::{CoinRef, TxRef, parse_fee_rate};
 use bloomlight_node::wallet::spend::{
@@ -77,9 +76,6 @@ pub(crate) struct Pay {
     /// What the payment is for [default: a URI's message]
     #[arg(long, allow_hyphen_values = true)]
     label: Option<String>,
-    /// A key that will sign, which decides the script path; repeatable [default: the seed; with --psbt, any]
-    #[arg(long, value_name = "FINGERPRINT", value_delimiter = ',', value_parser = values::fingerprint)]
-    signer: Vec<Fingerprint>,
     #[command(flatten)]
     waivers: Waivers,
     #[command(flatten)]
@@ -96,7 +92,7 @@ impl Pay {
         {
             first.amount = SendAmount::LessFee(amount);
         }
-        let signers = self.approval.signers(self.signer);
+        let signers = self.approval.signers();
         let approver = self.approval.prepare(context, recipients::labels(&requests))?;
         let (client, patience) = (wallet(context)?, Patience::from(self.waits));
         let payment = Payment {
@@ -170,13 +166,16 @@ pub(crate) struct Pending {
 
 impl Pending {
     pub(crate) async fn follow_up(self, how: FollowUp, context: &Context) -> Result<()> {
+        let signers = self.approval.signers();
         let approver = self.approval.prepare(context, recipients::Labels::new())?;
         let (client, patience) = (wallet(context)?, Patience::from(self.waits));
         let txid = client.find_txid(self.txid).await?;
         let fee = self.fee_rate.map_or(Fee::LEAST, Fee::from);
         store_and_announce(context, client, patience.timeout, async |session| {
             let prepared = session
-                .attend_offline(client.payments().prepare_follow_up(how, txid, fee, patience))
+                .attend_offline(
+                    client.payments().prepare_follow_up(how, txid, fee, signers, patience),
+                )
                 .await?;
             approver.commit(session, client, prepared, patience).await
         })

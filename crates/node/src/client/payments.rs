@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use bitcoin::{FeeRate, Psbt, Transaction, Txid};
 use bloomlight_wallet::keys::Seed;
 use bloomlight_wallet::spend::{
-    Consent, Fee, FollowUp, Outgoing, Payer, Payment, Prepared, Verdict, sat_per_vb,
+    Consent, Fee, FollowUp, Outgoing, Payer, Payment, Prepared, Signers, Verdict, sat_per_vb,
 };
 use bloomlight_wallet::{LocalPayment, Store};
 
@@ -79,6 +79,7 @@ impl<'a> Payments<'a> {
         how: FollowUp,
         txid: Txid,
         fee: Fee,
+        signers: Signers,
         patience: Patience,
     ) -> Result<Prepared, Error> {
         // The mempools may hold it unknown to us, a child that a replacement pays for too, or a twin.
@@ -86,7 +87,9 @@ impl<'a> Payments<'a> {
         if how == FollowUp::Child && fee.rate == FeeRate::ZERO {
             return Err(Error::NoFeeEstimate);
         }
-        self.link.with_store(move |store| Payer::new(store).prepare_follow_up(how, txid, fee)).await
+        self.link
+            .with_store(move |store| Payer::new(store).prepare_follow_up(how, txid, fee, signers))
+            .await
     }
 
     /// Plans the same again, after [`SpendError::Changed`](bloomlight_wallet::spend::SpendError::Changed).

@@ -8,13 +8,15 @@ use super::{Ledger, Record, TxStatus, announce, conflicts, share};
 use crate::db::transactions::{self, Seen};
 use crate::db::{funds, payments};
 use crate::proof::without_witnesses;
-use crate::spend::{Cost, is_validly_signed};
+use crate::spend::{Cost, Stage, is_validly_signed};
 use crate::spent_script::{ShownCoins, shown_coins};
 use crate::{EventKind, Result, Store};
 
 /// What one slot of a quota pays for: outpoints, which go into memory and every filter, or bytes on disk.
 const OUTPOINTS_PER_SLOT: usize = 6;
 const BYTES_PER_SLOT: usize = 10_000;
+/// The most that an unverified witness counts for, since a peer can pad it. A 7-of-12 takes about this.
+const WITNESS_VBYTES: usize = 250;
 
 /// An unconfirmed transaction that concerns a watch, with the outputs that pay one.
 pub(crate) struct Relayed {
@@ -74,7 +76,9 @@ pub(crate) fn record_from_peer(
     if cost.is_some() {
         give_way_to(ledger, txid, &transaction)?;
     }
-    let (shown, vsize) = (shown_coins(&transaction), transaction.vsize());
+    let shown = shown_coins(&transaction);
+    let plausible = transaction.base_size() + transaction.input.len() * WITNESS_VBYTES;
+    let vsize = transaction.vsize().min(plausible);
     let stripped = without_witnesses(transaction);
     let is_pending = record_unconfirmed(ledger, &stripped, &vouts, shown, cost, origin)?;
     payments::set_size(store, txid, vsize)?;
@@ -87,12 +91,14 @@ pub(crate) fn record_from_peer(
 /// Withdraws the offers that would cancel a validly signed payment which is news to us.
 fn give_way_to(ledger: &mut Ledger<'_>, txid: Txid, payment: &Transaction) -> Result<()> {
     let store = ledger.store;
-    for mut offer in funds::offers(store)? {
-        offer.roles = payments::roles_or_guess(store, &offer.transaction)?;
-        let is_rival = offer.inputs().any(|coin| spent_by(payment).any(|spent| spent == coin));
-        // What is pending was replaced knowingly, and an earlier version of the offer is no loss.
-        if is_rival && store.status(txid)? != Some(TxStatus::Pending) && !offer.is_paid_by(payment)
-        {
+    // What is pending was replaced knowingly.
+    if funds::offers(store)?.is_empty() || store.status(txid)? == Some(TxStatus::Pending) {
+        return Ok(());
+    }
+    let open = funds::open_payments(store)?;
+    for offer in open.holders(spent_by(payment)).iter().filter(|it| it.stage == Stage::Offered) {
+        // Another version of the offer, or of what that replaces, is no loss.
+        if !open.holders(offer.inputs()).iter().any(|it| it.is_paid_by(payment)) {
             payments::withdraw(store, offer.txid)?;
         }
     }

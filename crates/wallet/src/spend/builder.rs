@@ -6,6 +6,7 @@ use bitcoin::{Amount, FeeRate, Transaction, TxIn, TxOut};
 use rand::seq::SliceRandom;
 use rand::{Rng, RngExt};
 
+use super::draft::FeePayer;
 use super::fee::{MAX_FEE, MAX_FEE_RATE, total};
 use super::package::lagging_ancestors;
 use super::select::{Goal, Selection};
@@ -151,10 +152,8 @@ pub(super) fn is_sweep(recipients: &[Recipient]) -> bool {
     recipients.iter().any(|recipient| recipient.amount == SendAmount::All)
 }
 
-/// The outputs other than that of `all`, and the position and amount of the recipient who pays the fee.
-fn fixed_outputs(
-    recipients: &[Recipient],
-) -> Result<(Vec<TxOut>, Option<(usize, SendAmount)>), SpendError> {
+/// The outputs other than that of `all`, and the recipient who pays the fee, if any.
+fn fixed_outputs(recipients: &[Recipient]) -> Result<(Vec<TxOut>, Option<FeePayer>), SpendError> {
     let (mut outputs, mut fee_payer) = (Vec::new(), None);
     for (position, Recipient { script, amount }) in recipients.iter().enumerate() {
         let pays_fee = !matches!(amount, SendAmount::Exactly(_));

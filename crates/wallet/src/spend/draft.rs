@@ -6,6 +6,9 @@ use super::path::SeedShare;
 use super::{Coin, Cost, Hindrance, Roles, SendAmount, Signers, SpendError, SpendPath};
 use crate::Derivation;
 
+/// The position of a recipient who pays the fee, and what was asked for it.
+pub(super) type FeePayer = (usize, SendAmount);
+
 /// An unsigned payment.
 #[derive(Debug, Clone)]
 pub struct Draft {
@@ -25,8 +28,7 @@ pub struct Draft {
     pub(super) coins: Vec<Coin>,
     /// The position of the change output, and where its script comes from.
     pub(super) change: Option<(usize, Derivation)>,
-    /// The position of the recipient who pays the fee, and what was asked for it.
-    pub(super) fee_payer: Option<(usize, SendAmount)>,
+    pub(super) fee_payer: Option<FeePayer>,
     /// The unconfirmed ancestors that it pays for.
     pub(super) lagging: Cost,
     /// Whom it was planned for.

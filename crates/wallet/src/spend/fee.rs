@@ -66,6 +66,11 @@ pub(super) fn fee_at(rate: FeeRate, vsize: u64) -> u64 {
     rate.fee_vb(vsize).unwrap_or(Amount::MAX_MONEY).to_sat()
 }
 
+/// The most that `transaction` plausibly pays, where its fee cannot be seen.
+pub(super) fn highest_fee(transaction: &Transaction) -> Amount {
+    Amount::from_sat(fee_at(MAX_FEE_RATE, transaction.vsize() as u64))
+}
+
 /// The fee of `transaction`, given the outputs that it spends.
 pub(super) fn fee_of<'a>(
     transaction: &Transaction,

@@ -27,6 +27,7 @@ impl FollowUp {
         store: &Store,
         txid: Txid,
         fee: Fee,
+        signers: &Signers,
         plan_seed: PlanSeed,
     ) -> Result<Draft, SpendError> {
         let open = funds::open_payments_with_ancestors(store, txid)?;
@@ -37,8 +38,7 @@ impl FollowUp {
         };
         if self == Self::Child {
             let coin = our_largest_output(store, &original)?;
-            // The coin may have other keys than those that paid it.
-            let funds = funds::load(store, &sources(store, [coin])?, &Signers::Any, open)?;
+            let funds = funds::load(store, &sources(store, [coin])?, signers, open)?;
             return Planner::new(&funds, plan_seed, &[]).child(coin, fee);
         }
 
@@ -66,7 +66,10 @@ impl FollowUp {
                 change = owners::derivation_of(store, script)?;
             }
         }
-        let signers = Signers::of(store, &original.transaction)?;
+        let signers = match signers {
+            Signers::Keys(_) => signers.clone(),
+            _ => Signers::of(store, &original.transaction)?,
+        };
         let funds = funds::load(store, &sources, &signers, open)?;
         let planner = Planner::new(&funds, plan_seed, &[txid]);
         match self {

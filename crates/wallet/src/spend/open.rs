@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use bitcoin::{Amount, OutPoint, Script, Transaction, TxIn, Txid};
 
+use super::fee::highest_fee;
 use super::{Cost, Recipient, SendAmount};
 use crate::ledger::spent_by;
 
@@ -92,8 +93,14 @@ impl OpenPayment {
     pub(crate) fn is_paid_by(&self, other: &Transaction) -> bool {
         // Without change, a higher fee can only come out of what is paid.
         let may_differ = self.transaction.output.len() == 1 && other.output.len() == 1;
+        let fee = highest_fee(other);
+        let swept = self.roles.sweep.and_then(|vout| self.transaction.output.get(vout as usize));
         let is_paid = |to: Recipient| {
-            let is_due = |value| may_differ || to.amount.may_be(value);
+            let is_due = |value: Amount| match (to.amount, swept) {
+                _ if may_differ => true,
+                (SendAmount::All, Some(ours)) => ours.value.checked_sub(value) <= Some(fee),
+                (amount, _) => amount.may_be(value, fee),
+            };
             other.output.iter().any(|it| it.script_pubkey == to.script && is_due(it.value))
         };
         self.has_recipients() && self.recipients().all(is_paid)
@@ -108,7 +115,8 @@ impl OpenPayment {
                 SendAmount::All => self.roles.change.is_none(),
                 amount => {
                     let asked = self.roles.asked.filter(|_| self.roles.sweep == Some(vout));
-                    amount.may_be(output.value) || asked.is_some_and(|asked| amount.may_be(asked))
+                    let fee = self.cost.map_or(highest_fee(&self.transaction), |cost| cost.fee);
+                    asked.into_iter().chain([output.value]).any(|value| amount.may_be(value, fee))
                 }
             };
             output.script_pubkey == recipient.script && is_same_amount

@@ -10,8 +10,8 @@ use super::guard::{Guard, bumped_by};
 use super::plan::{PlanSeed, Planner};
 use super::signed::{check_against, check_form};
 use super::{
-    Consent, Draft, Fee, FollowUp, OpenPayment, Payment, Roles, SpendError, Stage, owners, psbt,
-    receive, twins, unsigned_id,
+    Consent, Draft, Fee, FollowUp, OpenPayment, Payment, Roles, Signers, SpendError, Stage, owners,
+    psbt, receive, twins, unsigned_id,
 };
 use crate::db::{funds, payments};
 use crate::keys::Seed;
@@ -23,7 +23,7 @@ use crate::{Labels, Ledger, Result, Store, TxStatus, WatchId, db};
 #[derive(Debug, Clone)]
 enum Request {
     Pay(Payment),
-    FollowUp(FollowUp, Txid, Fee),
+    FollowUp(FollowUp, Txid, Fee, Signers),
 }
 
 /// A payment to show for confirmation. It reserves nothing until it is committed.
@@ -97,17 +97,20 @@ impl<'a> Payer<'a> {
 
     /// Plans a replacement for a pending payment, with the same recipients.
     pub fn prepare_bump(&self, txid: Txid, fee: Fee) -> Result<Prepared, SpendError> {
-        self.prepare_follow_up(FollowUp::Bump, txid, fee)
+        self.prepare_follow_up(FollowUp::Bump, txid, fee, Signers::Any)
     }
 
     /// Plans a bump, a cancellation or a child of a pending transaction.
+    ///
+    /// Unless `signers` names keys, a replacement keeps those that its original was planned for.
     pub fn prepare_follow_up(
         &self,
         how: FollowUp,
         txid: Txid,
         fee: Fee,
+        signers: Signers,
     ) -> Result<Prepared, SpendError> {
-        self.prepare_request(Request::FollowUp(how, txid, fee))
+        self.prepare_request(Request::FollowUp(how, txid, fee, signers))
     }
 
     /// Plans the same request from the coins that there are now.
@@ -292,7 +295,9 @@ impl<'a> Payer<'a> {
                     funds::load(self.store, &self.sources(payment)?, &payment.signers, open)?;
                 Planner::new(&funds, plan_seed, &payment.consent.replace).pay(payment)
             }
-            Request::FollowUp(how, txid, fee) => how.plan(self.store, txid, fee, plan_seed),
+            Request::FollowUp(how, txid, fee, ref signers) => {
+                how.plan(self.store, txid, fee, signers, plan_seed)
+            }
         }
     }
 
@@ -316,6 +321,12 @@ impl<'a> Payer<'a> {
 
     fn queue(&self, ledger: &mut Ledger<'_>, signed: &Transaction) -> Result<Txid, SpendError> {
         self.inherit_labels(signed)?;
+        // The user takes what this undoes for unpaid, though it could yet win.
+        let open = funds::open_payments(self.store)?;
+        let rivals = Vec::from_iter(spent_by(signed).flat_map(|coin| open.spenders(coin)));
+        for undone in open.with_descendants(&rivals).iter().filter(|it| !it.is_paid_by(signed)) {
+            payments::set_reported(self.store, undone.txid, false)?;
+        }
         self.supersede(signed, Stage::Offered)?;
         if !unconfirmed::offer(ledger, signed)? {
             return Err(SpendError::Conflict);
@@ -425,7 +436,7 @@ impl<'a> Payer<'a> {
             |it: &OpenPayment| it.stage != Stage::Lost && unsigned_id(&it.transaction) == id;
         if is_known && !funds::open_payments(store)?.iter().any(is_live) {
             let roles = payments::roles_or_guess(store, unsigned)?;
-            payments::record_roles(store, unsigned, roles, &super::Signers::Any)?;
+            payments::record_roles(store, unsigned, roles, &Signers::Any)?;
             self.record_export(unsigned, consent)?;
             twins::approve(store, unsigned, consent.again)?;
         }

@@ -124,7 +124,17 @@ impl<'a> Planner<'a> {
             let amount = SendAmount::Exactly(output.value);
             recipients.push(Recipient { script: output.script_pubkey, amount });
         }
-        self.replace(original, &recipients, change, fee)
+        let draft = self.replace(original, &recipients, change, fee);
+        // Another wallet does not say what it meant, but with no change and no coin left it swept.
+        if let (Err(SpendError::InsufficientFunds { .. }), [only]) = (&draft, &mut recipients[..])
+            && !original.is_local
+            && original.transaction.output.len() == 1
+            && self.free_coins().is_empty()
+        {
+            only.amount = SendAmount::All;
+            return self.replace(original, &recipients, change, fee);
+        }
+        draft
     }
 
     /// Plans a replacement that pays nobody.

@@ -65,11 +65,11 @@ pub enum SendAmount {
 }
 
 impl SendAmount {
-    /// Whether an output of `value` may be this amount, whatever the fee and the coins were.
-    pub(crate) fn may_be(self, value: Amount) -> bool {
+    /// Whether an output of `value` may be this amount, in a transaction that pays up to `fee`.
+    pub(crate) fn may_be(self, value: Amount, fee: Amount) -> bool {
         match self {
             Self::Exactly(amount) => value == amount,
-            Self::LessFee(amount) => value <= amount,
+            Self::LessFee(amount) => amount.checked_sub(value).is_some_and(|short| short <= fee),
             Self::All => true,
         }
     }

@@ -115,17 +115,16 @@ enum Validity {
     Whole,
 }
 
-fn validity_of<E>(step: Result<SatisfiedConstraint, E>) -> Validity {
+fn validity_of(step: SatisfiedConstraint) -> Validity {
     use SatisfiedConstraint::{PublicKey, PublicKeyHash};
     let is_whole = match step {
-        Err(_) => return Validity::Invalid,
-        Ok(PublicKey { key_sig } | PublicKeyHash { key_sig, .. }) => match key_sig {
+        PublicKey { key_sig } | PublicKeyHash { key_sig, .. } => match key_sig {
             KeySigPair::Ecdsa(_, it) => it.sighash_type == EcdsaSighashType::All,
             KeySigPair::Schnorr(_, it) => {
                 matches!(it.sighash_type, TapSighashType::Default | TapSighashType::All)
             }
         },
-        Ok(_) => true,
+        _ => true,
     };
     if is_whole { Validity::Whole } else { Validity::Unsure }
 }
@@ -145,7 +144,9 @@ fn verify_inputs<'a>(
         ) {
             Ok(run) => {
                 let prevouts = Prevouts::All(spent);
-                let steps = run.iter(&secp, transaction, index, &prevouts).map(validity_of);
+                let steps = run
+                    .iter(&secp, transaction, index, &prevouts)
+                    .map(|step| step.map_or(Validity::Invalid, validity_of));
                 steps.min().unwrap_or(Validity::Unsure)
             }
             Err(miniscript::interpreter::Error::Miniscript(_)) => Validity::Unsure,

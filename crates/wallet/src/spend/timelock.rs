@@ -126,6 +126,17 @@ pub(super) fn awaited(
     Ok(last.filter(|(_, unlock)| unlock.seconds_from(tip) > 0))
 }
 
+/// When the lock time of `transaction` ends, if that is more than a day after a tip that we know.
+pub(super) fn postponement(
+    store: &Store,
+    transaction: &Transaction,
+) -> Result<Option<Unlock>, SpendError> {
+    let (tip, unlock) =
+        (db::wallet::tip(store)?, Timelock::After(transaction.lock_time).unlock(None));
+    let is_far = tip.height > 0 && unlock.seconds_from(tip) > 144 * SECONDS_PER_BLOCK;
+    Ok(Some(unlock).filter(|_| is_far && transaction.is_lock_time_enabled()))
+}
+
 fn date(time: u32) -> jiff::Timestamp {
     jiff::Timestamp::from_second(time.into()).unwrap_or_default()
 }

@@ -5,6 +5,7 @@
 
 use bitcoin::{Transaction, Txid};
 
+use super::fee::highest_fee;
 use super::{Recipient, SendAmount, owners};
 use crate::db::{approvals, payments};
 use crate::ledger::spent_by;
@@ -41,6 +42,6 @@ fn spends_wallet(store: &Store, transaction: &Transaction) -> Result<bool> {
 fn pays(transaction: &Transaction, recipient: &Recipient) -> bool {
     let mut outputs = transaction.output.iter().filter(|it| it.script_pubkey == recipient.script);
     let has_change = transaction.output.len() > 1;
-    outputs.any(|it| recipient.amount.may_be(it.value))
+    outputs.any(|it| recipient.amount.may_be(it.value, highest_fee(transaction)))
         && !(recipient.amount == SendAmount::All && has_change)
 }

@@ -103,6 +103,15 @@ fn cosigners_copies_are_combined_and_a_wrong_signature_hides_no_right_one() {
             [&key("b")[1..9]]
         );
         assert_refused!(half.into_transaction(), SpendError::Psbt(PsbtError::BadSignature(_)));
+
+        // A signer who puts another's name on the key is still shown as who it is.
+        let mut renamed = signed_by("b", &psbt);
+        let input = &mut renamed.inputs[0];
+        let origins = input.tap_key_origins.values_mut().map(|it| &mut it.1);
+        for (name, path) in input.bip32_derivation.values_mut().chain(origins) {
+            (*name, *path) = (key("c")[1..9].parse().unwrap(), path.extend(path.clone()));
+        }
+        assert_eq!(combined(&[&renamed]).inputs[0].signed_by, combined(&[&b]).inputs[0].signed_by);
         combined(&[&wrong, &b, &c]).into_transaction().unwrap();
     }
 }
@@ -181,6 +190,25 @@ fn change_is_only_what_the_paying_wallet_derives_and_will_find() {
         review(&offline, &redirected(change(&account("", Bip84), 9_000_000), 9_000_000)).unwrap();
     assert!(!hidden.outputs[position].is_change);
     assert_eq!(hidden.warnings, [Warning::OutOfReach(position as u32, 9_000_000)]);
+}
+
+#[test]
+fn a_synced_wallet_warns_of_change_beyond_its_scan_and_of_a_distant_lock_time() {
+    let (rig, mut psbt) = exported(Bip84);
+    assert_eq!(review(rig.store(), &psbt).unwrap().warnings, []);
+    let position = change_position(&psbt);
+    let account = target(&account("", Bip84)).target;
+    psbt.unsigned_tx.output[position].script_pubkey =
+        account.branches()[1].scripts(900..901).unwrap().remove(0);
+    for (_, path) in psbt.outputs[position].bip32_derivation.values_mut() {
+        *path = "84'/1'/0'/1/900".parse().unwrap();
+    }
+    psbt.unsigned_tx.lock_time = bitcoin::absolute::LockTime::from_consensus(200_000);
+    let warnings = review(rig.store(), &psbt).unwrap().warnings;
+    assert!(
+        matches!(warnings[..], [Warning::OutOfReach(_, 900), Warning::Postponed(_)]),
+        "{warnings:?}"
+    );
 }
 
 #[test]

@@ -205,7 +205,11 @@ fn a_child_is_signed_by_the_keys_of_its_own_coin() {
     let signed = decode_signed(&psbt.serialize()).unwrap();
     rig.payer().import(&signed, &Consent::default(), 0).unwrap();
     accept(&mut rig, &signed);
-    let child =
-        rig.payer().prepare_follow_up(FollowUp::Child, signed.compute_txid(), rate(10).into());
+    let child = rig.payer().prepare_follow_up(
+        FollowUp::Child,
+        signed.compute_txid(),
+        rate(10).into(),
+        Signers::Seed,
+    );
     rig.payer().commit_signed(&child.unwrap(), &seed(""), 0).unwrap();
 }

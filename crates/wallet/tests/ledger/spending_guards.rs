@@ -2,13 +2,15 @@
 
 use bitcoin::{Amount, OutPoint, Transaction};
 use bloomlight_wallet::keys::AccountKind::Bip84;
-use bloomlight_wallet::spend::{Consent, Fee, Hindrance, Payer, Payment, SpendError, Verdict};
+use bloomlight_wallet::spend::{
+    Consent, Fee, FollowUp, Hindrance, Payer, Payment, SendAmount, Signers, SpendError, Verdict,
+};
 use bloomlight_wallet::{AddOptions, PendingUpdate, Scope, TxStatus};
 
-use crate::rig::{Rig, STRANGER, pay_scripts, script};
+use crate::rig::{Rig, STRANGER, foreign, pay_scripts, script};
 use crate::spending::{
-    accept, account, assert_refused, export, fund, import, offer_bump, other_payment, paid_out,
-    payment, rate, seed, send, share_a_coin, stored, sweep, wallet, watch,
+    accept, account, assert_refused, export, fresh, fund, import, offer_bump, other_payment,
+    paid_out, payment, rate, seed, send, share_a_coin, stored, sweep, wallet, watch,
 };
 
 fn restore_account(rig: &mut Rig) {
@@ -335,4 +337,77 @@ fn no_payment_gets_the_lock_time_that_knots_refuses() {
         let prepared = Payer::seeded(rig.store(), seed).prepare(payment(20_000, 2)).unwrap();
         assert!(prepared.draft().transaction.lock_time.to_consensus_u32() < 21);
     }
+}
+
+fn cancel(rig: &mut Rig, original: &Transaction) -> Transaction {
+    let (payer, txid) = (rig.payer(), original.compute_txid());
+    let prepared = payer.prepare_follow_up(FollowUp::Cancel, txid, Fee::LEAST, Signers::Seed);
+    let txid = payer.commit_signed(&prepared.unwrap(), &seed(""), 0).unwrap().txid;
+    stored(rig, txid)
+}
+
+fn less_fee(sat: u64) -> Payment {
+    let mut payment = payment(0, 2);
+    payment.recipients[0].amount = SendAmount::LessFee(Amount::from_sat(sat));
+    payment
+}
+
+#[test]
+fn a_payment_that_beats_its_cancellation_is_not_repeated() {
+    let mut rig = wallet(Bip84, &[100_000, 100_000]);
+    let original = send(&mut rig, payment(20_000, 2));
+    accept(&mut rig, &original);
+    let cancellation = cancel(&mut rig, &original);
+    accept(&mut rig, &cancellation);
+    rig.mine(&[&original]);
+    assert_refused!(rig.payer().prepare(payment(20_000, 2)), SpendError::Repeated(_));
+}
+
+#[test]
+fn an_earlier_version_of_a_payment_does_not_withdraw_its_cancellation() {
+    let mut rig = wallet(Bip84, &[100_000]);
+    let original = send(&mut rig, payment(20_000, 2));
+    let bump = offer_bump(&mut rig, &original, 5);
+    accept(&mut rig, &bump);
+    let cancellation = cancel(&mut rig, &bump);
+    rig.relay(&original);
+    assert_eq!(rig.store().queued().unwrap(), [cancellation.compute_txid()]);
+}
+
+#[test]
+fn a_padded_witness_does_not_inflate_the_fee_of_a_child() {
+    let mut rig = wallet(Bip84, &[10_000_000]);
+    let ours = fresh(&rig, rig.store().accounts().unwrap()[0]);
+    let mut parent = pay_scripts(&[foreign(99)], [(ours, 50_000)]);
+    parent.input[0].witness.push(vec![0; 390_000]);
+    assert!(rig.relay(&parent));
+    let (txid, fee) = (parent.compute_txid(), rate(20).into());
+    let child = rig.payer().prepare_follow_up(FollowUp::Child, txid, fee, Signers::Seed).unwrap();
+    assert!(child.draft().fee.to_sat() < 10_000, "{}", child.draft().fee);
+}
+
+#[test]
+fn a_subtracted_fee_makes_no_smaller_payment_the_same_one() {
+    let mut rig = wallet(Bip84, &[900_000, 50_000]);
+    send(&mut rig, payment(10_000, 2));
+    rig.payer().prepare(less_fee(100_000)).unwrap();
+
+    for large in [less_fee(800_000), sweep(2)] {
+        let [mut rig, mut other] = twins(&[900_000]);
+        send(&mut rig, large);
+        let small = send(&mut other, payment(100_000, 9));
+        assert_refused!(
+            rig.payer().import(&small, &Consent::default(), 0),
+            SpendError::Conflicts(_)
+        );
+    }
+}
+
+#[test]
+fn a_sweep_from_the_same_keys_is_bumped_at_the_recipients_cost() {
+    let [mut rig, mut other] = twins(&[100_000]);
+    let theirs = send(&mut other, sweep(2));
+    assert!(rig.relay(&theirs));
+    let bump = offer_bump(&mut rig, &theirs, 10);
+    assert_eq!((bump.output.len(), bump.output[0].value.to_sat()), (1, 100_000 - 1_100));
 }

@@ -10,7 +10,8 @@ use std::ops::Range;
 use bitcoin::{Amount, Psbt, ScriptBuf, Transaction, Txid};
 use bloomlight_wallet::keys::{AccountKind, Seed};
 use bloomlight_wallet::spend::{
-    Consent, Fee, FollowUp, Payment, Prepared, Recipient, SendAmount, SpendError, decode_signed,
+    Consent, Fee, FollowUp, Payment, Prepared, Recipient, SendAmount, Signers, SpendError,
+    decode_signed,
 };
 use bloomlight_wallet::{AddOptions, PendingUpdate, Scope, TxStatus};
 use rand::rngs::StdRng;
@@ -235,7 +236,8 @@ impl<'a> World<'a> {
         self.sync(who, false);
         let Some((intent, original)) = self.recent_attempt() else { return };
         let (rig, fee) = (&mut self.wallets[who].rig, Fee { rate: rate(20), ..Fee::LEAST });
-        let Some(prepared) = unless_refused(rig.payer().prepare_follow_up(how, original, fee))
+        let Some(prepared) =
+            unless_refused(rig.payer().prepare_follow_up(how, original, fee, Signers::Seed))
         else {
             return;
         };

@@ -54,7 +54,7 @@ pub(super) fn lines(review: &Review) -> Vec<String> {
     }
     lines.extend(review.warnings.iter().map(|warning| format!("warning: {warning}")));
     lines.extend(
-        review.fee.filter(|_| review.has_high_fee()).map(|fee| high_fee(fee, review.paid())),
+        review.fee.filter(|_| review.has_high_fee()).map(|fee| high_fee(fee, review.moved())),
     );
     lines
 }

@@ -25,6 +25,9 @@ pub(crate) struct Approval {
     /// Send nothing, but write an unsigned PSBT to this new file; - prints it in base64
     #[arg(long, value_name = "FILE")]
     psbt: Option<PathBuf>,
+    /// A key that will sign, which decides the script path; repeatable [default: the seed; with --psbt, any]
+    #[arg(long, value_name = "FINGERPRINT", value_delimiter = ',', value_parser = crate::values::fingerprint)]
+    signer: Vec<Fingerprint>,
     /// Send without asking
     #[arg(long, short)]
     yes: bool,
@@ -51,10 +54,9 @@ struct Signer {
 }
 
 impl Approval {
-    /// Who will sign, if the user has `named` these keys.
-    pub(super) fn signers(&self, named: Vec<Fingerprint>) -> Signers {
+    pub(super) fn signers(&self) -> Signers {
         match &self.psbt {
-            _ if !named.is_empty() => Signers::Keys(named.into_iter().collect()),
+            _ if !self.signer.is_empty() => Signers::Keys(self.signer.iter().copied().collect()),
             Some(_) => Signers::Any,
             None => Signers::Seed,
         }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use bitcoin::bip32::Fingerprint;
 use bitcoin::psbt::{Input, PsbtSighashType};
 use bitcoin::{Amount, Psbt, TapSighashType, TxOut, Weight};
+use miniscript::psbt::PsbtInputExt;
 
 use super::complete::{Verifier, complete_change, complete_inputs, input_sources, output_sources};
 use super::owner::{Owner, Owners};
@@ -64,7 +65,7 @@ impl Inspection<'_> {
                 coin,
                 value,
                 watch,
-                signed_by: signers(input),
+                signed_by: signers(input, self.funders[index].as_ref())?,
                 is_final: is_final(input),
             });
             if let Some(kind) = unusual_sighash(input) {
@@ -105,17 +106,16 @@ impl Inspection<'_> {
         owners: &mut Owners<'_>,
         inputs: &[ReviewedInput],
     ) -> Result<Vec<ReviewedOutput>, SpendError> {
-        // What each wallet puts in, and the lowest index that it does so from.
-        let mut funds = BTreeMap::<_, (u64, u32)>::new();
+        // What each wallet puts in.
+        let mut funds = BTreeMap::<_, u64>::new();
         let mut signers = self.seed.clone();
         for ((owner, input), described) in self.funders.iter().zip(inputs).zip(&self.psbt.inputs) {
             let Some(owner) = owner else { continue };
-            let (sum, lowest) = funds.entry(owner.wallet.clone()).or_insert((0, u32::MAX));
+            let sum = funds.entry(owner.wallet.clone()).or_default();
             *sum = sum.saturating_add(input.value.map_or(0, Amount::to_sat));
-            *lowest = owner.derivation.index.min(*lowest);
             signers.extend(input_sources(described).iter().map(|(name, _)| *name));
         }
-        let mut outputs = Vec::new();
+        let (mut outputs, has_scanned) = (Vec::new(), self.store.tip_height()? > 0);
         for (vout, TxOut { value, script_pubkey: script }) in
             (0..).zip(self.psbt.unsigned_tx.output.clone())
         {
@@ -129,11 +129,12 @@ impl Inspection<'_> {
                 // It may as well be a payment to a cosigner's own wallet.
                 self.warnings.push(PsbtError::FalseChange(vout).into());
             }
+            // A wallet that never syncs can only go by the inputs for how far a branch is used.
             let is_lost = |owner: &mut Owner| {
-                let reach = funds
-                    .get(&owner.wallet)
-                    .map_or(0, |(_, lowest)| lowest.saturating_add(DEFAULT_GAP));
-                !owner.is_in_reach && owner.derivation.index >= reach
+                let inputs = self.funders.iter().flatten().map(|it| &it.derivation);
+                let used = inputs.filter(|it| it.branch_id == owner.derivation.branch_id);
+                let reach = used.map(|it| it.index).max().unwrap_or(0).saturating_add(DEFAULT_GAP);
+                !owner.is_in_reach && (has_scanned || owner.derivation.index >= reach)
             };
             if let Some(lost) = owner.take_if(is_lost) {
                 self.warnings.push(Warning::OutOfReach(vout, lost.derivation.index));
@@ -142,8 +143,8 @@ impl Inspection<'_> {
             let change = owner.as_ref().filter(|owner| {
                 let funds = funds
                     .get_mut(&owner.wallet)
-                    .filter(|(sum, _)| owner.takes_change && *sum >= value.to_sat());
-                funds.map(|(sum, _)| *sum -= value.to_sat()).is_some()
+                    .filter(|sum| owner.takes_change && **sum >= value.to_sat());
+                funds.map(|sum| *sum -= value.to_sat()).is_some()
             });
             if let Some(change) = change {
                 complete_change(&mut self.psbt.outputs[vout as usize], &change.derivation)?;
@@ -174,6 +175,8 @@ impl Inspection<'_> {
             .transpose()?;
         if let Some((coin, unlock)) = timelock::awaited(self.store, transaction)? {
             self.warnings.push(Warning::Timelocked(coin, unlock));
+        } else if let Some(unlock) = timelock::postponement(self.store, transaction)? {
+            self.warnings.push(Warning::Postponed(unlock));
         }
         let finished = assemble(self.psbt.clone()).ok();
         let vsize = match &finished {
@@ -233,9 +236,16 @@ impl Inspection<'_> {
     }
 }
 
-fn signers(input: &Input) -> BTreeSet<Fingerprint> {
-    let signed: BTreeSet<_> = signing_keys(input).collect();
-    named_keys(input).filter(|(key, _)| signed.contains(key)).map(|(_, (name, _))| *name).collect()
+/// Goes by the descriptor's names for the keys, if there is one, since a signer can write any.
+fn signers(input: &Input, owner: Option<&Owner>) -> Result<BTreeSet<Fingerprint>, SpendError> {
+    let mut described = Input::default();
+    if let Some(Owner { derivation, .. }) = owner {
+        let descriptor = derivation.branch.at(derivation.index)?;
+        described.update_with_descriptor_unchecked(&descriptor).map_err(SpendError::descriptor)?;
+    }
+    let signed: BTreeSet<_> = signing_keys(input).filter(|_| !is_final(input)).collect();
+    let names = named_keys(if owner.is_some() { &described } else { input });
+    Ok(names.filter(|(key, _)| signed.contains(key)).map(|(_, (name, _))| *name).collect())
 }
 
 /// A type, asked for or used, that signs less than the whole transaction.

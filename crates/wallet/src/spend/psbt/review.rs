@@ -86,6 +86,9 @@ pub enum Warning {
     /// It cannot be mined yet.
     #[error("coin {0} is timelocked {1}")]
     Timelocked(OutPoint, Unlock),
+    /// Its own lock time lies ahead, though no coin asks for that.
+    #[error("the transaction is locked {0}")]
+    Postponed(Unlock),
 }
 
 impl Serialize for Warning {
@@ -105,9 +108,15 @@ impl Review {
         self.outputs.iter().filter(|it| !it.is_change).map(|it| it.value).sum()
     }
 
+    /// What the fee is paid for: that, or what comes back if there are no recipients.
+    pub fn moved(&self) -> Amount {
+        let has_recipients = self.outputs.iter().any(|it| !it.is_change);
+        if has_recipients { self.paid() } else { self.outputs.iter().map(|it| it.value).sum() }
+    }
+
     /// Whether the fee is out of proportion to that.
     pub fn has_high_fee(&self) -> bool {
-        self.fee.is_some_and(|fee| self.paid() > Amount::ZERO && is_high_fee(fee, self.paid()))
+        self.fee.is_some_and(|fee| self.moved() > Amount::ZERO && is_high_fee(fee, self.moved()))
     }
 
     /// The signed transaction, for [`Payer::import`](crate::spend::Payer::import).
