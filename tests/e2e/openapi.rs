@@ -49,7 +49,9 @@ impl Checked {
 
         let answer = serde_json::from_str(&text).unwrap_or(text.into());
         let responses = &described["responses"];
-        check(responses.get(status.to_string()).unwrap_or(&responses["default"]), &kind, &answer);
+        let due = responses.get(status.to_string()).unwrap_or(&responses["default"]);
+        assert!(due["description"].is_string(), "OpenAPI demands a description of {line}");
+        check(due, &kind, &answer);
         if status == 200 {
             self.untried.remove(operation);
             if !body.is_null() {

@@ -19,7 +19,9 @@ pub(crate) fn of(error: &Error) -> Option<String> {
         }
         Error::Lookup(LookupError::UnknownCoin(_)) => "`coins` lists the unspent ones",
         Error::Lookup(LookupError::UnknownAddress) => "`add` it, and then `sync`",
-        Error::Invoice(InvoiceError::UnknownInvoice) => "`invoice list` shows them",
+        Error::Invoice(InvoiceError::UnknownInvoice) => {
+            "`invoice list` shows them, and `invoice show --order` takes an order"
+        }
         Error::Invoice(InvoiceError::OrderConflict { .. }) => "a new amount needs a new --order",
         Error::MempoolUnread => {
             "try again beside a running `watch` or with your own node, or give --mempool-wait 0s \

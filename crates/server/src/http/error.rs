@@ -65,6 +65,7 @@ fn remedy(error: &Error) -> Option<&'static str> {
             "GET /history lists them"
         }
         Error::Invoice(InvoiceError::OrderConflict { .. }) => "a new amount needs a new `order`",
+        Error::Invoice(InvoiceError::UnknownInvoice) => "GET /invoices?order= finds an order's",
         Error::StaleCoins(_) => "GET /status says why",
         Error::NoFeeEstimate => "give `fee_rate`",
         Error::Spend(NoWallet) => "add a descriptor with POST /watches",

@@ -1,6 +1,7 @@
 //! The OpenAPI document: what the handlers say of themselves, and what holds for all of them.
 
 use axum::Json;
+use axum::http::StatusCode;
 use axum::routing::{MethodRouter, get};
 use utoipa::openapi::path::{Operation, ParameterBuilder, ParameterIn};
 use utoipa::openapi::schema::{AnyOf, Object, Schema};
@@ -30,12 +31,20 @@ pub(super) fn route<S: Clone + Send + Sync + 'static>(routes: OpenApi) -> Method
     get(async move || Json(document))
 }
 
-/// Adds the failure that any operation may answer with, and the variable in its path.
+/// Adds the failure that any operation may answer with, the variable in its path, and the
+/// description that OpenAPI demands of each answer.
 fn complete(operation: &mut Operation, path: &str) {
     let content = Content::new(Some(Ref::from_schema_name(ApiError::name())));
     let failure =
         ResponseBuilder::new().description("A failure").content("application/json", content);
     operation.responses.responses.insert("default".into(), failure.into());
+    for (status, answer) in &mut operation.responses.responses {
+        if let (RefOr::T(answer), Ok(status)) = (answer, status.parse::<StatusCode>())
+            && answer.description.is_empty()
+        {
+            answer.description = status.to_string();
+        }
+    }
     if let Some((_, name)) = path.strip_suffix('}').and_then(|path| path.split_once('{')) {
         let variable = ParameterBuilder::new().name(name).parameter_in(ParameterIn::Path);
         let variable = variable.required(Required::True).schema(Some(String::schema()));
