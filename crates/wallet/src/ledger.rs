@@ -88,9 +88,13 @@ impl<'a> Ledger<'a> {
 
     /// Stores what follows from the changes, just before the commit.
     pub(crate) fn finish(mut self) -> Result<()> {
-        let mut outdated = self.outdated_invoices.take().into_iter().flatten();
-        outdated.try_for_each(|row| invoicing::follow(&mut self, row))?;
+        self.follow_invoices()?;
         self.outputs.finish()
+    }
+
+    fn follow_invoices(&mut self) -> Result<()> {
+        let outdated = self.outdated_invoices.as_mut().map(std::mem::take);
+        outdated.into_iter().flatten().try_for_each(|row| invoicing::follow(self, row))
     }
 
     /// Tells of a change to a transaction, whose outputs must be stored.

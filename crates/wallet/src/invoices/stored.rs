@@ -41,7 +41,10 @@ impl StoredInvoice {
     /// Takes in the transactions of the ledger that pay its address, oldest first, as they are at `now`.
     pub(crate) fn follow(&mut self, transactions: &[Paying], now: u64) {
         let Progress { is_overdue, credits } = &mut self.progress;
-        credits.iter_mut().for_each(|credit| credit.standing = Standing::Void);
+        // A payment is missing from the ledger if its watch was removed, and perhaps added again.
+        for credit in credits.iter_mut().filter(|credit| !credit.is_settled()) {
+            credit.standing = Standing::Void;
+        }
         let mut places: HashMap<_, _> = credits.iter().map(|it| it.txid).zip(0..).collect();
         let mut bequests = HashMap::<Txid, Amount>::new();
         for paying in transactions {

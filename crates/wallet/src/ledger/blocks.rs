@@ -50,6 +50,8 @@ pub(crate) fn forget_unconfirmed(ledger: &mut Ledger<'_>) -> Result<()> {
     for pending in ledger.store.pending()? {
         conflicts::drop_transaction(ledger, pending.txid)?;
     }
+    // Invoices must see them dropped, since a settled payment that merely vanishes still counts.
+    ledger.follow_invoices()?;
     let records = transactions::unconfirmed(ledger.store)?;
     records.iter().try_for_each(|record| share::delete(ledger, record))?;
     payments::forget_unrecorded(ledger.store)

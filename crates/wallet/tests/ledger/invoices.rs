@@ -11,7 +11,7 @@ use bloomlight_wallet::{
     PendingUpdate, WatchId,
 };
 
-use crate::rig::{DEPTH, Rig, foreign, output, pay_scripts, target};
+use crate::rig::{DEPTH, Rig, foreign, output, pay_scripts, since, target};
 use crate::spending::{account, assert_refused};
 
 const PRICE: u64 = 10_000;
@@ -138,6 +138,35 @@ fn nothing_expires_while_a_block_is_unscanned_for_it() {
 }
 
 #[test]
+fn invoices_are_paid_and_expire_beside_a_long_rescan() {
+    let (mut rig, _) = shop();
+    rig.mine_empty(3);
+    rig.rescan();
+    rig.scan_to(1);
+    rig.go_live();
+    let second = create(&mut rig, "2");
+    rig.mine(&[&payment(&second, 1, PRICE)]);
+    pass_deadline(&mut rig);
+    assert_eq!(rig.store().scanned_height().unwrap(), Some(1));
+    assert_eq!(told(&mut rig), [New, Processing, Expired].map(|it| (it, false)));
+    rig.catch_up();
+    assert_eq!(told(&mut rig), []);
+}
+
+#[test]
+fn a_payment_counts_in_a_block_that_replaces_an_older_one_but_not_after_a_reset() {
+    let mut rig = Rig::new();
+    open_shop(&mut rig);
+    rig.mine_empty(2);
+    let invoice = create(&mut rig, "1");
+    rig.reorg(1);
+    rig.mine(&[&payment(&invoice, 1, PRICE)]);
+    rig.mine_empty(DEPTH - 1);
+    rig.reset(1);
+    assert_eq!(told(&mut rig), [New, Processing, Settled, New].map(|it| (it, false)));
+}
+
+#[test]
 fn invoices_are_made_during_a_rescan_but_not_before_the_first_scan() {
     let mut rig = Rig::new();
     rig.mine_empty(3);
@@ -157,8 +186,7 @@ fn neither_our_own_coins_nor_an_older_payment_pay_an_invoice() {
     let (mut other, old) = shop();
     let mut rig = Rig::new();
     rig.mine(&[&payment(&old, 1, PRICE)]);
-    let since_now = crate::rig::since(2);
-    rig.add_one(&target(&account("shop", AccountKind::Bip84)), &since_now);
+    rig.add_one(&target(&account("shop", AccountKind::Bip84)), &since(2));
     rig.mine(&[]);
     rig.catch_up();
     assert_eq!(create(&mut rig, "again").address, old.address);
@@ -190,4 +218,9 @@ fn an_invoice_outlives_its_watch_and_a_dropped_payment_keeps_its_time() {
     let before = rig.store().invoices(&InvoicePage::default()).unwrap();
     rig.remove(rig.store().find_watch("1").unwrap());
     assert_eq!(rig.store().invoices(&InvoicePage::default()).unwrap(), before);
+
+    rig.add_one(&target(&account("shop", AccountKind::Bip84)), &since(rig.tip()));
+    rig.catch_up();
+    rig.relay(&payment(&invoice, 2, 500));
+    assert_eq!(told(&mut rig), [(Settled, false)]);
 }

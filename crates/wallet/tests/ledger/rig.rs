@@ -1,6 +1,7 @@
 //! A wallet with a chain of its own, and the transactions to put in it.
 
 use std::slice;
+use std::time::Duration;
 
 use bitcoin::block::{self, Header};
 use bitcoin::consensus::serialize;
@@ -259,6 +260,22 @@ impl Rig {
 
     pub(crate) fn rescan(&mut self) {
         self.change(|store, _| store.rescan(None)).unwrap();
+    }
+
+    /// Has new blocks scanned for the watches that are behind, as a node soon does.
+    pub(crate) fn go_live(&mut self) {
+        for uptime in [0, 60].map(Duration::from_secs) {
+            let chain = &mut Headers(&self.chain);
+            drop(self.syncer.go_live(true, None, chain, uptime, self.now).unwrap());
+        }
+        self.follow_store();
+    }
+
+    /// Forgets the blocks above `fork` with all that they held, as `rescan --reset` does.
+    pub(crate) fn reset(&mut self, fork: u32) {
+        self.chain.truncate(fork as usize + 1);
+        drop(self.syncer.note_tip_change(TipChange::Reset));
+        self.follow_chain();
     }
 
     pub(crate) fn update(&mut self, txid: Txid, update: PendingUpdate) {
