@@ -139,6 +139,40 @@ fn the_branches_of_an_account_are_one_watch() {
 }
 
 #[test]
+fn keys_whose_wallet_lies_further_down_have_a_caveat() {
+    let mut vpub = bitcoin::base58::decode_check(&bare("m")).unwrap();
+    vpub[..4].copy_from_slice(&0x045f_1cf6_u32.to_be_bytes());
+    for (target, caveat) in [
+        (format!("wpkh({}/*)", with_origin(1, ACCOUNT)), Some(Caveat::NoBranch)),
+        (two_of_three("wsh(SCRIPT)", "/*"), Some(Caveat::NoBranch)),
+        (bitcoin::base58::encode_check(&vpub), Some(Caveat::MasterKey)),
+        (format!("wpkh({}/*)", bare("84h/1h/0h/0")), Some(Caveat::NoChange)),
+        (format!("pkh({}/<0;1>/*)", bare("m")), None),
+        (format!("wpkh({}/7/<0;1>/*)", bare("m")), None),
+    ] {
+        let store = Store::in_memory(NETWORK, 0).unwrap();
+        assert_eq!(store.caveat(&add(&store, &target)[0]).unwrap(), caveat, "{target}");
+    }
+}
+
+#[test]
+fn specters_change_and_indexes_are_watched() {
+    let key = with_origin(1, ACCOUNT);
+    for (change, watches) in [(1, 1), (7, 2)] {
+        let export = format!(
+            r#"{{"name": "shop", "recv_descriptor": "wpkh({key}/0/*)", "address_index": 40,
+                "change_descriptor": "wpkh({key}/{change}/*)", "change_index": 20}}"#
+        );
+        let store = Store::in_memory(NETWORK, 0).unwrap();
+        assert_eq!(add(&store, &export).len(), watches);
+        assert!(is_watched(&store, "84h/1h/0h/0/40"));
+        assert!(is_watched(&store, &format!("84h/1h/0h/{change}/20")));
+    }
+    let [braces, standard] = ["{0,1}", "<0;1>"].map(|step| format!("wpkh({key}/{step}/*)"));
+    assert_eq!(canonical(&braces), canonical(&standard));
+}
+
+#[test]
 fn cores_range_and_next_index_hold_for_their_own_branch() {
     let (store, key) = (Store::in_memory(NETWORK, 0).unwrap(), with_origin(1, ACCOUNT));
     let export = |range: &str| {
@@ -189,6 +223,20 @@ fn a_bsms_record_is_checked_against_its_first_address() {
         assert_eq!(read(&format!("{start}{other}")), Err(ListError::FirstAddress));
         assert_eq!(read(&start), Err(ListError::Incomplete("its first address")));
     }
+    for (path, paths, meant) in [
+        ("/*", "/0/*,/1/*", "/<0;1>/*"),
+        ("/**", "/3/0/*, /3/1/*", "/3/<0;1>/*"),
+        ("/*", "No path restrictions", "/*"),
+    ] {
+        let wallet = parse(&two_of_three("wsh(SCRIPT)", meant)).unwrap();
+        let (template, first) = (two_of_three("wsh(SCRIPT)", path), &firsts(&wallet)[0]);
+        let record = format!("BSMS 1.0\n{template}\n{paths}\n{first}");
+        assert_eq!(read(&record), Ok(vec![format!("{wallet} ")]), "{paths}");
+    }
+    let one_address = address(ACCOUNT);
+    let record = format!("BSMS 1.0\nwpkh({})\nNo path restrictions\n{one_address}", bare(ACCOUNT));
+    assert_eq!(firsts(&parse_list(&record, NETWORK).unwrap()[0].target), [one_address]);
+
     let key_record = format!("BSMS 1.0\n00\n{}\nsigner 1\nH8DY", with_origin(1, MULTISIG));
     assert_eq!(
         read(&key_record),
@@ -245,8 +293,20 @@ fn a_table_is_read_whatever_its_headings_and_titles() {
         "#\tAddress\tWallet\tCustomer name\n1\t3 Elm St\t<a>\t\"rent,\nMay\"\n2\t\t<b>",
         "Bezeichnung;Adresse\n\"rent,\nMay\";<a>\nBezeichnung;Adresse\n;<b>",
         "\"rent,\nMay\",<a>\n,<b>",
+        "address,customer\n<a>,\"rent,\nMay\"\naddress,customer\n<b>,\nTotal,2",
+        "address|label\n<a>|\"rent,\nMay\"\n<b>|",
     ] {
         assert_eq!(read(&table.replace("<a>", &a).replace("<b>", &b)), expected, "{table}");
+    }
+    for (table, label) in [
+        ("address,label\n<a>,Unit # 5", "Unit # 5"),
+        ("address,customer\n<a>,;x;", ";x;"),
+        ("| Address | Label |\n|:---|---|\n| <a> | rent |", "rent"),
+        // These are no CSV, but plain lists under a header.
+        ("address,label\n<a>,Smith, J", "Smith, J"),
+        ("address,label\n<a> rent # May", "rent"),
+    ] {
+        assert_eq!(read(&table.replace("<a>", &a)), Ok(vec![format!("{a} {label}")]), "{table}");
     }
     let unrecognised = LineError::from(TargetError::Unrecognised);
     for (table, number, cause) in [
@@ -257,6 +317,7 @@ fn a_table_is_read_whatever_its_headings_and_titles() {
         ("bcrt1qcut\n\n<a>", 1, unrecognised),
         ("name,first,second\nx,<a>,<b>", 2, LineError::SeveralTargets),
         ("address,label\n<a>,\"x\n<b>,y\"", 2, LineError::UnclosedQuote),
+        ("address|label|paid\n<a>|\"x|1\n<b>|y\"|1", 2, LineError::UnclosedQuote),
     ] {
         let refusal = read(&table.replace("<a>", &a).replace("<b>", &b));
         assert_eq!(refusal, Err(ListError::Line { number, cause }), "{table}");
@@ -296,6 +357,8 @@ fn what_is_not_supported_is_called_so() {
         "bitcoin:?lno=lno1qq".to_owned(),
         "tsp1qqgste7k9hx0qftg6qmwlkqtwuy6cycyavzmzj85c6qdfhjdpdjtd".to_owned(),
         r#"{"wallet_type": "standard"}"#.to_owned(),
+        "{\"type\": \"tx\"}\n{\"type\": \"addr\"}\n".to_owned(),
+        "UR:CRYPTO-OUTPUT/TAADMWTAADDLOSAOWKAXHDCLAX".to_owned(),
     ] {
         let message = read(&text).unwrap_err().to_string();
         assert!(message.contains("not supported") && !message.contains("valid"), "{message}");

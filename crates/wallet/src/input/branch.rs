@@ -85,6 +85,15 @@ impl Branch {
         self.descriptor.iter_pk().all(|key| Level::of(&key) == Some(Level::Master))
     }
 
+    /// Whether its wildcard stands right below an account's key, where wallets have their branches.
+    pub(crate) fn skips_branch_step(&self) -> bool {
+        self.descriptor.iter_pk().any(|key| {
+            matches!(&key, DescriptorPublicKey::XPub(it) if it.derivation_path.is_empty())
+                && key.has_wildcard()
+                && matches!(Level::of(&key), Some(Level::Account | Level::Cosigner))
+        })
+    }
+
     /// Whether an extended key does not say which master key it comes from, and by what path.
     pub(crate) fn lacks_origin(&self) -> bool {
         let mut keys =

@@ -201,12 +201,14 @@ fn split_paths(
         .collect()
 }
 
-/// Rewrites SLIP-132 keys and BIP388's `/**` into the forms of BIP380. Refuses an overlong key.
+/// Rewrites SLIP-132 keys, BIP388's `/**` and Specter's `/{0,1}/*` into the standard forms.
+/// Refuses an overlong key.
 fn standardise(text: &str) -> Result<String, TargetError> {
     if text.split(['(', ')', '{', '}', ',']).any(|key| key.len() > MAX_KEY_LENGTH) {
         return Err(TargetError::KeyTooLong);
     }
-    Ok(rewrite_tokens(text, slip132_to_bip32).replace("/**", RECEIVE_AND_CHANGE))
+    let text = rewrite_tokens(text, slip132_to_bip32);
+    Ok(text.replace("/**", RECEIVE_AND_CHANGE).replace("/{0,1}/*", RECEIVE_AND_CHANGE))
 }
 
 fn slip132_to_bip32(key: &str) -> Option<String> {

@@ -149,6 +149,8 @@ fn export_reader(text: &str) -> Option<Reader> {
         Some(bsms::parse)
     } else if multisig::recognises(text) {
         Some(multisig::parse)
+    } else if super::trim(text).get(..3).is_some_and(|it| it.eq_ignore_ascii_case("ur:")) {
+        Some(|_, _| Err(ListError::Unsupported("the text of a UR code")))
     } else {
         None
     }

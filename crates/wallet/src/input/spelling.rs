@@ -3,7 +3,7 @@
 //! This works on canonical text, as targets and branches display, so stored ones need not be parsed.
 
 /// What is watched below an account's key.
-pub(super) const RECEIVE_AND_CHANGE: &str = "/<0;1>/*";
+pub(crate) const RECEIVE_AND_CHANGE: &str = "/<0;1>/*";
 const RECEIVE: &str = "/0/*";
 const CHANGE: &str = "/1/*";
 

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use crate::input::spelling::{self, RECEIVE_AND_CHANGE};
 use crate::{Result, Store, WatchId, db};
 
 /// A reason why a watch's balance may not be its wallet's.
@@ -15,8 +16,10 @@ pub enum Caveat {
     NoChange,
     /// Only the change branch is watched.
     OnlyChange,
-    /// A bare master key, from which hardened accounts cannot be derived.
+    /// A master key, from which hardened accounts cannot be derived.
     MasterKey,
+    /// The children of an account's key are watched, and not those of its branches.
+    NoBranch,
 }
 
 impl Caveat {
@@ -27,9 +30,14 @@ impl Caveat {
             Self::NoChange
         } else if branches.iter().all(|it| it.is_change) {
             Self::OnlyChange
+        } else if first.branch.skips_branch_step() {
+            return Ok(Some(Self::NoBranch));
         } else {
-            let is_bare = !target.contains(['(', '/']);
-            return Ok((is_bare && first.branch.is_below_master()).then_some(Self::MasterKey));
+            // A bare ypub or zpub is stored as the descriptor that it stands for.
+            let key = target.trim_start_matches("sh(").trim_start_matches("wpkh(");
+            let is_bare = spelling::keys(key).all(|it| ["", RECEIVE_AND_CHANGE].contains(&it.path));
+            let is_master = is_bare && !key.contains('(') && first.branch.is_below_master();
+            return Ok(is_master.then_some(Self::MasterKey));
         };
         Ok(db::branches::twin_of(store, &first.branch)?.is_none().then_some(caveat))
     }
@@ -45,6 +53,10 @@ impl fmt::Display for Caveat {
             Self::OnlyChange => {
                 "this is only the change branch of a wallet, so payments to it are not seen; add the \
                  account's key with /<0;1>/* after it, or its /0/* too"
+            }
+            Self::NoBranch => {
+                "/* follows an account's key here, but wallets keep their addresses one step further \
+                 down; unless the first addresses are your wallet's, add it with /<0;1>/* instead"
             }
             Self::MasterKey => {
                 "this is a master key, which shows the coins of an Electrum legacy wallet only; for \

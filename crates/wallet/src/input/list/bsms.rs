@@ -31,16 +31,22 @@ pub(super) fn parse(text: &str, targets: &mut TargetReader) -> Result<Vec<NewWat
         return Err(LineError::Expected("nothing after the first address").at(surplus));
     }
 
-    let readings = if paths.eq_ignore_ascii_case("No path restrictions") {
-        // Some coordinators write KEY/* for a wallet with the usual two branches.
-        vec![template.to_owned(), template.replace("/*", RECEIVE_AND_CHANGE)]
+    let descriptor = if paths.eq_ignore_ascii_case("No path restrictions") {
+        template.to_owned()
     } else {
         let expected = LineError::Expected("paths such as /0/*,/1/*").at(paths_line);
-        vec![template.replace("/**", &multipath(paths).ok_or(expected)?)]
+        template.replace("/**", &multipath(paths).ok_or(expected)?)
     };
-    for (attempt, descriptor) in readings.iter().enumerate() {
-        let target = match targets.parse_as(descriptor, Meaning::Wallet) {
-            Err(_) if attempt > 0 => break,
+    // Nunchuk writes KEY/* for a wallet with the usual two branches. The first address decides.
+    let with_branches = descriptor.replace("/*", RECEIVE_AND_CHANGE);
+    let readings = [
+        (&descriptor, Meaning::Wallet),
+        (&with_branches, Meaning::Wallet),
+        (&descriptor, Meaning::Literal),
+    ];
+    for (attempt, (descriptor, meaning)) in readings.into_iter().enumerate() {
+        let target = match targets.parse_as(descriptor, meaning) {
+            Err(_) if attempt > 0 => continue,
             target => target.map_err(refuse)?,
         };
         let is_meant = starts_at(&target, address, targets.network());
@@ -51,14 +57,18 @@ pub(super) fn parse(text: &str, targets: &mut TargetReader) -> Result<Vec<NewWat
     Err(ListError::FirstAddress)
 }
 
-/// Turns `/0/*,/1/*` into `/<0;1>/*`.
+/// Turns `/0/*,/1/*` into `/<0;1>/*`. The paths may share any steps before the one that differs.
 fn multipath(paths: &str) -> Option<String> {
-    let step = |path| {
-        let step = str::trim(path).strip_prefix('/')?.strip_suffix("/*")?;
-        step.parse::<u32>().is_ok().then_some(step)
+    let split = |path| {
+        let path = str::trim(path).strip_suffix("/*")?;
+        let mut steps = path.strip_prefix('/')?.split('/');
+        path.rsplit_once('/').filter(|_| steps.all(|step| step.parse::<u32>().is_ok()))
     };
-    match &paths.split(',').take(100).map(step).collect::<Option<Vec<_>>>()?[..] {
-        [only] => Some(format!("/{only}/*")),
-        steps => Some(format!("/<{}>/*", steps.join(";"))),
-    }
+    let (starts, steps): (Vec<_>, Vec<_>) =
+        paths.split(',').take(100).map(split).collect::<Option<_>>()?;
+    let start = starts.first().filter(|first| starts.iter().all(|start| start == *first))?;
+    Some(match steps[..] {
+        [only] => format!("{start}/{only}/*"),
+        _ => format!("{start}/<{}>/*", steps.join(";")),
+    })
 }

@@ -27,11 +27,15 @@ enum CoreRange {
     Span([u32; 2]),
 }
 
-/// Specter's export, whose one descriptor stands for the whole wallet.
+/// Specter's export or wallet file. Without a second descriptor, the first stands for the whole wallet.
 #[derive(Deserialize)]
 struct Specter {
-    #[serde(alias = "recv_descriptor")]
-    descriptor: String,
+    descriptor: Option<String>,
+    recv_descriptor: Option<String>,
+    change_descriptor: Option<String>,
+    /// The last index of each branch that was handed out.
+    address_index: Option<u32>,
+    change_index: Option<u32>,
     label: Option<String>,
     name: Option<String>,
 }
@@ -62,8 +66,10 @@ pub(super) fn recognises(text: &str) -> bool {
 }
 
 pub(super) fn parse(text: &str, targets: &mut TargetReader) -> Result<Vec<NewWatch>, ListError> {
-    let json: Value =
-        serde_json::from_str(text).map_err(|error| LineError::Json.at(error.line()))?;
+    let values = serde_json::Deserializer::from_str(text).into_iter::<Value>().take(2);
+    let values = values.collect::<Result<Vec<_>, _>>();
+    let [json] = <[_; 1]>::try_from(values.map_err(|error| LineError::Json.at(error.line()))?)
+        .map_err(|_| ListError::Unsupported("a series of JSON records, as in a label file,"))?;
     if let Some(entries) = json.get("descriptors").unwrap_or(&json).as_array() {
         core(entries, targets)
     } else if json.get("desc").is_some() {
@@ -71,11 +77,20 @@ pub(super) fn parse(text: &str, targets: &mut TargetReader) -> Result<Vec<NewWat
     } else if let Some(fingerprint) = json.get("xfp").and_then(Value::as_str) {
         coldcard(&json, fingerprint, targets)
     } else {
-        let Specter { descriptor, label, name } =
-            Specter::deserialize(json).map_err(|_| UNKNOWN)?;
-        let target = targets.parse_as(&descriptor, Meaning::Wallet)?;
-        Ok(vec![NewWatch { label: label.or(name), ..target.into() }])
+        specter(Specter::deserialize(json).map_err(|_| UNKNOWN)?, targets)
     }
+}
+
+fn specter(export: Specter, targets: &mut TargetReader) -> Result<Vec<NewWatch>, ListError> {
+    let receiving = export.descriptor.or(export.recv_descriptor).ok_or(UNKNOWN)?;
+    let label = export.label.or(export.name);
+    // Where change is the usual second branch, both are read as the same wallet, and merge.
+    let change = export.change_descriptor.map(|it| (it, export.change_index));
+    let read = |(descriptor, last): (String, Option<u32>)| {
+        let target = targets.parse_as(&descriptor, Meaning::Wallet)?;
+        Ok(NewWatch { label: label.clone(), range_end: last, ..target.into() })
+    };
+    [(receiving, export.address_index)].into_iter().chain(change).map(read).collect()
 }
 
 fn core(entries: &[Value], targets: &mut TargetReader) -> Result<Vec<NewWatch>, ListError> {
@@ -112,7 +127,7 @@ fn coldcard(
         watches.push(target.into());
     }
     if watches.is_empty() {
-        Err(ListError::Unsupported("an export of multisig keys alone"))
+        Err(ListError::Unsupported("an export with no BIP44, BIP49, BIP84 or BIP86 account"))
     } else {
         Ok(watches)
     }

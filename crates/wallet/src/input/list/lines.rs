@@ -83,7 +83,7 @@ fn parse_record<'a>(
 }
 
 /// Splits off the target, which may be quoted.
-fn split_target(line: &str) -> Result<(&str, &str), LineError> {
+pub(super) fn split_target(line: &str) -> Result<(&str, &str), LineError> {
     if let Some(quoted) = line.strip_prefix('"') {
         return quoted.split_once('"').ok_or(LineError::UnclosedQuote);
     }

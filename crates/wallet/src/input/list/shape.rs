@@ -61,7 +61,7 @@ pub(super) fn holds_target(text: &str, network: Network) -> bool {
     };
     // Only a descriptor may have spaces in it.
     (text.contains('(') || !text.contains(' ')) && is_target(text)
-        || text.split(is_separator).any(is_target)
+        || text.split(|c| is_separator(c) || c == '|').any(is_target)
 }
 
 /// How many brackets are open after `next`. A target's own commas and semicolons are inside them.

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use bitcoin::Network;
 
+use super::lines::split_target;
 use super::shape::{
     self, MAX_PREAMBLE, bracket_depth, holds_target, is_comment, is_like_target, is_target_heading,
 };
@@ -12,6 +13,8 @@ use crate::input::secret::refuse_secrets;
 use crate::input::{Target, TargetError, TargetReader, trim};
 
 const DELIMITERS: [char; 4] = [',', ';', '\t', '|'];
+/// What the line below a Markdown table's header is drawn with.
+const RULE: [char; 2] = ['-', ':'];
 const LABEL_HEADINGS: [&str; 7] =
     ["label", "name", "description", "note", "notes", "comment", "memo"];
 const FOOTERS: [&str; 4] = ["total", "totals", "sum", "grand total"];
@@ -25,6 +28,9 @@ pub(super) fn parse(
     let (delimiter, columns) = DELIMITERS
         .into_iter()
         .find_map(|delimiter| Some((delimiter, Columns::find(rows(&text, delimiter), network)?)))?;
+    if columns.heads_pairs() && !rows(&text, delimiter).all(|row| row.is_pair()) {
+        return None;
+    }
     let read =
         |row: Row| columns.read(&row, targets).map_err(|cause| cause.at(row.number)).transpose();
     Some(rows(&text, delimiter).filter_map(read).collect())
@@ -77,7 +83,8 @@ fn rows(text: &str, delimiter: char) -> impl Iterator<Item = Row> {
             }
         }
         let is_comment = is_comment(line.lines().next().unwrap_or_default());
-        cells.iter().any(|cell| !cell.is_empty()).then_some(Row { number, cells, is_comment })
+        let is_blank = cells.iter().all(|cell| cell.trim_matches(RULE).is_empty());
+        (!is_blank).then_some(Row { number, cells, is_comment })
     })
 }
 
@@ -88,6 +95,14 @@ impl Row {
 
     fn cell(&self, column: usize) -> &str {
         self.cells.get(column).map_or("", String::as_str)
+    }
+
+    /// Whether it has no more than a target and a label, each in a cell of its own.
+    fn is_pair(&self) -> bool {
+        let runs_on = |cell| split_target(cell).is_ok_and(|(_, rest)| !rest.is_empty());
+        self.is_comment
+            || !is_like_target(self.cell(0))
+            || !runs_on(self.cell(0)) && self.cells.iter().skip(2).all(String::is_empty)
     }
 
     fn label_column(&self) -> Option<usize> {
@@ -146,7 +161,8 @@ impl Columns {
         });
         // "Address" may be a postal one.
         let target = headed.filter(|it| is_like_target(first.cell(*it))).or(found).or(headed)?;
-        let other = (first.cells.len() == 2 && target < 2).then(|| 1 - target);
+        let is_two = |row: &Row| row.cells.len() == 2;
+        let other = (is_two(header.as_ref().unwrap_or(first)) && target < 2).then(|| 1 - target);
 
         let Some(header) = header else {
             let is_table = target > 0 && !first.cells[..target].iter().any(|it| is_like_target(it));
@@ -159,20 +175,21 @@ impl Columns {
             };
             return is_table.then_some(columns);
         };
-        // Under "address,label" come plain lines, which need no quotes and may end in comments.
-        if target == 0 && headed.is_some() && header.cells.len() == 2 {
-            return None;
-        }
         Some(Self {
             first_line: header.number + 1,
             target,
             label: header
                 .label_column()
                 .filter(|it| *it != target)
-                .or(other.filter(|_| headed.is_none())),
+                .or(other.filter(|_| headed.is_none() || target == 0)),
             named: if headed == Some(target) { header.cells.len() } else { 0 },
             header: header.cells,
         })
+    }
+
+    /// Whether the header is like `address,label`, which people also put above a plain list.
+    fn heads_pairs(&self) -> bool {
+        self.target == 0 && self.named == 2
     }
 
     fn read(&self, row: &Row, targets: &mut TargetReader) -> Result<Option<NewWatch>, LineError> {
