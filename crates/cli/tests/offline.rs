@@ -349,6 +349,28 @@ fn a_created_wallet_is_never_overwritten_and_its_words_restore_it() {
 }
 
 #[test]
+fn words_that_may_be_of_a_wallet_with_other_signers_do_not_restore_in_silence() {
+    for (words, doubt) in [
+        (
+            "feed wheat tortoise comic cross better rebel crisp radio scrub garden exile",
+            "two-factor",
+        ),
+        ("dust hammer erase equal common close illegal nest oval curtain energy input", "multisig"),
+    ] {
+        let home = Home::new();
+        home.write("words", words);
+        home.write("pass", "correct horse");
+        let mut restore = home.command(&["--network", "regtest", "wallet", "restore"]);
+        let output = restore
+            .args(["--mnemonic-file", "words", "--passphrase-file", "pass"])
+            .output()
+            .unwrap();
+        let warnings = String::from_utf8(output.stderr).unwrap();
+        assert!(output.status.success() && warnings.contains(doubt), "{warnings}");
+    }
+}
+
+#[test]
 fn an_interrupted_restore_is_finished_by_its_own_words_and_no_others() {
     let [home, donor] = [(); 2].map(|()| Home::new());
     let [old, new] = [&home, &donor].map(|home| {

@@ -82,9 +82,9 @@ impl SeedWords {
             SysRng.try_fill_bytes(&mut *entropy)?;
             let mnemonic = Mnemonic::from_entropy(&*entropy).expect("BIP39 takes 128 bits");
             let places = Zeroizing::new(mnemonic.word_indices().map(|it| it as u16).collect());
-            // One phrase in 240 is Electrum's as well, and would restore as two wallets.
+            // One phrase in 215 is Electrum's as well, and would leave a restore in doubt.
             match Self::checked(Language::English, places) {
-                Ok(words) if words.formats == [SeedFormat::Bip39] => return Ok(words),
+                Ok(words) if electrum::format_of(&words.phrase()) == Ok(None) => return Ok(words),
                 _ => {}
             }
         }
@@ -152,6 +152,11 @@ impl SeedWords {
             (None, electrum) => vec![electrum?.ok_or(WordsError::Checksum)?],
         };
         Ok(words)
+    }
+
+    /// Whether these BIP39 words are also one of Electrum's two-factor seeds, whose coins are not found.
+    pub fn may_be_two_factor(&self) -> bool {
+        electrum::format_of(&self.phrase()).is_err()
     }
 
     /// The words, in order, for the user to write down.

@@ -53,6 +53,12 @@ impl Restore {
         let (seed, passphrase) = match self.words(&own_file)? {
             Some(words) => {
                 let words = SeedWords::parse(&words).or_bad_input()?;
+                if words.may_be_two_factor() {
+                    tracing::warn!(
+                        "the words are read as BIP39's, but also pass as one of Electrum's two-factor \
+                         seeds; if they are that, no coins will show here, so use Electrum"
+                    );
+                }
                 (words.to_seed(&self.keys.bip39_passphrase()?), self.keys.passphrase()?)
             }
             None => {
@@ -84,6 +90,12 @@ impl Restore {
                 "the words are valid for both Electrum and BIP39, so the coins of both are found; new \
                  addresses are {format:?}'s, unless you restore again with another --seed-format"
             ),
+        }
+        if seed.formats() != [SeedFormat::Bip39] {
+            tracing::warn!(
+                "the words of an Electrum multisig wallet look the same, and show no coins by \
+                 themselves; if yours is one, `add` its descriptor too"
+            );
         }
         tracing::info!("wallet restored; run `bloomlight sync` to find its coins");
         context.print(accounts.as_slice())
