@@ -92,6 +92,17 @@ fn a_payment_keeps_its_fee_recipients_and_labels_through_a_bump_and_a_reset() {
 }
 
 #[test]
+fn history_shows_a_payment_to_ourselves_as_neither_gain_nor_loss() {
+    let node = Bitcoind::start();
+    let (wallet, _) = HotWallet::holding(&node, [900_000]);
+    let receive: Value = wallet.json(&["receive"]);
+    let own = receive["address"].as_str().unwrap();
+    accepted(&node, wallet.send(&format!("1000sat {own} 70000sat --fee-rate 2")), 2.0);
+    let history = wallet.run(&["history"]).ok().stdout;
+    assert!(history.contains(&format!("(0.00070000)  to {own}")), "{history}");
+}
+
+#[test]
 fn a_label_follows_a_psbt_whose_id_changes_when_it_is_signed() {
     let (node, account) = (Bitcoind::start(), Account::new(1));
     let descriptor = |key: String| format!("sh(wpkh({key}/<0;1>/*))");

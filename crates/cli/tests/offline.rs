@@ -349,6 +349,15 @@ fn a_created_wallet_is_never_overwritten_and_its_words_restore_it() {
 }
 
 #[test]
+fn removing_a_label_shows_the_one_that_the_watch_keeps() {
+    let home = Home::new();
+    home.json(&["--network", "regtest", "add", ADDRESS, "--label", "cold"]);
+    assert_eq!(home.json(&["label", ADDRESS, "till"])["label"], "till");
+    assert_eq!(home.json(&["label", ADDRESS, ""])["label"], "cold");
+    assert_eq!(home.json(&["address", ADDRESS])["label"], "cold");
+}
+
+#[test]
 fn words_that_may_be_of_a_wallet_with_other_signers_do_not_restore_in_silence() {
     for (words, doubt) in [
         (

@@ -95,6 +95,10 @@ impl<'a> Labels<'a> {
         let key = Key::of(&subject);
         let (label, is_frozen) =
             (labels::get(self.store, &key)?, labels::is_frozen(self.store, &key)?);
+        let label = match (label, &subject) {
+            (None, Subject::Address(it)) => labels::of_lone_watch(self.store, &it.script_pubkey())?,
+            (label, _) => label,
+        };
         let spendable = matches!(subject, Subject::Coin(_)).then_some(!is_frozen);
         Ok(LabelRecord { subject, label, origin: None, spendable, rest: Default::default() })
     }

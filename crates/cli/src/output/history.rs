@@ -92,25 +92,28 @@ fn write_row(out: &mut dyn Write, entry: &HistoryEntry, is_first: bool) -> io::R
     }
     row(out, &[&time, &status, &signed(sat, AMOUNT), &short_id(entry.txid), &remark(label)])?;
 
-    let mut item = |sat: i64, what: &str, own: Option<&str>| {
-        row(out, &[&signed(sat, ITEM_AMOUNT), what, &remark(own.filter(|own| Some(*own) != label))])
+    let mut item = |amount: String, what: &str, own: Option<&str>| {
+        row(out, &[&amount, what, &remark(own.filter(|own| Some(*own) != label))])
     };
+    let loss = |amount: Amount| signed(amount.to_sat().cast_signed().saturating_neg(), ITEM_AMOUNT);
     let received = Vec::from_iter(entry.outputs.iter().filter(|output| !output.change));
-    if received.len() > 1 || !entry.recipients.is_empty() {
+    if received.len() > 1 || !entry.recipients.is_empty() || entry.is_fee_ours() {
         for EventOutput { value, address: to, label, .. } in received {
-            item(
-                value.to_sat().cast_signed(),
-                &format!("to {}", address(to.as_ref())),
-                label.as_deref(),
-            )?;
+            let (sat, to) = (value.to_sat().cast_signed(), address(to.as_ref()));
+            // What we pay ourselves is neither a gain nor a loss.
+            let amount = if entry.is_fee_ours() {
+                format!("{:>ITEM_AMOUNT$}", format!("({})", Btc(sat)))
+            } else {
+                signed(sat, ITEM_AMOUNT)
+            };
+            item(amount, &format!("to {to}"), label.as_deref())?;
         }
     }
     for Payout { value, address: to, label, .. } in &entry.recipients {
-        let sat = value.to_sat().cast_signed().saturating_neg();
-        item(sat, &format!("to {}", address(to.as_ref())), label.as_deref())?;
+        item(loss(*value), &format!("to {}", address(to.as_ref())), label.as_deref())?;
     }
     if let Some(fee) = entry.fee.filter(|_| entry.is_fee_ours()) {
-        item(-fee.to_sat().cast_signed(), "fee", None)?;
+        item(loss(fee), "fee", None)?;
     }
     let replace = |txid| row(out, &["  is to replace", &short_id(txid)]);
     entry.replaces.iter().copied().try_for_each(replace)
@@ -170,7 +173,7 @@ impl Render for TxDetails {
                     let (label, message) = (remark(label.as_deref()), remark(message.as_deref()));
                     row(out, &[&value, &address(to), whose, &label, &message])?;
                 }
-                None => row(out, &[&value, "(someone else's)"])?,
+                None => row(out, &[&value, "(not the wallet's)"])?,
             }
         }
         Ok(())

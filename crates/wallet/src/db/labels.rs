@@ -74,6 +74,13 @@ pub(crate) fn get(store: &Store, Key(kind, reference, vout): &Key) -> Result<Opt
     store.value(concat!("SELECT ", label_of!("?1", "?2", "?3")), (kind, reference, vout))
 }
 
+/// The label of the watch that consists of this one script.
+pub(crate) fn of_lone_watch(store: &Store, script: &Script) -> Result<Option<String>> {
+    let sql = "SELECT (SELECT w.label FROM scripts s CROSS JOIN watches w ON w.id = s.watch
+                       WHERE s.script = ? AND s.branch IS NULL AND w.label IS NOT NULL)";
+    store.value(sql, [script.as_bytes()])
+}
+
 /// Sets or removes the label, under every origin.
 pub(crate) fn set(store: &Store, key: &Key, label: Option<&str>) -> Result<()> {
     set_column(store, key, "label", label)
