@@ -144,7 +144,9 @@ impl Planner<'_> {
             let by_window = peer.pace().round_trip() / f64::from(window(peer));
             by_window.max(peer.pace().compact_filters.at_least(0.0)).recip()
         };
-        let filter_rate: f64 = self.senders(scan.clearance().asked_until()).map(rate).sum();
+        let senders = || self.senders(scan.clearance().asked_until());
+        let filter_rate: f64 = senders().map(rate).sum();
+        let is_shown = senders().any(|peer| peer.pace().compact_filters.per_block().is_some());
         if f64::from(scan.limit() - scan.clearance().first()) < SHORT_SCAN * filter_rate {
             return 0;
         }
@@ -159,7 +161,7 @@ impl Planner<'_> {
                     2 * speed.window(seconds, least, 1.0).max(least as u32)
                 }
                 // Loading one filter after another pays only for a whole pass, so the faster takes it.
-                passes @ 2.. if rate >= filter_rate * passes as f64 => PASS,
+                passes @ 2.. if is_shown && rate >= filter_rate * passes as f64 => PASS,
                 _ => 0,
             }
         };
