@@ -659,7 +659,7 @@ impl Machine {
             mempool_backlog: self.relay.has_backlog(peers, now),
             waiting: wait
                 .map(|it| it.describe(&dialer.faults(peers), is_exhausted, config.discover)),
-            progress: self.headers.progress() + scanner.blocks_covered() + self.steps,
+            progress: self.headers.progress() + scanner.progress() + self.steps,
             target_height: self.target_height(),
             running: true,
             updated_at: now.unix,

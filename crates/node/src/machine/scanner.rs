@@ -57,7 +57,8 @@ pub(super) struct Scanner {
     scheduler: Scheduler,
     fetcher: Fetcher,
     last_commit: Duration,
-    blocks_covered: u64,
+    /// The blocks covered. Several filters cover none until their pass ends, so then answers count too.
+    progress: u64,
     /// Other people's transactions in filtered blocks, and how many of them matched.
     others_tested: u64,
     others_matched: u64,
@@ -87,8 +88,8 @@ impl Scanner {
         self.running(scan.id).map(|running| running.next() - 1).or(scan.progress.height())
     }
 
-    pub(super) fn blocks_covered(&self) -> u64 {
-        self.blocks_covered
+    pub(super) fn progress(&self) -> u64 {
+        self.progress
     }
 
     pub(super) fn observed_false_positive_rate(&self) -> Option<f64> {
@@ -166,7 +167,7 @@ impl Scanner {
             for liar in scan.advance(filters) {
                 peers.dismiss(liar, Fault::Omitted);
             }
-            self.blocks_covered += u64::from(scan.next() - before);
+            self.progress += u64::from(scan.next() - before);
         }
     }
 
@@ -283,6 +284,7 @@ impl Scanner {
     ) -> Result<(), Error> {
         let (height, scan) = (answer.block.height, &mut self.scans[index]);
         let sighting = watch_set.sight(scan.id(), block)?;
+        self.progress += u64::from(filters.is_split());
         if !answer.form.is_whole() {
             let ours = sighting.matches.len() as u64;
             self.others_tested += u64::from(block.total_transactions()) - ours;
@@ -317,7 +319,12 @@ impl Scanner {
         now: Now,
     ) -> bool {
         if fence.topic == Topic::CompactFilters {
+            let decided = |scans: &[RunningScan]| -> u64 {
+                scans.iter().map(|scan| u64::from(scan.clearance().decided_until())).sum()
+            };
+            let before = decided(&self.scans);
             self.cfilters.complete(peer, &mut self.scans, now);
+            self.progress += u64::from(filters.is_split() && decided(&self.scans) > before);
         } else if !self.fetcher.complete(peer, fence, now) {
             self.note_skip(peer.id, filters);
             return false;

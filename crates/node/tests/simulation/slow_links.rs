@@ -8,7 +8,7 @@ use bloomlight_node::p2p::Outgoing;
 
 use crate::network::Network;
 use crate::server::Conduct;
-use crate::stories::{PATIENCE, story, synced_among, synced_with};
+use crate::stories::{PATIENCE, story, synced_among, synced_with, unstarted, watch};
 
 #[test]
 fn a_large_block_on_a_slow_link_is_progress_until_it_has_come() {
@@ -54,4 +54,19 @@ fn bytes_before_a_pong_are_no_progress() {
     let progress = network.machine.status(network.now()).progress;
     assert!(!network.run(PATIENCE / 10, |it| it.machine.status(it.now()).progress != progress));
     assert!(network.trickles_at.is_none());
+}
+
+#[test]
+fn a_pass_with_each_of_several_filters_is_progress() {
+    for kind in [ServiceFlags::BLOOM, ServiceFlags::COMPACT_FILTERS] {
+        let mut network = unstarted(Conduct::Slow, kind);
+        network.machine.set_filter_capacity(2);
+        (1..5).for_each(|address| watch(&mut network, address, 0));
+        while network.now().uptime < Duration::from_secs(20) && !network.is_at_tip() {
+            let progress = |it: &Network| it.machine.status(it.now()).progress;
+            let before = progress(&network);
+            let has_moved = |it: &Network| it.is_at_tip() || progress(it) != before;
+            assert!(network.run(Duration::from_secs(10), has_moved), "{kind}");
+        }
+    }
 }
