@@ -1,22 +1,10 @@
 //! Invoices, paid through a real node.
 
-use bitcoin::{Address, ScriptBuf};
-use bloomlight_tests::{Account, Bitcoind, Bloomlight, Kind, Spend, unix_time, wait_until};
+use bloomlight_tests::{Bitcoind, Spend, unix_time, wait_until};
 use serde_json::{Value, json};
 
 use crate::support::api::Api;
-
-fn shop(node: &Bitcoind) -> Bloomlight {
-    let light = Bloomlight::new(node).with(&["--confirmations", "2"]);
-    light.run(&["add", &Account::new(1).descriptor(Kind::P2wpkh), "--gap", "20"]).ok();
-    light.sync();
-    light
-}
-
-fn script(invoice: &Value) -> ScriptBuf {
-    let address: Address<_> = invoice["address"].as_str().unwrap().parse().unwrap();
-    address.assume_checked().script_pubkey()
-}
+use crate::support::shop::{script, shop};
 
 fn outline(invoice: &Value) -> String {
     let fields =
@@ -27,7 +15,7 @@ fn outline(invoice: &Value) -> String {
 #[test]
 fn invoices_follow_parts_bumps_cancellations_reorgs_and_the_clock() {
     let node = Bitcoind::start();
-    let light = shop(&node);
+    let light = shop(&node, &["--gap", "20"]);
     let api = Api::start(&light);
     let mut events = api.events("", None).filter_map(|event| event.invoice);
     let mut expect = |due: &[&str]| {
@@ -75,7 +63,7 @@ fn invoices_follow_parts_bumps_cancellations_reorgs_and_the_clock() {
 fn payments_made_while_nothing_ran_are_judged_by_their_blocks() {
     let start = unix_time() - 600;
     let node = Bitcoind::builder().arg(format!("-mocktime={start}")).start();
-    let light = shop(&node);
+    let light = shop(&node, &["--gap", "20"]);
     let [timely, late, unpaid] = ["timely", "late", "unpaid"].map(|order| {
         let terms = ["--amount", "10000sat", "--expires", "1s", "--order", order];
         light.json::<Value>(&[&["invoice", "create"], &terms[..]].concat())

@@ -1,6 +1,7 @@
 //! End-to-end tests: the real binary against real nodes and scripted peers, one module a topic.
 
 mod api;
+mod backups;
 mod broadcasting;
 mod checkpoints;
 mod compact;

@@ -19,6 +19,11 @@ use crate::support::{our_key, watching_one_key};
 /// The id and the event of a delivery that is signed with `secret`.
 #[track_caller]
 fn verified(delivery: &Delivery, secret: &str) -> (String, Event) {
+    (signed_id(delivery, secret), serde_json::from_str(&delivery.body).unwrap())
+}
+
+#[track_caller]
+fn signed_id(delivery: &Delivery, secret: &str) -> String {
     let [id, timestamp, signature] =
         ["id", "timestamp", "signature"].map(|name| &delivery.headers[&format!("webhook-{name}")]);
     let key = BASE64_STANDARD.decode(secret.trim().strip_prefix("whsec_").unwrap()).unwrap();
@@ -27,7 +32,7 @@ fn verified(delivery: &Delivery, secret: &str) -> (String, Event) {
     let expected = BASE64_STANDARD.encode(Hmac::from_engine(engine).to_byte_array());
     assert_eq!(*signature, format!("v1,{expected}"));
     assert!(unix_time().abs_diff(timestamp.parse().unwrap()) < 300);
-    (id.clone(), serde_json::from_str(&delivery.body).unwrap())
+    id.clone()
 }
 
 fn backlog(light: &Bloomlight) -> (Option<u64>, bool) {
@@ -102,6 +107,49 @@ fn history_is_delivered_on_request_and_a_rebuilt_directory_reuses_no_id() {
     assert!(event.txid == old && event.historical);
     assert_eq!(Event { id: event.id, time: event.time, ..same_event }, event);
     assert_ne!(id, other_id);
+}
+
+#[test]
+fn the_operator_tests_skips_and_replays_beside_a_watch_that_a_file_configures() {
+    let node = Bitcoind::start();
+    let (light, key) = watching_one_key(&node);
+    let [port, api_port] = [(); 2].map(|()| Port::reserve());
+    let receiver = Receiver::with_headers(&port, [500, 200, 429], "Retry-After: 86400\r\n");
+    light.run(&["webhook", "test"]).exits_with(2).says("--webhook URL");
+    light.run(&["webhook", "replay", "0"]).exits_with(2).says("never had a webhook");
+    let secret = format!("whsec_{}", BASE64_STANDARD.encode([7; 32]));
+    let (hook, listen) = (port.address(), api_port.address().port());
+    let keys = format!("listen = {listen}\nwebhook = 'http://{hook}'\nwebhook-secret-file = 'key'");
+    fs::write(light.datadir().join("config.toml"), keys).unwrap();
+    fs::write(light.datadir().join("key"), &secret).unwrap();
+
+    light.run(&["webhook", "test"]).exits_with(1).says("answered 500");
+    let tested: Value = light.json(&["webhook", "test"]);
+    let test = &receiver.deliveries()[1];
+    assert_eq!(tested["webhook_id"], signed_id(test, &secret));
+    assert_eq!(serde_json::from_str::<Value>(&test.body).unwrap()["type"], "test");
+
+    let mut watch = light.watch();
+    watch.wait_until_it_says(&format!("listening on http://{}", api_port.address()));
+    let [first, second] = [50_000, 60_000].map(|sat| watch.event(Seen, node.pay(&key, sat).txid()));
+    watch.wait_until_it_says("answered 429 Too Many Requests; retrying in 1h");
+    wait_until("the refusal", || light.json::<Value>(&["status"])["webhook_refused"] == first.id);
+    let delivered = |count: usize| {
+        let all =
+            wait_for("news", || Some(receiver.deliveries()).filter(|it| it.len() >= 2 + count));
+        Vec::from_iter(all[2..].iter().map(|delivery| verified(delivery, &secret)))
+    };
+    let [first_id, second_id] = [&first, &second].map(|event| event.id.to_string());
+    light.run(&["webhook", "skip", &second_id]).exits_with(2).says(&first_id);
+    light.run(&["webhook", "skip", &first_id]).ok();
+    light.run(&["webhook", "skip", &first_id]).exits_with(2).says("no event");
+    let before = delivered(2);
+    assert_eq!([&before[0].1, &before[1].1], [&first, &second]);
+
+    light.run(&["webhook", "replay", &first_id[1..]]).exits_with(2).says("no event has");
+    light.run(&["webhook", "replay", &before[0].0]).ok();
+    assert_eq!(delivered(4)[2..], before);
+    wait_until("the backlog to clear", || backlog(&light) == (Some(0), false));
 }
 
 const HOUR: u32 = 3_600;

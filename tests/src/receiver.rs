@@ -26,14 +26,24 @@ pub struct Receiver {
 impl Receiver {
     /// Listens on `port`. Answers the first requests with `statuses`, and the rest with 200.
     pub fn start(port: &Port, statuses: impl Into<VecDeque<u16>>) -> Self {
+        Self::with_headers(port, statuses, "")
+    }
+
+    /// The same, with these lines in the head of each answer.
+    pub fn with_headers(
+        port: &Port,
+        statuses: impl Into<VecDeque<u16>>,
+        headers: &'static str,
+    ) -> Self {
         let deliveries = Arc::<Mutex<Vec<Delivery>>>::default();
         let (log, mut statuses) = (Arc::clone(&deliveries), statuses.into());
         let listener = Listener::sequential(port.address(), move |mut stream| {
             let Ok(delivery) = read(&stream) else { return };
             log.lock().unwrap().push(delivery);
             let status = statuses.pop_front().unwrap_or(200);
-            let answer =
-                format!("HTTP/1.1 {status} \r\nContent-Length: 0\r\nConnection: close\r\n\r\n");
+            let answer = format!(
+                "HTTP/1.1 {status} \r\n{headers}Content-Length: 0\r\nConnection: close\r\n\r\n"
+            );
             // The sender may have been killed meanwhile.
             let _ = stream.write_all(answer.as_bytes());
         });

@@ -1,13 +1,15 @@
 //! The command line's grammar, and which code each command runs.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use bloomlight_node::wallet::input::{CoinRef, TxRef};
 use bloomlight_node::wallet::spend::FollowUp;
 use clap::{Arg, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::{
-    events, invoice, labels, psbt, query, receive, spend, sync, wait, wallet, watch, watches,
+    backup, events, invoice, labels, psbt, query, receive, spend, sync, wait, wallet, watch,
+    watches, webhook,
 };
 use crate::config::{Options, ignore_empty_variable};
 use crate::context::Context;
@@ -109,6 +111,19 @@ pub(crate) enum Command {
     /// Ask for payments, and see how they stand
     #[command(subcommand)]
     Invoice(invoice::Invoice),
+    /// Test the webhook, or skip or replay its events
+    #[command(subcommand)]
+    Webhook(webhook::Webhook),
+    /// Save the wallet in one new file, also while `watch` runs
+    Backup {
+        /// The file to create, outside the data directory
+        file: PathBuf,
+    },
+    /// Unpack a backup into a data directory that has no wallet
+    Restore {
+        /// A file that `backup` wrote; for seed words, see `wallet restore`
+        file: PathBuf,
+    },
     /// Pay, or write a PSBT for another signer
     Send(spend::Pay),
     /// Speed up a pending transaction with a higher fee
@@ -160,6 +175,9 @@ impl Command {
             Self::Wallet(wallet) => wallet.run(context),
             Self::Receive(receive) => receive.run(context).await,
             Self::Invoice(invoice) => invoice.run(context).await,
+            Self::Webhook(webhook) => webhook.run(context).await,
+            Self::Backup { file } => backup::backup(context, file).await,
+            Self::Restore { file } => backup::restore(context, &file),
             Self::Send(send) => send.run(context).await,
             Self::Bump(bump) => bump.run(context).await,
             Self::Psbt(psbt) => psbt.run(context).await,

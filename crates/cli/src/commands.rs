@@ -1,5 +1,6 @@
 //! The subcommands, each with its own arguments.
 
+pub(crate) mod backup;
 pub(crate) mod events;
 pub(crate) mod invoice;
 pub(crate) mod labels;
@@ -13,3 +14,4 @@ pub(crate) mod wait;
 pub(crate) mod wallet;
 pub(crate) mod watch;
 pub(crate) mod watches;
+pub(crate) mod webhook;

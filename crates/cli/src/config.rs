@@ -93,7 +93,25 @@ pub(crate) struct Options {
     #[arg(long, env = "BLOOMLIGHT_LOG_FORMAT", value_name = "FORMAT")]
     #[serde(alias = "log_format")]
     pub(crate) log_format: Option<LogFormat>,
-    // Its flag and its variable belong to `watch` alone.
+
+    // Only the file sets these here. Their flags and variables belong to the commands that serve.
+    #[arg(skip)]
+    #[serde(deserialize_with = "file::listen_address")]
+    pub(crate) listen: Option<SocketAddr>,
+    #[arg(skip)]
+    #[serde(alias = "api_token_file")]
+    pub(crate) api_token_file: Option<PathBuf>,
+    #[arg(skip)]
+    pub(crate) webhook: Option<String>,
+    #[arg(skip)]
+    #[serde(alias = "webhook_secret_file")]
+    pub(crate) webhook_secret_file: Option<PathBuf>,
+    #[arg(skip)]
+    #[serde(alias = "webhook_ca_file")]
+    pub(crate) webhook_ca_file: Option<PathBuf>,
+    #[arg(skip)]
+    #[serde(alias = "webhook_historical")]
+    pub(crate) webhook_historical: Option<bool>,
     #[arg(skip)]
     #[serde(deserialize_with = "file::listen_address")]
     pub(crate) electrum: Option<SocketAddr>,
@@ -105,7 +123,7 @@ pub(crate) fn ignore_empty_variable(arg: Arg) -> Arg {
     if value.is_some_and(|value| value.is_empty()) { arg.env(None) } else { arg }
 }
 
-trait Switch {
+pub(crate) trait Switch {
     /// A flag that `--flag=false` turns off again, over a variable or the file.
     fn switch(self, _: ()) -> Self;
 }
@@ -196,6 +214,12 @@ impl Options {
             drop_after: self.drop_after.or(lower.drop_after),
             log_level: self.log_level.or(lower.log_level),
             log_format: self.log_format.or(lower.log_format),
+            listen: self.listen.or(lower.listen),
+            api_token_file: self.api_token_file.or(lower.api_token_file),
+            webhook: self.webhook.or(lower.webhook),
+            webhook_secret_file: self.webhook_secret_file.or(lower.webhook_secret_file),
+            webhook_ca_file: self.webhook_ca_file.or(lower.webhook_ca_file),
+            webhook_historical: self.webhook_historical.or(lower.webhook_historical),
             electrum: self.electrum.or(lower.electrum),
         }
     }

@@ -5,10 +5,10 @@ use std::fmt::Write as _;
 use clap::Command;
 
 const GROUPS: [(&str, &[&str]); 7] = [
-    ("Set up", &["wallet", "add", "list", "remove"]),
+    ("Set up", &["wallet", "add", "list", "remove", "backup", "restore"]),
     ("Follow the chain", &["sync", "watch", "rescan", "status"]),
     ("Look", &["balance", "history", "tx", "coins", "addresses", "address", "events"]),
-    ("Get paid", &["receive", "invoice", "wait"]),
+    ("Get paid", &["receive", "invoice", "wait", "webhook"]),
     ("Pay", &["send", "bump", "cancel", "abandon", "psbt", "broadcast"]),
     ("Keep notes", &["label", "labels", "freeze", "unfreeze"]),
     ("Tools", &["proof", "verify-proof", "filter", "completions"]),

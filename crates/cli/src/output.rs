@@ -1,5 +1,6 @@
 //! Results on standard output, as JSON or as text that is safe for a terminal.
 
+mod backup;
 mod csv;
 mod history;
 mod invoice;

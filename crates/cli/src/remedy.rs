@@ -1,5 +1,6 @@
 //! What to type next. The libraries' errors state only the facts.
 
+use bloomlight_node::wallet::backup::BackupError;
 use bloomlight_node::wallet::keys::SeedFileError;
 use bloomlight_node::wallet::spend::{Hindrance, PsbtError, SpendError};
 use bloomlight_node::wallet::{InvoiceError, LookupError, WatchError};
@@ -23,6 +24,16 @@ pub(crate) fn of(error: &Error) -> Option<String> {
             "`invoice list` shows them, and `invoice show --order` takes an order"
         }
         Error::Invoice(InvoiceError::OrderConflict { .. }) => "a new amount needs a new --order",
+        Error::Backup(BackupError::Exists(_)) => "name a new file",
+        Error::Backup(BackupError::InDataDirectory) => "name a file elsewhere",
+        Error::Backup(BackupError::Occupied(_)) => {
+            "give another --datadir, or move this directory aside"
+        }
+        Error::Backup(BackupError::Unrecognised(_)) => {
+            "give a file that `backup` wrote. For seed words or a wallet.seed, run `wallet restore`; \
+             a copy of wallet.sqlite only needs putting in an empty directory"
+        }
+        Error::Backup(BackupError::WrongNetwork { .. }) => "leave out --network",
         Error::MempoolUnread => {
             "try again beside a running `watch` or with your own node, or give --mempool-wait 0s \
              if no other program has just paid from these keys"

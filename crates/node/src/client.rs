@@ -20,6 +20,7 @@ use std::time::Duration;
 use bitcoin::{Address, MerkleBlock, Network, OutPoint, Transaction, Txid};
 use bloomlight_chain::Params;
 use bloomlight_filter::FalsePositiveRate;
+use bloomlight_wallet::backup::{self, BackupSummary, Restored};
 use bloomlight_wallet::input::{
     Birthday, CoinRef, LabelRecord, NewWatch, Period, Reference, TxRef,
 };
@@ -123,6 +124,28 @@ impl Client {
         work: impl FnOnce(&Store) -> Result<T, E> + Send + 'static,
     ) -> Result<T, Error> {
         self.link.with_store(work).await
+    }
+
+    // Backups
+
+    /// Writes one state of the wallet to the new file `path`, with its seed, secrets and
+    /// configuration. A running node is not held up.
+    pub async fn back_up(&self, path: PathBuf) -> Result<BackupSummary, Error> {
+        let directory = self.link.directory.clone();
+        self.with_store(move |store| backup::back_up(store, &directory, &path, unix_time())).await
+    }
+
+    /// Unpacks the backup at `path` into `directory`, which must hold no wallet. With `network`,
+    /// only a backup of that is taken. It hands out addresses again once it has [synced](Self::sync).
+    pub fn restore(
+        path: &Path,
+        directory: &Path,
+        network: Option<Network>,
+    ) -> Result<Restored, Error> {
+        if Lock::is_held(directory) {
+            return Err(Error::Busy { pid: Lock::holder(directory).map(|(pid, _)| pid) });
+        }
+        Ok(backup::restore(path, directory, network)?)
     }
 
     // The node

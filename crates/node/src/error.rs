@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use bitcoin::{FeeRate, Network, Txid};
+use bloomlight_wallet::backup::BackupError;
 use bloomlight_wallet::input::{Target, TargetError};
 use bloomlight_wallet::keys::SeedFileError;
 use bloomlight_wallet::spend::{SpendError, sat_per_vb};
@@ -76,6 +77,10 @@ pub enum Error {
     #[error(transparent)]
     #[strum(transparent)]
     Invoice(InvoiceError),
+    /// A backup could not be made or restored.
+    #[error(transparent)]
+    #[strum(transparent)]
+    Backup(#[from] BackupError),
     /// The wallet's seed could not be read.
     #[error(transparent)]
     #[strum(transparent)]
@@ -191,7 +196,8 @@ impl Error {
         match self {
             Self::Invoice(InvoiceError::UnknownInvoice) => ErrorKind::NotFound,
             Self::Invoice(InvoiceError::OrderConflict { .. }) => ErrorKind::NotReady,
-            Self::Invoice(_) => ErrorKind::BadInput,
+            Self::Backup(BackupError::Io { .. } | BackupError::Store(_)) => ErrorKind::Other,
+            Self::Invoice(_) | Self::Backup(_) => ErrorKind::BadInput,
             Self::Watch(WatchError::Unknown) | Self::NotConfirmed(_) => ErrorKind::NotFound,
             Self::Lookup(LookupError::Store(_)) => ErrorKind::Other,
             Self::Lookup(LookupError::AmbiguousTransaction(_) | LookupError::Watch(_)) => {
@@ -279,6 +285,7 @@ mod tests {
             bloomlight_wallet::spend::PsbtError::VARIANTS,
             WatchError::VARIANTS,
             InvoiceError::VARIANTS,
+            BackupError::VARIANTS,
             StoreError::VARIANTS,
             SeedFileError::VARIANTS,
         ]

@@ -1,60 +1,22 @@
 //! Webhooks: every event, in order, at least once, from a cursor in the store.
 
+mod courier;
+mod cursor;
 mod receiver;
 mod signature;
 
-use std::time::Duration;
+use std::time::UNIX_EPOCH;
 
+use bloomlight_node::bitcoin::Txid;
+use bloomlight_node::bitcoin::hashes::Hash as _;
 use bloomlight_node::p2p::PeerAddress;
-use bloomlight_node::wallet::{Event, Store, StoreError};
-use bloomlight_node::{Client, Error, unix_time};
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use bloomlight_node::{Client, Error};
+use serde_json::json;
 
+use self::courier::Courier;
+pub use self::cursor::Backlog;
 use self::receiver::Receiver;
 pub use self::signature::Secret;
-
-const SETTING: &str = "webhook";
-const FIRST_PAUSE: Duration = Duration::from_millis(500);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-
-#[derive(Debug, Default, Serialize, Deserialize)]
-struct Cursor {
-    /// The last event that was delivered or passed over.
-    done: u64,
-    /// Why the next one has not been delivered.
-    error: Option<String>,
-}
-
-impl Cursor {
-    /// Returns the id of the newest event.
-    async fn save(self, client: &Client) -> Result<u64, Error> {
-        let save = move |store: &Store| {
-            store.set_setting(SETTING, &self)?;
-            store.last_event_id()
-        };
-        client.with_store(save).await
-    }
-}
-
-/// What the receiver has yet to take.
-#[derive(Debug, Serialize, ToSchema)]
-pub struct Backlog {
-    /// How many events.
-    #[serde(rename = "webhook_backlog")]
-    pub events: u64,
-    /// Why it has not taken the next one.
-    #[serde(rename = "webhook_error")]
-    pub error: Option<String>,
-}
-
-impl Backlog {
-    /// `None` if this data directory never had a webhook.
-    pub(crate) fn read(store: &Store) -> Result<Option<Self>, StoreError> {
-        let Some(Cursor { done, error }) = store.setting(SETTING)? else { return Ok(None) };
-        Ok(Some(Self { events: store.count_events(done)?, error }))
-    }
-}
 
 /// Where to deliver events.
 pub struct Webhook {
@@ -79,60 +41,21 @@ impl Webhook {
         client: Client,
         secret: Secret,
     ) -> Result<impl Future<Output = Result<(), Error>>, Error> {
-        let read = |store: &Store| {
-            Ok::<_, Error>((store.setting(SETTING)?.unwrap_or_default(), store.instance()?))
-        };
-        let (Cursor { done, .. }, instance) = client.with_store(read).await?;
-        Cursor { done, error: None }.save(&client).await?;
-        let courier = Courier { webhook: self, secret, instance, client };
-        Ok(courier.deliver_after(done))
-    }
-}
-
-struct Courier {
-    webhook: Webhook,
-    secret: Secret,
-    /// Keeps the ids of a rebuilt data directory apart from the old ones.
-    instance: String,
-    client: Client,
-}
-
-impl Courier {
-    async fn deliver_after(self, done: u64) -> Result<(), Error> {
-        let mut events = self.client.events(done);
-        let mut newest = done;
-        while let Some(event) = events.next().await? {
-            let is_wanted = self.webhook.sends_historical || !event.historical;
-            if is_wanted {
-                self.deliver(&event).await?;
-            }
-            // A run of events that are passed over costs one commit.
-            if is_wanted || event.id >= newest {
-                newest = Cursor { done: event.id, error: None }.save(&self.client).await?;
-            }
-        }
-        Ok(())
+        Ok(Courier::new(client, self.receiver, secret, self.sends_historical).await?.run())
     }
 
-    /// Returns once the receiver has taken `event`.
-    async fn deliver(&self, event: &Event) -> Result<(), Error> {
-        let id = format!("evt_{}_{}", self.instance, event.id);
-        let body =
-            serde_json::to_string(event).map_err(|error| StoreError::Damaged(error.to_string()))?;
-        let (mut pause, mut last_error) = (FIRST_PAUSE, None);
-        loop {
-            let headers = self.secret.headers(&id, unix_time(), &body);
-            let (receiver, body) = (self.webhook.receiver.clone(), body.clone());
-            let sent = tokio::task::spawn_blocking(move || receiver.post(headers, &body))
-                .await
-                .map_err(|_| Error::Stopped)?;
-            let Err(error) = sent else { return Ok(()) };
-            if last_error.replace(error.clone()).as_ref() != Some(&error) {
-                tracing::warn!("the webhook did not take event {}: {error}; retrying", event.id);
-                Cursor { done: event.id - 1, error: Some(error) }.save(&self.client).await?;
-            }
-            tokio::time::sleep(pause).await;
-            pause = LONGEST_PAUSE.min(2 * pause);
-        }
+    /// Sends one event of type `test`, once, and returns its `webhook-id` if the receiver takes it.
+    ///
+    /// It has every field of a transaction's event, empty, so that a receiver finds nothing to count.
+    pub async fn send_test(&self, secret: &Secret) -> Result<String, crate::Error> {
+        let now = UNIX_EPOCH.elapsed().unwrap_or_default();
+        let event = json!({
+            "id": 0, "type": "test", "time": now.as_secs(), "txid": Txid::all_zeros(), "net_sat": 0,
+            "height": null, "block_hash": null, "confirmations": 0, "historical": false,
+            "complete": true, "outputs": [],
+        });
+        let id = format!("test_{}", now.as_micros());
+        let sent = self.receiver.post(secret, &id, &event.to_string()).await;
+        sent.map(|()| id).map_err(|refusal| crate::Error::TestRefused(refusal.cause))
     }
 }

@@ -4,6 +4,7 @@
 //! [`WatchSet`] picks out each [`Match`], and [`Syncer::commit`] records it together with its
 //! events. The [`Store`] answers queries. Nothing here opens a socket, and the ledger is told the time.
 
+pub mod backup;
 mod db;
 mod events;
 mod history;

@@ -6,6 +6,7 @@ pub(crate) mod embedded;
 pub(crate) mod gossip;
 pub(crate) mod hot_wallet;
 pub(crate) mod schema;
+pub(crate) mod shop;
 
 use std::fs;
 use std::path::Path;

@@ -38,10 +38,10 @@ impl Watch {
     pub(crate) async fn run(self, context: &Context) -> Result<()> {
         let (watches, add_options) = self.add.prepare(context)?;
         let (options, peeked) = (context.peer_options()?, context.peek()?);
-        let config = options.config(&peeked)?.ok_or(Error::NobodyToDial)?;
+        options.config(&peeked)?.ok_or(Error::NobodyToDial)?;
         // A second `watch` is refused before it binds a port or changes a setting.
         peeked.check_not_taken_over()?;
-        let servers = self.serving.prepare(config.proxy.as_ref(), context.options.electrum)?;
+        let servers = self.serving.prepare(context)?;
 
         let (client, mut stop) = (context.created()?, Stop::listen()?);
         let last_event = client.with_store(Store::last_event_id).await?;

@@ -24,11 +24,16 @@ pub(super) fn read(path: &Path) -> Result<Options> {
         let line = before.matches('\n').count() + 1;
         bad_input(format!("{}, line {line}: {}", path.display(), error.message()))
     })?;
-    options.datadir =
-        options.datadir.map(|datadir| match (datadir.strip_prefix("~"), std::env::home_dir()) {
+    let Options { datadir, api_token_file, webhook_secret_file, webhook_ca_file, .. } =
+        &mut options;
+    for named in
+        [datadir, api_token_file, webhook_secret_file, webhook_ca_file].into_iter().flatten()
+    {
+        *named = match (named.strip_prefix("~"), std::env::home_dir()) {
             (Ok(rest), Some(home)) => home.join(rest),
-            _ => path.with_file_name(datadir),
-        });
+            _ => path.with_file_name(&named),
+        };
+    }
     Ok(options)
 }
 

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use bloomlight_node::wallet::spend::Hindrance;
 use bloomlight_node::wallet::{Coin, Event, EventOutput, Watch};
 use bloomlight_node::{AddedWatch, BalanceReport, FilterInfo, StatusReport, VerifiedProof};
-use bloomlight_server::{Proof, ServerStatus};
+use bloomlight_server::{Backlog, Proof, ServerStatus};
 use console::style;
 use indicatif::HumanBytes;
 
@@ -68,12 +68,7 @@ impl Render for ServerStatus {
             }
             row(out, &Vec::from_iter(cells.iter().map(String::as_str)))?;
         }
-        if let Some(webhook) = &self.webhook {
-            field(out, "webhook", format_args!("{} events to deliver", webhook.events))?;
-            if let Some(error) = &webhook.error {
-                field(out, "", Escaped(error))?;
-            }
-        }
+        self.webhook.iter().try_for_each(|backlog| backlog.render(out))?;
         if node.pending_quota_full {
             field(
                 out,
@@ -86,6 +81,19 @@ impl Render for ServerStatus {
         }
         queued.iter().try_for_each(|txid| field(out, "queued", txid))?;
         open_psbts.iter().try_for_each(|txid| field(out, "open PSBT", txid))
+    }
+}
+
+impl Render for Backlog {
+    fn render(&self, out: &mut dyn Write) -> io::Result<()> {
+        let plural = if self.events == 1 { "" } else { "s" };
+        field(out, "webhook", format_args!("{} event{plural} to deliver", self.events))?;
+        if let Some(error) = &self.error {
+            field(out, "", Escaped(error))?;
+        }
+        self.refused.map_or(Ok(()), |id| {
+            field(out, "", format_args!("`webhook skip {id}` gives up on that event"))
+        })
     }
 }
 

@@ -91,6 +91,11 @@ impl PeerOptions {
         Ok(self.applied_to(client)?.scan.unwrap_or_default())
     }
 
+    /// The proxy that a node for `client` would get.
+    pub fn proxy(&self, client: &Client) -> Result<Option<PeerAddress>, Error> {
+        Ok(self.applied_to(client)?.proxy)
+    }
+
     /// Has the data directory remember these changes. Whatever is stored, a running process soon
     /// tells its peers, so this fails if that one's connections protect less than ours would.
     pub fn remember(&self, client: &Client) -> Result<(), Error> {

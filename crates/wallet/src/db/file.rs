@@ -14,7 +14,7 @@ use super::sql::Json;
 use super::{SCHEMA, SCHEMA_VERSION};
 use crate::{Result, StoreError};
 
-pub(super) const FILE_NAME: &str = "wallet.sqlite";
+pub(crate) const FILE_NAME: &str = "wallet.sqlite";
 /// The setting that a signet's file is made with. An earlier release's lacks it, and is the public signet's.
 pub(super) const SIGNET_CHALLENGE: &str = "signet challenge";
 /// "Blom", which tells our files from other SQLite files and from emptied ones.
@@ -60,8 +60,8 @@ pub(super) fn configure(db: &Connection) -> Result<Network> {
     parse_network(&name).map_err(|error| StoreError::Damaged(error.to_string()))
 }
 
-/// Builds the file aside and links it into place, so that a file under the real name is always whole.
-pub(super) fn create(directory: &Path, params: &Params) -> Result<()> {
+/// Makes `directory` ready for a new file, and private if it is new itself.
+pub(crate) fn prepare_directory(directory: &Path) -> Result<()> {
     let failed = |cause| StoreError::Create { path: directory.to_owned(), cause };
     let mut builder = DirBuilder::new();
     #[cfg(unix)]
@@ -72,6 +72,13 @@ pub(super) fn create(directory: &Path, params: &Params) -> Result<()> {
     if directory.join(format!("{FILE_NAME}-wal")).exists() && !directory.join(FILE_NAME).exists() {
         return Err(StoreError::Deleted);
     }
+    Ok(())
+}
+
+/// Builds the file aside and links it into place, so that a file under the real name is always whole.
+pub(super) fn create(directory: &Path, params: &Params) -> Result<()> {
+    let failed = |cause| StoreError::Create { path: directory.to_owned(), cause };
+    prepare_directory(directory)?;
     let draft = tempfile::NamedTempFile::new_in(directory).map_err(failed)?;
     let db = Connection::open(draft.path())?;
     // Large pages quarter the system calls of a long scan.

@@ -19,7 +19,7 @@ use super::{event_log, file};
 use crate::input::{Birthday, CoinRef, NewWatch, Period, Target, TxRef};
 use crate::keys::{AccountKind, Seed};
 use crate::ledger::unconfirmed;
-use crate::spend::receive::Handout;
+use crate::spend::receive::{Handout, Purpose};
 use crate::spend::{FreshAddress, SpendError, accounts};
 use crate::watches::{add, rescan};
 use crate::{
@@ -30,7 +30,7 @@ use crate::{
 };
 
 /// The setting that names the file which last caught up with the network.
-const SYNCED_FILE: &str = "synced file";
+pub(super) const SYNCED_FILE: &str = "synced file";
 
 /// One connection to a wallet's watches, ledger and event log.
 #[derive(Debug)]
@@ -526,7 +526,8 @@ impl Store {
         now: u64,
     ) -> Result<FreshAddress, SpendError> {
         let label = watches::checked_label(label)?;
-        let handout = Handout::prepare(self, watch, skip_to)?;
+        let handout =
+            Handout::prepare(self, watch, skip_to.map_or(Purpose::Next, Purpose::SkipTo))?;
         self.write(now, |_| handout.give(self, label))
     }
 

@@ -9,7 +9,7 @@ use super::stored::{Progress, StoredInvoice};
 use super::{Invoice, InvoiceError, InvoiceKey};
 use crate::ledger::invoicing;
 use crate::spend::SpendError;
-use crate::spend::receive::Handout;
+use crate::spend::receive::{Handout, Purpose};
 use crate::watches::checked_label;
 use crate::{MAX_LABEL_BYTES, Store, WatchId, db};
 
@@ -49,7 +49,7 @@ impl InvoiceRequest {
         if let Some(earlier) = self.earlier(store)? {
             return Ok(earlier);
         }
-        let handout = Handout::prepare(store, self.watch, None)?;
+        let handout = Handout::prepare(store, self.watch, Purpose::Invoice)?;
         store.write(now, |ledger| {
             // Another request for the order may have had the lock first.
             if let Some(earlier) = self.earlier(store)? {

@@ -39,12 +39,22 @@ impl FreshAddress {
     }
 }
 
+/// Which address is wanted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// The next one.
+    Next,
+    /// The next one, for an invoice, which would take an earlier owner's payment for its own.
+    Invoice,
+    /// The one at this index.
+    SkipTo(u32),
+}
+
 /// An address that is about to be handed out.
 pub(crate) struct Handout {
     watch: WatchId,
     branch: Lookahead,
-    /// The index that was asked for.
-    index: Option<u32>,
+    purpose: Purpose,
     derived: DerivedScripts,
 }
 
@@ -53,14 +63,14 @@ impl Handout {
     pub(crate) fn prepare(
         store: &Store,
         watch: Option<WatchId>,
-        index: Option<u32>,
+        purpose: Purpose,
     ) -> Result<Self, SpendError> {
         let watch = watch.map_or_else(|| receiving_watch(store), Ok)?;
         let (mut branch, mut derived) =
             (receiving_branch(store, watch)?, DerivedScripts::default());
-        branch.used = next_to_give(store, branch.id, index)?.0.index + 1;
+        branch.used = next_to_give(store, branch.id, purpose)?.0.index + 1;
         derived.derive(&branch.branch, branch.lacking())?;
-        Ok(Self { watch, branch, index, derived })
+        Ok(Self { watch, branch, purpose, derived })
     }
 
     /// Hands it out, as part of the write that is open.
@@ -69,16 +79,25 @@ impl Handout {
         store: &Store,
         label: Option<&str>,
     ) -> Result<FreshAddress, SpendError> {
-        let Self { watch, branch, index, mut derived } = self;
-        if index.is_none()
+        let Self { watch, branch, purpose, mut derived } = self;
+        let is_next = !matches!(purpose, Purpose::SkipTo(_));
+        // Only the chain can tell a copy how far its original went on to be paid.
+        if is_next
+            && db::address_use::is_copy_for(store, branch.id)?
+            && (purpose == Purpose::Invoice || db::backup::is_restored(store)?)
+            && !store.has_synced_here()?
+        {
+            return Err(SpendError::Unscanned(watch));
+        }
+        if is_next
             && !db::accounts::is_new(store, watch)?
             && !db::watches::was_caught_up(store, watch)?
         {
             owners::require_scanned(store, watch)?;
             db::watches::note_caught_up(store, watch)?;
         }
-        let (next, skipped) = next_to_give(store, branch.id, index)?;
-        if index.is_some_and(|index| index > branch.derived) {
+        let (next, skipped) = next_to_give(store, branch.id, purpose)?;
+        if matches!(purpose, Purpose::SkipTo(index) if index > branch.derived) {
             rescan::rescan_watch(store, watch)?;
         }
         let address = Address::from_script(&next.script()?, store.network())
@@ -90,17 +109,17 @@ impl Handout {
     }
 }
 
-/// The address to give, at `index` if there is one, and how many are left out for safety.
+/// The address to give, and how many are left out for safety.
 fn next_to_give(
     store: &Store,
     id: BranchId,
-    index: Option<u32>,
+    purpose: Purpose,
 ) -> Result<(Derivation, u32), SpendError> {
     let lookahead = db::branches::lookahead(store, id)?;
     let at = |index| lookahead.at(index);
     let first =
         lookahead.used.max(db::address_use::last_pending(store, id)?.map_or(0, |index| index + 1));
-    if let Some(index) = index {
+    if let Purpose::SkipTo(index) = purpose {
         let least = first_unseen(store, at(lookahead.used))?.index;
         let most = least + MAX_GAP;
         if !(least..=most).contains(&index) {
@@ -111,12 +130,13 @@ fn next_to_give(
     let is_copy = db::address_use::is_copy_for(store, id)?;
     let is_given_elsewhere =
         is_copy || first > 0 && !db::address_use::was_handed_out(store, &at(first - 1).script()?)?;
+    let is_shop = purpose == Purpose::Invoice || db::invoices::exist(store)?;
     let margin = match is_given_elsewhere
         .then(|| db::address_use::longest_unpaid_run(store, id))
         .transpose()?
     {
         None => 0,
-        Some(..=COMMON_GAP) if !is_copy || store.has_synced_here()? => WALLET_MARGIN,
+        Some(..=COMMON_GAP) if !is_copy || !is_shop && store.has_synced_here()? => WALLET_MARGIN,
         Some(run) => SHOP_MARGIN.max(run.saturating_mul(SHOP_FACTOR)),
     };
     // Beyond the look-ahead, nothing says that an address is unpaid.

@@ -5,16 +5,16 @@ use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, anyhow};
 use bloomlight_node::bitcoin::hex::DisplayHex as _;
-use bloomlight_node::p2p::PeerAddress;
 use bloomlight_node::{Client, Error, describe};
-use bloomlight_server::{Api, Electrum, Secret, Webhook};
+use bloomlight_server::{Api, Electrum};
 use clap::Args;
 
+use crate::commands::webhook::{Destination, Hook};
+use crate::context::Context;
 use crate::failure::{OrBadInput, bad_input};
 use crate::{files, values};
 
 const TOKEN_FILE: &str = "api.token";
-const SECRET_FILE: &str = "webhook.secret";
 
 #[derive(Debug, Args)]
 pub(super) struct Serving {
@@ -27,18 +27,8 @@ pub(super) struct Serving {
     /// Serve Electrum, Sparrow and BDK here; a bare port is on loopback
     #[arg(long, env = "BLOOMLIGHT_ELECTRUM", value_name = "ADDR", value_parser = values::listen_address)]
     electrum: Option<SocketAddr>,
-    /// POST each event to this URL, signed with webhook.secret in the data directory
-    #[arg(long, env = "BLOOMLIGHT_WEBHOOK", hide_env_values = true, value_name = "URL")]
-    webhook: Option<String>,
-    /// Sign with the secret in this file instead
-    #[arg(long, env = "BLOOMLIGHT_WEBHOOK_SECRET_FILE", value_name = "FILE", requires = "webhook")]
-    webhook_secret_file: Option<PathBuf>,
-    /// Trust the certificates in this PEM file instead of the public authorities
-    #[arg(long, env = "BLOOMLIGHT_WEBHOOK_CA_FILE", value_name = "FILE", requires = "webhook")]
-    webhook_ca_file: Option<PathBuf>,
-    /// Also deliver events that were mined before their watch was added
-    #[arg(long, requires = "webhook")]
-    webhook_historical: bool,
+    #[command(flatten)]
+    webhook: Destination,
 }
 
 /// Servers whose settings have been checked, and which have sent and stored nothing.
@@ -47,36 +37,26 @@ pub(super) struct Servers {
     /// The file that was named for the token, and its contents.
     token: Option<(PathBuf, String)>,
     electrum: Option<Electrum>,
-    webhook: Option<Webhook>,
-    secret: Option<Secret>,
+    webhook: Option<Hook>,
 }
 
 impl Serving {
-    /// `electrum` is the address in the configuration file.
-    pub(super) fn prepare(
-        self,
-        proxy: Option<&PeerAddress>,
-        electrum: Option<SocketAddr>,
-    ) -> Result<Servers> {
-        let authorities = self.webhook_ca_file.as_deref().map(files::read_bytes).transpose()?;
-        let webhook = self.webhook.map(|url| Webhook::new(&url, proxy, authorities.as_deref()));
-        let mut webhook = webhook.transpose().context("--webhook").or_bad_input()?;
-        webhook.iter_mut().for_each(|webhook| webhook.sends_historical = self.webhook_historical);
-        let read_secret = |path: PathBuf| Secret::parse(&files::read_text(&path)?).or_bad_input();
-        let secret = self.webhook_secret_file.map(read_secret).transpose()?;
+    pub(super) fn prepare(self, context: &Context) -> Result<Servers> {
+        let webhook = self.webhook.prepare(context)?;
         let read_token = |path: PathBuf| {
             let token = files::read_text(&path)?.trim().to_owned();
             Api::check_token(&token).context("--api-token-file").or_bad_input()?;
             anyhow::Ok((path, token))
         };
-        let token = self.api_token_file.map(read_token).transpose()?;
-        let api = self.listen.map(Api::bind).transpose();
+        let token = self.api_token_file.or(context.options.api_token_file.clone());
+        let token = token.map(read_token).transpose()?;
+        let api = self.listen.or(context.options.listen).map(Api::bind).transpose();
         let api =
             api.map_err(|error| anyhow!("{}; give --listen another address", describe(&error)))?;
-        let electrum = self.electrum.or(electrum).map(Electrum::bind).transpose();
+        let electrum = self.electrum.or(context.options.electrum).map(Electrum::bind).transpose();
         let electrum = electrum
             .map_err(|error| anyhow!("{}; give --electrum another address", describe(&error)))?;
-        Ok(Servers { api, token, electrum, webhook, secret })
+        Ok(Servers { api, token, electrum, webhook })
     }
 }
 
@@ -88,19 +68,12 @@ impl Servers {
     ) -> Result<Option<impl Future<Output = Result<(), Error>>>> {
         let mut deliveries = None;
         if let Some(webhook) = self.webhook {
-            let secret = self.secret.map_or_else(|| own_secret(client), Ok)?;
-            deliveries = Some(webhook.start(client.clone(), secret).await?);
+            deliveries = Some(webhook.start(client).await?);
         }
         self.api.map_or(Ok(()), |api| start_api(api, self.token, client))?;
         self.electrum.map_or(Ok(()), |electrum| start_electrum(electrum, client))?;
         Ok(deliveries)
     }
-}
-
-fn own_secret(client: &Client) -> Result<Secret> {
-    let path = client.directory().join(SECRET_FILE);
-    tracing::info!("signing webhooks with the secret in {}", path.display());
-    Secret::parse(&files::secret(&path, Secret::encode)?).or_bad_input()
 }
 
 fn own_token(client: &Client) -> Result<(PathBuf, String)> {

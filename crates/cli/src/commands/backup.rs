@@ -1,0 +1,38 @@
+//! `backup` and `restore`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use bloomlight_node::Client;
+
+use crate::context::Context;
+use crate::failure::bad_input;
+use crate::files;
+
+pub(crate) async fn backup(context: &Context, file: PathBuf) -> Result<()> {
+    refuse_pipe(&file)?;
+    if file.is_dir() || file.as_os_str().as_encoded_bytes().ends_with(b"/") {
+        return Err(bad_input(format!("{} is a folder; name a new file in it", file.display())));
+    }
+    files::check_new(&file)?;
+    let summary = context.stored()?.back_up(file.clone()).await?;
+    tracing::info!("wrote {}; keep it private, and on another disk", file.display());
+    context.print(&summary)
+}
+
+pub(crate) fn restore(context: &Context, file: &Path) -> Result<()> {
+    refuse_pipe(file)?;
+    let restored = Client::restore(file, &context.datadir, context.options.network)?;
+    for name in &restored.kept {
+        tracing::warn!("kept the {name} that was there, which differs from the backup's");
+    }
+    tracing::info!(
+        "restored into {}; run `watch` or `sync`, and back up again after the next address or invoice",
+        context.datadir.display()
+    );
+    context.print(&restored)
+}
+
+fn refuse_pipe(file: &Path) -> Result<()> {
+    if file == "-" { Err(bad_input("a backup cannot be piped; name a file")) } else { Ok(()) }
+}

@@ -1,0 +1,44 @@
+//! Copying the wallet's file while it is in use.
+
+use std::path::Path;
+
+use super::file::FILE_NAME;
+use super::sql::Sql;
+use super::store::SYNCED_FILE;
+use crate::{DEFAULT_GAP, Result, Store, StoreError};
+
+/// The setting that marks a file which came from a backup.
+const FROM_BACKUP: &str = "from backup";
+
+/// Copies one state of `store` into the empty `directory`, and opens the copy.
+pub(crate) fn copy_into(store: &Store, directory: &Path) -> Result<Store> {
+    let path = directory.join(FILE_NAME);
+    let not_text = || StoreError::Disk(format!("{} is not UTF-8", path.display()));
+    store.run("VACUUM INTO ?", [path.to_str().ok_or_else(not_text)?])?;
+    let copy = Store::open(directory)?;
+    // A restored file may get the inode of the lost one, and must still be known for a copy.
+    copy.transact(|| {
+        copy.run("UPDATE branches SET file_id = NULL", [])?;
+        copy.run("UPDATE accounts SET made_in = NULL", [])?;
+        copy.run("DELETE FROM settings WHERE name = ?", [SYNCED_FILE])?;
+        copy.set_setting(FROM_BACKUP, &true)
+    })?;
+    copy.value::<String>("PRAGMA journal_mode = WAL", [])?;
+    Ok(copy)
+}
+
+pub(crate) fn is_restored(store: &Store) -> Result<bool> {
+    Ok(store.setting(FROM_BACKUP)?.unwrap_or(false))
+}
+
+/// How many watches and invoices there are.
+pub(crate) fn counts(store: &Store) -> Result<(u32, u32)> {
+    let count = |sql| store.value(sql, []);
+    Ok((count("SELECT count(*) FROM watches")?, count("SELECT count(*) FROM invoices")?))
+}
+
+/// The widest look-ahead that a descriptor was given, if that is wider than the default.
+pub(crate) fn widened_gap(store: &Store) -> Result<Option<u32>> {
+    let sql = "SELECT max(gap) FROM branches b JOIN watches w ON w.id = b.watch WHERE gap > ?";
+    store.value(sql, [DEFAULT_GAP])
+}

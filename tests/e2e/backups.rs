@@ -1,0 +1,123 @@
+//! `backup` and `restore`.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fmt::Display;
+use std::fs;
+use std::os::unix::fs::PermissionsExt as _;
+use std::path::Path;
+
+use bloomlight_tests::{Bitcoind, Bloomlight, wait_until};
+use serde_json::{Value, json};
+
+use crate::support::api::Api;
+use crate::support::shop::{script, send, shop};
+
+fn beside(light: &Bloomlight, name: &str) -> String {
+    light.datadir().with_file_name(name).display().to_string()
+}
+
+fn invoice(api: &Api, order: impl Display) -> Value {
+    let terms = json!({ "amount_sat": 10_000, "order": format!("{order}") });
+    api.json("POST /invoices", &terms.to_string())
+}
+
+#[test]
+fn a_shop_that_loses_its_directory_ends_every_order_right_and_repeats_no_address() {
+    let node = Bitcoind::start();
+    let light = shop(&node, &[]);
+    let api = Api::start(&light);
+    let orders = ["before", "after", "meanwhile", "half", "pending", "never"];
+    let saved = orders.map(|order| invoice(&api, order));
+    let pay = |invoice: &Value, sat| node.mine_payment(&script(invoice), sat);
+    pay(&saved[0], 10_000);
+    pay(&saved[3], 4_000);
+    light.wait_for_tip(node.tip());
+    let file = beside(&light, "shop.backup");
+    let summary: Value = light.json(&["backup", &file]);
+    assert_eq!((&summary["invoices"], &summary["restore_gap"]), (&json!(6), &Value::Null));
+
+    // The backup knows nothing of these, and only the first is paid.
+    let unsaved = Vec::from_iter((0..15).map(|order| invoice(&api, order)));
+    pay(&saved[1], 10_000);
+    light.wait_for_tip(node.tip());
+    let (last_handled, bearer) = (light.events().last().unwrap().id, api.bearer.clone());
+    api.watch.kill();
+    fs::remove_dir_all(light.datadir()).unwrap();
+    pay(&saved[2], 10_000);
+    pay(&saved[3], 6_000);
+    pay(&unsaved[0], 10_000);
+    node.mine(1);
+    send(&node, &saved[4], 10_000);
+
+    light.run(&["restore", &file]).ok();
+    let restored_events = light.events().len();
+    light.run(&["invoice", "create", "--amount", "10000sat"]).exits_with(1).says("run `sync`");
+    light.run(&["receive"]).exits_with(1).says("run `sync`");
+    let api = Api::start(&light);
+    assert_eq!(api.bearer, bearer, "the shop's token still works");
+    wait_until("the mempool", || invoice(&api, "pending")["status"] == "processing");
+    let now = orders.map(|order| invoice(&api, order));
+    let statuses = now.each_ref().map(|it| it["status"].as_str().unwrap());
+    assert_eq!(statuses, ["settled", "settled", "settled", "settled", "processing", "new"]);
+    assert!(
+        now.iter().zip(&saved).all(|(now, then)| now["checkout_path"] == then["checkout_path"])
+    );
+    let lost = format!("GET /addresses/{}", unsaved[0]["address"].as_str().unwrap());
+    assert_eq!(api.json(&lost, "")["received_sat"], 10_000);
+    assert_eq!(light.balance().confirmed_sat, 50_000);
+
+    let later = Vec::from_iter((100..115).map(|order| invoice(&api, order)));
+    let mut addresses = HashSet::new();
+    for invoice in saved.iter().chain(&unsaved).chain(&later) {
+        assert!(addresses.insert(script(invoice)), "given twice: {invoice}");
+    }
+    assert!(light.events()[restored_events..].iter().all(|event| event.id > last_handled));
+}
+
+fn contents(directory: &Path) -> BTreeMap<String, Vec<u8>> {
+    let files = fs::read_dir(directory).into_iter().flatten().map(Result::unwrap);
+    files.map(|it| (it.file_name().into_string().unwrap(), fs::read(it.path()).unwrap())).collect()
+}
+
+#[test]
+fn no_slip_overwrites_anything_and_the_keys_come_back() {
+    let node = Bitcoind::start();
+    let (light, other) = (Bloomlight::new(&node), Bloomlight::new(&node));
+    let (file, passphrase) = (beside(&light, "backup"), light.file("passphrase", "open sesame"));
+    light.run(&["backup", &file]).exits_with(1).says("no wallet");
+    let created: Value = light.json(&["wallet", "create", "--passphrase-file", &passphrase]);
+    light.run(&["receive", "--skip-to", "1001"]).ok();
+    assert!(light.run(&["backup", &file]).ok().stdout.contains("needs --gap 2000"));
+    assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o077, 0);
+
+    let (bytes, before) = (fs::read(&file).unwrap(), contents(&light.datadir()));
+    let own = |name| light.datadir().join(name).display().to_string();
+    light.run(&["backup", &file]).exits_with(2).says("exists");
+    light.run(&["backup", &own("wallet.sqlite-journal")]).exits_with(2).says("lost with it");
+    light.run(&["backup", &own("")]).exits_with(2).says("is a folder");
+    light.run(&["restore", &file]).exits_with(2).says("never replaces");
+    assert!((fs::read(&file).unwrap(), contents(&light.datadir())) == (bytes.clone(), before));
+
+    let mut flipped = bytes.clone();
+    flipped[bytes.len() / 2] ^= 1;
+    for damaged in [&flipped, &bytes[..bytes.len() - 1], &bytes[..25]] {
+        other.run(&["restore", &other.file("damaged", damaged)]).exits_with(2).says("damaged");
+    }
+    other.run(&["restore", &own("wallet.seed")]).exits_with(2).says("wallet restore");
+    other.run(&["restore", &file, "--network", "signet"]).exits_with(2).says("is for regtest");
+    assert!(!other.datadir().exists());
+
+    fs::create_dir(other.datadir()).unwrap();
+    fs::write(other.datadir().join("wallet.seed"), "other keys").unwrap();
+    let before = contents(&other.datadir());
+    other.run(&["restore", &file]).exits_with(2).says("wallet.seed exists");
+    assert_eq!(contents(&other.datadir()), before);
+
+    // As if an earlier restore had been cut off.
+    fs::copy(own("wallet.seed"), other.datadir().join("wallet.seed")).unwrap();
+    other.run(&["restore", &file]).ok();
+    let third = Bloomlight::new(&node);
+    third.run(&["restore", &file]).ok();
+    let words: Value = third.json(&["wallet", "words", "--passphrase-file", &passphrase]);
+    assert_eq!(words["mnemonic"], created["mnemonic"]);
+}
