@@ -3,6 +3,7 @@
 mod api;
 mod backups;
 mod broadcasting;
+mod browser;
 mod checkpoints;
 mod compact;
 mod descriptors;
@@ -33,6 +34,7 @@ mod mempool;
 mod openapi;
 mod own_coins;
 mod own_node;
+mod pages;
 mod processes;
 mod proofs;
 mod proxy;

@@ -27,8 +27,8 @@ use bloomlight_wallet::input::{
 use bloomlight_wallet::keys::{AccountKind, Seed, SeedFile};
 use bloomlight_wallet::spend::{self, Payment, Prepared, Verdict};
 use bloomlight_wallet::{
-    AddOptions, AddressReport, Coin, Entries, HistoryEntry, Imported, Invoice, InvoiceKey,
-    InvoicePage, InvoiceRequest, Labels, Page, Store, TxDetails, Watch, WatchId,
+    AddOptions, AddressReport, BalancePoint, Coin, Entries, HistoryEntry, Imported, Invoice,
+    InvoiceKey, InvoicePage, InvoiceRequest, Labels, Page, Store, TxDetails, Watch, WatchId,
 };
 use tokio::sync::watch;
 
@@ -218,6 +218,11 @@ impl Client {
         let link = Arc::clone(&self.link);
         self.with_store(move |store| BalanceReport::read(store, &selection, &link.status(store)?))
             .await
+    }
+
+    /// What all watches held over time, in up to `most` points, oldest first.
+    pub async fn balance_history(&self, most: u32) -> Result<Vec<BalancePoint>, Error> {
+        self.with_store(move |store| store.balance_history(most)).await
     }
 
     /// The unspent outputs of `selection`, oldest first.

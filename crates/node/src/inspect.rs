@@ -26,6 +26,21 @@ pub struct FilterInfo {
     pub expected_fp_rate: f64,
     /// The share of unrelated transactions that matched in the last run. Each has several elements.
     pub observed_fp_rate: Option<f64>,
+    /// The filters one by one.
+    pub each: Vec<OneFilter>,
+}
+
+/// One of the Bloom filters.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct OneFilter {
+    /// Its size.
+    pub bytes: usize,
+    /// Its hash functions.
+    pub hash_functions: u32,
+    /// The scripts and outpoints in it.
+    pub elements: usize,
+    /// The chance that it matches an unrelated element when freshly loaded.
+    pub expected_fp_rate: f64,
 }
 
 impl FilterInfo {

@@ -31,7 +31,7 @@ pub use self::clock::unix_time;
 pub use self::config::{Config, ScanMode, UnknownScanMode};
 pub use self::driver::Node;
 pub use self::error::{Error, ErrorKind, describe, holds_secret};
-pub use self::inspect::{FilterInfo, VerifiedProof};
+pub use self::inspect::{FilterInfo, OneFilter, VerifiedProof};
 use self::order::Waiter;
 pub use self::order::{News, Order, Paid};
 pub use self::requests::{MEMPOOL_WAIT, Request, Ticket};

@@ -5,6 +5,7 @@ mod error;
 mod http;
 mod listener;
 mod reports;
+mod web;
 mod webhook;
 
 pub use self::electrum::{Electrum, ElectrumLimits};

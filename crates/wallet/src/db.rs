@@ -8,6 +8,7 @@ pub(crate) mod addresses;
 pub(crate) mod approvals;
 pub(crate) mod backup;
 pub(crate) mod balance;
+pub(crate) mod balance_history;
 pub(crate) mod branches;
 pub(crate) mod changed;
 pub(crate) mod coins;

@@ -27,6 +27,7 @@ pub use bitcoin;
 
 pub use self::db::addresses::AddressReport;
 pub use self::db::balance::Balance;
+pub use self::db::balance_history::BalancePoint;
 pub use self::db::changed::Revision;
 pub use self::db::coins::{Coin, Holder, Receipt};
 pub use self::db::dating::Dating;

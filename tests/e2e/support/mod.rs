@@ -1,6 +1,7 @@
 //! Helpers that several topics share.
 
 pub(crate) mod api;
+pub(crate) mod browser;
 pub(crate) mod electrum;
 pub(crate) mod embedded;
 pub(crate) mod gossip;

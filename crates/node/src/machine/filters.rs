@@ -21,7 +21,7 @@ pub(super) use self::fingerprints::Fingerprints;
 use self::recipe::Recipe;
 use self::session::Session;
 use super::{Fault, Peer, PeerId, Peers, PerPeer, Topic};
-use crate::FilterInfo;
+use crate::{FilterInfo, OneFilter};
 
 /// The elements placed in one filter: the largest then matches about one stranger's in 10,000.
 const SHARD_FILL: usize = 15_000;
@@ -86,14 +86,24 @@ impl Filters {
     pub(crate) fn info(&self, observed_fp_rate: Option<f64>) -> FilterInfo {
         let sizes = || self.shards.iter().map(|shard| shard.elements.len());
         let fullest = sizes().max().unwrap_or(0);
-        let shape = self.recipe.shape(fullest);
+        let describe = |elements| {
+            let shape = self.recipe.shape(elements);
+            OneFilter {
+                bytes: shape.bytes(),
+                hash_functions: shape.hash_functions(),
+                elements,
+                expected_fp_rate: self.recipe.expected_rate(elements),
+            }
+        };
+        let OneFilter { bytes, hash_functions, expected_fp_rate, .. } = describe(fullest);
         FilterInfo {
             filters: self.shards().count(),
-            bytes: shape.bytes(),
-            hash_functions: shape.hash_functions(),
+            bytes,
+            hash_functions,
             elements: sizes().sum(),
-            expected_fp_rate: self.recipe.expected_rate(fullest),
+            expected_fp_rate,
             observed_fp_rate,
+            each: sizes().filter(|&elements| elements > 0).map(describe).collect(),
         }
     }
 

@@ -9,11 +9,11 @@ use bloomlight_node::{Error, ErrorKind, describe};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-pub(super) type Answer<T> = Result<Json<T>, ApiError>;
+pub(crate) type Answer<T> = Result<Json<T>, ApiError>;
 
 /// Why a request failed.
 #[derive(Serialize, ToSchema)]
-pub(super) struct ApiError {
+pub(crate) struct ApiError {
     #[serde(skip)]
     status: StatusCode,
     /// A name for programs to match on, which later releases keep.

@@ -23,8 +23,8 @@ use crate::spend::receive::{Handout, Purpose};
 use crate::spend::{FreshAddress, SpendError, accounts};
 use crate::watches::{add, rescan};
 use crate::{
-    AddOptions, Added, AddressReport, Balance, Caveat, Coin, DEFAULT_GAP, Entries, Event,
-    EventKind, HistoryEntry, Holder, Invoice, InvoiceError, InvoiceKey, InvoicePage,
+    AddOptions, Added, AddressReport, Balance, BalancePoint, Caveat, Coin, DEFAULT_GAP, Entries,
+    Event, EventKind, HistoryEntry, Holder, Invoice, InvoiceError, InvoiceKey, InvoicePage,
     InvoiceRequest, Ledger, LookupError, Page, Pending, Receipt, Result, Revision, Scan, Scope,
     SourceLoad, StoreError, TxDetails, TxStatus, Watch, WatchError, WatchId, db, lookup, watches,
 };
@@ -292,6 +292,12 @@ impl Store {
     /// The balance of `scope`.
     pub fn balance(&self, scope: &Scope) -> Result<Balance> {
         db::balance::balance(self, scope)
+    }
+
+    /// What all watches held after each block that changed it, oldest first. Of more than `most`
+    /// such blocks, an even selection is given, which ends with the last.
+    pub fn balance_history(&self, most: u32) -> Result<Vec<BalancePoint>> {
+        db::balance_history::read(self, most)
     }
 
     /// The unspent outputs of `scope`, oldest first, with immature and pending ones.

@@ -155,9 +155,13 @@ impl Api {
     }
 
     pub(super) fn subscribe(&self, after: u64) -> io::Result<Connection> {
+        self.stream(&format!("/events?after={after}"))
+    }
+
+    pub(super) fn stream(&self, path: &str) -> io::Result<Connection> {
         let mut connection = self.connect()?;
         // Version 1.0 has no chunks to undo.
-        self.send(&mut connection, &format!("GET /events?after={after} HTTP/1.0"), "")?;
+        self.send(&mut connection, &format!("GET {path} HTTP/1.0"), "")?;
         Ok(connection)
     }
 

@@ -18,6 +18,7 @@ const FEW: u32 = 100;
 const MANY: u32 = 100_000;
 const PRICE: u64 = 10_000;
 const REQUESTS: usize = 200;
+const OPEN_PAGES: usize = 250;
 const REQUEST_TARGET: Duration = Duration::from_millis(10);
 const BLOCK_TARGET: Duration = Duration::from_millis(100);
 
@@ -66,22 +67,33 @@ fn measure(count: u32, options: &Options, table: &Table) -> io::Result<()> {
     time_each("Read one", &mut spread(REQUESTS).map(|it| get("/", it)))?;
     time_each("List ten", &mut spread(REQUESTS).skip(1).map(|it| get("?limit=10&after=", it)))?;
 
-    // Fewer blocks than it takes to settle, so that each changes one invoice.
-    let stream = api.subscribe(store.last_event_id().expect("a readable wallet"))?;
-    let events = stream.lines().filter_map(|line| {
-        serde_json::from_str::<Value>(line.expect("an open stream").strip_prefix("data: ")?).ok()
-    });
-    let (mut changed, mut times) = (events.filter(|event| event["type"] == "invoice"), Vec::new());
+    // Each block changes one invoice, while the pages of many others are open too.
+    let open = |invoice: &Invoice| api.stream(&format!("{}/events", invoice.checkout_path));
+    let _others = spread(OPEN_PAGES).map(open).collect::<io::Result<Vec<_>>>()?;
+    let mut events = messages(api.subscribe(store.last_event_id().expect("a readable wallet"))?);
+    let (mut until_event, mut until_page) = (Vec::new(), Vec::new());
+    // Fewer blocks than it takes to settle.
     for invoice in spread(5) {
+        let mut page = messages(open(invoice)?);
+        assert_eq!(page.next().expect("a view")["status"], "new");
         let payment = Spend::of(&node.faucet()).pay(&invoice.address.script_pubkey(), PRICE).sign();
         let start = Instant::now();
         node.mine_only([payment]);
-        let told = &changed.next().expect("an event")["invoice"];
-        times.push(start.elapsed());
+        let told = &events.find(|event| event["type"] == "invoice").expect("an event")["invoice"];
+        until_event.push(start.elapsed());
         assert_eq!((&told["id"], &told["status"]), (&json!(invoice.id), &json!("processing")));
+        assert_eq!(page.next().expect("a view")["confirmations"], 1);
+        until_page.push(start.elapsed());
     }
-    row("Block, until its event", BLOCK_TARGET, &times);
+    row("Block, until its event", BLOCK_TARGET, &until_event);
+    row("Block, until its page", BLOCK_TARGET, &until_page);
     Ok(())
+}
+
+fn messages(stream: impl BufRead) -> impl Iterator<Item = Value> {
+    stream.lines().filter_map(|line| {
+        serde_json::from_str(line.expect("an open stream").strip_prefix("data: ")?).ok()
+    })
 }
 
 fn fill(store: &Store, count: u32) -> Vec<Invoice> {

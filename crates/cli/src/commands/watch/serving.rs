@@ -18,7 +18,7 @@ const TOKEN_FILE: &str = "api.token";
 
 #[derive(Debug, Args)]
 pub(super) struct Serving {
-    /// Serve the HTTP API here; its token is api.token in the data directory
+    /// Serve the HTTP API, checkout pages and dashboard here; the token is api.token in the data directory
     #[arg(long, env = "BLOOMLIGHT_LISTEN", value_name = "ADDR", value_parser = values::listen_address)]
     listen: Option<SocketAddr>,
     /// Take the API's token from this file instead
@@ -51,8 +51,11 @@ impl Serving {
         let token = self.api_token_file.or(context.options.api_token_file.clone());
         let token = token.map(read_token).transpose()?;
         let api = self.listen.or(context.options.listen).map(Api::bind).transpose();
-        let api =
+        let mut api =
             api.map_err(|error| anyhow!("{}; give --listen another address", describe(&error)))?;
+        if let Some(api) = &mut api {
+            api.false_positive_rate = context.options.fp_rate.unwrap_or_default();
+        }
         let electrum = self.electrum.or(context.options.electrum).map(Electrum::bind).transpose();
         let electrum = electrum
             .map_err(|error| anyhow!("{}; give --electrum another address", describe(&error)))?;
