@@ -147,6 +147,8 @@ fn keys_whose_wallet_lies_further_down_have_a_caveat() {
         (two_of_three("wsh(SCRIPT)", "/*"), Some(Caveat::NoBranch)),
         (bitcoin::base58::encode_check(&vpub), Some(Caveat::MasterKey)),
         (format!("wpkh({}/*)", bare("84h/1h/0h/0")), Some(Caveat::NoChange)),
+        (format!("wsh(or_i(pk({0}/0/*),pk({0}/2/*)))", bare(ACCOUNT)), Some(Caveat::NoChange)),
+        (format!("wsh(or_i(pk({0}/1/*),pk({0}/3/*)))", bare(ACCOUNT)), Some(Caveat::OnlyChange)),
         (format!("pkh({}/<0;1>/*)", bare("m")), None),
         (format!("wpkh({}/7/<0;1>/*)", bare("m")), None),
     ] {

@@ -155,7 +155,7 @@ impl ChildKeys {
     }
 }
 
-/// Whether the descriptor is ranged, and `index` is the step before the wildcard of each ranged key.
+/// Whether the descriptor is ranged, and its keys are on the receiving (0) or change (1) branch.
 fn ends_in_step(descriptor: &Descriptor<DescriptorPublicKey>, index: u32) -> bool {
     let last_step = |key: DescriptorPublicKey| {
         let written = key.full_derivation_path().and_then(|path| path.as_ref().last().copied());
@@ -166,9 +166,11 @@ fn ends_in_step(descriptor: &Descriptor<DescriptorPublicKey>, index: u32) -> boo
             _ => written,
         }
     };
-    let mut ranged = descriptor.iter_pk().filter(DescriptorPublicKey::has_wildcard);
-    descriptor.has_wildcard()
-        && ranged.all(|key| last_step(key) == Some(ChildNumber::Normal { index }))
+    let ranged = descriptor.iter_pk().filter(DescriptorPublicKey::has_wildcard);
+    let steps: Vec<_> = ranged.map(last_step).collect();
+    // A key that a policy uses again takes the next pair of steps: 2 and 3, and so on.
+    let is_alike = |step: &Option<ChildNumber>| matches!(step, Some(ChildNumber::Normal { index: it }) if it % 2 == index);
+    steps.contains(&Some(ChildNumber::Normal { index })) && steps.iter().all(is_alike)
 }
 
 /// Walks each key's fixed path, so that a script costs one derivation step per key.
