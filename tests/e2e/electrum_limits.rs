@@ -4,11 +4,12 @@ use std::io::{BufRead as _, BufReader, Write as _};
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
+use bitcoin::consensus::encode::serialize_hex;
 use bloomlight_server::ElectrumLimits;
-use bloomlight_tests::{Bloomlight, Chain, ElectrumClient, Key, ScriptedPeer, wait_until};
+use bloomlight_tests::{Bloomlight, Chain, ElectrumClient, Key, ScriptedPeer, Spend, wait_until};
 use serde_json::{Value, json};
 
-use crate::support::electrum::{SUBSCRIBE, about};
+use crate::support::electrum::{BROADCAST, SUBSCRIBE, about};
 use crate::support::embedded::{Embedded, naming};
 
 const PING: &str = "server.ping";
@@ -52,7 +53,7 @@ fn batch(count: usize, method: &str, params: &Value) -> Value {
 
 #[test]
 fn each_limit_lets_its_last_through_and_refuses_the_next() {
-    let rig = Rig::start();
+    let mut rig = Rig::start();
     let server = rig.serve(|_| ());
     let connect = || ElectrumClient::connect(&server);
 
@@ -106,6 +107,17 @@ fn each_limit_lets_its_last_through_and_refuses_the_next() {
             (&json!(100), &json!(-101))
         );
     }
+
+    // The peer takes none of them.
+    let signed = json!([serialize_hex(&Spend::of(&rig.chain.faucet()).sign())]);
+    let server = rig.serve(|limits| limits.broadcast_time = Duration::from_millis(200));
+    let mut client = ElectrumClient::connect(&server);
+    client.send(&batch(33, BROADCAST, &signed));
+    let answers = client.receive().unwrap().to_string();
+    assert_eq!(
+        ["no peer showed", "32 transactions"].map(|it| answers.matches(it).count()),
+        [32, 1]
+    );
 
     let server = rig.serve(|limits| limits.silence = Duration::from_millis(100));
     assert_eq!(ElectrumClient::connect(&server).receive(), None);

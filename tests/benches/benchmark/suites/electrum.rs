@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use bitcoin::consensus::encode::serialize_hex;
 use bitcoin::constants::COINBASE_MATURITY;
+use bitcoin::p2p::message::NetworkMessage;
 use bloomlight_tests::{ElectrumClient, Key, Kind, Payee, Peer, Port, Spend, script_hash, usage};
 use serde_json::{Value, json};
 
@@ -13,6 +13,7 @@ use crate::measure::median;
 use crate::options::Options;
 use crate::report::{Table, duration, size, within};
 use crate::shape::Shape;
+use crate::wire::Wire;
 
 const LOAD_TARGET: Duration = Duration::from_secs(2);
 const PUSH_TARGET: Duration = Duration::from_millis(100);
@@ -54,19 +55,26 @@ pub(crate) fn run(options: &Options) {
     let (watch, mut client) = last.expect("a run");
 
     // The clocks start before the node has the payment or the block, so the figures err on the high side.
+    let wire = Wire::connect(node.address()).expect("a connection");
     let (mut pending, mut mined) = (Vec::new(), Vec::new());
     for (key, script) in keys.iter().zip(&scripts).take((options.runs * PAYMENTS_PER_RUN) as usize)
     {
-        let mut pushed = |method, params| {
+        let mut pushed = |cause: &dyn Fn()| {
             let start = Instant::now();
-            node.call(method, params);
+            cause();
             assert_eq!(client.notification(SUBSCRIBE)[0], script[0]);
             start.elapsed()
         };
         let payment = Spend::of(&coin).pay(key, 10_000).rest_to(&payer);
         coin = payer.coin(&payment);
-        pending.push(pushed("sendrawtransaction", json!([serialize_hex(&payment)])));
-        mined.push(pushed("generatetoaddress", json!([1, Key::stranger().address()])));
+        // The node announces on its next pass over its peers, which only a message brings on at once.
+        let messages = [NetworkMessage::Tx(payment), NetworkMessage::Ping(0)];
+        pending.push(pushed(&|| {
+            messages.iter().for_each(|it| wire.send(it.clone()).expect("a node"))
+        }));
+        mined.push(pushed(&|| {
+            drop(node.call("generatetoaddress", json!([1, Key::stranger().address()])))
+        }));
     }
 
     let title =
