@@ -70,10 +70,10 @@ pub(crate) fn run(options: &Options) {
         // The node announces on its next pass over its peers, which only a message brings on at once.
         let messages = [NetworkMessage::Tx(payment), NetworkMessage::Ping(0)];
         pending.push(pushed(&|| {
-            messages.iter().for_each(|it| wire.send(it.clone()).expect("a node"))
+            messages.iter().for_each(|it| wire.send(it.clone()).expect("a node"));
         }));
         mined.push(pushed(&|| {
-            drop(node.call("generatetoaddress", json!([1, Key::stranger().address()])))
+            drop(node.call("generatetoaddress", json!([1, Key::stranger().address()])));
         }));
     }
 
