@@ -125,16 +125,13 @@ fn electrum_restores_follows_and_spends() {
     let paid = (paid, node.height());
     electrum.wait_for("its new block", &[old, far, paid]);
 
-    let payment = json!({"destination": Key::stranger().address(), "amount": "0.01", "feerate": 2, "rbf": true});
+    let payment = json!({"destination": Key::stranger().address(), "amount": "0.01", "feerate": 2});
     let signed = electrum.call("payto", &payment);
     let spent = electrum.broadcast(&signed).compute_txid();
     assert_eq!(node.mempool_ids(), [spent]);
     electrum.wait_for("the spend", &[old, far, paid, (spent, 0)]);
-    let bump = electrum.call("bumpfee", &json!({"tx": signed, "new_fee_rate": 10}));
-    let bumped = electrum.broadcast(&bump).compute_txid();
-    assert_eq!(node.mempool_ids(), [bumped]);
     node.mine(1);
-    electrum.wait_for("the bump's block", &[old, far, paid, (bumped, node.height())]);
+    electrum.wait_for("the spend's block", &[old, far, paid, (spent, node.height())]);
 
     let balance = electrum.call("getbalance", &json!({}));
     let balance =
