@@ -25,7 +25,14 @@ const BLOCK_TARGET: Duration = Duration::from_millis(100);
 pub(crate) fn run(options: &Options) {
     let table = Table::new(
         "Invoices, all open and unpaid",
-        &["Invoices", "What                ", "Median", "Slowest", "Target       ", "Peak memory"],
+        &[
+            "Invoices",
+            "What                  ",
+            "Median",
+            "Slowest",
+            "Target       ",
+            "Peak memory",
+        ],
     );
     for count in [FEW, options.scale(MANY)] {
         measure(count, options, &table).expect("the API answers");
