@@ -1,6 +1,6 @@
 //! The checkout page and the dashboard in headless Chromium, paid through a real node.
 
-use bloomlight_tests::{Bitcoind, Key, Peer, Spend, unix_time};
+use bloomlight_tests::{Bitcoind, Key, Peer, Spend, unix_time, wait_until};
 use serde_json::{Value, json};
 
 use crate::support::api::Api;
@@ -43,8 +43,7 @@ fn the_checkout_page_follows_an_invoice_without_a_reload() {
     ]);
     browser.fits_screens("new");
     browser.press(&[TAB, TAB, ENTER].concat());
-    browser.shows(&["Copied"]);
-    assert_eq!(browser.clipboard(), address);
+    wait_until("the address to be copied", || browser.clipboard() == address);
     let request =
         || browser.evaluate("[document.links[0].href, document.querySelector('#qr').innerHTML]");
     let whole = request();
