@@ -181,7 +181,7 @@ fn the_token_can_come_from_a_file_and_health_needs_none() {
     wait_until("the peer to be blamed", || api.call("GET /health", "").1.contains(&peer));
     let mut public = api.send("GET /health", &[], "");
     let body: Value = serde_json::from_reader(public.body_mut().as_reader()).unwrap();
-    let due = json!({ "healthy": false, "synced": false, "peers": 0, "restore_gap": null });
+    let due = json!({ "healthy": false, "synced": false, "peers": 0 });
     assert_eq!((public.status().as_u16(), body), (503, due));
     assert_eq!(api.send("GET /health", &[("authorization", "Bearer no")], "").status(), 401);
 }

@@ -97,7 +97,7 @@ fn a_payment_goes_out_by_psbt_and_every_route_answers_as_documented() {
     assert_eq!(api.call(409, "POST /psbts", "", &payment)["code"], "insufficient_funds");
     api.ask("DELETE /frozen/{coin}", &coin);
     let first = text(&api.post("POST /psbts", &payment)["txid"]);
-    assert_eq!(api.call(400, "POST /psbts", "", &payment)["code"], "repeated");
+    assert_eq!(api.call(409, "POST /psbts", "", &payment)["code"], "repeated");
     assert_eq!(api.ask("GET /status", "")["open_psbts"], json!([first]));
     assert_eq!(api.ask("GET /coins", "")[0]["reason"], "reserved");
     api.ask("DELETE /psbts/{txid}", &first);

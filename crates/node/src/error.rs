@@ -195,7 +195,9 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         match self {
             Self::Invoice(InvoiceError::UnknownInvoice) => ErrorKind::NotFound,
-            Self::Invoice(InvoiceError::OrderConflict { .. }) => ErrorKind::NotReady,
+            Self::Invoice(
+                InvoiceError::OrderConflict { .. } | InvoiceError::OrderOfOtherWatch { .. },
+            ) => ErrorKind::NotReady,
             Self::Backup(BackupError::Io { .. } | BackupError::Store(_)) => ErrorKind::Other,
             Self::Invoice(_) | Self::Backup(_) => ErrorKind::BadInput,
             Self::Watch(WatchError::Unknown) | Self::NotConfirmed(_) => ErrorKind::NotFound,

@@ -74,6 +74,8 @@ pub struct Machine {
     /// Whether the file that we hold open is no longer the data directory's.
     is_store_gone: bool,
     is_synced: bool,
+    /// When we asked for headers in order to expire invoices, in Unix seconds.
+    expiry_asked_at: Option<u64>,
     /// Counts the times that a slow block or a fee estimate has come a step further.
     steps: u64,
     /// When we were last synced or at work, rather than waiting on others.
@@ -106,6 +108,7 @@ impl Machine {
             syncer: Syncer::new(store, config.confirmations)?,
             is_store_gone: false,
             is_synced: false,
+            expiry_asked_at: None,
             steps: 0,
             last_worked: now.uptime,
             store_check_due: now.uptime,
@@ -572,7 +575,14 @@ impl Machine {
         let Some(tip) = tip.filter(|_| self.headers.is_fresh(&self.peers)) else { return Ok(()) };
         self.tickets.note_headers(tip.height, &self.peers);
         if self.syncer.is_at_tip(&self.chain) {
-            self.syncer.expire_invoices(now.unix)?;
+            if let Some(asked_at) = self.expiry_asked_at.take() {
+                self.syncer.expire_invoices(asked_at, now.unix)?;
+            } else if self.syncer.has_overdue_invoices(now.unix)? {
+                // We may have slept through the block that pays one.
+                self.expiry_asked_at = Some(now.unix);
+                self.headers.ask_afresh();
+                return Ok(());
+            }
         }
         if !self.syncer.is_at_tip(&self.chain) || !self.relay.is_polled() {
             return Ok(());

@@ -161,6 +161,13 @@ pub enum InvoiceError {
         /// The amount that was asked for now.
         asked: Amount,
     },
+    /// The order already has an invoice, whose address is not the named watch's.
+    #[error("that order already has invoice {id}, at an address of another watch")]
+    #[strum(serialize = "order_conflict")]
+    OrderOfOtherWatch {
+        /// That invoice.
+        id: String,
+    },
     /// The order is blank, or passes [`MAX_ORDER_BYTES`].
     #[error("an order must not be blank, or longer than {MAX_ORDER_BYTES} bytes")]
     BadOrder,

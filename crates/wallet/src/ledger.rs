@@ -67,6 +67,8 @@ pub(crate) struct Ledger<'a> {
     proofs: ProofWriter<'a>,
     /// The invoices whose payments have changed; `None` spares a wallet without invoices the search.
     outdated_invoices: Option<BTreeSet<InvoiceRow>>,
+    /// The height above which this write has taken blocks off the chain.
+    fork: Option<u32>,
 }
 
 impl<'a> Ledger<'a> {
@@ -83,18 +85,16 @@ impl<'a> Ledger<'a> {
             outputs: OutputWriter::new(store),
             proofs: ProofWriter::new(store),
             outdated_invoices: invoices::exist(store)?.then(BTreeSet::new),
+            fork: None,
         })
     }
 
     /// Stores what follows from the changes, just before the commit.
     pub(crate) fn finish(mut self) -> Result<()> {
-        self.follow_invoices()?;
+        for row in self.outdated_invoices.take().into_iter().flatten() {
+            invoicing::follow(&mut self, row)?;
+        }
         self.outputs.finish()
-    }
-
-    fn follow_invoices(&mut self) -> Result<()> {
-        let outdated = self.outdated_invoices.as_mut().map(std::mem::take);
-        outdated.into_iter().flatten().try_for_each(|row| invoicing::follow(self, row))
     }
 
     /// Tells of a change to a transaction, whose outputs must be stored.

@@ -435,12 +435,18 @@ impl Syncer {
         })
     }
 
-    /// Expires the invoices that were not paid by a deadline before `now`.
+    /// Whether [`Self::expire_invoices`] would find a deadline before `now`.
+    pub fn has_overdue_invoices(&self, now: u64) -> Result<bool> {
+        Ok(!db::invoices::newly_overdue(&self.store, now, self.tip_height)?.is_empty())
+    }
+
+    /// Expires the invoices that were not paid by a deadline before `asked_at`.
     ///
-    /// The headers must be the network's at `now`, or a payment made in time could be yet to be found.
-    pub fn expire_invoices(&mut self, now: u64) -> Result<()> {
+    /// The peers must have been asked for headers since, or a payment made in time could be yet to be found.
+    pub fn expire_invoices(&mut self, asked_at: u64, now: u64) -> Result<()> {
         let tip_height = self.tip_height;
-        let overdue = |store: &Store| db::invoices::newly_overdue(store, now, tip_height);
+        let overdue =
+            |store: &Store| db::invoices::newly_overdue(store, asked_at.min(now), tip_height);
         if overdue(&self.store)?.is_empty() {
             return Ok(());
         }

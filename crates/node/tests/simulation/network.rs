@@ -169,6 +169,11 @@ impl Network {
         Self { machine, rng, config, links, agenda, ..self }
     }
 
+    /// Lets time pass in which the machine does not run, as when its computer sleeps.
+    pub(crate) fn suspend(&mut self, duration: Duration) {
+        self.uptime += duration;
+    }
+
     /// Has every open connection fall silent.
     pub(crate) fn cut_links(&mut self) {
         self.links.values_mut().for_each(|link| link.is_frozen = true);

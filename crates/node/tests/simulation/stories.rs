@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use bloomlight_node::Config;
 use bloomlight_node::bitcoin::p2p::ServiceFlags;
-use bloomlight_node::bitcoin::{Network as Bitcoin, OutPoint, Txid};
+use bloomlight_node::bitcoin::{Amount, Network as Bitcoin, OutPoint, Txid};
 use bloomlight_node::chain::{Chain, Params};
 use bloomlight_node::wallet::input::Birthday;
-use bloomlight_node::wallet::{AddOptions, EventKind, Scope, Store};
+use bloomlight_node::wallet::{AddOptions, EventKind, InvoiceRequest, InvoiceStatus, Scope, Store};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
@@ -168,4 +168,31 @@ fn a_spend_that_is_pending_before_its_coin_is_found_is_seen() {
     network.announce_tip();
     let is_seen = |network: &Network| story(network, spend.compute_txid()) == [EventKind::Seen];
     assert!(network.run(PATIENCE, is_seen));
+}
+
+#[test]
+fn an_invoice_expires_only_once_the_peers_were_asked_after_its_deadline() {
+    use InvoiceStatus::{Expired, New, Processing};
+    let mut network = synced();
+    let descriptor = network.world.targets.len() - 1;
+    watch(&mut network, descriptor, 0);
+    sync(&mut network);
+    let expires = Some(Duration::from_secs(60));
+    let request = InvoiceRequest { amount: Amount::from_sat(1_000), expires, ..Default::default() };
+    let create = || network.machine.store().create_invoice(&request, network.now().unix).unwrap();
+    let [paid, unpaid] = [create(), create()];
+    network.machine.handle_store_change();
+    network.run(Duration::from_secs(5), |_| false);
+
+    let payment = network.world.transaction(None, vec![paid.address.script_pubkey()]);
+    network.world.mempool.push(payment);
+    network.world.mine();
+    network.suspend(Duration::from_secs(61));
+    let told = |network: &Network, id: &str| {
+        let events = network.machine.store().events(0, u32::MAX).unwrap();
+        let invoices = events.into_iter().filter_map(|event| event.invoice);
+        Vec::from_iter(invoices.filter(|it| it.id == id).map(|it| it.status))
+    };
+    assert!(network.run(PATIENCE, |network| told(network, &unpaid.id) == [New, Expired]));
+    assert_eq!(told(&network, &paid.id), [New, Processing]);
 }

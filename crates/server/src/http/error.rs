@@ -38,7 +38,14 @@ impl ApiError {
 
 impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
+        use SpendError::{Conflicts, CouldStillConfirm, PaidElsewhere, Repeated};
+        // Another request would be accepted, but it is the wallet's state that rules this one out.
+        let is_guarded = matches!(
+            error,
+            Error::Spend(Repeated(_) | PaidElsewhere(_) | CouldStillConfirm(_) | Conflicts(_))
+        );
         let status = match error.kind() {
+            _ if is_guarded => StatusCode::CONFLICT,
             ErrorKind::BadInput => StatusCode::BAD_REQUEST,
             ErrorKind::NotFound => StatusCode::NOT_FOUND,
             ErrorKind::NotReady => StatusCode::CONFLICT,

@@ -18,8 +18,6 @@ struct Health {
     healthy: bool,
     synced: bool,
     peers: usize,
-    /// The gap that a restore needs, if the default would not do.
-    restore_gap: Option<u32>,
     #[serde(flatten)]
     details: Option<HealthDetails>,
 }
@@ -31,6 +29,8 @@ struct HealthDetails {
     waiting: Option<String>,
     /// Whether unconfirmed payments go unseen.
     pending_quota_full: bool,
+    /// The gap that a restore needs, if the default would not do.
+    restore_gap: Option<u32>,
 }
 
 /// Check that payments are being followed
@@ -46,9 +46,9 @@ pub(super) async fn health(State(client): State<Client>, headers: HeaderMap) -> 
     let healthy = synced && peers > 0;
     // A wrong token does not get this far.
     let has_token = headers.contains_key(header::AUTHORIZATION);
-    let details = has_token.then_some(HealthDetails { waiting, pending_quota_full });
+    let details = has_token.then_some(HealthDetails { waiting, pending_quota_full, restore_gap });
     let code = if healthy { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
-    (code, Json(Health { healthy, synced, peers, restore_gap, details })).into_response()
+    (code, Json(Health { healthy, synced, peers, details })).into_response()
 }
 
 /// Get metrics in Prometheus's text format

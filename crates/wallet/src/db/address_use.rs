@@ -27,6 +27,15 @@ pub(crate) fn last_pending(store: &Store, branch: BranchId) -> Result<Option<u32
     )
 }
 
+/// The highest index from `from` on that was handed out, perhaps through a watch that is gone.
+pub(crate) fn last_handed_out(store: &Store, branch: BranchId, from: u32) -> Result<Option<u32>> {
+    store.value(
+        "SELECT max(child) FROM branches b CROSS JOIN scripts s ON s.watch = b.watch AND s.branch = b.id
+         CROSS JOIN handed_out USING (script) WHERE b.id = ? AND child >= ?",
+        (branch, from),
+    )
+}
+
 /// The furthest that a paid or given address lies beyond the paid one before it.
 pub(crate) fn longest_unpaid_run(store: &Store, branch: BranchId) -> Result<u32> {
     store.value(

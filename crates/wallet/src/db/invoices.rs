@@ -7,10 +7,10 @@ use rusqlite::types::FromSqlError;
 use super::proofs::read_inclusion;
 use super::row_id;
 use super::sql::{Columns, Json, Sql, Wire};
-use crate::invoices::credit::Standing;
+use crate::invoices::credit::{Credit, Standing};
 use crate::invoices::stored::{Progress, StoredInvoice};
 use crate::{
-    Invoice, InvoiceError, InvoiceKey, InvoicePage, InvoiceStatus, Result, Store, TxStatus,
+    Invoice, InvoiceError, InvoiceKey, InvoicePage, InvoiceStatus, Result, Store, TxStatus, WatchId,
 };
 
 row_id! {
@@ -24,10 +24,13 @@ pub(crate) struct Paying {
     pub(crate) value: Amount,
     pub(crate) height: Option<u32>,
     pub(crate) block_time: Option<u32>,
-    pub(crate) replaced_by: Option<Txid>,
-    /// It spends a watched coin.
+    /// When it first came, if that was before its block.
+    pub(crate) first_seen: Option<u64>,
+    /// The next payment to the address that shares an input with it, or else what replaced it.
+    pub(crate) heir: Option<Txid>,
+    /// It spends a coin of the invoice's own watch, of the wallet, or of an older watch.
     pub(crate) is_ours: bool,
-    /// Its inputs look like ours. Until it is mined, that is a peer's word.
+    /// Its inputs show such a coin, which no scan has found. A peer's word for that is not taken.
     spends_unknown: bool,
     status: TxStatus,
     is_settled: bool,
@@ -44,25 +47,38 @@ impl Paying {
     }
 }
 
-/// Every stored transaction that pays `script`, whatever its status, oldest first.
-pub(crate) fn paying(store: &Store, script: &Script) -> Result<Vec<Paying>> {
-    let sql =
+/// Every stored transaction that pays `invoice`, whatever its status, oldest first.
+pub(crate) fn paying(store: &Store, invoice: &StoredInvoice) -> Result<Vec<Paying>> {
+    let is_ours = "EXISTS (SELECT 1 FROM scripts s WHERE s.script = coin.script AND (s.watch <= ?2
+                       OR s.watch IN (SELECT watch FROM accounts)
+                       OR s.watch IN (SELECT watch FROM scripts WHERE script = ?1)))";
+    let sql = format!(
         "SELECT t.txid, sum(o.value_sat), place, (SELECT header FROM proofs WHERE id = proof),
-                   replaced_by, EXISTS (
-                       SELECT 1 FROM inputs i CROSS JOIN transactions parent ON parent.txid = i.txid
-                       CROSS JOIN outputs coin ON coin.tx = parent.id AND coin.vout = i.vout
-                       WHERE i.spender = t.id),
-                   EXISTS (SELECT 1 FROM unknown_coins WHERE spender = t.id), status, is_settled
-               FROM outputs o INDEXED BY outputs_by_script CROSS JOIN transactions t ON t.id = o.tx
-               WHERE o.script = ? GROUP BY t.id ORDER BY t.id";
-    store.all(sql, [script.as_bytes()], |row| {
+             coalesce((SELECT txid FROM transactions WHERE id = (
+                 SELECT min((SELECT spender FROM inputs rival
+                     WHERE rival.txid = i.txid AND rival.vout = i.vout AND rival.spender > t.id
+                       AND EXISTS (SELECT 1 FROM outputs WHERE tx = rival.spender AND +script = ?1)
+                     ORDER BY spender LIMIT 1))
+                 FROM inputs i WHERE i.spender = t.id)), replaced_by),
+             EXISTS (SELECT 1 FROM inputs i CROSS JOIN transactions parent ON parent.txid = i.txid
+                 CROSS JOIN outputs coin ON coin.tx = parent.id AND coin.vout = i.vout
+                 WHERE i.spender = t.id AND {is_ours}),
+             (is_local OR proof IS NOT NULL)
+                 AND EXISTS (SELECT 1 FROM unknown_coins coin WHERE spender = t.id AND {is_ours}),
+             status, is_settled, first_seen
+         FROM outputs o INDEXED BY outputs_by_script CROSS JOIN transactions t ON t.id = o.tx
+         WHERE o.script = ?1 GROUP BY t.id ORDER BY t.id"
+    );
+    let script = invoice.address.script_pubkey();
+    store.all(&sql, (script.as_bytes(), invoice.newest_watch), |row| {
         let inclusion = read_inclusion(row, 2, 3)?;
         Ok(Paying {
             txid: row.wire(0)?,
             value: row.amount(1)?,
             height: inclusion.map(|it| it.block.height),
             block_time: inclusion.map(|it| it.time),
-            replaced_by: row.optional_wire(4)?,
+            first_seen: row.get::<_, Option<i64>>(9)?.map(i64::cast_unsigned),
+            heir: row.optional_wire(4)?,
             is_ours: row.get(5)?,
             spends_unknown: row.get(6)?,
             status: row.get(7)?,
@@ -79,6 +95,16 @@ pub(crate) fn paid_by(store: &Store, txid: Txid) -> Result<Vec<InvoiceRow>> {
     let sql = "SELECT number FROM transactions t CROSS JOIN outputs o ON o.tx = t.id
                CROSS JOIN invoices i ON i.script = o.script WHERE t.txid = ?";
     store.values(sql, [Wire(txid)])
+}
+
+/// Those with a payment in a block above `height`, which the ledger may lack if its watch was removed.
+pub(crate) fn paid_above(store: &Store, height: u32) -> Result<Vec<InvoiceRow>> {
+    store.values("SELECT number FROM invoices WHERE paid_height > ?", [height])
+}
+
+pub(crate) fn is_of_watch(store: &Store, script: &Script, watch: WatchId) -> Result<bool> {
+    let sql = "SELECT EXISTS (SELECT 1 FROM scripts WHERE script = ? AND +watch = ?)";
+    store.value(sql, (script.as_bytes(), watch))
 }
 
 /// Those whose deadline is before `now`, unless a block that could pay one has yet to be scanned for it.
@@ -98,21 +124,22 @@ pub(crate) fn newly_overdue(store: &Store, now: u64, tip_height: u32) -> Result<
 }
 
 pub(crate) fn insert(store: &Store, invoice: &StoredInvoice) -> Result<()> {
-    let StoredInvoice { id, token, order, label, created_height, .. } = invoice;
+    let StoredInvoice { id, token, order, label, created_height, newest_watch, .. } = invoice;
     let [amount_sat, created_at, expires_at] =
         [invoice.amount.to_sat(), invoice.created_at, invoice.expires_at].map(u64::cast_signed);
     let script = invoice.address.script_pubkey().into_bytes();
     store.run(
-        "INSERT INTO invoices (id, token, order_id, label, script, amount_sat, created_at, expires_at, created_height)
-         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        (id, token, order, label, script, amount_sat, created_at, expires_at, created_height),
+        "INSERT INTO invoices (id, token, order_id, label, script, amount_sat, created_at, expires_at, created_height, newest_watch)
+         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        (id, token, order, label, script, amount_sat, created_at, expires_at, created_height, newest_watch),
     )
 }
 
 pub(crate) fn save_progress(store: &Store, row: InvoiceRow, invoice: &StoredInvoice) -> Result<()> {
     let Progress { is_overdue, credits } = &invoice.progress;
-    let sql = "UPDATE invoices SET is_overdue = ?, credits = ?, status = ? WHERE number = ?";
-    store.run(sql, (is_overdue, Json(credits), invoice.status().name(), row))
+    let paid_height = credits.iter().filter_map(Credit::height).max();
+    let sql = "UPDATE invoices SET is_overdue = ?, credits = ?, status = ?, paid_height = ? WHERE number = ?";
+    store.run(sql, (is_overdue, Json(credits), invoice.status().name(), paid_height, row))
 }
 
 /// The blocks above `height` are gone, and those that replace them are newer than every invoice.
@@ -122,7 +149,7 @@ pub(crate) fn lower_created_heights(store: &Store, height: u32) -> Result<()> {
 
 fn select(store: &Store, clause: &str, params: impl Params) -> Result<Vec<StoredInvoice>> {
     let select = "SELECT id, token, order_id, label, script, amount_sat, created_at, expires_at,
-                      created_height, is_overdue, credits FROM invoices WHERE ";
+                      created_height, is_overdue, credits, newest_watch FROM invoices WHERE ";
     store.all(&[select, clause].concat(), params, |row| {
         let address = Address::from_script(&row.script(4)?, store.network());
         let Json(credits) = row.get(10)?;
@@ -136,6 +163,7 @@ fn select(store: &Store, clause: &str, params: impl Params) -> Result<Vec<Stored
             created_at: row.unsigned(6)?,
             expires_at: row.unsigned(7)?,
             created_height: row.get(8)?,
+            newest_watch: row.get(11)?,
             progress: Progress { is_overdue: row.get(9)?, credits },
         })
     })

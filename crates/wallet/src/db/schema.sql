@@ -281,16 +281,20 @@ CREATE TABLE invoices (
     expires_at     INTEGER NOT NULL,
     -- Blocks up to this height were mined before it was made.
     created_height INTEGER NOT NULL,
+    -- The watches up to this one were ours when it was made.
+    newest_watch   INTEGER NOT NULL,
     -- Whether the network has been followed past `expires_at`.
     is_overdue     INTEGER NOT NULL DEFAULT 0,
     -- The transactions that pay or paid its address, as JSON; see `Credit`.
     credits        TEXT NOT NULL DEFAULT '[]',
-    -- Follows from those two, and is stored for its index.
-    status         TEXT NOT NULL DEFAULT 'new'
+    -- These follow from those two, and are stored for their indexes.
+    status         TEXT NOT NULL DEFAULT 'new',
+    paid_height    INTEGER
 ) STRICT;
 CREATE INDEX invoices_open ON invoices (expires_at) WHERE NOT is_overdue;
 CREATE INDEX invoices_by_status ON invoices (status);
 CREATE INDEX invoices_by_height ON invoices (created_height);
+CREATE INDEX invoices_by_payment ON invoices (paid_height) WHERE paid_height IS NOT NULL;
 
 -- Append-only.
 CREATE TABLE events (

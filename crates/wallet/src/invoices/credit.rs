@@ -11,7 +11,7 @@ pub(crate) struct Credit {
     pub(crate) standing: Standing,
     /// The earliest time at which it is known to have existed.
     pub(crate) first_seen: u64,
-    /// What the payments that it replaced had paid in time.
+    /// What the payments that it followed on the same coins had paid in time.
     pub(crate) inherited: Amount,
     /// It spends a coin of ours, or was mined before the invoice was made, and so never counts.
     pub(crate) is_excluded: bool,
@@ -48,6 +48,11 @@ impl Credit {
     /// a token payment with the whole amount is.
     pub(crate) fn timely(&self, deadline: u64) -> Amount {
         if self.first_seen <= deadline { self.value } else { self.inherited.min(self.value) }
+    }
+
+    /// What its heir may count as paid in time. A smaller payment in between takes nothing from that.
+    pub(crate) fn bequest(&self, deadline: u64) -> Amount {
+        self.timely(deadline).max(self.inherited)
     }
 
     pub(crate) fn is_late(&self, deadline: u64) -> bool {

@@ -70,6 +70,7 @@ impl InvoiceRequest {
                 created_at: now,
                 expires_at: now + expires.as_secs(),
                 created_height: store.locator()?.first().map_or(0, |block| block.height),
+                newest_watch: store.newest_watch()?,
                 progress: Progress::default(),
             };
             db::invoices::insert(store, &invoice)?;
@@ -82,11 +83,18 @@ impl InvoiceRequest {
     /// The invoice that the order already has.
     fn earlier(&self, store: &Store) -> Result<Option<Invoice>, InvoiceError> {
         let Some(order) = self.order.clone() else { return Ok(None) };
-        match db::invoices::find(store, &InvoiceKey::Order(order))? {
-            Some(Invoice { id, amount, .. }) if amount != self.amount => {
-                Err(InvoiceError::OrderConflict { id, stored: amount, asked: self.amount })
-            }
-            found => Ok(found),
+        let Some(found) = db::invoices::find(store, &InvoiceKey::Order(order))? else {
+            return Ok(None);
+        };
+        if let Some(watch) = self.watch
+            && !db::invoices::is_of_watch(store, &found.address.script_pubkey(), watch)?
+        {
+            return Err(InvoiceError::OrderOfOtherWatch { id: found.id });
         }
+        if found.amount != self.amount {
+            let Invoice { id, amount, .. } = found;
+            return Err(InvoiceError::OrderConflict { id, stored: amount, asked: self.amount });
+        }
+        Ok(Some(found))
     }
 }

@@ -6,12 +6,25 @@ use bitcoin::{Address, Amount, Txid};
 
 use super::credit::{Credit, Standing, total};
 use super::{CHECKOUT_PREFIX, Invoice, InvoicePayment, InvoiceStatus};
+use crate::WatchId;
 use crate::db::invoices::Paying;
-use crate::input::PaymentUri;
+use crate::input::{BLOCK_TIME_MARGIN, PaymentUri};
 use crate::ledger::confirmations;
 
 /// Anybody can send an address any number of payments, and each event would list them all.
 const MAX_PAYMENTS_SHOWN: usize = 100;
+/// Unconfirmed payments cost nothing to invent, and each that is taken in makes an event.
+const MAX_UNCONFIRMED: usize = 50;
+
+/// Where the ledger stands as an invoice is worked out.
+#[derive(Clone, Copy)]
+pub(crate) struct Occasion {
+    pub(crate) now: u64,
+    /// The median time of the tip.
+    pub(crate) chain_time: u32,
+    /// The blocks above this height have just been taken off the chain.
+    pub(crate) fork: Option<u32>,
+}
 
 #[derive(Debug)]
 pub(crate) struct StoredInvoice {
@@ -25,6 +38,8 @@ pub(crate) struct StoredInvoice {
     pub(crate) expires_at: u64,
     /// Blocks up to this height were mined before it was made.
     pub(crate) created_height: u32,
+    /// The watches up to this one were ours when it was made.
+    pub(crate) newest_watch: WatchId,
     pub(crate) progress: Progress,
 }
 
@@ -38,13 +53,17 @@ pub(crate) struct Progress {
 }
 
 impl StoredInvoice {
-    /// Takes in the transactions of the ledger that pay its address, oldest first, as they are at `now`.
-    pub(crate) fn follow(&mut self, transactions: &[Paying], now: u64) {
-        let Progress { is_overdue, credits } = &mut self.progress;
-        // A payment is missing from the ledger if its watch was removed, and perhaps added again.
-        for credit in credits.iter_mut().filter(|credit| !credit.is_settled()) {
-            credit.standing = Standing::Void;
+    /// Takes in the transactions of the ledger that pay its address, oldest first.
+    pub(crate) fn follow(&mut self, transactions: &[Paying], occasion: Occasion) {
+        let mut credits = std::mem::take(&mut self.progress.credits);
+        // A payment is missing from the ledger if its watch was removed. It then lasts as long as its block.
+        for credit in &mut credits {
+            if credit.height().is_none_or(|height| occasion.fork.is_some_and(|fork| height > fork))
+            {
+                credit.standing = Standing::Void;
+            }
         }
+        let known = credits.len();
         let mut places: HashMap<_, _> = credits.iter().map(|it| it.txid).zip(0..).collect();
         let mut bequests = HashMap::<Txid, Amount>::new();
         for paying in transactions {
@@ -53,9 +72,9 @@ impl StoredInvoice {
                     txid: paying.txid,
                     value: paying.value,
                     standing: Standing::Void,
-                    first_seen: now,
+                    first_seen: paying.first_seen.unwrap_or(occasion.now),
                     inherited: Amount::ZERO,
-                    is_excluded: paying.height.is_some_and(|it| it <= self.created_height),
+                    is_excluded: self.is_newer_than(paying, occasion),
                 });
                 credits.len() - 1
             });
@@ -66,10 +85,42 @@ impl StoredInvoice {
                 credit.inherited.max(bequests.remove(&paying.txid).unwrap_or_default());
             credit.is_excluded |= paying.is_ours;
             credit.standing = paying.standing();
-            *is_overdue |= credit.counts() && credit.first_seen > self.expires_at;
-            if let Some(rival) = paying.replaced_by.filter(|_| !credit.is_excluded) {
-                let bequest = bequests.entry(rival).or_default();
-                *bequest = total([*bequest, credit.timely(self.expires_at)]);
+            if let Some(heir) = paying.heir {
+                let bequest = bequests.entry(heir).or_default();
+                *bequest = total([*bequest, credit.bequest(self.expires_at)]);
+            }
+        }
+        let new = credits.split_off(known);
+        self.progress.credits = credits;
+        self.admit(new);
+        let has_late = self.payments().any(|credit| credit.first_seen > self.expires_at);
+        self.progress.is_overdue |= has_late;
+    }
+
+    /// Whether `paying` was surely mined before the invoice was made, perhaps by a wallet that was behind.
+    fn is_newer_than(&self, paying: &Paying, Occasion { now, chain_time, .. }: Occasion) -> bool {
+        // Our clock may be ahead, so the chain's own time, less the invoice's age, must say so too.
+        let age = now.checked_sub(self.created_at);
+        let made_at = age.map_or(0, |age| u64::from(chain_time).saturating_sub(age));
+        let made_at = made_at.min(self.created_at).cast_signed();
+        let is_stamped_before = |time: u32| i64::from(time) + BLOCK_TIME_MARGIN < made_at;
+        paying.height.is_some_and(|height| height <= self.created_height)
+            || paying.first_seen.is_none() && paying.block_time.is_some_and(is_stamped_before)
+    }
+
+    /// Keeps `new` credits. Past [`MAX_UNCONFIRMED`], one waits in the ledger until it is mined, unless
+    /// it pays the whole invoice and no other does.
+    fn admit(&mut self, new: Vec<Credit>) {
+        let pays_all = |it: &Credit| it.counts() && it.timely(self.expires_at) >= self.amount;
+        let credits = &mut self.progress.credits;
+        let mut unconfirmed = credits.iter().filter(|it| it.height().is_none()).count();
+        let mut is_paid = credits.iter().any(pays_all);
+        for credit in new {
+            let is_mined = credit.height().is_some();
+            if is_mined || unconfirmed < MAX_UNCONFIRMED || !is_paid && pays_all(&credit) {
+                unconfirmed += usize::from(!is_mined);
+                is_paid |= pays_all(&credit);
+                credits.push(credit);
             }
         }
     }

@@ -27,6 +27,10 @@ pub(crate) fn disconnect_above(ledger: &mut Ledger<'_>, height: u32) -> Result<(
     // The blocks that replace these are newer than every watch, so they are not `historical`.
     db::watches::lower_history_height(store, height)?;
     db::invoices::lower_created_heights(store, height)?;
+    ledger.fork = Some(height);
+    if let Some(outdated) = &mut ledger.outdated_invoices {
+        outdated.extend(db::invoices::paid_above(store, height)?);
+    }
     transactions::lower_seen_heights(store, height)?;
     let records = transactions::confirmed_above(store, height)?;
     for record in &records {
@@ -50,8 +54,6 @@ pub(crate) fn forget_unconfirmed(ledger: &mut Ledger<'_>) -> Result<()> {
     for pending in ledger.store.pending()? {
         conflicts::drop_transaction(ledger, pending.txid)?;
     }
-    // Invoices must see them dropped, since a settled payment that merely vanishes still counts.
-    ledger.follow_invoices()?;
     let records = transactions::unconfirmed(ledger.store)?;
     records.iter().try_for_each(|record| share::delete(ledger, record))?;
     payments::forget_unrecorded(ledger.store)

@@ -8,14 +8,15 @@ use bitcoin::hashes::Hash as _;
 
 use super::Ledger;
 use crate::db::invoices::{self, InvoiceRow};
-use crate::invoices::stored::StoredInvoice;
-use crate::{Event, EventKind, Invoice, Result};
+use crate::invoices::stored::{Occasion, StoredInvoice};
+use crate::{Event, EventKind, Invoice, Result, db};
 
 /// Works out the invoice in `row` from the transactions that pay it.
 pub(super) fn follow(ledger: &mut Ledger<'_>, row: InvoiceRow) -> Result<()> {
-    let (store, now) = (ledger.store, ledger.now.cast_unsigned());
+    let (store, now, fork) = (ledger.store, ledger.now.cast_unsigned(), ledger.fork);
+    let occasion = Occasion { now, chain_time: db::wallet::tip(store)?.time, fork };
     update(ledger, row, |invoice| {
-        invoice.follow(&invoices::paying(store, &invoice.address.script_pubkey())?, now);
+        invoice.follow(&invoices::paying(store, invoice)?, occasion);
         Ok(())
     })
 }

@@ -130,13 +130,14 @@ fn next_to_give(
     let is_copy = db::address_use::is_copy_for(store, id)?;
     let is_given_elsewhere =
         is_copy || first > 0 && !db::address_use::was_handed_out(store, &at(first - 1).script()?)?;
-    let is_shop = purpose == Purpose::Invoice || db::invoices::exist(store)?;
+    // A file that was rolled back in place does not look like a copy.
+    let is_shop = db::invoices::exist(store)? || is_copy && purpose == Purpose::Invoice;
     let margin = match is_given_elsewhere
         .then(|| db::address_use::longest_unpaid_run(store, id))
         .transpose()?
     {
         None => 0,
-        Some(..=COMMON_GAP) if !is_copy || !is_shop && store.has_synced_here()? => WALLET_MARGIN,
+        Some(..=COMMON_GAP) if !is_shop && (!is_copy || store.has_synced_here()?) => WALLET_MARGIN,
         Some(run) => SHOP_MARGIN.max(run.saturating_mul(SHOP_FACTOR)),
     };
     // Beyond the look-ahead, nothing says that an address is unpaid.

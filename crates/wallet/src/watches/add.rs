@@ -336,9 +336,16 @@ impl<'a> Batch<'a> {
     }
 
     fn finish(mut self, derived: &mut DerivedScripts) -> Result<(), WatchError> {
+        let store = self.ledger.store;
         for lookahead in self.growing.values_mut() {
-            let scripts = lookahead.top_up(derived)?;
-            db::branches::save_lookahead(self.ledger.store, lookahead, &scripts)?;
+            // A watch that is added again must reach every address that it gave, paid or not.
+            loop {
+                let scripts = lookahead.top_up(derived)?;
+                db::branches::save_lookahead(store, lookahead, &scripts)?;
+                let given = db::address_use::last_handed_out(store, lookahead.id, lookahead.used)?;
+                let Some(given) = given else { break };
+                lookahead.used = given + 1;
+            }
         }
         if self.needs_reload {
             db::scans::request_reload(self.ledger.store)?;

@@ -1,12 +1,13 @@
 //! Invoices against a recomputation from everything that has happened, over seeded random histories.
+//!
+//! The model has its own chain, clock and rivalries. It asks the wallet only which unconfirmed transactions it holds.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::Duration;
 
 use bitcoin::{Amount, OutPoint, Transaction, Txid};
 use bloomlight_wallet::{
-    Invoice, InvoicePage, InvoicePayment, InvoiceRequest, InvoiceStatus, Page, PendingUpdate,
-    Scope, TxStatus,
+    Invoice, InvoicePage, InvoicePayment, InvoiceRequest, InvoiceStatus, PendingUpdate, TxStatus,
 };
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -27,8 +28,6 @@ struct Sighting {
     rank: usize,
     /// When it came, and the timestamp of each block that it has been in.
     times: Vec<u64>,
-    /// Each set of transactions that has been replaced by it at one time.
-    displaced: BTreeSet<Vec<Txid>>,
     is_settled: bool,
 }
 
@@ -95,6 +94,7 @@ impl World {
         new
     }
 
+    /// The wallet is not told.
     fn mine(&mut self) {
         let chain = || self.rig.chain.iter().flat_map(|block| &block.txdata);
         let mut mined: BTreeSet<_> = chain().map(Transaction::compute_txid).collect();
@@ -109,7 +109,20 @@ impl World {
                 block.push(transaction);
             }
         }
-        self.rig.mine(&block);
+        let ahead = self.random.random_range(0..200);
+        self.rig.mine_unseen(&block, self.rig.now as u32 + ahead);
+    }
+
+    /// Payments are made and mined, and deadlines pass, while nothing runs.
+    fn stay_away(&mut self) {
+        for _ in 0..self.random.random_range(1..8) {
+            self.rig.now += self.random.random_range(0..600);
+            self.transaction();
+            self.mine();
+        }
+        self.rig.now += self.random.random_range(0..3_000);
+        self.rig.restart();
+        self.rig.come_back();
     }
 
     fn step(&mut self) {
@@ -125,7 +138,11 @@ impl World {
                 let dropped = self.transaction().compute_txid();
                 self.rig.update(dropped, PendingUpdate::Dropped);
             }
-            64..91 => self.mine(),
+            64..87 => {
+                self.mine();
+                self.rig.come_back();
+            }
+            87..91 => self.stay_away(),
             91..95 => {
                 let fork = self.rig.tip().saturating_sub(self.random.random_range(1..8));
                 self.rig.reorg(fork);
@@ -136,64 +153,73 @@ impl World {
             }
             _ => self.rig.restart(),
         }
-        self.rig.syncer.expire_invoices(self.rig.now).unwrap();
+        self.rig.syncer.expire_invoices(self.rig.now, self.rig.now).unwrap();
     }
 
-    fn note_sightings(&mut self) {
-        let history = self.rig.store().history(&Scope::All, Page::default()).unwrap();
-        for (txid, _) in &self.made {
-            let Some(entry) = history.iter().find(|entry| entry.txid == *txid) else { continue };
+    fn note_sightings(&mut self, heights: &BTreeMap<Txid, u32>) {
+        let mut made = Vec::from_iter(self.made.iter().map(|made| made.0));
+        made.sort_by_key(|txid| heights.get(txid));
+        for txid in made {
+            let height = heights.get(&txid);
+            if height.is_none() && !self.is_pending(txid) && !self.sightings.contains_key(&txid) {
+                continue;
+            }
             let (rank, times) = (self.sightings.len(), vec![self.rig.now]);
             let first = Sighting { rank, times, ..Sighting::default() };
-            let sighting = self.sightings.entry(*txid).or_insert(first);
-            let block = entry.height.map(|height| &self.rig.chain[height as usize]);
-            sighting.times.extend(block.map(|block| u64::from(block.header.time)));
-            let losers = history.iter().filter(|loser| loser.replaced_by == Some(*txid));
-            sighting.displaced.insert(losers.map(|loser| loser.txid).collect());
+            let sighting = self.sightings.entry(txid).or_insert(first);
+            sighting
+                .times
+                .extend(height.map(|&it| u64::from(self.rig.chain[it as usize].header.time)));
             sighting.is_settled =
-                block.is_some() && (sighting.is_settled || entry.confirmations >= DEPTH);
+                height.is_some_and(|it| sighting.is_settled || self.rig.tip() + 1 - it >= DEPTH);
         }
     }
 
-    /// What somebody else pays to `invoice` in this transaction.
-    fn value(&self, invoice: &Invoice, txid: Txid) -> u64 {
-        let find = |txid| self.made.iter().find(|made| made.0 == txid).map(|made| &made.1);
-        let is_ours = |coin: OutPoint| {
-            let parent = find(coin.txid).filter(|_| self.sightings.contains_key(&coin.txid));
-            parent.is_some_and(|it| it.output[coin.vout as usize].script_pubkey != script(STRANGER))
-        };
-        let transaction = find(txid).filter(|it| !inputs(it).any(is_ours));
-        let outputs = transaction.into_iter().flat_map(|it| &it.output);
+    fn is_pending(&self, txid: Txid) -> bool {
+        self.rig.store().status(txid).unwrap() == Some(TxStatus::Pending)
+    }
+
+    fn find(&self, txid: Txid) -> Option<&Transaction> {
+        self.made.iter().find(|made| made.0 == txid).map(|made| &made.1)
+    }
+
+    /// What this transaction pays to `invoice`.
+    fn paid(&self, invoice: &Invoice, txid: Txid) -> u64 {
+        let outputs = self.find(txid).into_iter().flat_map(|it| &it.output);
         let paid = outputs.filter(|it| invoice.address.matches_script_pubkey(&it.script_pubkey));
         paid.map(|it| it.value.to_sat()).sum()
     }
 
-    fn first_seen(&self, invoice: &Invoice, txid: Txid) -> u64 {
-        invoice.created_at.max(*self.sightings[&txid].times.iter().min().unwrap())
+    fn is_ours(&self, txid: Txid) -> bool {
+        inputs(self.find(txid).unwrap()).any(|coin| {
+            let parent = self.find(coin.txid).filter(|_| self.sightings.contains_key(&coin.txid));
+            parent.is_some_and(|it| it.output[coin.vout as usize].script_pubkey != script(STRANGER))
+        })
     }
 
-    fn timely(&self, invoice: &Invoice, txid: Txid) -> u64 {
-        let (value, Sighting { rank, displaced, .. }) =
-            (self.value(invoice, txid), &self.sightings[&txid]);
-        if self.first_seen(invoice, txid) <= invoice.expires_at {
-            return value;
-        }
-        let sums = displaced.iter().map(|losers| {
-            let older = losers.iter().filter(|loser| self.sightings[*loser].rank < *rank);
-            older.map(|loser| self.timely(invoice, *loser)).sum()
+    fn first_seen(&self, txid: Txid) -> u64 {
+        *self.sightings[&txid].times.iter().min().unwrap()
+    }
+
+    /// The most that this transaction, or an earlier one from the same coin, offered `invoice` in time.
+    fn offered(&self, invoice: &Invoice, txid: Txid) -> u64 {
+        let coin = |txid| self.find(txid).unwrap().input[0].previous_output;
+        let offers = self.sightings.iter().filter(|(other, sighting)| {
+            coin(**other) == coin(txid)
+                && sighting.rank <= self.sightings[&txid].rank
+                && self.first_seen(**other) <= invoice.expires_at
         });
-        value.min(sums.max().unwrap_or(0))
+        offers.map(|(other, _)| self.paid(invoice, *other)).max().unwrap_or(0)
     }
 
     fn recompute(&self, invoice: &Invoice, heights: &BTreeMap<Txid, u32>) -> Invoice {
         let (mut payments, mut timely, mut settled) = (Vec::new(), 0, 0);
         for (&txid, sighting) in &self.sightings {
-            let (value, height) = (self.value(invoice, txid), heights.get(&txid).copied());
-            let is_pending = || self.rig.store().status(txid).unwrap() == Some(TxStatus::Pending);
-            if value == 0 || height.is_none() && !is_pending() {
+            let (value, height) = (self.paid(invoice, txid), heights.get(&txid).copied());
+            if value == 0 || self.is_ours(txid) || height.is_none() && !self.is_pending(txid) {
                 continue;
             }
-            let part = self.timely(invoice, txid);
+            let part = value.min(self.offered(invoice, txid));
             (timely, settled) = (timely + part, settled + part * u64::from(sighting.is_settled));
             payments.push(InvoicePayment {
                 txid,
@@ -201,7 +227,7 @@ impl World {
                 height,
                 confirmations: height.map_or(0, |height| self.rig.tip() + 1 - height),
                 settled: sighting.is_settled,
-                first_seen: self.first_seen(invoice, txid),
+                first_seen: self.first_seen(txid),
                 late: part < value,
             });
         }
@@ -235,13 +261,13 @@ impl World {
                 changes.push((before.status, now.status, now.late));
             }
         }
-        self.note_sightings();
         let blocks = (0..).zip(&self.rig.chain);
         let heights = blocks
             .flat_map(|(height, block)| {
                 block.txdata.iter().map(move |it| (it.compute_txid(), height))
             })
             .collect();
+        self.note_sightings(&heights);
         let list =
             |status| self.rig.store().invoices(&InvoicePage { status, ..Default::default() });
         let mut stored = list(None).unwrap();
@@ -272,6 +298,8 @@ fn invoices_agree_with_a_model_that_recomputes_everything() {
     for change in [
         (New, Processing, false),
         (New, Expired, false),
+        (New, Expired, true),
+        (New, Settled, false),
         (Processing, New, false),
         (Processing, Settled, false),
         (Processing, Expired, false),

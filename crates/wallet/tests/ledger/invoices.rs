@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use bitcoin::{Amount, Transaction};
+use bitcoin::hashes::Hash as _;
+use bitcoin::{Amount, ScriptBuf, Transaction, WPubkeyHash, Witness};
 use bloomlight_wallet::InvoiceStatus::{Expired, New, Processing, Settled};
 use bloomlight_wallet::keys::AccountKind;
 use bloomlight_wallet::spend::SpendError;
@@ -11,7 +12,9 @@ use bloomlight_wallet::{
     PendingUpdate, WatchId,
 };
 
-use crate::rig::{DEPTH, Rig, foreign, output, pay_scripts, since, target};
+use crate::rig::{
+    DEPTH, Rig, START, STRANGER, address, foreign, output, pay, pay_scripts, script, since, target,
+};
 use crate::spending::{account, assert_refused};
 
 const PRICE: u64 = 10_000;
@@ -59,7 +62,7 @@ fn bumped(payment: &Transaction) -> Transaction {
 
 fn pass_deadline(rig: &mut Rig) {
     rig.now += TIME_TO_PAY + 1;
-    rig.syncer.expire_invoices(rig.now).unwrap();
+    rig.syncer.expire_invoices(rig.now, rig.now).unwrap();
 }
 
 /// The status and `late` of each invoice event since the last call.
@@ -223,4 +226,168 @@ fn an_invoice_outlives_its_watch_and_a_dropped_payment_keeps_its_time() {
     rig.catch_up();
     rig.relay(&payment(&invoice, 2, 500));
     assert_eq!(told(&mut rig), [(Settled, false)]);
+}
+
+fn stands(rig: &Rig, invoice: &Invoice) -> Invoice {
+    rig.store().invoice(&InvoiceKey::Id(invoice.id.clone())).unwrap()
+}
+
+#[test]
+fn a_rolled_back_wallet_does_not_take_an_earlier_customers_payment() {
+    // The second wallet is the first as it was before its invoice.
+    let ((_, earlier), mut rig) = (shop(), Rig::new());
+    open_shop(&mut rig);
+    rig.mine_unseen(&[&payment(&earlier, 1, PRICE)], START + 600);
+    (2..40).for_each(|height| rig.mine_unseen(&[], START + 600 * height));
+    rig.now += 600 * 40;
+    assert_eq!(create(&mut rig, "2").address, earlier.address);
+    rig.come_back();
+    assert_eq!((rig.balance().0, told(&mut rig)), (PRICE, vec![(New, false)]));
+}
+
+#[test]
+fn a_clock_that_is_a_day_ahead_does_not_make_a_payment_look_old() {
+    let mut rig = Rig::new();
+    open_shop(&mut rig);
+    rig.now += 86_400;
+    let invoice = create(&mut rig, "1");
+    rig.mine_unseen(&[&payment(&invoice, 1, PRICE)], START + 600);
+    (2..40).for_each(|height| rig.mine_unseen(&[], START + 600 * height));
+    rig.now += 600 * 40;
+    rig.come_back();
+    assert_eq!(stands(&rig, &invoice).status, Settled);
+}
+
+#[test]
+fn a_shop_skips_far_past_an_address_that_it_does_not_remember_giving() {
+    let mut shops = [Rig::new(), Rig::new()];
+    for rig in &mut shops {
+        rig.add_one(&target(&account("shop", AccountKind::Bip84)), &AddOptions::default());
+        rig.catch_up();
+        create(rig, "before the snapshot");
+    }
+    let [original, rolled_back] = &mut shops;
+    let lost = Vec::from_iter((0..16).map(|order| create(original, &order.to_string())));
+    rolled_back.mine(&[&payment(&lost[0], 1, PRICE)]);
+    let next = create(rolled_back, "next");
+    assert!(lost.iter().all(|it| it.address != next.address));
+}
+
+#[test]
+fn an_order_is_not_answered_with_another_watchs_invoice() {
+    let (mut rig, invoice) = shop();
+    let own = rig.store().find_watch("1").unwrap();
+    let other = rig.add_one(&target(&account("other", AccountKind::Bip84)), &since(0));
+    rig.catch_up();
+    let ask = |watch| rig.store().create_invoice(&InvoiceRequest { watch, ..request("1") }, 0);
+    assert_eq!(ask(Some(own)).unwrap(), invoice);
+    assert_eq!(<&str>::from(ask(Some(other)).unwrap_err()), "order_conflict");
+}
+
+#[test]
+fn mined_payments_outlive_their_watch_but_not_their_block() {
+    let (mut rig, invoice) = shop();
+    rig.relay_all(&[payment(&invoice, 1, PRICE / 2), payment(&invoice, 2, PRICE / 2)], 9);
+    rig.mine(&[&payment(&invoice, 1, PRICE / 2)]);
+    rig.mine(&[&payment(&invoice, 2, PRICE / 2)]);
+    rig.mine(&[]);
+    pass_deadline(&mut rig);
+    rig.remove(rig.store().find_watch("1").unwrap());
+    rig.news();
+    let watch = open_shop(&mut rig);
+    assert_eq!(told(&mut rig), []);
+
+    rig.mine_empty(DEPTH);
+    rig.remove(watch);
+    rig.add_one(&target(&account("shop", AccountKind::Bip84)), &since(rig.tip()));
+    rig.catch_up();
+    rig.news();
+    rig.reorg(1);
+    assert_eq!(told(&mut rig), [(Expired, false)]);
+}
+
+#[test]
+fn a_watch_that_is_added_again_looks_as_far_as_its_invoices() {
+    let (mut rig, _) = shop();
+    let last = (2..30).map(|order| create(&mut rig, &order.to_string())).last().unwrap();
+    rig.remove(rig.store().find_watch("1").unwrap());
+    open_shop(&mut rig);
+    rig.mine(&[&payment(&last, 1, PRICE)]);
+    assert_eq!(stands(&rig, &last).status, Processing);
+}
+
+#[test]
+fn watching_the_payer_later_does_not_unpay_an_invoice() {
+    let (mut rig, invoice) = shop();
+    let funding = pay(&[foreign(1)], &[(1, 2 * PRICE)]);
+    let outputs = [(invoice.address.script_pubkey(), PRICE), (script(1), 500)];
+    rig.mine(&[&funding, &pay_scripts(&[output(&funding, 0)], outputs)]);
+    rig.mine_empty(DEPTH);
+    rig.add_one(&address(&script(1)), &since(0));
+    rig.catch_up();
+    assert_eq!((rig.balance().0, stands(&rig, &invoice).status), (PRICE + 500, Settled));
+}
+
+#[test]
+fn a_fee_bump_is_in_time_however_the_first_payment_was_lost() {
+    for is_dropped in [true, false] {
+        let (mut rig, invoice) = shop();
+        let paid = payment(&invoice, 1, PRICE);
+        rig.relay(&paid);
+        pass_deadline(&mut rig);
+        if is_dropped {
+            rig.update(paid.compute_txid(), PendingUpdate::Dropped);
+        } else {
+            rig.relay(&pay(&[foreign(1)], &[(STRANGER, 1)]));
+            rig.relay(&payment(&invoice, 1, 1));
+        }
+        rig.relay(&bumped(&paid));
+        assert_eq!(stands(&rig, &invoice).status, Processing, "dropped: {is_dropped}");
+    }
+}
+
+#[test]
+fn bumps_of_a_part_payment_do_not_add_up_to_a_timely_whole() {
+    let (mut rig, invoice) = shop();
+    let half = payment(&invoice, 1, PRICE / 2);
+    rig.relay_all(&[half.clone(), bumped(&half)], 9);
+    pass_deadline(&mut rig);
+    rig.relay(&payment(&invoice, 1, PRICE));
+    assert_eq!(told(&mut rig).last(), Some(&(Expired, true)));
+}
+
+#[test]
+fn a_witness_that_shows_our_key_counts_only_once_it_is_mined() {
+    let (mut rig, key) = (Rig::new(), [2; 33]);
+    let watch = Some(open_shop(&mut rig));
+    rig.add_one(&address(&ScriptBuf::new_p2wpkh(&WPubkeyHash::hash(&key))), &since(0));
+    rig.mine(&[]);
+    rig.catch_up();
+    let request = InvoiceRequest { watch, ..request("1") };
+    let invoice = rig.change(|store, now| store.create_invoice(&request, now)).unwrap();
+    let mut paid = payment(&invoice, 1, PRICE);
+    paid.input[0].witness = Witness::from_slice(&[&[0x30; 71][..], &key]);
+    rig.relay(&paid);
+    assert_eq!(stands(&rig, &invoice).status, Processing);
+    rig.mine(&[&paid]);
+    assert_eq!(stands(&rig, &invoice).status, New);
+}
+
+#[test]
+fn a_flood_of_unconfirmed_dust_is_cut_off_and_costs_no_payment() {
+    let (mut rig, invoice) = shop();
+    (100..180).for_each(|coin| assert!(rig.relay(&payment(&invoice, coin, 1))));
+    assert_eq!(told(&mut rig).len(), 50);
+
+    let halves = [1, 2].map(|coin| payment(&invoice, coin, PRICE / 2));
+    rig.relay_all(&halves, 9);
+    rig.relay_all(&[3, 4].map(|coin| payment(&invoice, coin, PRICE)), 9);
+    assert_eq!(stands(&rig, &invoice).pending.to_sat(), PRICE + 50);
+
+    // Those that were left out keep the time at which they came.
+    pass_deadline(&mut rig);
+    rig.mine(&[]);
+    rig.mine(&[&halves[0], &halves[1]]);
+    rig.mine_empty(DEPTH);
+    assert_eq!(stands(&rig, &invoice).status, Settled);
 }

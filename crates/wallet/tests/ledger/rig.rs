@@ -316,15 +316,28 @@ impl Rig {
         Headers(&self.chain).id(height)
     }
 
-    /// Extends the chain, and scans the block for the watches that had reached its parent.
-    pub(crate) fn mine(&mut self, transactions: &[&Transaction]) {
+    /// Extends the chain by a block stamped `time`, of which the wallet hears nothing yet.
+    pub(crate) fn mine_unseen(&mut self, transactions: &[&Transaction], time: u32) {
         self.blocks_made += 1;
         let mut txdata: Vec<_> = transactions.iter().copied().cloned().collect();
         if !txdata.first().is_some_and(Transaction::is_coinbase) {
             txdata.insert(0, coinbase(self.blocks_made, STRANGER, 1));
         }
+        let mut block = block(self.tip() + 1, self.id(self.tip()).hash, txdata);
+        block.header.time = time;
+        self.chain.push(block);
+    }
+
+    /// Hears of the blocks that were mined unseen, and scans them.
+    pub(crate) fn come_back(&mut self) {
+        self.commit(Vec::new());
+        self.catch_up();
+    }
+
+    /// Extends the chain, and scans the block for the watches that had reached its parent.
+    pub(crate) fn mine(&mut self, transactions: &[&Transaction]) {
         let (parent, height) = (self.id(self.tip()), self.tip() + 1);
-        self.chain.push(block(height, parent.hash, txdata));
+        self.mine_unseen(transactions, START + 600 * height);
         self.commit(Vec::new());
         for scan in self.store().scans().unwrap() {
             if scan.progress == ScanProgress::At(parent) {
