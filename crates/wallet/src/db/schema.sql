@@ -264,7 +264,9 @@ CREATE TABLE unreported (txid BLOB PRIMARY KEY) STRICT, WITHOUT ROWID;
 -- another has no row.
 CREATE TABLE approvals (
     txid   BLOB PRIMARY KEY,
-    height INTEGER NOT NULL
+    height INTEGER NOT NULL,
+    -- A transaction from elsewhere that paid the same, as of our last payment since.
+    twin   BLOB
 ) STRICT, WITHOUT ROWID;
 
 -- Invoices outlive their watch, and then stay as they last stood.

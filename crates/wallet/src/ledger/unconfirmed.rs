@@ -1,6 +1,6 @@
 //! Recording unconfirmed transactions: those that peers relay, and those made here.
 
-use bitcoin::{Transaction, Txid};
+use bitcoin::{OutPoint, Transaction, Txid};
 
 use super::record::spent_by;
 use super::share::Share;
@@ -96,7 +96,12 @@ fn give_way_to(ledger: &mut Ledger<'_>, txid: Txid, payment: &Transaction) -> Re
         return Ok(());
     }
     let open = funds::open_payments(store)?;
-    for offer in open.holders(spent_by(payment)).iter().filter(|it| it.stage == Stage::Offered) {
+    // Replacing the transaction whose change it spends would cancel it too.
+    let is_change =
+        |coin: &OutPoint| open.get(coin.txid).is_some_and(|it| it.roles.change == Some(coin.vout));
+    let ancestors = open.ancestors(spent_by(payment).filter(is_change), Stage::Pending);
+    let needed = spent_by(payment).chain(ancestors.iter().flat_map(|it| it.inputs()));
+    for offer in open.holders(needed).iter().filter(|it| it.stage == Stage::Offered) {
         // Another version of the offer, or of what that replaces, is no loss.
         if !open.holders(offer.inputs()).iter().any(|it| it.is_paid_by(payment)) {
             payments::withdraw(store, offer.txid)?;

@@ -173,6 +173,7 @@ impl<'a> Payer<'a> {
             let txid = signed.compute_txid();
             if matches!(self.store.status(txid)?, Some(TxStatus::Pending | TxStatus::Confirmed)) {
                 self.inherit_labels(signed)?;
+                twins::remember(self.store)?;
                 unconfirmed::record_local(ledger, signed, false)?;
                 payments::release_export(self.store, unsigned_id(signed))?;
             } else {
@@ -208,6 +209,7 @@ impl<'a> Payer<'a> {
                 _ if !is_local && !was_exported => return Err(SpendError::NotOurs(txid)),
                 _ if store.is_queued(txid)? => give_up(ledger, txid)?,
                 None | Some(TxStatus::Dropped) => {}
+                Some(TxStatus::Replaced) if was_exported => {}
                 Some(TxStatus::Pending) => return Err(SpendError::Accepted),
                 Some(status) => return Err(SpendError::NotPending(status)),
             }
@@ -321,6 +323,7 @@ impl<'a> Payer<'a> {
 
     fn queue(&self, ledger: &mut Ledger<'_>, signed: &Transaction) -> Result<Txid, SpendError> {
         self.inherit_labels(signed)?;
+        twins::remember(self.store)?;
         // The user takes what this undoes for unpaid, though it could yet win.
         let open = funds::open_payments(self.store)?;
         let rivals = Vec::from_iter(spent_by(signed).flat_map(|coin| open.spenders(coin)));

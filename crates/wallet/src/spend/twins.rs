@@ -7,7 +7,7 @@ use bitcoin::{Transaction, Txid};
 
 use super::fee::highest_fee;
 use super::{Recipient, SendAmount, owners};
-use crate::db::{approvals, payments};
+use crate::db::{approvals, payments, pending};
 use crate::ledger::spent_by;
 use crate::{Result, Store};
 
@@ -16,6 +16,16 @@ pub(super) fn approve(store: &Store, payment: &Transaction, again: bool) -> Resu
     approvals::record(store, payment)?;
     if again || since_approval(store, payment)?.is_some() {
         approvals::forget(store, payment)?;
+    }
+    Ok(())
+}
+
+/// Keeps the queued payments' twins on record. One that is bumped or broadcast here no longer looks foreign.
+pub(super) fn remember(store: &Store) -> Result<()> {
+    for (_, queued) in pending::queued_payments(store)? {
+        if let Some(twin) = since_approval(store, &queued.transaction)? {
+            approvals::set_twin(store, &queued.transaction, twin)?;
+        }
     }
     Ok(())
 }
@@ -31,7 +41,7 @@ pub(super) fn since_approval(store: &Store, payment: &Transaction) -> Result<Opt
             return Ok(Some(txid));
         }
     }
-    Ok(None)
+    approvals::twin(store, payment)
 }
 
 /// Whether it spends the seed's coins rather than watch-only ones, which are somebody else's.

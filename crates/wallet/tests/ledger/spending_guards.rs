@@ -4,6 +4,7 @@ use bitcoin::{Amount, OutPoint, Transaction};
 use bloomlight_wallet::keys::AccountKind::Bip84;
 use bloomlight_wallet::spend::{
     Consent, Fee, FollowUp, Hindrance, Payer, Payment, SendAmount, Signers, SpendError, Verdict,
+    decode_signed,
 };
 use bloomlight_wallet::{AddOptions, PendingUpdate, Scope, TxStatus};
 
@@ -410,4 +411,41 @@ fn a_sweep_from_the_same_keys_is_bumped_at_the_recipients_cost() {
     assert!(rig.relay(&theirs));
     let bump = offer_bump(&mut rig, &theirs, 10);
     assert_eq!((bump.output.len(), bump.output[0].value.to_sat()), (1, 100_000 - 1_100));
+}
+
+#[test]
+fn a_payment_stays_withheld_when_its_twin_is_bumped_here() {
+    let [mut rig, mut other] = twins(&[100_000, 100_000]);
+    let [first, second] = from_each_coin(&rig);
+    let (ours, theirs) = (send(&mut rig, first), send(&mut other, second));
+    assert!(rig.relay(&theirs));
+    let bump = offer_bump(&mut rig, &theirs, 9);
+    accept(&mut rig, &bump);
+    assert_eq!(rig.payer().twin_of(&ours).unwrap(), Some(theirs.compute_txid()));
+}
+
+#[test]
+fn a_queued_bump_gives_way_to_a_payment_from_its_originals_change() {
+    let [mut rig, mut other] = twins(&[100_000]);
+    let original = send(&mut other, payment(20_000, 2));
+    assert!(rig.relay(&original));
+    offer_bump(&mut rig, &original, 30);
+    assert!(rig.relay(&send(&mut other, other_payment(30_000, 2))));
+    assert_eq!(rig.store().queued().unwrap(), []);
+}
+
+#[test]
+fn an_export_that_went_out_from_elsewhere_and_was_replaced_can_be_abandoned() {
+    let mut rig = wallet(Bip84, &[100_000]);
+    let mut psbt = export(&rig, payment(20_000, 2));
+    seed("").sign(&mut psbt).unwrap();
+    let original = decode_signed(&psbt.serialize()).unwrap();
+    assert!(rig.relay(&original));
+    let bump = offer_bump(&mut rig, &original, 9);
+    accept(&mut rig, &bump);
+    rig.update(bump.compute_txid(), PendingUpdate::Evicted);
+    for lost in [bump, original] {
+        rig.payer().abandon(lost.compute_txid(), 0).unwrap();
+    }
+    assert_eq!(rig.store().coins(&Scope::All).unwrap()[0].hindrance, None);
 }

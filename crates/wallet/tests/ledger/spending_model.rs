@@ -171,7 +171,9 @@ impl<'a> World<'a> {
                 let undone = intent.or(self.cancellations.get(&pending.txid).copied());
                 assert!(
                     evicted.iter().filter_map(intent_of).all(|it| Some(it) == undone),
-                    "a payment was cancelled"
+                    "{} has cancelled {:?}",
+                    pending.txid,
+                    Vec::from_iter(evicted.iter().map(Transaction::compute_txid))
                 );
                 let mempool = network.mempool();
                 let live = mempool.iter().chain(network.mined());
@@ -309,6 +311,7 @@ impl<'a> World<'a> {
         // What was made elsewhere and is in no mempool cannot be known. Handing over a file that is
         // on the network already makes nothing new.
         let network = &self.network;
+        let offered = wallet.rig.store().queued().unwrap();
         let earlier = self.attempts.iter().filter(|it| it.intent == intent && !network.holds(txid));
         let earlier: Vec<_> = earlier.map(|it| it.transaction.compute_txid()).collect();
         let is_double = |a: Txid, b: Txid| a != b && network.could_mine_both(a, b);
@@ -316,7 +319,8 @@ impl<'a> World<'a> {
             let is_known = wallet.made.contains(&other) || network.holds(other);
             // Two wallets may each have paid unknown to the other, and a bump of one adds nothing.
             let is_inherited = earlier.iter().any(|&bumped| {
-                network.holds(bumped) && !is_double(bumped, txid) && is_double(bumped, other)
+                let is_live = network.holds(bumped) || bumped != txid && offered.contains(&bumped);
+                is_live && !is_double(bumped, txid) && is_double(bumped, other)
             });
             let is_new_double = is_double(other, txid) && !is_inherited;
             assert!(!(is_known && is_new_double), "{other} and {txid} both serve intent {intent}");

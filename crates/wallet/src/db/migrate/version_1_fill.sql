@@ -3,7 +3,7 @@
 INSERT INTO unreported
     SELECT txid FROM transactions WHERE is_local AND status != 'confirmed' AND NOT is_accepted;
 
-INSERT INTO approvals
+INSERT INTO approvals (txid, height)
     SELECT txid, tip_height FROM transactions, wallet WHERE is_local AND status = 'pending'
     UNION SELECT txid, tip_height FROM payments, wallet WHERE exported IS NOT NULL;
 
