@@ -5,6 +5,7 @@ use std::time::Duration;
 use bitcoin::consensus::encode::serialize_hex;
 use bitcoin::hashes::{Hash, sha256};
 use bitcoin::{Network, Transaction, Txid};
+use bloomlight_node::Config;
 use bloomlight_node::chain::{BlockId, Params};
 use bloomlight_server::ElectrumLimits;
 use bloomlight_tests::{
@@ -13,9 +14,11 @@ use bloomlight_tests::{
 };
 use serde_json::{Value, json};
 
-use crate::support::electrum::{HISTORY, SUBSCRIBE, TIP, TRANSACTION, about, history, serve};
+use crate::support::electrum::{
+    BROADCAST, HISTORY, SUBSCRIBE, TIP, TRANSACTION, about, history, serve,
+};
 use crate::support::embedded::{Embedded, naming};
-use crate::support::{invented, keep_away, watching_one_key};
+use crate::support::{invented, keep_away, our_key, watching_one_key};
 
 const MERKLE: &str = "blockchain.transaction.get_merkle";
 
@@ -87,7 +90,7 @@ fn the_version_decides_the_form_of_headers_and_a_batch_is_answered_as_one() {
     let (peer, port) = (ScriptedPeer::serve(&chain), Port::reserve());
     let (light, key) = watching_one_key(&peer);
     let config = light.file("config.toml", format!("electrum = {}", port.address().port()));
-    let mut watch = light.spawn(&["--config", &config, "watch"]);
+    let mut watch = light.spawn(&["--config", &config, "watch", "--mempool-wait=0s"]);
     watch.wait_until_it_says("Electrum protocol");
     let headers = [101, 102].map(|height| serialize_hex(&chain.block(height).header));
 
@@ -106,6 +109,8 @@ fn the_version_decides_the_form_of_headers_and_a_batch_is_answered_as_one() {
     new.assert_fails("blockchain.block.header", json!([103]), "does not reach");
     new.assert_fails("blockchain.block.header", json!([5, 8]), "cannot prove");
 
+    // An answer that has to wait comes last in its batch.
+    history(new, &key);
     new.send(&json!([
         ElectrumClient::request(1, HISTORY, about(&key)),
         ElectrumClient::request(2, HISTORY, json!(["abc"])),
@@ -161,6 +166,115 @@ fn a_history_that_is_unwatched_or_unfinished_is_never_given() {
 }
 
 #[test]
+fn a_history_waits_for_the_mempool_but_not_for_a_listing_that_concerns_other_scripts() {
+    let mut chain = Chain::funded();
+    let coin = chain.pay(&our_key(), 90_000);
+    let peer = ScriptedPeer::serve(&chain);
+    let (light, key) = watching_one_key(&peer);
+    let config = Config { mempool_wait: Duration::from_hours(1), ..naming([&peer]) };
+    let node = Embedded::start(&light, |builder| builder.config(config));
+    let hasty = &mut ElectrumClient::connect(&node.electrum(impatient()));
+    light.sync();
+    hasty.assert_fails(HISTORY, about(&key), "mempool");
+
+    // A node's reply to a listing is an ordinary announcement.
+    let spend = Spend::of(&coin).sign();
+    let expected = [(coin.txid(), 103), (spend.compute_txid(), 0)];
+    peer.relay(std::slice::from_ref(&spend));
+    let patient = &mut ElectrumClient::connect(&node.electrum(ElectrumLimits::default()));
+    assert_eq!(history(patient, &key), expected);
+
+    peer.on(|exchange| exchange.replies.retain(|reply| reply.cmd() != "inv"));
+    let added = Key::segwit(2);
+    light.add(&added);
+    light.sync();
+    hasty.assert_fails(HISTORY, about(&added), "mempool");
+    assert_eq!(history(hasty, &key), expected);
+
+    // Anything may have happened between two connections.
+    let handshakes = peer.handshakes();
+    peer.hang_up();
+    wait_until("a new connection", || peer.handshakes() > handshakes);
+    light.sync();
+    hasty.assert_fails(HISTORY, about(&key), "mempool");
+}
+
+#[test]
+fn a_history_that_spends_a_coin_from_before_its_birthday_is_not_given() {
+    // A spend shows whose coin it takes only outside the witness.
+    let (mut chain, key) = (Chain::funded(), Key::new(Kind::P2pkh, 1));
+    let coin = chain.pay(&key, 90_000);
+    chain.mine_only([Spend::of(&coin).rest_to(&key)]);
+    let peer = ScriptedPeer::serve(&chain);
+    let light = Bloomlight::new(&peer);
+    light.run(&["add", &key.address(), "--since", "104"]).ok();
+    let (_watch, port) = serve(&light);
+    let client = &mut ElectrumClient::connect(&port);
+    client.assert_fails(HISTORY, about(&key), "rescan --since");
+    light.run(&["rescan", "--since", "103"]).ok();
+    assert_eq!(history(client, &key).len(), 2);
+}
+
+/// Subscribes to `key` as soon as that can be done.
+fn subscriber(server: &impl Peer, key: &Key) -> ElectrumClient {
+    let mut client = ElectrumClient::connect(server);
+    wait_until("the scan", || client.try_call(SUBSCRIBE, about(key)).is_ok());
+    client
+}
+
+#[test]
+fn a_subscriber_is_disconnected_when_a_block_cannot_be_scanned() {
+    let mut chain = Chain::funded();
+    let peer = ScriptedPeer::serve(&chain);
+    let (light, key) = watching_one_key(&peer);
+    let node = Embedded::start(&light, |builder| builder.config(naming([&peer])));
+    let mut client = subscriber(&node.electrum(impatient()), &key);
+    client.call(TIP, json!([]));
+    chain.pay(&key, 5_000);
+    let _gate = peer.hold(chain.tip());
+    peer.follow(&chain);
+    assert_eq!(client.receive(), None);
+    assert!(!client.was_notified(), "it was told of a tip without its payment");
+}
+
+#[test]
+fn a_broadcast_holds_up_no_notification_and_has_its_verdict_before_a_hang_up() {
+    let mut chain = Chain::funded();
+    let signed = Spend::of(&chain.faucet()).sign();
+    let peer = ScriptedPeer::serve(&chain);
+    let (light, key) = watching_one_key(&peer);
+    light.add(&Key::segwit(2));
+    let node = Embedded::start(&light, |builder| builder.config(naming([&peer])));
+    let serve = |limits| {
+        node.electrum(ElectrumLimits { broadcast_time: Duration::from_hours(1), ..limits })
+    };
+    let mut single = subscriber(&serve(impatient()), &key);
+    let mut batched = subscriber(&serve(ElectrumLimits::default()), &key);
+    let broadcast = ElectrumClient::request(1, BROADCAST, json!([serialize_hex(&signed)]));
+    single.send(&broadcast);
+    batched.send(&json!([ElectrumClient::request(2, "server.ping", json!([])), broadcast]));
+    // Lines are taken in order.
+    for client in [&mut single, &mut batched] {
+        client.call("server.ping", json!([]));
+    }
+
+    chain.pay(&key, 5_000);
+    peer.follow(&chain);
+    batched.notification(SUBSCRIBE);
+
+    // One that waits longer shows when the first has been given up.
+    let patience = Duration::from_secs(2);
+    let mut idle = subscriber(&serve(ElectrumLimits { patience, ..impatient() }), &key);
+    light.run(&["remove", &key.address()]).ok();
+    assert_eq!(idle.receive(), None);
+    peer.relay(std::slice::from_ref(&signed));
+    let txid = json!(signed.compute_txid());
+    assert_eq!(single.receive().expect("a verdict")["result"], txid);
+    assert_eq!(batched.receive().expect("a verdict")[1]["result"], txid);
+    assert_eq!(single.receive(), None);
+}
+
+#[test]
 fn a_subscriber_that_cannot_be_kept_up_to_date_is_disconnected() {
     let peer = ScriptedPeer::serve(&Chain::funded());
     let (light, key) = watching_one_key(&peer);
@@ -168,17 +282,12 @@ fn a_subscriber_that_cannot_be_kept_up_to_date_is_disconnected() {
     light.add(&removed);
     let node = Embedded::start(&light, |builder| builder.config(naming([&peer])));
     let server = node.electrum(impatient());
-    let subscriber = |key: &Key| {
-        let mut client = ElectrumClient::connect(&server);
-        wait_until("the scan", || client.try_call(SUBSCRIBE, about(key)).is_ok());
-        client
-    };
 
-    let mut client = subscriber(&removed);
+    let mut client = subscriber(&server, &removed);
     light.run(&["remove", &removed.address()]).ok();
     assert_eq!(client.receive(), None);
 
-    let mut client = subscriber(&key);
+    let mut client = subscriber(&server, &key);
     keep_away(&peer);
     peer.hang_up();
     assert_eq!(client.receive(), None);

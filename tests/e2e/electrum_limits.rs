@@ -1,18 +1,22 @@
 //! What the Electrum server allows a client, and that one client cannot hold up another.
 
-use std::io::{BufRead as _, BufReader, Write as _};
+use std::io::{BufRead as _, BufReader, ErrorKind, Write as _};
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
 use bitcoin::consensus::encode::serialize_hex;
 use bloomlight_server::ElectrumLimits;
-use bloomlight_tests::{Bloomlight, Chain, ElectrumClient, Key, ScriptedPeer, Spend, wait_until};
+use bloomlight_tests::{
+    Bloomlight, Chain, ElectrumClient, Key, Payee as _, ScriptedPeer, Spend, wait_until,
+};
 use serde_json::{Value, json};
 
 use crate::support::electrum::{BROADCAST, SUBSCRIBE, about};
 use crate::support::embedded::{Embedded, naming};
+use crate::support::{invented, keep_away};
 
 const PING: &str = "server.ping";
+const BALANCE: &str = "blockchain.scripthash.get_balance";
 const HEADERS: &str = "blockchain.block.headers";
 
 /// A node that watches the first three keys.
@@ -20,7 +24,7 @@ struct Rig {
     node: Embedded,
     chain: Chain,
     peer: ScriptedPeer,
-    _light: Bloomlight,
+    light: Bloomlight,
 }
 
 impl Rig {
@@ -30,7 +34,7 @@ impl Rig {
         let light = Bloomlight::new(&peer);
         light.add_all(&[1, 2, 3].map(Key::segwit));
         let node = Embedded::start(&light, |builder| builder.config(naming([&peer])));
-        Self { node, chain, peer, _light: light }
+        Self { node, chain, peer, light }
     }
 
     fn serve(&self, change: impl FnOnce(&mut ElectrumLimits)) -> SocketAddr {
@@ -146,4 +150,41 @@ fn a_client_that_stops_reading_holds_up_nobody_and_loses_nothing() {
         assert_eq!(stalled.receive().unwrap()["result"]["count"], 100);
     }
     assert_eq!(stalled.notification(SUBSCRIBE), news);
+}
+
+#[test]
+fn slow_calls_are_spread_over_rounds() {
+    // Together they take many seconds.
+    const CALLS: usize = 400;
+    let (mut rig, key) = (Rig::start(), Key::segwit(1));
+    rig.chain.mine_only([invented(0, vec![key.script(); 10_000])]);
+    rig.peer.follow(&rig.chain);
+    rig.light.wait_for_tip(rig.chain.tip());
+    ElectrumClient::connect(&rig.serve(|_| ())).call(BALANCE, about(&key));
+    let mut client = ElectrumClient::connect(&rig.serve(|limits| limits.patience = Duration::ZERO));
+    let call = ElectrumClient::request(0, BALANCE, about(&key));
+    client.send(&format!("{call}\n").repeat(CALLS));
+    assert_eq!(client.receive().unwrap()["result"]["confirmed"], 10_000_000);
+
+    // A round sees one state of the node, so only a later one can notice this.
+    keep_away(&rig.peer);
+    rig.peer.hang_up();
+    let last = (1..CALLS).map(|_| client.receive().unwrap()).last().unwrap();
+    assert!(last["error"].is_object(), "{last}");
+}
+
+#[test]
+fn requests_that_await_their_turn_are_read_only_up_to_the_limit() {
+    let rig = Rig::start();
+    let mut stream = TcpStream::connect(rig.serve(|_| ())).unwrap();
+    // Their answers are never read, and are far more than the sockets hold.
+    let request = ElectrumClient::request(0, HEADERS, json!([0, 100]));
+    stream.write_all(format!("{request}\n").repeat(5_000).as_bytes()).unwrap();
+    let line = " ".repeat((1 << 20) - 1) + "\n";
+    let mut send = |mebibytes, seconds| {
+        stream.set_write_timeout(Some(Duration::from_secs(seconds)))?;
+        (0..mebibytes).try_for_each(|_| stream.write_all(line.as_bytes()))
+    };
+    send(15, 90).unwrap();
+    assert_eq!(send(100, 1).unwrap_err().kind(), ErrorKind::WouldBlock);
 }

@@ -94,6 +94,11 @@ impl ElectrumClient {
         );
     }
 
+    /// Whether a notification came while an answer was awaited, and has not been taken.
+    pub fn was_notified(&self) -> bool {
+        !self.notifications.is_empty()
+    }
+
     /// The parameters of the next notification of `method`. Others are passed over.
     #[track_caller]
     pub fn notification(&mut self, method: &str) -> Value {

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
 use strum::{Display, EnumString};
 
+use crate::MEMPOOL_WAIT;
+
 /// The settings of a node. The default dials nothing.
 #[derive(Clone, Debug, SmartDefault)]
 pub struct Config {
@@ -32,6 +34,9 @@ pub struct Config {
     /// Whether to follow unconfirmed transactions.
     #[default = true]
     pub mempool: bool,
+    /// How long a peer's silence about its mempool holds back [`Status::mempool_read`](crate::Status::mempool_read).
+    #[default(MEMPOOL_WAIT)]
+    pub mempool_wait: Duration,
     /// The DNS seeds, in place of the network's own.
     pub seeds: Option<Vec<String>>,
     /// The age at which a tip cannot be current, in place of a day (or, on regtest, of no limit).

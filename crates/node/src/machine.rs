@@ -29,7 +29,7 @@ use std::time::Duration;
 use bitcoin::{FeeRate, Transaction, Txid};
 use bloomlight_chain::Chain;
 use bloomlight_p2p::{Incoming, PeerVersion};
-use bloomlight_wallet::{Changes, Store, Syncer, TipChange};
+use bloomlight_wallet::{Changes, ScannedScripts, Store, Syncer, TipChange};
 
 use self::broadcast::Broadcast;
 use self::dating::Dater;
@@ -47,7 +47,7 @@ use self::tickets::Tickets;
 use self::wait::{SyncCheck, Wait};
 pub use crate::address_book::AddressBook;
 use crate::requests::Requests;
-use crate::{Config, Error, PeerStatus, Request, Status};
+use crate::{Config, Error, MEMPOOL_WAIT, PeerStatus, Request, Status};
 
 /// How often an idle machine looks at the store and its timers.
 const IDLE_TICK: Duration = Duration::from_millis(200);
@@ -74,6 +74,7 @@ pub struct Machine {
     /// Whether the file that we hold open is no longer the data directory's.
     is_store_gone: bool,
     is_synced: bool,
+    mempool_read: ScannedScripts,
     /// When we asked for headers in order to expire invoices, in Unix seconds.
     expiry_asked_at: Option<u64>,
     /// Counts the times that a slow block or a fee estimate has come a step further.
@@ -108,6 +109,7 @@ impl Machine {
             syncer: Syncer::new(store, config.confirmations)?,
             is_store_gone: false,
             is_synced: false,
+            mempool_read: ScannedScripts::default(),
             expiry_asked_at: None,
             steps: 0,
             last_worked: now.uptime,
@@ -292,6 +294,7 @@ impl Machine {
                         Topic::Nothing
                         | Topic::Signature
                         | Topic::Transactions
+                        | Topic::Probe
                         | Topic::FeeBlocks => {}
                     }
                 }
@@ -380,6 +383,7 @@ impl Machine {
         }
         if is_rebuilt {
             self.filters.clear();
+            self.mempool_read = ScannedScripts::default();
         }
         if is_rebuilt || is_tip_lost || is_commit_refused || reorged_above.is_some() {
             self.scanner.forget_progress();
@@ -539,7 +543,13 @@ impl Machine {
                 let Some(peer) = self.peers.get(id) else { continue };
                 if let Some((outcome, changes)) = self.relay.record(peer, &mut self.syncer, now)? {
                     self.apply(changes, now)?;
-                    self.relay.note_recorded(id, outcome, &self.syncer, now);
+                    self.relay.note_recorded(
+                        id,
+                        outcome,
+                        &self.syncer,
+                        self.filters.is_split(),
+                        now,
+                    );
                 }
             }
             let unbroken_above = self.syncer.unbroken_above(self.lowest_held());
@@ -551,12 +561,22 @@ impl Machine {
             relay.switch_on();
         }
         filters.follow(syncer.watch_set_mut());
+        let mut has_asked = is_at_tip;
         if is_at_tip && relay.is_on() {
             let subscriptions = filters.subscribe(peers, self.scanner.is_busy());
+            has_asked = subscriptions.is_empty() || subscriptions.iter().any(|it| it.is_active);
             relay.plan(subscriptions, filters.fingerprints(), peers, now);
-            if !peers.is_empty() && broadcast.is_holding() && relay.is_known(peers, now) {
+            if !peers.is_empty()
+                && broadcast.is_holding()
+                && relay.is_known(peers, MEMPOOL_WAIT, now)
+            {
                 broadcast.release();
             }
+        }
+        if peers.is_empty() {
+            self.mempool_read = ScannedScripts::default();
+        } else if has_asked && relay.is_known(peers, self.config.mempool_wait, now) {
+            self.mempool_read.follow(syncer)?;
         }
         Ok(())
     }
@@ -630,6 +650,7 @@ impl Machine {
     /// Whether `known` is out of date in something that callers wait for.
     pub(crate) fn has_passed_milestone(&self, known: &Status) -> bool {
         self.is_synced != known.synced
+            || self.mempool_read != known.mempool_read
             || self.tickets.milestones() != (known.served, known.at_tip, known.request_start)
     }
 
@@ -666,6 +687,7 @@ impl Machine {
             can_verify_broadcast: peers.iter().any(Peer::shows_transactions),
             mempool_awaited_since: self.relay.awaited_since(peers, now),
             mempool_unread: self.relay.is_unread(peers),
+            mempool_read: self.mempool_read.clone(),
             mempool_backlog: self.relay.has_backlog(peers, now),
             waiting: wait
                 .map(|it| it.describe(&dialer.faults(peers), is_exhausted, config.discover)),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bitcoin::hashes::Hash as _;
 use bitcoin::{BlockHash, Network};
 use bloomlight_chain::{BlockId, Params, network_name};
-use bloomlight_wallet::Store;
+use bloomlight_wallet::{ScannedScripts, Store};
 use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
 use utoipa::ToSchema;
@@ -109,6 +109,10 @@ pub struct Status {
     /// Only the node's own process is told.
     #[serde(skip)]
     pub has_network_tip: bool,
+    /// The scripts for which the peers' mempools have been read, as far as they can be. It stands
+    /// while they are listed again for others. Only the node's own process is told.
+    #[serde(skip)]
+    pub mempool_read: ScannedScripts,
 }
 
 /// Where the network stood when a request was made.

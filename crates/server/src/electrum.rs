@@ -45,7 +45,8 @@ pub struct ElectrumLimits {
     pub batch_bytes: usize,
     /// The scripts that one client subscribes to.
     pub subscriptions: usize,
-    /// How long a call or a notification waits for the node to catch up. Electrum waits 30 seconds.
+    /// How long a call or a notification waits for the node to catch up. That takes 21 seconds
+    /// where a peer's mempool holds nothing of ours, and Electrum waits 30.
     pub patience: Duration,
     /// How long a transaction is offered to the peers.
     pub broadcast_time: Duration,
@@ -61,7 +62,7 @@ impl Default for ElectrumLimits {
             batch_calls: 1_000,
             batch_bytes: 16 << 20,
             subscriptions: 100_000,
-            patience: Duration::from_secs(20),
+            patience: Duration::from_secs(25),
             broadcast_time: Duration::from_secs(25),
             silence: Duration::from_mins(10),
         }

@@ -55,7 +55,7 @@ use self::scans::LiveStart;
 pub use self::scans::{Scan, ScanId, ScanProgress, Since};
 pub use self::sync::{
     Allowance, ChainView, Changes, HeadersNeeded, Merge, PendingUpdate, RelayOutcome, ScanBatch,
-    SyncError, Syncer, TipChange,
+    ScannedScripts, SyncError, Syncer, TipChange,
 };
 pub use self::watch_set::{Evidence, Generation, Match, NewCoin, SetChange, Sighting, WatchSet};
 pub use self::watches::{

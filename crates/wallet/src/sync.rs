@@ -4,6 +4,7 @@ mod chain;
 mod changes;
 mod live;
 mod relay;
+mod scanned_scripts;
 mod starts;
 
 use std::time::Duration;
@@ -15,6 +16,7 @@ use self::chain::Fork;
 pub use self::chain::{ChainView, TipChange};
 pub use self::changes::{Changes, Merge, ScanBatch, SyncError};
 pub use self::relay::{Allowance, PendingUpdate, RelayOutcome};
+pub use self::scanned_scripts::ScannedScripts;
 pub use self::starts::HeadersNeeded;
 use crate::input::Birthday;
 use crate::ledger::{blocks, confirm, invoicing};

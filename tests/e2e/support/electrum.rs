@@ -10,11 +10,11 @@ pub(crate) const TIP: &str = "blockchain.headers.subscribe";
 pub(crate) const BROADCAST: &str = "blockchain.transaction.broadcast";
 pub(crate) const TRANSACTION: &str = "blockchain.transaction.get";
 
-/// Starts `watch --electrum` with a bare port.
+/// Starts `watch --electrum` with a bare port, and without the wait for an empty mempool.
 pub(crate) fn serve(light: &Bloomlight) -> (Process, Port) {
     let port = Port::reserve();
-    let mut watch =
-        light.spawn(&["--json", "watch", "--electrum", &port.address().port().to_string()]);
+    let number = port.address().port().to_string();
+    let mut watch = light.spawn(&["--json", "watch", "--electrum", &number, "--mempool-wait=0s"]);
     watch.wait_until_it_says(&format!("Electrum protocol on {}", port.address()));
     (watch, port)
 }

@@ -3,6 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use bitcoin::Network;
 use bloomlight_node::{Builder, Client, Config, Error};
@@ -79,8 +80,8 @@ pub(crate) fn discovering() -> Config {
     Config { discover: true, seeds: Some(vec![SEED.to_owned()]), ..Config::default() }
 }
 
-/// Settings that name `peers`.
+/// Settings that name `peers`, and do not wait for one with an empty mempool.
 pub(crate) fn naming<'a, P: Peer + 'a>(peers: impl IntoIterator<Item = &'a P>) -> Config {
     let peers = peers.into_iter().map(|peer| peer.address().into()).collect();
-    Config { peers, ..Config::default() }
+    Config { peers, mempool_wait: Duration::ZERO, ..Config::default() }
 }

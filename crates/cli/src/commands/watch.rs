@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bloomlight_node::wallet::Store;
-use bloomlight_node::{AddedWatch, Error};
+use bloomlight_node::{AddedWatch, Error, MEMPOOL_WAIT};
 use clap::Args;
 use futures_util::FutureExt as _;
 
@@ -17,9 +17,9 @@ use super::watches::Add;
 use crate::context::Context;
 use crate::failure::Failure;
 use crate::progress::Progress;
-use crate::scan_cost;
 use crate::session::Session;
 use crate::signals::Stop;
+use crate::{scan_cost, values};
 
 /// How long a slow reader of standard output may hold up the exit.
 const LAST_OUTPUT: Duration = Duration::from_secs(2);
@@ -32,12 +32,16 @@ pub(crate) struct Watch {
     add: Add,
     #[command(flatten)]
     serving: Serving,
+    /// How long Electrum's clients wait for a peer that lists nothing from its mempool [default: 20s]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    mempool_wait: Option<Duration>,
 }
 
 impl Watch {
     pub(crate) async fn run(self, context: &Context) -> Result<()> {
         let (watches, add_options) = self.add.prepare(context)?;
-        let (options, peeked) = (context.peer_options()?, context.peek()?);
+        let (mut options, peeked) = (context.peer_options()?, context.peek()?);
+        options.base.mempool_wait = self.mempool_wait.unwrap_or(MEMPOOL_WAIT);
         options.config(&peeked)?.ok_or(Error::NobodyToDial)?;
         // A second `watch` is refused before it binds a port or changes a setting.
         peeked.check_not_taken_over()?;

@@ -102,7 +102,7 @@ impl Broadcast {
         self.attempts.get_mut(&txid).into_iter().chain(foreign.map(|it| &mut it.attempt))
     }
 
-    /// Offers another wallet's transaction until `deadline`. A repeat shares the first one's verdict.
+    /// Offers another wallet's transaction until `deadline`. A repeat prolongs it, and both get one verdict.
     pub(super) fn pass_on(
         &mut self,
         transaction: Transaction,
@@ -110,7 +110,9 @@ impl Broadcast {
         deadline: Duration,
     ) {
         let txid = transaction.compute_txid();
-        if self.foreign.iter().all(|it| it.txid != txid) {
+        if let Some(first) = self.foreign.iter_mut().find(|it| it.txid == txid) {
+            first.deadline = first.deadline.max(deadline);
+        } else {
             let payment =
                 LocalPayment { transaction, fee_rate, is_accepted: false, is_superseded: false };
             self.foreign.push(Foreign { txid, payment, attempt: Attempt::default(), deadline });
@@ -171,8 +173,8 @@ impl Broadcast {
             self.verdicts.push((txid, true));
         }
         for (id, txids) in probes {
-            if let Some(peer) = peers.get_mut(id).filter(|peer| !peer.owes(Topic::Transactions)) {
-                peer.request([Outgoing::GetTransactions(txids)], Topic::Transactions, now);
+            if let Some(peer) = peers.get_mut(id).filter(|peer| !peer.owes(Topic::Probe)) {
+                peer.request([Outgoing::GetTransactions(txids)], Topic::Probe, now);
             }
         }
         if !accepted.is_empty() {

@@ -41,6 +41,8 @@ pub(super) enum Topic {
     Transactions,
     /// Pending transactions, to see whether the peer still has them.
     Poll,
+    /// Those that are being broadcast, to see whether it has them yet.
+    Probe,
     FeeBlocks,
 }
 

@@ -23,7 +23,7 @@ use self::ration::Ration;
 use self::unrelated::Unrelated;
 use super::filters::{Fingerprints, Subscription};
 use super::{Now, Peer, PeerId, Peers, PerPeer, Topic};
-use crate::{Config, Error, MEMPOOL_WAIT, ScanMode};
+use crate::{Config, Error, ScanMode};
 
 /// The announcements kept for one peer, which is as many as one `inv` can hold, twice.
 const MAX_ANNOUNCED: usize = 100_000;
@@ -89,6 +89,15 @@ impl Feed {
 
     fn has_work(&self, is_fetching: bool) -> bool {
         is_fetching || !self.wanted.is_empty() || !self.inbox.is_empty()
+    }
+
+    /// Passes over the last of those wanted, as far as there is no room for them.
+    fn trim(&mut self, is_split: bool) {
+        let most = if is_split { MAX_ANNOUNCED_IF_SPLIT } else { MAX_ANNOUNCED };
+        if self.wanted.len() > most {
+            self.wanted.truncate(most);
+            (self.must_list, self.has_overflowed) = (true, true);
+        }
     }
 }
 
@@ -182,9 +191,9 @@ impl Relay {
         })
     }
 
-    /// Whether the peers have shown their mempools, or have had the time to.
-    pub(super) fn is_known(&self, peers: &Peers, now: Now) -> bool {
-        let is_over = |since| now.unix > since + MEMPOOL_WAIT.as_secs();
+    /// Whether the peers have shown their mempools, or have been silent for `wait`.
+    pub(super) fn is_known(&self, peers: &Peers, wait: Duration, now: Now) -> bool {
+        let is_over = |since| now.unix > u64::saturating_add(since, wait.as_secs());
         self.awaited_since(peers, now).is_none_or(is_over) && !self.is_unread(peers)
     }
 
@@ -221,14 +230,8 @@ impl Relay {
         }
         feed.ration.note_announced(txids.len());
         let is_new = |txid: &Txid| !self.examined.contains(txid) && !self.unrelated.contains(txid);
-        let most = if is_split { MAX_ANNOUNCED_IF_SPLIT } else { MAX_ANNOUNCED };
-        for txid in txids.into_iter().filter(is_new) {
-            if feed.wanted.len() < most {
-                feed.wanted.push_back(txid);
-            } else {
-                (feed.must_list, feed.has_overflowed) = (true, true);
-            }
-        }
+        feed.wanted.extend(txids.into_iter().filter(is_new));
+        feed.trim(is_split);
         // A long listing comes in several messages.
         feed.is_drained &= feed.wanted.len() <= FETCH_BATCH;
         if feed.wanted.len() > FETCH_BATCH && (peer.is_named || is_split) {
@@ -296,6 +299,7 @@ impl Relay {
         peer: PeerId,
         outcome: RelayOutcome,
         syncer: &Syncer,
+        is_split: bool,
         now: Now,
     ) {
         if !outcome.parents.is_empty() {
@@ -305,9 +309,10 @@ impl Relay {
         self.track(syncer);
         // Replacing an unconfirmed parent takes a payment back too, and only its inputs show that.
         outcome.parents.iter().for_each(|txid| self.unrelated.forget(txid));
-        let wanted = &mut self.feeds[peer].wanted;
+        let feed = &mut self.feeds[peer];
         let parents = outcome.parents.into_iter().filter(|txid| !self.examined.contains(txid));
-        wanted.extend(parents.take(MAX_ANNOUNCED.saturating_sub(wanted.len())));
+        parents.rev().for_each(|txid| feed.wanted.push_front(txid));
+        feed.trim(is_split);
     }
 
     /// Follows the ledger's pending transactions.

@@ -200,3 +200,50 @@ fn a_parent_that_came_as_unrelated_is_still_watched_for_a_rival() {
     network.run(Duration::from_secs(1), |_| false);
     assert_eq!(story(&network, payment.compute_txid()), [EventKind::Seen, EventKind::Replaced]);
 }
+
+/// A machine with a split list, which needs over half a minute to fetch what its peer has announced.
+fn with_backlog() -> Network {
+    let mut network = unstarted(Conduct::Honest, ServiceFlags::BLOOM);
+    network.remotes[0].latency = Duration::from_millis(100);
+    network.machine.set_filter_capacity(2);
+    watch_list(&mut network, 0..4);
+    sync(&mut network);
+    network.run(Duration::from_secs(2), |_| false);
+    network.announce_unknown(200_000);
+    network.run(Duration::from_secs(1), |_| false);
+    network
+}
+
+#[test]
+fn a_broadcast_is_asked_after_during_a_backlog() {
+    let mut network = with_backlog();
+    let signed = network.world.submit(&[], None);
+    network.machine.handle_foreign(signed.clone(), None, PATIENCE);
+    network.run(Duration::from_secs(1), |_| false);
+    assert_eq!(network.machine.poll_verdict(), Some((signed.compute_txid(), true)));
+}
+
+#[test]
+fn a_payments_parent_is_fetched_ahead_of_a_backlog() {
+    let mut network = with_backlog();
+    let parent = network.world.submit(&[], None).compute_txid();
+    let payment = network.world.submit(&[OutPoint::new(parent, 0)], Some(0));
+    network.deliver(vec![payment]);
+    let is_asked = |(_, request): &(_, Outgoing)| matches!(request, Outgoing::GetTransactions(txids) if txids.contains(&parent));
+    assert!(network.run(Duration::from_secs(1), |it| it.requests.iter().any(is_asked)));
+}
+
+#[test]
+fn a_repeated_broadcast_gets_its_whole_time() {
+    let mut network = unstarted(Conduct::Honest, ServiceFlags::BLOOM);
+    sync(&mut network);
+    let refused = network.world.transaction(None, vec![numbered(0)]);
+    for _ in 0..2 {
+        let deadline = network.now().uptime + Duration::from_secs(25);
+        network.machine.handle_foreign(refused.clone(), None, deadline);
+        network.run(Duration::from_secs(20), |_| false);
+        assert_eq!(network.machine.poll_verdict(), None);
+    }
+    network.run(Duration::from_secs(6), |_| false);
+    assert_eq!(network.machine.poll_verdict(), Some((refused.compute_txid(), false)));
+}

@@ -5,9 +5,10 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use bloomlight_node::Config;
-use bloomlight_node::bitcoin::Transaction;
 use bloomlight_node::bitcoin::consensus::serialize;
+use bloomlight_node::bitcoin::hashes::Hash as _;
 use bloomlight_node::bitcoin::p2p::ServiceFlags;
+use bloomlight_node::bitcoin::{Transaction, Txid};
 use bloomlight_node::chain::Chain;
 use bloomlight_node::machine::{Action, AddressBook, Machine, Now, PeerId};
 use bloomlight_node::p2p::{self, Host, Incoming, Outgoing, PeerAddress, PeerVersion};
@@ -205,6 +206,13 @@ impl Network {
         for transaction in transactions {
             self.happen(id, Happening::Reply(Incoming::Transaction(transaction)));
         }
+    }
+
+    /// Has the first peer announce so many transactions, which it will not send.
+    pub(crate) fn announce_unknown(&mut self, count: u32) {
+        let id = *self.links.keys().next().unwrap();
+        let transactions = (0..count).map(|number| Txid::hash(&number.to_le_bytes())).collect();
+        self.happen(id, Happening::Reply(Incoming::Inventory { blocks: Vec::new(), transactions }));
     }
 
     /// Has the nodes name these floors, in the order in which they were dialled.

@@ -40,6 +40,10 @@ pub(super) enum Failure {
         "Bloomlight has only waited for a payment to this script; run `bloomlight add` with it to find its history"
     )]
     Partial,
+    #[error(
+        "this script was paid before its history starts in Bloomlight; run `bloomlight rescan --since` with an earlier date"
+    )]
+    LateBirthday,
     /// The answer may come by itself, so the call stays open for a while.
     #[error("Bloomlight has not caught up: {0}")]
     NotYet(String),
@@ -77,7 +81,14 @@ impl Failure {
     /// Whether the operator should hear of it, since wallets seldom show a server's words.
     pub(super) fn needs_operator(&self) -> bool {
         self.code() == -101
-            || matches!(self, Self::Unwatched | Self::Partial | Self::NotYet(_) | Self::Node(_))
+            || matches!(
+                self,
+                Self::Unwatched
+                    | Self::Partial
+                    | Self::LateBirthday
+                    | Self::NotYet(_)
+                    | Self::Node(_)
+            )
     }
 }
 

@@ -114,6 +114,15 @@ mod tests {
         assert_eq!(json!(ScriptHash::of(&script)), specified);
     }
 
+    /// The specification's example would also pass in the order of the bytes, which is the reverse.
+    #[test]
+    fn pending_transactions_are_ordered_by_their_ids_as_written() {
+        let ids = [format!("{:0<63}2", 1), format!("{:0<63}1", 2)];
+        let place = Place::Mempool { has_pending_parent: false, fee: None };
+        let [first, second] = ids.map(|id| Placed { txid: id.parse().unwrap(), place });
+        assert!(order(&first) < order(&second));
+    }
+
     /// The ids, heights and status are those of the specification's example.
     #[test]
     fn a_history_in_any_order_has_the_specified_status() {

@@ -1,7 +1,7 @@
 //! One client's open calls, and the rounds that answer them.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bloomlight_node::wallet::StoreError;
 use serde_json::{Value, json};
@@ -14,9 +14,24 @@ use super::version::Version;
 use super::view::View;
 use super::{ElectrumLimits, Failure, Network};
 
-/// Other clients wait for a round, so it takes only so many calls, changed scripts and bytes of answers.
-const ROUND_CALLS: usize = 500;
+/// No further line is taken while so many calls are open.
+const MAX_OPEN_CALLS: usize = 500;
+/// Other clients wait for a round, so it spends only so long on answers, and again on notifications.
+const ROUND_TIME: Duration = Duration::from_millis(20);
 const ROUND_BYTES: usize = 1 << 20;
+
+/// What a round's answers have taken. Calls that stay open do not count, or they would starve those behind them.
+#[derive(Default)]
+struct Effort {
+    time: Duration,
+    bytes: usize,
+}
+
+impl Effort {
+    fn is_spent(&self) -> bool {
+        self.time >= ROUND_TIME || self.bytes >= ROUND_BYTES
+    }
+}
 
 /// One line: a call, or a batch that is answered as one.
 struct Message {
@@ -24,6 +39,8 @@ struct Message {
     /// With their ids.
     calls: Vec<(Option<Value>, Progress)>,
     answers: Vec<String>,
+    /// Whether one of them answers a subscription, and so must not arrive after a newer notification.
+    holds_status: bool,
     deadline: Instant,
 }
 
@@ -79,7 +96,7 @@ impl Session {
     }
 
     pub(super) fn has_room(&self) -> bool {
-        self.open_calls < ROUND_CALLS && !self.is_ending
+        self.open_calls < MAX_OPEN_CALLS && !self.is_ending
     }
 
     pub(super) fn has_open_calls(&self) -> bool {
@@ -117,7 +134,13 @@ impl Session {
     fn push(&mut self, is_batch: bool, calls: Vec<(Option<Value>, Progress)>) {
         self.open_calls += calls.len();
         let deadline = Instant::now() + self.limits.patience;
-        self.open.push(Message { is_batch, calls, answers: Vec::new(), deadline });
+        self.open.push(Message {
+            is_batch,
+            calls,
+            answers: Vec::new(),
+            holds_status: false,
+            deadline,
+        });
     }
 
     fn begin(&mut self, request: Value) -> (Option<Value>, Progress) {
@@ -154,9 +177,9 @@ impl Session {
     ) -> Result<Next, StoreError> {
         let mut send = |line: &str| lines.extend([line.as_bytes(), b"\n"].concat());
         self.subscriptions.follow(view)?;
-        let (mut open, mut bytes) = (std::mem::take(&mut self.open), 0);
+        let (mut open, mut effort) = (std::mem::take(&mut self.open), Effort::default());
         open.retain_mut(|message| {
-            self.advance(message, view, &mut bytes);
+            self.advance(message, view, &mut effort);
             match &message.answers[..] {
                 _ if !message.calls.is_empty() => return true,
                 [] => {}
@@ -169,19 +192,21 @@ impl Session {
         self.open_calls = open.iter().map(|message| message.calls.len()).sum();
         self.open = open;
 
-        let mut has_more = bytes >= ROUND_BYTES;
-        // An unfinished batch may hold an older status, which must not arrive after a newer one.
-        if self.held_bytes == 0 {
-            match self.subscriptions.notify(view, ROUND_CALLS, send) {
-                Ok(are_left) => (has_more, self.stale_since) = (has_more || are_left, None),
+        let mut has_more = effort.is_spent();
+        let told = match self.open.iter().any(|message| message.holds_status) {
+            true if has_more => return Ok(Next::Continue),
+            true => Err(Failure::NotYet("a batch of subscriptions is unfinished".into())),
+            false => self.subscriptions.notify(view, ROUND_TIME, send),
+        };
+        match told {
+            Ok(are_left) => (has_more, self.stale_since) = (has_more || are_left, None),
+            Err(failure) => {
+                let stale_for = self.stale_since.get_or_insert_with(Instant::now).elapsed();
                 // The protocol has no other way to tell a client that it is no longer up to date.
-                Err(failure) => {
-                    if self.stale_since.get_or_insert_with(Instant::now).elapsed()
-                        >= self.limits.patience
-                    {
-                        self.warn(&failure);
-                        return Ok(Next::HangUp);
-                    }
+                // Its open calls end first, or it would take a broadcast that goes on for failed.
+                if stale_for >= self.limits.patience && !self.is_ending {
+                    self.warn(&failure);
+                    self.is_ending = true;
                 }
             }
         }
@@ -193,11 +218,14 @@ impl Session {
         })
     }
 
-    /// Answers what it can of `message`, while the round's `bytes` last.
-    fn advance(&mut self, message: &mut Message, view: &mut View<'_>, bytes: &mut usize) {
+    /// Answers what it can of `message`, until the round's `effort` is spent.
+    fn advance(&mut self, message: &mut Message, view: &mut View<'_>, effort: &mut Effort) {
         for (id, progress) in std::mem::take(&mut message.calls) {
+            let start = Instant::now();
+            let subscribes =
+                matches!(progress, Progress::Open(Call::Subscribe(_) | Call::SubscribeToTip));
             let outcome = match progress {
-                progress if *bytes >= ROUND_BYTES => Err(progress),
+                progress if effort.is_spent() => Err(progress),
                 Progress::Refused(failure) => Ok(Err(failure)),
                 Progress::Running(mut outcome) => {
                     outcome.try_recv().map_err(|_| Progress::Running(outcome))
@@ -217,9 +245,11 @@ impl Session {
             match outcome {
                 Err(progress) => message.calls.push((id, progress)),
                 Ok(outcome) => {
+                    effort.time += start.elapsed();
+                    message.holds_status |= subscribes && outcome.is_ok();
                     outcome.as_ref().err().into_iter().for_each(|failure| self.warn(failure));
                     let Some(answer) = id.map(|id| rpc::response(&id, outcome)) else { continue };
-                    *bytes += answer.len();
+                    effort.bytes += answer.len();
                     self.held_bytes += answer.len();
                     message.answers.push(answer);
                 }

@@ -1,6 +1,7 @@
 //! What one client has subscribed to, and what it was last told.
 
 use std::collections::{BTreeSet, HashMap};
+use std::time::{Duration, Instant};
 
 use bloomlight_node::chain::BlockId;
 use bloomlight_node::wallet::{Revision, StoreError};
@@ -68,28 +69,34 @@ impl Subscriptions {
         Ok(())
     }
 
-    /// Tells the client what is new, about `limit` scripts at most. Returns whether more are to be
+    /// Tells the client what is new, for about as long as `time`. Returns whether more are to be
     /// looked at, and fails if some subscription cannot be brought up to date.
     pub(super) fn notify(
         &mut self,
         view: &mut View<'_>,
-        limit: usize,
+        time: Duration,
         mut send: impl FnMut(&str),
     ) -> Result<bool, Failure> {
         if self.is_empty() {
             return Ok(false);
         }
-        // Without the network's tip, even a script that seems unchanged may be out of date.
+        // Until the network's tip is scanned, even a script that seems unchanged may be out of date.
+        if !self.scripts.is_empty() {
+            view.require_tip_scanned()?;
+        }
         let tip = view.tip()?;
         if self.tip.is_some_and(|told| told != tip) {
             send(&rpc::notification(TIP_METHOD, &[self.add_tip(view)?]));
         }
-        for _ in 0..limit {
-            let Some(&script) = self.doubtful.first() else { break };
+        let start = Instant::now();
+        while let Some(&script) = self.doubtful.first() {
             let digest = view.history(script)?.digest();
             self.doubtful.remove(&script);
             if self.scripts.insert(script, digest) != Some(digest) {
                 send(&rpc::notification(SCRIPT_METHOD, &[json!(script), json!(digest)]));
+            }
+            if start.elapsed() >= time {
+                break;
             }
         }
         Ok(!self.doubtful.is_empty())

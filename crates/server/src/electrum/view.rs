@@ -120,6 +120,12 @@ impl<'a> View<'a> {
         match (script, script.map(|script| self.index.extent(script)).transpose()?) {
             (Some(script), Some(Extent::UpTo(height))) => {
                 self.require_finished(height)?;
+                if self.index.starts_too_late(script)? {
+                    return Err(Failure::LateBirthday);
+                }
+                if !self.status.mempool_read.contains(self.store, script)? {
+                    return Err(Failure::NotYet("waiting for the peers' mempools".into()));
+                }
                 Ok(History(self.index.outputs(script)?))
             }
             (_, Some(Extent::Partial)) => Err(Failure::Partial),
@@ -182,10 +188,15 @@ impl<'a> View<'a> {
 
     fn merkle(&mut self, txid: Txid, height: u32) -> Result<Value, Failure> {
         // In the middle of a reorg a proof may be about to go, or about to come back.
-        self.require_finished(self.scanned[1])?;
+        self.require_tip_scanned()?;
         let branch = self.caches.branches.read(self.store, txid)?.filter(|it| it.height == height);
         let branch = branch.ok_or(Failure::NoProof(txid, height))?;
         Ok(json!({"block_height": height, "pos": branch.position, "merkle": branch.siblings}))
+    }
+
+    /// Fails unless the highest scan has reached the network's tip.
+    pub(super) fn require_tip_scanned(&self) -> Result<(), Failure> {
+        self.require_finished(self.scanned[1])
     }
 
     fn require_finished(&self, scanned: Option<u32>) -> Result<(), Failure> {

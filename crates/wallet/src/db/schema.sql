@@ -182,6 +182,7 @@ CREATE TABLE unknown_coins (
     script  BLOB NOT NULL,
     PRIMARY KEY (spender, txid, vout)
 ) STRICT, WITHOUT ROWID;
+CREATE INDEX unknown_coins_by_script ON unknown_coins (script);
 
 -- Outputs that pay a watched script. The heights are set by proofs alone.
 CREATE TABLE outputs (

@@ -101,15 +101,26 @@ impl<'a> ScriptIndex<'a> {
         })
     }
 
-    /// How much of the history of `script` is known, by the watch that knows most.
+    /// How much of the history of `script` is known. Any watch that is behind may find more of it.
     pub fn extent(self, script: &Script) -> Result<Extent> {
-        let sql = "SELECT is_partial, scans.height
+        let sql = "SELECT is_provisional, scans.height
                    FROM scripts s JOIN watches w ON w.id = s.watch JOIN scans ON scans.id = w.scan
-                   WHERE s.script = ? ORDER BY is_partial, scans.height DESC";
+                   WHERE s.script = ? ORDER BY is_provisional, scans.height";
         let read = |row: &rusqlite::Row<'_>| {
             Ok(if row.get(0)? { Extent::Partial } else { Extent::UpTo(row.get(1)?) })
         };
         Ok(self.0.first(sql, [script.as_bytes()], read)?.unwrap_or(Extent::Unwatched))
+    }
+
+    /// Whether a block spends a coin of `script` that was not found, and an earlier birthday could find it.
+    pub fn starts_too_late(self, script: &Script) -> Result<bool> {
+        let sql = "SELECT EXISTS (
+                       SELECT 1 FROM unknown_coins u CROSS JOIN transactions t ON t.id = spender
+                       WHERE u.script = ?1 AND t.status = 'confirmed')
+                   AND NOT EXISTS (
+                       SELECT 1 FROM scripts s JOIN watches w ON w.id = s.watch
+                       WHERE s.script = ?1 AND birthday_height = 0)";
+        self.0.value(sql, [script.as_bytes()])
     }
 
     /// The outputs that pay `script`, in no order.

@@ -62,6 +62,15 @@ pub(crate) fn highest_id(store: &Store) -> Result<u64> {
     store.value("SELECT coalesce(max(id), 0) FROM scripts", []).map(i64::cast_unsigned)
 }
 
+/// The id that `script` has in each watch that holds it, except one that only a wait has added.
+pub(crate) fn holders(store: &Store, script: &Script) -> Result<Vec<(u64, WatchId)>> {
+    let sql = "SELECT s.id, watch FROM scripts s JOIN watches w ON w.id = watch
+               WHERE script = ? AND NOT is_provisional";
+    store.all(sql, [script.as_bytes()], |row| {
+        Ok((row.get::<_, i64>(0)?.cast_unsigned(), row.get(1)?))
+    })
+}
+
 pub(crate) fn count(store: &Store) -> Result<u64> {
     store.value("SELECT count(*) FROM scripts", []).map(i64::cast_unsigned)
 }

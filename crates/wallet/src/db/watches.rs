@@ -75,6 +75,10 @@ pub(crate) fn sharing_coins_with(store: &Store, watch: WatchId) -> Result<Vec<Wa
     states_where(store, clause, [watch])
 }
 
+pub(crate) fn of_scan(store: &Store, scan: ScanId) -> Result<Vec<WatchId>> {
+    store.values("SELECT id FROM watches WHERE scan = ?", [scan])
+}
+
 pub(crate) fn with_label(store: &Store, label: &str) -> Result<Vec<WatchId>> {
     store.values("SELECT id FROM watches WHERE label = ?", [label])
 }

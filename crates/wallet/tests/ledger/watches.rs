@@ -5,7 +5,10 @@ use bitcoin::secp256k1::Secp256k1;
 use bitcoin::{Network, ScriptBuf, Transaction};
 use bloomlight_wallet::EventKind::{Confirmed, Reorged};
 use bloomlight_wallet::input::NewWatch;
-use bloomlight_wallet::{AddOptions, Added, MAX_GAP, MAX_LABEL_BYTES, Scope, WatchError};
+use bloomlight_wallet::{
+    AddOptions, Added, Extent, MAX_GAP, MAX_LABEL_BYTES, ScannedScripts, Scope, ScriptIndex,
+    WatchError,
+};
 
 use crate::rig::{
     Rig, STRANGER, address, foreign, outline, output, pay, pay_scripts, script, since, target,
@@ -231,6 +234,41 @@ fn a_wait_leaves_the_birthday_that_a_watch_was_given() {
     let id = rig.add_one(&watch, &since(5));
     rig.catch_up();
     rig.change(|store, now| store.watch_for_payment(&watch.target, None, now)).unwrap();
+    assert_eq!(ScriptIndex::new(rig.store()).extent(&script(1)).unwrap(), Extent::UpTo(Some(9)));
     rig.add_one(&watch, &AddOptions::default());
     assert_eq!(rig.store().watch(id).unwrap().scanned_height, Some(9));
+}
+
+#[test]
+fn a_script_in_two_watches_is_known_only_as_far_as_both_are_scanned() {
+    let mut rig = Rig::new();
+    rig.mine_empty(9);
+    let shared = descriptor().target.branches()[0].scripts(0..1).unwrap().remove(0);
+    rig.add_one(&address(&shared), &since(8));
+    rig.catch_up();
+    let extent = |rig: &Rig| ScriptIndex::new(rig.store()).extent(&shared).unwrap();
+    rig.add_one(&descriptor(), &since(2));
+    assert_eq!(extent(&rig), Extent::UpTo(None));
+    rig.scan_to(4);
+    assert_eq!(extent(&rig), Extent::UpTo(Some(4)));
+    rig.catch_up();
+    assert_eq!(extent(&rig), Extent::UpTo(Some(9)));
+}
+
+#[test]
+fn a_watch_is_among_the_scanned_scripts_only_from_a_moment_when_its_history_was_whole() {
+    let (mut rig, mut scanned) = (Rig::watching(&[1]), ScannedScripts::default());
+    let held = |scanned: &ScannedScripts, rig: &Rig| {
+        [1, 2].map(|owner| scanned.contains(rig.store(), &script(owner)).unwrap())
+    };
+    rig.mine_empty(9);
+    scanned.follow(&rig.syncer).unwrap();
+    rig.add_one(&address(&script(2)), &since(2));
+    assert_eq!(held(&scanned, &rig), [true, false]);
+    rig.scan_to(4);
+    scanned.follow(&rig.syncer).unwrap();
+    rig.catch_up();
+    assert_eq!(held(&scanned, &rig), [true, false]);
+    scanned.follow(&rig.syncer).unwrap();
+    assert_eq!(held(&scanned, &rig), [true, true]);
 }

@@ -42,10 +42,13 @@ pub(crate) fn run(options: &Options) {
     for _ in 0..options.runs {
         drop(last.take());
         let port = Port::reserve();
-        let mut watch = light.spawn(&["watch", "--electrum", &port.address().to_string()]);
+        let address = port.address().to_string();
+        let mut watch = light.spawn(&["watch", "--electrum", &address, "--mempool-wait=0s"]);
         watch.wait_until_it_says("Electrum protocol");
         light.wait_for_tip(tip);
         let mut client = ElectrumClient::connect(&port);
+        // The first answer waits for the node's mempool, which is not our time.
+        client.call("blockchain.scripthash.get_balance", scripts[0].clone());
         let (start, cpu_before) = (Instant::now(), usage::cpu_time(watch.id()));
         let count = load(&mut client, &scripts);
         loads.push((start.elapsed(), usage::cpu_time(watch.id()) - cpu_before));
