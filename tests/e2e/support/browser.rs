@@ -8,7 +8,7 @@ use std::{env, fs, thread};
 
 use bitcoin::base64::prelude::{BASE64_STANDARD, Engine as _};
 use bloomlight_tests::{Peer, Port, wait_for, wait_until};
-use rustix::process::{Pid, Signal, geteuid, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use ureq::Agent;
@@ -18,7 +18,9 @@ pub(crate) const ENTER: &str = "\u{e007}";
 pub(crate) const LEFT: &str = "\u{e012}";
 
 /// The resolver's rule fails every name, and every address but loopback's.
-const FLAGS: [&str; 11] = [
+const FLAGS: [&str; 12] = [
+    // It does not start for root or in most containers, and only our own pages are opened.
+    "--no-sandbox",
     "--headless",
     "--disable-gpu",
     "--disable-dev-shm-usage",
@@ -58,11 +60,8 @@ impl Browser {
         let status = format!("{}/status", browser.url);
         wait_until("chromedriver", || browser.agent.get(&status).call().is_ok());
 
-        // Chromium's sandbox does not start for root.
-        let args =
-            Vec::from_iter(FLAGS.into_iter().chain(geteuid().is_root().then_some("--no-sandbox")));
         let wanted = json!({
-            "goog:chromeOptions": { "args": args },
+            "goog:chromeOptions": { "args": FLAGS },
             "goog:loggingPrefs": { "browser": "SEVERE" },
         });
         let session =
