@@ -6,10 +6,11 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt as _;
 use std::path::Path;
 
-use bloomlight_tests::{Bitcoind, Bloomlight, wait_until};
+use bloomlight_tests::{Bitcoind, Bloomlight, Port, TxStatus, wait_until};
 use serde_json::{Value, json};
 
 use crate::support::api::Api;
+use crate::support::hot_wallet::{HotWallet, Sent, queued, receive};
 use crate::support::shop::{script, send, shop};
 
 fn beside(light: &Bloomlight, name: &str) -> String {
@@ -74,6 +75,44 @@ fn a_shop_that_loses_its_directory_ends_every_order_right_and_repeats_no_address
     assert!(light.events()[restored_events..].iter().all(|event| event.id > last_handled));
 }
 
+#[test]
+fn a_restore_sends_no_payment_that_the_network_lacks() {
+    let mut node = Bitcoind::builder().arg("-persistmempool=0").start();
+    let (mut wallet, _) = HotWallet::holding(&node, [500_000, 500_000]);
+    let evicted = wallet.send("20000sat --fee-rate 2").json::<Sent>().txid;
+    wallet.switch_to(&Port::reserve());
+    let unsent = queued(wallet.send("30000sat --fee-rate 2"));
+    let file = beside(&wallet, "backup");
+    wallet.run(&["backup", &file]).ok();
+    node.restart();
+
+    // The original may have abandoned both by now.
+    let copy = Bloomlight::new(&node);
+    let restored: Value = copy.json(&["restore", &file]);
+    assert_eq!(copy.status_of(evicted), Some(TxStatus::Pending));
+    copy.sync();
+    assert!(node.mempool_ids().is_empty());
+    assert_eq!(restored["abandoned"], json!([unsent]));
+    assert_eq!([evicted, unsent].map(|it| copy.status_of(it)), [Some(TxStatus::Dropped); 2]);
+}
+
+#[test]
+fn a_backup_from_before_the_first_invoice_repeats_no_address_in_an_invoice() {
+    let node = Bitcoind::start();
+    let (light, copy) = (shop(&node, &[]), Bloomlight::new(&node));
+    let file = beside(&light, "backup");
+    let config = light.file("config.toml", "api-token-file = 'own.token'");
+    let saved = light.run(&["backup", &file, "--config", &config]).ok();
+    let api = Api::start(&light);
+    let lost = Vec::from_iter((0..15).map(|order| script(&invoice(&api, order))));
+
+    copy.run(&["restore", &file]).ok();
+    copy.sync();
+    receive(&copy);
+    assert!(!lost.contains(&script(&copy.json(&["invoice", "create", "--amount", "10000sat"]))));
+    saved.says("own.token is not in the backup");
+}
+
 fn contents(directory: &Path) -> BTreeMap<String, Vec<u8>> {
     let files = fs::read_dir(directory).into_iter().flatten().map(Result::unwrap);
     files.map(|it| (it.file_name().into_string().unwrap(), fs::read(it.path()).unwrap())).collect()
@@ -94,6 +133,9 @@ fn no_slip_overwrites_anything_and_the_keys_come_back() {
     let own = |name| light.datadir().join(name).display().to_string();
     light.run(&["backup", &file]).exits_with(2).says("exists");
     light.run(&["backup", &own("wallet.sqlite-journal")]).exits_with(2).says("lost with it");
+    fs::create_dir(own("backups")).unwrap();
+    light.run(&["backup", &own("backups/first")]).exits_with(2).says("lost with it");
+    fs::remove_dir(own("backups")).unwrap();
     light.run(&["backup", &own("")]).exits_with(2).says("is a folder");
     light.run(&["restore", &file]).exits_with(2).says("never replaces");
     assert!((fs::read(&file).unwrap(), contents(&light.datadir())) == (bytes.clone(), before));

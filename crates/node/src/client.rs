@@ -145,7 +145,7 @@ impl Client {
         if Lock::is_held(directory) {
             return Err(Error::Busy { pid: Lock::holder(directory).map(|(pid, _)| pid) });
         }
-        Ok(backup::restore(path, directory, network)?)
+        Ok(backup::restore(path, directory, network, unix_time())?)
     }
 
     // The node

@@ -9,7 +9,7 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write as _};
 use std::path::{Path, PathBuf};
 
-use bitcoin::Network;
+use bitcoin::{Network, Txid};
 use bloomlight_chain::network_name;
 use serde::{Deserialize, Serialize};
 use tempfile::{NamedTempFile, TempDir};
@@ -17,6 +17,7 @@ use tempfile::{NamedTempFile, TempDir};
 use self::archive::Archive;
 use crate::db::file::{self, FILE_NAME};
 use crate::keys::SeedFile;
+use crate::spend::Payer;
 use crate::{Store, StoreError, db};
 
 /// A backup takes these along, and a restore writes no other names.
@@ -49,6 +50,8 @@ pub struct Restored {
     pub backup: BackupSummary,
     /// Those of its files that were left out, since the directory has others of that name.
     pub kept: Vec<String>,
+    /// The payments that were queued in it, and are now given up.
+    pub abandoned: Vec<Txid>,
 }
 
 /// Why a backup could not be made or restored. No file was replaced.
@@ -58,7 +61,7 @@ pub enum BackupError {
     /// A backup never replaces a file.
     #[error("{} exists", .0.display())]
     Exists(PathBuf),
-    /// The file would lie among the data directory's own.
+    /// The file would lie in the data directory, or below it.
     #[error("a backup in the data directory would be lost with it")]
     InDataDirectory,
     /// The directory to restore into has a wallet, or another seed.
@@ -103,7 +106,7 @@ pub fn back_up(
         return Err(BackupError::Exists(path.to_owned()));
     }
     let folder = path.with_file_name(".").canonicalize().map_err(failed_at(path))?;
-    if folder == directory.canonicalize().map_err(failed_at(directory))? {
+    if folder.starts_with(directory.canonicalize().map_err(failed_at(directory))?) {
         return Err(BackupError::InDataDirectory);
     }
     let scratch = scratch_in(&folder)?;
@@ -132,11 +135,14 @@ pub fn back_up(
 /// Unpacks the backup at `path` into `directory`, which must hold no wallet. With `expected`, only
 /// a backup of that network is taken.
 ///
+/// Its queued payments are given up, since the user may have abandoned them after it was made.
+///
 /// The wallet's file comes last, so a restore that was cut off can be run again.
 pub fn restore(
     path: &Path,
     directory: &Path,
     expected: Option<Network>,
+    now: u64,
 ) -> Result<Restored, BackupError> {
     let (Archive { summary, companions }, mut wallet) = Archive::open(path)?;
     if let Some(wanted) = expected.map(network_name).filter(|it| *it != summary.network) {
@@ -164,12 +170,15 @@ pub fn restore(
     let draft = scratch.path().join(FILE_NAME);
     create(&draft, |file| io::copy(&mut wallet, file).map(drop))?;
     // This refuses the file of a later release, and upgrades that of an earlier one.
-    Store::open(scratch.path())?;
+    let store = Store::open(scratch.path())?;
+    let abandoned = Payer::new(&store).abandon_queued(now)?;
+    db::backup::note_restored_payments(&store)?;
+    drop(store);
     for (place, bytes) in missing {
         create(&place, |file| file.write_all(bytes))?;
     }
     create(&target, |file| io::copy(&mut File::open(&draft)?, file).map(drop))?;
-    Ok(Restored { backup: summary, kept })
+    Ok(Restored { backup: summary, kept, abandoned })
 }
 
 fn failed_at(path: &Path) -> impl Fn(io::Error) -> BackupError {

@@ -1,14 +1,19 @@
 //! Copying the wallet's file while it is in use.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
+use bitcoin::Txid;
+
 use super::file::FILE_NAME;
-use super::sql::Sql;
+use super::sql::{Columns, Sql};
 use super::store::SYNCED_FILE;
 use crate::{DEFAULT_GAP, Result, Store, StoreError};
 
 /// The setting that marks a file which came from a backup.
 const FROM_BACKUP: &str = "from backup";
+/// The setting that lists the payments which were out in the network when the backup was made.
+const RESTORED_PAYMENTS: &str = "restored payments";
 
 /// Copies one state of `store` into the empty `directory`, and opens the copy.
 pub(crate) fn copy_into(store: &Store, directory: &Path) -> Result<Store> {
@@ -29,6 +34,18 @@ pub(crate) fn copy_into(store: &Store, directory: &Path) -> Result<Store> {
 
 pub(crate) fn is_restored(store: &Store) -> Result<bool> {
     Ok(store.setting(FROM_BACKUP)?.unwrap_or(false))
+}
+
+/// Notes our pending payments as coming from a backup.
+pub(crate) fn note_restored_payments(store: &Store) -> Result<()> {
+    let sql = "SELECT txid FROM transactions WHERE is_local AND status = 'pending'";
+    let txids: Vec<Txid> = store.all(sql, [], |row| row.wire(0))?;
+    store.set_setting(RESTORED_PAYMENTS, &txids)
+}
+
+/// Whether a payment came from a backup. It then no longer does, so that the user can make it again.
+pub(crate) fn take_restored_payment(store: &Store, txid: Txid) -> Result<bool> {
+    store.update_setting(RESTORED_PAYMENTS, |txids: &mut BTreeSet<Txid>| txids.remove(&txid))
 }
 
 /// How many watches and invoices there are.

@@ -219,6 +219,18 @@ impl<'a> Payer<'a> {
         })
     }
 
+    /// Gives up every queued payment, as [`Self::abandon`] does, and returns them.
+    pub(crate) fn abandon_queued(&self, now: u64) -> Result<Vec<Txid>> {
+        self.store.write(now, |ledger| {
+            let queued = self.store.queued()?;
+            for &txid in &queued {
+                give_up(ledger, txid)?;
+                payments::set_reported(self.store, txid, false)?;
+            }
+            Ok(queued)
+        })
+    }
+
     /// What has become of a payment that was signed or imported here.
     pub fn verdict(&self, txid: Txid) -> Result<Verdict> {
         let store = self.store;

@@ -127,7 +127,11 @@ fn next_to_give(
         }
         return Ok((first_unseen(store, at(index))?, 0));
     }
-    let is_copy = db::address_use::is_copy_for(store, id)?;
+    // A backup may be older than a shop's first invoice, and a `receive` since then skipped too few.
+    let is_copy = db::address_use::is_copy_for(store, id)?
+        || purpose == Purpose::Invoice
+            && db::backup::is_restored(store)?
+            && !db::invoices::exist(store)?;
     let is_given_elsewhere =
         is_copy || first > 0 && !db::address_use::was_handed_out(store, &at(first - 1).script()?)?;
     // A file that was rolled back in place does not look like a copy.

@@ -42,7 +42,8 @@ pub enum PendingUpdate {
     Accepted,
     /// It has taken this transaction of another wallet, which we passed on.
     PassedOn(Transaction),
-    /// No peer has this payment of ours any more, which queues it again.
+    /// No peer has this payment of ours any more, which queues it again. One from a backup is
+    /// dropped instead, since the user may have abandoned it later.
     Evicted,
     /// They were asked for it, with this result.
     Polled(Presence),
@@ -55,6 +56,9 @@ impl PendingUpdate {
         match self {
             Self::Accepted => unconfirmed::mark_accepted(ledger, txid),
             Self::PassedOn(signed) => unconfirmed::record_passed_on(ledger, &signed),
+            Self::Evicted if db::backup::take_restored_payment(ledger.store, txid)? => {
+                conflicts::drop_transaction(ledger, txid)
+            }
             Self::Evicted => db::payments::set_accepted(ledger.store, txid, false),
             Self::Polled(presence) => db::pending::set_presence(ledger.store, txid, &presence),
             Self::Dropped => conflicts::drop_transaction(ledger, txid),
