@@ -22,7 +22,7 @@ fn create(api: &Api, terms: &Value) -> Value {
 #[test]
 #[ignore = "needs Chromium and chromedriver"]
 fn the_checkout_page_follows_an_invoice_without_a_reload() {
-    let node = Bitcoind::start();
+    let mut node = Bitcoind::start();
     let light = shop(&node, &["--gap", "20"]);
     let (api, browser) = (Api::start(&light), Browser::start());
     let open = |terms: Value| {
@@ -71,7 +71,11 @@ fn the_checkout_page_follows_an_invoice_without_a_reload() {
     browser.fits_screens("settled");
     assert_eq!(browser.evaluate("window.isFirstLoad"), true);
 
+    // Nothing expires without a peer, so the page is sure to be open by then.
+    node.stop();
     let invoice = open(json!({ "amount_sat": 10_000, "label": HOSTILE, "expires": 2 }));
+    browser.shows(&["Time is up"]);
+    node.resume();
     let text = browser.shows(&["Expired", "Do not pay", HOSTILE]);
     assert!(!text.contains(invoice["address"].as_str().unwrap()));
     send(&node, &invoice, 10_000);
@@ -80,8 +84,11 @@ fn the_checkout_page_follows_an_invoice_without_a_reload() {
     assert_eq!(browser.evaluate(&format!("window.isFirstLoad && {IS_INTACT}")), true);
     assert_eq!(browser.errors(), [""; 0]);
 
+    open(json!({ "amount_sat": 10_000 }));
+    browser.shows(&["Waiting for payment", "left to pay"]);
     api.watch.terminate().ok();
-    browser.shows(&["The connection was lost"]);
+    let text = browser.shows(&["The connection was lost", "do not pay again"]);
+    assert!(!text.contains("left to pay"));
 }
 
 #[test]

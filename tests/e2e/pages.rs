@@ -1,20 +1,22 @@
 //! What the checkout page and the dashboard give to whom, without a browser.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use bloomlight_tests::{Account, Bitcoind, Key, Kind, Peer, Spend};
+use bloomlight_tests::{Account, Bitcoind, Key, Kind, Payee, Peer, Spend};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Value, json};
 
 use crate::support::api::Api;
-use crate::support::shop::{send, shop};
+use crate::support::shop::{script, send, shop};
+
+const PATIENCE: Duration = Duration::from_secs(90);
 
 /// A connection on which `path` has been asked for, with these header lines, and answered.
 fn ask(api: &Api, path: &str, headers: &str) -> BufReader<TcpStream> {
     let mut stream = TcpStream::connect(api.port.address()).unwrap();
-    stream.set_read_timeout(Some(Duration::from_secs(90))).unwrap();
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
     stream.write_all(format!("GET {path} HTTP/1.0\r\n{headers}\r\n").as_bytes()).unwrap();
     let (mut reader, mut status) = (BufReader::new(stream), String::new());
     reader.read_line(&mut status).unwrap();
@@ -22,9 +24,15 @@ fn ask(api: &Api, path: &str, headers: &str) -> BufReader<TcpStream> {
     reader
 }
 
+/// The lines of a stream, for a limited time: its keep-alives would put off a read timeout for ever.
+fn lines(stream: &mut impl BufRead) -> impl Iterator<Item = String> {
+    let deadline = Instant::now() + PATIENCE;
+    let in_time = move |_: &String| assert!(Instant::now() < deadline, "the stream went on");
+    stream.lines().map(Result::unwrap).inspect(in_time)
+}
+
 fn next_data(stream: &mut impl BufRead) -> Value {
-    let data =
-        stream.lines().find_map(|line| Some(line.unwrap().strip_prefix("data: ")?.to_owned()));
+    let data = lines(stream).find_map(|line| Some(line.strip_prefix("data: ")?.to_owned()));
     serde_json::from_str(&data.expect("an open stream")).unwrap()
 }
 
@@ -80,6 +88,41 @@ fn a_visitor_sees_one_invoice_and_nothing_else() {
 }
 
 #[test]
+fn a_page_asks_for_money_only_while_a_payment_would_be_seen_and_says_why_one_is_gone() {
+    let mut node = Bitcoind::builder().arg("-persistmempool=0").start();
+    let light = shop(&node, &["--gap", "20"]).with(&["--drop-after", "1s"]);
+    let api = Api::start(&light);
+    let invoice = api.json("POST /invoices", r#"{"amount_sat": 20000}"#);
+    let path = invoice["checkout_path"].as_str().unwrap();
+    let mut views = ask(&api, &format!("{path}/events"), "");
+    let mut next = || {
+        let view = next_data(&mut views);
+        json!([view["request"]["amount_sat"], view["loss"]])
+    };
+    assert_eq!(next(), json!([20_000, null]));
+
+    let coin = node.faucet();
+    let pay = |to, sat, fee| node.send(&Spend::of(&coin).pay(&to, sat).fee(fee).sign());
+    pay(script(&invoice), 15_000, 1_000);
+    assert_eq!(next(), json!([5_000, null]));
+    pay(script(&invoice), 14_000, 2_000);
+    assert_eq!(next(), json!([6_000, null]), "a bump from the amount cancels nothing");
+    pay(Key::stranger().script(), 13_000, 3_000);
+    assert_eq!(next(), json!([20_000, "cancelled"]));
+    node.mine(1);
+    send(&node, &invoice, 5_000);
+    assert_eq!(next()[0], 15_000);
+
+    node.stop();
+    assert_eq!(next()[0], Value::Null);
+    assert!(api.call(&format!("GET {path}"), "").1.contains("do not pay again"));
+    node.resume();
+    while next() != json!([20_000, "dropped"]) {}
+    light.run(&["remove", "1"]).ok();
+    assert_eq!(next()[0], Value::Null);
+}
+
+#[test]
 fn visitors_give_way_to_the_api() {
     /// More than there are connections.
     const VISITORS: usize = 800;
@@ -97,7 +140,8 @@ fn visitors_give_way_to_the_api() {
 
     let mut visitors = Vec::from_iter((0..VISITORS).map(|_| ask(&api, &page, "")));
     assert_eq!(api.json("POST /invoices", r#"{"amount_sat": 30000}"#)["status"], "new");
-    visitors[0].read_to_end(&mut Vec::new()).expect("the oldest visitor is dismissed");
+    // The oldest visitor is dismissed.
+    lines(&mut visitors[0]).for_each(drop);
     assert_eq!(next_data(&mut oldest_of_all)["invoice"]["amount_sat"], 30_000);
 
     let newest = visitors.last_mut().unwrap();

@@ -677,6 +677,7 @@ impl Machine {
             scanned_height: lowest_scan.or(syncer.scanned_height()).unwrap_or(0),
             synced: self.is_synced,
             has_network_tip: check.agreed_tip().is_some(),
+            follows_tip: check.agreed_tip().is_some() && syncer.is_at_tip(chain),
             peers: peers.iter().count(),
             peer_details: connected.chain(absent).collect(),
             stuck: wait.as_ref().is_some_and(has_given_up),

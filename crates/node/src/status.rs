@@ -113,6 +113,10 @@ pub struct Status {
     /// while they are listed again for others. Only the node's own process is told.
     #[serde(skip)]
     pub mempool_read: ScannedScripts,
+    /// Whether new blocks are scanned up to that tip, whatever history is still missing. Only the
+    /// node's own process is told.
+    #[serde(skip)]
+    pub follows_tip: bool,
 }
 
 /// Where the network stood when a request was made.

@@ -5,6 +5,7 @@
 
 pub(crate) mod checkout;
 pub(crate) mod dashboard;
+mod facts;
 mod news;
 mod view;
 

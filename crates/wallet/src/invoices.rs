@@ -122,6 +122,16 @@ pub struct InvoicePayment {
     pub late: bool,
 }
 
+/// Why a payment to an address no longer counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PaymentLoss {
+    /// A rival that pays the address nothing took its place.
+    Cancelled,
+    /// The peers forgot it. It can still confirm.
+    Dropped,
+}
+
 /// A way to find one invoice.
 #[derive(Clone, Debug)]
 pub enum InvoiceKey {

@@ -42,7 +42,7 @@ pub use self::events::{Event, EventKind, EventOutput};
 pub use self::history::{HistoryEntry, HistoryPart, PartKind, Payout, TxDetails, TxInput};
 pub use self::invoices::{
     CHECKOUT_PREFIX, DEFAULT_EXPIRY, Invoice, InvoiceError, InvoiceKey, InvoicePage,
-    InvoicePayment, InvoiceRequest, InvoiceStatus, MAX_EXPIRY, MAX_ORDER_BYTES,
+    InvoicePayment, InvoiceRequest, InvoiceStatus, MAX_EXPIRY, MAX_ORDER_BYTES, PaymentLoss,
 };
 pub use self::labels::{Imported, Labels};
 use self::ledger::Ledger;

@@ -92,7 +92,12 @@ impl Publisher {
         let last = Status { running: false, ..self.status.borrow().clone() };
         last.write(&self.directory)?;
         // Nothing will correct this one when watches are added.
-        self.status.send_replace(Status { synced: false, has_network_tip: false, ..last });
+        self.status.send_replace(Status {
+            synced: false,
+            has_network_tip: false,
+            follows_tip: false,
+            ..last
+        });
         Ok(())
     }
 }

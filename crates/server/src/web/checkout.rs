@@ -1,6 +1,8 @@
 //! The routes under `/pay/`, which need no token: knowing an invoice's path is the right to see it.
 
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
 use axum::extract::{Path, State};
@@ -9,19 +11,29 @@ use axum::response::sse::{self, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use bloomlight_node::bitcoin::Denomination;
-use bloomlight_node::wallet::{CHECKOUT_PREFIX, Invoice, InvoiceKey};
+use bloomlight_node::wallet::{CHECKOUT_PREFIX, InvoiceKey, InvoiceStatus, PaymentLoss};
 use bloomlight_node::{Client, ErrorKind, describe, unix_time};
 use futures_util::stream;
 use tokio::sync::broadcast::error::RecvError;
-use tokio::sync::{Mutex, broadcast};
+use tokio::sync::{Mutex, broadcast, watch};
+use tokio::time::sleep;
 
-use super::news::News;
-use super::view::{View, amount_to_ask};
+use super::facts::Facts;
+use super::news::{self, News};
+use super::view::View;
 use super::{HEADERS, asset, not_found, page};
+
+/// How often a page that may ask for money looks whether its watch was removed, which is no event.
+const RECHECK: Duration = Duration::from_secs(5);
 
 /// Call this inside the runtime that will serve it.
 pub(crate) fn router(client: Client) -> Router {
-    let checkout = Checkout { news: News::follow(&client), client, reading: Mutex::default() };
+    let checkout = Checkout {
+        news: News::follow(&client),
+        follows_tip: news::follows_tip(&client),
+        client,
+        reading: Mutex::default(),
+    };
     let route = |rest| [CHECKOUT_PREFIX, rest].concat();
     Router::new()
         .route(&route("{token}"), get(show))
@@ -33,20 +45,25 @@ pub(crate) fn router(client: Client) -> Router {
 struct Checkout {
     client: Client,
     news: broadcast::Sender<News>,
+    follows_tip: watch::Receiver<bool>,
     /// Visitors take turns, which leaves the store's other connections to the API.
     reading: Mutex<()>,
 }
 
 impl Checkout {
-    async fn invoice(&self, token: &str) -> Result<Invoice, Failure> {
+    async fn facts(&self, token: &str) -> Result<Facts, Failure> {
         let _turn = self.reading.lock().await;
-        self.client.invoice(InvoiceKey::CheckoutToken(token.into())).await.map_err(|error| {
-            if error.kind() == ErrorKind::NotFound {
-                return Failure::Unknown;
-            }
-            tracing::error!("a checkout page failed: {}", describe(&error));
-            Failure::Unavailable
-        })
+        let (key, follows_tip) =
+            (InvoiceKey::CheckoutToken(token.into()), *self.follows_tip.borrow());
+        self.client.with_store(move |store| Facts::read(store, &key, follows_tip)).await.map_err(
+            |error| {
+                if error.kind() == ErrorKind::NotFound {
+                    return Failure::Unknown;
+                }
+                tracing::error!("a checkout page failed: {}", describe(&error));
+                Failure::Unavailable
+            },
+        )
     }
 }
 
@@ -72,15 +89,23 @@ async fn show(
     State(checkout): State<Arc<Checkout>>,
     Path(token): Path<String>,
 ) -> Result<Response, Failure> {
-    let invoice = checkout.invoice(&token).await?;
+    let facts = checkout.facts(&token).await?;
+    let (invoice, now) = (&facts.invoice, unix_time());
+    let may_confirm = facts.loss == Some(PaymentLoss::Dropped);
     // For a browser without scripts. It holds nobody's words, so nothing needs escaping.
-    let summary = match amount_to_ask(&invoice, unix_time()) {
+    let summary = match facts.amount_to_ask(now) {
         Some(amount) => format!(
-            "Send {} BTC to <code>{}</code> within {} minutes.",
+            "{}Send {} BTC to <code>{}</code> within {} minutes.",
+            if may_confirm {
+                "An earlier payment may still confirm, so check your wallet first. "
+            } else {
+                ""
+            },
             amount.display_in(Denomination::Bitcoin),
             invoice.address,
-            invoice.expires_at.saturating_sub(unix_time()) / 60,
+            invoice.expires_at.saturating_sub(now) / 60,
         ),
+        None if facts.is_open(now) => "Checking. If you have paid, do not pay again.".into(),
         None => format!("Send nothing more. This invoice's status is “{}”.", invoice.status.name()),
     };
     Ok(page(StatusCode::OK, include_str!("assets/checkout.html").replace("{summary}", &summary)))
@@ -93,8 +118,9 @@ async fn follow(
 ) -> Result<Response, Failure> {
     // Listening starts first, so that no change falls between the two.
     let news = checkout.news.subscribe();
-    let invoice = checkout.invoice(&token).await?;
-    let page = OpenPage { checkout, token, news, invoice, is_shown: false };
+    let follows_tip = checkout.follows_tip.clone();
+    let facts = checkout.facts(&token).await?;
+    let page = OpenPage { checkout, token, news, follows_tip, facts, is_shown: false };
     let views = Sse::new(stream::try_unfold(page, OpenPage::next)).keep_alive(KeepAlive::default());
     // Without this header, nginx holds the events back.
     Ok((HEADERS, [("x-accel-buffering", "no")], views).into_response())
@@ -104,24 +130,31 @@ struct OpenPage {
     checkout: Arc<Checkout>,
     token: String,
     news: broadcast::Receiver<News>,
-    invoice: Invoice,
+    follows_tip: watch::Receiver<bool>,
+    facts: Facts,
     is_shown: bool,
 }
 
 impl OpenPage {
     async fn next(mut self) -> Result<Option<(sse::Event, Self)>, axum::BoxError> {
+        let mut recheck = pin!(sleep(RECHECK));
         while self.is_shown {
-            match self.news.recv().await {
-                Ok(news) if !news.concerns(&self.invoice) => continue,
-                Ok(_) | Err(RecvError::Lagged(_)) => {}
-                Err(RecvError::Closed) => return Ok(None),
+            let is_new = self.facts.invoice.status == InvoiceStatus::New;
+            tokio::select! {
+                news = self.news.recv() => match news {
+                    Ok(news) if !news.concerns(&self.facts.invoice) => continue,
+                    Ok(_) | Err(RecvError::Lagged(_)) => {}
+                    Err(RecvError::Closed) => return Ok(None),
+                },
+                Ok(()) = self.follows_tip.changed(), if is_new => {}
+                () = &mut recheck, if is_new => recheck.set(sleep(RECHECK)),
             }
-            let invoice = self.checkout.invoice(&self.token).await?;
-            self.is_shown = invoice == self.invoice;
-            self.invoice = invoice;
+            let facts = self.checkout.facts(&self.token).await?;
+            self.is_shown = facts == self.facts;
+            self.facts = facts;
         }
         self.is_shown = true;
-        let view = View::new(&self.invoice, self.checkout.client.network(), unix_time());
+        let view = View::new(&self.facts, self.checkout.client.network(), unix_time());
         Ok(Some((sse::Event::default().json_data(view)?, self)))
     }
 }

@@ -7,11 +7,14 @@ use std::time::Duration;
 
 use bloomlight_node::wallet::Invoice;
 use bloomlight_node::{Client, describe};
-use tokio::sync::broadcast;
+use tokio::sync::{broadcast, watch};
+use tokio::time::timeout;
 
 /// A page that falls further behind reads its invoice again.
 const BACKLOG: usize = 64;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
+/// Each new block puts the node behind for a moment, which a page should not show.
+const LAG_ALLOWED: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub(super) enum News {
@@ -65,4 +68,22 @@ impl News {
             Self::Block => invoice.payments.iter().any(|it| it.height.is_some() && !it.settled),
         }
     }
+}
+
+/// Starts telling whether the node follows the network's tip, on the current runtime.
+pub(super) fn follows_tip(client: &Client) -> watch::Receiver<bool> {
+    let mut statuses = client.statuses();
+    let (sender, receiver) = watch::channel(statuses.borrow().follows_tip);
+    tokio::spawn(async move {
+        loop {
+            let caught_up = timeout(LAG_ALLOWED, statuses.wait_for(|it| it.follows_tip));
+            let follows = caught_up.await.is_ok_and(|status| status.is_ok());
+            sender.send_if_modified(|it| std::mem::replace(it, follows) != follows);
+            if statuses.wait_for(|it| it.follows_tip != follows).await.is_err() {
+                sender.send_replace(false);
+                return;
+            }
+        }
+    });
+    receiver
 }

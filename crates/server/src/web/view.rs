@@ -5,9 +5,11 @@ use std::fmt::Write as _;
 use bloomlight_node::bitcoin::{Address, Amount, Network};
 use bloomlight_node::chain::network_name;
 use bloomlight_node::wallet::input::PaymentUri;
-use bloomlight_node::wallet::{Invoice, InvoiceStatus};
+use bloomlight_node::wallet::{Invoice, InvoiceStatus, PaymentLoss};
 use qrcode::{Color, EcLevel, QrCode};
 use serde::Serialize;
+
+use super::facts::Facts;
 
 /// A longer URI makes a code too fine for a phone's camera, so its label is left out.
 const LONGEST_QR_TEXT: usize = 200;
@@ -26,12 +28,14 @@ pub(super) struct View<'a> {
     confirmations: u32,
     /// By our clock, since the payer's may be wrong.
     seconds_left: u64,
-    /// `None` once nothing more should be sent.
+    loss: Option<PaymentLoss>,
+    /// `None` while nothing should be sent.
     request: Option<Request>,
 }
 
 impl<'a> View<'a> {
-    pub(super) fn new(invoice: &'a Invoice, network: Network, now: u64) -> Self {
+    pub(super) fn new(facts: &'a Facts, network: Network, now: u64) -> Self {
+        let invoice = &facts.invoice;
         Self {
             network: network_name(network),
             label: invoice.label.as_deref(),
@@ -42,15 +46,10 @@ impl<'a> View<'a> {
             paid_sat: invoice.received.to_sat().saturating_add(invoice.pending.to_sat()),
             confirmations: invoice.payments.iter().map(|it| it.confirmations).min().unwrap_or(0),
             seconds_left: invoice.expires_at.saturating_sub(now),
-            request: amount_to_ask(invoice, now).map(|amount| Request::new(invoice, amount)),
+            loss: facts.loss,
+            request: facts.amount_to_ask(now).map(|amount| Request::new(invoice, amount)),
         }
     }
-}
-
-/// What is still due, raised to the least that a node would relay.
-pub(super) fn amount_to_ask(invoice: &Invoice, now: u64) -> Option<Amount> {
-    let is_open = invoice.status == InvoiceStatus::New && now < invoice.expires_at;
-    is_open.then(|| invoice.due().max(invoice.address.script_pubkey().minimal_non_dust()))
 }
 
 #[derive(Serialize)]

@@ -10,7 +10,8 @@ use super::sql::{Columns, Json, Sql, Wire};
 use crate::invoices::credit::{Credit, Standing};
 use crate::invoices::stored::{Progress, StoredInvoice};
 use crate::{
-    Invoice, InvoiceError, InvoiceKey, InvoicePage, InvoiceStatus, Result, Store, TxStatus, WatchId,
+    Invoice, InvoiceError, InvoiceKey, InvoicePage, InvoiceStatus, PaymentLoss, Result, Store,
+    TxStatus, WatchId,
 };
 
 row_id! {
@@ -199,4 +200,14 @@ pub(crate) fn list(store: &Store, page: &InvoicePage) -> Result<Vec<Invoice>, In
     let status = if page.status.is_some() { "status = ?1" } else { "?1 IS NULL" };
     let clause = format!("{status} AND number < ?2 ORDER BY number DESC LIMIT coalesce(?3, -1)");
     Ok(select_shown(store, &clause, (page.status.map(InvoiceStatus::name), below, page.limit))?)
+}
+
+pub(crate) fn loss(store: &Store, script: &Script) -> Result<Option<PaymentLoss>> {
+    let sql = "SELECT max(status = 'dropped')
+               FROM outputs o INDEXED BY outputs_by_script CROSS JOIN transactions t ON t.id = o.tx
+               WHERE o.script = ?1 AND (status = 'dropped' OR status = 'replaced' AND NOT EXISTS (
+                   SELECT 1 FROM transactions rival CROSS JOIN outputs paid ON paid.tx = rival.id
+                   WHERE rival.txid = t.replaced_by AND +paid.script = ?1))";
+    let is_dropped: Option<bool> = store.value(sql, [script.as_bytes()])?;
+    Ok(is_dropped.map(|it| if it { PaymentLoss::Dropped } else { PaymentLoss::Cancelled }))
 }

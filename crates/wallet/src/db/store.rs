@@ -551,6 +551,11 @@ impl Store {
         db::invoices::find(self, key)?.ok_or(InvoiceError::UnknownInvoice)
     }
 
+    /// Why a payment to `script` no longer counts, if there is one. A drop comes before a cancellation.
+    pub fn payment_loss(&self, script: &Script) -> Result<Option<crate::PaymentLoss>> {
+        db::invoices::loss(self, script)
+    }
+
     /// Invoices, newest first.
     pub fn invoices(&self, page: &InvoicePage) -> Result<Vec<Invoice>, InvoiceError> {
         db::invoices::list(self, page)

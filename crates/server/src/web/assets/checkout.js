@@ -5,7 +5,7 @@ import { btc, byId, count, write } from "./text.js";
 const RETRY_MS = 3000;
 
 let invoice, deadline, source, retry;
-let wasCancelled = false;
+let isLive = false;
 
 const short = (sat) => btc(sat).replace(/\.?0+$/, "");
 const money = (sat) => `${short(sat)} BTC`;
@@ -19,7 +19,7 @@ function clock(seconds) {
 
 /** The state's name, its headline, and what the payer should know. */
 function describe() {
-  const { status, request, amount_sat: amount, paid_sat: paid, confirmations } = invoice;
+  const { status, request, loss, amount_sat: amount, paid_sat: paid, confirmations } = invoice;
   const surplus = paid > amount ? ` You sent ${money(paid - amount)} more than was asked.` : "";
   if (status === "settled") return [status, "Paid", `The payment is confirmed. Thank you.${surplus}`];
   if (status === "processing") {
@@ -30,9 +30,13 @@ function describe() {
     const arrived = invoice.late ? `${money(paid)} arrived, but not in time` : `Only ${money(paid)} arrived`;
     return [status, "Expired", paid ? `${arrived}. Please contact the shop.` : "Do not pay this invoice. Ask the shop for a new one."];
   }
-  if (!request || !secondsLeft()) return ["closing", "Time is up", "Send nothing more. Checking whether a payment arrived in time."];
+  if (!secondsLeft()) return ["closing", "Time is up", "Send nothing more. Checking whether a payment arrived in time."];
+  if (!request || !isLive) return ["closing", "Checking for payments", "If you have paid, do not pay again. If not, please wait."];
   const rest = `Please send ${money(request.amount_sat)}`;
-  if (wasCancelled) return [status, "A payment was cancelled", `It no longer counts. ${rest}.`];
+  if (loss === "dropped") {
+    return [status, "A payment is missing", `It may still confirm, so check your wallet first. Only if it was cancelled there, send ${money(request.amount_sat)}.`];
+  }
+  if (loss === "cancelled") return [status, "A payment was cancelled", `It no longer counts. ${rest}.`];
   return paid ? [status, "Partly paid", `${money(paid)} has arrived. ${rest} more.`] : [status, "Waiting for payment", ""];
 }
 
@@ -49,7 +53,7 @@ function showState() {
 }
 
 function show(news) {
-  if (invoice && news.paid_sat !== invoice.paid_sat) wasCancelled = news.paid_sat < invoice.paid_sat;
+  isLive = true;
   invoice = news;
   deadline = Date.now() + 1000 * news.seconds_left;
   write("label", news.label ?? "Pay with Bitcoin");
@@ -71,6 +75,8 @@ function show(news) {
 function connect() {
   clearTimeout(retry);
   source?.close();
+  isLive = false;
+  showState();
   // A browser allows a site only six connections, so a hidden tab gives its own up.
   if (document.hidden && invoice) return;
   source = new EventSource(`${location.pathname}/events`);
@@ -81,8 +87,12 @@ function connect() {
   // A browser would not try again by itself after a proxy's error page.
   source.onerror = () => {
     source.close();
+    isLive = false;
+    showState();
     byId("offline").hidden = false;
     retry = setTimeout(connect, RETRY_MS);
+    // A stream does not say why it failed. If the invoice is gone, the server has a page for that.
+    fetch(location.pathname, { method: "HEAD" }).then(({ status }) => status === 404 && location.reload(), () => {});
   };
 }
 
