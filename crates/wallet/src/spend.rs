@@ -38,7 +38,7 @@ pub use availability::Hindrance;
 pub(crate) use availability::{COINBASE_CONFIRMATIONS, CoinFacts, hindrance};
 pub(crate) use coin::Coin;
 pub use draft::Draft;
-pub(crate) use draft::unsigned_id;
+pub(crate) use draft::{unsigned_id, without_script_sigs};
 pub use error::SpendError;
 use fee::is_high_fee;
 pub use fee::sat_per_vb;

@@ -7,7 +7,7 @@ use super::outputs::{self, StoredCoin};
 use super::sql::{Columns, Json, Sql, Wire, json_array};
 use super::transactions;
 use crate::ledger::spent_by;
-use crate::spend::{Consent, Cost, Roles, Signers, unsigned_id};
+use crate::spend::{Consent, Cost, Roles, Signers, unsigned_id, without_script_sigs};
 use crate::{Result, Store, WatchId};
 
 /// Reads the columns `fee_sat` and `vsize`, which begin at `first`.
@@ -111,6 +111,13 @@ pub(crate) fn record_export(
     store.run(sql, (Wire(unsigned), Json(consent), Wire(unsigned.compute_txid())))
 }
 
+/// Remembers a payment whose signatures we no longer have as an abandoned export.
+pub(crate) fn keep_if_built_here(store: &Store, stripped: &Transaction) -> Result<()> {
+    let sql =
+        "UPDATE payments SET exported = ?, is_released = 1 WHERE txid = ? AND exported IS NULL";
+    store.run(sql, (Wire(without_script_sigs(stripped)), Wire(unsigned_id(stripped))))
+}
+
 pub(crate) fn exported(store: &Store, id: Txid) -> Result<Option<Transaction>> {
     let sql = "SELECT exported FROM payments WHERE txid = ? AND exported IS NOT NULL";
     store.first(sql, [Wire(id)], |row| row.wire(0))
@@ -152,6 +159,17 @@ pub(crate) fn is_offered(store: &Store, txid: Txid) -> Result<bool> {
 /// Stops offering a replacement.
 pub(crate) fn withdraw(store: &Store, txid: Txid) -> Result<()> {
     store.run("UPDATE unrecorded SET is_offered = 0 WHERE txid = ?", [Wire(txid)])
+}
+
+/// Stops offering the replacements that a block has beaten, so that no reorg revives them.
+pub(crate) fn withdraw_beaten(store: &Store) -> Result<()> {
+    let sql = "SELECT txid, raw FROM unrecorded WHERE is_offered";
+    for (txid, offer) in store.all(sql, [], |row| Ok((row.wire(0)?, row.wire(1)?)))? {
+        if super::funds::is_decided(store, &offer)? {
+            withdraw(store, txid)?;
+        }
+    }
+    Ok(())
 }
 
 /// Marks a transaction of the ledger as ours to broadcast, if it is pending or confirmed there.

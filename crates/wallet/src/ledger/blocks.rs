@@ -31,6 +31,7 @@ pub(crate) fn disconnect_above(ledger: &mut Ledger<'_>, height: u32) -> Result<(
     if let Some(outdated) = &mut ledger.outdated_invoices {
         outdated.extend(db::invoices::paid_above(store, height)?);
     }
+    payments::withdraw_beaten(store)?;
     transactions::lower_seen_heights(store, height)?;
     let records = transactions::confirmed_above(store, height)?;
     for record in &records {

@@ -102,8 +102,10 @@ pub(crate) fn reassess(ledger: &mut Ledger<'_>, txid: Txid) -> Result<()> {
         return transactions::store_share(store, &mut record, &share);
     }
     // A payment can still confirm without its watch, so a resend must take it into account.
-    if record.is_local && record.status != TxStatus::Confirmed {
-        payments::keep_unrecorded(store, &record.transaction, None, false)?;
+    match record.status {
+        TxStatus::Confirmed => {}
+        _ if record.is_local => payments::keep_unrecorded(store, &record.transaction, None, false)?,
+        _ => payments::keep_if_built_here(store, &record.transaction)?,
     }
     delete(ledger, &record)
 }

@@ -125,7 +125,7 @@ pub(crate) fn unsigned_id(transaction: &Transaction) -> Txid {
     without_script_sigs(transaction).compute_txid()
 }
 
-pub(super) fn without_script_sigs(transaction: &Transaction) -> Transaction {
+pub(crate) fn without_script_sigs(transaction: &Transaction) -> Transaction {
     let mut unsigned = transaction.clone();
     unsigned.input.iter_mut().for_each(|input| input.script_sig = ScriptBuf::new());
     unsigned

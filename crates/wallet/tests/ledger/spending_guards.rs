@@ -449,3 +449,32 @@ fn an_export_that_went_out_from_elsewhere_and_was_replaced_can_be_abandoned() {
     }
     assert_eq!(rig.store().coins(&Scope::All).unwrap()[0].hindrance, None);
 }
+
+#[test]
+fn a_reorg_does_not_revive_a_cancellation_that_lost() {
+    let mut rig = wallet(Bip84, &[100_000]);
+    let original = send(&mut rig, payment(20_000, 2));
+    accept(&mut rig, &original);
+    let cancellation = cancel(&mut rig, &original).compute_txid();
+    rig.mine(&[&original]);
+    rig.reorg(rig.tip() - 1);
+    rig.mine(&[]);
+    assert!(!rig.store().queued().unwrap().contains(&cancellation));
+}
+
+#[test]
+fn a_payment_that_is_known_only_from_the_chain_is_not_forgotten_with_its_watch() {
+    let mut rig = wallet(Bip84, &[100_000, 100_000]);
+    let [first, second] = from_each_coin(&rig);
+    let original = send(&mut rig, first);
+    let remove_and_add = |rig: &mut Rig| {
+        rig.remove(rig.store().accounts().unwrap()[0]);
+        restore_account(rig);
+    };
+    rig.mine(&[&original]);
+    remove_and_add(&mut rig);
+    rig.reorg(rig.tip() - 1);
+    rig.mine(&[]);
+    remove_and_add(&mut rig);
+    assert_refused!(rig.payer().prepare(second), SpendError::MustReuse(_));
+}
