@@ -13,6 +13,9 @@ const MEMORY_SECONDS: f64 = 0.05;
 /// But it is of so many answers at least, or one delay makes a peer late: `full`, far then fetches
 /// 5% more with `--scan compact`.
 const MEMORY_ANSWERS: f64 = 16.0;
+/// The most seconds that one block counts for, or four times the pace if that is more. Blocks that queue
+/// behind compact filters would otherwise make the lead late, and `full`, far a quarter slower with real nodes.
+const LONGEST_DELAY: f64 = 0.01;
 
 /// The pace of one kind of answer.
 #[derive(Debug, Default)]
@@ -67,7 +70,10 @@ impl Pace {
         self.last_answer = now;
         let speed =
             if fence.topic == Topic::Blocks { &mut self.blocks } else { &mut self.compact_filters };
-        let seconds = now.saturating_sub(started).as_secs_f64();
+        let mut seconds = now.saturating_sub(started).as_secs_f64();
+        if fence.topic == Topic::Blocks && speed.answered > 0 {
+            seconds = seconds.min(LONGEST_DELAY.max(4.0 * speed.at_least(0.0)));
+        }
         let weight = (-seconds / MEMORY_SECONDS.max(MEMORY_ANSWERS * speed.at_least(0.0))).exp();
         speed.seconds = speed.seconds * weight + seconds;
         speed.blocks = speed.blocks * weight + 1.0;
