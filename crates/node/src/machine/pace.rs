@@ -16,6 +16,8 @@ const MEMORY_ANSWERS: f64 = 16.0;
 /// The most seconds that one block counts for, or four times the pace if that is more. Blocks that queue
 /// behind compact filters would otherwise make the lead late, and `full`, far a quarter slower with real nodes.
 const LONGEST_DELAY: f64 = 0.01;
+/// But so many seconds are more than a window of filters takes, and show a large block or a slow peer.
+const SLOW_BLOCK: f64 = 1.0;
 
 /// The pace of one kind of answer.
 #[derive(Debug, Default)]
@@ -71,7 +73,7 @@ impl Pace {
         let speed =
             if fence.topic == Topic::Blocks { &mut self.blocks } else { &mut self.compact_filters };
         let mut seconds = now.saturating_sub(started).as_secs_f64();
-        if fence.topic == Topic::Blocks && speed.answered > 0 {
+        if fence.topic == Topic::Blocks && speed.answered > 0 && seconds < SLOW_BLOCK {
             seconds = seconds.min(LONGEST_DELAY.max(4.0 * speed.at_least(0.0)));
         }
         let weight = (-seconds / MEMORY_SECONDS.max(MEMORY_ANSWERS * speed.at_least(0.0))).exp();
