@@ -178,6 +178,9 @@ impl Node {
         while let Some(action) = self.machine.poll_action() {
             self.act(action);
         }
+        if !self.writers.is_empty() {
+            self.publisher.hurry();
+        }
         self.publisher.update(&self.machine, self.now())?;
         if let Some(trial) = self.trial.take_if(|trial| trial.is_passed(&self.publisher.status())) {
             trial.note_passed(self.machine.store())?;

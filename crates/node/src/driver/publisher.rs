@@ -53,6 +53,11 @@ impl Publisher {
         self.status.borrow()
     }
 
+    /// Has the next update look at the status, however recent the last look was.
+    pub(super) fn hurry(&mut self) {
+        self.status_due = Duration::ZERO;
+    }
+
     pub(super) fn update(&mut self, machine: &Machine, now: Now) -> Result<(), Error> {
         let newest = machine.last_event_id();
         self.status.send_if_modified(|it| std::mem::replace(&mut it.last_event, newest) != newest);
