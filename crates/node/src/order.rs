@@ -1,9 +1,10 @@
 //! Waiting until an address has been paid.
 //!
 //! Last month's payment must not settle today's order. So each payment is judged once, by its
-//! height when it is first met, and a reorg cannot turn an old one into a new one.
+//! height when it is first met, and a reorg cannot turn an old one into a new one. While history is
+//! being scanned, a pending payment is not judged yet: a peer may be relaying an old one again.
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 
 use bitcoin::{Address, Amount, Txid};
 use bloomlight_wallet::input::{Birthday, Target};
@@ -98,7 +99,9 @@ impl Waiter {
         if let Some((_, received_sat)) = self.unpaid_at.filter(|(then, _)| *then == revision) {
             return Ok(Some(News { start_height, received_sat, left_out: Vec::new(), paid: None }));
         }
-        let news = self.judge(store.receipts(&self.order.address.script_pubkey())?, start_height);
+        let is_history_known = store.scanned_height()? >= Some(start_height);
+        let receipts = store.receipts(&self.order.address.script_pubkey())?;
+        let news = self.judge(receipts, start_height, is_history_known);
         self.unpaid_at = news.paid.is_none().then_some((revision, news.received_sat));
         Ok(Some(news))
     }
@@ -111,7 +114,12 @@ impl Waiter {
         self.start_height.filter(|_| status.at_tip >= self.ticket)
     }
 
-    fn judge(&mut self, mut parts: Vec<Receipt>, start_height: u32) -> News {
+    fn judge(
+        &mut self,
+        mut parts: Vec<Receipt>,
+        start_height: u32,
+        is_history_known: bool,
+    ) -> News {
         let mut left_out = Vec::new();
         parts.retain(|part| {
             let judge = || {
@@ -119,7 +127,14 @@ impl Waiter {
                 left_out.extend((!is_recent).then(|| part.clone()));
                 is_recent
             };
-            !part.is_missing && *self.counts.entry(part.txid).or_insert_with(judge)
+            let may_be_old = part.height.is_none() && !is_history_known;
+            match self.counts.entry(part.txid) {
+                _ if part.is_missing => false,
+                Entry::Vacant(_) if may_be_old => true,
+                // A rescan has begun since it was judged.
+                Entry::Occupied(counts) if may_be_old && *counts.get() => counts.remove(),
+                verdict => *verdict.or_insert_with(judge),
+            }
         });
         let received_sat = Receipt::total(&parts).to_sat();
         parts.retain(|part| part.confirmations >= self.order.confirmations);
@@ -184,6 +199,18 @@ mod tests {
         assert_eq!(waiter.note_status(&status(2, 106, 2)), Some(105));
     }
 
+    #[test]
+    fn the_receipts_are_read_again_only_once_the_store_has_changed() {
+        let (store, mut waiter) = (Store::in_memory(Network::Regtest, 0).unwrap(), waiter(None));
+        let received =
+            |it: &mut Waiter| it.look(&store, &status(1, 100, 1)).unwrap().unwrap().received_sat;
+        assert_eq!(received(&mut waiter), 0);
+        waiter.unpaid_at.as_mut().unwrap().1 = 7;
+        assert_eq!(received(&mut waiter), 7);
+        store.rescan(None).unwrap();
+        assert_eq!(received(&mut waiter), 0);
+    }
+
     fn receipt(value_sat: u8, height: Option<u32>) -> Receipt {
         Receipt {
             txid: Txid::from_byte_array([value_sat; 32]),
@@ -197,7 +224,7 @@ mod tests {
 
     /// What is paid, for a wait that began at height 100.
     fn paid(waiter: &mut Waiter, receipts: &[Receipt]) -> u64 {
-        waiter.judge(receipts.to_vec(), 100).paid.map_or(0, |paid| paid.value_sat)
+        waiter.judge(receipts.to_vec(), 100, true).paid.map_or(0, |paid| paid.value_sat)
     }
 
     #[test]
@@ -212,6 +239,16 @@ mod tests {
         let mut waiter = waiter(None);
         assert_eq!(paid(&mut waiter, &[receipt(1, Some(100)), receipt(2, None)]), 0);
         assert_eq!(paid(&mut waiter, &[receipt(2, Some(100)), receipt(1, Some(101))]), 2);
+    }
+
+    #[test]
+    fn a_pending_payment_that_a_rescan_finds_in_an_old_block_stops_counting() {
+        let mut waiter = waiter(None);
+        for is_history_known in [true, false] {
+            let news = waiter.judge(vec![receipt(1, None)], 100, is_history_known);
+            assert_eq!(news.received_sat, 1);
+        }
+        assert_eq!(paid(&mut waiter, &[receipt(1, Some(50))]), 0);
     }
 
     #[test]

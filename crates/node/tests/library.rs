@@ -4,8 +4,10 @@
 #[path = "../examples/wallet.rs"]
 mod example;
 
+use std::net::TcpListener;
 use std::path::Path;
 use std::sync::mpsc;
+use std::thread;
 use std::time::Duration;
 
 use bloomlight_node::bitcoin::{Address, Amount, Network, Txid};
@@ -15,7 +17,7 @@ use bloomlight_node::wallet::input::Target;
 use bloomlight_node::{
     Builder, Client, Config, Error, EventStream, Node, Order, PeerOptions, Selection,
 };
-use bloomlight_tests::{Bitcoind, Key, Payee, Peer, Port};
+use bloomlight_tests::{Bitcoind, Chain, Key, Payee, Peer, Port, ScriptedPeer, Spend};
 
 /// Fails a test that would otherwise hang.
 async fn in_time<T>(work: impl Future<Output = T>) -> T {
@@ -71,8 +73,8 @@ async fn an_application_follows_a_payment_shuts_down_and_resumes_from_an_id() {
 
 #[tokio::test]
 async fn a_status_is_never_synced_for_a_watch_that_is_not_scanned() {
-    let chain = bloomlight_tests::Chain::funded();
-    let peer = bloomlight_tests::ScriptedPeer::serve(&chain);
+    let chain = Chain::funded();
+    let peer = ScriptedPeer::serve(&chain);
     let directory = tempfile::tempdir().unwrap();
     let (node, client) = build(directory.path(), &peer).unwrap();
     let _running = tokio::spawn(node.run());
@@ -94,6 +96,57 @@ async fn an_application_waits_for_an_order() {
     let order = Order { address, amount: Amount::from_sat(50_000), confirmations: 0, since: None };
     let paid = in_time(client.wait_for(order)).await.unwrap();
     assert_eq!((paid.txid, paid.value_sat), (txid, 50_000));
+}
+
+#[tokio::test]
+async fn an_old_payment_that_is_relayed_before_history_has_found_it_settles_no_order() {
+    let (mut chain, key) = (Chain::funded(), Key::segwit(1));
+    chain.mine(1_500);
+    let old = Spend::of(&chain.faucet()).pay(&key, 50_000).sign();
+    chain.mine_only([old.clone()]);
+    let (peer, history) = (ScriptedPeer::serve(&chain), chain.clone());
+    // A node that would take over a minute to come to that payment.
+    peer.on(move |exchange| {
+        if exchange.filtered_block().is_some_and(|hash| history.height_of(hash).is_some()) {
+            thread::sleep(Duration::from_millis(50));
+        }
+    });
+    peer.relay(&[old]);
+    let directory = tempfile::tempdir().unwrap();
+    let (node, client) = build(directory.path(), &peer).unwrap();
+    watch(&client, &key).await;
+    let address = Address::from_script(&key.script(), Network::Regtest).unwrap();
+    let order = Order { address, amount: Amount::ZERO, confirmations: 1, since: None };
+    let (tell, mut received) = tokio::sync::watch::channel(0);
+    let paid = client.follow_order(order, move |news| _ = tell.send(news.received_sat));
+    let mut paid = std::pin::pin!(paid.await.unwrap());
+    let _running = tokio::spawn(node.run());
+    tokio::select! {
+        early = &mut paid => panic!("{early:?}"),
+        relayed = in_time(received.wait_for(|&sat| sat == 50_000)) => drop(relayed.unwrap()),
+    }
+
+    peer.behave();
+    in_time(client.statuses().wait_for(|status| status.synced)).await.unwrap();
+    let new = chain.pay(&key, 700).txid();
+    peer.follow(&chain);
+    let parts = in_time(paid).await.unwrap().parts;
+    assert_eq!(Vec::from_iter(parts.iter().map(|part| part.txid)), [new]);
+}
+
+#[tokio::test]
+async fn a_sync_tries_a_peer_again_that_was_given_up() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let directory = tempfile::tempdir().unwrap();
+    let (node, client) = build(directory.path(), &listener.local_addr().unwrap()).unwrap();
+    let _running = tokio::spawn(node.run());
+    // It hangs up on two dials, each with both transports, and then keeps the next one waiting.
+    let hanging_up = listener.try_clone().unwrap();
+    thread::spawn(move || hanging_up.incoming().take(4).for_each(drop));
+    in_time(client.statuses().wait_for(|status| status.stuck)).await.unwrap();
+
+    let outcome = client.sync(Duration::from_millis(300)).await;
+    assert!(matches!(outcome, Err(Error::NoProgress { .. })), "{outcome:?}");
 }
 
 #[tokio::test]
