@@ -4,11 +4,30 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use bloomlight_tests::EventType::{Confirmed, Seen};
-use bloomlight_tests::{Account, Bitcoind, Kind, Payee, Peer, Port, wait_for, wait_until};
+use bloomlight_tests::{
+    Account, Bitcoind, Bloomlight, Key, Kind, Payee, Peer, Port, Spend, wait_for, wait_until,
+};
 use serde_json::{Value, json};
 
 use crate::support::api::Api;
 use crate::support::watching_one_key;
+
+/// A whole list, read two at a time. The `keys` of an entry make up the next `after`.
+fn read_pages(api: &Api, list: &str, keys: &[&str]) -> Vec<Value> {
+    let (mut whole, mut after) = (Vec::new(), String::new());
+    loop {
+        let page = api.json(&format!("GET /{list}?limit=2{after}"), "");
+        let page = page.as_array().unwrap();
+        let Some(last) = page.last() else { return whole };
+        let name = |entry: &Value| {
+            Vec::from_iter(keys.iter().map(|key| entry[key].to_string().replace('"', ""))).join(":")
+        };
+        assert!(page.iter().skip(1).all(|entry| name(entry) == name(last)), "{page:?}");
+        assert!(!whole.contains(last), "{last} came twice");
+        after = format!("&after={}", name(last));
+        whole.extend_from_slice(page);
+    }
+}
 
 #[test]
 fn a_shop_adds_a_descriptor_takes_an_address_and_reads_what_the_commands_print() {
@@ -34,14 +53,7 @@ fn a_shop_adds_a_descriptor_takes_an_address_and_reads_what_the_commands_print()
     let proof = api.json(&format!("GET /proof/{txid}"), "");
     assert_eq!(node.call("verifytxoutproof", json!([proof["proof"]])), json!([txid]));
 
-    let history: Vec<Value> = light.json(&["history"]);
-    let mut after = String::new();
-    for page in [&history[..2], &history[2..4], &history[4..], &[]] {
-        assert_eq!(api.json(&format!("GET /history?limit=2{after}"), ""), json!(page));
-        if let Some(last) = page.last() {
-            after = format!("&after={}", last["txid"].as_str().unwrap());
-        }
-    }
+    assert_eq!(read_pages(&api, "history", &["txid"]), light.json::<Vec<Value>>(&["history"]));
 
     let (id, address) = (&txid.to_string()[..8], key.address());
     api.json(&format!("PUT /labels/{id}"), r#"{"label": "tea"}"#);
@@ -61,6 +73,45 @@ fn a_shop_adds_a_descriptor_takes_an_address_and_reads_what_the_commands_print()
 
     api.json("DELETE /watches/shop", "");
     assert_eq!(api.json("GET /balance", "")["confirmed_sat"], 0);
+}
+
+#[test]
+fn coins_addresses_and_labels_come_in_pages() {
+    let node = Bitcoind::start();
+    let (light, keys) = (Bloomlight::new(&node), Vec::from_iter((0..101).map(Key::segwit)));
+    light.add_all(&keys);
+    let payment = keys.iter().fold(Spend::of(&node.faucet()), |spend, key| spend.pay(key, 1_000));
+    let payment = payment.sign();
+    node.mine_only([payment.clone()]);
+    node.mine_payment(&keys[7], 2_000);
+    let api = Api::start(&light);
+
+    let label = |kind, reference: String, origin: &str| json!({ "type": kind, "ref": reference, "origin": origin, "label": "a" });
+    let mut records = Vec::from_iter(keys.iter().map(|key| label("addr", key.address(), "")));
+    let coin = |vout| format!("{}:{vout}", payment.compute_txid());
+    records.extend(["a", "b", "c"].map(|origin| label("output", coin(0), origin)));
+    records.extend([label("input", coin(0), ""), label("output", coin(1), "")]);
+    api.json("POST /labels", &json!(records).to_string());
+
+    let exported = light.run(&["labels", "export"]).ok().stdout;
+    let exported = exported.lines().map(|line| serde_json::from_str(line).unwrap());
+    let [coins, addresses] = ["coins", "addresses"].map(|list| light.json::<Vec<Value>>(&[list]));
+    for (list, keys, whole, length, by_default) in [
+        ("coins", &["txid", "vout"][..], coins.clone(), 102, 102),
+        ("addresses", &["address"], addresses, 101, 100),
+        ("labels", &["type", "ref"], exported.collect(), 106, 100),
+    ] {
+        assert_eq!(whole.len(), length);
+        assert_eq!(read_pages(&api, list, keys), whole);
+        assert_eq!(api.json(&format!("GET /{list}"), ""), json!(whole[..by_default]));
+        for bad in ["limit=0", "limit=1001", "after=nonsense"] {
+            assert_eq!(api.call(&format!("GET /{list}?{bad}"), "").0, 400, "{list}?{bad}");
+        }
+    }
+
+    light.wait_for_tip(node.mine_only([keys[0].coin(&payment).sweep()]));
+    let after_spent = api.json(&format!("GET /coins?limit=1&after={}", coin(0)), "");
+    assert_eq!(after_spent[0]["address"], coins[1]["address"]);
 }
 
 #[test]

@@ -22,7 +22,7 @@ use bloomlight_chain::Params;
 use bloomlight_filter::FalsePositiveRate;
 use bloomlight_wallet::backup::{self, BackupSummary, Restored};
 use bloomlight_wallet::input::{
-    Birthday, CoinRef, LabelRecord, NewWatch, Period, Reference, TxRef,
+    Birthday, CoinRef, LabelRecord, NewWatch, Period, Reference, Subject, TxRef,
 };
 use bloomlight_wallet::keys::{AccountKind, Seed, SeedFile};
 use bloomlight_wallet::spend::{self, Payment, Prepared, Verdict};
@@ -226,8 +226,15 @@ impl Client {
     }
 
     /// The unspent outputs of `selection`, oldest first.
-    pub async fn coins(&self, selection: Selection) -> Result<Vec<Coin>, Error> {
-        self.with_store(move |store| Ok::<_, Error>(store.coins(&selection.scope(store)?)?)).await
+    pub async fn coins(
+        &self,
+        selection: Selection,
+        page: Page<OutPoint>,
+    ) -> Result<Vec<Coin>, Error> {
+        self.with_store(move |store| {
+            Ok::<_, Error>(store.page_of_coins(&selection.scope(store)?, page)?)
+        })
+        .await
     }
 
     /// The transactions of `selection`, newest first.
@@ -276,9 +283,15 @@ impl Client {
     }
 
     /// The addresses of `selection` that were handed out or paid.
-    pub async fn addresses(&self, selection: Selection) -> Result<Vec<AddressReport>, Error> {
-        self.with_store(move |store| Ok::<_, Error>(store.addresses(&selection.scope(store)?)?))
-            .await
+    pub async fn addresses(
+        &self,
+        selection: Selection,
+        page: Page<Address>,
+    ) -> Result<Vec<AddressReport>, Error> {
+        self.with_store(move |store| {
+            Ok::<_, Error>(store.addresses(&selection.scope(store)?, &page)?)
+        })
+        .await
     }
 
     /// What a watched address has received and holds.
@@ -335,9 +348,9 @@ impl Client {
         self.with_store(move |store| Labels::new(store).set_frozen(&coins, is_frozen)).await
     }
 
-    /// Every label and freeze, as the records of a BIP329 file.
-    pub async fn export_labels(&self) -> Result<Vec<LabelRecord>, Error> {
-        self.with_store(|store| Labels::new(store).export()).await
+    /// The labels and freezes, as the records of a BIP329 file; see [`Labels::page`].
+    pub async fn export_labels(&self, page: Page<Subject>) -> Result<Vec<LabelRecord>, Error> {
+        self.with_store(move |store| Labels::new(store).page(&page)).await
     }
 
     /// Stores the records from [`parse_labels`](bloomlight_wallet::input::parse_labels), all or none.

@@ -24,6 +24,7 @@ pub(crate) mod invoices;
 pub(crate) mod labels;
 mod migrate;
 pub(crate) mod outputs;
+pub(crate) mod page;
 pub(crate) mod payments;
 pub(crate) mod pending;
 pub(crate) mod proofs;

@@ -9,7 +9,7 @@ use crate::db::{outputs, payments};
 use crate::input::{CoinRef, LabelRecord, Reference, Subject};
 use crate::spend::Notes;
 use crate::watches::checked_label;
-use crate::{LookupError, MAX_LABEL_BYTES, Result, Store, lookup};
+use crate::{LookupError, MAX_LABEL_BYTES, Page, Result, Store, lookup};
 
 /// The labels and freezes of a [`Store`].
 #[derive(Clone, Copy, Debug)]
@@ -105,7 +105,12 @@ impl<'a> Labels<'a> {
 
     /// Every label and freeze, with all that was imported.
     pub fn export(&self) -> Result<Vec<LabelRecord>> {
-        labels::all(self.store)
+        self.page(&Page::default())
+    }
+
+    /// A part of those. The records of one subject stay together, even past the limit.
+    pub fn page(&self, page: &Page<Subject>) -> Result<Vec<LabelRecord>> {
+        labels::records(self.store, page)
     }
 
     /// Stores `records`, all or none, also those about what no scan has found yet.

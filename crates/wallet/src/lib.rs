@@ -31,7 +31,8 @@ pub use self::db::balance_history::BalancePoint;
 pub use self::db::changed::Revision;
 pub use self::db::coins::{Coin, Holder, Receipt};
 pub use self::db::dating::Dating;
-pub use self::db::history::{Entries, Page};
+pub use self::db::history::Entries;
+pub use self::db::page::Page;
 pub use self::db::pending::{LocalPayment, Pending, SourceLoad};
 pub use self::db::scope::Scope;
 pub use self::db::script_history::{

@@ -4,8 +4,8 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
-use bloomlight_node::wallet::Imported;
 use bloomlight_node::wallet::input::{CoinRef, LabelRecord, Reference, parse_labels};
+use bloomlight_node::wallet::{Imported, Page};
 use clap::{Args, Subcommand};
 
 use crate::context::Context;
@@ -45,7 +45,7 @@ pub(crate) enum Labels {
 impl Labels {
     pub(crate) async fn run(self, context: &Context) -> Result<()> {
         let Self::Import { file } = self else {
-            let records = context.reader()?.export_labels().await?;
+            let records = context.reader()?.export_labels(Page::default()).await?;
             return output::to_stdout(|out| {
                 records.iter().try_for_each(|record| output::write(out, record, true))
             });

@@ -75,7 +75,8 @@ pub(crate) async fn balance(context: &Context, only: Only) -> Result<()> {
 }
 
 pub(crate) async fn coins(context: &Context, only: Only) -> Result<()> {
-    let coins = ask(context, async |client| client.coins(only.into()).await).await?;
+    let coins =
+        ask(context, async |client| client.coins(only.into(), Page::default()).await).await?;
     print_list(context, &coins, "no coins")
 }
 
@@ -124,7 +125,8 @@ pub(crate) async fn transaction(context: &Context, id: TxRef, only: Only) -> Res
 }
 
 pub(crate) async fn addresses(context: &Context, only: Only) -> Result<()> {
-    let addresses = ask(context, async |client| client.addresses(only.into()).await).await?;
+    let addresses =
+        ask(context, async |client| client.addresses(only.into(), Page::default()).await).await?;
     print_list(context, &addresses, "no address was handed out or paid yet")
 }
 

@@ -3,18 +3,38 @@
 use axum::Json;
 use axum::extract::State;
 use bloomlight_node::Client;
-use bloomlight_node::wallet::Imported;
-use bloomlight_node::wallet::input::{LabelRecord, Reference, parse_labels};
+use bloomlight_node::wallet::input::{LabelRecord, Reference, Subject, parse_labels};
+use bloomlight_node::wallet::{Imported, Page};
 use serde::Deserialize;
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
 use super::error::{Answer, ApiError};
-use super::extract::{Body, RawBody, Segment};
+use super::extract::{Body, Parameters, RawBody, Segment, page_limit};
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct LabelPage {
+    /// The `type`, a colon and the `ref` of the last record of the previous page.
+    after: Option<String>,
+    /// 100 by default, and 1,000 at most. Records with one `type` and `ref` stay together, even past it.
+    limit: Option<u32>,
+}
 
 /// List the labels and freezes, as BIP329 records
-#[utoipa::path(get, path = "/labels", responses((status = OK, body = Vec<LabelRecord>)))]
-pub(super) async fn export_labels(State(client): State<Client>) -> Answer<Vec<LabelRecord>> {
-    Ok(Json(client.export_labels().await?))
+#[utoipa::path(get, path = "/labels", params(LabelPage), responses((status = OK, body = Vec<LabelRecord>)))]
+pub(super) async fn export_labels(
+    State(client): State<Client>,
+    Parameters(LabelPage { after, limit }): Parameters<LabelPage>,
+) -> Answer<Vec<LabelRecord>> {
+    let subject = |text: String| {
+        let parts = text.split_once(':');
+        let (kind, reference) =
+            parts.ok_or_else(|| ApiError::bad_request("`after` is TYPE:REF"))?;
+        Subject::parse(kind, reference, client.network()).map_err(ApiError::bad_request)
+    };
+    let page = Page { after: after.map(subject).transpose()?, limit: Some(page_limit(limit)?) };
+    Ok(Json(client.export_labels(page).await?))
 }
 
 /// Import BIP329 records, as an array or one a line

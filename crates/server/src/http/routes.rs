@@ -3,7 +3,7 @@
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::StatusCode;
 use axum::{Json, Router};
-use bloomlight_node::bitcoin::Txid;
+use bloomlight_node::bitcoin::{Address, OutPoint, Txid};
 use bloomlight_node::wallet::input::{PaymentUri, Period};
 use bloomlight_node::wallet::{
     AddOptions, AddressReport, Coin, HistoryEntry, Page, TxDetails, Watch,
@@ -89,13 +89,31 @@ async fn balance(
     Ok(Json(client.balance(only.into()).await?))
 }
 
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct CoinPage {
+    /// Only this watch: an id, a label or a target.
+    watch: Option<String>,
+    /// Every watch, also where there is a wallet with keys.
+    #[serde(default)]
+    all: bool,
+    /// The last coin of the previous page, as `TXID:VOUT`.
+    #[param(value_type = Option<String>)]
+    after: Option<OutPoint>,
+    /// 1,000 at most. Without it, the list goes on to its end.
+    limit: Option<u32>,
+}
+
 /// List unspent outputs, oldest first
-#[utoipa::path(get, path = "/coins", params(Only), responses((status = OK, body = Vec<Coin>)))]
+#[utoipa::path(get, path = "/coins", params(CoinPage), responses((status = OK, body = Vec<Coin>)))]
 async fn coins(
     State(client): State<Client>,
-    Parameters(only): Parameters<Only>,
+    Parameters(CoinPage { watch, all, after, limit }): Parameters<CoinPage>,
 ) -> Answer<Vec<Coin>> {
-    Ok(Json(client.coins(only.into()).await?))
+    // Programs add up this list, and would not notice that a default had cut it short.
+    let limit = limit.map(|limit| page_limit(Some(limit))).transpose()?;
+    Ok(Json(client.coins(Only { watch, all }.into(), Page { after, limit }).await?))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -142,20 +160,40 @@ async fn transaction(
     Ok(Json(client.transaction(only.into(), id.parse().map_err(ApiError::bad_request)?).await?))
 }
 
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct AddressPage {
+    /// Only this watch: an id, a label or a target.
+    watch: Option<String>,
+    /// Every watch, also where there is a wallet with keys.
+    #[serde(default)]
+    all: bool,
+    /// The last `address` of the previous page.
+    after: Option<String>,
+    /// 100 by default, and 1,000 at most.
+    limit: Option<u32>,
+}
+
 /// List the addresses that were handed out or paid
-#[utoipa::path(get, path = "/addresses", params(Only), responses((status = OK, body = Vec<AddressReport>)))]
+#[utoipa::path(get, path = "/addresses", params(AddressPage), responses((status = OK, body = Vec<AddressReport>)))]
 async fn addresses(
     State(client): State<Client>,
-    Parameters(only): Parameters<Only>,
+    Parameters(AddressPage { watch, all, after, limit }): Parameters<AddressPage>,
 ) -> Answer<Vec<AddressReport>> {
-    Ok(Json(client.addresses(only.into()).await?))
+    let after = after.map(|text| parse_address(&text, &client)).transpose()?;
+    let page = Page { after, limit: Some(page_limit(limit)?) };
+    Ok(Json(client.addresses(Only { watch, all }.into(), page).await?))
+}
+
+fn parse_address(text: &str, client: &Client) -> Result<Address, ApiError> {
+    Ok(PaymentUri::parse(text, client.network()).map_err(ApiError::bad_request)?.address)
 }
 
 /// Get what one address has received
 #[utoipa::path(get, path = "/addresses/{address}", responses((status = OK, body = AddressReport)))]
 async fn address(State(client): State<Client>, Segment(text): Segment) -> Answer<AddressReport> {
-    let uri = PaymentUri::parse(&text, client.network()).map_err(ApiError::bad_request)?;
-    Ok(Json(client.address(uri.address).await?))
+    Ok(Json(client.address(parse_address(&text, &client)?).await?))
 }
 
 /// Get a confirmed transaction's Merkle proof

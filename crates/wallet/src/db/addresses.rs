@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 use super::coins::receipts;
 use super::labels::label_of;
 use super::sql::{Columns, Sql, json_array};
-use crate::{Receipt, Result, Scope, Store};
+use crate::{Page, Receipt, Result, Scope, Store};
 
 /// A watched address.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
@@ -36,7 +36,11 @@ pub struct AddressReport {
 }
 
 /// Those that were handed out or paid, in the order of their watches and indexes.
-pub(crate) fn used(store: &Store, scope: &Scope) -> Result<Vec<AddressReport>> {
+pub(crate) fn used(
+    store: &Store,
+    scope: &Scope,
+    page: &Page<Address>,
+) -> Result<Vec<AddressReport>> {
     let sql = "SELECT script FROM scripts s
                WHERE (?1 IS NULL OR watch IN (SELECT value FROM json_each(?1)))
                    AND (script IN handed_out OR EXISTS (SELECT 1 FROM outputs WHERE script = s.script))
@@ -47,7 +51,11 @@ pub(crate) fn used(store: &Store, scope: &Scope) -> Result<Vec<AddressReport>> {
     };
     store.snapshot(|| {
         let scripts = store.all(sql, [watches], |row| row.script(0))?;
-        scripts.iter().filter_map(|script| report(store, script).transpose()).collect()
+        let mut rest = scripts.iter();
+        if let Some(last) = page.after.as_ref().map(Address::script_pubkey) {
+            rest.find(|script| **script == last);
+        }
+        rest.filter_map(|script| report(store, script).transpose()).take(page.size()).collect()
     })
 }
 

@@ -1,6 +1,6 @@
 //! Unspent outputs, and the payments to one script.
 
-use bitcoin::{Address, Amount, Script, Txid};
+use bitcoin::{Address, Amount, OutPoint, Script, Txid};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -8,11 +8,11 @@ use super::funds;
 use super::labels::{is_output_frozen, label_of};
 use super::proofs::read_inclusion;
 use super::scope::{NETS, outputs_in};
-use super::sql::{Columns, Json, Sql};
+use super::sql::{Columns, Json, Sql, Wire};
 use crate::events::address_of;
 use crate::ledger::confirmations;
 use crate::spend::{CoinFacts, Hindrance, hindrance};
-use crate::{Presence, Result, Scope, Store, WatchId};
+use crate::{Page, Presence, Result, Scope, Store, WatchId};
 
 /// An unspent output.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
@@ -87,7 +87,7 @@ impl Receipt {
     }
 }
 
-pub(crate) fn coins(store: &Store, scope: &Scope) -> Result<Vec<Coin>> {
+pub(crate) fn coins(store: &Store, scope: &Scope, page: Page<OutPoint>) -> Result<Vec<Coin>> {
     let (mine, watches) = outputs_in(scope);
     let sql = concat!(
         "SELECT t.txid, o.vout, o.value_sat, o.script, o.height, t.is_coinbase,
@@ -104,6 +104,8 @@ pub(crate) fn coins(store: &Store, scope: &Scope) -> Result<Vec<Coin>> {
         ")
                FROM mine o JOIN transactions t ON t.id = o.tx
                WHERE o.spent_height IS NULL AND (o.height IS NOT NULL OR t.status = 'pending')
+                   AND (?2 IS NULL OR (t.place, t.position, t.id, o.vout)
+                       > (SELECT place, position, id, ?3 FROM transactions WHERE txid = ?2))
                ORDER BY t.place, t.position, t.id, o.vout"
     );
     store.snapshot(|| {
@@ -139,8 +141,10 @@ pub(crate) fn coins(store: &Store, scope: &Scope) -> Result<Vec<Coin>> {
                 hindrance,
             }))
         };
-        let coins = store.all(&[mine, sql].concat(), [watches], read);
-        Ok(coins?.into_iter().flatten().collect())
+        let (txid, vout) = page.after.map(|coin| (Wire(coin.txid), coin.vout)).unzip();
+        let mut statement = store.connection().prepare_cached(&[mine, sql].concat())?;
+        let coins = statement.query_map((watches, txid, vout), read)?.filter_map(Result::transpose);
+        Ok(coins.take(page.size()).collect::<Result<_, _>>()?)
     })
 }
 

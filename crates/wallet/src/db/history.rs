@@ -6,20 +6,11 @@ use super::entries::{EntryReader, StoredRow};
 use super::scope::WITH_MINE;
 use super::sql::{Sql, Wire, json_array};
 use crate::input::Period;
-use crate::{HistoryEntry, Result, Scope, Store, TxDetails};
+use crate::{HistoryEntry, Page, Result, Scope, Store, TxDetails};
 
 /// Up to this many outputs, a scope's transactions are gathered and sorted. Beyond, a page is
 /// found sooner by walking down the whole history.
 const FEW_OUTPUTS: u32 = 2_000;
-
-/// A part of the history. The default is all of it.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Page {
-    /// Start after this transaction, the last of the page before. An unknown one gives an empty page.
-    pub after: Option<Txid>,
-    /// The most entries to return.
-    pub limit: Option<u32>,
-}
 
 /// Entries of the history, each read from the store when it is asked for.
 pub type Entries<'a> = &'a mut dyn Iterator<Item = Result<HistoryEntry>>;
@@ -56,8 +47,7 @@ pub(crate) fn read<T>(
         let recorded = rows
             .filter(|row| row.as_ref().map_or(true, |row| period.contains(row.time().unwrap_or(0))))
             .map(|row| reader.entry(row?));
-        let limit = page.limit.map_or(usize::MAX, |limit| limit as usize);
-        Ok(read(&mut offers.into_iter().map(Ok).chain(recorded).take(limit)))
+        Ok(read(&mut offers.into_iter().map(Ok).chain(recorded).take(page.size())))
     })
 }
 

@@ -7,7 +7,7 @@ use rusqlite::types::FromSqlError;
 
 use super::sql::{Json, Sql};
 use crate::input::{LabelRecord, Subject};
-use crate::{Result, Store};
+use crate::{Page, Result, Store};
 
 /// A subquery for the label of a script, a txid, or a txid and an index, each given as SQL.
 macro_rules! label_of {
@@ -134,16 +134,17 @@ pub(crate) fn merge(store: &Store, record: &LabelRecord) -> Result<()> {
     store.run(upsert, (kind, reference, vout, origin, &record.label, record.spendable, rest))
 }
 
-/// Every record. An address that is watched under a label has that, unless it has its own.
-pub(crate) fn all(store: &Store) -> Result<Vec<LabelRecord>> {
+/// An address that is watched under a label has that, unless it has its own.
+pub(crate) fn records(store: &Store, page: &Page<Subject>) -> Result<Vec<LabelRecord>> {
     // Of a subject's records, the one that is shown comes last, so that it wins in any wallet.
     let sql = concat!(
-        "SELECT * FROM labels UNION ALL
+        "SELECT * FROM (SELECT * FROM labels UNION ALL
          SELECT 'addr', s.script, 0, '', w.label, NULL, NULL
          FROM watches w CROSS JOIN scripts s ON s.watch = w.id AND s.branch IS NULL
          WHERE w.label IS NOT NULL AND ",
         label_of!(addr "s.script"),
-        " IS NULL
+        " IS NULL)
+         WHERE ?1 IS NULL OR (kind, ref, vout) > (?1, ?2, ?3)
          ORDER BY 1, 2, 3, 4 DESC"
     );
     let read = |row: &Row<'_>| {
@@ -152,7 +153,21 @@ pub(crate) fn all(store: &Store) -> Result<Vec<LabelRecord>> {
         let Json(rest) = row.get::<_, Option<_>>(6)?.unwrap_or_default();
         Ok(Some(LabelRecord { subject, origin, label: row.get(4)?, spendable: row.get(5)?, rest }))
     };
-    Ok(store.all(sql, [], read)?.into_iter().flatten().collect())
+    let start = match page.after.as_ref().map(Key::of) {
+        Some(Key(kind, reference, vout)) => (Some(kind), reference, vout),
+        None => Default::default(),
+    };
+    let mut statement = store.connection().prepare_cached(sql)?;
+    let mut records: Vec<LabelRecord> = Vec::new();
+    for record in statement.query_map(start, read)?.filter_map(Result::transpose) {
+        let record = record?;
+        let is_new_subject = records.last().is_none_or(|last| last.subject != record.subject);
+        if is_new_subject && records.len() >= page.size() {
+            break;
+        }
+        records.push(record);
+    }
+    Ok(records)
 }
 
 /// None for a watched script that has no address.

@@ -304,7 +304,12 @@ impl Store {
     ///
     /// A confirmed watch-only coin stays on the list until its spend confirms, unless that was made here.
     pub fn coins(&self, scope: &Scope) -> Result<Vec<Coin>> {
-        db::coins::coins(self, scope)
+        self.page_of_coins(scope, Page::default())
+    }
+
+    /// A part of those. It may start after a coin that has been spent meanwhile.
+    pub fn page_of_coins(&self, scope: &Scope, page: Page<OutPoint>) -> Result<Vec<Coin>> {
+        db::coins::coins(self, scope, page)
     }
 
     /// The pending and confirmed payments to `script`, oldest first. Change that returns to it is no payment.
@@ -399,8 +404,8 @@ impl Store {
     }
 
     /// The addresses of `scope` that were handed out or paid.
-    pub fn addresses(&self, scope: &Scope) -> Result<Vec<AddressReport>> {
-        db::addresses::used(self, scope)
+    pub fn addresses(&self, scope: &Scope, page: &Page<Address>) -> Result<Vec<AddressReport>> {
+        db::addresses::used(self, scope, page)
     }
 
     /// What a watched address has received and holds.

@@ -52,7 +52,8 @@ impl Subject {
         }
     }
 
-    fn parse(kind: &str, reference: &str, network: Network) -> Result<Self, RecordError> {
+    /// Reads a `type` and a `ref`.
+    pub fn parse(kind: &str, reference: &str, network: Network) -> Result<Self, RecordError> {
         let (kind, reference) = (super::trim(kind).to_lowercase(), super::trim(reference));
         let bad = RecordError::Reference;
         Ok(match kind.as_str() {

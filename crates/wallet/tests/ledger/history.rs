@@ -149,7 +149,8 @@ fn the_addresses_are_those_handed_out_or_paid() {
     let mut rig = wallet(Bip84, &[100_000]);
     let unpaid = fresh(&rig, rig.store().accounts().unwrap()[0]);
     send(&mut rig, payment(20_000, 2));
-    let all = rig.store().addresses(&Scope::default_in(rig.store()).unwrap()).unwrap();
+    let all =
+        rig.store().addresses(&Scope::default_in(rig.store()).unwrap(), &Page::default()).unwrap();
     let outline = Vec::from_iter(all.iter().map(|it| (it.change, it.payments.len())));
     assert_eq!(outline, [(false, 1), (false, 0), (true, 1)]);
     assert_eq!(all[1].address.script_pubkey(), unpaid);
