@@ -33,7 +33,7 @@ mod signers;
 mod timelock;
 mod twins;
 
-pub use accounts::{create_wallet, restore_wallet};
+pub use accounts::{WALLET_LABEL, create_wallet, restore_wallet};
 pub use availability::Hindrance;
 pub(crate) use availability::{COINBASE_CONFIRMATIONS, CoinFacts, hindrance};
 pub(crate) use coin::Coin;
@@ -55,7 +55,7 @@ pub use psbt::{
     combine_psbts, is_encoded_psbt, read_psbt,
 };
 pub use receive::{COMMON_GAP, FreshAddress};
-pub use request::{Consent, Fee, Notes, Payment, Recipient, SendAmount};
+pub use request::{Consent, Fee, Notes, Payment, Recipient, RecipientError, SendAmount};
 pub use signed::decode_signed;
 pub(crate) use signed::is_validly_signed;
 pub(crate) use signers::SeedNames;

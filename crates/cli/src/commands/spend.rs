@@ -12,9 +12,7 @@ use anyhow::Result;
 use bloomlight_node::bitcoin::FeeRate;
 use bloomlight_node::wallet::Store;
 use bloomlight_node::wallet::input::{CoinRef, TxRef, parse_fee_rate};
-use bloomlight_node::wallet::spend::{
-    Consent, Fee, FollowUp, Notes, Payment, SendAmount, SpendError,
-};
+use bloomlight_node::wallet::spend::{Consent, Fee, FollowUp, Notes, Payment, SpendError};
 use bloomlight_node::{Client, Error, Patience, Selection};
 use clap::Args;
 use serde_json::json;
@@ -87,10 +85,8 @@ pub(crate) struct Pay {
 impl Pay {
     pub(crate) async fn run(self, context: &Context) -> Result<()> {
         let (mut recipients, requests) = recipients::parse(&self.recipients, context.network()?)?;
-        if let Some(first) = recipients.first_mut().filter(|_| self.subtract_fee)
-            && let SendAmount::Exactly(amount) = first.amount
-        {
-            first.amount = SendAmount::LessFee(amount);
+        if let Some(first) = recipients.first_mut().filter(|_| self.subtract_fee) {
+            first.subtract_fee();
         }
         let signers = self.approval.signers();
         let approver = self.approval.prepare(context, recipients::labels(&requests))?;

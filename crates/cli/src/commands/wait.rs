@@ -7,7 +7,7 @@ use anyhow::{Context as _, Result};
 use bloomlight_node::bitcoin::Amount;
 use bloomlight_node::wallet::Receipt;
 use bloomlight_node::wallet::input::{Birthday, PaymentUri, Target, TxRef, parse_amount};
-use bloomlight_node::{News, Order, Paid};
+use bloomlight_node::{Client, Error, News, Order, Paid};
 use clap::Args;
 
 use crate::context::Context;
@@ -74,10 +74,7 @@ impl Wait {
         let client = context.writer_with_peers()?;
         let mut narrator = Narrator { order: order.clone(), received_sat: None };
         let paid = client.follow_order(order, |news| narrator.tell(news)).await?;
-        let limit = self.timeout.unwrap_or(Duration::MAX);
-        let in_time = async { tokio::time::timeout(limit, paid).await.ok().transpose() };
-        let paid =
-            Session::start(context, client, Follow::BlocksAndMempool)?.finish(in_time).await?;
+        let paid = wait_for(paid, self.timeout, context, client).await?;
         context.print(&paid.ok_or_else(|| narrator.time_out())?)
     }
 
@@ -88,16 +85,24 @@ impl Wait {
         context.stored()?;
         let client = context.writer_with_peers()?;
         tracing::info!("waiting for transaction {id}");
-        let (confirmed, limit) = (client.wait_for_transaction(id, depth), self.timeout);
-        let in_time = async {
-            tokio::time::timeout(limit.unwrap_or(Duration::MAX), confirmed).await.ok().transpose()
-        };
-        let found =
-            Session::start(context, client, Follow::BlocksAndMempool)?.finish(in_time).await?;
+        let confirmed = client.wait_for_transaction(id, depth);
+        let found = wait_for(confirmed, self.timeout, context, client).await?;
         let late =
             || Failure::TimedOut("timed out before the transaction had its confirmations".into());
         context.print(&found.ok_or_else(late)?)
     }
+}
+
+/// Runs a node until `outcome` comes, or gives `None` at the `timeout`.
+async fn wait_for<T>(
+    outcome: impl Future<Output = Result<T, Error>>,
+    timeout: Option<Duration>,
+    context: &Context,
+    client: &Client,
+) -> Result<Option<T>> {
+    let limit = timeout.unwrap_or(Duration::MAX);
+    let in_time = async { tokio::time::timeout(limit, outcome).await.ok().transpose() };
+    Session::start(context, client, Follow::BlocksAndMempool)?.finish(in_time).await
 }
 
 /// Tells on standard error how the order fares.

@@ -35,9 +35,8 @@ pub(crate) struct Keys {
     /// Hand out taproot addresses (BIP86) instead of native segwit ones (BIP84)
     #[arg(long)]
     taproot: bool,
-    /// Read the passphrase that encrypts the seed from this file instead of asking
-    #[arg(long, env = "BLOOMLIGHT_PASSPHRASE_FILE", value_name = "FILE")]
-    passphrase_file: Option<PathBuf>,
+    #[command(flatten)]
+    passphrase: seed::Passphrase,
     /// Ask for a BIP39 passphrase, which gives another wallet from the same words
     #[arg(long, conflicts_with = "bip39_passphrase_file")]
     ask_bip39_passphrase: bool,
@@ -51,12 +50,12 @@ impl Keys {
         if self.taproot { AccountKind::Bip86 } else { AccountKind::Bip84 }
     }
 
-    fn passphrase(&self) -> Result<Secret> {
-        let Some(file) = &self.passphrase_file else {
-            prompt::require_terminal("--passphrase-file")?;
-            return prompt::ask_new_secret("Passphrase to encrypt the seed with");
-        };
-        prompt::read_secret(file)
+    fn new_passphrase(&self) -> Result<Secret> {
+        if let Some(given) = self.passphrase.read()? {
+            return Ok(given);
+        }
+        prompt::require_terminal("--passphrase-file")?;
+        prompt::ask_new_secret("Passphrase to encrypt the seed with")
     }
 
     fn bip39_passphrase(&self) -> Result<Secret> {
@@ -97,7 +96,7 @@ fn create(context: &Context, keys: &Keys) -> Result<()> {
     }
     let words = SeedWords::generate()?;
     let seed = words.to_seed(&keys.bip39_passphrase()?);
-    let passphrase = keys.passphrase()?;
+    let passphrase = keys.new_passphrase()?;
     let client = context.writer()?;
     logging::insist("Write these words on paper, in order. Whoever has them has the coins, and");
     logging::insist("without them or a backup, nobody can bring the wallet back.");

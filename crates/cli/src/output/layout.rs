@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::sync::LazyLock;
 
 use bloomlight_node::bitcoin::Txid;
+use bloomlight_node::wallet::spend::WALLET_LABEL;
 use console::{Term, measure_text_width, style, truncate_str};
 
 use super::{Btc, Escaped};
@@ -105,7 +106,7 @@ pub(crate) fn quoted(label: Option<&str>) -> String {
 
 /// The same, unless it is only the name that every address of the wallet has.
 pub(crate) fn remark(label: Option<&str>) -> String {
-    quoted(label.filter(|label| *label != "wallet"))
+    quoted(label.filter(|label| *label != WALLET_LABEL))
 }
 
 /// A gain in green or a loss in red, `width` wide.

@@ -4,6 +4,9 @@ use bloomlight_node::bitcoin::Txid;
 use bloomlight_node::wallet::StoreError;
 use bloomlight_node::{Error, describe};
 
+/// The code that Electrum's servers give to a client that asks for too much.
+const EXCESSIVE_USE: i32 = -101;
+
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Failure {
     #[error("a line must be JSON")]
@@ -71,7 +74,7 @@ impl Failure {
             | Self::LongBatch(_)
             | Self::LargeAnswers(_)
             | Self::TooManySubscriptions(_)
-            | Self::TooManyBroadcasts(_) => -101,
+            | Self::TooManyBroadcasts(_) => EXCESSIVE_USE,
             Self::NotYet(_) => -102,
             Self::UnknownTransaction(_) | Self::Node(_) => 2,
             _ => 1,
@@ -80,7 +83,7 @@ impl Failure {
 
     /// Whether the operator should hear of it, since wallets seldom show a server's words.
     pub(super) fn needs_operator(&self) -> bool {
-        self.code() == -101
+        self.code() == EXCESSIVE_USE
             || matches!(
                 self,
                 Self::Unwatched

@@ -9,7 +9,8 @@ use bloomlight_node::bitcoin::bip32::Fingerprint;
 use bloomlight_node::bitcoin::{Amount, Network, Txid};
 use bloomlight_node::wallet::input::{PaymentUri, parse_fee_rate};
 use bloomlight_node::wallet::spend::{
-    Consent, Fee, Notes, Outgoing, Payment, Recipient, SendAmount, Signers, Verdict, read_psbt,
+    Consent, Fee, Notes, Outgoing, Payment, Recipient, RecipientError, SendAmount, Signers,
+    Verdict, read_psbt,
 };
 use bloomlight_node::{Client, Error, Patience};
 use serde::{Deserialize, Serialize};
@@ -62,21 +63,19 @@ struct NewRecipient {
 impl NewRecipient {
     fn parse(&self, network: Network) -> Result<(Recipient, PaymentUri), String> {
         let uri = PaymentUri::parse(&self.address, network).map_err(|error| error.to_string())?;
-        let amount = match (self.amount_sat.map(Amount::from_sat), uri.amount, self.all) {
-            (Some(given), Some(asked), _) if given != asked => {
-                return Err("the URI asks for another amount".into());
-            }
-            (Some(amount), _, false) | (None, Some(amount), false) => {
-                if self.subtract_fee {
-                    SendAmount::LessFee(amount)
-                } else {
-                    SendAmount::Exactly(amount)
-                }
-            }
-            (None, None, true) => SendAmount::All,
-            _ => return Err("give either an amount or `all`".into()),
+        let given = match (self.amount_sat, self.all) {
+            (Some(_), true) => return Err("give either `amount_sat` or `all`".into()),
+            (Some(sat), false) => Some(SendAmount::Exactly(Amount::from_sat(sat))),
+            (None, all) => all.then_some(SendAmount::All),
         };
-        Ok((Recipient { script: uri.address.script_pubkey(), amount }, uri))
+        let mut recipient = Recipient::of(&uri, given).map_err(|error| match error {
+            RecipientError::NoAmount => format!("{error}; give `amount_sat` or `all`"),
+            RecipientError::OtherAmount => error.to_string(),
+        })?;
+        if self.subtract_fee {
+            recipient.subtract_fee();
+        }
+        Ok((recipient, uri))
     }
 }
 

@@ -11,7 +11,7 @@ use crate::watches::discover::{self, MAX_ACCOUNTS};
 use crate::{AddOptions, DEFAULT_GAP, Ledger, Store, StoreError, WatchId, db};
 
 /// The label of the wallet's watches.
-const LABEL: &str = "wallet";
+pub const WALLET_LABEL: &str = "wallet";
 /// How far below the stored tip a reorg could still put a new wallet's first payment.
 const REORG_MARGIN: u32 = 144;
 
@@ -63,7 +63,7 @@ pub fn restore_wallet(
     store.write(now, |ledger| {
         let main = watch_accounts(ledger, seed, &kinds, &options(since), false)?;
         for descriptors in &further {
-            discover::try_next(ledger, descriptors, Some(LABEL.to_owned()), since.into())?;
+            discover::try_next(ledger, descriptors, Some(WALLET_LABEL.to_owned()), since.into())?;
         }
         // An earlier restore may have found some of them in use already.
         discover::follow_use(ledger)?;
@@ -78,7 +78,7 @@ pub(crate) fn least_tip(store: &Store) -> Result<u32, StoreError> {
 }
 
 fn options(since: Birthday) -> AddOptions {
-    AddOptions { since: Some(since), gap: None, label: Some(LABEL.to_owned()) }
+    AddOptions { since: Some(since), gap: None, label: Some(WALLET_LABEL.to_owned()) }
 }
 
 pub(crate) fn watch_accounts(

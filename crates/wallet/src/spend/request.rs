@@ -53,6 +53,35 @@ pub struct Recipient {
     pub amount: SendAmount,
 }
 
+impl Recipient {
+    /// Pays `uri` what is `given`, or else what it asks for. Where there are both, they must agree.
+    pub fn of(uri: &PaymentUri, given: Option<SendAmount>) -> Result<Self, RecipientError> {
+        let amount = match (given, uri.amount.map(SendAmount::Exactly)) {
+            (Some(given), Some(asked)) if given != asked => Err(RecipientError::OtherAmount),
+            (given, asked) => given.or(asked).ok_or(RecipientError::NoAmount),
+        };
+        Ok(Self { script: uri.address.script_pubkey(), amount: amount? })
+    }
+
+    /// Has the fee come out of its amount.
+    pub fn subtract_fee(&mut self) {
+        if let SendAmount::Exactly(amount) = self.amount {
+            self.amount = SendAmount::LessFee(amount);
+        }
+    }
+}
+
+/// Why it is unclear how much a recipient is to get.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum RecipientError {
+    /// Neither the user nor the URI says.
+    #[error("the amount is missing")]
+    NoAmount,
+    /// The two disagree.
+    #[error("the URI asks for another amount")]
+    OtherAmount,
+}
+
 /// How much a recipient gets.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum SendAmount {

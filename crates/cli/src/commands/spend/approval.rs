@@ -15,6 +15,7 @@ use tokio::task::spawn_blocking;
 use super::outcome::Stored;
 use super::preview;
 use super::recipients::Labels;
+use crate::commands::seed::Passphrase;
 use crate::context::Context;
 use crate::prompt::{self, Secret};
 use crate::session::Session;
@@ -31,9 +32,8 @@ pub(crate) struct Approval {
     /// Send without asking
     #[arg(long, short)]
     yes: bool,
-    /// Read the seed's passphrase from this file instead of asking
-    #[arg(long, env = "BLOOMLIGHT_PASSPHRASE_FILE", value_name = "FILE")]
-    passphrase_file: Option<PathBuf>,
+    #[command(flatten)]
+    passphrase: Passphrase,
 }
 
 pub(super) struct Approver {
@@ -74,7 +74,7 @@ impl Approval {
         let signer = Signer {
             asks: !self.yes,
             file: SeedFile::in_directory(&context.datadir),
-            passphrase: self.passphrase_file.as_deref().map(prompt::read_secret).transpose()?,
+            passphrase: self.passphrase.read()?,
             seed: None,
         };
         Ok(Approver { way: Way::Sign(signer), labels })

@@ -1,7 +1,7 @@
 //! A draft as the user is shown it.
 
 use bloomlight_node::bitcoin::{Address, Amount, Script};
-use bloomlight_node::wallet::spend::Draft;
+use bloomlight_node::wallet::spend::{Draft, WALLET_LABEL};
 use bloomlight_node::wallet::{self, Holder, Store, StoreError};
 
 use super::recipients::Labels;
@@ -42,7 +42,10 @@ fn quoted(label: Option<&String>) -> String {
 fn owner(store: &Store, script: &Script) -> Result<String, StoreError> {
     Ok(match store.holder_of(script)? {
         Some(Holder { has_key: true, label, .. }) => {
-            format!(" (this wallet{})", quoted(label.as_ref().filter(|label| *label != "wallet")))
+            format!(
+                " (this wallet{})",
+                quoted(label.as_ref().filter(|label| *label != WALLET_LABEL))
+            )
         }
         Some(Holder { watch, label, .. }) => {
             format!(" (watch {watch}{}, watch-only)", quoted(label.as_ref()))

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 use bloomlight_node::bitcoin::{Network, ScriptBuf};
 use bloomlight_node::wallet::input::{PaymentUri, parse_amount};
-use bloomlight_node::wallet::spend::{Recipient, SendAmount};
+use bloomlight_node::wallet::spend::{Recipient, RecipientError, SendAmount};
 
 use crate::failure::bad_input;
 
@@ -34,15 +34,14 @@ pub(super) fn parse(
             "all" => Ok(SendAmount::All),
             amount => parse_amount(amount).map(SendAmount::Exactly).map_err(|error| refuse(&error)),
         });
-        let amount = match (typed.transpose()?, uri.amount.map(SendAmount::Exactly)) {
-            (Some(typed), Some(asked)) if typed != asked => {
-                return Err(refuse(&"the URI asks for another amount; give only one of the two"));
-            }
-            (typed, asked) => typed.or(asked).ok_or_else(|| {
-                refuse(&"the amount is missing; write it as 0.01btc, 15000sat or all")
-            })?,
-        };
-        recipients.push(Recipient { script: uri.address.script_pubkey(), amount });
+        let recipient = Recipient::of(&uri, typed.transpose()?).map_err(|error| {
+            let remedy = match error {
+                RecipientError::NoAmount => "write it as 0.01btc, 15000sat or all",
+                RecipientError::OtherAmount => "give only one of the two",
+            };
+            refuse(&format!("{error}; {remedy}"))
+        })?;
+        recipients.push(recipient);
         requests.push(uri);
     }
     Ok((recipients, requests))

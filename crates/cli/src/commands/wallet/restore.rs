@@ -59,24 +59,21 @@ impl Restore {
                          seeds; if they are that, no coins will show here, so use Electrum"
                     );
                 }
-                (words.to_seed(&self.keys.bip39_passphrase()?), self.keys.passphrase()?)
+                (words.to_seed(&self.keys.bip39_passphrase()?), self.keys.new_passphrase()?)
             }
             None => {
                 let file = self.seed_file.as_ref().map_or(own_file, SeedFile::at);
-                let given = self.keys.passphrase_file.as_deref().map(prompt::read_secret);
-                prompt::unlock_with_passphrase(&file, given.transpose()?.as_ref()).map_err(
-                    |error| match error.downcast_ref() {
-                        Some(Error::SeedFile(Missing(path) | Damaged(path)))
-                            if self.seed_file.is_some() =>
-                        {
-                            bad_input(format!(
-                                "{} is missing, or is no whole copy of wallet.seed",
-                                path.display()
-                            ))
-                        }
-                        _ => error,
-                    },
-                )?
+                let unlocked =
+                    prompt::unlock_with_passphrase(&file, self.keys.passphrase.read()?.as_ref());
+                unlocked.map_err(|error| match error.downcast_ref() {
+                    Some(Error::SeedFile(Missing(path) | Damaged(path)))
+                        if self.seed_file.is_some() =>
+                    {
+                        let path = path.display();
+                        bad_input(format!("{path} is missing, or is no whole copy of wallet.seed"))
+                    }
+                    _ => error,
+                })?
             }
         };
         let (kind, since) = (self.main_kind(&seed)?, self.since.unwrap_or_default());
