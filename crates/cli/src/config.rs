@@ -76,7 +76,7 @@ pub(crate) struct Options {
     pub(crate) scan: Option<ScanMode>,
     /// The Bloom filter's false-positive rate [default: 0.00001]
     #[arg(long, env = "BLOOMLIGHT_FP_RATE", value_name = "RATE", allow_negative_numbers = true)]
-    #[serde(alias = "fp_rate", deserialize_with = "file::rate")]
+    #[serde(alias = "fp_rate", deserialize_with = "file::parsed")]
     pub(crate) fp_rate: Option<FalsePositiveRate>,
     /// The confirmations at which a transaction is settled [default: 6]
     #[arg(long, env = "BLOOMLIGHT_CONFIRMATIONS", value_name = "N")]

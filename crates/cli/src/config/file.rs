@@ -8,7 +8,6 @@ use std::time::Duration;
 use anyhow::Result;
 use bloomlight_node::bitcoin::Network;
 use bloomlight_node::chain::parse_network;
-use bloomlight_node::filter::FalsePositiveRate;
 use bloomlight_node::p2p::PeerAddress;
 use serde::{Deserialize, Deserializer, de};
 
@@ -37,11 +36,16 @@ pub(super) fn read(path: &Path) -> Result<Options> {
     Ok(options)
 }
 
+/// A number needs no quotes, and is read as the text that a flag would have.
 fn text_as<'de, D: Deserializer<'de>, T, E: Display>(
     deserializer: D,
     parse: impl Fn(&str) -> Result<T, E>,
 ) -> Result<Option<T>, D::Error> {
-    parse(&String::deserialize(deserializer)?).map(Some).map_err(de::Error::custom)
+    let text = match toml::Value::deserialize(deserializer)? {
+        toml::Value::String(text) => text,
+        other => other.to_string(),
+    };
+    parse(&text).map(Some).map_err(de::Error::custom)
 }
 
 pub(super) fn parsed<'de, D: Deserializer<'de>, T: std::str::FromStr<Err: Display>>(
@@ -65,23 +69,13 @@ pub(super) fn proxy<'de, D: Deserializer<'de>>(
 pub(super) fn listen_address<'de, D: Deserializer<'de>>(
     deserializer: D,
 ) -> Result<Option<SocketAddr>, D::Error> {
-    let text = match toml::Value::deserialize(deserializer)? {
-        toml::Value::String(text) => text,
-        port => port.to_string(),
-    };
-    values::listen_address(&text).map(Some).map_err(de::Error::custom)
+    text_as(deserializer, values::listen_address)
 }
 
 pub(super) fn duration<'de, D: Deserializer<'de>>(
     deserializer: D,
 ) -> Result<Option<Duration>, D::Error> {
     text_as(deserializer, values::duration)
-}
-
-pub(super) fn rate<'de, D: Deserializer<'de>>(
-    deserializer: D,
-) -> Result<Option<FalsePositiveRate>, D::Error> {
-    FalsePositiveRate::new(f64::deserialize(deserializer)?).map(Some).map_err(de::Error::custom)
 }
 
 pub(super) fn one_or_many<'de, D: Deserializer<'de>>(
@@ -94,7 +88,7 @@ pub(super) fn one_or_many<'de, D: Deserializer<'de>>(
         Many(Vec<String>),
     }
     Ok(match Peers::deserialize(deserializer)? {
-        Peers::One(peer) => vec![peer],
+        Peers::One(peer) => peer.split(',').map(str::to_owned).collect(),
         Peers::Many(peers) => peers,
     })
 }
