@@ -3,7 +3,6 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use bloomlight_node::wallet::WatchError;
 use bloomlight_node::{Error, ErrorKind, describe, holds_secret};
 use console::style;
 use serde_json::json;
@@ -22,9 +21,10 @@ pub(crate) fn report(error: &anyhow::Error, is_json: bool) -> ExitCode {
         (Some(Failure::ClosedPipe), _) => return ExitCode::SUCCESS,
         (Some(Failure::Queued(_)), _) => 3,
         (Some(Failure::TimedOut(_)), _) => 124,
-        (Some(Failure::BadInput(_)), _) | (_, Some(Error::Watch(WatchError::Unknown))) => 2,
-        (_, Some(error @ Error::Lookup(_))) if error.kind() == ErrorKind::NotFound => 2,
-        (_, Some(error)) if error.kind() == ErrorKind::BadInput => 2,
+        (Some(Failure::BadInput(_)), _) => 2,
+        // The id may be right, and the transaction merely still pending.
+        (_, Some(Error::NotConfirmed(_))) => 1,
+        (_, Some(error)) if matches!(error.kind(), ErrorKind::BadInput | ErrorKind::NotFound) => 2,
         _ => 1,
     };
     let remedy = from_library.and_then(remedy::of).map(|remedy| format!("; {remedy}"));

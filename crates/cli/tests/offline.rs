@@ -103,6 +103,14 @@ fn a_flag_beats_a_variable_which_beats_the_file() {
 }
 
 #[test]
+fn the_file_takes_values_as_the_flags_do() {
+    let home = Home::new();
+    let file = "network = 'regtest'\npeer = '127.0.0.1:1, 127.0.0.1:2'\ndrop-after = 600\nfp-rate = '0.001'";
+    home.write("b.toml", file);
+    home.json(&["--config", "b.toml", "add", ADDRESS]);
+}
+
+#[test]
 fn a_terminal_gets_numbered_words_after_the_warning_and_colour_unless_it_declines() {
     let home = Home::new();
     home.write("passphrase", "horse");
@@ -129,6 +137,7 @@ fn with_json_a_failure_is_json_with_a_code() {
     let home = Home::with_a_watch();
     for (arguments, code) in [
         (&["--json", "balance", "--watch", "nobody"][..], "unknown_watch"),
+        (&["--json", "invoice", "show", "nothing"], "unknown_invoice"),
         (&["add", MAINNET_ADDRESS, "--json"], "bad_target"),
         (&["--json", "--network", "signet", "list"], "store_wrong_network"),
         (&["--json", "verify-proof", "00"], "bad_input"),
