@@ -92,7 +92,10 @@ fn bdk_restores_follows_and_spends() {
     wallet.scan(false).unwrap();
     let restored = (old.txid(), 900_000, Some(height));
     assert_eq!(wallet.coins(), [restored]);
-    assert!(matches!(wallet.scan(true), Err(electrum_client::Error::Protocol(_))));
+    let Err(electrum_client::Error::Protocol(refusal)) = wallet.scan(true) else {
+        panic!("a payer's parent was not refused");
+    };
+    assert!(refusal.to_string().contains("turn fetch_prev_txouts off"), "{refusal}");
 
     let source = node.faucet();
     let first = node.send(&Spend::of(&source).pay(&key(0, 4), 30_000).sign());

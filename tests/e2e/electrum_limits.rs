@@ -11,7 +11,7 @@ use bloomlight_tests::{
 };
 use serde_json::{Value, json};
 
-use crate::support::electrum::{BROADCAST, SUBSCRIBE, about};
+use crate::support::electrum::{BROADCAST, SUBSCRIBE, TIP, about};
 use crate::support::embedded::{Embedded, naming};
 use crate::support::{invented, keep_away};
 
@@ -171,6 +171,24 @@ fn slow_calls_are_spread_over_rounds() {
     rig.peer.hang_up();
     let last = (1..CALLS).map(|_| client.receive().unwrap()).last().unwrap();
     assert!(last["error"].is_object(), "{last}");
+}
+
+#[test]
+fn the_time_that_a_call_awaits_its_turn_counts_towards_its_patience() {
+    let rig = Rig::start();
+    let server = rig.serve(|limits| limits.patience = Duration::from_millis(500));
+    keep_away(&rig.peer);
+    rig.peer.hang_up();
+    let mut client = ElectrumClient::connect(&server);
+    wait_until("the tip to be unknown", || client.try_call(TIP, json!([])).is_err());
+
+    let mut client = ElectrumClient::connect(&server);
+    let [stuck, ping] =
+        [(1, TIP), (2, PING)].map(|(id, it)| ElectrumClient::request(id, it, json!([])));
+    client.send(&format!("{}\n{stuck}\n{ping}", batch(500, TIP, &json!([]))));
+    assert!(client.receive().unwrap().is_array());
+    // If the call's time began only now, the ping would overtake it.
+    assert_eq!(client.receive().unwrap()["id"], 1);
 }
 
 #[test]

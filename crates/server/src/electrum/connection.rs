@@ -1,5 +1,6 @@
 //! One client's socket: lines in, lines out, and when a round is due.
 
+use std::collections::VecDeque;
 use std::io::{self, Write as _};
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,6 +23,8 @@ const MAX_UNSENT: usize = 256 << 10;
 const READ_BYTES: usize = 64 << 10;
 /// A few changes, such as a payment of ours being accepted, do not show in the node's status.
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
+/// Bytes that come within this time count as having come together, which keeps the record small.
+const ARRIVAL_GRAIN: Duration = Duration::from_millis(100);
 /// How long a client that we hang up on has to read its last answer.
 const LINGER: Duration = Duration::from_secs(2);
 
@@ -54,6 +57,32 @@ impl Queue {
     }
 }
 
+/// When the unread bytes came, oldest first, with how many came then.
+#[derive(Default)]
+struct Arrivals(VecDeque<(Instant, usize)>);
+
+impl Arrivals {
+    fn add(&mut self, count: usize) {
+        match self.0.back_mut() {
+            Some((time, earlier)) if time.elapsed() < ARRIVAL_GRAIN => *earlier += count,
+            _ => self.0.push_back((Instant::now(), count)),
+        }
+    }
+
+    /// Forgets the first `count` bytes, and returns when the last of them came.
+    fn take(&mut self, mut count: usize) -> Instant {
+        while let Some((time, left)) = self.0.front_mut() {
+            if count <= *left {
+                *left -= count;
+                return *time;
+            }
+            count -= *left;
+            self.0.pop_front();
+        }
+        Instant::now()
+    }
+}
+
 /// Tells a client why it is not served, if that can be done at once.
 pub(super) fn refuse(stream: TcpStream, line: &str) {
     stream.into_std().and_then(|mut stream| stream.write_all(format!("{line}\n").as_bytes())).ok();
@@ -68,6 +97,7 @@ pub(super) async fn serve(
 ) -> io::Result<()> {
     let (mut reader, mut writer) = stream.split();
     let (mut unread, mut unsent) = (Queue::default(), Queue::default());
+    let mut arrivals = Arrivals::default();
     let (mut statuses, mut active_at) = (client.statuses(), Instant::now());
     let (mut next, mut has_input_ended) = (Next::Idle, false);
     loop {
@@ -75,7 +105,7 @@ pub(super) async fn serve(
             && next != Next::HangUp
             && let Some(line) = unread.line(limits.line_bytes)
         {
-            session.receive(line);
+            session.receive(line, arrivals.take(line.len()).into_std());
             unread.consume(line.len());
             next = Next::Continue;
         }
@@ -93,7 +123,9 @@ pub(super) async fn serve(
                 active_at = Instant::now();
             }
             count = reader.read_buf(&mut unread.bytes), if can_read => {
-                (has_input_ended, active_at) = (count? == 0, Instant::now());
+                let count = count?;
+                arrivals.add(count);
+                (has_input_ended, active_at) = (count == 0, Instant::now());
             }
             () = async {}, if is_due => {
                 // Clients take turns, so that together they use one connection to the store.

@@ -51,7 +51,9 @@ pub(super) enum Failure {
     #[error("Bloomlight has not caught up: {0}")]
     NotYet(String),
     // Sparrow knows this beginning, which is Bitcoin Core's.
-    #[error("No such mempool or blockchain transaction among those of the watched scripts: {0}")]
+    #[error(
+        "No such mempool or blockchain transaction among those of the watched scripts: {0}; with BDK, turn fetch_prev_txouts off"
+    )]
     UnknownTransaction(Txid),
     #[error("Bloomlight has no proof of {0} at height {1}")]
     NoProof(Txid, u32),

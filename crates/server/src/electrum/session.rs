@@ -107,7 +107,8 @@ impl Session {
         self.errand_ended.notified().await;
     }
 
-    pub(super) fn receive(&mut self, line: &[u8]) {
+    /// Takes in a `line`, which may have awaited its turn since it `arrived`.
+    pub(super) fn receive(&mut self, line: &[u8], arrived: Instant) {
         if line.len() > self.limits.line_bytes {
             return self.refuse(Failure::LongLine(self.limits.line_bytes));
         }
@@ -122,18 +123,17 @@ impl Session {
             Ok(request) => (false, vec![request]),
         };
         let calls = requests.into_iter().map(|request| self.begin(request)).collect();
-        self.push(is_batch, calls);
+        self.push(is_batch, calls, arrived + self.limits.patience);
     }
 
     /// Hangs up after this answer, since a client cannot tell which of its calls it concerns.
     fn refuse(&mut self, failure: Failure) {
         self.is_ending = true;
-        self.push(false, vec![(Some(Value::Null), Progress::Refused(failure))]);
+        self.push(false, vec![(Some(Value::Null), Progress::Refused(failure))], Instant::now());
     }
 
-    fn push(&mut self, is_batch: bool, calls: Vec<(Option<Value>, Progress)>) {
+    fn push(&mut self, is_batch: bool, calls: Vec<(Option<Value>, Progress)>, deadline: Instant) {
         self.open_calls += calls.len();
-        let deadline = Instant::now() + self.limits.patience;
         self.open.push(Message {
             is_batch,
             calls,
