@@ -39,14 +39,16 @@ struct HealthDetails {
     (status = SERVICE_UNAVAILABLE, body = Health),
 ))]
 pub(super) async fn health(State(client): State<Client>, headers: HeaderMap) -> Response {
-    // The status already tells of a store that cannot be read.
-    let restore_gap = client.with_store(Store::restore_gap).await.ok().flatten();
     let Status { synced, peers, waiting, pending_quota_full, .. } =
         client.statuses().borrow().clone();
     let healthy = synced && peers > 0;
+    let mut details = None;
     // A wrong token does not get this far.
-    let has_token = headers.contains_key(header::AUTHORIZATION);
-    let details = has_token.then_some(HealthDetails { waiting, pending_quota_full, restore_gap });
+    if headers.contains_key(header::AUTHORIZATION) {
+        // The status already tells of a store that cannot be read.
+        let restore_gap = client.with_store(Store::restore_gap).await.ok().flatten();
+        details = Some(HealthDetails { waiting, pending_quota_full, restore_gap });
+    }
     let code = if healthy { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
     (code, Json(Health { healthy, synced, peers, details })).into_response()
 }
