@@ -42,7 +42,7 @@ pub(crate) fn page(status: StatusCode) -> Response {
 struct Pulse {
     #[serde(flatten)]
     status: ServerStatus,
-    /// The page reads the rest again only when this or the height changes.
+    /// The page reads the rest again as soon as this or the height changes.
     last_event: u64,
 }
 

@@ -4,8 +4,8 @@ import { drawChart } from "./chart.js";
 import { btc, byId, count, date, element, write } from "./text.js";
 
 const POLL_MS = 2000;
-/** Working out the filters reads every watched script. */
-const FILTERS_MS = 60_000;
+/** For the filters, which take every watched script to work out, and for changes that are no event. */
+const RELOAD_MS = 60_000;
 const PAGE = 10;
 
 class Refused extends Error {}
@@ -142,17 +142,18 @@ function fail(error) {
 }
 
 let loaded, timer;
-let filtersDue = 0;
+let reloadDue = 0;
 async function refresh() {
   const node = await get("dashboard/status");
   showStatus(node);
   const version = `${node.last_event} ${node.best_block} ${node.scanned_height}`;
-  if (version !== loaded) await Promise.all([loadBalance(), loadInvoices(), loadHistory()]);
+  const isDue = Date.now() >= reloadDue;
+  if (isDue || version !== loaded) await Promise.all([loadBalance(), loadInvoices(), loadHistory()]);
   loaded = version;
   showLocked(false);
-  if (Date.now() < filtersDue) return;
+  if (!isDue) return;
   await loadFilters(node);
-  filtersDue = Date.now() + FILTERS_MS;
+  reloadDue = Date.now() + RELOAD_MS;
 }
 
 async function poll() {
