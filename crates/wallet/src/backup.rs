@@ -3,6 +3,7 @@
 //! Neither making nor restoring one replaces a file, and each file appears whole or not at all.
 
 mod archive;
+mod scratch;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -12,9 +13,10 @@ use std::path::{Path, PathBuf};
 use bitcoin::{Network, Txid};
 use bloomlight_chain::network_name;
 use serde::{Deserialize, Serialize};
-use tempfile::{NamedTempFile, TempDir};
+use tempfile::NamedTempFile;
 
 use self::archive::Archive;
+use self::scratch::Scratch;
 use crate::db::file::{self, FILE_NAME};
 use crate::keys::SeedFile;
 use crate::spend::Payer;
@@ -109,7 +111,7 @@ pub fn back_up(
     if folder.starts_with(directory.canonicalize().map_err(failed_at(directory))?) {
         return Err(BackupError::InDataDirectory);
     }
-    let scratch = scratch_in(&folder)?;
+    let scratch = Scratch::new_in(&folder).map_err(failed_at(&folder))?;
     let copy = db::backup::copy_into(store, scratch.path())?;
     // A seed is stored before its watches, so one that the copy needs is there by now.
     let mut companions = BTreeMap::new();
@@ -128,7 +130,9 @@ pub fn back_up(
     };
     drop(copy);
     let archive = Archive { summary, companions };
-    create(path, |file| archive.write(File::open(scratch.path().join(FILE_NAME))?, file))?;
+    create(path, &scratch, |file| {
+        archive.write(File::open(scratch.path().join(FILE_NAME))?, file)
+    })?;
     Ok(archive.summary)
 }
 
@@ -166,30 +170,23 @@ pub fn restore(
     }
 
     file::prepare_directory(directory)?;
-    let scratch = scratch_in(directory)?;
+    let scratch = Scratch::new_in(directory).map_err(failed_at(directory))?;
     let draft = scratch.path().join(FILE_NAME);
-    create(&draft, |file| io::copy(&mut wallet, file).map(drop))?;
+    create(&draft, &scratch, |file| io::copy(&mut wallet, file).map(drop))?;
     // This refuses the file of a later release, and upgrades that of an earlier one.
     let store = Store::open(scratch.path())?;
     let abandoned = Payer::new(&store).abandon_queued(now)?;
     db::backup::note_restored_payments(&store)?;
     drop(store);
     for (place, bytes) in missing {
-        create(&place, |file| file.write_all(bytes))?;
+        create(&place, &scratch, |file| file.write_all(bytes))?;
     }
-    create(&target, |file| io::copy(&mut File::open(&draft)?, file).map(drop))?;
+    create(&target, &scratch, |file| io::copy(&mut File::open(&draft)?, file).map(drop))?;
     Ok(Restored { backup: summary, kept, abandoned })
 }
 
 fn failed_at(path: &Path) -> impl Fn(io::Error) -> BackupError {
     move |cause| BackupError::Io { path: path.to_owned(), cause }
-}
-
-fn scratch_in(folder: &Path) -> Result<TempDir, BackupError> {
-    let mut builder = tempfile::Builder::new();
-    #[cfg(unix)]
-    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-    builder.prefix(".bloomlight-").tempdir_in(folder).map_err(failed_at(folder))
 }
 
 fn read(path: &Path) -> Result<Option<Vec<u8>>, BackupError> {
@@ -200,10 +197,14 @@ fn read(path: &Path) -> Result<Option<Vec<u8>>, BackupError> {
 }
 
 /// Creates `path` for its owner alone, whole and durable or not at all.
-fn create(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<(), BackupError> {
+fn create(
+    path: &Path,
+    scratch: &Scratch,
+    fill: impl FnOnce(&mut File) -> io::Result<()>,
+) -> Result<(), BackupError> {
     let folder = path.with_file_name(".");
     let write = || {
-        let mut draft = NamedTempFile::new_in(&folder)?;
+        let mut draft = NamedTempFile::new_in(scratch.path())?;
         fill(draft.as_file_mut())?;
         draft.as_file().sync_all()?;
         draft.persist_noclobber(path)?;
