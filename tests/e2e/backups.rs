@@ -6,7 +6,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt as _;
 use std::path::Path;
 
-use bloomlight_tests::{Bitcoind, Bloomlight, Port, TxStatus, wait_until};
+use bloomlight_tests::{Bitcoind, Bloomlight, Port, TxStatus, unix_time, wait_until};
 use serde_json::{Value, json};
 
 use crate::support::api::Api;
@@ -75,6 +75,66 @@ fn a_shop_that_loses_its_directory_ends_every_order_right_and_repeats_no_address
     assert!(light.events()[restored_events..].iter().all(|event| event.id > last_handled));
 }
 
+/// An invoice whose payment was relayed before its deadline, which is only seconds away.
+fn paid_just_in_time(node: &Bitcoind, api: &Api, order: &str) -> Value {
+    let attempt = |seconds: u64| {
+        let terms = json!({ "amount_sat": 10_000, "order": format!("{order} {seconds}"), "expires": seconds });
+        let made = api.json("POST /invoices", &terms.to_string());
+        send(node, &made, 10_000);
+        let now = || api.json(&format!("GET /invoices/{}", made["id"].as_str().unwrap()), "");
+        wait_until("the payment", || now()["pending_sat"] == 10_000);
+        Some(now()).filter(|it| it["status"] == "processing")
+    };
+    [2, 8, 32].into_iter().find_map(attempt).expect("a payment in time")
+}
+
+#[test]
+fn a_log_of_events_brings_back_later_orders_and_when_they_were_paid() {
+    let node = Bitcoind::start();
+    let light = shop(&node, &["--gap", "20"]);
+    let api = Api::start(&light);
+    let (saved, file) = (invoice(&api, "saved"), beside(&light, "shop.backup"));
+    light.run(&["backup", &file]).ok();
+    // More go unpaid than the restore's look-ahead or its margin would cover.
+    let unpaid = Vec::from_iter((0..60).map(|order| invoice(&api, order)));
+    let [slow, stuck] = ["slow", "stuck"].map(|order| paid_just_in_time(&node, &api, order));
+    let brief = api.json("POST /invoices", r#"{"amount_sat": 10000, "expires": 1}"#);
+    let log = light.run(&["events", "--json"]).ok().stdout + r#"{"id": 17, "ty"#;
+    api.watch.kill();
+    fs::remove_dir_all(light.datadir()).unwrap();
+
+    let deadline = [&slow, &stuck, &brief].map(|it| it["expires_at"].as_u64()).into_iter().max();
+    wait_until("the deadlines", || deadline.flatten() < Some(unix_time().into()));
+    send(&node, &unpaid[59], 10_000);
+    let is_stuck = |txid: String| stuck["payments"][0]["txid"] == txid;
+    node.mine_only(
+        node.mempool().into_iter().filter(|it| !is_stuck(it.compute_txid().to_string())),
+    );
+    node.mine_only([]);
+
+    light.run(&["restore", &file]).ok().says("invoice import");
+    let import = light.run(&["invoice", "import", "--json", &light.file("log", log)]).ok();
+    assert_eq!(import.says("is not a whole event").json::<Value>()["known"], 1);
+    let told = light.events().len();
+    light.sync();
+    let now =
+        |then: &Value| light.json::<Value>(&["invoice", "show", then["id"].as_str().unwrap()]);
+    let orders = [&saved, &unpaid[0], &unpaid[59], &slow, &stuck, &brief];
+    let due = ["new", "new", "settled", "settled", "processing", "expired"];
+    assert_eq!(orders.map(|it| now(it)["status"].clone()), due);
+    assert_eq!(now(&stuck), stuck);
+    let told = light.events().split_off(told).into_iter().filter_map(|event| event.invoice);
+    let expired = Vec::from_iter(told.filter(|it| it["status"] == "expired"));
+    assert!(expired.iter().all(|it| it["id"] != slow["id"] && it["id"] != stuck["id"]));
+
+    let create = |order| {
+        light.json::<Value>(&["invoice", "create", "--amount", "10000sat", "--order", order])
+    };
+    assert_eq!(create("0"), unpaid[0]);
+    let next = script(&create("next"));
+    assert!(unpaid.iter().chain(orders).all(|it| script(it) != next));
+}
+
 #[test]
 fn a_restore_sends_no_payment_that_the_network_lacks() {
     let mut node = Bitcoind::builder().arg("-persistmempool=0").start();
@@ -94,6 +154,26 @@ fn a_restore_sends_no_payment_that_the_network_lacks() {
     assert!(node.mempool_ids().is_empty());
     assert_eq!(restored["abandoned"], json!([unsent]));
     assert_eq!([evicted, unsent].map(|it| copy.status_of(it)), [Some(TxStatus::Dropped); 2]);
+}
+
+#[test]
+fn a_restore_sends_no_payment_to_a_node_that_cannot_be_asked_for_it() {
+    let node = Bitcoind::start();
+    let (wallet, _) = HotWallet::holding(&node, [500_000, 500_000]);
+    let blind = Bitcoind::builder().empty().without_bloom_filters().compact_filters().start();
+    blind.submit(&node.chain());
+    blind.wait_for_indexes();
+    wallet.send("20000sat --fee-rate 2").ok();
+    let file = beside(&wallet, "backup");
+    wallet.run(&["backup", &file]).ok();
+
+    let copy = Bloomlight::new(&blind);
+    copy.run(&["restore", &file]).ok();
+    let _watch = copy.watch();
+    for _ in 0..2 {
+        copy.wait_for_tip(blind.mine_only([]));
+    }
+    assert_eq!(blind.mempool_ids(), []);
 }
 
 #[test]

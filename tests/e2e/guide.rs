@@ -79,6 +79,11 @@ fn the_receiver_ships_a_paid_order_once_and_cancels_an_unpaid_one() {
     reader.shell("bloomlight invoice create --amount 1btc --order 1043 --expires 1s").finish().ok();
     shop.wait_for("the expiry", |shop| shop.stdout().contains("1043\n").then_some(()));
     assert_eq!(shop.stdout(), "ship 1042\ncancel 1043\n");
+
+    let elsewhere = Reader::new();
+    let log = reader.light.datadir().with_file_name("events.jsonl");
+    let import = elsewhere.shell(&format!("bloomlight --json invoice import {}", log.display()));
+    assert_eq!(import.finish().json::<Value>()["added"], 2);
 }
 
 #[test]

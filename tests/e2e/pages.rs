@@ -118,7 +118,7 @@ fn a_page_asks_for_money_only_while_a_payment_would_be_seen_and_says_why_one_is_
     assert!(api.call(&format!("GET {path}"), "").1.contains("do not pay again"));
     node.resume();
     while next() != json!([20_000, "dropped"]) {}
-    light.run(&["remove", "1"]).ok();
+    light.run(&["remove", "1"]).ok().says("will see no payment");
     assert_eq!(next()[0], Value::Null);
 }
 

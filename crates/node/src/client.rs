@@ -28,7 +28,8 @@ use bloomlight_wallet::keys::{AccountKind, Seed, SeedFile};
 use bloomlight_wallet::spend::{self, Payment, Prepared, Verdict};
 use bloomlight_wallet::{
     AddOptions, AddressReport, BalancePoint, Coin, Entries, HistoryEntry, Imported, Invoice,
-    InvoiceKey, InvoicePage, InvoiceRequest, Labels, Page, Store, TxDetails, Watch, WatchId,
+    InvoiceImport, InvoiceKey, InvoiceLog, InvoicePage, InvoiceRequest, Labels, Page, Store,
+    TxDetails, Watch, WatchId,
 };
 use tokio::sync::watch;
 
@@ -485,6 +486,11 @@ impl Client {
     /// That and each later change is an [event](Self::events).
     pub async fn create_invoice(&self, request: InvoiceRequest) -> Result<Invoice, Error> {
         self.with_store(move |store| store.create_invoice(&request, unix_time())).await
+    }
+
+    /// After a restore, takes back the invoices in `log`, and the times at which their payments arrived.
+    pub async fn import_invoices(&self, log: InvoiceLog) -> Result<InvoiceImport, Error> {
+        self.with_store(move |store| store.import_invoices(log, unix_time())).await
     }
 
     /// The invoice with this id, order or checkout token.

@@ -1,6 +1,8 @@
 //! Invoices: an address, an amount and a deadline, and what has been paid towards them.
 
 pub(crate) mod credit;
+pub(crate) mod import;
+mod log;
 mod request;
 pub(crate) mod stored;
 
@@ -9,6 +11,8 @@ use serde::{Deserialize, Serialize};
 use strum::{EnumString, IntoStaticStr, VariantNames};
 use utoipa::ToSchema;
 
+pub use self::import::{ImportRefusal, InvoiceImport, RefusedInvoice};
+pub use self::log::InvoiceLog;
 pub use self::request::{DEFAULT_EXPIRY, InvoiceRequest, MAX_EXPIRY, MAX_ORDER_BYTES};
 use crate::StoreError;
 use crate::spend::SpendError;
@@ -130,6 +134,15 @@ pub enum PaymentLoss {
     Cancelled,
     /// The peers forgot it. It can still confirm.
     Dropped,
+}
+
+/// What the invoices whose deadline has passed are waiting for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Overdue {
+    /// Only for the peers to be asked for new blocks.
+    Blocks,
+    /// Also for their mempools, which may hold a payment that an imported log shows.
+    Mempools,
 }
 
 /// A way to find one invoice.

@@ -22,7 +22,8 @@ use crate::input::Birthday;
 use crate::ledger::{blocks, confirm, invoicing};
 use crate::watches::{discover, rescan};
 use crate::{
-    Dating, Ledger, Pending, Result, Scan, ScanProgress, Store, StoreError, WatchId, WatchSet, db,
+    Dating, Ledger, Overdue, Pending, Result, Scan, ScanProgress, Store, StoreError, WatchId,
+    WatchSet, db,
 };
 
 /// A history that is scanned sooner than this is reported in order, before any new payment.
@@ -437,9 +438,18 @@ impl Syncer {
         })
     }
 
-    /// Whether [`Self::expire_invoices`] would find a deadline before `now`.
-    pub fn has_overdue_invoices(&self, now: u64) -> Result<bool> {
-        Ok(!db::invoices::newly_overdue(&self.store, now, self.tip_height)?.is_empty())
+    /// Whether this pending payment of ours came from a backup, and so is not to be offered.
+    pub fn is_from_backup(&self, txid: Txid) -> Result<bool> {
+        db::backup::is_restored_payment(&self.store, txid)
+    }
+
+    /// What must be asked before [`Self::expire_invoices`], if that would find a deadline before `now`.
+    pub fn overdue_invoices(&self, now: u64) -> Result<Option<Overdue>> {
+        if db::invoices::newly_overdue(&self.store, now, self.tip_height)?.is_empty() {
+            return Ok(None);
+        }
+        let lacks_payment = db::invoices::lacks_logged_payment(&self.store, now)?;
+        Ok(Some(if lacks_payment { Overdue::Mempools } else { Overdue::Blocks }))
     }
 
     /// Expires the invoices that were not paid by a deadline before `asked_at`.

@@ -40,6 +40,11 @@ pub(crate) fn restore(context: &Context, file: &Path) -> Result<()> {
             "gave up the queued payment {txid}; if it is still due and `history` shows it as dropped after a `sync`, send it again"
         );
     }
+    if restored.backup.invoices > 0 {
+        tracing::warn!(
+            "invoices made since the backup are missing; before anything else, take them back from your log of events with `invoice import FILE`"
+        );
+    }
     tracing::info!(
         "restored into {}; run `watch` or `sync`, and back up again after the next address or invoice",
         context.datadir.display()

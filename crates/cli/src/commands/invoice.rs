@@ -1,11 +1,14 @@
-//! `invoice create`, `show` and `list`.
+//! `invoice create`, `show`, `list` and `import`.
 
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use bloomlight_node::bitcoin::Amount;
 use bloomlight_node::wallet::input::parse_amount;
-use bloomlight_node::wallet::{InvoiceKey, InvoicePage, InvoiceRequest, InvoiceStatus, Store};
+use bloomlight_node::wallet::{
+    InvoiceKey, InvoiceLog, InvoicePage, InvoiceRequest, InvoiceStatus, Store,
+};
 use bloomlight_node::{StatusReport, unix_time};
 use clap::builder::{PossibleValuesParser, TypedValueParser as _};
 use clap::{ArgGroup, Args, Subcommand};
@@ -13,7 +16,8 @@ use strum::VariantNames as _;
 
 use super::query::ask;
 use crate::context::Context;
-use crate::values;
+use crate::failure::bad_input;
+use crate::{files, values};
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Invoice {
@@ -41,6 +45,11 @@ pub(crate) enum Invoice {
         #[arg(long, value_name = "ID")]
         after: Option<String>,
     },
+    /// After a restore, take back the later invoices from your log of events
+    Import {
+        /// Events or invoices as JSON, or - for standard input
+        file: PathBuf,
+    },
 }
 
 impl Invoice {
@@ -59,8 +68,27 @@ impl Invoice {
                 warn_if_overdue(&invoices);
                 context.print(&*invoices)
             }
+            Self::Import { file } => import(context, &file).await,
         }
     }
+}
+
+async fn import(context: &Context, file: &Path) -> Result<()> {
+    let (log, name) = (InvoiceLog::parse(&files::read_text(file)?), files::name(file));
+    if log.is_empty() {
+        let wanted = "the JSON of webhooks, `events --json` or `invoice list --json`";
+        return Err(bad_input(format!("{name} holds no whole invoice; give {wanted}")));
+    }
+    if let all @ [first, ..] = log.unreadable_lines() {
+        let count = all.len();
+        tracing::warn!("line {first} of {name} is not a whole event; lines left out: {count}");
+    }
+    let import = context.stored()?.import_invoices(log).await?;
+    context.print(&import)?;
+    if !import.refused.is_empty() {
+        bail!("not every invoice was taken; `address ADDRESS` shows whether one was paid");
+    }
+    Ok(())
 }
 
 fn warn_if_overdue<'a>(invoices: impl IntoIterator<Item = &'a bloomlight_node::wallet::Invoice>) {

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use bloomlight_node::bitcoin::Amount;
-use bloomlight_node::wallet::Invoice;
+use bloomlight_node::wallet::{Invoice, InvoiceImport};
 
 use super::layout::{field, heading, quoted, row, short_id, state};
 use super::{Btc, Render, timestamp};
@@ -52,6 +52,17 @@ impl Render for [Invoice] {
                 [it.amount, it.received].map(|sum| format!("{:>12}", Btc(sum.to_sat())));
             let status = state(it.status.name(), 10);
             row(out, &[&it.id, &status, &amount, &received, &name(it), late(it.late)])
+        })
+    }
+}
+
+impl Render for InvoiceImport {
+    fn render(&self, out: &mut dyn Write) -> io::Result<()> {
+        field(out, "added", &[&self.added.to_string()])?;
+        field(out, "known", &[&self.known.to_string()])?;
+        self.refused.iter().try_for_each(|it| {
+            let name = quoted(it.order.as_deref().or(Some(&it.id)));
+            field(out, "refused", &[&name, &it.address.to_string(), &it.reason.to_string()])
         })
     }
 }

@@ -27,6 +27,11 @@ pub(super) fn remove(store: &Store, name: &str) -> Result<Watch, WatchError> {
     if accounts.contains(&removed.id) {
         tracing::warn!("that was an account of the wallet; restoring the wallet watches it again");
     }
+    if let stranded @ 1.. = store.stranded_invoices()? {
+        tracing::warn!(
+            "open invoices that will see no payment until their watch is back: {stranded}"
+        );
+    }
     Ok(removed)
 }
 

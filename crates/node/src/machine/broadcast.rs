@@ -39,7 +39,8 @@ fn would_take(peer: &Peer, payment: &LocalPayment) -> bool {
 struct Attempt {
     is_accepted: bool,
     is_held: bool,
-    has_twin: bool,
+    /// It has a twin, or came from a backup, after which the user may have given it up.
+    is_withheld: bool,
     /// When each peer was last told, and whether it has asked for the transaction since.
     told: BTreeMap<PeerId, (Duration, Delivery)>,
     started: Option<Duration>,
@@ -199,8 +200,9 @@ impl Broadcast {
             if attempt.is_accepted && !is_accepted {
                 attempt.hold();
             }
-            let has_twin = Payer::new(syncer.store()).twin_of(transaction)?.is_some();
-            self.attempts.insert(pending.txid, Attempt { is_accepted, has_twin, ..attempt });
+            let is_withheld = syncer.is_from_backup(pending.txid)?
+                || Payer::new(syncer.store()).twin_of(transaction)?.is_some();
+            self.attempts.insert(pending.txid, Attempt { is_accepted, is_withheld, ..attempt });
         }
         Ok(())
     }
@@ -209,8 +211,8 @@ impl Broadcast {
 impl Attempt {
     /// Starts afresh, after an eviction or with other peers.
     fn hold(&mut self) {
-        let Self { is_accepted, has_twin, .. } = *self;
-        *self = Self { is_accepted, has_twin, is_held: true, ..Self::default() };
+        let Self { is_accepted, is_withheld, .. } = *self;
+        *self = Self { is_accepted, is_withheld, is_held: true, ..Self::default() };
     }
 
     /// Tells and asks whoever is due. Returns whether it has just turned out that the network has it.
@@ -224,7 +226,7 @@ impl Attempt {
     ) -> bool {
         let checker = self.checker(payment, peers, now);
         let is_told = |peer: &Peer| peer.version.relays && Some(peer.id) != checker;
-        let is_offered = !payment.is_superseded && !self.has_twin;
+        let is_offered = !payment.is_superseded && !self.is_withheld;
         for peer in peers.iter_mut().filter(|peer| is_offered && is_told(peer)) {
             self.tell(peer, txid, payment, now);
         }

@@ -13,6 +13,12 @@ pub(crate) fn note_addresses_given(store: &Store, branch: BranchId, unpaid_run: 
     store.run(sql, (unpaid_run, store.file_id(), branch))
 }
 
+/// The same for addresses that another file gave out, which may have gone on to give more.
+pub(crate) fn note_given_elsewhere(store: &Store, branch: BranchId, unpaid_run: u32) -> Result<()> {
+    let sql = "UPDATE branches SET restore_gap = max(restore_gap, ?), file_id = NULL WHERE id = ?";
+    store.run(sql, (unpaid_run, branch))
+}
+
 /// Whether this file is a copy of the one that last gave out the branch's addresses.
 pub(crate) fn is_copy_for(store: &Store, branch: BranchId) -> Result<bool> {
     store.value("SELECT file_id IS NOT ? FROM branches WHERE id = ?", (store.file_id(), branch))

@@ -43,6 +43,10 @@ pub(crate) fn note_restored_payments(store: &Store) -> Result<()> {
     store.set_setting(RESTORED_PAYMENTS, &txids)
 }
 
+pub(crate) fn is_restored_payment(store: &Store, txid: Txid) -> Result<bool> {
+    Ok(store.setting::<Vec<Txid>>(RESTORED_PAYMENTS)?.is_some_and(|txids| txids.contains(&txid)))
+}
+
 /// Whether a payment came from a backup. It then no longer does, so that the user can make it again.
 pub(crate) fn take_restored_payment(store: &Store, txid: Txid) -> Result<bool> {
     store.update_setting(RESTORED_PAYMENTS, |txids: &mut BTreeSet<Txid>| txids.remove(&txid))

@@ -129,11 +129,45 @@ pub(crate) fn insert(store: &Store, invoice: &StoredInvoice) -> Result<()> {
     let [amount_sat, created_at, expires_at] =
         [invoice.amount.to_sat(), invoice.created_at, invoice.expires_at].map(u64::cast_signed);
     let script = invoice.address.script_pubkey().into_bytes();
-    store.run(
+    let row = store.value(
         "INSERT INTO invoices (id, token, order_id, label, script, amount_sat, created_at, expires_at, created_height, newest_watch)
-         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING number",
         (id, token, order, label, script, amount_sat, created_at, expires_at, created_height, newest_watch),
-    )
+    )?;
+    save_progress(store, row, invoice)
+}
+
+/// The invoice with this id and address.
+pub(crate) fn same_as(store: &Store, id: &str, script: &Script) -> Result<Option<InvoiceRow>> {
+    let sql = "SELECT number FROM invoices WHERE id = ? AND script = ?";
+    store.first(sql, (id, script.as_bytes()), |row| row.get(0))
+}
+
+/// Whether a stored invoice has something of `invoice` that no two may share.
+pub(crate) fn clashes(store: &Store, invoice: &StoredInvoice) -> Result<bool> {
+    let sql = "SELECT EXISTS (SELECT 1 FROM invoices WHERE id = ? OR token = ? OR order_id = ? OR script = ?)";
+    let StoredInvoice { id, token, order, address, .. } = invoice;
+    store.value(sql, (id, token, order, address.script_pubkey().as_bytes()))
+}
+
+/// The newest of the watches that were added by `time`.
+pub(crate) fn newest_watch_at(store: &Store, time: u64) -> Result<WatchId> {
+    let sql = "SELECT coalesce((SELECT id FROM watches WHERE added_at <= ? ORDER BY id DESC), 0)";
+    store.value(sql, [time.cast_signed()])
+}
+
+/// Whether one with a deadline before `now` has a payment that only an imported log shows.
+pub(crate) fn lacks_logged_payment(store: &Store, now: u64) -> Result<bool> {
+    let sql = r#"SELECT EXISTS (SELECT 1 FROM invoices INDEXED BY invoices_open
+                 WHERE NOT is_overdue AND expires_at < ? AND instr(credits, '"logged"'))"#;
+    store.value(sql, [now.cast_signed()])
+}
+
+/// How many could still be paid or settle, but have an address that no watch holds.
+pub(crate) fn count_stranded(store: &Store) -> Result<u32> {
+    let sql = "SELECT count(*) FROM invoices i WHERE status IN ('new', 'processing')
+               AND NOT EXISTS (SELECT 1 FROM scripts WHERE script = i.script)";
+    store.value(sql, [])
 }
 
 pub(crate) fn save_progress(store: &Store, row: InvoiceRow, invoice: &StoredInvoice) -> Result<()> {

@@ -17,6 +17,7 @@ use super::file_id::FileId;
 use super::sql::{Json, Sql, Wire};
 use super::{event_log, file};
 use crate::input::{Birthday, CoinRef, NewWatch, Period, Target, TxRef};
+use crate::invoices::import::Importer;
 use crate::keys::{AccountKind, Seed};
 use crate::ledger::unconfirmed;
 use crate::spend::receive::{Handout, Purpose};
@@ -24,9 +25,10 @@ use crate::spend::{FreshAddress, SpendError, accounts};
 use crate::watches::{add, rescan};
 use crate::{
     AddOptions, Added, AddressReport, Balance, BalancePoint, Caveat, Coin, DEFAULT_GAP, Entries,
-    Event, EventKind, HistoryEntry, Holder, Invoice, InvoiceError, InvoiceKey, InvoicePage,
-    InvoiceRequest, Ledger, LookupError, Page, Pending, Receipt, Result, Revision, Scan, Scope,
-    SourceLoad, StoreError, TxDetails, TxStatus, Watch, WatchError, WatchId, db, lookup, watches,
+    Event, EventKind, HistoryEntry, Holder, Invoice, InvoiceError, InvoiceImport, InvoiceKey,
+    InvoiceLog, InvoicePage, InvoiceRequest, Ledger, LookupError, Page, Pending, Receipt, Result,
+    Revision, Scan, Scope, SourceLoad, StoreError, TxDetails, TxStatus, Watch, WatchError, WatchId,
+    db, lookup, watches,
 };
 
 /// The setting that names the file which last caught up with the network.
@@ -549,6 +551,20 @@ impl Store {
         now: u64,
     ) -> Result<Invoice, InvoiceError> {
         request.fulfil(self, now)
+    }
+
+    /// Takes back the invoices in `log` that are missing, and the times at which payments arrived.
+    pub fn import_invoices(
+        &self,
+        log: InvoiceLog,
+        now: u64,
+    ) -> Result<InvoiceImport, InvoiceError> {
+        self.write(now, |ledger| Importer::run(ledger, log))
+    }
+
+    /// How many invoices are `new` or `processing`, though their watch was removed.
+    pub fn stranded_invoices(&self) -> Result<u32> {
+        db::invoices::count_stranded(self)
     }
 
     /// The invoice with this id, order or checkout token.

@@ -23,6 +23,8 @@ pub(crate) struct Credit {
 pub(crate) enum Standing {
     /// It was replaced or dropped, or seems to be our own change. That may yet be undone.
     Void,
+    /// An imported log shows it, and the ledger has yet to find it.
+    Logged,
     Pending,
     Confirmed(u32),
     Settled(u32),
@@ -30,13 +32,13 @@ pub(crate) enum Standing {
 
 impl Credit {
     pub(crate) fn counts(&self) -> bool {
-        !self.is_excluded && self.standing != Standing::Void
+        !self.is_excluded && !matches!(self.standing, Standing::Void | Standing::Logged)
     }
 
     pub(crate) fn height(&self) -> Option<u32> {
         match self.standing {
             Standing::Confirmed(height) | Standing::Settled(height) => Some(height),
-            Standing::Void | Standing::Pending => None,
+            Standing::Void | Standing::Logged | Standing::Pending => None,
         }
     }
 

@@ -73,10 +73,7 @@ impl InvoiceRequest {
                 newest_watch: store.newest_watch()?,
                 progress: Progress::default(),
             };
-            db::invoices::insert(store, &invoice)?;
-            let shown = invoice.shown(ledger.tip_height);
-            invoicing::announce(ledger, shown.clone())?;
-            Ok(shown)
+            Ok(invoicing::add(ledger, invoice)?)
         })
     }
 

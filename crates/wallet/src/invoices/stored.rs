@@ -58,8 +58,8 @@ impl StoredInvoice {
         let mut credits = std::mem::take(&mut self.progress.credits);
         // A payment is missing from the ledger if its watch was removed. It then lasts as long as its block.
         for credit in &mut credits {
-            if credit.height().is_none_or(|height| occasion.fork.is_some_and(|fork| height > fork))
-            {
+            let has_lost_block = |height| occasion.fork.is_some_and(|fork| height > fork);
+            if credit.standing != Standing::Logged && credit.height().is_none_or(has_lost_block) {
                 credit.standing = Standing::Void;
             }
         }
@@ -84,6 +84,7 @@ impl StoredInvoice {
             credit.inherited =
                 credit.inherited.max(bequests.remove(&paying.txid).unwrap_or_default());
             credit.is_excluded |= paying.is_ours;
+            credit.value = paying.value;
             credit.standing = paying.standing();
             if let Some(heir) = paying.heir {
                 let bequest = bequests.entry(heir).or_default();
@@ -95,6 +96,32 @@ impl StoredInvoice {
         self.admit(new);
         let has_late = self.payments().any(|credit| credit.first_seen > self.expires_at);
         self.progress.is_overdue |= has_late;
+    }
+
+    /// Takes from a log when its payments arrived. Only the ledger can make one count.
+    pub(crate) fn recall(&mut self, logged: &Invoice) {
+        let Progress { is_overdue, credits } = &mut self.progress;
+        *is_overdue |= logged.status == InvoiceStatus::Expired;
+        let mut places: HashMap<_, _> = credits.iter().map(|it| it.txid).zip(0..).collect();
+        for payment in &logged.payments {
+            let place = *places.entry(payment.txid).or_insert_with(|| {
+                credits.push(Credit {
+                    txid: payment.txid,
+                    value: payment.value,
+                    standing: Standing::Logged,
+                    first_seen: payment.first_seen,
+                    inherited: Amount::ZERO,
+                    is_excluded: false,
+                });
+                credits.len() - 1
+            });
+            let credit = &mut credits[place];
+            credit.first_seen = credit.first_seen.min(payment.first_seen);
+            if !payment.late {
+                // It may be a fee bump, of a payment that the ledger will never find.
+                credit.inherited = credit.inherited.max(payment.value);
+            }
+        }
     }
 
     /// Whether `paying` was surely mined before the invoice was made, perhaps by a wallet that was behind.

@@ -11,32 +11,51 @@ use crate::db::invoices::{self, InvoiceRow};
 use crate::invoices::stored::{Occasion, StoredInvoice};
 use crate::{Event, EventKind, Invoice, Result, db};
 
+/// Stores a new invoice, as it stands with the transactions that pay it.
+pub(crate) fn add(ledger: &mut Ledger<'_>, mut invoice: StoredInvoice) -> Result<Invoice> {
+    work_out(ledger, &mut invoice)?;
+    invoices::insert(ledger.store, &invoice)?;
+    let shown = invoice.shown(ledger.tip_height);
+    announce(ledger, shown.clone())?;
+    Ok(shown)
+}
+
 /// Works out the invoice in `row` from the transactions that pay it.
 pub(super) fn follow(ledger: &mut Ledger<'_>, row: InvoiceRow) -> Result<()> {
-    let (store, now, fork) = (ledger.store, ledger.now.cast_unsigned(), ledger.fork);
-    let occasion = Occasion { now, chain_time: db::wallet::tip(store)?.time, fork };
-    update(ledger, row, |invoice| {
-        invoice.follow(&invoices::paying(store, invoice)?, occasion);
-        Ok(())
+    update(ledger, row, work_out)
+}
+
+/// Gives the invoice in `row` the times at which a log says that its payments arrived.
+pub(crate) fn recall(ledger: &mut Ledger<'_>, row: InvoiceRow, logged: &Invoice) -> Result<()> {
+    update(ledger, row, |ledger, invoice| {
+        invoice.recall(logged);
+        work_out(ledger, invoice)
     })
 }
 
 /// Notes that the invoice in `row` can no longer be paid in time.
 pub(crate) fn close(ledger: &mut Ledger<'_>, row: InvoiceRow) -> Result<()> {
-    update(ledger, row, |invoice| {
+    update(ledger, row, |_, invoice| {
         invoice.progress.is_overdue = true;
         Ok(())
     })
 }
 
+fn work_out(ledger: &Ledger<'_>, invoice: &mut StoredInvoice) -> Result<()> {
+    let (store, now, fork) = (ledger.store, ledger.now.cast_unsigned(), ledger.fork);
+    let occasion = Occasion { now, chain_time: db::wallet::tip(store)?.time, fork };
+    invoice.follow(&invoices::paying(store, invoice)?, occasion);
+    Ok(())
+}
+
 fn update(
     ledger: &mut Ledger<'_>,
     row: InvoiceRow,
-    change: impl FnOnce(&mut StoredInvoice) -> Result<()>,
+    change: impl FnOnce(&Ledger<'_>, &mut StoredInvoice) -> Result<()>,
 ) -> Result<()> {
     let mut invoice = invoices::at(ledger.store, row)?;
     let before = invoice.shown(ledger.tip_height);
-    change(&mut invoice)?;
+    change(ledger, &mut invoice)?;
     invoices::save_progress(ledger.store, row, &invoice)?;
     let after = invoice.shown(ledger.tip_height);
     if after == before { Ok(()) } else { announce(ledger, after) }
@@ -44,7 +63,7 @@ fn update(
 
 /// The event has every field of a transaction's, empty, so that a consumer which knows no
 /// invoices finds nothing missing and nothing to count.
-pub(crate) fn announce(ledger: &mut Ledger<'_>, invoice: Invoice) -> Result<()> {
+fn announce(ledger: &mut Ledger<'_>, invoice: Invoice) -> Result<()> {
     ledger.append(Event {
         id: 0,
         kind: EventKind::Invoice,

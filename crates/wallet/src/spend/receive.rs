@@ -184,7 +184,7 @@ fn first_unseen(store: &Store, mut next: Derivation) -> Result<Derivation, Spend
 }
 
 /// Notes that a script was handed out, and watches far enough beyond it.
-pub(super) fn hand_out(
+pub(crate) fn hand_out(
     store: &Store,
     given: &Derivation,
     label: Option<&str>,

@@ -8,8 +8,8 @@ use bloomlight_wallet::InvoiceStatus::{Expired, New, Processing, Settled};
 use bloomlight_wallet::keys::AccountKind;
 use bloomlight_wallet::spend::SpendError;
 use bloomlight_wallet::{
-    AddOptions, Invoice, InvoiceError, InvoiceKey, InvoicePage, InvoiceRequest, InvoiceStatus,
-    PendingUpdate, WatchId,
+    AddOptions, ImportRefusal, Invoice, InvoiceError, InvoiceImport, InvoiceKey, InvoiceLog,
+    InvoicePage, InvoiceRequest, InvoiceStatus, PendingUpdate, WatchId,
 };
 
 use crate::rig::{
@@ -390,4 +390,68 @@ fn a_flood_of_unconfirmed_dust_is_cut_off_and_costs_no_payment() {
     rig.mine(&[&halves[0], &halves[1]]);
     rig.mine_empty(DEPTH);
     assert_eq!(stands(&rig, &invoice).status, Settled);
+}
+
+fn import(rig: &mut Rig, log: &str) -> InvoiceImport {
+    rig.change(|store, now| store.import_invoices(InvoiceLog::parse(log), now)).unwrap()
+}
+
+fn log(rig: &mut Rig) -> String {
+    rig.news().iter().map(|event| serde_json::to_string(event).unwrap() + "\n").collect()
+}
+
+fn statuses(rig: &Rig) -> Vec<InvoiceStatus> {
+    let invoices = rig.store().invoices(&InvoicePage::default()).unwrap();
+    invoices.iter().rev().map(|it| it.status).collect()
+}
+
+#[test]
+fn a_log_mends_what_a_restore_has_already_judged_or_missed() {
+    let mut rig = Rig::on_disk();
+    open_shop(&mut rig);
+    let saved = create(&mut rig, "saved");
+    let (backup, height) = (rig.backup(), rig.tip());
+    let later = Vec::from_iter((0..60).map(|order| create(&mut rig, &order.to_string())));
+    let (timely, far) = (payment(&saved, 1, PRICE), payment(&later[59], 2, PRICE));
+    let (bump, late) = (bumped(&timely), payment(&later[0], 3, PRICE));
+    rig.relay_all(&[timely, far.clone()], 9);
+    pass_deadline(&mut rig);
+    rig.relay_all(&[bump.clone(), late.clone()], 9);
+    rig.mine_empty(1);
+    rig.mine(&[&far]);
+    rig.mine(&[&bump, &late]);
+    let (log, before) = (log(&mut rig), rig.store().invoices(&InvoicePage::default()).unwrap());
+
+    rig.restore(Some(&backup), height);
+    rig.come_back();
+    pass_deadline(&mut rig);
+    assert_eq!(statuses(&rig), [Expired]);
+    assert_eq!(import(&mut rig, &log), InvoiceImport { added: 60, known: 1, refused: vec![] });
+    rig.catch_up();
+    assert_eq!(rig.store().invoices(&InvoicePage::default()).unwrap(), before);
+
+    rig.news();
+    assert_eq!((import(&mut rig, &log).known, told(&mut rig)), (61, vec![]));
+}
+
+#[test]
+fn a_log_invents_no_payment_and_displaces_no_invoice() {
+    let (mut lost, first) = shop();
+    let [second, third] = ["2", "3"].map(|order| create(&mut lost, order));
+    lost.mine(&[&payment(&second, 1, PRICE)]);
+    let foreign = Invoice {
+        id: "0123456789abcdef".into(),
+        address: bitcoin::Address::from_script(&script(STRANGER), lost.store().network()).unwrap(),
+        ..third.clone()
+    };
+    let odd = Invoice { id: "\u{1b}[2J".into(), ..third.clone() };
+    let listed = serde_json::to_string_pretty(&[first, foreign, odd]).unwrap();
+    let log = format!("{{\"invoice\":\r\n{}not JSON\n\n{listed}", log(&mut lost));
+    assert_eq!(InvoiceLog::parse(&log).unreadable_lines().len(), 2);
+
+    let (mut rig, _) = shop();
+    let import = import(&mut rig, &log);
+    let reasons = Vec::from_iter(import.refused.iter().map(|it| it.reason));
+    assert_eq!(reasons, [ImportRefusal::Taken, ImportRefusal::Unwatched, ImportRefusal::Malformed]);
+    assert_eq!(statuses(&rig), [New; 3]);
 }
