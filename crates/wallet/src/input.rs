@@ -39,3 +39,13 @@ pub(crate) fn trim(text: &str) -> &str {
         c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}'..='\u{200f}' | '\u{2060}')
     })
 }
+
+/// What follows `start` in `text`, whatever the case of its ASCII letters.
+fn strip_start<'a>(text: &'a str, start: &str) -> Option<&'a str> {
+    let (head, rest) = text.split_at_checked(start.len())?;
+    head.eq_ignore_ascii_case(start).then_some(rest)
+}
+
+fn has_any_start(text: &str, starts: &[&str]) -> bool {
+    starts.iter().any(|start| strip_start(text, start).is_some())
+}

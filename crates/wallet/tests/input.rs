@@ -188,6 +188,54 @@ fn a_target_beyond_the_last_column_is_not_passed_over() {
 }
 
 #[test]
+fn a_second_column_of_addresses_is_not_passed_over() {
+    let text = format!("address,name,refund\n{SECOND},a,\n{FIRST},b,{SECOND}");
+    let error = parse_list(&text, Network::Bitcoin).unwrap_err().to_string();
+    assert!(error.starts_with("line 3: column 3 "), "{error}");
+    let same = format!("address,name,uri\n{FIRST},rent,bitcoin:{FIRST}?amount=1");
+    assert_eq!(list(&same), [labelled(FIRST, "rent")]);
+}
+
+#[test]
+fn a_descriptor_may_be_wrapped_anywhere() {
+    let multisig = canonical(&format!("wsh(multi(1,{XPUB}/<0;1>/*,{XPUB}/<2;3>/*))"));
+    let expected = [labelled(FIRST, ":("), labelled(&multisig, "vault"), labelled(SECOND, "")];
+    for width in [30, 80, multisig.len() - 3] {
+        let parts = multisig.as_bytes().chunks(width).map(|part| str::from_utf8(part).unwrap());
+        let wrapped = Vec::from_iter(parts).join("\r\n  ");
+        assert_eq!(list(&format!("{FIRST} :(\n{wrapped} vault\n{SECOND}")), expected);
+    }
+    let cut = parse_list(&format!("{FIRST}\n{}\n{SECOND}", &multisig[..200]), Network::Bitcoin);
+    assert!(cut.unwrap_err().to_string().starts_with("line 2: invalid descriptor"));
+    assert_eq!(list(&format!("bitcoin:{FIRST}?label=(a\n{SECOND} b)")).len(), 2);
+}
+
+#[test]
+fn a_json_array_of_targets_is_a_list() {
+    let array = format!("[\n  \"{FIRST}\",\n  \"{ZPUB}\"\n]");
+    for text in [format!("{{\"addresses\": {array}}}"), array.clone()] {
+        assert_eq!(list(&text), [labelled(FIRST, ""), labelled(ZPUB, "")]);
+    }
+    let error = parse_list(&array.replace(ZPUB, WIF), Network::Bitcoin).unwrap_err();
+    assert_eq!(error.to_string(), format!("entry 2: {}", TargetError::PrivateKey));
+    assert_eq!(parse_list("[ ]", Network::Bitcoin).unwrap_err(), ListError::Empty);
+}
+
+#[test]
+fn a_name_and_a_colon_may_stand_before_the_target() {
+    let text = format!("Smith, J: {FIRST}\nAddress: bitcoin:{SECOND}\nTill 2:  {ZPUB} (old) # x");
+    let expected =
+        [labelled(FIRST, "Smith, J"), labelled(SECOND, ""), labelled(ZPUB, "Till 2 (old)")];
+    assert_eq!(list(&text), expected);
+    assert_eq!(list(&format!("{FIRST}: due: May")), [labelled(FIRST, "due: May")]);
+    for line in
+        [format!("{FIRST}: {SECOND}"), format!("{FIRST}x: {SECOND}"), format!("a: {FIRST}x")]
+    {
+        assert!(parse_list(&line, Network::Bitcoin).is_err(), "{line}");
+    }
+}
+
+#[test]
 fn a_row_that_begins_like_a_comment_is_not_passed_over() {
     let error =
         parse_list(&format!("name,address\nrent,{FIRST}\n#1 till,{SECOND}"), Network::Bitcoin);
@@ -253,7 +301,7 @@ fn a_list_is_read_no_further_than_its_limit_of_keys() {
     let entries = vec![format!(r#"{{"desc":"{descriptor}"}}"#); 20_000].join(",");
     for (text, place) in [
         (format!("{descriptor}\n").repeat(20_000), "line 2501:"),
-        (format!("[{entries}]"), "descriptor 2501:"),
+        (format!("[{entries}]"), "entry 2501:"),
     ] {
         let error = parse_list(&text, Network::Bitcoin).map(drop).unwrap_err().to_string();
         assert!(error.starts_with(place) && error.contains("10000 keys"), "{error}");

@@ -46,9 +46,7 @@ fn refusal(text: &str) -> AddressError {
         (&["lightning:", "lnbc", "lntb", "lno1", "lnurl"], "Lightning payments"),
         (&["pm8t"], "payment codes (BIP47)"),
     ];
-    let begins =
-        |start: &&str| text.get(..start.len()).is_some_and(|it| it.eq_ignore_ascii_case(start));
-    let way = OTHER_WAYS.iter().find(|(starts, _)| starts.iter().any(begins));
+    let way = OTHER_WAYS.iter().find(|(starts, _)| super::has_any_start(text, starts));
     way.map_or(AddressError::Invalid, |(_, name)| AddressError::Unsupported(name))
 }
 

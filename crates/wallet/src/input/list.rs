@@ -67,9 +67,9 @@ pub enum ListError {
         /// Why it is no watch.
         cause: LineError,
     },
-    /// A descriptor in a JSON list is invalid.
-    #[error("descriptor {number}: {cause}")]
-    Descriptor {
+    /// A target in a JSON list is invalid.
+    #[error("entry {number}: {cause}")]
+    Entry {
         /// Counted from 1.
         number: usize,
         /// What is wrong with it.
@@ -104,6 +104,12 @@ pub enum LineError {
     /// Taking a second target for a label would leave it unwatched.
     #[error("there are several targets on this line; put each on a line of its own")]
     SeveralTargets,
+    /// Nothing says whether the targets in this further column, counted from 1, are the user's.
+    #[error(
+        "column {0} has a target too, but only one column is read; delete that column, and add its \
+         targets separately if they are to be watched"
+    )]
+    SecondColumn(usize),
     /// A spreadsheet's row can begin like a comment, as with `#N/A`.
     #[error("this row has a target but begins like a comment; delete it, or change its first cell")]
     CommentOrRow,
@@ -149,7 +155,7 @@ fn export_reader(text: &str) -> Option<Reader> {
         Some(bsms::parse)
     } else if multisig::recognises(text) {
         Some(multisig::parse)
-    } else if super::trim(text).get(..3).is_some_and(|it| it.eq_ignore_ascii_case("ur:")) {
+    } else if super::strip_start(super::trim(text), "ur:").is_some() {
         Some(|_, _| Err(ListError::Unsupported("the text of a UR code")))
     } else {
         None

@@ -86,8 +86,7 @@ impl PaymentUri {
 }
 
 pub(super) fn strip_scheme(text: &str) -> Option<&str> {
-    let (scheme, body) = text.split_at_checked(SCHEME.len())?;
-    scheme.eq_ignore_ascii_case(SCHEME).then_some(body)
+    super::strip_start(text, SCHEME)
 }
 
 fn decode(text: &str) -> String {

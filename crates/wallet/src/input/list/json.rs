@@ -1,4 +1,4 @@
-//! The JSON that Bitcoin Core, Specter and Coldcard export.
+//! JSON: an array of targets, or what Bitcoin Core, Specter and Coldcard export.
 //!
 //! Timestamps and heights are left unread: for an imported key they are whatever the importer claimed.
 
@@ -56,13 +56,15 @@ const COLDCARD_ACCOUNTS: [(&str, &str); 4] = [
     ("bip44", "pkh(KEY)"),
 ];
 
-const UNKNOWN: ListError =
-    ListError::Unsupported("JSON other than Bitcoin Core's, Specter's or Coldcard's");
+const UNKNOWN: ListError = ListError::Unsupported(
+    "JSON other than an array of targets or Bitcoin Core's, Specter's or Coldcard's",
+);
 
 pub(super) fn recognises(text: &str) -> bool {
     let text = trim(text);
     // A key origin also opens with a bracket.
-    text.strip_prefix('[').unwrap_or(text).trim_start().starts_with('{')
+    text.strip_prefix('[')
+        .map_or(text.starts_with('{'), |rest| rest.trim_start().starts_with(['{', '"', ']']))
 }
 
 pub(super) fn parse(text: &str, targets: &mut TargetReader) -> Result<Vec<NewWatch>, ListError> {
@@ -70,10 +72,12 @@ pub(super) fn parse(text: &str, targets: &mut TargetReader) -> Result<Vec<NewWat
     let values = values.collect::<Result<Vec<_>, _>>();
     let [json] = <[_; 1]>::try_from(values.map_err(|error| LineError::Json.at(error.line()))?)
         .map_err(|_| ListError::Unsupported("a series of JSON records, as in a label file,"))?;
-    if let Some(entries) = json.get("descriptors").unwrap_or(&json).as_array() {
-        core(entries, targets)
+    if let Some(entries) =
+        json.get("descriptors").or(json.get("addresses")).unwrap_or(&json).as_array()
+    {
+        array(entries, targets)
     } else if json.get("desc").is_some() {
-        core(&[json], targets)
+        array(&[json], targets)
     } else if let Some(fingerprint) = json.get("xfp").and_then(Value::as_str) {
         coldcard(&json, fingerprint, targets)
     } else {
@@ -93,8 +97,13 @@ fn specter(export: Specter, targets: &mut TargetReader) -> Result<Vec<NewWatch>,
     [(receiving, export.address_index)].into_iter().chain(change).map(read).collect()
 }
 
-fn core(entries: &[Value], targets: &mut TargetReader) -> Result<Vec<NewWatch>, ListError> {
+/// Each entry is a target as text, or a descriptor of Core's.
+fn array(entries: &[Value], targets: &mut TargetReader) -> Result<Vec<NewWatch>, ListError> {
     let read = |(number, entry): (usize, &Value)| {
+        let refuse = |cause| ListError::Entry { number, cause };
+        if let Some(text) = entry.as_str() {
+            return Ok(targets.parse(text).map_err(refuse)?.into());
+        }
         entry.get("desc").ok_or(UNKNOWN)?;
         let damaged = |_| ListError::Incomplete("a usable desc, label, next_index or range");
         let entry = CoreDescriptor::deserialize(entry).map_err(damaged)?;
@@ -103,7 +112,7 @@ fn core(entries: &[Value], targets: &mut TargetReader) -> Result<Vec<NewWatch>, 
             label: entry.label,
             min_index: entry.next_index.or(entry.next).unwrap_or(0),
             range_end: entry.range.map(|(CoreRange::End(end) | CoreRange::Span([_, end]))| end),
-            ..target.map_err(|cause| ListError::Descriptor { number, cause })?.into()
+            ..target.map_err(refuse)?.into()
         })
     };
     (1..).zip(entries).map(read).collect()

@@ -1,4 +1,4 @@
-//! Plain lists: a target on each line, and perhaps a label after it.
+//! Plain lists: a target on each line, and perhaps a label after it or a `Name:` before it.
 
 use std::borrow::Cow;
 
@@ -11,6 +11,8 @@ use crate::MAX_LABEL_BYTES;
 use crate::input::secret::refuse_secrets;
 use crate::input::{TargetError, TargetReader, trim};
 use crate::keys::SeedWords;
+
+const CHECKSUM_LENGTH: usize = 8;
 
 pub(super) fn parse(text: &str, targets: &mut TargetReader) -> Result<Vec<NewWatch>, ListError> {
     let mut watches = Vec::new();
@@ -60,8 +62,13 @@ fn parse_record<'a>(
     targets: &mut TargetReader,
 ) -> Result<NewWatch, LineError> {
     let network = targets.network();
-    let (target, rest) = split_target(trim(line))?;
-    let mut watch = NewWatch::from(targets.parse(target)?);
+    let (name, line) = split_name(trim(line));
+    let line = unwrap_descriptor(line, following);
+    if let Cow::Owned(joined) = &line {
+        refuse_secrets(joined)?;
+    }
+    let (target, rest) = split_target(&line)?;
+    let mut watch = NewWatch::from(targets.parse(target.trim_end_matches(':'))?);
     let mut rest = Cow::from(rest);
     let label = loop {
         if let Some(label) = read_label(&rest) {
@@ -76,10 +83,47 @@ fn parse_record<'a>(
     if holds_target(&label, network) {
         return Err(LineError::SeveralTargets);
     }
-    if !label.is_empty() {
-        watch.label = Some(label);
-    }
+    let label = [name, &label].join(" ");
+    watch.label = Some(label.trim().to_owned()).filter(|label| !label.is_empty()).or(watch.label);
     Ok(watch)
+}
+
+/// Splits `Name: TARGET`. A heading such as "Address:" is no name.
+fn split_name(line: &str) -> (&str, &str) {
+    match line.split_once(": ").filter(|(name, _)| !is_like_target(name)) {
+        Some((name, rest)) => (if is_target_heading(name) { "" } else { name }, trim(rest)),
+        None => ("", line),
+    }
+}
+
+/// `line`, joined with those `following` lines over which its descriptor is wrapped.
+///
+/// A descriptor that never ends is left as its first line, which is then refused.
+fn unwrap_descriptor<'a>(
+    line: &'a str,
+    following: &mut impl Iterator<Item = &'a str>,
+) -> Cow<'a, str> {
+    if !line.trim_start_matches(|c: char| c.is_ascii_lowercase() || c == '"').starts_with('(') {
+        return line.into();
+    }
+    let (mut joined, mut part, mut depth) = (Cow::from(line), line, 0);
+    let lacks_digits = |(_, checksum): (&str, &str)| checksum.len() < CHECKSUM_LENGTH;
+    while target_end(part, &mut depth).is_none()
+        && (depth > 0 || joined.rsplit_once(")#").is_some_and(lacks_digits))
+    {
+        let Some(next) = following.next() else { return line.into() };
+        part = trim(next);
+        joined.to_mut().push_str(part);
+    }
+    joined
+}
+
+/// The first separator outside brackets, of which `depth` are open where `text` begins.
+fn target_end(text: &str, depth: &mut usize) -> Option<usize> {
+    text.find(|c| {
+        *depth = bracket_depth(*depth, c);
+        *depth == 0 && is_separator(c)
+    })
 }
 
 /// Splits off the target, which may be quoted.
@@ -87,12 +131,7 @@ pub(super) fn split_target(line: &str) -> Result<(&str, &str), LineError> {
     if let Some(quoted) = line.strip_prefix('"') {
         return quoted.split_once('"').ok_or(LineError::UnclosedQuote);
     }
-    let mut depth = 0;
-    let end = line.find(|c| {
-        depth = bracket_depth(depth, c);
-        depth == 0 && is_separator(c)
-    });
-    Ok(line.split_at(end.unwrap_or(line.len())))
+    Ok(line.split_at(target_end(line, &mut 0).unwrap_or(line.len())))
 }
 
 /// The label in `[separator label] [# comment]`, unless it opens a quote that it does not close.

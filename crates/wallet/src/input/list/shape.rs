@@ -2,7 +2,7 @@
 
 use bitcoin::Network;
 
-use crate::input::{Target, trim};
+use crate::input::{Target, has_any_start, trim};
 
 pub(super) const DELIMITERS: [char; 3] = [',', ';', '\t'];
 /// The most lines of titles and comments that are searched for the start of a table or an export.
@@ -41,15 +41,14 @@ pub(super) fn is_target_heading(cell: &str) -> bool {
 
 /// Whether `text` may be a target, if a damaged one, so that it must not be passed over.
 pub(super) fn is_like_target(text: &str) -> bool {
-    let begins =
-        |start: &&str| text.get(..start.len()).is_some_and(|it| it.eq_ignore_ascii_case(start));
     let is_code = |word: &str| {
         word.len() >= SHORTEST_ADDRESS
             || word.len() >= SHORTEST_ADDRESS / 2
                 && word.contains(|c: char| c.is_ascii_digit())
                 && word[1..].contains(char::is_uppercase)
     };
-    BEGINNINGS.iter().any(begins) || text.split(|c: char| !c.is_ascii_alphanumeric()).any(is_code)
+    has_any_start(text, &BEGINNINGS)
+        || text.split(|c: char| !c.is_ascii_alphanumeric()).any(is_code)
 }
 
 /// Whether `text`, or a word of it, is a valid target.

@@ -123,7 +123,7 @@ struct Columns {
     header: Vec<String>,
     target: usize,
     label: Option<usize>,
-    /// How many columns the header accounts for, so that a target in them is not meant to be watched.
+    /// How many headings there are, if one of them names the column of the targets.
     named: usize,
 }
 
@@ -193,7 +193,8 @@ impl Columns {
     }
 
     fn read(&self, row: &Row, targets: &mut TargetReader) -> Result<Option<NewWatch>, LineError> {
-        let holds_target = |text: &str| holds_target(text, targets.network());
+        let network = targets.network();
+        let holds_target = |text: &str| holds_target(text, network);
         let mut later_lines = row.cells.iter().filter_map(|cell| cell.split_once('\n'));
         if later_lines.any(|(_, later)| holds_target(later)) {
             return Err(LineError::UnclosedQuote);
@@ -213,14 +214,21 @@ impl Columns {
         if (text.is_empty() || is_footer) && row.column(is_like_target).is_none() {
             return Ok(None);
         }
-        let is_unaccounted =
-            |it: usize| it != self.target && (it >= self.named || Some(it) == self.label);
-        if (0..row.cells.len())
-            .any(|column| is_unaccounted(column) && holds_target(row.cell(column)))
-        {
-            return Err(LineError::SeveralTargets);
-        }
         let mut watch = NewWatch::from(targets.parse(text)?);
+        // A URI beside its own address is no second target.
+        let is_same = |cell| {
+            let script = watch.target.script();
+            script.is_some() && Target::parse(cell, network).is_ok_and(|it| it.script() == script)
+        };
+        for (column, cell) in row.cells.iter().enumerate() {
+            if column != self.target && holds_target(cell) && !is_same(cell) {
+                let is_own_column = column < self.named && Some(column) != self.label;
+                return Err(match is_own_column {
+                    true => LineError::SecondColumn(column + 1),
+                    false => LineError::SeveralTargets,
+                });
+            }
+        }
         let label = self.label.map(|column| row.cell(column)).filter(|label| !label.is_empty());
         watch.label = label.map(str::to_owned).or(watch.label);
         Ok(Some(watch))
