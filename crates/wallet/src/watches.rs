@@ -96,13 +96,11 @@ pub(crate) fn remove_watch(ledger: &mut Ledger<'_>, id: WatchId) -> Result<Watch
     let watch = store.watch(id)?;
     rescan::restart_sharers(store, id)?;
     payments::forget_decided(store)?;
-    let mut touched = BTreeSet::new();
-    for coin in db::outputs::only_of(store, id)? {
-        ledger.outputs.delete(&coin)?;
-        touched.insert(coin.outpoint.txid);
-        let spenders = db::transactions::spenders(store, coin.outpoint)?;
-        touched.extend(spenders.iter().map(|spender| spender.txid));
-    }
+    let coins = db::outputs::only_of(store, id)?;
+    coins.iter().try_for_each(|coin| ledger.outputs.delete(coin))?;
+    let mut touched = BTreeSet::from_iter(coins.iter().map(|coin| coin.outpoint.txid));
+    let spenders = db::transactions::spenders(store, coins.iter().map(|coin| coin.outpoint))?;
+    touched.extend(spenders.into_iter().map(|spender| spender.txid));
     touched.into_iter().try_for_each(|txid| share::reassess(ledger, txid))?;
     db::watches::delete(store, id)?;
     db::scans::request_reload(store)?;

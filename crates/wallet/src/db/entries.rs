@@ -102,17 +102,11 @@ impl<'a> EntryReader<'a> {
     pub(super) fn offers(&self) -> Result<Vec<TxDetails>> {
         let mut offers = Vec::new();
         for offer in funds::offers(self.store)?.into_iter().rev() {
-            let mut replaces = Vec::new();
-            for coin in offer.inputs() {
-                let rivals = transactions::spenders(self.store, coin)?.into_iter();
-                replaces
-                    .extend(rivals.filter(|it| it.status == TxStatus::Pending).map(|it| it.txid));
-            }
-            replaces.sort();
-            replaces.dedup();
+            let rivals = transactions::spenders(self.store, offer.inputs())?.into_iter();
+            let replaces = rivals.filter(|it| it.status == TxStatus::Pending).map(|it| it.txid);
             let entry = HistoryEntry {
                 queued: true,
-                replaces,
+                replaces: replaces.collect(),
                 own_label: labels::get(self.store, &Key::of_transaction(offer.txid))?,
                 ..blank(offer.txid)
             };

@@ -69,7 +69,9 @@ impl<'a> OutputWriter<'a> {
 
     pub(crate) fn delete(&mut self, coin: &StoredCoin) -> Result<()> {
         let sql = "DELETE FROM outputs WHERE tx = ? AND vout = ?";
-        self.change(coin.tx, sql, (coin.tx, coin.output.vout))
+        self.unspent_change -=
+            coin.output.value_sat * i64::from(coin.height.is_some() && !coin.is_spent);
+        self.store.run(sql, (coin.tx, coin.output.vout))
     }
 
     pub(crate) fn delete_all(&mut self, id: i64) -> Result<()> {

@@ -1,5 +1,7 @@
 //! The stored transactions and their inputs.
 
+use std::collections::BTreeSet;
+
 use bitcoin::{OutPoint, Transaction, Txid};
 use bloomlight_chain::BlockId;
 use rusqlite::Params;
@@ -185,10 +187,21 @@ pub(crate) fn starting_with(store: &Store, prefix: &TxRef) -> Result<Vec<Txid>> 
     Ok(found.into_iter().filter(|txid| prefix.matches(*txid)).collect())
 }
 
-/// Every stored transaction that spends `outpoint`, whatever its status.
-pub(crate) fn spenders(store: &Store, outpoint: OutPoint) -> Result<Vec<Record>> {
-    let sql = "JOIN inputs i ON i.spender = t.id WHERE i.txid = ? AND i.vout = ?";
-    records(store, sql, (Wire(outpoint.txid), outpoint.vout))
+/// Every stored transaction that spends one of `coins`, whatever its status, each once and oldest first.
+pub(crate) fn spenders(
+    store: &Store,
+    coins: impl IntoIterator<Item = OutPoint>,
+) -> Result<Vec<Record>> {
+    let sql = "SELECT spender FROM inputs WHERE txid = ? AND vout = ?";
+    let mut ids = BTreeSet::new();
+    for coin in coins {
+        ids.extend(store.values::<i64>(sql, (Wire(coin.txid), coin.vout))?);
+    }
+    let mut spenders = Vec::new();
+    for id in ids {
+        spenders.extend(records(store, "WHERE id = ?", [id])?);
+    }
+    Ok(spenders)
 }
 
 pub(crate) fn unknown_coins(store: &Store, spender: &Record) -> Result<ShownCoins> {

@@ -23,13 +23,8 @@ pub(super) fn rivals_of(
     txid: Txid,
     transaction: &Transaction,
 ) -> Result<Vec<Record>> {
-    let mut rivals = Vec::new();
-    for outpoint in spent_by(transaction) {
-        rivals.extend(transactions::spenders(store, outpoint)?);
-    }
+    let mut rivals = transactions::spenders(store, spent_by(transaction))?;
     rivals.retain(|rival| rival.txid != txid);
-    rivals.sort_by_key(|rival| rival.id);
-    rivals.dedup_by_key(|rival| rival.id);
     Ok(rivals)
 }
 

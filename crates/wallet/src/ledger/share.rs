@@ -1,10 +1,10 @@
 //! Our part in a transaction, and the rows that follow from it: inputs, outputs and their total.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use bitcoin::{OutPoint, Script, Transaction, Txid};
 
-use super::{Ledger, OwnedOutput, Record, TxStatus, conflicts};
+use super::{Ledger, OwnedOutput, Record, TxStatus, conflicts, spent_by};
 use crate::db::outputs::StoredCoin;
 use crate::db::payments;
 use crate::db::transactions;
@@ -73,21 +73,23 @@ pub(super) fn stored_share(store: &Store, record: &Record) -> Result<Share> {
     share_of(store, &record.transaction, Some(record), &[], shown)
 }
 
-/// Stores outputs that are newly known to be ours. Their spenders may have arrived first.
+/// Stores outputs that are newly known to be ours, and returns their spenders that arrived first.
 pub(super) fn add_outputs(
     ledger: &mut Ledger<'_>,
     record: &Record,
     share: &Share,
     height: Option<u32>,
 ) -> Result<Vec<Record>> {
-    let mut early_spenders = Vec::new();
+    let coin = |output: &OwnedOutput| OutPoint::new(record.txid, output.vout);
+    let early_spenders = transactions::spenders(ledger.store, share.added.iter().map(coin))?;
+    let mut spent_heights = HashMap::new();
+    for Record { transaction, inclusion, .. } in &early_spenders {
+        spent_heights.extend(
+            spent_by(transaction).filter_map(|coin| Some((coin, (*inclusion)?.block.height))),
+        );
+    }
     for output in &share.added {
-        let spenders =
-            transactions::spenders(ledger.store, OutPoint::new(record.txid, output.vout))?;
-        let spent_height =
-            spenders.iter().find_map(|spender| Some(spender.inclusion?.block.height));
-        ledger.outputs.add(record.id, output, height, spent_height)?;
-        early_spenders.extend(spenders);
+        ledger.outputs.add(record.id, output, height, spent_heights.get(&coin(output)).copied())?;
     }
     Ok(early_spenders)
 }

@@ -302,9 +302,7 @@ fn has_lost_parent(store: &Store, transaction: &Transaction, evicted: &[Record])
 }
 
 /// Debits transactions for coins that became known after they did.
-pub(super) fn debit_spenders(ledger: &mut Ledger<'_>, mut spenders: Vec<Record>) -> Result<()> {
-    spenders.sort_by_key(|spender| spender.id);
-    spenders.dedup_by_key(|spender| spender.id);
+pub(super) fn debit_spenders(ledger: &mut Ledger<'_>, spenders: Vec<Record>) -> Result<()> {
     for mut spender in spenders {
         let share = share::stored_share(ledger.store, &spender)?;
         let is_confirmed = spender.status == TxStatus::Confirmed;

@@ -466,10 +466,14 @@ impl<'a> Payer<'a> {
     /// The id under which an export came back signed. Any `scriptSig` makes it a new one.
     fn signed_id(&self, export: Txid) -> Result<Option<Txid>> {
         let Some(unsigned) = payments::exported(self.store, export)? else { return Ok(None) };
-        let Some(coin) = spent_by(&unsigned).next() else { return Ok(None) };
-        let recorded = db::transactions::spenders(self.store, coin)?.into_iter().map(|it| {
-            (matches!(it.status, TxStatus::Pending | TxStatus::Confirmed), it.txid, it.transaction)
-        });
+        let recorded =
+            db::transactions::spenders(self.store, spent_by(&unsigned))?.into_iter().map(|it| {
+                (
+                    matches!(it.status, TxStatus::Pending | TxStatus::Confirmed),
+                    it.txid,
+                    it.transaction,
+                )
+            });
         let offers =
             funds::offers(self.store)?.into_iter().map(|it| (true, it.txid, it.transaction));
         let forms = recorded.chain(offers).filter(|(_, _, form)| unsigned_id(form) == export);
