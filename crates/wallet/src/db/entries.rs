@@ -22,7 +22,7 @@ pub(super) struct StoredRow {
     txid: Txid,
     status: TxStatus,
     inclusion: Option<Inclusion>,
-    seen_at: Option<u64>,
+    time: u64,
     first_seen: Option<u64>,
     replaced_by: Option<Txid>,
     is_queued: bool,
@@ -34,7 +34,7 @@ pub(super) struct StoredRow {
 
 impl StoredRow {
     pub(super) const SELECT: &str = concat!(
-        "SELECT t.id, t.txid, t.status, t.place, (SELECT header FROM proofs WHERE id = t.proof), t.seen_at,
+        "SELECT t.id, t.txid, t.status, t.place, (SELECT header FROM proofs WHERE id = t.proof), t.time,
              t.first_seen, t.replaced_by, t.status = 'pending' AND t.is_local AND NOT t.is_accepted, t.vsize, ",
         label_of!(tx "t.txid"),
         ", EXISTS (SELECT 1 FROM inputs i CROSS JOIN transactions p ON p.txid = i.txid WHERE i.spender = t.id)
@@ -42,26 +42,19 @@ impl StoredRow {
     );
 
     pub(super) fn read(row: &Row<'_>) -> rusqlite::Result<Self> {
-        let time = |column| {
-            Ok::<_, rusqlite::Error>(row.get::<_, Option<i64>>(column)?.map(i64::cast_unsigned))
-        };
         Ok(Self {
             id: row.get(0)?,
             txid: row.wire(1)?,
             status: row.get(2)?,
             inclusion: read_inclusion(row, 3, 4)?,
-            seen_at: time(5)?,
-            first_seen: time(6)?,
+            time: row.unsigned(5)?,
+            first_seen: row.get::<_, Option<i64>>(6)?.map(i64::cast_unsigned),
             replaced_by: row.optional_wire(7)?,
             is_queued: row.get(8)?,
             vsize: row.get(9)?,
             label: row.get(10)?,
             has_known_input: row.get(11)?,
         })
-    }
-
-    pub(super) fn time(&self) -> Option<u64> {
-        self.inclusion.map(|inclusion| inclusion.time.into()).or(self.seen_at)
     }
 }
 
@@ -130,7 +123,7 @@ impl<'a> EntryReader<'a> {
             confirmations: block.map_or(0, |block| confirmations(block.height, self.tip_height)),
             net: SignedAmount::from_sat(total(outputs.iter().map(|output| output.value))),
             block_hash: block.map(|block| block.hash),
-            time: row.time(),
+            time: Some(row.time),
             first_seen: row.first_seen,
             outputs,
             replaced_by: row.replaced_by,

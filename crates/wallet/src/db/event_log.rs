@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 use bitcoin::Txid;
 use serde::Deserialize;
 
-use super::sql::{Columns, Json, Sql};
+use super::sql::{Columns, Json, Sql, clamped};
 use crate::{Event, EventKind, Result, Store};
 
 /// The most ids skipped when the log is ahead of the clock.
@@ -40,10 +40,6 @@ pub(crate) fn last_up_to(store: &Store, id: u64) -> Result<LogPosition> {
         Ok(LogPosition { id: row.unsigned(0)?, number: row.unsigned(1)? })
     };
     Ok(store.first(sql, [clamped(id)], read)?.unwrap_or_default())
-}
-
-fn clamped(id: u64) -> i64 {
-    id.try_into().unwrap_or(i64::MAX)
 }
 
 pub(crate) fn after(store: &Store, after: u64, limit: u32) -> Result<Vec<Event>> {

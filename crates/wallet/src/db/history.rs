@@ -4,7 +4,7 @@ use bitcoin::Txid;
 
 use super::entries::{EntryReader, StoredRow};
 use super::scope::WITH_MINE;
-use super::sql::{Sql, Wire, json_array};
+use super::sql::{Sql, Wire, clamped, json_array};
 use crate::input::Period;
 use crate::{HistoryEntry, Page, Result, Scope, Store, TxDetails};
 
@@ -39,14 +39,13 @@ pub(crate) fn read<T>(
 
         let (prelude, condition, watches) = selecting(store, scope)?;
         let mut statement = store.connection().prepare_cached(&format!(
-            "{prelude} {} WHERE {condition} AND (t.place, t.position, t.id) < (?2, ?3, ?4)
+            "{prelude} {} WHERE t.time BETWEEN ?5 AND ?6 AND {condition} AND (t.place, t.position, t.id) < (?2, ?3, ?4)
              ORDER BY t.place DESC, t.position DESC, t.id DESC",
             StoredRow::SELECT
         ))?;
-        let rows = statement.query_map((watches, place, position, id), StoredRow::read)?;
-        let recorded = rows
-            .filter(|row| row.as_ref().map_or(true, |row| period.contains(row.time().unwrap_or(0))))
-            .map(|row| reader.entry(row?));
+        let [from, to] = [period.from.unwrap_or(0), period.to.unwrap_or(u64::MAX)].map(clamped);
+        let rows = statement.query_map((watches, place, position, id, from, to), StoredRow::read)?;
+        let recorded = rows.map(|row| reader.entry(row?));
         Ok(read(&mut offers.into_iter().map(Ok).chain(recorded).take(page.size())))
     })
 }

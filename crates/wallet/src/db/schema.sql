@@ -133,11 +133,14 @@ CREATE TABLE transactions (
     -- Known also without the fee, if a peer has relayed it.
     vsize       INTEGER,
     -- When it was first stored as unconfirmed, unless it was first found in a block.
-    first_seen  INTEGER
+    first_seen  INTEGER,
+    -- Its block's timestamp, or else `seen_at`.
+    time        INTEGER NOT NULL DEFAULT 0
 ) STRICT;
 -- An id is written backwards, so these are its first four digits.
 CREATE INDEX transactions_by_prefix ON transactions (substr(txid, 31));
-CREATE INDEX transactions_by_place ON transactions (place, position);
+-- The order of history. With `time` in it, what lies outside a period is passed over unread.
+CREATE INDEX transactions_by_place ON transactions (place, position, id, time);
 CREATE INDEX transactions_to_settle ON transactions (place) WHERE status = 'confirmed' AND NOT is_settled;
 CREATE INDEX transactions_unconfirmed ON transactions (id) WHERE status != 'confirmed';
 CREATE INDEX coinbases_by_place ON transactions (place) WHERE is_coinbase;

@@ -44,6 +44,11 @@ pub(super) fn json_array(numbers: &[impl serde::Serialize]) -> String {
     serde_json::to_string(numbers).expect("numbers are plain data")
 }
 
+/// A bound for a comparison. SQLite's integers are signed.
+pub(super) fn clamped(bound: u64) -> i64 {
+    bound.try_into().unwrap_or(i64::MAX)
+}
+
 /// Reads the Bitcoin values in a row.
 pub(super) trait Columns {
     fn wire<T: Decodable>(&self, column: usize) -> rusqlite::Result<T>;

@@ -70,8 +70,9 @@ pub(crate) fn lower_seen_heights(store: &Store, height: u32) -> Result<()> {
 
 /// Makes a confirmed transaction pending, as if seen at `now` with the chain at `height`.
 pub(crate) fn unconfirm(store: &Store, id: i64, now: i64, height: u32) -> Result<()> {
-    let sql = "UPDATE transactions SET status = 'pending', place = ?, position = 0, is_settled = 0,
-                   is_accepted = 0, proof = NULL, presence = NULL, seen_at = ?, seen_height = ? WHERE id = ?";
+    let sql = "UPDATE transactions SET status = 'pending', place = ?1, position = 0, is_settled = 0,
+                   is_accepted = 0, proof = NULL, presence = NULL, seen_at = ?2, time = ?2, seen_height = ?3
+               WHERE id = ?4";
     store.run(sql, (PENDING_PLACE, now, height, id))
 }
 
@@ -128,23 +129,23 @@ pub(crate) fn store_confirmed(
     is_settled: bool,
 ) -> Result<Record> {
     let ProvenTransaction { txid, transaction, inclusion, position, .. } = proven;
-    let height = inclusion.block.height;
+    let (height, time) = (inclusion.block.height, inclusion.time);
     let (affects_wallet, net_sat) = (!share.is_empty(), share.net_sat());
     let id = if let Some(&Record { id, .. }) = known {
         store.run(
             "UPDATE transactions SET status = 'confirmed', place = ?, position = ?, affects_wallet = ?,
-                 is_settled = ?, net_sat = ?, proof = ?, replaced_by = NULL, source = NULL
+                 is_settled = ?, net_sat = ?, proof = ?, time = ?, replaced_by = NULL, source = NULL
              WHERE id = ?",
-            (height, position, affects_wallet, is_settled, net_sat, proof, id),
+            (height, position, affects_wallet, is_settled, net_sat, proof, time, id),
         )?;
         id
     } else {
         let (is_coinbase, raw) = (transaction.is_coinbase(), Wire(&transaction));
         let id = store.insert(
             "INSERT INTO transactions
-                 (txid, status, place, position, affects_wallet, is_coinbase, is_settled, net_sat, raw, proof)
-             VALUES (?, 'confirmed', ?, ?, ?, ?, ?, ?, ?, ?)",
-            (Wire(txid), height, position, affects_wallet, is_coinbase, is_settled, net_sat, raw, proof),
+                 (txid, status, place, position, affects_wallet, is_coinbase, is_settled, net_sat, raw, proof, time)
+             VALUES (?, 'confirmed', ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (Wire(txid), height, position, affects_wallet, is_coinbase, is_settled, net_sat, raw, proof, time),
         )?;
         index_inputs(store, id, &transaction)?;
         id
@@ -253,10 +254,10 @@ pub(crate) fn store_pending(
     let Seen { time, height, source, slots } = seen;
     let id = store.value(
         "INSERT INTO transactions (txid, status, place, affects_wallet, is_coinbase, net_sat,
-             seen_at, source, raw, seen_height, slots, first_seen)
-         VALUES (?1, 'pending', ?2, ?3, 0, ?4, ?5, ?6, ?7, ?8, ?9, ?5)
+             seen_at, source, raw, seen_height, slots, first_seen, time)
+         VALUES (?1, 'pending', ?2, ?3, 0, ?4, ?5, ?6, ?7, ?8, ?9, ?5, ?5)
          ON CONFLICT (txid) DO UPDATE SET status = 'pending', place = ?2, affects_wallet = ?3, net_sat = ?4,
-             seen_at = ?5, seen_height = ?8, source = iif(is_local, NULL, ?6), replaced_by = NULL,
+             seen_at = ?5, time = ?5, seen_height = ?8, source = iif(is_local, NULL, ?6), replaced_by = NULL,
              is_accepted = ?6 IS NOT NULL, presence = NULL, slots = slots + ?9
          RETURNING id",
         (Wire(txid), PENDING_PLACE, affects_wallet, net_sat, time, source, raw, height, slots),

@@ -31,10 +31,6 @@ impl Period {
         let to = to.map(|text| second(text, Time::MAX)).transpose()?;
         if from > to && to.is_some() { Err(PeriodError::Backwards) } else { Ok(Self { from, to }) }
     }
-
-    pub(crate) fn contains(&self, time: u64) -> bool {
-        self.from.is_none_or(|from| from <= time) && self.to.is_none_or(|to| time <= to)
-    }
 }
 
 /// The moment that `text` names, which is `time_of_day` if it is only a date.

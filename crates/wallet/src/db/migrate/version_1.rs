@@ -1,5 +1,6 @@
 //! From version 1, which release 0.1.0 wrote.
 
+use bitcoin::block::Header;
 use bitcoin::{Amount, BlockHash, ScriptBuf, Txid};
 use rusqlite::types::FromSqlError;
 use serde::Deserialize;
@@ -40,6 +41,11 @@ const KINDS: [EventKind; 6] = {
 
 pub(super) fn migrate(store: &Store) -> Result<()> {
     store.connection().execute_batch(include_str!("version_1.sql"))?;
+    let mined = "SELECT t.id, header FROM transactions t JOIN proofs p ON p.id = proof";
+    let read = |row: &rusqlite::Row<'_>| Ok((row.get::<_, i64>(0)?, row.wire::<Header>(1)?.time));
+    for row in store.all(mined, [], read)? {
+        store.run("UPDATE transactions SET time = ?2 WHERE id = ?1", row)?;
+    }
     super::create_missing(store)?;
     store.connection().execute_batch(include_str!("version_1_fill.sql"))?;
     for branch in store.values("SELECT id FROM branches WHERE NOT is_change", [])? {

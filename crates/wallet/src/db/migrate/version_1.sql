@@ -48,7 +48,9 @@ ALTER TABLE transactions ADD COLUMN slots INTEGER NOT NULL DEFAULT 1;
 ALTER TABLE transactions ADD COLUMN fee_sat INTEGER;
 ALTER TABLE transactions ADD COLUMN vsize INTEGER;
 ALTER TABLE transactions ADD COLUMN first_seen INTEGER;
-UPDATE transactions SET first_seen = seen_at WHERE seen_at IS NOT NULL;
+ALTER TABLE transactions ADD COLUMN time INTEGER NOT NULL DEFAULT 0;
+DROP INDEX transactions_by_place;
+UPDATE transactions SET first_seen = seen_at, time = seen_at WHERE seen_at IS NOT NULL;
 DROP INDEX own_transactions_lost;
 
 ALTER TABLE accounts ADD COLUMN made_in TEXT;
