@@ -214,6 +214,8 @@ impl<'a> EntryReader<'a> {
     }
 
     /// The outputs that pay the watches, each under the oldest that holds it.
+    ///
+    /// What counts as change must agree with `Share::returns_to`, which decides that for events.
     fn outputs(&self, row: &StoredRow) -> Result<Vec<EventOutput>> {
         let sql = concat!(
             "SELECT o.vout, o.script, value_sat, w.id, coalesce(",
@@ -223,10 +225,13 @@ impl<'a> EntryReader<'a> {
             ", w.label),
                  coalesce(is_change, 0)
                  OR EXISTS (SELECT 1 FROM unknown_coins WHERE spender = ?1 AND script = o.script)
-                 OR (?3 AND value_sat <= (SELECT total(coin.value_sat) FROM inputs i
-                     CROSS JOIN transactions p ON p.txid = i.txid
-                     CROSS JOIN outputs coin ON coin.tx = p.id AND coin.vout = i.vout
-                     WHERE spender = ?1 AND +coin.script = o.script HAVING count(*) > 0)) IS TRUE
+                 OR ?3 AND o.script IN (
+                     SELECT script FROM (
+                         SELECT script, value_sat AS gain FROM outputs WHERE tx = ?1
+                         UNION ALL SELECT coin.script, -coin.value_sat FROM inputs i
+                         CROSS JOIN transactions p ON p.txid = i.txid
+                         CROSS JOIN outputs coin ON coin.tx = p.id AND coin.vout = i.vout WHERE spender = ?1)
+                     GROUP BY +script HAVING min(gain) < 0 AND total(gain) <= 0)
              FROM outputs o CROSS JOIN scripts s ON s.script = o.script
              CROSS JOIN watches w ON w.id = s.watch LEFT JOIN branches b ON b.id = s.branch
              WHERE o.tx = ?1 ORDER BY o.vout, s.id"
