@@ -9,9 +9,9 @@ use bitcoin::{Amount, Script, ScriptBuf, Transaction, Txid};
 
 use super::sql::{Columns, Sql, Wire};
 use super::{changed, payments, scripts};
-use crate::ledger::{PENDING_PLACE, spent_by};
+use crate::ledger::PENDING_PLACE;
 use crate::spend::Cost;
-use crate::{Result, Revision, Store, TxStatus};
+use crate::{Result, Revision, Store};
 
 /// The condition that the network has the transaction `t`.
 const IS_PUBLIC: &str =
@@ -29,7 +29,8 @@ pub enum Place {
     },
     /// In the mempools.
     Mempool {
-        /// Whether a parent is known to be there too.
+        /// Whether a parent that touches the wallet is there too. Of any other we cannot tell, since
+        /// a node that is asked for a parent also sends one from its newest block.
         has_pending_parent: bool,
         /// Its fee, if all that it spends is stored.
         fee: Option<Amount>,
@@ -158,12 +159,12 @@ impl<'a> ScriptIndex<'a> {
     }
 
     fn place_in_mempool(self, txid: Txid) -> Result<Place> {
-        let sql = "SELECT raw FROM transactions WHERE txid = ?";
-        let Wire::<Transaction>(transaction) = self.0.value(sql, [Wire(txid)])?;
-        let mut has_pending_parent = false;
-        for coin in spent_by(&transaction) {
-            has_pending_parent |= self.0.status(coin.txid)? == Some(TxStatus::Pending);
-        }
+        let sql = "SELECT raw, EXISTS (
+                       SELECT 1 FROM inputs i CROSS JOIN transactions p ON p.txid = i.txid
+                       WHERE i.spender = t.id AND p.status = 'pending' AND p.affects_wallet)
+                   FROM transactions t WHERE txid = ?";
+        let row = self.0.first(sql, [Wire(txid)], |row| Ok((row.wire(0)?, row.get(1)?)))?;
+        let (transaction, has_pending_parent) = row.ok_or(rusqlite::Error::QueryReturnedNoRows)?;
         let spent = payments::spent_outputs(self.0, &transaction)?;
         let fee = spent.and_then(|spent| Cost::of(&transaction, &spent)).map(|cost| cost.fee);
         Ok(Place::Mempool { has_pending_parent, fee })

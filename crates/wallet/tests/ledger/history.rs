@@ -6,7 +6,9 @@ use bitcoin::{Address, Amount, Network, Transaction};
 use bloomlight_wallet::PartKind::{self, Fee, Received, Sent, Spent};
 use bloomlight_wallet::input::Period;
 use bloomlight_wallet::keys::AccountKind::Bip84;
-use bloomlight_wallet::{HistoryEntry, LookupError, Page, Scope};
+use bloomlight_wallet::{
+    HistoryEntry, LookupError, Page, PendingUpdate, Place, Scope, ScriptIndex,
+};
 
 use crate::rig::{Rig, START, STRANGER, coinbase, foreign, output, pay, script};
 use crate::spending::{accept, assert_refused, fresh, offer_bump, payment, send, wallet};
@@ -56,6 +58,33 @@ fn a_fee_is_given_only_where_every_input_is_known_and_charged_only_if_all_are_ou
 }
 
 #[test]
+fn history_and_events_agree_on_what_only_returns_to_its_address() {
+    for (each, is_change) in [(400, true), (600, false)] {
+        let mut rig = Rig::watching(&[1]);
+        let funding = pay(&[foreign(0)], &[(1, 1_000)]);
+        let joint = pay(&[output(&funding, 0), foreign(1)], &[(1, each), (1, each)]);
+        rig.mine(&[&funding, &joint]);
+        let outputs = entry(&rig, &joint).outputs;
+        assert_eq!(outputs, rig.news().pop().unwrap().outputs);
+        assert!(outputs.iter().all(|output| output.change == is_change));
+    }
+}
+
+#[test]
+fn only_a_parent_of_ours_is_known_to_be_pending() {
+    let mut rig = Rig::watching(&[1, 2]);
+    // Asked for a parent, a node also sends one from its newest block.
+    let mined = pay(&[foreign(0)], &[(STRANGER, 900)]);
+    let payment = pay(&[output(&mined, 0)], &[(1, 800)]);
+    let onward = pay(&[output(&payment, 0)], &[(2, 750)]);
+    assert!([&payment, &mined, &onward].map(|it| rig.relay(it)) == [true; 3]);
+    for (owner, has_pending_parent, fee) in [(1, false, 100), (2, true, 50)] {
+        let place = ScriptIndex::new(rig.store()).outputs(&script(owner)).unwrap()[0].funding.place;
+        assert_eq!(place, Place::Mempool { has_pending_parent, fee: Some(Amount::from_sat(fee)) });
+    }
+}
+
+#[test]
 fn a_queued_bump_names_its_fee_and_recipient_but_moves_no_money() {
     let mut rig = wallet(Bip84, &[100_000]);
     let original = send(&mut rig, payment(20_000, 2));
@@ -96,6 +125,31 @@ fn a_period_includes_its_ends_and_the_limit_counts_within_it() {
         heights.unwrap()
     };
     assert_eq!((heights(None), heights(Some(2))), (vec![4, 3, 2], vec![4, 3]));
+}
+
+#[test]
+fn a_period_goes_by_the_time_that_a_transaction_has_now() {
+    let mut rig = Rig::watching(&[1]);
+    let payment = pay(&[foreign(0)], &[(1, 500)]);
+    let is_only_at = |rig: &Rig, time: u64| {
+        let count = |time| {
+            let period = Period { from: Some(time), to: Some(time) };
+            rig.store().read_history(&Scope::All, period, Page::default(), |it| it.count()).unwrap()
+        };
+        [time - 1, time, time + 1].map(count) == [0, 1, 0]
+            && entry(rig, &payment).time == Some(time)
+    };
+    rig.relay(&payment);
+    assert!(is_only_at(&rig, rig.now));
+    rig.mine(&[&payment]);
+    assert!(is_only_at(&rig, u64::from(START) + 600));
+    rig.now += 5_000;
+    rig.reorg(0);
+    assert!(is_only_at(&rig, rig.now));
+    rig.update(payment.compute_txid(), PendingUpdate::Dropped);
+    rig.now += 5_000;
+    rig.relay(&payment);
+    assert!(is_only_at(&rig, rig.now));
 }
 
 #[test]
