@@ -40,7 +40,6 @@ pub(crate) use coin::Coin;
 pub use draft::Draft;
 pub(crate) use draft::{unsigned_id, without_script_sigs};
 pub use error::SpendError;
-use fee::is_high_fee;
 pub use fee::sat_per_vb;
 pub(crate) use fee::{Cost, total};
 pub use follow_up::FollowUp;

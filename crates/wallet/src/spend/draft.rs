@@ -2,6 +2,7 @@
 
 use bitcoin::{Amount, FeeRate, OutPoint, ScriptBuf, Transaction, TxOut, Txid};
 
+use super::fee::{is_high_fee, moved};
 use super::path::SeedShare;
 use super::{Coin, Cost, Hindrance, Roles, SendAmount, Signers, SpendError, SpendPath};
 use crate::Derivation;
@@ -72,15 +73,14 @@ impl Draft {
         self.payments().map(|output| output.value).sum()
     }
 
-    /// What the fee is paid for: that, or what comes back if there are no recipients.
+    /// What the fee is paid for: that, or what comes back if they get nothing.
     pub fn moved(&self) -> Amount {
-        let returned = self.change_output().filter(|_| self.payments().next().is_none());
-        returned.map_or(self.paid(), |output| output.value)
+        moved(&self.transaction, self.paid())
     }
 
     /// Whether the fee is out of proportion to that.
     pub fn has_high_fee(&self) -> bool {
-        super::is_high_fee(self.fee, self.moved())
+        is_high_fee(self.fee, self.moved())
     }
 
     /// The outputs other than change.

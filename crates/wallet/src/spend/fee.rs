@@ -56,9 +56,15 @@ impl Sum for Cost {
     }
 }
 
-/// Whether `fee` is so large a part of what the recipients get that it is worth a second look.
-pub(super) fn is_high_fee(fee: Amount, paid: Amount) -> bool {
-    fee > paid / 10
+/// What the fee of `transaction` is paid for: what the recipients are `paid` or, if that is nothing,
+/// what comes back.
+pub(super) fn moved(transaction: &Transaction, paid: Amount) -> Amount {
+    if paid > Amount::ZERO { paid } else { transaction.output.iter().map(|it| it.value).sum() }
+}
+
+/// Whether `fee` is so large a part of that as to be worth a second look.
+pub(super) fn is_high_fee(fee: Amount, moved: Amount) -> bool {
+    fee > moved / 10
 }
 
 /// The satoshis that `vsize` costs at `rate`, rounded up.

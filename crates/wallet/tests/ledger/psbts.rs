@@ -63,6 +63,15 @@ fn signed_by(name: &str, psbt: &Psbt) -> Psbt {
 }
 
 #[test]
+fn a_worthless_output_does_not_hide_a_high_fee() {
+    let (rig, mut psbt) = exported(Bip84);
+    let payee = 1 - change_position(&psbt);
+    psbt.unsigned_tx.output[payee] =
+        TxOut { value: Amount::ZERO, script_pubkey: ScriptBuf::new_op_return([0]) };
+    assert!(review(rig.store(), &psbt).unwrap().has_high_fee());
+}
+
+#[test]
 fn a_trimmed_psbt_is_completed_from_the_store() {
     for kind in AccountKind::ALL {
         let (rig, psbt) = exported(kind);

@@ -29,6 +29,7 @@ pub(crate) fn input_lines(mut inputs: Vec<(Option<Amount>, String)>) -> Vec<Stri
 
 pub(crate) fn high_fee(fee: Amount, paid: Amount) -> String {
     match fee.to_sat() as f64 / paid.to_sat() as f64 {
+        f64::INFINITY => "warning: all that is spent goes to the fee".to_owned(),
         share @ 2.0.. => format!("warning: the fee is {share:.0} times the payment"),
         share => format!("warning: the fee is {:.0}% of the payment", 100.0 * share),
     }

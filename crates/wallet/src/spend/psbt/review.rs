@@ -8,8 +8,9 @@ use serde::{Serialize, Serializer};
 
 use super::PsbtError;
 use crate::WatchId;
+use crate::spend::fee::{is_high_fee, moved};
 use crate::spend::signed::finalize;
-use crate::spend::{SpendError, Unlock, is_high_fee};
+use crate::spend::{SpendError, Unlock};
 
 /// A PSBT that was completed from the store and checked against it.
 #[derive(Clone, Debug, Serialize)]
@@ -108,15 +109,14 @@ impl Review {
         self.outputs.iter().filter(|it| !it.is_change).map(|it| it.value).sum()
     }
 
-    /// What the fee is paid for: that, or what comes back if there are no recipients.
+    /// What the fee is paid for: that, or what comes back if they get nothing.
     pub fn moved(&self) -> Amount {
-        let has_recipients = self.outputs.iter().any(|it| !it.is_change);
-        if has_recipients { self.paid() } else { self.outputs.iter().map(|it| it.value).sum() }
+        moved(&self.psbt.unsigned_tx, self.paid())
     }
 
     /// Whether the fee is out of proportion to that.
     pub fn has_high_fee(&self) -> bool {
-        self.fee.is_some_and(|fee| self.moved() > Amount::ZERO && is_high_fee(fee, self.moved()))
+        self.fee.is_some_and(|fee| is_high_fee(fee, self.moved()))
     }
 
     /// The signed transaction, for [`Payer::import`](crate::spend::Payer::import).
