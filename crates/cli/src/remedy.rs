@@ -64,7 +64,7 @@ fn of_payment(error: &SpendError) -> Option<&'static str> {
         }
         NotOurs(_) => "see `history`; `bump --child` speeds up a payment to you",
         NoOutputOfOurs(_) => "`bump` it without --child",
-        NothingToReplace(_) | NotPending(_) | Conflict => "see `history`",
+        NothingToReplace(_) | NotPending(_) | Superseded => "see `history`",
         MissingPrevious(_) => "run `rescan`",
         NoWallet => "run `wallet create`, or `add` a descriptor",
         ChooseWatch => "name one with --watch",

@@ -231,7 +231,7 @@ fn kind_of_payment(error: &SpendError) -> ErrorKind {
     match error {
         SeedFile(SeedFileError::WrongPassphrase | SeedFileError::Exists(_)) => BadInput,
         InsufficientFunds { .. } | TooLarge | UnpricedChild(_) | LongChain | Changed => NotReady,
-        NotPending(_) | HasChild(_) | Accepted | Conflict | Descriptor(_) => NotReady,
+        NotPending(_) | HasChild(_) | Accepted | Superseded | Descriptor(_) => NotReady,
         Unscanned(_) | MissingPrevious(_) => NotReady,
         Watch(WatchError::Store(_)) | SeedFile(_) => Other,
         Export(_) | Store(_) | Derive(_) | Key(_) => Other,

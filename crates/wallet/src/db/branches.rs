@@ -48,9 +48,9 @@ pub(crate) fn of_watch(store: &Store, watch: WatchId) -> Result<Vec<Lookahead>> 
 }
 
 /// The other branch of the same account, whichever watch has it.
-pub(crate) fn twin_of(store: &Store, branch: &Branch) -> Result<Option<Lookahead>> {
-    let Some(twin) = spelling::twin(&branch.to_string()) else { return Ok(None) };
-    Ok(select(store, "instr(descriptor, ?) = 1 ORDER BY b.id LIMIT 1", [twin + "#"])?.pop())
+pub(crate) fn other_of_account(store: &Store, branch: &Branch) -> Result<Option<Lookahead>> {
+    let Some(other) = spelling::other_branch(&branch.to_string()) else { return Ok(None) };
+    Ok(select(store, "instr(descriptor, ?) = 1 ORDER BY b.id LIMIT 1", [other + "#"])?.pop())
 }
 
 pub(crate) fn descriptor_watches(store: &Store) -> Result<Vec<WatchId>> {

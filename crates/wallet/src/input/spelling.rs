@@ -91,7 +91,7 @@ pub(crate) fn whole(text: &str) -> String {
 }
 
 /// The account's other branch, without a checksum, if `text` has one of them.
-pub(crate) fn twin(text: &str) -> Option<String> {
+pub(crate) fn other_branch(text: &str) -> Option<String> {
     match sides(text) {
         Sides::Receive => Some(without_checksum(text).replace(RECEIVE, CHANGE)),
         Sides::Change => Some(without_checksum(text).replace(CHANGE, RECEIVE)),

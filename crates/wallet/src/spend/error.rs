@@ -188,8 +188,7 @@ pub enum SpendError {
     Accepted,
     /// The transaction can never confirm.
     #[error("another transaction has replaced this one or spent its coins")]
-    #[strum(serialize = "superseded")]
-    Conflict,
+    Superseded,
     /// The PSBT could not be delivered.
     #[error("cannot write the PSBT: {0}")]
     Export(std::io::Error),

@@ -20,7 +20,7 @@ pub fn check_foreign(store: &Store, signed: &Transaction) -> Result<Option<FeeRa
         spent.iter().try_for_each(|spent| check_against(signed, spent).map(drop))?;
         let txid = signed.compute_txid();
         if store.status(txid)? != Some(TxStatus::Confirmed) && funds::is_decided(store, signed)? {
-            return Err(SpendError::Conflict);
+            return Err(SpendError::Superseded);
         }
         let recipients =
             Vec::from_iter(payments::roles_or_guess(store, signed)?.recipients(signed));

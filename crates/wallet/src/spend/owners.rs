@@ -98,6 +98,6 @@ pub(crate) fn change_beside(
     let sibling =
         siblings.iter().find(|it| it.is_change && it.script_type() == source.script_type());
     // The two branches of an account may be separate watches.
-    let twin = db::branches::twin_of(store, &source.branch)?.filter(|twin| twin.is_change);
-    receive::next_unused(store, sibling.or(twin.as_ref()).unwrap_or(source))
+    let other = db::branches::other_of_account(store, &source.branch)?.filter(|it| it.is_change);
+    receive::next_unused(store, sibling.or(other.as_ref()).unwrap_or(source))
 }

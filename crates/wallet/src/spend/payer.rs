@@ -344,7 +344,7 @@ impl<'a> Payer<'a> {
         }
         self.supersede(signed, Stage::Offered)?;
         if !unconfirmed::offer(ledger, signed)? {
-            return Err(SpendError::Conflict);
+            return Err(SpendError::Superseded);
         }
         payments::set_reported(self.store, signed.compute_txid(), false)?;
         Ok(signed.compute_txid())
@@ -409,7 +409,7 @@ impl<'a> Payer<'a> {
             .filter_map(|it| Some(bitcoin::OutPoint::new(it.txid, it.roles.change?)))
             .collect();
         let conflicts = guard.check_conflicts(&inputs, |coin| change.contains(coin));
-        conflicts.map_err(|error| if is_stale { SpendError::Conflict } else { error })?;
+        conflicts.map_err(|error| if is_stale { SpendError::Superseded } else { error })?;
         guard.check_repeat()?;
         if !may_be_paid_elsewhere {
             guard.check_not_paid_elsewhere()?;
@@ -427,7 +427,7 @@ impl<'a> Payer<'a> {
             return Err(SpendError::NotPending(TxStatus::Confirmed));
         }
         if funds::is_decided(self.store, unsigned)? {
-            return Err(SpendError::Conflict);
+            return Err(SpendError::Superseded);
         }
         self.guard_import(unsigned, consent.clone())?;
         for coin in spent_by(unsigned) {

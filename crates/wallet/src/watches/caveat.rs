@@ -39,7 +39,7 @@ impl Caveat {
             let is_master = is_bare && !key.contains('(') && first.branch.is_below_master();
             return Ok(is_master.then_some(Self::MasterKey));
         };
-        Ok(db::branches::twin_of(store, &first.branch)?.is_none().then_some(caveat))
+        Ok(db::branches::other_of_account(store, &first.branch)?.is_none().then_some(caveat))
     }
 }
 

@@ -283,7 +283,7 @@ fn a_psbt_that_is_signed_here_keeps_to_the_guards_and_holds_its_coins() {
         .import(&twice.unwrap().review.into_transaction().unwrap(), &Consent::default(), 0)
         .unwrap();
     rig.mine(&[&pending]);
-    assert_refused!(sign(rig.store(), &rival), SpendError::Conflict);
+    assert_refused!(sign(rig.store(), &rival), SpendError::Superseded);
 }
 
 /// `psbt` in version 2, with a lock time that its first input requires.

@@ -168,7 +168,7 @@ fn every_kind_of_account_pays_the_rate_asked_for() {
         let bumped = bump(&mut rig, &sent, 8);
         assert_rate(&bumped, 110_000 - paid_out(&bumped), 8);
         assert_eq!(rig.status(&sent), Some(TxStatus::Replaced));
-        assert_refused!(rig.payer().import(&sent, &Consent::default(), 0), SpendError::Conflict);
+        assert_refused!(rig.payer().import(&sent, &Consent::default(), 0), SpendError::Superseded);
         rig.mine(&[&bumped]);
         assert_eq!(rig.balance(), (paid_out(&bumped) - 80_000, 0, 0));
     }
@@ -314,7 +314,7 @@ fn a_resend_waits_for_the_payment_that_took_its_coin() {
 
     let early = rig.payer().prepare(payment(20_000, 3));
     assert!(matches!(early, Err(SpendError::AwaitRival(txid)) if txid == unrelated.compute_txid()));
-    assert_refused!(rig.payer().import(&lost, &Consent::default(), 0), SpendError::Conflict);
+    assert_refused!(rig.payer().import(&lost, &Consent::default(), 0), SpendError::Superseded);
     rig.mine(&[&unrelated]);
     send(&mut rig, payment(20_000, 3));
 }
@@ -377,7 +377,7 @@ fn an_abandoned_psbt_does_not_displace_the_payment_that_took_its_coin() {
     let later = send(&mut rig, other_payment(30_000, 2));
     seed("").sign(&mut psbt).unwrap();
     let signed = decode_signed(&psbt.serialize()).unwrap();
-    assert_refused!(rig.payer().import(&signed, &Consent::default(), 0), SpendError::Conflict);
+    assert_refused!(rig.payer().import(&signed, &Consent::default(), 0), SpendError::Superseded);
 
     rig.payer().abandon(later.compute_txid(), 0).unwrap();
     for _ in 0..2 {
