@@ -83,9 +83,9 @@ pub struct TxDetails {
     pub entry: HistoryEntry,
     /// What it spends. A coinbase spends nothing.
     pub inputs: Vec<TxInput>,
-    /// Its size for fees, if it was seen with its signatures and its fee was known.
+    /// Its size for fees, if it was seen unconfirmed or made here.
     pub vsize: Option<u32>,
-    /// The transaction. One that came in a filtered block lacks its witnesses.
+    /// The transaction. One that came from a peer lacks its witnesses.
     #[serde(serialize_with = "as_hex")]
     #[schema(value_type = String)]
     pub raw: Transaction,

@@ -2,7 +2,7 @@
 //!
 //! A payment takes two steps through a [`Payer`], so that no lock is held while the user thinks:
 //!
-//! 1. `prepare` or `prepare_bump` gives a [`Prepared`] to show, and changes nothing.
+//! 1. `prepare` or `prepare_follow_up` gives a [`Prepared`] to show, and changes nothing.
 //! 2. `commit_signed` or `commit_psbt` plans it again under the write lock, and stores it only if
 //!    the transaction comes out the same. So two processes never pick the same coin.
 //!
@@ -18,6 +18,7 @@ mod fee;
 mod follow_up;
 mod foreign;
 mod guard;
+mod imported;
 mod open;
 pub(crate) mod owners;
 mod package;

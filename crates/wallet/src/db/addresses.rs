@@ -6,7 +6,8 @@ use utoipa::ToSchema;
 
 use super::coins::receipts;
 use super::labels::label_of;
-use super::sql::{Columns, Sql, json_array};
+use super::scope::outputs_in;
+use super::sql::{Columns, Sql};
 use crate::{Page, Receipt, Result, Scope, Store};
 
 /// A watched address.
@@ -45,10 +46,7 @@ pub(crate) fn used(
                WHERE (?1 IS NULL OR watch IN (SELECT value FROM json_each(?1)))
                    AND (script IN handed_out OR EXISTS (SELECT 1 FROM outputs WHERE script = s.script))
                GROUP BY script ORDER BY min(watch), branch, child";
-    let watches = match scope {
-        Scope::All => None,
-        Scope::Watches(watches) => Some(json_array(watches)),
-    };
+    let (_, watches) = outputs_in(scope);
     store.snapshot(|| {
         let scripts = store.all(sql, [watches], |row| row.script(0))?;
         let mut rest = scripts.iter();

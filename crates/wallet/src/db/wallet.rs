@@ -23,6 +23,11 @@ pub(crate) fn tip(store: &Store) -> Result<Moment> {
     })
 }
 
+/// A height that the chain is known to have reached, even before any header is fetched.
+pub(crate) fn known_tip(store: &Store) -> Result<u32> {
+    Ok(store.tip_height()?.max(store.params()?.last_checkpoint().height))
+}
+
 /// Counts the removals and rescans, after which a running node must reload its watches.
 pub(crate) fn reload_count(store: &Store) -> Result<i64> {
     store.value("SELECT reload_count FROM wallet", [])

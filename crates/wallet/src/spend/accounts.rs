@@ -8,7 +8,7 @@ use crate::input::{Birthday, NewWatch};
 use crate::keys::{AccountKind, Seed, SeedFile};
 use crate::watches::add;
 use crate::watches::discover::{self, MAX_ACCOUNTS};
-use crate::{AddOptions, DEFAULT_GAP, Ledger, Store, StoreError, WatchId, db};
+use crate::{AddOptions, DEFAULT_GAP, Ledger, Store, WatchId, db};
 
 /// The label of the wallet's watches.
 pub const WALLET_LABEL: &str = "wallet";
@@ -28,7 +28,10 @@ pub fn create_wallet(
 ) -> Result<WatchId, SpendError> {
     store.write(now, |ledger| {
         // The clock may be wrong, but no payment can be in a block that already exists.
-        let height = store.tip_height()?.saturating_sub(REORG_MARGIN).max(least_tip(store)?);
+        let height = store
+            .tip_height()?
+            .saturating_sub(REORG_MARGIN)
+            .max(store.params()?.last_checkpoint().height);
         // New keys have no history to search widely.
         let options = AddOptions { gap: Some(DEFAULT_GAP), ..options(Birthday::Height(height)) };
         let main = watch_accounts(ledger, seed, &[kind], &options, true)?;
@@ -70,11 +73,6 @@ pub fn restore_wallet(
         file.create_or_keep(seed, passphrase)?;
         Ok(main)
     })
-}
-
-/// A height that the chain is known to have reached.
-pub(crate) fn least_tip(store: &Store) -> Result<u32, StoreError> {
-    Ok(store.params()?.last_checkpoint().height)
 }
 
 fn options(since: Birthday) -> AddOptions {

@@ -112,6 +112,7 @@ fn check_not_paid_elsewhere(
     if !store.is_queued(original.txid)? {
         return Ok(());
     }
+    // The guard knows what is pending, whenever it came. Only `twins` knows what has been mined.
     let recipients = &Vec::from_iter(original.recipients());
     let consent = &Consent { replace: vec![original.txid], again: true };
     Guard { open, recipients, consent }.check_not_paid_elsewhere()?;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use bitcoin::{OutPoint, Script, Transaction};
 
-use super::{Hindrance, SpendError, accounts, receive};
+use super::{Hindrance, SpendError, receive};
 use crate::db::payments;
 use crate::ledger::spent_by;
 use crate::{Derivation, Holder, Lookahead, Result, Store, WatchId, db};
@@ -33,11 +33,6 @@ fn owner_of_coin(store: &Store, coin: OutPoint) -> Result<WatchId, SpendError> {
     }
 }
 
-/// The height that a watch must be scanned to, for its history to be whole.
-pub(crate) fn known_tip(store: &Store) -> Result<u32> {
-    Ok(store.tip_height()?.max(accounts::least_tip(store)?))
-}
-
 /// Who holds each watched coin that `transaction` spends.
 pub(super) fn holders_of(store: &Store, transaction: &Transaction) -> Result<Vec<Holder>> {
     let mut holders = Vec::new();
@@ -50,7 +45,7 @@ pub(super) fn holders_of(store: &Store, transaction: &Transaction) -> Result<Vec
 }
 
 pub(crate) fn require_scanned(store: &Store, watch: WatchId) -> Result<(), SpendError> {
-    let is_scanned = store.watch(watch)?.scanned_height >= Some(known_tip(store)?);
+    let is_scanned = store.watch(watch)?.scanned_height >= Some(db::wallet::known_tip(store)?);
     if is_scanned { Ok(()) } else { Err(SpendError::Unscanned(watch)) }
 }
 

@@ -1,17 +1,16 @@
 //! Making, importing and giving up payments. Each call is one transaction of the store.
 
-use std::collections::HashSet;
 use std::io;
 
 use bitcoin::{Amount, Psbt, Transaction, Txid};
 
 use super::draft::without_script_sigs;
-use super::guard::{Guard, bumped_by};
+use super::guard::bumped_by;
 use super::plan::{PlanSeed, Planner};
 use super::signed::{check_against, check_form};
 use super::{
-    Consent, Draft, Fee, FollowUp, OpenPayment, Payment, Roles, Signers, SpendError, Stage, owners,
-    psbt, receive, twins, unsigned_id,
+    Consent, Draft, Fee, FollowUp, Hindrance, OpenPayment, Payment, Signers, SpendError, Stage,
+    imported, owners, psbt, receive, timelock, twins, unsigned_id,
 };
 use crate::db::{funds, payments};
 use crate::keys::Seed;
@@ -95,11 +94,6 @@ impl<'a> Payer<'a> {
         self.prepare_request(Request::Pay(payment))
     }
 
-    /// Plans a replacement for a pending payment, with the same recipients.
-    pub fn prepare_bump(&self, txid: Txid, fee: Fee) -> Result<Prepared, SpendError> {
-        self.prepare_follow_up(FollowUp::Bump, txid, fee, Signers::Any)
-    }
-
     /// Plans a bump, a cancellation or a child of a pending transaction.
     ///
     /// Unless `signers` names keys, a replacement keeps those that its original was planned for.
@@ -147,7 +141,8 @@ impl<'a> Payer<'a> {
         deliver: impl FnOnce(&Psbt) -> io::Result<()>,
     ) -> Result<(Outgoing, Psbt), SpendError> {
         let draft = &prepared.draft;
-        let again = !matches!(&prepared.request, Request::Pay(it) if !it.consent.again);
+        // A bump pays the same again by its nature, and must not be refused for that when it returns.
+        let again = prepared.is_again() || matches!(prepared.request, Request::FollowUp(..));
         let consent = Consent { replace: draft.replaces.clone(), again };
         self.store.write(now, |_| {
             self.replan(prepared)?;
@@ -177,11 +172,11 @@ impl<'a> Payer<'a> {
                 unconfirmed::record_local(ledger, signed, false)?;
                 payments::release_export(self.store, unsigned_id(signed))?;
             } else {
-                self.guard_import(signed, consent.clone())?;
-                if let Some((coin, unlock)) = super::timelock::awaited(self.store, signed)? {
+                imported::check(self.store, signed, consent.clone())?;
+                if let Some((coin, unlock)) = timelock::awaited(self.store, signed)? {
                     return Err(SpendError::Unspendable {
                         coin,
-                        why: super::Hindrance::Timelocked(unlock),
+                        why: Hindrance::Timelocked(unlock),
                     });
                 }
                 twins::approve(self.store, signed, consent.again)?;
@@ -374,91 +369,8 @@ impl<'a> Payer<'a> {
         Ok(())
     }
 
-    /// Holds a transaction that was signed elsewhere to the guards of one that is planned here.
-    fn guard_import(&self, signed: &Transaction, mut consent: Consent) -> Result<(), SpendError> {
-        let (store, id) = (self.store, unsigned_id(signed));
-        let open = funds::open_payments(store)?;
-        let forms: Vec<_> = open.iter().filter(|it| unsigned_id(&it.transaction) == id).collect();
-        // A stale file must not push aside a bump, or a later payment that took its coins.
-        let is_stale = !forms.is_empty() && forms.iter().all(|form| form.stage == Stage::Lost);
-        let approved: Vec<_> = forms.iter().map(|form| form.txid).collect();
-        if let Some(twin) = self.twin_of(signed)?.filter(|_| !consent.again) {
-            return Err(SpendError::PaidElsewhere(twin));
-        }
-        let mut may_be_paid_elsewhere = consent.again;
-        if !is_stale {
-            let exported = payments::consent_of(store, id)?.unwrap_or_default();
-            let bumped = bumped_by(signed, &open);
-            for &original in &bumped {
-                may_be_paid_elsewhere |= self.is_out(original)?;
-            }
-            consent.again |= exported.again || bumped.iter().any(|it| !approved.contains(it));
-            consent.replace.extend(exported.replace.into_iter().chain(bumped));
-        }
-        consent.replace.retain(|txid| !approved.contains(txid));
-        let open = open.without(|payment| approved.contains(&payment.txid));
-
-        // Its amounts are fixed by now, even that of a sweep.
-        let roles = payments::roles_or_guess(store, signed)?;
-        let roles = Roles { sweep: roles.asked.and(roles.sweep), ..roles };
-        let recipients: Vec<_> = roles.recipients(signed).collect();
-        let guard = Guard { open: &open, recipients: &recipients, consent: &consent };
-        let inputs: Vec<_> = spent_by(signed).collect();
-        let change: HashSet<_> = open
-            .iter()
-            .filter_map(|it| Some(bitcoin::OutPoint::new(it.txid, it.roles.change?)))
-            .collect();
-        let conflicts = guard.check_conflicts(&inputs, |coin| change.contains(coin));
-        conflicts.map_err(|error| if is_stale { SpendError::Superseded } else { error })?;
-        guard.check_repeat()?;
-        if !may_be_paid_elsewhere {
-            guard.check_not_paid_elsewhere()?;
-        }
-        guard.check_lost(&inputs.into_iter().collect(), |_| false)
-    }
-
-    /// Holds a PSBT that is about to be signed to the same guards. Returns whether its coins are known here.
-    pub(super) fn guard_psbt(
-        &self,
-        unsigned: &Transaction,
-        consent: &Consent,
-    ) -> Result<bool, SpendError> {
-        if self.store.status(unsigned.compute_txid())? == Some(TxStatus::Confirmed) {
-            return Err(SpendError::NotPending(TxStatus::Confirmed));
-        }
-        if funds::is_decided(self.store, unsigned)? {
-            return Err(SpendError::Superseded);
-        }
-        self.guard_import(unsigned, consent.clone())?;
-        for coin in spent_by(unsigned) {
-            if payments::output(self.store, coin)?.is_some() {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
-    /// As [`Self::guard_psbt`], and then treats it as exported here. Unknown coins are not reserved,
-    /// since a wallet that never syncs would not see them spent.
-    pub(super) fn reserve_psbt(
-        &self,
-        unsigned: &Transaction,
-        consent: &Consent,
-    ) -> Result<bool, SpendError> {
-        let (store, id) = (self.store, unsigned.compute_txid());
-        let is_known = self.guard_psbt(unsigned, consent)?;
-        let is_live =
-            |it: &OpenPayment| it.stage != Stage::Lost && unsigned_id(&it.transaction) == id;
-        if is_known && !funds::open_payments(store)?.iter().any(is_live) {
-            let roles = payments::roles_or_guess(store, unsigned)?;
-            payments::record_roles(store, unsigned, roles, &Signers::Any)?;
-            self.record_export(unsigned, consent)?;
-            twins::approve(store, unsigned, consent.again)?;
-        }
-        Ok(is_known)
-    }
-
-    fn record_export(&self, unsigned: &Transaction, consent: &Consent) -> Result<()> {
+    /// Reserves the inputs of `unsigned`, in place of any earlier export of them.
+    pub(super) fn record_export(&self, unsigned: &Transaction, consent: &Consent) -> Result<()> {
         self.supersede(unsigned, Stage::Exported)?;
         payments::record_export(self.store, unsigned, consent)
     }

@@ -32,9 +32,9 @@ pub(super) fn remember(store: &Store) -> Result<()> {
 
 /// A twin that has turned up since the user last agreed to `payment`.
 pub(super) fn since_approval(store: &Store, payment: &Transaction) -> Result<Option<Txid>> {
+    let recipients = Vec::from_iter(payments::roles_or_guess(store, payment)?.recipients(payment));
     for (txid, other) in approvals::foreign_spends_since(store, payment)? {
-        let roles = payments::roles_or_guess(store, payment)?;
-        if roles.recipients(payment).any(|recipient| pays(&other, &recipient))
+        if recipients.iter().any(|recipient| pays(&other, recipient))
             && !spent_by(&other).any(|coin| spent_by(payment).any(|ours| ours == coin))
             && spends_wallet(store, &other)? == spends_wallet(store, payment)?
         {

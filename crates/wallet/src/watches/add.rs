@@ -12,7 +12,6 @@ use crate::db::watches::{NewRow, WatchState};
 use crate::input::{Birthday, Branch, NewWatch, Target, spelling};
 use crate::lookahead::{BranchId, DEFAULT_GAP, DerivedScripts, Lookahead};
 use crate::scans::Since;
-use crate::spend::accounts;
 use crate::{Ledger, Result, Store, Watch, WatchId, db};
 
 /// The most scripts that watches may be added up to.
@@ -172,7 +171,7 @@ impl<'a> Batch<'a> {
             wide_gap: options.gap.unwrap_or(DEFAULT_GAP + spare),
             ledger,
             options,
-            known_height: ledger.tip_height.max(accounts::least_tip(ledger.store)?),
+            known_height: db::wallet::known_tip(ledger.store)?,
             scans: NewScans::default(),
             relatives: None,
             growing: BTreeMap::new(),

@@ -6,7 +6,6 @@ use std::collections::btree_map::Entry;
 use crate::db::watches::WatchState;
 use crate::input::Birthday;
 use crate::scans::Since;
-use crate::spend::owners;
 use crate::{Result, ScanId, Store, WatchId, db};
 
 /// The scans made during one call, so that watches with the same start share one.
@@ -24,7 +23,7 @@ impl NewScans {
 
 pub(crate) fn rescan(store: &Store, since: Option<Birthday>) -> Result<()> {
     let mut scans = NewScans::default();
-    let known_tip = owners::known_tip(store)?;
+    let known_tip = db::wallet::known_tip(store)?;
     for watch in db::watches::states(store)? {
         if watch.scanned_height >= Some(known_tip) {
             db::watches::note_caught_up(store, watch.id)?;

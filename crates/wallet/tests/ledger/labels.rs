@@ -78,7 +78,7 @@ fn a_frozen_coin_is_not_spent_even_by_name_or_by_a_bump() {
     assert!(all.draft().inputs().map(|(coin, _)| coin).eq([small]));
 
     let sent = send(&mut rig, payment(29_000, 2));
-    let dear = |rig: &Rig| rig.payer().prepare_bump(sent.compute_txid(), rate(50).into());
+    let dear = |rig: &Rig| rig.prepare_bump(sent.compute_txid(), rate(50).into());
     assert_refused!(dear(&rig), SpendError::InsufficientFunds { .. });
     freeze(&rig, &[large], false).unwrap();
     let prepared = dear(&rig).unwrap();

@@ -13,7 +13,7 @@ use bitcoin::{
 };
 use bloomlight_chain::BlockId;
 use bloomlight_wallet::input::{Birthday, NewWatch, Target};
-use bloomlight_wallet::spend::Payer;
+use bloomlight_wallet::spend::{Fee, FollowUp, Payer, Prepared, Signers, SpendError};
 use bloomlight_wallet::{
     AddOptions, Added, Allowance, Balance, ChainView, Dating, Event, EventKind, Merge, Page,
     PendingUpdate, ProvenBlock, ScanBatch, ScanId, ScanProgress, Scope, Store, SyncError, Syncer,
@@ -306,6 +306,10 @@ impl Rig {
 
     pub(crate) fn payer(&self) -> Payer<'_> {
         Payer::seeded(self.store(), self.store().own_version())
+    }
+
+    pub(crate) fn prepare_bump(&self, txid: Txid, fee: Fee) -> Result<Prepared, SpendError> {
+        self.payer().prepare_follow_up(FollowUp::Bump, txid, fee, Signers::Any)
     }
 
     pub(crate) fn tip(&self) -> u32 {

@@ -126,8 +126,7 @@ pub(crate) fn accept(rig: &mut Rig, payment: &Transaction) {
 }
 
 pub(crate) fn offer_bump(rig: &mut Rig, original: &Transaction, sat_per_vb: u64) -> Transaction {
-    let prepared =
-        rig.payer().prepare_bump(original.compute_txid(), rate(sat_per_vb).into()).unwrap();
+    let prepared = rig.prepare_bump(original.compute_txid(), rate(sat_per_vb).into()).unwrap();
     let txid = rig.payer().commit_signed(&prepared, &seed(""), 0).unwrap().txid;
     stored(rig, txid)
 }
@@ -225,17 +224,14 @@ fn only_confirmed_mature_coins_and_our_own_change_are_spent() {
     let second = send(&mut rig, sweep(2));
     assert_eq!(second.input.len(), 1);
     assert_eq!(second.input[0].previous_output.txid, first.compute_txid());
-    assert_refused!(
-        rig.payer().prepare_bump(first.compute_txid(), Fee::LEAST),
-        SpendError::HasChild(_)
-    );
+    assert_refused!(rig.prepare_bump(first.compute_txid(), Fee::LEAST), SpendError::HasChild(_));
 }
 
 #[test]
 fn a_bump_takes_its_fee_from_a_sweep_or_adds_a_coin() {
     let mut rig = wallet(AccountKind::Bip84, &[50_000]);
     let swept = send(&mut rig, sweep(2));
-    let too_low = rig.payer().prepare_bump(swept.compute_txid(), rate(2).into());
+    let too_low = rig.prepare_bump(swept.compute_txid(), rate(2).into());
     assert!(matches!(too_low, Err(SpendError::BumpTooLow { minimum, .. }) if minimum == rate(3)));
     let bumped = bump(&mut rig, &swept, 10);
     assert_rate(&bumped, 50_000 - paid_out(&bumped), 10);
@@ -255,10 +251,7 @@ fn a_peers_spend_of_our_coin_is_neither_a_lock_nor_bumpable() {
     let funding = fund(&mut rig, main, &[100_000]);
     let invented = pay(&[output(&funding, 0)], &[(STRANGER, 99_000)]);
     assert!(rig.relay(&invented));
-    assert_refused!(
-        rig.payer().prepare_bump(invented.compute_txid(), Fee::LEAST),
-        SpendError::NotOurs(_)
-    );
+    assert_refused!(rig.prepare_bump(invented.compute_txid(), Fee::LEAST), SpendError::NotOurs(_));
     let consent = Consent { replace: vec![invented.compute_txid()], again: false };
     let sent = send(&mut rig, Payment { consent, ..payment(50_000, 2) });
     assert!(share_a_coin(&sent, &invented));
@@ -415,7 +408,7 @@ fn the_id_of_a_psbt_stands_for_its_signed_form_even_if_signing_changed_the_id() 
 fn change_is_not_spent_while_a_bump_is_out_for_signing() {
     let mut rig = wallet(AccountKind::Bip84, &[100_000]);
     let original = send(&mut rig, payment(20_000, 1));
-    let prepared = rig.payer().prepare_bump(original.compute_txid(), Fee::LEAST).unwrap();
+    let prepared = rig.prepare_bump(original.compute_txid(), Fee::LEAST).unwrap();
     let exported = rig.payer().commit_psbt(&prepared, 0, |_| Ok(())).unwrap().0;
     let child = rig.payer().prepare(other_payment(30_000, 2));
     assert_refused!(child, SpendError::InsufficientFunds { .. });

@@ -265,7 +265,7 @@ fn a_twin_stops_a_bump_and_a_repeat_and_once_signed_withholds_the_payment() {
     let [mut rig, mut other] = twins(&[100_000, 100_000]);
     let [first, second] = from_each_coin(&rig);
     let (ours, theirs) = (send(&mut rig, first), send(&mut other, second));
-    let bump = |rig: &Rig| rig.payer().prepare_bump(ours.compute_txid(), Fee::LEAST);
+    let bump = |rig: &Rig| rig.prepare_bump(ours.compute_txid(), Fee::LEAST);
     let mut unsigned = theirs.clone();
     unsigned.input[0].witness.clear();
     assert!(rig.relay(&unsigned));

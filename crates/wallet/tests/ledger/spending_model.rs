@@ -226,7 +226,7 @@ impl<'a> World<'a> {
     fn bump(&mut self, who: usize) {
         self.sync(who, false);
         let Some((intent, txid)) = self.recent_attempt() else { return };
-        self.commit(who, intent, self.wallets[who].rig.payer().prepare_bump(txid, Fee::LEAST));
+        self.commit(who, intent, self.wallets[who].rig.prepare_bump(txid, Fee::LEAST));
     }
 
     fn recent_attempt(&mut self) -> Option<(usize, Txid)> {

@@ -2,15 +2,20 @@
 
 use std::io;
 
-use bitcoin::Psbt;
 use bitcoin::psbt::Input;
+use bitcoin::{Psbt, Transaction};
 
 use super::complete::input_sources;
 use super::{PsbtError, Review, ReviewedInput, inspect};
-use crate::Store;
+use crate::db::{funds, payments};
 use crate::keys::Seed;
+use crate::ledger::spent_by;
 use crate::spend::fee::{MAX_FEE, MAX_FEE_RATE};
-use crate::spend::{Consent, Payer, SeedNames, SpendError};
+use crate::spend::{
+    Consent, OpenPayment, Payer, SeedNames, Signers, SpendError, Stage, imported, twins,
+    unsigned_id,
+};
+use crate::{Store, TxStatus};
 
 /// The outcome of signing.
 #[derive(Clone, Debug)]
@@ -62,9 +67,7 @@ impl<'a> Cosigner<'a> {
         if review.fee > Some(MAX_FEE) || review.fee_rate > MAX_FEE_RATE.checked_mul(2) {
             return Err(SpendError::AbsurdFee);
         }
-        self.store.snapshot(|| {
-            Payer::new(self.store).guard_psbt(&review.psbt.unsigned_tx, consent).map(drop)
-        })
+        self.store.snapshot(|| self.guard(&review.psbt.unsigned_tx, consent))
     }
 
     /// Adds the signatures of `seed` for the inputs of watched descriptors, and hands the result to `deliver`.
@@ -83,11 +86,38 @@ impl<'a> Cosigner<'a> {
         let (psbt, signed_inputs) = self.with_signatures(review, seed)?;
         let review = self.review(psbt)?;
         self.store.write(now, |_| {
-            let is_reserved =
-                Payer::new(self.store).reserve_psbt(&review.psbt.unsigned_tx, consent)?;
+            self.guard(&review.psbt.unsigned_tx, consent)?;
+            let is_reserved = self.reserve(&review.psbt.unsigned_tx, consent)?;
             deliver(&review.psbt).map_err(SpendError::Export)?;
             Ok(Signed { signed_inputs, review, is_reserved })
         })
+    }
+
+    fn guard(&self, unsigned: &Transaction, consent: &Consent) -> Result<(), SpendError> {
+        if self.store.status(unsigned.compute_txid())? == Some(TxStatus::Confirmed) {
+            return Err(SpendError::NotPending(TxStatus::Confirmed));
+        }
+        if funds::is_decided(self.store, unsigned)? {
+            return Err(SpendError::Superseded);
+        }
+        imported::check(self.store, unsigned, consent.clone())
+    }
+
+    /// Treats `unsigned` as exported here, and returns true, if one of its coins is known. A wallet
+    /// that never syncs would not see the others spent.
+    fn reserve(&self, unsigned: &Transaction, consent: &Consent) -> Result<bool, SpendError> {
+        let (store, id) = (self.store, unsigned.compute_txid());
+        let known = spent_by(unsigned).find_map(|coin| payments::output(store, coin).transpose());
+        let is_known = known.transpose()?.is_some();
+        let is_live =
+            |it: &OpenPayment| it.stage != Stage::Lost && unsigned_id(&it.transaction) == id;
+        if is_known && !funds::open_payments(store)?.iter().any(is_live) {
+            let roles = payments::roles_or_guess(store, unsigned)?;
+            payments::record_roles(store, unsigned, roles, &Signers::Any)?;
+            Payer::new(store).record_export(unsigned, consent)?;
+            twins::approve(store, unsigned, consent.again)?;
+        }
+        Ok(is_known)
     }
 
     fn with_signatures(&self, review: &Review, seed: &Seed) -> Result<(Psbt, usize), SpendError> {

@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use bitcoin::Script;
 use bitcoin::bip32::{ChildNumber, KeySource};
 
+use crate::input::spelling;
 use crate::{Derivation, Lookahead, Result, Store, WatchId, db};
 
 /// The keys of one script nearly always share their last step, so few are worth trying.
@@ -48,7 +49,7 @@ impl<'a> Owners<'a> {
         let branches = db::branches::of_watch(self.store, watch)?;
         let Some(own) = branches.iter().find(|it| it.id == id) else { return Ok(None) };
         // Core exports the two branches of an account as separate descriptors.
-        let descriptor = format!("{:#}", branches[0].branch.descriptor()).replace("/1/*", "/0/*");
+        let descriptor = spelling::whole(&branches[0].branch.to_string());
         Ok(Some(Owner {
             watch,
             derivation: own.at(index),
