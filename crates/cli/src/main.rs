@@ -15,6 +15,7 @@ mod logging;
 mod output;
 mod progress;
 mod prompt;
+mod psbt_file;
 mod remedy;
 mod scan_cost;
 mod session;

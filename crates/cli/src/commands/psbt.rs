@@ -3,12 +3,12 @@
 mod text;
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, bail};
 use bloomlight_node::bitcoin::{Network, Psbt};
 use bloomlight_node::wallet::keys::{SeedFile, SeedFileError};
-use bloomlight_node::wallet::spend::{Review, is_encoded_psbt, read_psbt};
+use bloomlight_node::wallet::spend::Review;
 use bloomlight_node::{Client, Error};
 use clap::{Args, Subcommand};
 use serde::Serialize;
@@ -17,7 +17,7 @@ use super::seed::Passphrase;
 use super::spend::Waivers;
 use crate::context::Context;
 use crate::output::Render;
-use crate::{files, logging, prompt};
+use crate::{files, logging, prompt, psbt_file};
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
@@ -53,7 +53,7 @@ pub(crate) struct Sign {
     waivers: Waivers,
 }
 
-#[derive(Clone, Debug, Args)]
+#[derive(Debug, Args)]
 pub(crate) struct Out {
     /// Write the PSBT to this new file; - prints it in base64
     #[arg(long, short, value_name = "FILE")]
@@ -74,13 +74,13 @@ impl Command {
     pub(crate) async fn run(self, context: &Context) -> Result<()> {
         match self {
             Self::Show { file } => {
-                let copies = read_all(&[file])?;
+                let copies = psbt_file::read_all(&[file])?;
                 context.print(&context.reader()?.psbts().review(copies).await?)
             }
             Self::Sign(sign) => sign.run(context).await,
             Self::Combine { files, out } => {
                 files::check_new(&out.out)?;
-                let copies = read_all(&files)?;
+                let copies = psbt_file::read_all(&files)?;
                 let client = match context.existing()? {
                     Some(client) => client.clone(),
                     // No address is shown, so any network will do.
@@ -88,7 +88,7 @@ impl Command {
                 };
                 let review = client.psbts().review(copies).await?;
                 review.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-                out.save(review.psbt())
+                psbt_file::save(&out.out, review.psbt())
                     .with_context(|| format!("cannot write {}", out.out.display()))?;
                 out.report(context, &review, None)
             }
@@ -99,7 +99,7 @@ impl Command {
 impl Sign {
     async fn run(self, context: &Context) -> Result<()> {
         files::check_new(&self.out.out)?;
-        let (copies, passphrase) = (read_all(&[self.file])?, self.passphrase.read()?);
+        let (copies, passphrase) = (psbt_file::read_all(&[self.file])?, self.passphrase.read()?);
         let file = SeedFile::in_directory(&context.datadir);
         let client = context.existing()?.filter(|_| file.exists());
         let client = client.ok_or(Error::SeedFile(SeedFileError::Missing(file.path())))?;
@@ -114,9 +114,10 @@ impl Sign {
                 bail!("cancelled; nothing was signed");
             }
         }
-        let (seed, out) = (prompt::unlock(&file, passphrase.as_ref())?, self.out.clone());
+        let (seed, out) = (prompt::unlock(&file, passphrase.as_ref())?, self.out.out.clone());
         let shown = review.warnings.clone();
-        let signed = psbts.sign(review, seed.into(), consent, move |psbt| out.save(psbt)).await?;
+        let save = move |psbt: &Psbt| psbt_file::save(&out, psbt);
+        let signed = psbts.sign(review, seed.into(), consent, save).await?;
         signed
             .review
             .warnings
@@ -134,10 +135,6 @@ impl Sign {
 }
 
 impl Out {
-    fn save(&self, psbt: &Psbt) -> io::Result<()> {
-        if self.out == *"-" { Ok(()) } else { files::write_whole(&self.out, &psbt.serialize()) }
-    }
-
     fn report(
         &self,
         context: &Context,
@@ -161,22 +158,4 @@ impl Render for Report {
         }
         writeln!(out, "{}", text::progress(self.complete))
     }
-}
-
-/// Reads each argument, which is a file, `-` or the encoded PSBT itself.
-pub(super) fn read_all(arguments: &[PathBuf]) -> Result<Vec<Psbt>> {
-    arguments.iter().map(|argument| read(argument)).collect()
-}
-
-fn read(argument: &Path) -> Result<Psbt> {
-    if let Some(text) = argument.to_str().filter(|text| is_encoded_psbt(text) && !argument.exists())
-    {
-        return Ok(read_psbt(text.as_bytes()).map_err(Error::Spend)?);
-    }
-    let bytes = files::read_bytes(argument)?;
-    // PowerShell's `>` writes UTF-16.
-    let text =
-        encoding_rs::Encoding::for_bom(&bytes).map(|(encoding, _)| encoding.decode(&bytes).0);
-    let psbt = read_psbt(text.as_ref().map_or(&bytes, |text| text.as_bytes()));
-    psbt.map_err(Error::Spend).with_context(|| files::name(argument))
 }

@@ -20,7 +20,7 @@ use serde_json::json;
 use self::approval::Approval;
 use self::outcome::{Stored, store_and_announce};
 use crate::context::Context;
-use crate::{output, values};
+use crate::{output, psbt_file, values};
 
 #[derive(Debug, Args)]
 struct Waits {
@@ -195,7 +195,7 @@ pub(crate) struct Broadcast {
 
 impl Broadcast {
     pub(crate) async fn run(self, context: &Context) -> Result<()> {
-        let copies = super::psbt::read_all(&self.files)?;
+        let copies = psbt_file::read_all(&self.files)?;
         let review = context.peek()?.psbts().review(copies).await?;
         let signed = review.into_transaction().map_err(Error::Spend)?;
         let (client, patience) = (context.writer_with_peers()?, Patience::from(self.waits));

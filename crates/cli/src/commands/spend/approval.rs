@@ -19,7 +19,7 @@ use crate::commands::seed::Passphrase;
 use crate::context::Context;
 use crate::prompt::{self, Secret};
 use crate::session::Session;
-use crate::{files, logging};
+use crate::{files, logging, psbt_file};
 
 #[derive(Debug, Args)]
 pub(crate) struct Approval {
@@ -157,9 +157,7 @@ impl Signer {
 
 async fn export(client: &Client, prepared: &Prepared, path: &Path) -> Result<Stored, Error> {
     let (file, is_saved) = (path.to_owned(), path != "-");
-    let deliver = move |psbt: &Psbt| {
-        if is_saved { files::write_whole(&file, &psbt.serialize()) } else { Ok(()) }
-    };
+    let deliver = move |psbt: &Psbt| psbt_file::save(&file, psbt);
     let (outgoing, psbt) = client.payments().export(prepared, deliver).await?;
     Ok(Stored::Exported { outgoing, psbt: psbt.to_string(), is_saved })
 }
