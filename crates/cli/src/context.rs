@@ -36,6 +36,17 @@ impl Context {
         output::to_stdout(|out| output::write(out, result, self.is_json()))
     }
 
+    /// The same for a list. An empty table would look as if the command had failed.
+    pub(crate) fn print_list<T: Serialize>(&self, list: &[T], if_empty: &str) -> Result<()>
+    where
+        [T]: Render,
+    {
+        if list.is_empty() && !self.is_json() {
+            tracing::info!("{if_empty}");
+        }
+        self.print(list)
+    }
+
     /// A client for the wallet, if the data directory has one.
     pub(crate) fn existing(&self) -> Result<Option<&Client>, Error> {
         if self.client.get().is_none() {

@@ -218,6 +218,19 @@ fn an_unscanned_balance_says_so() {
 }
 
 #[test]
+fn an_empty_list_says_so_beside_its_empty_output() {
+    let home = Home::with_a_watch();
+    home.json(&["remove", ADDRESS]);
+    for (command, notice) in [
+        (&["list"][..], "no watches"),
+        (&["invoice", "list"], "no invoices"),
+        (&["coins"], "no coins"),
+    ] {
+        assert!(home.fails(0, command).contains(notice), "{command:?}");
+    }
+}
+
+#[test]
 fn a_closed_pipe_ends_quietly() {
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);

@@ -66,7 +66,7 @@ impl Invoice {
                 let page = InvoicePage { status, after, limit };
                 let invoices = ask(context, async |client| client.invoices(page).await).await?;
                 warn_if_overdue(&invoices);
-                context.print(&*invoices)
+                context.print_list(&invoices, "no invoices")
             }
             Self::Import { file } => import(context, &file).await,
         }

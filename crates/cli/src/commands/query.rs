@@ -10,11 +10,10 @@ use bloomlight_node::wallet::{Entries, Page, Store};
 use bloomlight_node::{Client, Error, Selection, unix_time};
 use bloomlight_server::{Proof, ServerStatus};
 use clap::Args;
-use serde::Serialize;
 
 use crate::context::Context;
 use crate::failure::{OrBadInput, bad_input};
-use crate::output::{Format, Render};
+use crate::output::Format;
 use crate::{files, output};
 
 /// About two blocks.
@@ -77,7 +76,7 @@ pub(crate) async fn balance(context: &Context, only: Only) -> Result<()> {
 pub(crate) async fn coins(context: &Context, only: Only) -> Result<()> {
     let coins =
         ask(context, async |client| client.coins(only.into(), Page::default()).await).await?;
-    print_list(context, &coins, "no coins")
+    context.print_list(&coins, "no coins")
 }
 
 #[derive(Debug, Args)]
@@ -127,23 +126,12 @@ pub(crate) async fn transaction(context: &Context, id: TxRef, only: Only) -> Res
 pub(crate) async fn addresses(context: &Context, only: Only) -> Result<()> {
     let addresses =
         ask(context, async |client| client.addresses(only.into(), Page::default()).await).await?;
-    print_list(context, &addresses, "no address was handed out or paid yet")
+    context.print_list(&addresses, "no address was handed out or paid yet")
 }
 
 pub(crate) async fn address(context: &Context, text: &str) -> Result<()> {
     let address = PaymentUri::parse(text, context.network()?).or_bad_input()?.address;
     context.print(&ask(context, async |client| client.address(address).await).await?)
-}
-
-/// An empty table would look as if the command had failed.
-fn print_list<T: Serialize>(context: &Context, list: &[T], if_empty: &str) -> Result<()>
-where
-    [T]: Render,
-{
-    if list.is_empty() && !context.is_json() {
-        tracing::info!("{if_empty}");
-    }
-    context.print(list)
 }
 
 pub(crate) async fn filter(context: &Context) -> Result<()> {

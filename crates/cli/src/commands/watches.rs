@@ -85,7 +85,7 @@ impl Add {
 }
 
 pub(crate) async fn list(context: &Context) -> Result<()> {
-    context.print(context.reader()?.watches().await?.as_slice())
+    context.print_list(&context.reader()?.watches().await?, "no watches")
 }
 
 pub(crate) async fn remove(context: &Context, name: String) -> Result<()> {
