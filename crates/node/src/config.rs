@@ -7,6 +7,7 @@ use bloomlight_p2p::PeerAddress;
 use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
 use strum::{Display, EnumString};
+use utoipa::ToSchema;
 
 use crate::MEMPOOL_WAIT;
 
@@ -52,7 +53,17 @@ impl Config {
 
 /// Which kinds of filter a scan uses.
 #[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString, Serialize, Deserialize,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Display,
+    EnumString,
+    Serialize,
+    Deserialize,
+    ToSchema,
 )]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive)]

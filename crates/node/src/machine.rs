@@ -709,7 +709,7 @@ impl Machine {
             request_start,
             at_tip,
             pending_quota_full: self.relay.is_full(),
-            scan: config.scan.to_string(),
+            scan: config.scan,
             cross_check: config.cross_check,
             proxy: config.proxy.as_ref().map(ToString::to_string),
             ..Status::at(chain.params().network(), chain.tip().unwrap_or(chain.params().genesis()))

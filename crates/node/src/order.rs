@@ -34,7 +34,8 @@ pub struct Paid {
     /// The part that came last.
     pub txid: Txid,
     /// The sum of the parts.
-    pub value_sat: u64,
+    #[serde(rename = "value_sat", with = "bitcoin::amount::serde::as_sat")]
+    pub value: Amount,
     /// The height of the last part, unless it is pending.
     pub height: Option<u32>,
     /// Its confirmations.
@@ -49,7 +50,7 @@ pub struct News {
     /// The network's height when the wait began.
     pub start_height: u32,
     /// What counts so far, at any depth.
-    pub received_sat: u64,
+    pub received: Amount,
     /// The payments that this look has found to be too old.
     pub left_out: Vec<Receipt>,
     /// The payment, once it is complete.
@@ -67,7 +68,7 @@ pub(crate) struct Waiter {
     /// The verdict on each payment met so far.
     counts: HashMap<Txid, bool>,
     /// The state of the store at the last look that found the order unpaid, and what it had received.
-    unpaid_at: Option<(Revision, u64)>,
+    unpaid_at: Option<(Revision, Amount)>,
 }
 
 impl Waiter {
@@ -96,13 +97,13 @@ impl Waiter {
         let Some(start_height) = self.note_status(status) else { return Ok(None) };
         let revision = store.revision()?;
         // An address can have a long history, and most looks find nothing new.
-        if let Some((_, received_sat)) = self.unpaid_at.filter(|(then, _)| *then == revision) {
-            return Ok(Some(News { start_height, received_sat, left_out: Vec::new(), paid: None }));
+        if let Some((_, received)) = self.unpaid_at.filter(|(then, _)| *then == revision) {
+            return Ok(Some(News { start_height, received, left_out: Vec::new(), paid: None }));
         }
         let is_history_known = store.scanned_height()? >= Some(start_height);
         let receipts = store.receipts(&self.order.address.script_pubkey())?;
         let news = self.judge(receipts, start_height, is_history_known);
-        self.unpaid_at = news.paid.is_none().then_some((revision, news.received_sat));
+        self.unpaid_at = news.paid.is_none().then_some((revision, news.received));
         Ok(Some(news))
     }
 
@@ -136,19 +137,19 @@ impl Waiter {
                 verdict => *verdict.or_insert_with(judge),
             }
         });
-        let received_sat = Receipt::total(&parts).to_sat();
+        let received = Receipt::total(&parts);
         parts.retain(|part| part.confirmations >= self.order.confirmations);
-        let value_sat = Receipt::total(&parts).to_sat();
-        let last = parts.last().cloned().filter(|_| value_sat >= self.order.amount.to_sat());
+        let value = Receipt::total(&parts);
+        let last = parts.last().cloned().filter(|_| value >= self.order.amount);
         let paid = last.map(|Receipt { txid, height, confirmations, .. }| Paid {
             address: self.order.address.clone(),
             txid,
-            value_sat,
+            value,
             height,
             confirmations,
             parts,
         });
-        News { start_height, received_sat, left_out, paid }
+        News { start_height, received, left_out, paid }
     }
 }
 
@@ -202,10 +203,11 @@ mod tests {
     #[test]
     fn the_receipts_are_read_again_only_once_the_store_has_changed() {
         let (store, mut waiter) = (Store::in_memory(Network::Regtest, 0).unwrap(), waiter(None));
-        let received =
-            |it: &mut Waiter| it.look(&store, &status(1, 100, 1)).unwrap().unwrap().received_sat;
+        let received = |it: &mut Waiter| {
+            it.look(&store, &status(1, 100, 1)).unwrap().unwrap().received.to_sat()
+        };
         assert_eq!(received(&mut waiter), 0);
-        waiter.unpaid_at.as_mut().unwrap().1 = 7;
+        waiter.unpaid_at.as_mut().unwrap().1 = Amount::from_sat(7);
         assert_eq!(received(&mut waiter), 7);
         store.rescan(None).unwrap();
         assert_eq!(received(&mut waiter), 0);
@@ -224,7 +226,7 @@ mod tests {
 
     /// What is paid, for a wait that began at height 100.
     fn paid(waiter: &mut Waiter, receipts: &[Receipt]) -> u64 {
-        waiter.judge(receipts.to_vec(), 100, true).paid.map_or(0, |paid| paid.value_sat)
+        waiter.judge(receipts.to_vec(), 100, true).paid.map_or(0, |paid| paid.value.to_sat())
     }
 
     #[test]
@@ -246,7 +248,7 @@ mod tests {
         let mut waiter = waiter(None);
         for is_history_known in [true, false] {
             let news = waiter.judge(vec![receipt(1, None)], 100, is_history_known);
-            assert_eq!(news.received_sat, 1);
+            assert_eq!(news.received, Amount::ONE_SAT);
         }
         assert_eq!(paid(&mut waiter, &[receipt(1, Some(50))]), 0);
     }

@@ -66,8 +66,8 @@ pub struct Status {
     pub fee_floor_sat_per_kvb: Option<u64>,
     /// The answer to the last [`Request::Fees`](crate::Request::Fees), if there was a basis for one.
     pub fee_estimate: Option<FeeEstimate>,
-    /// The node's [`ScanMode`].
-    pub scan: String,
+    /// The kinds of filter that the node scans with.
+    pub scan: ScanMode,
     /// Whether its named peers answer in pairs.
     pub cross_check: bool,
     /// Its proxy.
@@ -168,7 +168,6 @@ impl Status {
             height: tip.height,
             best_block: tip.hash,
             target_height: tip.height,
-            scan: ScanMode::default().to_string(),
             ..Self::default()
         }
     }

@@ -95,7 +95,7 @@ async fn an_application_waits_for_an_order() {
     let address = Address::from_script(&key.script(), Network::Regtest).unwrap();
     let order = Order { address, amount: Amount::from_sat(50_000), confirmations: 0, since: None };
     let paid = in_time(client.wait_for(order)).await.unwrap();
-    assert_eq!((paid.txid, paid.value_sat), (txid, 50_000));
+    assert_eq!((paid.txid, paid.value.to_sat()), (txid, 50_000));
 }
 
 #[tokio::test]
@@ -118,7 +118,7 @@ async fn an_old_payment_that_is_relayed_before_history_has_found_it_settles_no_o
     let address = Address::from_script(&key.script(), Network::Regtest).unwrap();
     let order = Order { address, amount: Amount::ZERO, confirmations: 1, since: None };
     let (tell, mut received) = tokio::sync::watch::channel(0);
-    let paid = client.follow_order(order, move |news| _ = tell.send(news.received_sat));
+    let paid = client.follow_order(order, move |news| _ = tell.send(news.received.to_sat()));
     let mut paid = std::pin::pin!(paid.await.unwrap());
     let _running = tokio::spawn(node.run());
     tokio::select! {

@@ -33,8 +33,7 @@ pub(crate) struct Receive {
 impl Receive {
     pub(crate) async fn run(self, context: &Context) -> Result<()> {
         let Self { watch, label, amount, skip_to } = self;
-        let request =
-            AddressRequest { watch, label, amount_sat: amount.map(Amount::to_sat), skip_to };
+        let request = AddressRequest { watch, label, amount, skip_to };
         let address = context.reader()?.receive(request).await?;
         if let Some(warning) = &address.warning {
             tracing::warn!("{warning}");

@@ -116,11 +116,11 @@ impl Pay {
 async fn mention_other_watches(client: &Client, error: &anyhow::Error) {
     if let Some(Error::Spend(SpendError::InsufficientFunds { .. })) = error.downcast_ref()
         && let Ok(report) = client.balance(Selection::Mine).await
-        && report.watch_only_sat > 0
+        && report.watch_only.to_sat() > 0
     {
         tracing::info!(
             "other watches hold {} sat, which are spent only with --watch",
-            report.watch_only_sat
+            report.watch_only.to_sat()
         );
     }
 }

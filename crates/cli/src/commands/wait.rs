@@ -38,7 +38,7 @@ pub(crate) struct Wait {
 
 impl Render for Paid {
     fn render(&self, out: &mut dyn Write) -> io::Result<()> {
-        writeln!(out, "{} has received {} BTC", self.address, Btc(self.value_sat))?;
+        writeln!(out, "{} has received {} BTC", self.address, Btc(self.value.to_sat()))?;
         self.parts.iter().try_for_each(|part| {
             let Receipt { txid, value, confirmations, .. } = part;
             let (value, txid) = (Btc(value.to_sat()), short_id(*txid));
@@ -128,8 +128,9 @@ impl Narrator {
                 Btc(Receipt::total(&news.left_out).to_sat())
             );
         }
-        if self.received_sat.replace(news.received_sat).unwrap_or(0) != news.received_sat {
-            tracing::info!("{} BTC has arrived so far", Btc(news.received_sat));
+        if self.received_sat.replace(news.received.to_sat()).unwrap_or(0) != news.received.to_sat()
+        {
+            tracing::info!("{} BTC has arrived so far", Btc(news.received.to_sat()));
         }
     }
 

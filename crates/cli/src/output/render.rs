@@ -99,7 +99,7 @@ impl Render for Backlog {
 
 impl Render for BalanceReport {
     fn render(&self, out: &mut dyn Write) -> io::Result<()> {
-        let Self { balance, spendable_sat, watch_only_sat, .. } = *self;
+        let Self { balance, spendable, watch_only, .. } = *self;
         let parts = [
             ("confirmed", i128::from(balance.confirmed.to_sat())),
             ("pending", balance.pending.to_sat().into()),
@@ -109,8 +109,8 @@ impl Render for BalanceReport {
         parts.iter().try_for_each(|&(name, sat)| writeln!(out, "{}", line(name, sat)))?;
         heading(out, line("total", parts.iter().map(|(_, sat)| sat).sum()))?;
         let others = [
-            ("spendable", spendable_sat),
-            ("watch-only", Some(watch_only_sat).filter(|sat| *sat > 0)),
+            ("spendable", spendable.map(|it| it.to_sat())),
+            ("watch-only", Some(watch_only.to_sat()).filter(|sat| *sat > 0)),
         ];
         let mut shown = others.into_iter().filter_map(|(name, sat)| Some(line(name, sat?.into())));
         shown.try_for_each(|line| writeln!(out, "{line}"))

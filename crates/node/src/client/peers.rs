@@ -113,7 +113,7 @@ impl PeerOptions {
         let wants_compact = wanted.scan == Some(ScanMode::Compact);
         let lacks = [
             (wanted.proxy.is_some() && other.proxy.is_none(), Safeguard::Proxy),
-            (wants_compact && other.scan.parse().ok() != wanted.scan, Safeguard::CompactScan),
+            (wants_compact && other.scan != ScanMode::Compact, Safeguard::CompactScan),
             (wanted.cross_check && !other.cross_check, Safeguard::CrossCheck),
         ];
         let lacking = lacks.into_iter().find(|(is_lacking, _)| *is_lacking && other.running);
@@ -267,7 +267,7 @@ mod tests {
             Status { running: true, cross_check: true, ..client.statuses().borrow().clone() };
         let refusal = naming(&[]).check_safeguards(&client, &other);
         assert!(matches!(refusal, Err(Error::Unprotected(Safeguard::CompactScan))));
-        other.scan = "compact".into();
+        other.scan = ScanMode::Compact;
         naming(&[]).check_safeguards(&client, &other).unwrap();
 
         let (changed, _) =

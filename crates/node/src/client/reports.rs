@@ -89,10 +89,14 @@ pub struct BalanceReport {
     #[serde(flatten)]
     pub balance: Balance,
     /// What can be spent now, if this is the balance of a wallet with keys.
+    #[serde(rename = "spendable_sat", with = "bitcoin::amount::serde::as_sat::opt")]
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub spendable_sat: Option<u64>,
+    #[schema(value_type = Option<u64>)]
+    pub spendable: Option<Amount>,
     /// The confirmed money of the other watches, if this is the balance of a wallet with keys.
-    pub watch_only_sat: u64,
+    #[serde(rename = "watch_only_sat", with = "bitcoin::amount::serde::as_sat")]
+    #[schema(value_type = u64)]
+    pub watch_only: Amount,
     /// Whether every watch is scanned up to the peers' tip.
     pub synced: bool,
 }
@@ -106,16 +110,15 @@ impl BalanceReport {
         store.snapshot(|| {
             let scope = selection.scope(store)?;
             let balance = store.balance(&scope)?;
-            let (mut spendable_sat, mut watch_only_sat) = (None, 0);
+            let (mut spendable, mut watch_only) = (None, Amount::ZERO);
             if let (Selection::Mine, Scope::Watches(_)) = (selection, &scope) {
-                let spendable = store.coins(&scope)?.into_iter().filter(|coin| coin.spendable);
-                spendable_sat = Some(spendable.map(|coin| coin.value.to_sat()).sum());
-                watch_only_sat =
-                    (store.balance(&Scope::All)?.confirmed - balance.confirmed).to_sat();
+                let coins = store.coins(&scope)?.into_iter().filter(|coin| coin.spendable);
+                spendable = Some(coins.map(|coin| coin.value).sum());
+                watch_only = store.balance(&Scope::All)?.confirmed - balance.confirmed;
             }
             // The status may be older than a watch that was just added.
             let synced = status.synced && store.scanned_height()? >= Some(status.height);
-            Ok(Self { balance, spendable_sat, watch_only_sat, synced })
+            Ok(Self { balance, spendable, watch_only, synced })
         })
     }
 }
@@ -129,7 +132,9 @@ pub struct AddressRequest {
     /// A name for the address, which its events and its URI carry.
     pub label: Option<String>,
     /// The amount that the URI asks for.
-    pub amount_sat: Option<u64>,
+    #[serde(rename = "amount_sat", with = "bitcoin::amount::serde::as_sat::opt", default)]
+    #[schema(value_type = Option<u64>)]
+    pub amount: Option<Amount>,
     /// The index to go on from.
     pub skip_to: Option<u32>,
 }
@@ -151,8 +156,7 @@ pub struct NewAddress {
 
 impl NewAddress {
     pub(super) fn hand_out(store: &Store, request: AddressRequest) -> Result<Self, Error> {
-        let AddressRequest { watch, label, amount_sat, skip_to } = request;
-        let amount = amount_sat.map(Amount::from_sat);
+        let AddressRequest { watch, label, amount, skip_to } = request;
         if amount > Some(Amount::MAX_MONEY) {
             return Err(Error::AmountTooLarge);
         }
