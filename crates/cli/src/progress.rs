@@ -13,6 +13,7 @@ use bloomlight_node::chain::{mainnet_transactions, network_name};
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
 use self::pace::{Load, Pace};
+use crate::remedy;
 
 /// Draws only on a terminal.
 static SCREEN: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
@@ -111,7 +112,7 @@ impl Progress {
         if status.synced || self.told.len() > REMEMBERED_CAUSES {
             self.told.clear();
         }
-        if let Some(cause) = &status.waiting
+        if let Some(cause) = remedy::waiting(status)
             && self.told.insert(cause.replace(|c: char| c.is_ascii_digit(), ""))
         {
             tracing::info!("waiting: {cause}");

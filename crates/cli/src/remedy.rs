@@ -4,10 +4,14 @@ use bloomlight_node::wallet::backup::BackupError;
 use bloomlight_node::wallet::keys::SeedFileError;
 use bloomlight_node::wallet::spend::{Hindrance, PsbtError, SpendError};
 use bloomlight_node::wallet::{InvoiceError, LookupError, WatchError};
-use bloomlight_node::{Error, Safeguard};
+use bloomlight_node::{Error, Safeguard, Status, WaitReason};
 
 pub(crate) fn of(error: &Error) -> Option<String> {
     let remedy = match error {
+        Error::Stuck { reason, .. } | Error::NoProgress { reason, .. } => {
+            return of_wait((*reason)?);
+        }
+        Error::StaleCoins(cause) => return of(cause),
         Error::Spend(SpendError::Conflicts(txid)) => {
             return Some(format!("wait for it to confirm, or cancel it with --replace {txid}"));
         }
@@ -49,6 +53,38 @@ pub(crate) fn of(error: &Error) -> Option<String> {
         Error::Unprotected(Safeguard::Proxy) => "stop it, or restart it with --proxy",
         Error::Unprotected(Safeguard::CompactScan) => "stop it, or restart it with --scan compact",
         Error::Unprotected(Safeguard::CrossCheck) => "stop it, or restart it with --cross-check",
+        _ => return None,
+    };
+    Some(remedy.into())
+}
+
+/// Why a node is not synced, and what to do about it.
+pub(crate) fn waiting(status: &Status) -> Option<String> {
+    let cause = status.waiting.clone()?;
+    let remedy = status.wait_reason.and_then(of_wait);
+    Some(remedy.map(|remedy| format!("{cause}; {remedy}")).unwrap_or(cause))
+}
+
+pub(crate) fn restore_gap(gap: u32) -> String {
+    format!(
+        "so many addresses are unpaid that a restore needs --gap {gap}; note that with the backup"
+    )
+}
+
+fn of_wait(reason: WaitReason) -> Option<String> {
+    use WaitReason::*;
+    let remedy = match reason {
+        NoPeerFound => "check the connection, or name a node with --peer",
+        SecondPeer => "name your own node with --peer, without --cross-check, to trust it alone",
+        BelowCheckpoint { .. } | PeersSyncing => "wait for them, or name another node with --peer",
+        Behind { .. } => "wait for them, or run `rescan --reset` to follow them",
+        WeakerFork { .. } => "if their chain was wiped or reset, run `rescan --reset` to follow it",
+        Pruned { last, .. } => &format!(
+            "name a node that has them, or remove the watch and add it with --since {}",
+            last.saturating_add(1)
+        ),
+        FilterIndex(_) => "wait for them, or use a node with Bloom filters and --scan auto",
+        StoreGone => "stop that process, and restore the file from a backup",
         _ => return None,
     };
     Some(remedy.into())

@@ -11,7 +11,7 @@ use bloomlight_wallet::keys::SeedFileError;
 use bloomlight_wallet::spend::{SpendError, sat_per_vb};
 use bloomlight_wallet::{InvoiceError, LookupError, ProofError, StoreError, SyncError, WatchError};
 
-use crate::Safeguard;
+use crate::{Safeguard, WaitReason};
 
 /// Why a node could not start or go on, or a call on it failed.
 #[derive(Debug, thiserror::Error, strum::IntoStaticStr, strum::VariantNames)]
@@ -39,8 +39,13 @@ pub enum Error {
     #[error("there is no peer to ask")]
     NobodyToDial,
     /// Every peer has been tried, and none can serve.
-    #[error("cannot sync: {0}")]
-    Stuck(String),
+    #[error("cannot sync: {cause}")]
+    Stuck {
+        /// What the node waits for.
+        cause: String,
+        /// The same for a program to match on.
+        reason: Option<WaitReason>,
+    },
     /// Nothing has moved for too long.
     #[error("no progress for {patience:?}: {cause}")]
     NoProgress {
@@ -48,6 +53,8 @@ pub enum Error {
         patience: Duration,
         /// What the node waits for.
         cause: String,
+        /// The same for a program to match on.
+        reason: Option<WaitReason>,
     },
     /// The peers lack the chain that our coins are in.
     #[error("nothing was signed, since the peers may not know these coins")]

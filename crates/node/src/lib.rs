@@ -14,6 +14,7 @@ mod order;
 mod requests;
 mod resolver;
 mod status;
+mod wait_reason;
 
 pub use bitcoin;
 pub use bloomlight_chain as chain;
@@ -37,3 +38,4 @@ pub use self::order::{News, Order, Paid};
 pub use self::requests::{MEMPOOL_WAIT, Request, Ticket};
 pub use self::resolver::Resolver;
 pub use self::status::{FeeEstimate, PeerStatus, Status, TipReport};
+pub use self::wait_reason::WaitReason;

@@ -19,6 +19,7 @@ mod pace;
 mod peer;
 mod peers;
 mod relay;
+mod report;
 mod scanner;
 mod tickets;
 mod wait;
@@ -42,19 +43,18 @@ pub use self::io::{Action, Now, PeerId};
 use self::peer::{Fence, Identity, Peer, Topic};
 use self::peers::{Peers, PerPeer, Trust, lower_median};
 use self::relay::Relay;
+use self::report::Report;
 use self::scanner::{Context, Scanner};
 use self::tickets::Tickets;
-use self::wait::{SyncCheck, Wait};
+use self::wait::SyncCheck;
 pub use crate::address_book::AddressBook;
 use crate::requests::Requests;
-use crate::{Config, Error, MEMPOOL_WAIT, PeerStatus, Request, Status};
+use crate::{Config, Error, MEMPOOL_WAIT, Request, Status, WaitReason};
 
 /// How often an idle machine looks at the store and its timers.
 const IDLE_TICK: Duration = Duration::from_millis(200);
 /// The same while blocks are being scanned.
 const BUSY_TICK: Duration = Duration::from_millis(20);
-/// How long after one peer a new block may reach the second.
-const PROPAGATION: Duration = Duration::from_secs(3);
 
 /// The state of a node: its peers, its header chain and its ledger.
 pub struct Machine {
@@ -375,7 +375,7 @@ impl Machine {
         for first in starts_beyond_tip {
             tracing::warn!(
                 "a watch starts at block {first}, but the chain ends at {end}, so no block so far is \
-                 scanned for it; if that height was a mistake, run `rescan --since` with the right one"
+                 scanned for it; if that height was a mistake, rescan from the right one"
             );
         }
         if let Some(height) = reorged_above {
@@ -390,8 +390,8 @@ impl Machine {
         }
         merged.iter().for_each(|merge| self.scanner.note_merge(merge));
         // The mempool may spend coins that a finished history has brought to light.
-        let has_history_ended =
-            merged.iter().any(|merge| merge.from.progress.height() == Some(self.target_height()));
+        let tip = self.headers.target_height(&self.peers, &self.chain);
+        let has_history_ended = merged.iter().any(|it| it.from.progress.height() == Some(tip));
         if is_rebuilt || is_widened || reorged_above.is_some() || has_history_ended {
             self.relay.examine_again();
         }
@@ -477,7 +477,8 @@ impl Machine {
 
     /// Takes in the answers so far and asks for more. Returns whether a commit is due.
     fn scan(&mut self, now: Now) -> Result<bool, Error> {
-        let (end, peer_chains) = (self.target_height().saturating_add(1), self.peer_chains());
+        let end = self.headers.target_height(&self.peers, &self.chain).saturating_add(1);
+        let peer_chains = self.peer_chains();
         let floor = lowest_held(&self.peers, &peer_chains);
         let merges = self.scanner.merges(self.syncer.scans(), end, floor);
         if !merges.is_empty() && self.is_informed() {
@@ -589,7 +590,7 @@ impl Machine {
             self.syncer.note_synced()?;
         }
         self.is_synced = wait.is_none();
-        if wait.as_ref().is_none_or(Wait::is_work) {
+        if wait.is_none_or(WaitReason::is_work) {
             self.last_worked = now.uptime;
         }
         let Some(tip) = tip.filter(|_| self.headers.is_fresh(&self.peers)) else { return Ok(()) };
@@ -634,13 +635,6 @@ impl Machine {
         self.headers.is_credible() && !self.peers.is_empty()
     }
 
-    /// The height of the tip, or what the peers claim while their headers are still coming.
-    fn target_height(&self) -> u32 {
-        let claimed = lower_median(self.peers.iter().map(|peer| peer.version.height));
-        let claimed = claimed.filter(|_| !self.headers.has_ended());
-        claimed.max(self.chain.tip().map(|tip| tip.height)).unwrap_or(0)
-    }
-
     fn sync_check(&self, now: Now) -> SyncCheck<'_> {
         let Self { chain, syncer, peers, headers, scanner, .. } = self;
         let (peer_chains, is_store_gone) = (self.peer_chains(), self.is_store_gone);
@@ -661,58 +655,21 @@ impl Machine {
 
     /// The machine's state, for people and programs.
     pub fn status(&self, now: Now) -> Status {
-        let Self { config, chain, syncer, peers, dialer, scanner, .. } = self;
+        let Self { config, dialer, relay, fees, tickets, mempool_read, .. } = self;
+        let Self { is_synced, steps, last_worked, .. } = *self;
         let check = self.sync_check(now);
-        let (wait, is_exhausted) = (check.wait(), dialer.is_exhausted(peers));
-        let has_given_up = |wait: &Wait| {
-            let may_pass =
-                matches!(wait, Wait::SecondPeer) && now.uptime < self.last_worked + PROPAGATION;
-            !wait.is_work() && !may_pass && is_exhausted && !scanner.has_progress()
-        };
-        let connected = peers.iter().map(|peer| check.peer_chains[peer.id].status(peer));
-        let absent = dialer.absent(peers).map(|(address, fault)| PeerStatus {
-            address: address.to_string(),
-            state: fault.map_or("connecting".into(), |fault| format!("not connected: {fault}")),
-            named: true,
-            ..PeerStatus::default()
-        });
-        let lowest_scan = syncer.scans().first().map(|scan| scanner.covered_by(scan).unwrap_or(0));
-        let (served, at_tip, request_start) = self.tickets.milestones();
-        Status {
-            scanned_height: lowest_scan.or(syncer.scanned_height()).unwrap_or(0),
-            synced: self.is_synced,
-            has_network_tip: check.agreed_tip().is_some(),
-            follows_tip: check.agreed_tip().is_some() && syncer.is_at_tip(chain),
-            peers: peers.iter().count(),
-            peer_details: connected.chain(absent).collect(),
-            stuck: wait.as_ref().is_some_and(has_given_up),
-            peers_lack_our_chain: matches!(
-                wait,
-                Some(Wait::Behind { .. } | Wait::WeakerFork { .. } | Wait::BelowCheckpoint { .. })
-            ),
-            can_verify_broadcast: peers.iter().any(Peer::shows_transactions),
-            mempool_awaited_since: self.relay.awaited_since(peers, now),
-            mempool_unread: self.relay.is_unread(peers),
-            mempool_read: self.mempool_read.clone(),
-            mempool_backlog: self.relay.has_backlog(peers, now),
-            waiting: wait
-                .map(|it| it.describe(&dialer.faults(peers), is_exhausted, config.discover)),
-            progress: self.headers.progress() + scanner.progress() + self.steps,
-            target_height: self.target_height(),
-            running: true,
-            updated_at: now.unix,
-            last_event: syncer.last_event_id(),
-            observed_fp_rate: scanner.observed_false_positive_rate(),
-            fee_floor_sat_per_kvb: peers.iter().filter_map(Peer::fee_floor).min(),
-            fee_estimate: self.fees.estimate(),
-            served,
-            request_start,
-            at_tip,
-            pending_quota_full: self.relay.is_full(),
-            scan: config.scan,
-            cross_check: config.cross_check,
-            proxy: config.proxy.as_ref().map(ToString::to_string),
-            ..Status::at(chain.params().network(), chain.tip().unwrap_or(chain.params().genesis()))
+        Report {
+            check,
+            config,
+            dialer,
+            relay,
+            fees,
+            tickets,
+            mempool_read,
+            is_synced,
+            steps,
+            last_worked,
         }
+        .status()
     }
 }

@@ -12,7 +12,7 @@ use smart_default::SmartDefault;
 use utoipa::ToSchema;
 
 use crate::files::{self, Lock};
-use crate::{Error, ScanMode, Ticket, unix_time};
+use crate::{Error, ScanMode, Ticket, WaitReason, unix_time};
 
 /// An unchanged status is still written now and then, so that its time tells how current it is.
 pub(crate) const HEARTBEAT_SECONDS: u64 = 60;
@@ -25,6 +25,7 @@ struct StatusFile {
     /// Whether its node had yet to stop. Release 0.1.0 left `running` true for good.
     #[serde(default)]
     is_open: bool,
+    wait_reason: Option<WaitReason>,
 }
 
 /// The state of a node, or the last state of one that has stopped.
@@ -46,8 +47,11 @@ pub struct Status {
     pub peers: usize,
     /// Those peers, and the named ones that are not connected.
     pub peer_details: Vec<PeerStatus>,
-    /// Why it is not synced, with the remedy if there is one.
+    /// Why it is not synced.
     pub waiting: Option<String>,
+    /// The same for a program to match on, if a node gave the reason.
+    #[serde(skip)]
+    pub wait_reason: Option<WaitReason>,
     /// Whether every peer has been tried and none can take it further.
     pub stuck: bool,
     /// Grows for as long as headers or blocks come in, also in the middle of a large one.
@@ -96,9 +100,6 @@ pub struct Status {
     /// Whether too few peers' listings have been fetched to their end to rule out a payment.
     #[serde(default)]
     pub mempool_unread: bool,
-    /// Whether the peers are behind our chain or on a weaker fork of it, so that our coins may not exist there.
-    #[serde(default)]
-    pub peers_lack_our_chain: bool,
     /// Whether some peer can show that it has taken a transaction.
     #[serde(default)]
     pub can_verify_broadcast: bool,
@@ -178,20 +179,22 @@ impl Status {
         let is_running = Lock::is_held(directory);
         // Until a new holder has signed, the file is still that of the last one.
         let is_current = Lock::holder(directory).is_some();
-        let StatusFile { mut status, is_open } = match files::read_json(directory, files::STATUS) {
-            Some(file) => file,
+        let (mut status, is_open) = match files::read_json(directory, files::STATUS) {
+            Some(StatusFile { status, is_open, wait_reason }) => {
+                (Self { wait_reason, ..status }, is_open)
+            }
             None => {
                 let genesis = Params::new(store.network()).genesis();
                 let tip = store.locator()?.first().copied().unwrap_or(genesis);
-                StatusFile { status: Self::at(store.network(), tip), is_open: false }
+                (Self::at(store.network(), tip), false)
             }
         };
         (status.running, status.last_event) = (is_running, store.last_event_id()?);
-        let is_frozen = unix_time() > status.updated_at + 3 * HEARTBEAT_SECONDS;
+        let is_frozen = unix_time().saturating_sub(status.updated_at) > 3 * HEARTBEAT_SECONDS;
         if is_open && (!is_current || is_frozen) {
             let cause = if is_current { "does not respond" } else { "was cut off" };
             status.waiting = Some(format!("the process that last talked to the peers {cause}"));
-            status.synced = false;
+            (status.synced, status.wait_reason) = (false, None);
         }
         if !is_current {
             (status.peers, status.stuck) = (0, false);
@@ -208,7 +211,8 @@ impl Status {
     }
 
     pub(crate) fn write(&self, directory: &Path) -> Result<(), Error> {
-        let file = StatusFile { status: self.clone(), is_open: self.running };
+        let (is_open, wait_reason) = (self.running, self.wait_reason);
+        let file = StatusFile { status: self.clone(), is_open, wait_reason };
         files::write_json(directory, files::STATUS, &file)
     }
 
@@ -223,6 +227,15 @@ mod tests {
     use super::*;
     use crate::Client;
     use crate::files::Tenure;
+
+    #[test]
+    fn another_process_is_told_the_reason() {
+        let directory = tempfile::tempdir().unwrap();
+        let store = Store::open_or_create(directory.path(), Network::Regtest).unwrap();
+        let wait_reason = Some(WaitReason::Pruned { first: 1, last: 9 });
+        Status { wait_reason, ..Status::default() }.write(directory.path()).unwrap();
+        assert_eq!(Status::read(directory.path(), &store).unwrap().wait_reason, wait_reason);
+    }
 
     #[test]
     fn the_last_status_is_not_taken_for_that_of_a_node_that_is_starting() {

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use bloomlight_node::bitcoin::Amount;
+use bloomlight_node::unix_time;
 use bloomlight_node::wallet::input::parse_amount;
 use bloomlight_node::wallet::{
     InvoiceKey, InvoiceLog, InvoicePage, InvoiceRequest, InvoiceStatus, Store,
 };
-use bloomlight_node::{StatusReport, unix_time};
 use clap::builder::{PossibleValuesParser, TypedValueParser as _};
 use clap::{ArgGroup, Args, Subcommand};
 use strum::VariantNames as _;
@@ -17,7 +17,7 @@ use strum::VariantNames as _;
 use super::query::ask;
 use crate::context::Context;
 use crate::failure::bad_input;
-use crate::{files, values};
+use crate::{files, remedy, values};
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Invoice {
@@ -127,7 +127,7 @@ impl Create {
         let request = InvoiceRequest { amount, expires, order, label, watch };
         let invoice = client.create_invoice(request).await?;
         if let Some(gap) = client.with_store(Store::restore_gap).await? {
-            tracing::warn!("{}", StatusReport::restore_advice(gap));
+            tracing::warn!("{}", remedy::restore_gap(gap));
         }
         context.print(&invoice)
     }

@@ -36,7 +36,9 @@ impl Receive {
         let request = AddressRequest { watch, label, amount, skip_to };
         let address = context.reader()?.receive(request).await?;
         if let Some(warning) = &address.warning {
-            tracing::warn!("{warning}");
+            let remedy =
+                address.restore_gap.map(|gap| format!("; note --gap {gap} with the backup"));
+            tracing::warn!("{warning}{}", remedy.unwrap_or_default());
         }
         context.print(&address)
     }

@@ -12,6 +12,7 @@ use indicatif::HumanBytes;
 
 use super::layout::{self, heading, id_width, or_dash, quoted, row, short_id, signed, state};
 use super::{Btc, Escaped, Render, timestamp};
+use crate::remedy;
 
 pub(super) fn field(out: &mut dyn Write, name: &str, value: impl Display) -> io::Result<()> {
     layout::field(out, name, &[&value.to_string()])
@@ -47,7 +48,7 @@ impl Render for ServerStatus {
         field(out, "best block", node.best_block)?;
         field(out, "scanned to", node.scanned_height)?;
         field(out, "synced", if node.synced { "yes" } else { "no" })?;
-        if let Some(cause) = &node.waiting {
+        if let Some(cause) = &remedy::waiting(node) {
             field(out, "waiting", Escaped(cause))?;
         }
         if !node.running && node.updated_at > 0 {
@@ -77,7 +78,7 @@ impl Render for ServerStatus {
             )?;
         }
         if let Some(gap) = *restore_gap {
-            field(out, "warning", StatusReport::restore_advice(gap))?;
+            field(out, "warning", remedy::restore_gap(gap))?;
         }
         queued.iter().try_for_each(|txid| field(out, "queued", txid))?;
         open_psbts.iter().try_for_each(|txid| field(out, "open PSBT", txid))

@@ -142,10 +142,11 @@ impl Link {
             let (is_stuck, patience) = (status.stuck && is_current, patience(&status));
             if is_stuck || moved_at.elapsed() >= patience {
                 let cause = status.waiting.unwrap_or("the peers do not answer".into());
+                let reason = status.wait_reason;
                 return Err(if is_stuck {
-                    Error::Stuck(cause)
+                    Error::Stuck { cause, reason }
                 } else {
-                    Error::NoProgress { patience, cause }
+                    Error::NoProgress { patience, cause, reason }
                 });
             }
         }

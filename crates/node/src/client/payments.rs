@@ -13,7 +13,7 @@ use bloomlight_wallet::{LocalPayment, Store};
 
 use super::link::{Link, next_status};
 use crate::driver::PROXY_DIAL_TIMEOUT;
-use crate::{Error, MEMPOOL_WAIT, Request, Status, describe, unix_time};
+use crate::{Error, MEMPOOL_WAIT, Request, Status, WaitReason, describe, unix_time};
 
 /// How long silent peers may hold up a payment that needs nothing from them, beyond a proxied dial.
 const CATCH_UP_PATIENCE: Duration = Duration::from_secs(10);
@@ -238,9 +238,11 @@ impl<'a> Payments<'a> {
             _ if status.proxy.is_none() => patience.timeout.min(CATCH_UP_PATIENCE),
             _ => patience.timeout.min(PROXY_DIAL_TIMEOUT + CATCH_UP_PATIENCE),
         };
+        let is_chain_lacking =
+            |it: &Status| it.wait_reason.is_some_and(WaitReason::is_chain_lacking);
         match self.link.serve_with(request, limit).await {
             Ok(status) => Ok(Some(status)),
-            Err(error) if self.link.statuses().borrow().peers_lack_our_chain => {
+            Err(error) if is_chain_lacking(&self.link.statuses().borrow()) => {
                 Err(Error::StaleCoins(error.into()))
             }
             // Whoever runs the node has the reason.

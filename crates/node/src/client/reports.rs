@@ -73,13 +73,6 @@ impl StatusReport {
         let open_psbts = Payer::new(store).open_psbts()?;
         Ok(Self { node, open_psbts, queued: store.queued()?, restore_gap: store.restore_gap()? })
     }
-
-    /// What to tell the operator about `restore_gap`.
-    pub fn restore_advice(gap: u32) -> String {
-        format!(
-            "so many addresses are unpaid that a restore needs --gap {gap}; note that with the backup"
-        )
-    }
 }
 
 /// A balance, and how far it can be relied on.
@@ -152,6 +145,9 @@ pub struct NewAddress {
     /// What could keep a restore or another wallet from finding a payment to it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,
+    /// The gap that a restore needs, if the default would not do. `warning` then ends with that.
+    #[serde(skip)]
+    pub restore_gap: Option<u32>,
 }
 
 impl NewAddress {
@@ -177,9 +173,19 @@ impl NewAddress {
                 fresh.unused
             ));
         }
-        warnings.extend(store.restore_gap()?.map(StatusReport::restore_advice));
+        let restore_gap = store.restore_gap()?;
+        if let Some(gap) = restore_gap {
+            warnings
+                .push(format!("so many addresses are unpaid that a restore needs a gap of {gap}"));
+        }
         let warning = (!warnings.is_empty()).then(|| warnings.join(". Also, "));
         let uri = PaymentUri { amount, label, ..fresh.address.into() };
-        Ok(Self { uri: uri.to_string(), address: uri.address, index: fresh.index, warning })
+        Ok(Self {
+            uri: uri.to_string(),
+            address: uri.address,
+            index: fresh.index,
+            warning,
+            restore_gap,
+        })
     }
 }

@@ -21,7 +21,7 @@ use self::exchange::Exchange;
 use self::peer_chain::PeerChain;
 pub(super) use self::peer_chain::{PeerChains, is_split_by_tie, lowest_held};
 use self::unserved::Unserved;
-use super::{Fault, Filters, Now, Peer, PeerId, Peers, PerPeer, Topic, Trust};
+use super::{Fault, Filters, Now, Peer, PeerId, Peers, PerPeer, Topic, Trust, lower_median};
 use crate::{Config, Error};
 
 /// How often a quiet peer is asked anyway. This also keeps the connection alive.
@@ -87,6 +87,12 @@ impl Headers {
     /// The headers that have changed our chain in this run.
     pub(super) fn progress(&self) -> u64 {
         self.progress
+    }
+
+    /// The height of the tip, or what the peers claim while their headers are still coming.
+    pub(super) fn target_height(&self, peers: &Peers, chain: &Chain) -> u32 {
+        let claimed = lower_median(peers.iter().map(|peer| peer.version.height));
+        claimed.filter(|_| !self.has_ended).max(chain.tip().map(|tip| tip.height)).unwrap_or(0)
     }
 
     /// The age of the tip, if that is too great for it to be current.

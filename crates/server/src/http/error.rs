@@ -54,11 +54,7 @@ impl From<Error> for ApiError {
                 StatusCode::INTERNAL_SERVER_ERROR
             }
         };
-        let cause = match error {
-            // Its source tells the operator what to type.
-            Error::StaleCoins(_) => error.to_string(),
-            _ => describe(&error),
-        };
+        let cause = describe(&error);
         let message = remedy(&error).map_or(cause.clone(), |remedy| format!("{cause}; {remedy}"));
         Self { status, code: error.code().into(), message }
     }
@@ -73,7 +69,7 @@ fn remedy(error: &Error) -> Option<&'static str> {
         }
         Error::Invoice(InvoiceError::OrderConflict { .. }) => "a new amount needs a new `order`",
         Error::Invoice(InvoiceError::UnknownInvoice) => "GET /invoices?order= finds an order's",
-        Error::StaleCoins(_) => "GET /status says why",
+        Error::StaleCoins(_) => "try again once GET /status says `synced`",
         Error::NoFeeEstimate => "give `fee_rate`",
         Error::Spend(NoWallet) => "add a descriptor with POST /watches",
         Error::Spend(ChooseWatch) => "name one in `watch`",

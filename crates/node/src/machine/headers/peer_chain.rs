@@ -2,10 +2,8 @@
 
 use std::ops::Range;
 
-use bitcoin::p2p::ServiceFlags;
 use bloomlight_chain::Standing;
 
-use crate::PeerStatus;
 use crate::machine::{Peer, Peers, PerPeer};
 
 #[derive(Default)]
@@ -37,33 +35,6 @@ impl PeerChain {
     /// Whether it bears out that the network is no further on than we are.
     pub(crate) fn is_abreast(&self) -> bool {
         self.standing == Standing::Level || self.is_tied
-    }
-
-    pub(in crate::machine) fn status(&self, peer: &Peer) -> PeerStatus {
-        let standing = match self.standing {
-            Standing::Unknown => "sending headers",
-            Standing::Level => "at our tip",
-            Standing::Behind { .. } => "behind",
-            Standing::WeakerFork { .. } if self.is_tied => "at a rival tip",
-            Standing::WeakerFork { .. } => "on a weaker fork",
-        };
-        let remarks = [
-            Some(standing),
-            (self.held.start > 0).then_some("pruned"),
-            (peer.is_syncing())
-                .then_some("relays nothing while it thinks that it is syncing (-maxtipage)"),
-            (!peer.version.relays).then_some("blocks only"),
-            (!peer.offers(ServiceFlags::BLOOM))
-                .then_some("no Bloom filters, so no unconfirmed payments"),
-        ];
-        PeerStatus {
-            address: peer.address.to_string(),
-            state: Vec::from_iter(remarks.into_iter().flatten()).join(", "),
-            user_agent: peer.version.user_agent.clone(),
-            height: self.height(),
-            encrypted: peer.version.encrypted,
-            named: peer.is_named,
-        }
     }
 }
 
