@@ -52,14 +52,14 @@ impl Builder {
     /// The [`Config`] alone decides whom it dials and how. [`Client::connect`] goes by the peers, the
     /// proxy and the scan mode that the data directory remembers.
     pub fn build(self) -> Result<(Node, Client), Error> {
-        let client = match &self.params {
-            Some(params) => Client::open_or_create_for(&self.directory, params)?,
-            None => Client::open_or_create(&self.directory, self.network)?,
+        let client = match self.params {
+            Some(params) => {
+                Client::open_or_create_for(self.directory, &params)?.with_params(params)
+            }
+            None => Client::open_or_create(self.directory, self.network)?,
         };
-        let params = self.params.unwrap_or_else(|| client.params().clone());
-        let client = client.with_params(params.clone());
         let feed = client.link().take_feed()?;
-        let node = Node::open(&client, self.config, params, feed, Tenure::Passing)?;
+        let node = Node::open(&client, self.config, feed, Tenure::Passing)?;
         Ok((node.with_resolver(self.resolver), client))
     }
 }

@@ -5,6 +5,7 @@ mod events;
 mod foreign;
 mod headers;
 mod link;
+mod order;
 mod payments;
 mod peers;
 mod psbts;
@@ -37,6 +38,8 @@ use self::confirmation::Confirmation;
 pub use self::events::EventStream;
 pub use self::headers::HeaderReader;
 pub(crate) use self::link::{Feed, Link};
+use self::order::Waiter;
+pub use self::order::{News, Order, Paid};
 pub use self::payments::{Patience, Payments, Submitted};
 pub(crate) use self::peers::PeerTrial;
 pub use self::peers::{PeerOptions, Safeguard};
@@ -47,8 +50,7 @@ use self::store_pool::StorePool;
 pub use self::watches::{AddedWatch, check_watches, parse_targets};
 use crate::files::{Lock, Tenure};
 use crate::{
-    Error, FeeEstimate, FilterInfo, News, Node, Order, Paid, Request, Status, VerifiedProof,
-    Waiter, inspect, unix_time,
+    Error, FeeEstimate, FilterInfo, Node, Request, Status, VerifiedProof, inspect, unix_time,
 };
 
 /// A cloneable way to query, watch, receive and pay.
@@ -190,7 +192,8 @@ impl Client {
 
     /// Catches up, and then listens to the peers' mempools for `length` from when they may be asked.
     pub async fn listen(&self, length: Duration, patience: Duration) -> Result<(), Error> {
-        let length = length + self.link.serve(Request::Mempool, patience).await?.mempool_delay();
+        let delay = self.link.serve(Request::Mempool, patience).await?.mempool_delay();
+        let length = length.saturating_add(delay);
         tracing::info!("listening {length:?} for unconfirmed transactions");
         tokio::time::sleep(length).await;
         Ok(())
@@ -433,21 +436,11 @@ impl Client {
         order: Order,
         mut on_news: impl FnMut(&News),
     ) -> Result<impl Future<Output = Result<Paid, Error>>, Error> {
-        let mut waiter = self.with_store(|store| Waiter::start(store, order)).await?;
-        let mut statuses = self.statuses();
-        Ok(async move {
-            loop {
-                let status = statuses.borrow_and_update().clone();
-                let look =
-                    move |store: &Store| waiter.look(store, &status).map(|news| (waiter, news));
-                let news;
-                (waiter, news) = self.with_store(look).await?;
-                if let Some(paid) = news.inspect(&mut on_news).and_then(|news| news.paid) {
-                    return Ok(paid);
-                }
-                link::next_status(&mut statuses).await?;
-            }
-        })
+        let waiter = self.with_store(|store| Waiter::start(store, order)).await?;
+        Ok(self.link.poll(waiter, Waiter::look, move |news| {
+            on_news(&news);
+            news.paid
+        }))
     }
 
     /// Waits until a transaction of the watches has so many confirmations, or with zero until the
@@ -457,21 +450,8 @@ impl Client {
         id: TxRef,
         confirmations: u32,
     ) -> Result<TxDetails, Error> {
-        let mut wait =
-            self.with_store(move |store| Confirmation::start(store, id, confirmations)).await?;
-        let mut statuses = self.statuses();
-        loop {
-            let status = statuses.borrow_and_update().clone();
-            let look = move |store: &Store| {
-                store.snapshot(|| wait.look(store, &status)).map(|found| (wait, found))
-            };
-            let found;
-            (wait, found) = self.with_store(look).await?;
-            if let Some(transaction) = found {
-                return Ok(transaction);
-            }
-            link::next_status(&mut statuses).await?;
-        }
+        let start = move |store: &Store| Confirmation::start(store, id, confirmations);
+        self.link.poll(self.with_store(start).await?, Confirmation::look, Some).await
     }
 
     // Invoices

@@ -10,7 +10,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use bitcoin::{FeeRate, Transaction, Txid};
-use bloomlight_chain::{Chain, Params};
+use bloomlight_chain::Chain;
 use bloomlight_p2p::{Dialer, Incoming, PeerVersion};
 use bloomlight_wallet::Store;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
@@ -87,11 +87,10 @@ impl Node {
     pub(crate) fn open(
         client: &Client,
         config: Config,
-        params: Params,
         feed: Feed,
         tenure: Tenure,
     ) -> Result<Self, Error> {
-        let directory = client.directory();
+        let (directory, params) = (client.directory(), client.params().clone());
         let lock = Lock::take(directory)?;
         let store = Store::open(directory)?;
         let dialer = Dialer {

@@ -10,7 +10,6 @@ mod error;
 mod files;
 mod inspect;
 pub mod machine;
-mod order;
 mod requests;
 mod resolver;
 mod status;
@@ -24,17 +23,15 @@ pub use bloomlight_wallet as wallet;
 
 pub use self::builder::Builder;
 pub use self::client::{
-    AddedWatch, AddressRequest, BalanceReport, Client, EventStream, HeaderReader, NewAddress,
-    Patience, Payments, PeerOptions, Psbts, Safeguard, Selection, SharedNode, StatusReport,
-    Submitted, check_watches, parse_targets,
+    AddedWatch, AddressRequest, BalanceReport, Client, EventStream, HeaderReader, NewAddress, News,
+    Order, Paid, Patience, Payments, PeerOptions, Psbts, Safeguard, Selection, SharedNode,
+    StatusReport, Submitted, check_watches, parse_targets,
 };
 pub use self::clock::unix_time;
 pub use self::config::{Config, ScanMode, UnknownScanMode};
 pub use self::driver::Node;
 pub use self::error::{Error, ErrorKind, describe, holds_secret};
 pub use self::inspect::{FilterInfo, OneFilter, VerifiedProof};
-use self::order::Waiter;
-pub use self::order::{News, Order, Paid};
 pub use self::requests::{MEMPOOL_WAIT, Request, Ticket};
 pub use self::resolver::Resolver;
 pub use self::status::{FeeEstimate, PeerStatus, Status, TipReport};

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use bitcoin::hashes::Hash as _;
-use bitcoin::{BlockHash, Network};
+use bitcoin::{BlockHash, FeeRate, Network};
 use bloomlight_chain::{BlockId, Params, network_name};
 use bloomlight_wallet::{ScannedScripts, Store};
 use serde::{Deserialize, Serialize};
@@ -160,6 +160,12 @@ impl Status {
     /// How long until every peer has been asked for its mempool.
     pub(crate) fn mempool_delay(&self) -> Duration {
         Duration::from_secs(self.mempool_awaited_since.unwrap_or(0).saturating_sub(unix_time()))
+    }
+
+    /// The lowest fee rate that any peer takes, if `rate` is below that.
+    pub(crate) fn floor_above(&self, rate: Option<FeeRate>) -> Option<FeeRate> {
+        let floor = FeeRate::from_sat_per_kwu(self.fee_floor_sat_per_kvb? / 4);
+        (rate? < floor).then_some(floor)
     }
 
     /// The status of a node that has stopped at `tip` and knows nothing else.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use bitcoin::{FeeRate, Transaction, Txid};
+use bitcoin::{Transaction, Txid};
 use bloomlight_wallet::TxStatus;
 use bloomlight_wallet::spend::check_foreign;
 use tokio::sync::oneshot;
@@ -31,8 +31,7 @@ pub(super) async fn pass_on(
     if !status.can_verify_broadcast {
         return Err(Error::NoPeerToShow);
     }
-    let floor = FeeRate::from_sat_per_kwu(status.fee_floor_sat_per_kvb.unwrap_or(0) / 4);
-    if fee_rate.is_some_and(|rate| rate < floor) {
+    if let Some(floor) = status.floor_above(fee_rate) {
         return Err(Error::BelowPeersFloor(floor));
     }
     let (verdict, is_taken) = oneshot::channel();

@@ -112,6 +112,29 @@ impl Link {
         result.map_err(Into::into)
     }
 
+    /// Has `state` look at the store whenever the status changes, and every so often, until `conclude`
+    /// makes a result of what it saw. Fails if the node stops first.
+    pub(super) async fn poll<S: Send + 'static, Seen: Send + 'static, T>(
+        &self,
+        mut state: S,
+        look: fn(&mut S, &Store, &Status) -> Result<Option<Seen>, Error>,
+        mut conclude: impl FnMut(Seen) -> Option<T>,
+    ) -> Result<T, Error> {
+        let mut statuses = self.statuses();
+        let mut status = statuses.borrow_and_update().clone();
+        loop {
+            let work = move |store: &Store| {
+                store.snapshot(|| look(&mut state, store, &status)).map(|seen| (state, seen))
+            };
+            let seen;
+            (state, seen) = self.with_store(work).await?;
+            if let Some(result) = seen.and_then(&mut conclude) {
+                return Ok(result);
+            }
+            status = next_status(&mut statuses).await?;
+        }
+    }
+
     /// Has `request` served. Fails if no peer can, or if nothing moves for as long as `patience`.
     pub(super) async fn serve(
         &self,

@@ -107,7 +107,7 @@ impl<'a> Payments<'a> {
         // Peers that were missing when it was prepared may have come meanwhile.
         let unsigned = prepared.draft().transaction.clone();
         let is_unsure = move |store: &Store| Ok(Payer::new(store).may_have_rivals(&unsigned)?);
-        self.await_mempools(self.mempool_wait(patience, is_unsure).await?).await?;
+        self.await_mempools(patience, is_unsure).await?;
         let prepared = prepared.clone();
         self.link
             .with_store(move |store| Payer::new(store).commit_signed(&prepared, &seed, unix_time()))
@@ -206,7 +206,7 @@ impl<'a> Payments<'a> {
         let request = if fee.may_rise { Request::Fees } else { Request::Sync };
         let mut served = self.try_serve(request, patience).await?;
         // A long listing can outlast that patience, so the mempools are awaited either way.
-        if self.await_mempools(self.mempool_wait(patience, needs_mempool).await?).await? {
+        if self.await_mempools(patience, needs_mempool).await? {
             served = served.or(self.try_serve(Request::Sync, patience).await?);
         }
         let Some(status) = served else { return Ok(fee) };
@@ -217,15 +217,6 @@ impl<'a> Payments<'a> {
             tracing::info!("estimated {} sat/vB from {}", sat_per_vb(fee.rate), estimate.source);
         }
         Ok(fee)
-    }
-
-    async fn mempool_wait(
-        self,
-        patience: Patience,
-        is_needed: impl FnOnce(&Store) -> Result<bool, Error> + Send + 'static,
-    ) -> Result<Duration, Error> {
-        let is_needed = self.link.with_store(is_needed).await?;
-        Ok(patience.mempool_wait.unwrap_or(if is_needed { MEMPOOL_WAIT } else { Duration::ZERO }))
     }
 
     async fn try_serve(
@@ -254,10 +245,17 @@ impl<'a> Payments<'a> {
         }
     }
 
-    /// Waits for `limit`, not counting a backlog. Returns whether that took so long that a block may have come.
+    /// Waits for the peers' mempools if `patience` or `is_needed` says so, and longer for a backlog.
+    /// Returns whether that took so long that a block may have come.
     ///
     /// Silence means that a mempool holds nothing of ours, but a listing that is unfinished is an error.
-    async fn await_mempools(self, limit: Duration) -> Result<bool, Error> {
+    async fn await_mempools(
+        self,
+        patience: Patience,
+        is_needed: impl FnOnce(&Store) -> Result<bool, Error> + Send + 'static,
+    ) -> Result<bool, Error> {
+        let needed = self.link.with_store(is_needed).await?.then_some(MEMPOOL_WAIT);
+        let limit = patience.mempool_wait.or(needed).unwrap_or_default();
         if limit.is_zero() {
             return Ok(false);
         }
@@ -328,8 +326,7 @@ fn why_hopeless(
     fee_rate: Option<FeeRate>,
     waited: Option<Duration>,
 ) -> Option<String> {
-    let floor = FeeRate::from_sat_per_kwu(status.fee_floor_sat_per_kvb.unwrap_or(0) / 4);
-    if status.peers > 0 && fee_rate.is_some_and(|rate| rate < floor) {
+    if let Some(floor) = status.floor_above(fee_rate).filter(|_| status.peers > 0) {
         Some(format!("the peers take nothing below {} sat/vB", sat_per_vb(floor)))
     } else if status.stuck && status.peers == 0 {
         Some("no peer can be used".into())

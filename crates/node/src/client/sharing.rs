@@ -92,7 +92,7 @@ fn try_build(
     feed: &Feed,
     tenure: Tenure,
 ) -> Result<Option<Node>, Error> {
-    match Node::open(client, config.clone(), client.params().clone(), feed.clone(), tenure) {
+    match Node::open(client, config.clone(), feed.clone(), tenure) {
         Err(Error::Busy { .. }) => Ok(None),
         built => built.map(Some),
     }

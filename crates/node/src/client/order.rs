@@ -59,7 +59,7 @@ pub struct News {
 
 /// Follows one order through whichever node runs on a store. It depends on no other watch.
 #[derive(Debug)]
-pub(crate) struct Waiter {
+pub(super) struct Waiter {
     order: Order,
     ticket: Ticket,
     /// A peer that lags must not make the blocks that we already had new.
@@ -73,7 +73,7 @@ pub(crate) struct Waiter {
 
 impl Waiter {
     /// Makes sure that the address is watched, and asks the node for the network's height.
-    pub(crate) fn start(store: &Store, order: Order) -> Result<Self, Error> {
+    pub(super) fn start(store: &Store, order: Order) -> Result<Self, Error> {
         let target = Target::parse(&order.address.to_string(), store.network())?;
         let since = order.since.map(Birthday::with_margin);
         if since.is_none() && !store.is_watched(&order.address.script_pubkey())? {
@@ -93,7 +93,7 @@ impl Waiter {
     }
 
     /// Where the order stands, once the node of `status` has heard from its peers.
-    pub(crate) fn look(&mut self, store: &Store, status: &Status) -> Result<Option<News>, Error> {
+    pub(super) fn look(&mut self, store: &Store, status: &Status) -> Result<Option<News>, Error> {
         let Some(start_height) = self.note_status(status) else { return Ok(None) };
         let revision = store.revision()?;
         // An address can have a long history, and most looks find nothing new.
