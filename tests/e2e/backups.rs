@@ -114,7 +114,7 @@ fn a_log_of_events_brings_back_later_orders_and_when_they_were_paid() {
 
     light.run(&["restore", &file]).ok().says("invoice import");
     let import = light.run(&["invoice", "import", "--json", &light.file("log", log)]).ok();
-    assert_eq!(import.says("is not a whole event").json::<Value>()["known"], 1);
+    assert_eq!(import.says("is not whole JSON").json::<Value>()["known"], 1);
     let told = light.events().len();
     light.sync();
     let now =

@@ -12,7 +12,7 @@ use strum::{EnumString, IntoStaticStr, VariantNames};
 use utoipa::ToSchema;
 
 pub use self::import::{ImportRefusal, InvoiceImport, RefusedInvoice};
-pub use self::log::InvoiceLog;
+pub use self::log::{InvoiceLog, LogFlaw};
 pub use self::request::{DEFAULT_EXPIRY, InvoiceRequest, MAX_EXPIRY, MAX_ORDER_BYTES};
 use crate::StoreError;
 use crate::spend::SpendError;

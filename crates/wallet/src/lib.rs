@@ -43,8 +43,8 @@ pub use self::events::{Event, EventKind, EventOutput};
 pub use self::history::{HistoryEntry, HistoryPart, PartKind, Payout, TxDetails, TxInput};
 pub use self::invoices::{
     CHECKOUT_PREFIX, DEFAULT_EXPIRY, ImportRefusal, Invoice, InvoiceError, InvoiceImport,
-    InvoiceKey, InvoiceLog, InvoicePage, InvoicePayment, InvoiceRequest, InvoiceStatus, MAX_EXPIRY,
-    MAX_ORDER_BYTES, Overdue, PaymentLoss, RefusedInvoice,
+    InvoiceKey, InvoiceLog, InvoicePage, InvoicePayment, InvoiceRequest, InvoiceStatus, LogFlaw,
+    MAX_EXPIRY, MAX_ORDER_BYTES, Overdue, PaymentLoss, RefusedInvoice,
 };
 pub use self::labels::{Imported, Labels};
 use self::ledger::Ledger;

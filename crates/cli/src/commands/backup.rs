@@ -40,13 +40,8 @@ pub(crate) fn restore(context: &Context, file: &Path) -> Result<()> {
             "gave up the queued payment {txid}; if it is still due and `history` shows it as dropped after a `sync`, send it again"
         );
     }
-    if restored.backup.invoices > 0 {
-        tracing::warn!(
-            "invoices made since the backup are missing; before anything else, take them back from your log of events with `invoice import FILE`"
-        );
-    }
     tracing::info!(
-        "restored into {}; run `watch` or `sync`, and back up again after the next address or invoice",
+        "restored into {}; take back any later invoices with `invoice import LOG`, run `watch` or `sync`, and back up again after the next address",
         context.datadir.display()
     );
     context.print(&restored)

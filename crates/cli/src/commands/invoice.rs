@@ -75,13 +75,12 @@ impl Invoice {
 
 async fn import(context: &Context, file: &Path) -> Result<()> {
     let (log, name) = (InvoiceLog::parse(&files::read_text(file)?), files::name(file));
+    if let all @ [first, ..] = log.flaws() {
+        tracing::warn!("{name}: {first}; parts left out: {}", all.len());
+    }
     if log.is_empty() {
         let wanted = "the JSON of webhooks, `events --json` or `invoice list --json`";
         return Err(bad_input(format!("{name} holds no whole invoice; give {wanted}")));
-    }
-    if let all @ [first, ..] = log.unreadable_lines() {
-        let count = all.len();
-        tracing::warn!("line {first} of {name} is not a whole event; lines left out: {count}");
     }
     let import = context.stored()?.import_invoices(log).await?;
     context.print(&import)?;

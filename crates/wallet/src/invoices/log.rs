@@ -13,7 +13,18 @@ pub struct InvoiceLog {
     /// Each has the payments of all its states, and is expired if one of them was.
     invoices: Vec<Invoice>,
     places: HashMap<String, usize>,
-    unreadable_lines: Vec<usize>,
+    flaws: Vec<LogFlaw>,
+}
+
+/// A part of a log that was left out.
+#[derive(Debug, thiserror::Error)]
+pub enum LogFlaw {
+    /// This line, counted from 1, starts no whole JSON value.
+    #[error("line {0} is not whole JSON")]
+    NotJson(usize),
+    /// The value that starts on this line has an invoice with a bad field.
+    #[error("line {0} has a damaged invoice: {1}")]
+    BadInvoice(usize, serde_json::Error),
 }
 
 impl InvoiceLog {
@@ -24,17 +35,20 @@ impl InvoiceLog {
             let start = rest.trim_start();
             line += rest[..rest.len() - start.len()].matches('\n').count();
             let mut values = Deserializer::from_str(start).into_iter();
-            let Some(value) = values.next() else { break };
-            let length = if value.and_then(|value| log.take(&value)).is_ok() {
-                values.byte_offset()
-            } else {
-                log.unreadable_lines.push(line);
-                start.find('\n').unwrap_or(start.len())
+            let length = match values.next() {
+                None => return log,
+                Some(Ok(value)) => {
+                    log.take(&value, line);
+                    values.byte_offset()
+                }
+                Some(Err(_)) => {
+                    log.flaws.push(LogFlaw::NotJson(line));
+                    start.find('\n').unwrap_or(start.len())
+                }
             };
             line += start[..length].matches('\n').count();
             rest = &start[length..];
         }
-        log
     }
 
     /// Whether it holds no invoice.
@@ -42,9 +56,9 @@ impl InvoiceLog {
         self.invoices.is_empty()
     }
 
-    /// The lines, counted from 1, that start neither a whole invoice nor other JSON.
-    pub fn unreadable_lines(&self) -> &[usize] {
-        &self.unreadable_lines
+    /// What was left out, in order.
+    pub fn flaws(&self) -> &[LogFlaw] {
+        &self.flaws
     }
 
     pub(super) fn into_oldest_first(mut self) -> Vec<Invoice> {
@@ -52,16 +66,16 @@ impl InvoiceLog {
         self.invoices
     }
 
-    fn take(&mut self, value: &Value) -> serde_json::Result<()> {
+    fn take(&mut self, value: &Value, line: usize) {
         if let Some(list) = value.as_array() {
-            return list.iter().try_for_each(|value| self.take(value));
+            return list.iter().for_each(|value| self.take(value, line));
         }
         let is_bare = value.get("checkout_path").is_some();
-        let found = if is_bare { value } else { &value["invoice"] };
-        if let Some(invoice) = Option::<Invoice>::deserialize(found)? {
-            self.merge(invoice);
+        match Option::<Invoice>::deserialize(if is_bare { value } else { &value["invoice"] }) {
+            Ok(Some(invoice)) => self.merge(invoice),
+            Ok(None) => {}
+            Err(cause) => self.flaws.push(LogFlaw::BadInvoice(line, cause)),
         }
-        Ok(())
     }
 
     fn merge(&mut self, invoice: Invoice) {

@@ -447,7 +447,7 @@ fn a_log_invents_no_payment_and_displaces_no_invoice() {
     let odd = Invoice { id: "\u{1b}[2J".into(), ..third.clone() };
     let listed = serde_json::to_string_pretty(&[first, foreign, odd]).unwrap();
     let log = format!("{{\"invoice\":\r\n{}not JSON\n\n{listed}", log(&mut lost));
-    assert_eq!(InvoiceLog::parse(&log).unreadable_lines().len(), 2);
+    assert_eq!(InvoiceLog::parse(&log).flaws().len(), 2);
 
     let (mut rig, _) = shop();
     let import = import(&mut rig, &log);
