@@ -49,3 +49,18 @@ fn strip_start<'a>(text: &'a str, start: &str) -> Option<&'a str> {
 fn has_any_start(text: &str, starts: &[&str]) -> bool {
     starts.iter().any(|start| strip_start(text, start).is_some())
 }
+
+/// Replaces each run between boundaries for which `rewrite` has a replacement.
+fn rewrite_tokens(
+    text: &str,
+    is_boundary: fn(char) -> bool,
+    rewrite: impl Fn(&str) -> Option<String>,
+) -> String {
+    let mut result = String::with_capacity(text.len());
+    for piece in text.split_inclusive(is_boundary) {
+        let token = piece.trim_end_matches(is_boundary);
+        result.push_str(rewrite(token).as_deref().unwrap_or(token));
+        result.push_str(&piece[token.len()..]);
+    }
+    result
+}

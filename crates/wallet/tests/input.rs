@@ -260,14 +260,14 @@ fn a_bad_line_is_named_by_number() {
 }
 
 #[test]
-fn core_json_gives_the_next_index_but_no_birthday() {
+fn core_json_gives_the_next_index() {
     let entries = format!(
         r#"[{{"desc": "wpkh({XPUB}/1/*)", "timestamp": 1700000000, "next": 7, "next_index": 7}}]"#
     );
     for text in [format!("\u{feff}{{\"wallet_name\": \"\", \"descriptors\": {entries}}}"), entries]
     {
         let watches = parse_list(&text, Network::Bitcoin).unwrap();
-        assert_eq!((watches.len(), watches[0].min_index, watches[0].birthday), (1, 7, None));
+        assert_eq!((watches.len(), watches[0].min_index), (1, 7));
         assert!(watches[0].target.branches()[0].is_change());
     }
     assert_eq!(list(&format!("[73c5da0a/84h/0h/0h]{ZPUB} savings")).len(), 1);

@@ -198,11 +198,8 @@ pub(crate) fn spenders(
     for coin in coins {
         ids.extend(store.values::<i64>(sql, (Wire(coin.txid), coin.vout))?);
     }
-    let mut spenders = Vec::new();
-    for id in ids {
-        spenders.extend(records(store, "WHERE id = ?", [id])?);
-    }
-    Ok(spenders)
+    let read = |id| records(store, "WHERE id = ?", [id]).map(|mut one| one.pop()).transpose();
+    ids.into_iter().filter_map(read).collect()
 }
 
 pub(crate) fn unknown_coins(store: &Store, spender: &Record) -> Result<ShownCoins> {

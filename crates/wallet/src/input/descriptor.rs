@@ -6,7 +6,7 @@ use miniscript::{Descriptor, DescriptorPublicKey, MiniscriptKey};
 
 use super::address::ANY_TEST_NETWORK;
 use super::level::Level;
-use super::secret::rewrite_tokens;
+use super::secret::is_boundary;
 use super::sorted::SortedLeaves;
 use super::spelling::{self, KeyText, RECEIVE_AND_CHANGE};
 use super::target::MAX_KEY_LENGTH;
@@ -207,7 +207,7 @@ fn standardise(text: &str) -> Result<String, TargetError> {
     if text.split(['(', ')', '{', '}', ',']).any(|key| key.len() > MAX_KEY_LENGTH) {
         return Err(TargetError::KeyTooLong);
     }
-    let text = rewrite_tokens(text, slip132_to_bip32);
+    let text = super::rewrite_tokens(text, is_boundary, slip132_to_bip32);
     Ok(text.replace("/**", RECEIVE_AND_CHANGE).replace("/{0,1}/*", RECEIVE_AND_CHANGE))
 }
 

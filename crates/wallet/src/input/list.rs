@@ -16,7 +16,7 @@ use std::collections::hash_map::Entry;
 use bitcoin::Network;
 
 use super::address::parse_address;
-use super::{Birthday, Target, TargetError, TargetReader};
+use super::{Target, TargetError, TargetReader};
 
 /// Room for the most keys that a list may have, each as long as a key may be.
 const MAX_EXPORT_BYTES: usize = 16 << 20;
@@ -28,8 +28,6 @@ pub struct NewWatch {
     pub target: Target,
     /// The user's name for it.
     pub label: Option<String>,
-    /// Where its history starts, if known.
-    pub birthday: Option<Birthday>,
     /// Indexes below this were already handed out, so the look-ahead starts here.
     pub min_index: u32,
     /// The highest index that is watched from the start, however far that is.
@@ -38,13 +36,8 @@ pub struct NewWatch {
 
 impl From<Target> for NewWatch {
     fn from(target: Target) -> Self {
-        Self {
-            label: target.label().map(str::to_owned),
-            target,
-            birthday: None,
-            min_index: 0,
-            range_end: None,
-        }
+        let label = target.label().map(str::to_owned);
+        Self { target, label, min_index: 0, range_end: None }
     }
 }
 

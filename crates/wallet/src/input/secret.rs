@@ -2,7 +2,7 @@
 
 use bip39::Language;
 
-use super::TargetError;
+use super::{TargetError, rewrite_tokens};
 
 const SHORTEST_MNEMONIC: usize = 12;
 
@@ -19,21 +19,10 @@ pub(super) fn refuse_secrets(text: &str) -> Result<(), TargetError> {
 
 /// Removes whatever is long enough to be key material from another crate's error message.
 pub(super) fn redact(message: &str) -> String {
-    rewrite_tokens(message, |token| (token.len() > 16).then(|| "...".to_owned()))
+    rewrite_tokens(message, is_boundary, |token| (token.len() > 16).then(|| "...".to_owned()))
 }
 
-/// Replaces each run of letters and digits for which `rewrite` has a replacement.
-pub(super) fn rewrite_tokens(text: &str, rewrite: impl Fn(&str) -> Option<String>) -> String {
-    let mut result = String::with_capacity(text.len());
-    for piece in text.split_inclusive(is_boundary) {
-        let token = piece.trim_end_matches(is_boundary);
-        result.push_str(rewrite(token).as_deref().unwrap_or(token));
-        result.push_str(&piece[token.len()..]);
-    }
-    result
-}
-
-fn is_boundary(c: char) -> bool {
+pub(super) fn is_boundary(c: char) -> bool {
     !c.is_ascii_alphanumeric()
 }
 

@@ -55,13 +55,8 @@ pub(crate) fn keys(text: &str) -> impl Iterator<Item = KeyText<'_>> {
 
 /// `text` with each extended key rewritten, and so without its checksum.
 pub(crate) fn map_keys(text: &str, rewrite: impl Fn(KeyText<'_>) -> String) -> String {
-    let mut result = String::with_capacity(text.len());
-    for piece in without_checksum(text).split_inclusive(is_punctuation) {
-        let token = piece.trim_end_matches(is_punctuation);
-        result.push_str(KeyText::split(token).map(&rewrite).as_deref().unwrap_or(token));
-        result.push_str(&piece[token.len()..]);
-    }
-    result
+    let rewrite = |token: &str| KeyText::split(token).map(&rewrite);
+    super::rewrite_tokens(without_checksum(text), is_punctuation, rewrite)
 }
 
 /// What is the same for all spellings that give the same scripts.

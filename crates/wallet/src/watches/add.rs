@@ -27,7 +27,7 @@ pub const MAX_LABEL_BYTES: usize = 500;
 /// What applies to all watches of one call.
 #[derive(Clone, Debug, Default)]
 pub struct AddOptions {
-    /// Overrides the watches' own birthdays. Without either, the whole chain is scanned.
+    /// Where their history starts. Without it, the whole chain is scanned.
     pub since: Option<Birthday>,
     /// The look-ahead per branch; at least [`DEFAULT_GAP`] if absent.
     pub gap: Option<u32>,
@@ -187,8 +187,7 @@ impl<'a> Batch<'a> {
         options: &'a AddOptions,
     ) -> Result<(Self, Vec<Added>), WatchError> {
         let mut batch = Self::new(ledger, watches, options)?;
-        let add =
-            |watch: &NewWatch| batch.add(watch, options.since.or(watch.birthday).map(Since::from));
+        let add = |watch: &NewWatch| batch.add(watch, options.since.map(Since::from));
         let added = watches.iter().map(add).collect::<Result<_, _>>()?;
         batch.mend_origins(watches)?;
         if batch.new_scripts > 0 {
