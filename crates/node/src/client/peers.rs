@@ -20,8 +20,9 @@ struct Remembered {
     working: Vec<PeerAddress>,
     /// Peers named since, which get the next try.
     untried: Vec<PeerAddress>,
-    /// Whether the peers were named to answer in pairs.
+    /// Whether the working peers answer in pairs, and the untried ones unless that is said apart.
     cross_check: bool,
+    untried_cross_check: Option<bool>,
     proxy: Option<PeerAddress>,
     scan: Option<ScanMode>,
 }
@@ -29,6 +30,14 @@ struct Remembered {
 impl Remembered {
     fn read(store: &Store) -> Result<Self, StoreError> {
         Ok(store.setting(SETTING)?.unwrap_or_default())
+    }
+
+    /// The peers that get the next try, and whether they answer in pairs.
+    fn next_peers(&self) -> (&[PeerAddress], bool) {
+        match &self.untried[..] {
+            [] => (&self.working, self.cross_check),
+            untried => (untried, self.untried_cross_check.unwrap_or(self.cross_check)),
+        }
     }
 
     /// Writes only if `change` changes something, which is rare.
@@ -73,15 +82,15 @@ pub struct PeerOptions {
 impl PeerOptions {
     /// The configuration that a node for `client` would get, or `None` with nobody to dial.
     pub fn config(&self, client: &Client) -> Result<Option<Config>, Error> {
-        let Remembered { working, untried, cross_check, proxy, scan } = self.applied_to(client)?;
-        let (mut peers, network) =
-            (if untried.is_empty() { working } else { untried }, client.network());
+        let remembered = self.applied_to(client)?;
+        let (peers, cross_check) = remembered.next_peers();
+        let (mut peers, network) = (peers.to_vec(), client.network());
         let is_public_test = network != Network::Bitcoin && !client.params().dns_seeds().is_empty();
         let discover = self.discover.unwrap_or(peers.is_empty() && is_public_test);
         if peers.is_empty() && network == Network::Regtest {
             peers.push(SocketAddr::from((Ipv4Addr::LOCALHOST, client.params().port())).into());
         }
-        let scan = scan.unwrap_or_default();
+        let (proxy, scan) = (remembered.proxy, remembered.scan.unwrap_or_default());
         let config = Config { peers, discover, proxy, cross_check, scan, ..self.base.clone() };
         Ok((discover || !config.peers.is_empty()).then_some(config))
     }
@@ -114,7 +123,7 @@ impl PeerOptions {
         let lacks = [
             (wanted.proxy.is_some() && other.proxy.is_none(), Safeguard::Proxy),
             (wants_compact && other.scan != ScanMode::Compact, Safeguard::CompactScan),
-            (wanted.cross_check && !other.cross_check, Safeguard::CrossCheck),
+            (wanted.next_peers().1 && !other.cross_check, Safeguard::CrossCheck),
         ];
         let lacking = lacks.into_iter().find(|(is_lacking, _)| *is_lacking && other.running);
         lacking.map_or(Ok(()), |(_, safeguard)| Err(Error::Unprotected(safeguard)))
@@ -131,6 +140,7 @@ impl PeerOptions {
         peers.sort_by_key(ToString::to_string);
         peers.dedup();
         let keeps_peers = peers.is_empty() && !self.forget_peers;
+        let cross_check = self.cross_check.unwrap_or(keeps_peers && remembered.next_peers().1);
         if self.forget_peers {
             remembered.working.clear();
             remembered.untried.clear();
@@ -138,7 +148,11 @@ impl PeerOptions {
         if !peers.is_empty() {
             remembered.untried = if peers == remembered.working { Vec::new() } else { peers };
         }
-        remembered.cross_check = self.cross_check.unwrap_or(remembered.cross_check && keeps_peers);
+        if remembered.untried.is_empty() {
+            remembered.cross_check = cross_check;
+        } else {
+            remembered.untried_cross_check = Some(cross_check);
+        }
         remembered.scan = self.scan.or(remembered.scan);
         remembered.proxy = self.proxy.clone().unwrap_or(remembered.proxy.take());
     }
@@ -147,6 +161,7 @@ impl PeerOptions {
 /// Named peers, which are remembered as working only once they have served.
 pub(crate) struct PeerTrial {
     peers: Vec<PeerAddress>,
+    cross_check: bool,
     start_height: u32,
 }
 
@@ -161,7 +176,7 @@ impl PeerTrial {
             })
         })?;
         let start_height = client.statuses().borrow().scanned_height;
-        Ok(Self { peers: config.peers.clone(), start_height })
+        Ok(Self { peers: config.peers.clone(), cross_check: config.cross_check, start_height })
     }
 
     pub(crate) fn is_passed(&self, status: &Status) -> bool {
@@ -171,7 +186,7 @@ impl PeerTrial {
 
     pub(crate) fn note_passed(&self, store: &Store) -> Result<(), StoreError> {
         Remembered::update(store, |remembered| {
-            remembered.working = self.peers.clone();
+            (remembered.working, remembered.cross_check) = (self.peers.clone(), self.cross_check);
             if remembered.untried == remembered.working {
                 remembered.untried.clear();
             }
@@ -254,6 +269,29 @@ mod tests {
         assert_eq!(dialled(&client, &naming(&[])).0, ["old:1"]);
         pass("new");
         assert_eq!(dialled(&client, &naming(&[])).0, ["new:1"]);
+    }
+
+    #[test]
+    fn the_peers_that_worked_come_back_with_the_trust_that_they_had() {
+        for was_paired in [true, false] {
+            let client = client(Network::Bitcoin);
+            let pass = |options: &PeerOptions| {
+                let (config, trial) = run(&client, options);
+                client.link().stores.run_here(|store| trial.note_passed(store)).unwrap();
+                config.cross_check
+            };
+            let paired = |is_so: bool, peers| PeerOptions {
+                cross_check: is_so.then_some(true),
+                ..naming(peers)
+            };
+            pass(&paired(was_paired, &["one", "two"]));
+            assert_eq!(run(&client, &paired(!was_paired, &["typo"])).0.cross_check, !was_paired);
+            assert_eq!(pass(&naming(&[])), was_paired);
+
+            // A command that dials nobody leaves the try to the next.
+            paired(!was_paired, &["new"]).remember(&client).unwrap();
+            assert_eq!([pass(&naming(&[])), pass(&naming(&[]))], [!was_paired; 2]);
+        }
     }
 
     #[test]
