@@ -17,18 +17,16 @@ use bitcoin::constants::DIFFCHANGE_INTERVAL;
 use crate::branch::Branch;
 use crate::file::HeaderFile;
 use crate::reorg_log::{Cause, ReorgLog};
-use crate::rules::{Context, Hashed};
+use crate::rules::{Context, Hashed, MEDIAN_SPAN};
 use crate::{
     Accepted, BlockId, Change, Error, Follower, HeaderRequest, Params, Reach, Standing, StoreError,
-    Stretch, StretchDownload, StretchProgress, search,
+    Stretch, StretchDownload, StretchProgress, locator, search,
 };
 
 /// The number of newest hashes kept in memory: the longest difficulty period.
 const RECENT: usize = DIFFCHANGE_INTERVAL as usize;
-/// The number of consecutive blocks that a locator starts with.
-const DENSE_LOCATOR_BLOCKS: usize = 10;
 /// The most blocks that are set aside at once. Beyond that the oldest gets another chance.
-const MAX_REFUSED: usize = 256;
+const MAX_SET_ASIDE: usize = 256;
 
 /// The best header chain that we know, in a file or in memory.
 ///
@@ -45,7 +43,7 @@ pub struct Chain {
     recent: VecDeque<BlockHash>,
     reorg_log: ReorgLog,
     /// The blocks that were set aside, oldest first.
-    refused: VecDeque<BlockId>,
+    set_aside: VecDeque<BlockId>,
 }
 
 impl Chain {
@@ -88,7 +86,7 @@ impl Chain {
             context: None,
             recent: VecDeque::new(),
             reorg_log: ReorgLog::default(),
-            refused: VecDeque::new(),
+            set_aside: VecDeque::new(),
         };
         chain.load_tip(top)?;
         Ok(chain)
@@ -111,8 +109,7 @@ impl Chain {
 
     /// The median timestamp of the last eleven blocks, which timelocks go by (BIP113), if all are held.
     pub fn median_time(&mut self) -> Result<Option<u32>, StoreError> {
-        let start =
-            self.tip().and_then(|tip| (tip.height + 1).checked_sub(crate::rules::MEDIAN_SPAN));
+        let start = self.tip().and_then(|tip| (tip.height + 1).checked_sub(MEDIAN_SPAN));
         start.map_or(Ok(None), |start| search::median_time(self, start))
     }
 
@@ -123,7 +120,7 @@ impl Chain {
 
     /// The header at `height`, if it is held.
     pub fn header_at(&mut self, height: u32) -> Result<Option<Header>, StoreError> {
-        Ok(self.read(height..height.saturating_add(1))?.pop().map(|found| found.header))
+        Ok(self.headers(height..height.saturating_add(1))?.pop())
     }
 
     /// The headers at `heights`, up to the first that is not held.
@@ -167,20 +164,7 @@ impl Chain {
     /// Where a header is not held, the checkpoint below it stands in. The last checkpoint is never
     /// skipped, so a peer that has it answers from there at the earliest.
     pub fn locator(&mut self, from: BlockId) -> Result<Vec<BlockId>, StoreError> {
-        let tail_base = self.tail_base();
-        let mut locator = vec![from];
-        let (mut height, mut step) = (from.height, 1_u32);
-        while height > 0 {
-            let lowest = if height > tail_base { tail_base } else { 0 };
-            let top = self.tip().map_or(tail_base, |tip| tip.height);
-            let block = self.known_at_or_below(height.saturating_sub(step).clamp(lowest, top))?;
-            locator.push(block);
-            height = block.height;
-            if locator.len() >= DENSE_LOCATOR_BLOCKS {
-                step = step.saturating_mul(2);
-            }
-        }
-        Ok(locator)
+        locator::starting_at(self, from)
     }
 
     /// The stretches not held that end at or above `from_height`, in ascending order.
@@ -264,11 +248,11 @@ impl Chain {
             return Ok(());
         }
         let is_ours = self.contains(block)?;
-        self.refused.push_back(block);
+        self.set_aside.push_back(block);
         // A follower remembers only its peer's tip. Listing ours too marks the peers that were level.
-        self.refused.extend(self.tip().filter(|&tip| is_ours && tip != block));
-        if self.refused.len() > MAX_REFUSED {
-            self.refused.drain(..self.refused.len() - MAX_REFUSED);
+        self.set_aside.extend(self.tip().filter(|&tip| is_ours && tip != block));
+        if self.set_aside.len() > MAX_SET_ASIDE {
+            self.set_aside.drain(..self.set_aside.len() - MAX_SET_ASIDE);
             self.reorg_log.record_without_cut(Cause::Forgotten);
         }
         if is_ours {
@@ -280,8 +264,8 @@ impl Chain {
 
     /// Stops refusing the blocks that were set aside. They return when a peer is asked again.
     pub fn reconsider(&mut self) {
-        if !self.refused.is_empty() {
-            self.refused.clear();
+        if !self.set_aside.is_empty() {
+            self.set_aside.clear();
             self.reorg_log.record_without_cut(Cause::Forgotten);
         }
     }
@@ -291,7 +275,7 @@ impl Chain {
         self.file.check_writable()?;
         self.file.cut(0)?;
         self.held[1..].fill(false);
-        self.refused.clear();
+        self.set_aside.clear();
         self.truncate(self.tail_base(), Cause::Forgotten)
     }
 
@@ -332,12 +316,12 @@ impl Chain {
     }
 
     pub(crate) fn is_set_aside(&self, block: BlockId) -> bool {
-        self.refused.contains(&block)
+        self.set_aside.contains(&block)
     }
 
     /// Splits `run` before its first header that was set aside.
     pub(crate) fn split_at_refused<'a>(&self, run: &'a [Hashed]) -> (&'a [Hashed], &'a [Hashed]) {
-        let is_refused = |next: &Hashed| self.refused.iter().any(|block| block.hash == next.hash);
+        let is_refused = |next: &Hashed| self.set_aside.iter().any(|block| block.hash == next.hash);
         run.split_at(run.iter().position(is_refused).unwrap_or(run.len()))
     }
 

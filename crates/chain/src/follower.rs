@@ -12,7 +12,7 @@ use crate::reorg_log::Epoch;
 use crate::rules::Hashed;
 use crate::{
     Accepted, BlockId, Chain, Change, Error, FULL_BATCH, HeaderRequest, Reach, Standing,
-    StoreError, pow,
+    StoreError, locator, pow,
 };
 
 const UNCHANGED: Accepted = Accepted { change: Change::None, more: false };
@@ -70,7 +70,7 @@ impl Follower {
         let (asked, locator) = if let Some(last) = resume {
             (Asked::Continuation, chain.locator(last)?)
         } else if self.look_lower {
-            (Asked::Lower, locator_below(chain, &self.locator)?)
+            (Asked::Lower, locator::below(chain, &self.locator)?)
         } else {
             let parent = chain.known_at_or_below(tip.height.saturating_sub(1))?;
             (Asked::NearTip { stop }, chain.locator(parent)?)
@@ -405,19 +405,4 @@ impl Follower {
     pub(crate) fn branch(&self) -> Option<&Branch> {
         self.branch.as_ref()
     }
-}
-
-/// A locator that has none of the blocks in `earlier` but genesis, and their parents instead.
-///
-/// A peer whose tip is in a locator answers with nothing. To this one it answers up to its tip.
-fn locator_below(chain: &mut Chain, earlier: &[BlockId]) -> Result<Vec<BlockId>, StoreError> {
-    let mut locator = Vec::new();
-    for height in earlier.iter().filter_map(|block| block.height.checked_sub(1)) {
-        let parent = chain.known_at_or_below(height)?;
-        if parent.height > 0 && !earlier.contains(&parent) {
-            locator.push(parent);
-        }
-    }
-    locator.push(chain.params().genesis());
-    Ok(locator)
 }

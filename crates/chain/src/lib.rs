@@ -7,6 +7,7 @@ mod error;
 mod exchange;
 mod file;
 mod follower;
+mod locator;
 mod network;
 mod params;
 mod pow;
