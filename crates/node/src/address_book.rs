@@ -39,9 +39,8 @@ impl AddressBook {
     }
 
     pub(crate) fn learn(&mut self, source: &str, address: PeerAddress) {
-        let is_source_full =
-            self.sources.get(source).is_some_and(|entries| entries.len() >= MAX_PER_SOURCE);
-        if is_source_full || self.sources.values().flatten().any(|entry| entry.address == address) {
+        let is_full = self.sources.get(source).is_some_and(|it| it.len() >= MAX_PER_SOURCE);
+        if is_full || self.entry_mut(&address).is_some() {
             return;
         }
         if self.len() >= MAX_ENTRIES {
@@ -94,11 +93,7 @@ impl AddressBook {
 
     /// Leaves `address` alone for at least `seconds`, longer each time, and in the end forgets it.
     pub(crate) fn postpone(&mut self, address: &PeerAddress, now: u64, seconds: u64) {
-        let Some(entry) =
-            self.sources.values_mut().flatten().find(|entry| entry.address == *address)
-        else {
-            return;
-        };
+        let Some(entry) = self.entry_mut(address) else { return };
         entry.retry_at =
             now + seconds.max(FIRST_RETRY_SECONDS << (2 * entry.failures.min(MAX_FAILURES)));
         entry.failures = entry.failures.saturating_add(1);
@@ -109,8 +104,13 @@ impl AddressBook {
 
     /// Leaves `address` alone for a moment, without holding a failure against it that may be ours.
     pub(crate) fn excuse(&mut self, address: &PeerAddress, now: u64) {
-        let entries = self.sources.values_mut().flatten().filter(|entry| entry.address == *address);
-        entries.for_each(|entry| entry.retry_at = now + 2 * FIRST_RETRY_SECONDS);
+        if let Some(entry) = self.entry_mut(address) {
+            entry.retry_at = now + 2 * FIRST_RETRY_SECONDS;
+        }
+    }
+
+    fn entry_mut(&mut self, address: &PeerAddress) -> Option<&mut Entry> {
+        self.sources.values_mut().flatten().find(|entry| entry.address == *address)
     }
 
     pub(crate) fn ban(&mut self, address: &PeerAddress, now: u64) {

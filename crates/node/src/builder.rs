@@ -58,8 +58,8 @@ impl Builder {
             }
             None => Client::open_or_create(self.directory, self.network)?,
         };
-        let feed = client.link().take_feed()?;
-        let node = Node::open(&client, self.config, feed, Tenure::Passing)?;
+        let sender = client.link().take_status_sender()?;
+        let node = Node::open(&client, self.config, sender, Tenure::Passing)?;
         Ok((node.with_resolver(self.resolver), client))
     }
 }

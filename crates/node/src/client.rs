@@ -37,7 +37,7 @@ use tokio::sync::watch;
 use self::confirmation::Confirmation;
 pub use self::events::EventStream;
 pub use self::headers::HeaderReader;
-pub(crate) use self::link::{Feed, Link};
+pub(crate) use self::link::{Link, StatusSender};
 use self::order::Waiter;
 pub use self::order::{News, Order, Paid};
 pub use self::payments::{Patience, Payments, Submitted};

@@ -17,7 +17,7 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use self::connection::Connection;
 use self::publisher::Publisher;
-use crate::client::{Feed, Link, PeerTrial};
+use crate::client::{Link, PeerTrial, StatusSender};
 use crate::files::{self, Lock, Tenure};
 use crate::machine::{Action, Machine, Now, PeerId};
 use crate::{Client, Config, Error, Resolver, resolver, unix_time};
@@ -87,7 +87,7 @@ impl Node {
     pub(crate) fn open(
         client: &Client,
         config: Config,
-        feed: Feed,
+        status: StatusSender,
         tenure: Tenure,
     ) -> Result<Self, Error> {
         let (directory, params) = (client.directory(), client.params().clone());
@@ -106,7 +106,7 @@ impl Node {
         let (sender, inputs) = mpsc::channel();
         Ok(Self {
             link: Arc::clone(client.link()),
-            publisher: Publisher::new(directory.into(), feed, &machine, now)?,
+            publisher: Publisher::new(directory.into(), status, &machine, now)?,
             machine,
             started,
             dialer,

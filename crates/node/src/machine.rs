@@ -207,7 +207,7 @@ impl Machine {
         self.broadcast.pass_on(signed, rate, deadline);
     }
 
-    /// The next of those that is no longer offered, and whether the network took it.
+    /// A transaction of [`Self::handle_foreign`] that is no longer offered, and whether the network took it.
     pub fn poll_verdict(&mut self) -> Option<(Txid, bool)> {
         self.broadcast.poll_verdict()
     }
@@ -244,7 +244,7 @@ impl Machine {
             Incoming::FilteredBlock(block) => {
                 scanner.receive_filtered(peer, block, filters, watch_set, now)?;
             }
-            // Those two want only the coinbase.
+            // A fee estimate and a signature need only the coinbase.
             Incoming::Block(block)
                 if peer.is_answering(Topic::FeeBlocks) || peer.is_answering(Topic::Signature) =>
             {

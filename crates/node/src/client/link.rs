@@ -18,7 +18,7 @@ const LONGEST_SILENCE: Duration = Duration::from_millis(200);
 const OTHERS_DELAY: Duration = Duration::from_secs(2);
 
 /// The node's end of a [`Link`]. Once it is dropped, clients know that the node has stopped.
-pub(crate) type Feed = watch::Sender<Status>;
+pub(crate) type StatusSender = watch::Sender<Status>;
 
 #[derive(Debug)]
 pub(crate) struct Link {
@@ -26,7 +26,7 @@ pub(crate) struct Link {
     pub(crate) stores: Arc<StorePool>,
     status: watch::Receiver<Status>,
     /// Until a node takes it.
-    feed: Mutex<Option<Feed>>,
+    sender: Mutex<Option<StatusSender>>,
     /// While a node runs in this process.
     own_node: Mutex<Option<mpsc::Sender<Input>>>,
     is_stopping: AtomicBool,
@@ -38,24 +38,24 @@ pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Link {
     pub(super) fn new(directory: PathBuf, stores: Arc<StorePool>, status: Status) -> Self {
-        let (feed, status) = watch::channel(status);
+        let (sender, status) = watch::channel(status);
         Self {
             directory,
             stores,
             status,
-            feed: Mutex::new(Some(feed)),
+            sender: Mutex::new(Some(sender)),
             own_node: Mutex::new(None),
             is_stopping: AtomicBool::new(false),
         }
     }
 
-    pub(crate) fn take_feed(&self) -> Result<Feed, Error> {
-        lock(&self.feed).take().ok_or(Error::SecondNode)
+    pub(crate) fn take_status_sender(&self) -> Result<StatusSender, Error> {
+        lock(&self.sender).take().ok_or(Error::SecondNode)
     }
 
     /// Whether a node has been made, and so tells of new events.
     pub(super) fn has_node(&self) -> bool {
-        lock(&self.feed).is_none()
+        lock(&self.sender).is_none()
     }
 
     pub(crate) fn set_own_node(&self, inputs: Option<mpsc::Sender<Input>>) {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use bloomlight_wallet::{Store, StoreError};
 
-use super::{Client, Feed, PeerOptions, PeerTrial};
+use super::{Client, PeerOptions, PeerTrial, StatusSender};
 use crate::files::Tenure;
 use crate::{Config, Error, Node, Status, unix_time};
 
@@ -20,7 +20,7 @@ const EXPLAIN_AFTER: Duration = Duration::from_secs(2);
 #[derive(Debug)]
 pub struct SharedNode {
     client: Client,
-    feed: Feed,
+    sender: StatusSender,
     options: PeerOptions,
     /// None with nobody to dial.
     config: Option<Config>,
@@ -30,7 +30,12 @@ impl SharedNode {
     pub(super) fn new(client: &Client, options: PeerOptions) -> Result<Self, Error> {
         let config = options.config(client)?;
         options.remember(client)?;
-        Ok(Self { feed: client.link.take_feed()?, client: client.clone(), options, config })
+        Ok(Self {
+            sender: client.link.take_status_sender()?,
+            client: client.clone(),
+            options,
+            config,
+        })
     }
 
     /// Works until [`Client::shutdown`] is called, or until no node can run for it.
@@ -45,7 +50,7 @@ impl SharedNode {
         while !link.is_stopping() {
             let is_wanted = link.with_store(is_wanted).await?;
             if let Some(config) = self.config.as_ref().filter(|_| !is_wanted)
-                && let Some(node) = try_build(&self.client, config, &self.feed, Tenure::Passing)?
+                && let Some(node) = try_build(&self.client, config, &self.sender, Tenure::Passing)?
             {
                 let trial = PeerTrial::begin(&self.client, config)?;
                 let mut running = std::pin::pin!(node.with_trial(trial).run_once());
@@ -67,7 +72,7 @@ impl SharedNode {
             if status.running && !std::mem::replace(&mut is_explained, true) {
                 tracing::info!("another process is talking to the peers; following its progress");
             }
-            self.feed.send_replace(status);
+            self.sender.send_replace(status);
             tokio::time::sleep(POLL).await;
         }
         Ok(())
@@ -89,10 +94,10 @@ fn is_wanted(store: &Store) -> Result<bool, StoreError> {
 fn try_build(
     client: &Client,
     config: &Config,
-    feed: &Feed,
+    sender: &StatusSender,
     tenure: Tenure,
 ) -> Result<Option<Node>, Error> {
-    match Node::open(client, config.clone(), feed.clone(), tenure) {
+    match Node::open(client, config.clone(), sender.clone(), tenure) {
         Err(Error::Busy { .. }) => Ok(None),
         built => built.map(Some),
     }
@@ -100,12 +105,12 @@ fn try_build(
 
 pub(super) async fn take_over(client: &Client, options: &PeerOptions) -> Result<Node, Error> {
     let config = options.config(client)?.ok_or(Error::NobodyToDial)?;
-    let feed = client.link.take_feed()?;
+    let sender = client.link.take_status_sender()?;
     let want =
         async |at: u64| client.with_store(move |store| store.set_setting(WANTED_AT, &at)).await;
     let (mut asked_at, mut silent_until) = (0, Some(Instant::now() + EXPLAIN_AFTER));
     loop {
-        if let Some(node) = try_build(client, &config, &feed, Tenure::Lasting)? {
+        if let Some(node) = try_build(client, &config, &sender, Tenure::Lasting)? {
             // Not before, or a process that is refused could turn the proxy off.
             options.store(client)?;
             want(0).await?;

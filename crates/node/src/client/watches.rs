@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use bitcoin::{Address, Network};
-use bloomlight_wallet::input::{NewWatch, Target, TargetReader};
+use bloomlight_wallet::input::{Branch, NewWatch, Target, TargetReader};
 use bloomlight_wallet::{
     AddOptions, Added, Caveat, MAX_GAP, MAX_LABEL_BYTES, MAX_SCRIPTS, Store, Watch, WatchError,
     WatchId,
@@ -115,6 +115,6 @@ pub(super) fn add(
 
 /// The least number of scripts that watching `target` takes.
 fn script_count(target: &Target, gap: u32) -> u64 {
-    let is_ranged = target.script().is_none() && target.to_string().contains('*');
+    let is_ranged = target.branches().iter().any(Branch::is_ranged);
     if is_ranged { target.branches().len() as u64 * u64::from(gap) } else { 1 }
 }

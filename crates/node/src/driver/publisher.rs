@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
-use crate::client::Feed;
+use crate::client::StatusSender;
 use crate::machine::{AddressBook, Machine, Now};
 use crate::status::HEARTBEAT_SECONDS;
 use crate::{Error, Status, files};
@@ -17,7 +17,7 @@ const BOOK_INTERVAL: Duration = Duration::from_secs(10);
 pub(super) struct Publisher {
     pub(super) bytes_received: u64,
     directory: PathBuf,
-    status: Feed,
+    status: StatusSender,
     /// The address book as it is on disk.
     book: AddressBook,
     is_file_current: bool,
@@ -30,7 +30,7 @@ impl Publisher {
     /// Writes the first status at once, so that nobody takes the last run's for ours.
     pub(super) fn new(
         directory: PathBuf,
-        status: Feed,
+        status: StatusSender,
         machine: &Machine,
         now: Now,
     ) -> Result<Self, Error> {

@@ -247,7 +247,7 @@ impl Filters {
         let elements = Vec::from_iter(shards.iter().flat_map(|it| &it.elements).map(AsRef::as_ref));
         let filter = self.recipe.make(elements.into_iter());
         peer.send(Outgoing::FilterLoad((&filter).into()));
-        // A gap has the mempool listed, which wears a filter. If wear were a gap, that would never end.
+        // Reloading a worn filter is no gap. A gap has the mempool listed, which would wear it again.
         loaded.has_gap |= !held_everything;
         self.last_session += 1;
         let worn_rate = self.recipe.worn_rate(&filter);

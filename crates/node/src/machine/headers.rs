@@ -3,9 +3,9 @@
 //! Stretches between checkpoints are shared out. Past the last checkpoint one peer at a time
 //! supplies the headers, and the others are only asked whether they have our tip.
 
-mod escrow;
 mod exchange;
 mod peer_chain;
+mod signet;
 mod unserved;
 
 use std::ops::Range;
@@ -154,7 +154,7 @@ impl Headers {
         now: Now,
     ) -> Result<(), Error> {
         let Some(challenge) = chain.params().challenge() else { return Ok(()) };
-        match self.exchanges[peer.id].escrow().release(block, challenge) {
+        match self.exchanges[peer.id].unchecked().release(block, challenge) {
             Ok(headers) => self.receive(peer, &headers, chain, now)?,
             Err(error) => peer.dismiss(Fault::Unsigned(error)),
         }
@@ -196,7 +196,9 @@ impl Headers {
         dialling_since: Option<Duration>,
         now: Now,
     ) -> Result<(), Error> {
-        peers.iter_mut().for_each(|peer| self.exchanges[peer.id].escrow().ask(peer, filters, now));
+        peers
+            .iter_mut()
+            .for_each(|peer| self.exchanges[peer.id].unchecked().ask(peer, filters, now));
         let standing = |peer: &Peer| self.exchanges[peer.id].standing(chain);
         let is_followed = || peers.suffice(|peer| standing(peer) == Standing::Level);
         if self.unserved.take_retrial(is_followed, now) {

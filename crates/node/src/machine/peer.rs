@@ -230,12 +230,12 @@ impl Peer {
         self.fences.iter().any(|fence| fence.topic == topic)
     }
 
-    /// How many are.
+    /// How many of its open requests are about `topic`.
     pub(super) fn owed(&self, topic: Topic) -> usize {
         self.fences.iter().filter(|fence| fence.topic == topic).count()
     }
 
-    /// Whether the oldest one is, which is what its messages answer now.
+    /// Whether its oldest request, which its messages answer now, is about `topic`.
     pub(super) fn is_answering(&self, topic: Topic) -> bool {
         self.fences.front().is_some_and(|fence| fence.topic == topic)
     }

@@ -30,7 +30,7 @@ const GOSSIP_ALLOWANCE: usize = 1_200;
 /// How long a new stranger has to reach our tip.
 const PROBATION: Duration = Duration::from_secs(30);
 /// How long an unfit node is kept for its addresses.
-const INFORMANT_TIME: Duration = Duration::from_secs(10);
+const GOSSIP_WAIT: Duration = Duration::from_secs(10);
 /// The book's size below which unfit nodes are worth asking.
 const THIN_BOOK: usize = 200;
 /// How long the stored addresses get before seeds are asked, and how long seeds are then left alone.
@@ -148,7 +148,7 @@ impl Discovery {
         poor: &BTreeSet<PeerId>,
         now: Now,
     ) -> bool {
-        // Proof wipes out earlier failures, so headers alone are not enough.
+        // Having served wipes out earlier failures, so headers, which cost nothing, are not enough.
         let has_served = |peer: &&Peer| {
             let has_stayed = now.uptime >= peer.connected.uptime + PROBATION;
             chains[peer.id].has_answered && (has_stayed || peer.pace().blocks.per_block().is_some())
@@ -204,7 +204,7 @@ impl Discovery {
                 self.queue_seeds(now);
             }
             let awaits_gossip = self.sources.values().any(|source| source.until.is_some())
-                || peers.iter().any(|peer| now.uptime < peer.connected.uptime + INFORMANT_TIME);
+                || peers.iter().any(|peer| now.uptime < peer.connected.uptime + GOSSIP_WAIT);
             self.is_exhausted =
                 is_dry && !awaits_gossip && self.queued.is_empty() && self.resolving.is_empty();
         }
@@ -267,7 +267,7 @@ impl Discovery {
         {
             return Some(peer);
         }
-        let until = (is_seed || is_unfit).then_some(now.uptime + INFORMANT_TIME);
+        let until = (is_seed || is_unfit).then_some(now.uptime + GOSSIP_WAIT);
         let (group, allowance) = (network_group(&peer.address), GOSSIP_ALLOWANCE);
         self.sources.insert(peer.id, Source { group, allowance, is_proven: false, until });
         if until.is_some() {

@@ -10,7 +10,7 @@ use bloomlight_chain::{
 };
 use bloomlight_p2p::Outgoing;
 
-use super::escrow::Escrow;
+use super::signet::UncheckedHeaders;
 use super::{POLL_INTERVAL, PeerChain, SUPPLIER_PATIENCE};
 use crate::Error;
 use crate::machine::{Fault, Now, Peer, Topic};
@@ -36,7 +36,7 @@ const PRUNED_DEPTH: u32 = 288;
 #[derive(Default)]
 pub(super) struct Exchange {
     follower: Follower,
-    escrow: Escrow,
+    unchecked: UncheckedHeaders,
     /// Whether it has something new.
     is_wanted: bool,
     /// Whether it has come to the end of its headers at least once.
@@ -114,8 +114,8 @@ impl Exchange {
         chain.standing(&self.follower)
     }
 
-    pub(super) fn escrow(&mut self) -> &mut Escrow {
-        &mut self.escrow
+    pub(super) fn unchecked(&mut self) -> &mut UncheckedHeaders {
+        &mut self.unchecked
     }
 
     pub(super) fn want(&mut self) {
@@ -142,7 +142,7 @@ impl Exchange {
         (!self.has_answered || self.has_more) && !is_excused
     }
 
-    /// Says whether it is still waited for, unless it `claims_more` than our chain has.
+    /// Stops waiting for a silent peer once the others have answered, unless it `claims_more` than we have.
     pub(super) fn set_outpaced(&mut self, have_others_answered: bool, claims_more: bool) {
         self.is_outpaced =
             have_others_answered && !self.has_answered && !claims_more && !self.has_more;
@@ -186,7 +186,7 @@ impl Exchange {
         }
         // Without the newest stretch nothing past it can be judged, but a peer that lacks it too can say so.
         let is_premature = chain.tip().is_none() && self.lacks.is_none();
-        let is_busy = self.asked.is_some() || !self.escrow.is_empty();
+        let is_busy = self.asked.is_some() || !self.unchecked.is_empty();
         if is_busy || now.uptime < self.retry_at || is_premature {
             return Ok(());
         }
@@ -301,8 +301,8 @@ impl Exchange {
         chain: &mut Chain,
         now: Now,
     ) -> Result<Gain, HeaderError> {
-        let was_holding = !self.escrow.is_empty();
-        let Some(headers) = self.escrow.admit(headers, chain)? else {
+        let was_holding = !self.unchecked.is_empty();
+        let Some(headers) = self.unchecked.admit(headers, chain)? else {
             // Its answer is not complete, and what was dropped must be asked for again.
             self.has_more |= self.asked.is_some();
             self.is_wanted |= was_holding;

@@ -14,7 +14,7 @@ use crate::machine::{Fault, Filters, Now, Peer, Topic};
 const MAX_HELD: usize = 200_000;
 
 #[derive(Default)]
-pub(super) struct Escrow {
+pub(super) struct UncheckedHeaders {
     held: Vec<Header>,
     /// Whether they end with a full message, so that the peer has more.
     is_cut_short: bool,
@@ -23,7 +23,7 @@ pub(super) struct Escrow {
     signed: Option<BlockHash>,
 }
 
-impl Escrow {
+impl UncheckedHeaders {
     pub(super) fn is_empty(&self) -> bool {
         self.held.is_empty()
     }
@@ -64,7 +64,9 @@ impl Escrow {
 
     /// Asks for the last held block's coinbase, or first for the rest of a pruned peer's headers.
     pub(super) fn ask(&mut self, peer: &mut Peer, filters: &mut Filters, now: Now) {
-        let Some(last) = self.held.last().filter(|_| !peer.owes(Topic::Signature)) else { return };
+        let Some(last) = self.held.last().filter(|_| !peer.owes(Topic::Signature)) else {
+            return;
+        };
         let hashes = vec![last.block_hash()];
         // Swapping its filter out has its mempool listed again, which is rationed for these.
         let keeps_filter = filters.is_overfull_at(peer.id)
@@ -75,7 +77,7 @@ impl Escrow {
             } else if std::mem::replace(&mut self.is_signature_asked, true) {
                 return peer.dismiss(Fault::WithholdsBlocks);
             } else if peer.uses_bloom && !keeps_filter {
-                // A second match would spoil the proof.
+                // The signature is checked against a proof that marks the coinbase alone.
                 filters.match_only_coinbases(peer);
                 Outgoing::GetFilteredBlocks(hashes)
             } else {
