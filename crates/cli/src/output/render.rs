@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
+use bloomlight_node::bitcoin::Amount;
 use bloomlight_node::wallet::spend::Hindrance;
 use bloomlight_node::wallet::{Coin, Event, EventOutput, Watch};
 use bloomlight_node::{AddedWatch, BalanceReport, FilterInfo, StatusReport, VerifiedProof};
@@ -110,7 +111,7 @@ impl Render for BalanceReport {
         parts.iter().try_for_each(|&(name, sat)| writeln!(out, "{}", line(name, sat)))?;
         heading(out, line("total", parts.iter().map(|(_, sat)| sat).sum()))?;
         let others = [
-            ("spendable", spendable.map(|it| it.to_sat())),
+            ("spendable", spendable.map(Amount::to_sat)),
             ("watch-only", Some(watch_only.to_sat()).filter(|sat| *sat > 0)),
         ];
         let mut shown = others.into_iter().filter_map(|(name, sat)| Some(line(name, sat?.into())));
