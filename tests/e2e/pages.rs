@@ -55,6 +55,7 @@ fn a_visitor_sees_one_invoice_and_nothing_else() {
     );
     assert!(headers["content-security-policy"].to_str().unwrap().starts_with("default-src 'none'"));
     assert_eq!(headers["referrer-policy"], "no-referrer");
+    assert_eq!(visit(&format!("{path}/"), 200).0.len(), page.len());
     visit(&path[..path.len() - 1], 404);
     visit(&format!("/pay/{id}"), 404);
     visit(&format!("/pay/{id}/events"), 404);

@@ -8,7 +8,7 @@ use axum::Router;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::response::sse::{self, KeepAlive, Sse};
-use axum::response::{IntoResponse, Response};
+use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::get;
 use bloomlight_node::bitcoin::Denomination;
 use bloomlight_node::wallet::{CHECKOUT_PREFIX, InvoiceKey, InvoiceStatus, PaymentLoss};
@@ -37,6 +37,7 @@ pub(crate) fn router(client: Client) -> Router {
     let route = |rest| [CHECKOUT_PREFIX, rest].concat();
     Router::new()
         .route(&route("{token}"), get(show))
+        .route(&route("{token}/"), get(drop_slash))
         .route(&route("{token}/events"), get(follow))
         .route(&route("assets/{name}"), get(asset))
         .with_state(Arc::new(checkout))
@@ -109,6 +110,15 @@ async fn show(
         None => format!("Send nothing more. This invoice's status is “{}”.", invoice.status.name()),
     };
     Ok(page(StatusCode::OK, include_str!("assets/checkout.html").replace("{summary}", &summary)))
+}
+
+/// A link that was passed around may have gained a slash, which would break the page's own links.
+async fn drop_slash(
+    State(checkout): State<Arc<Checkout>>,
+    Path(token): Path<String>,
+) -> Result<Response, Failure> {
+    checkout.facts(&token).await?;
+    Ok((HEADERS, Redirect::to(&format!("../{token}"))).into_response())
 }
 
 /// Server-sent events, each with the whole [`View`]: one at once, and one for each change.
