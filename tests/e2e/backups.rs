@@ -6,7 +6,10 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt as _;
 use std::path::Path;
 
-use bloomlight_tests::{Bitcoind, Bloomlight, Port, TxStatus, unix_time, wait_until};
+use bitcoin::Transaction;
+use bloomlight_tests::{
+    Bitcoind, Bloomlight, Coin, Key, Port, Spend, TxStatus, unix_time, wait_until,
+};
 use serde_json::{Value, json};
 
 use crate::support::api::Api;
@@ -75,15 +78,16 @@ fn a_shop_that_loses_its_directory_ends_every_order_right_and_repeats_no_address
     assert!(light.events()[restored_events..].iter().all(|event| event.id > last_handled));
 }
 
-/// An invoice whose payment was relayed before its deadline, which is only seconds away.
-fn paid_just_in_time(node: &Bitcoind, api: &Api, order: &str) -> Value {
+/// An invoice whose payment was relayed before its deadline, which is only seconds away, and the payer's coin.
+fn paid_just_in_time(node: &Bitcoind, api: &Api, order: &str) -> (Value, Coin) {
     let attempt = |seconds: u64| {
         let terms = json!({ "amount_sat": 10_000, "order": format!("{order} {seconds}"), "expires": seconds });
         let made = api.json("POST /invoices", &terms.to_string());
-        send(node, &made, 10_000);
+        let coin = node.faucet();
+        node.send(&Spend::of(&coin).pay(&script(&made), 10_000).sign());
         let now = || api.json(&format!("GET /invoices/{}", made["id"].as_str().unwrap()), "");
         wait_until("the payment", || now()["pending_sat"] == 10_000);
-        Some(now()).filter(|it| it["status"] == "processing")
+        Some(now()).filter(|it| it["status"] == "processing").zip(Some(coin))
     };
     [2, 8, 32].into_iter().find_map(attempt).expect("a payment in time")
 }
@@ -97,35 +101,42 @@ fn a_log_of_events_brings_back_later_orders_and_when_they_were_paid() {
     light.run(&["backup", &file]).ok();
     // More go unpaid than the restore's look-ahead or its margin would cover.
     let unpaid = Vec::from_iter((0..60).map(|order| invoice(&api, order)));
-    let [slow, stuck] = ["slow", "stuck"].map(|order| paid_just_in_time(&node, &api, order));
+    let [(slow, _), (stuck, _), (cancelled, coin)] =
+        ["slow", "stuck", "cancelled"].map(|order| paid_just_in_time(&node, &api, order));
     let brief = api.json("POST /invoices", r#"{"amount_sat": 10000, "expires": 1}"#);
-    let log = light.run(&["events", "--json"]).ok().stdout + r#"{"id": 17, "ty"#;
+    let log = light.run(&["events", "--json"]).ok().stdout;
+    let log = [log.as_bytes(), b"{\"label\": \"Gr\xc3"].concat();
     api.watch.kill();
     fs::remove_dir_all(light.datadir()).unwrap();
 
-    let deadline = [&slow, &stuck, &brief].map(|it| it["expires_at"].as_u64()).into_iter().max();
+    let deadline =
+        [&slow, &stuck, &cancelled, &brief].map(|it| it["expires_at"].as_u64()).into_iter().max();
     wait_until("the deadlines", || deadline.flatten() < Some(unix_time().into()));
     send(&node, &unpaid[59], 10_000);
-    let is_stuck = |txid: String| stuck["payments"][0]["txid"] == txid;
-    node.mine_only(
-        node.mempool().into_iter().filter(|it| !is_stuck(it.compute_txid().to_string())),
-    );
+    let sent = |invoice: &Value| {
+        let pays =
+            |it: &Transaction| it.output.iter().any(|out| out.script_pubkey == script(invoice));
+        node.mempool().into_iter().find(pays).unwrap()
+    };
+    let cancelling = Spend::of(&coin).pay(&Key::stranger(), 10_000).sign();
+    node.mine_only([sent(&slow), sent(&unpaid[59]), cancelling]);
     node.mine_only([]);
 
     light.run(&["restore", &file]).ok().says("invoice import");
     let import = light.run(&["invoice", "import", "--json", &light.file("log", log)]).ok();
     assert_eq!(import.says("is not whole JSON").json::<Value>()["known"], 1);
-    let told = light.events().len();
     light.sync();
     let now =
         |then: &Value| light.json::<Value>(&["invoice", "show", then["id"].as_str().unwrap()]);
     let orders = [&saved, &unpaid[0], &unpaid[59], &slow, &stuck, &brief];
     let due = ["new", "new", "settled", "settled", "processing", "expired"];
     assert_eq!(orders.map(|it| now(it)["status"].clone()), due);
+    let _watch = light.watch();
+    wait_until("the mempool", || now(&cancelled)["status"] == "expired");
     assert_eq!(now(&stuck), stuck);
-    let told = light.events().split_off(told).into_iter().filter_map(|event| event.invoice);
-    let expired = Vec::from_iter(told.filter(|it| it["status"] == "expired"));
-    assert!(expired.iter().all(|it| it["id"] != slow["id"] && it["id"] != stuck["id"]));
+    let told = light.events().into_iter().filter_map(|event| event.invoice);
+    let mut told = told.filter(|it| it["id"] == slow["id"] || it["id"] == stuck["id"]);
+    assert!(told.all(|it| it["status"] == "processing" || it["status"] == "settled"));
 
     let create = |order| {
         light.json::<Value>(&["invoice", "create", "--amount", "10000sat", "--order", order])

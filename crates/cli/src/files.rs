@@ -39,14 +39,7 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
     let bytes = zeroize::Zeroizing::new(read_bytes(path)?);
     match encoding_rs::UTF_8.decode(&bytes) {
         (text, _, false) => Ok(text.into_owned()),
-        (text, _, true) => {
-            let line =
-                text.lines().take_while(|it| !it.contains(char::REPLACEMENT_CHARACTER)).count() + 1;
-            Err(bad_input(format!(
-                "{} is not UTF-8 text at line {line}; save it as UTF-8",
-                name(path)
-            )))
-        }
+        _ => Err(bad_input(format!("{} is not UTF-8 text; save it as UTF-8", name(path)))),
     }
 }
 

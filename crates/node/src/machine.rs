@@ -30,7 +30,7 @@ use std::time::Duration;
 use bitcoin::{FeeRate, Transaction, Txid};
 use bloomlight_chain::Chain;
 use bloomlight_p2p::{Incoming, PeerVersion};
-use bloomlight_wallet::{Changes, Overdue, ScannedScripts, Store, Syncer, TipChange};
+use bloomlight_wallet::{Changes, ScannedScripts, Store, Syncer, TipChange};
 
 use self::broadcast::Broadcast;
 use self::dating::Dater;
@@ -578,6 +578,9 @@ impl Machine {
             self.mempool_read = ScannedScripts::default();
         } else if has_asked && relay.is_known(peers, self.config.mempool_wait, now) {
             self.mempool_read.follow(syncer)?;
+            if relay.is_on() {
+                syncer.forget_logged_payments(&self.mempool_read, now.unix)?;
+            }
         }
         Ok(())
     }
@@ -598,15 +601,10 @@ impl Machine {
         if self.syncer.is_at_tip(&self.chain) {
             if let Some(asked_at) = self.expiry_asked_at.take() {
                 self.syncer.expire_invoices(asked_at, now.unix)?;
-            } else if let Some(overdue) = self.syncer.overdue_invoices(now.unix)? {
-                if overdue == Overdue::Mempools && !self.relay.is_on() {
-                    self.relay.switch_on();
-                    self.mempool_read = ScannedScripts::default();
-                } else if overdue == Overdue::Blocks || !self.mempool_read.is_empty() {
-                    // We may have slept through the block that pays one.
-                    self.expiry_asked_at = Some(now.unix);
-                    self.headers.ask_afresh();
-                }
+            } else if self.syncer.has_overdue_invoices(now.unix)? {
+                // We may have slept through the block that pays one.
+                self.expiry_asked_at = Some(now.unix);
+                self.headers.ask_afresh();
                 return Ok(());
             }
         }

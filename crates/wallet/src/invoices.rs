@@ -2,7 +2,7 @@
 
 pub(crate) mod credit;
 pub(crate) mod import;
-mod log;
+pub(crate) mod log;
 mod request;
 pub(crate) mod stored;
 
@@ -134,15 +134,6 @@ pub enum PaymentLoss {
     Cancelled,
     /// The peers forgot it. It can still confirm.
     Dropped,
-}
-
-/// What the invoices whose deadline has passed are waiting for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Overdue {
-    /// Only for the peers to be asked for new blocks.
-    Blocks,
-    /// Also for their mempools, which may hold a payment that an imported log shows.
-    Mempools,
 }
 
 /// A way to find one invoice.

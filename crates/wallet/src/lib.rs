@@ -44,7 +44,7 @@ pub use self::history::{HistoryEntry, HistoryPart, PartKind, Payout, TxDetails, 
 pub use self::invoices::{
     CHECKOUT_PREFIX, DEFAULT_EXPIRY, ImportRefusal, Invoice, InvoiceError, InvoiceImport,
     InvoiceKey, InvoiceLog, InvoicePage, InvoicePayment, InvoiceRequest, InvoiceStatus, LogFlaw,
-    MAX_EXPIRY, MAX_ORDER_BYTES, Overdue, PaymentLoss, RefusedInvoice,
+    MAX_EXPIRY, MAX_ORDER_BYTES, PaymentLoss, RefusedInvoice,
 };
 pub use self::labels::{Imported, Labels};
 use self::ledger::Ledger;

@@ -22,8 +22,7 @@ use crate::input::Birthday;
 use crate::ledger::{blocks, confirm, invoicing};
 use crate::watches::{discover, rescan};
 use crate::{
-    Dating, Ledger, Overdue, Pending, Result, Scan, ScanProgress, Store, StoreError, WatchId,
-    WatchSet, db,
+    Dating, Ledger, Pending, Result, Scan, ScanProgress, Store, StoreError, WatchId, WatchSet, db,
 };
 
 /// A history that is scanned sooner than this is reported in order, before any new payment.
@@ -443,13 +442,25 @@ impl Syncer {
         db::backup::is_restored_payment(&self.store, txid)
     }
 
-    /// What must be asked before [`Self::expire_invoices`], if that would find a deadline before `now`.
-    pub fn overdue_invoices(&self, now: u64) -> Result<Option<Overdue>> {
-        if db::invoices::newly_overdue(&self.store, now, self.tip_height)?.is_empty() {
-            return Ok(None);
+    /// Stops counting the payments that only an imported log shows, where the chain and the mempools
+    /// have been `searched` for them.
+    pub fn forget_logged_payments(&mut self, searched: &ScannedScripts, now: u64) -> Result<()> {
+        let mut rows = Vec::new();
+        for (row, script) in db::invoices::with_logged_payments(&self.store)? {
+            rows.extend(searched.contains(&self.store, &script)?.then_some(row));
         }
-        let lacks_payment = db::invoices::lacks_logged_payment(&self.store, now)?;
-        Ok(Some(if lacks_payment { Overdue::Mempools } else { Overdue::Blocks }))
+        // An import that we have yet to read has started a rescan.
+        if rows.is_empty() || self.has_changed()? {
+            return Ok(());
+        }
+        self.write(now, |ledger, _, _| {
+            rows.into_iter().try_for_each(|row| invoicing::forget_logged(ledger, row))
+        })
+    }
+
+    /// Whether [`Self::expire_invoices`] would find a deadline before `now`.
+    pub fn has_overdue_invoices(&self, now: u64) -> Result<bool> {
+        Ok(!db::invoices::newly_overdue(&self.store, now, self.tip_height)?.is_empty())
     }
 
     /// Expires the invoices that were not paid by a deadline before `asked_at`.

@@ -74,7 +74,9 @@ impl Invoice {
 }
 
 async fn import(context: &Context, file: &Path) -> Result<()> {
-    let (log, name) = (InvoiceLog::parse(&files::read_text(file)?), files::name(file));
+    // A crash can cut a line inside a character, which must cost no more than that line.
+    let log = InvoiceLog::parse(&encoding_rs::UTF_8.decode(&files::read_bytes(file)?).0);
+    let name = files::name(file);
     if let all @ [first, ..] = log.flaws() {
         tracing::warn!("{name}: {first}; parts left out: {}", all.len());
     }

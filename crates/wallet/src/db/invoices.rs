@@ -1,6 +1,6 @@
 //! The stored invoices, and the transactions that pay them.
 
-use bitcoin::{Address, Amount, Script, Txid};
+use bitcoin::{Address, Amount, Script, ScriptBuf, Txid};
 use rusqlite::Params;
 use rusqlite::types::FromSqlError;
 
@@ -111,10 +111,11 @@ pub(crate) fn is_of_watch(store: &Store, script: &Script, watch: WatchId) -> Res
 /// Those whose deadline is before `now`, unless a block that could pay one has yet to be scanned for it.
 ///
 /// Its watch's own scan may be far behind, as in a rescan, if the scans above have bridged the rest.
+/// What was scanned before a rescan does not count for an imported invoice, whose address may be new to it.
 pub(crate) fn newly_overdue(store: &Store, now: u64, tip_height: u32) -> Result<Vec<InvoiceRow>> {
     let sql = "SELECT number FROM invoices i INDEXED BY invoices_open
                WHERE NOT is_overdue AND expires_at < ?1 AND coalesce((
-                   SELECT max(max(coalesce(height, 0), first_height - 1, resume_height, created_height) >= iif(
+                   SELECT max(max(coalesce(height, 0), first_height - 1, coalesce(max(resume_height, created_height), 0)) >= iif(
                        is_live AND live_from IS NOT NULL AND NOT EXISTS (
                            SELECT 1 FROM scans bridge
                            WHERE bridge.id != own.id AND bridge.height BETWEEN own.live_from - 1 AND ?2 - 1),
@@ -156,11 +157,10 @@ pub(crate) fn newest_watch_at(store: &Store, time: u64) -> Result<WatchId> {
     store.value(sql, [time.cast_signed()])
 }
 
-/// Whether one with a deadline before `now` has a payment that only an imported log shows.
-pub(crate) fn lacks_logged_payment(store: &Store, now: u64) -> Result<bool> {
-    let sql = r#"SELECT EXISTS (SELECT 1 FROM invoices INDEXED BY invoices_open
-                 WHERE NOT is_overdue AND expires_at < ? AND instr(credits, '"logged"'))"#;
-    store.value(sql, [now.cast_signed()])
+/// Those with a payment that only an imported log shows, and their addresses.
+pub(crate) fn with_logged_payments(store: &Store) -> Result<Vec<(InvoiceRow, ScriptBuf)>> {
+    let sql = "SELECT number, script FROM invoices WHERE has_logged";
+    store.all(sql, [], |row| Ok((row.get(0)?, row.script(1)?)))
 }
 
 /// How many could still be paid or settle, but have an address that no watch holds.
@@ -173,8 +173,13 @@ pub(crate) fn count_stranded(store: &Store) -> Result<u32> {
 pub(crate) fn save_progress(store: &Store, row: InvoiceRow, invoice: &StoredInvoice) -> Result<()> {
     let Progress { is_overdue, credits } = &invoice.progress;
     let paid_height = credits.iter().filter_map(Credit::height).max();
-    let sql = "UPDATE invoices SET is_overdue = ?, credits = ?, status = ?, paid_height = ? WHERE number = ?";
-    store.run(sql, (is_overdue, Json(credits), invoice.status().name(), paid_height, row))
+    let has_logged = credits.iter().any(|credit| credit.standing == Standing::Logged);
+    let sql = "UPDATE invoices SET is_overdue = ?, credits = ?, status = ?, paid_height = ?, has_logged = ?
+               WHERE number = ?";
+    store.run(
+        sql,
+        (is_overdue, Json(credits), invoice.status().name(), paid_height, has_logged, row),
+    )
 }
 
 /// The blocks above `height` are gone, and those that replace them are newer than every invoice.

@@ -285,8 +285,8 @@ CREATE TABLE invoices (
     amount_sat     INTEGER NOT NULL,
     created_at     INTEGER NOT NULL,
     expires_at     INTEGER NOT NULL,
-    -- Blocks up to this height were mined before it was made.
-    created_height INTEGER NOT NULL,
+    -- Blocks up to this height were mined before it was made. Unknown if it was imported.
+    created_height INTEGER,
     -- The watches up to this one were ours when it was made.
     newest_watch   INTEGER NOT NULL,
     -- Whether the network has been followed past `expires_at`.
@@ -295,9 +295,11 @@ CREATE TABLE invoices (
     credits        TEXT NOT NULL DEFAULT '[]',
     -- These follow from those two, and are stored for their indexes.
     status         TEXT NOT NULL DEFAULT 'new',
-    paid_height    INTEGER
+    paid_height    INTEGER,
+    has_logged     INTEGER NOT NULL DEFAULT 0
 ) STRICT;
 CREATE INDEX invoices_open ON invoices (expires_at) WHERE NOT is_overdue;
+CREATE INDEX invoices_logged ON invoices (number) WHERE has_logged;
 CREATE INDEX invoices_by_status ON invoices (status);
 CREATE INDEX invoices_by_height ON invoices (created_height);
 CREATE INDEX invoices_by_payment ON invoices (paid_height) WHERE paid_height IS NOT NULL;

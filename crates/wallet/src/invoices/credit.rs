@@ -23,7 +23,7 @@ pub(crate) struct Credit {
 pub(crate) enum Standing {
     /// It was replaced or dropped, or seems to be our own change. That may yet be undone.
     Void,
-    /// An imported log shows it, and the ledger has yet to find it.
+    /// An imported log shows it. It counts as pending until the network has been searched for it.
     Logged,
     Pending,
     Confirmed(u32),
@@ -32,7 +32,7 @@ pub(crate) enum Standing {
 
 impl Credit {
     pub(crate) fn counts(&self) -> bool {
-        !self.is_excluded && !matches!(self.standing, Standing::Void | Standing::Logged)
+        !self.is_excluded && self.standing != Standing::Void
     }
 
     pub(crate) fn height(&self) -> Option<u32> {

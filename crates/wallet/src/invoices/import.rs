@@ -1,18 +1,20 @@
 //! Taking back from a log what a restore lacks: the later invoices, and when payments arrived.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use bitcoin::hex::FromHex as _;
 use bitcoin::{Address, Amount};
 use serde::Serialize;
 
+use super::log::LoggedInvoice;
 use super::stored::{Progress, StoredInvoice};
 use super::{CHECKOUT_PREFIX, Invoice, InvoiceLog, MAX_EXPIRY};
+use crate::input::{BLOCK_TIME_MARGIN, Birthday};
 use crate::ledger::invoicing;
 use crate::lookahead::DerivedScripts;
 use crate::spend::receive;
 use crate::watches::rescan;
-use crate::{BranchId, InvoiceError, Ledger, MAX_LABEL_BYTES, db};
+use crate::{InvoiceError, Ledger, MAX_LABEL_BYTES, WatchId, db};
 
 /// What became of the invoices in a log.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -57,8 +59,7 @@ pub enum ImportRefusal {
 pub(crate) struct Importer<'a, 'b> {
     ledger: &'a mut Ledger<'b>,
     derived: DerivedScripts,
-    /// For each branch met so far, the index from which a scan may have missed payments, until it is rescanned.
-    unsearched: BTreeMap<BranchId, u32>,
+    rescanned: BTreeSet<WatchId>,
 }
 
 impl<'a, 'b> Importer<'a, 'b> {
@@ -67,14 +68,14 @@ impl<'a, 'b> Importer<'a, 'b> {
         log: InvoiceLog,
     ) -> Result<InvoiceImport, InvoiceError> {
         let mut importer =
-            Self { ledger, derived: DerivedScripts::default(), unsearched: BTreeMap::new() };
+            Self { ledger, derived: DerivedScripts::default(), rescanned: BTreeSet::new() };
         let mut done = InvoiceImport::default();
         for logged in log.into_oldest_first() {
             match importer.take(&logged)? {
                 Outcome::Added => done.added += 1,
                 Outcome::Known => done.known += 1,
                 Outcome::Refused(reason) => {
-                    let Invoice { id, order, address, .. } = logged;
+                    let Invoice { id, order, address, .. } = logged.last;
                     done.refused.push(RefusedInvoice { id, order, address, reason });
                 }
             }
@@ -82,24 +83,30 @@ impl<'a, 'b> Importer<'a, 'b> {
         Ok(done)
     }
 
-    fn take(&mut self, logged: &Invoice) -> Result<Outcome, InvoiceError> {
-        let (store, script) = (self.ledger.store, logged.address.script_pubkey());
+    fn take(&mut self, all: &LoggedInvoice) -> Result<Outcome, InvoiceError> {
+        let (store, logged) = (self.ledger.store, &all.last);
+        let script = logged.address.script_pubkey();
         let Some(token) = checked_token(logged) else {
             return Ok(Outcome::Refused(ImportRefusal::Malformed));
         };
         if let Some(row) = db::invoices::same_as(store, &logged.id, &script)? {
-            invoicing::recall(self.ledger, row, logged)?;
+            invoicing::recall(self.ledger, row, all)?;
             return Ok(Outcome::Known);
         }
-        let Some((watch, branch, index)) = db::scripts::derivation(store, &script)? else {
+        let is_here = logged.address.as_unchecked().is_valid_for_network(store.network());
+        let derivation = db::scripts::derivation(store, &script)?;
+        let Some((watch, branch, index)) = derivation.filter(|_| is_here) else {
             return Ok(Outcome::Refused(ImportRefusal::Unwatched));
         };
         let lookahead = db::branches::lookahead(store, branch)?;
-        let searched = lookahead.derived.min(index.saturating_add(lookahead.gap));
-        let unsearched = self.unsearched.entry(branch).or_insert(searched);
-        if index >= *unsearched {
-            rescan::rescan_watch(store, watch)?;
-            *unsearched = u32::MAX;
+        // Somebody has this address, even if the invoice is refused.
+        receive::hand_out(store, &lookahead.at(index), None, &mut self.derived)?;
+        let unpaid_run = (index + 1).saturating_sub(lookahead.paid);
+        db::address_use::note_given_elsewhere(store, branch, unpaid_run)?;
+        // It may have been beyond the look-ahead. The oldest invoice comes first, so once is enough.
+        if self.rescanned.insert(watch) {
+            let since = logged.created_at.saturating_add_signed(-BLOCK_TIME_MARGIN);
+            rescan::rescan_watch(store, watch, u32::try_from(since).ok().map(Birthday::Time))?;
         }
 
         let mut invoice = StoredInvoice {
@@ -111,7 +118,7 @@ impl<'a, 'b> Importer<'a, 'b> {
             amount: logged.amount,
             created_at: logged.created_at,
             expires_at: logged.expires_at,
-            created_height: 0,
+            created_height: None,
             newest_watch: db::invoices::newest_watch_at(store, logged.created_at)?,
             progress: Progress::default(),
         };
@@ -119,10 +126,8 @@ impl<'a, 'b> Importer<'a, 'b> {
             return Ok(Outcome::Refused(ImportRefusal::Taken));
         }
         let label = logged.label.as_deref().or(logged.order.as_deref());
-        receive::hand_out(store, &lookahead.at(index), label, &mut self.derived)?;
-        let unpaid_run = (index + 1).saturating_sub(lookahead.paid);
-        db::address_use::note_given_elsewhere(store, branch, unpaid_run)?;
-        invoice.recall(logged);
+        db::address_use::note_handed_out(store, &script, label)?;
+        invoice.recall(all);
         invoicing::add(self.ledger, invoice)?;
         Ok(Outcome::Added)
     }
@@ -141,6 +146,8 @@ fn checked_token(logged: &Invoice) -> Option<&str> {
     let is_sound = <[u8; 8]>::from_hex(&logged.id).is_ok()
         && <[u8; 16]>::from_hex(token).is_ok()
         && logged.order.iter().chain(&logged.label).all(|text| text.len() <= MAX_LABEL_BYTES)
+        // A garbled order would get a second invoice.
+        && logged.order.iter().all(|order| !order.contains(char::REPLACEMENT_CHARACTER))
         && (Amount::ONE_SAT..=Amount::MAX_MONEY).contains(&logged.amount)
         && time_to_pay <= MAX_EXPIRY.as_secs()
         && i64::try_from(logged.expires_at).is_ok();

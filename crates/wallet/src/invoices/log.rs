@@ -5,15 +5,23 @@ use std::collections::HashMap;
 use serde::Deserialize as _;
 use serde_json::{Deserializer, Value};
 
-use super::{Invoice, InvoiceStatus};
+use super::{Invoice, InvoicePayment};
 
 /// The invoices in a run of JSON values: events, invoices, or lists of them.
 #[derive(Debug, Default)]
 pub struct InvoiceLog {
-    /// Each has the payments of all its states, and is expired if one of them was.
-    invoices: Vec<Invoice>,
+    invoices: Vec<LoggedInvoice>,
     places: HashMap<String, usize>,
     flaws: Vec<LogFlaw>,
+}
+
+/// All that a log says of one invoice.
+#[derive(Debug)]
+pub(crate) struct LoggedInvoice {
+    /// Its last state that has its newest payment.
+    pub(super) last: Invoice,
+    /// The payments of its other states.
+    pub(super) earlier_payments: Vec<InvoicePayment>,
 }
 
 /// A part of a log that was left out.
@@ -61,8 +69,8 @@ impl InvoiceLog {
         &self.flaws
     }
 
-    pub(super) fn into_oldest_first(mut self) -> Vec<Invoice> {
-        self.invoices.sort_by_key(|invoice| invoice.created_at);
+    pub(super) fn into_oldest_first(mut self) -> Vec<LoggedInvoice> {
+        self.invoices.sort_by_key(|invoice| invoice.last.created_at);
         self.invoices
     }
 
@@ -78,13 +86,17 @@ impl InvoiceLog {
         }
     }
 
-    fn merge(&mut self, invoice: Invoice) {
+    fn merge(&mut self, mut state: Invoice) {
         let next = self.invoices.len();
-        let place = *self.places.entry(invoice.id.clone()).or_insert(next);
-        let Some(known) = self.invoices.get_mut(place) else { return self.invoices.push(invoice) };
-        if invoice.status == InvoiceStatus::Expired {
-            known.status = invoice.status;
+        let place = *self.places.entry(state.id.clone()).or_insert(next);
+        let Some(known) = self.invoices.get_mut(place) else {
+            return self.invoices.push(LoggedInvoice { last: state, earlier_payments: Vec::new() });
+        };
+        // Logs may have been joined in any order.
+        let newest = |state: &Invoice| state.payments.iter().map(|it| it.first_seen).max();
+        if newest(&state) >= newest(&known.last) {
+            std::mem::swap(&mut known.last, &mut state);
         }
-        known.payments.extend(invoice.payments);
+        known.earlier_payments.extend(state.payments);
     }
 }

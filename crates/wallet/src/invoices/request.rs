@@ -69,7 +69,7 @@ impl InvoiceRequest {
                 amount: *amount,
                 created_at: now,
                 expires_at: now + expires.as_secs(),
-                created_height: store.locator()?.first().map_or(0, |block| block.height),
+                created_height: Some(store.locator()?.first().map_or(0, |block| block.height)),
                 newest_watch: store.newest_watch()?,
                 progress: Progress::default(),
             };

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use bitcoin::{Address, Amount, Txid};
 
 use super::credit::{Credit, Standing, total};
+use super::log::LoggedInvoice;
 use super::{CHECKOUT_PREFIX, Invoice, InvoicePayment, InvoiceStatus};
 use crate::WatchId;
 use crate::db::invoices::Paying;
@@ -36,8 +37,8 @@ pub(crate) struct StoredInvoice {
     pub(crate) amount: Amount,
     pub(crate) created_at: u64,
     pub(crate) expires_at: u64,
-    /// Blocks up to this height were mined before it was made.
-    pub(crate) created_height: u32,
+    /// Blocks up to this height were mined before it was made. Unknown if it was imported.
+    pub(crate) created_height: Option<u32>,
     /// The watches up to this one were ours when it was made.
     pub(crate) newest_watch: WatchId,
     pub(crate) progress: Progress,
@@ -98,29 +99,48 @@ impl StoredInvoice {
         self.progress.is_overdue |= has_late;
     }
 
-    /// Takes from a log when its payments arrived. Only the ledger can make one count.
-    pub(crate) fn recall(&mut self, logged: &Invoice) {
-        let Progress { is_overdue, credits } = &mut self.progress;
-        *is_overdue |= logged.status == InvoiceStatus::Expired;
+    /// Takes in the payments that a log shows, and when they arrived.
+    pub(crate) fn recall(&mut self, logged: &LoggedInvoice) {
+        let credits = &mut self.progress.credits;
         let mut places: HashMap<_, _> = credits.iter().map(|it| it.txid).zip(0..).collect();
-        for payment in &logged.payments {
-            let place = *places.entry(payment.txid).or_insert_with(|| {
+        let last = logged.last.payments.iter().map(|it| (it, Standing::Logged));
+        let earlier = logged.earlier_payments.iter().map(|it| (it, Standing::Void));
+        for (payment, standing) in last.chain(earlier) {
+            let &InvoicePayment { txid, value, first_seen, late, .. } = payment;
+            let place = *places.entry(txid).or_insert_with(|| {
+                let inherited = Amount::ZERO;
                 credits.push(Credit {
-                    txid: payment.txid,
-                    value: payment.value,
-                    standing: Standing::Logged,
-                    first_seen: payment.first_seen,
-                    inherited: Amount::ZERO,
+                    txid,
+                    value,
+                    standing,
+                    first_seen,
+                    inherited,
                     is_excluded: false,
                 });
                 credits.len() - 1
             });
             let credit = &mut credits[place];
-            credit.first_seen = credit.first_seen.min(payment.first_seen);
-            if !payment.late {
+            credit.first_seen = credit.first_seen.min(first_seen);
+            if !late {
                 // It may be a fee bump, of a payment that the ledger will never find.
-                credit.inherited = credit.inherited.max(payment.value);
+                credit.inherited = credit.inherited.max(value);
             }
+        }
+    }
+
+    /// Stops counting the payments that only a log shows.
+    ///
+    /// A log lacks their inputs, so any late payment is taken for their fee bump.
+    pub(crate) fn forget_logged(&mut self) {
+        let (credits, mut bequest) = (&mut self.progress.credits, Amount::ZERO);
+        for credit in credits.iter_mut().filter(|it| it.standing == Standing::Logged) {
+            credit.standing = Standing::Void;
+            bequest = total([bequest, credit.timely(self.expires_at)]);
+        }
+        for heir in credits.iter_mut().filter(|it| it.counts() && it.is_late(self.expires_at)) {
+            let share = bequest.min(heir.value - heir.inherited);
+            heir.inherited += share;
+            bequest -= share;
         }
     }
 
@@ -131,7 +151,7 @@ impl StoredInvoice {
         let made_at = age.map_or(0, |age| u64::from(chain_time).saturating_sub(age));
         let made_at = made_at.min(self.created_at).cast_signed();
         let is_stamped_before = |time: u32| i64::from(time) + BLOCK_TIME_MARGIN < made_at;
-        paying.height.is_some_and(|height| height <= self.created_height)
+        paying.height.zip(self.created_height).is_some_and(|(mined, made)| mined <= made)
             || paying.first_seen.is_none() && paying.block_time.is_some_and(is_stamped_before)
     }
 

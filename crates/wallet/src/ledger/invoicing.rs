@@ -8,6 +8,7 @@ use bitcoin::hashes::Hash as _;
 
 use super::Ledger;
 use crate::db::invoices::{self, InvoiceRow};
+use crate::invoices::log::LoggedInvoice;
 use crate::invoices::stored::{Occasion, StoredInvoice};
 use crate::{Event, EventKind, Invoice, Result, db};
 
@@ -25,11 +26,23 @@ pub(super) fn follow(ledger: &mut Ledger<'_>, row: InvoiceRow) -> Result<()> {
     update(ledger, row, work_out)
 }
 
-/// Gives the invoice in `row` the times at which a log says that its payments arrived.
-pub(crate) fn recall(ledger: &mut Ledger<'_>, row: InvoiceRow, logged: &Invoice) -> Result<()> {
+/// Gives the invoice in `row` what a log says of its payments.
+pub(crate) fn recall(
+    ledger: &mut Ledger<'_>,
+    row: InvoiceRow,
+    logged: &LoggedInvoice,
+) -> Result<()> {
     update(ledger, row, |ledger, invoice| {
         invoice.recall(logged);
         work_out(ledger, invoice)
+    })
+}
+
+/// Notes that the network lacks the payments that only a log shows for the invoice in `row`.
+pub(crate) fn forget_logged(ledger: &mut Ledger<'_>, row: InvoiceRow) -> Result<()> {
+    update(ledger, row, |_, invoice| {
+        invoice.forget_logged();
+        Ok(())
     })
 }
 

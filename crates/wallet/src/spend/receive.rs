@@ -97,8 +97,8 @@ impl Handout {
             db::watches::note_caught_up(store, watch)?;
         }
         let (next, skipped) = next_to_give(store, branch.id, purpose)?;
-        if matches!(purpose, Purpose::SkipTo(index) if index > branch.derived) {
-            rescan::rescan_watch(store, watch)?;
+        if matches!(purpose, Purpose::SkipTo(index) if index >= branch.derived) {
+            rescan::rescan_watch(store, watch, None)?;
         }
         let address = Address::from_script(&next.script()?, store.network())
             .map_err(|_| SpendError::NotRanged(watch))?;

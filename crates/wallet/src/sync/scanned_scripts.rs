@@ -37,11 +37,6 @@ impl ScannedScripts {
         Ok(())
     }
 
-    /// Whether there are none.
-    pub fn is_empty(&self) -> bool {
-        self.newest == 0
-    }
-
     /// Whether `script` is among them, in every watch that was added for its history.
     pub fn contains(&self, store: &Store, script: &Script) -> Result<bool> {
         let holders = db::scripts::holders(store, script)?;

@@ -33,10 +33,15 @@ pub(crate) fn rescan(store: &Store, since: Option<Birthday>) -> Result<()> {
     db::scans::request_reload(store)
 }
 
-/// Scans one watch again from its birthday.
-pub(crate) fn rescan_watch(store: &Store, id: WatchId) -> Result<()> {
+/// Scans one watch again, from `since` or else from its birthday.
+pub(crate) fn rescan_watch(store: &Store, id: WatchId, since: Option<Birthday>) -> Result<()> {
     if let Some(watch) = db::watches::state(store, id)? {
-        restart_from(store, &watch, watch.birthday, &mut NewScans::default())?;
+        restart_from(
+            store,
+            &watch,
+            since.map_or(watch.birthday, Since::from),
+            &mut NewScans::default(),
+        )?;
     }
     db::scans::request_reload(store)
 }

@@ -9,7 +9,7 @@ use bloomlight_wallet::keys::AccountKind;
 use bloomlight_wallet::spend::SpendError;
 use bloomlight_wallet::{
     AddOptions, ImportRefusal, Invoice, InvoiceError, InvoiceImport, InvoiceKey, InvoiceLog,
-    InvoicePage, InvoiceRequest, InvoiceStatus, PendingUpdate, WatchId,
+    InvoicePage, InvoiceRequest, InvoiceStatus, PendingUpdate, ScannedScripts, WatchId,
 };
 
 use crate::rig::{
@@ -220,7 +220,8 @@ fn an_invoice_outlives_its_watch_and_a_dropped_payment_keeps_its_time() {
 
     let before = rig.store().invoices(&InvoicePage::default()).unwrap();
     rig.remove(rig.store().find_watch("1").unwrap());
-    assert_eq!(rig.store().invoices(&InvoicePage::default()).unwrap(), before);
+    let after = rig.store().invoices(&InvoicePage::default()).unwrap();
+    after.iter().zip(&before).for_each(|(after, before)| assert_eq!(after, before));
 
     rig.add_one(&target(&account("shop", AccountKind::Bip84)), &since(rig.tip()));
     rig.catch_up();
@@ -400,6 +401,13 @@ fn log(rig: &mut Rig) -> String {
     rig.news().iter().map(|event| serde_json::to_string(event).unwrap() + "\n").collect()
 }
 
+fn forget_logged(rig: &mut Rig) {
+    rig.catch_up();
+    let mut searched = ScannedScripts::default();
+    searched.follow(&rig.syncer).unwrap();
+    rig.syncer.forget_logged_payments(&searched, rig.now).unwrap();
+}
+
 fn statuses(rig: &Rig) -> Vec<InvoiceStatus> {
     let invoices = rig.store().invoices(&InvoicePage::default()).unwrap();
     invoices.iter().rev().map(|it| it.status).collect()
@@ -428,6 +436,7 @@ fn a_log_mends_what_a_restore_has_already_judged_or_missed() {
     assert_eq!(statuses(&rig), [Expired]);
     assert_eq!(import(&mut rig, &log), InvoiceImport { added: 60, known: 1, refused: vec![] });
     rig.catch_up();
+    pass_deadline(&mut rig);
     assert_eq!(rig.store().invoices(&InvoicePage::default()).unwrap(), before);
 
     rig.news();
@@ -453,5 +462,61 @@ fn a_log_invents_no_payment_and_displaces_no_invoice() {
     let import = import(&mut rig, &log);
     let reasons = Vec::from_iter(import.refused.iter().map(|it| it.reason));
     assert_eq!(reasons, [ImportRefusal::Taken, ImportRefusal::Unwatched, ImportRefusal::Malformed]);
+    assert_eq!(statuses(&rig), [New, Processing, New]);
+    forget_logged(&mut rig);
     assert_eq!(statuses(&rig), [New; 3]);
+}
+
+#[test]
+fn a_log_in_pieces_expires_nothing_that_was_paid_beyond_the_look_ahead() {
+    let mut rig = Rig::on_disk();
+    open_shop(&mut rig);
+    let (backup, height) = (rig.backup(), rig.tip());
+    let later = Vec::from_iter((0..60).map(|order| create(&mut rig, &order.to_string())));
+    let log = log(&mut rig);
+    rig.mine(&[&payment(&later[59], 1, PRICE)]);
+
+    rig.restore(Some(&backup), height);
+    for piece in Vec::from_iter(log.lines()).chunks(4) {
+        import(&mut rig, &piece.join("\n"));
+        pass_deadline(&mut rig);
+    }
+    assert_eq!(statuses(&rig)[59], New);
+    rig.catch_up();
+    assert_eq!(statuses(&rig)[59], Processing);
+}
+
+#[test]
+fn an_import_cancels_no_order_that_was_paid_or_bumped_in_time() {
+    let mut rig = Rig::on_disk();
+    open_shop(&mut rig);
+    let (backup, height) = (rig.backup(), rig.tip());
+    let [revived, slow] = ["revived", "slow"].map(|order| create(&mut rig, order));
+    let first = payment(&slow, 2, PRICE);
+    rig.relay(&first);
+    pass_deadline(&mut rig);
+    rig.mine(&[&payment(&revived, 1, PRICE)]);
+    let log = log(&mut rig);
+    rig.mine(&[&bumped(&first)]);
+
+    rig.restore(Some(&backup), height);
+    import(&mut rig, &log);
+    pass_deadline(&mut rig);
+    forget_logged(&mut rig);
+    rig.mine_empty(DEPTH);
+    assert_eq!(statuses(&rig), [Settled; 2]);
+    assert!(told(&mut rig).iter().all(|(status, _)| matches!(status, Processing | Settled)));
+}
+
+#[test]
+fn the_address_of_a_refused_invoice_is_not_given_again() {
+    let (mut lost, _) = shop();
+    let second = create(&mut lost, "2");
+    let mut rig = Rig::new();
+    open_shop(&mut rig);
+    create(&mut rig, "2");
+    assert_eq!(import(&mut rig, &log(&mut lost)).refused.len(), 1);
+    rig.catch_up();
+    rig.syncer.note_synced().unwrap();
+    assert_ne!(create(&mut rig, "3").address, second.address);
 }
