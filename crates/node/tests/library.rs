@@ -136,17 +136,23 @@ async fn an_old_payment_that_is_relayed_before_history_has_found_it_settles_no_o
 
 #[tokio::test]
 async fn a_sync_tries_a_peer_again_that_was_given_up() {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let directory = tempfile::tempdir().unwrap();
-    let (node, client) = build(directory.path(), &listener.local_addr().unwrap()).unwrap();
-    let _running = tokio::spawn(node.run());
-    // It hangs up on two dials, each with both transports, and then keeps the next one waiting.
-    let hanging_up = listener.try_clone().unwrap();
-    thread::spawn(move || hanging_up.incoming().take(4).for_each(drop));
-    in_time(client.statuses().wait_for(|status| status.stuck)).await.unwrap();
+    for is_being_dialled in [false, true] {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let directory = tempfile::tempdir().unwrap();
+        let (node, client) = build(directory.path(), &listener.local_addr().unwrap()).unwrap();
+        let _running = tokio::spawn(node.run());
+        // It hangs up on two dials, each with both transports, and then keeps the next one waiting.
+        let hanging_up = listener.try_clone().unwrap();
+        thread::spawn(move || hanging_up.incoming().take(4).for_each(drop));
+        in_time(client.statuses().wait_for(|status| status.stuck)).await.unwrap();
+        let _third_dial = is_being_dialled.then(|| listener.accept().unwrap());
 
-    let outcome = client.sync(Duration::from_millis(300)).await;
-    assert!(matches!(outcome, Err(Error::NoProgress { .. })), "{outcome:?}");
+        let outcome = client.sync(Duration::from_millis(300)).await;
+        assert!(
+            matches!(outcome, Err(Error::NoProgress { .. })),
+            "{is_being_dialled}: {outcome:?}"
+        );
+    }
 }
 
 #[tokio::test]

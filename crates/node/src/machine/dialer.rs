@@ -112,9 +112,9 @@ impl Dialer {
         self.discovery.plan(peers, has_poor, &mut self.dials, now);
     }
 
-    /// Tries the named peers again now, because somebody has just asked for a result.
+    /// Gives the named peers a fresh start, now, because somebody has just asked for a result.
     pub(super) fn hurry(&mut self, now: Now) {
-        for named in self.named.values_mut().filter(|named| named.link.is_none()) {
+        for named in self.named.values_mut() {
             (named.retry_at, named.failures, named.last_fault) = (now.uptime, 0, None);
         }
     }
