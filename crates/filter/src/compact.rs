@@ -57,8 +57,19 @@ impl Matcher {
         filter: &[u8],
         scripts: impl IntoIterator<Item = &'a [u8]>,
     ) -> Result<bool, MalformedFilter> {
+        Ok(self.matching(block, filter, scripts)?.next().is_some())
+    }
+
+    /// Those of `scripts` that the filter of `block` holds, as [`Self::matches_any`] finds them.
+    pub fn matching<'a>(
+        &mut self,
+        block: BlockHash,
+        filter: &[u8],
+        scripts: impl IntoIterator<Item = &'a [u8]>,
+    ) -> Result<impl Iterator<Item = &'a [u8]>, MalformedFilter> {
         let set = self.decode(block, filter)?;
-        Ok(!set.values.is_empty() && scripts.into_iter().any(|script| set.contains(script)))
+        let worth_testing = if set.values.is_empty() { 0 } else { usize::MAX };
+        Ok(scripts.into_iter().take(worth_testing).filter(move |script| set.contains(script)))
     }
 
     fn decode(&mut self, block: BlockHash, filter: &[u8]) -> Result<Set<'_>, MalformedFilter> {

@@ -256,7 +256,9 @@ impl Machine {
             Incoming::Block(block) => {
                 scanner.receive_whole(peer, block, filters, watch_set, now)?;
             }
-            Incoming::Filter(filter) => scanner.receive_cfilter(peer, filter, watch_set, now),
+            Incoming::Filter(filter) => {
+                scanner.receive_cfilter(peer, filter, filters, watch_set, now)
+            }
             Incoming::FilterHeaders(headers) => scanner.receive_cfheaders(peer, headers, now),
             Incoming::Headers(received) => {
                 headers.receive(peer, &received, &mut self.chain, now)?;

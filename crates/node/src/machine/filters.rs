@@ -10,7 +10,9 @@ mod fingerprints;
 mod recipe;
 mod session;
 
-use bitcoin::{OutPoint, Transaction};
+use std::collections::BTreeSet;
+
+use bitcoin::{OutPoint, Script, Transaction};
 use bloomlight_filter::{BloomFilter, FalsePositiveRate, Shape, Update, outpoint_element};
 use bloomlight_p2p::Outgoing;
 use bloomlight_wallet::input::filter_element;
@@ -42,6 +44,15 @@ const ALL_SHARDS: Shard = Shard::MAX;
 struct Contents {
     elements: FxHashSet<Element>,
     /// When it last gained a script.
+    generation: Generation,
+    /// Whether it was ever given an outpoint apart from the script that it pays.
+    has_lone_outpoints: bool,
+}
+
+/// The shards that hold the scripts which one compact filter has matched.
+pub(super) struct Hit {
+    shards: BTreeSet<Shard>,
+    /// The scripts that were tested.
     generation: Generation,
 }
 
@@ -135,6 +146,29 @@ impl Filters {
         })
     }
 
+    /// The hit that `matched` make, if there are any. They are among the scripts of `generation`.
+    pub(super) fn hit<'a>(
+        &self,
+        matched: impl Iterator<Item = &'a Script>,
+        generation: Generation,
+    ) -> Option<Hit> {
+        let holders = |script| match filter_element(script).and_then(|it| self.shard_of(it)) {
+            Some(shard) => shard..shard + 1,
+            None => 0..self.shards.len(),
+        };
+        let mut matched = matched.peekable();
+        matched.peek()?;
+        Some(Hit { shards: BTreeSet::from_iter(matched.flat_map(holders)), generation })
+    }
+
+    /// Whether `shard` could find anything of ours in the block of `hit`.
+    ///
+    /// A compact filter shows a spend by the coin's script, which does not lead to a lone outpoint.
+    pub(super) fn could_match(&self, shard: Shard, hit: &Hit) -> bool {
+        let Contents { generation, has_lone_outpoints, .. } = self.shards[shard];
+        hit.shards.contains(&shard) || has_lone_outpoints || generation > hit.generation
+    }
+
     fn shard_of(&self, element: &[u8]) -> Option<Shard> {
         self.shards.iter().position(|shard| shard.elements.contains(element))
     }
@@ -155,7 +189,8 @@ impl Filters {
                     self.shards[shard].generation = watch_set.generation();
                 }
                 SetChange::Outpoint(outpoint) => {
-                    self.add(&outpoint_element(outpoint), None, |_| Vec::new());
+                    let shard = self.add(&outpoint_element(outpoint), None, |_| Vec::new());
+                    self.shards[shard].has_lone_outpoints = true;
                 }
                 SetChange::Release(outpoint) => {
                     let element = outpoint_element(outpoint);
@@ -179,7 +214,8 @@ impl Filters {
         if self.shard_of(&element).is_none() {
             self.loaded.values_mut().for_each(|loaded| loaded.has_gap = true);
         }
-        self.add(&element, of_script, informed);
+        let shard = self.add(&element, of_script, informed);
+        self.shards[shard].has_lone_outpoints |= of_script != Some(shard);
     }
 
     /// Puts an element in a shard, unless it has one, and queues it for all sessions but the `informed`.

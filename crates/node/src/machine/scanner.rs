@@ -346,10 +346,11 @@ impl Scanner {
         &mut self,
         peer: &mut Peer,
         filter: CFilter,
-        set: &WatchSet,
+        filters: &Filters,
+        watch_set: &WatchSet,
         now: Now,
     ) {
-        self.cfilters.receive_filter(peer, filter, &self.scans, set, now);
+        self.cfilters.receive_filter(peer, filter, &self.scans, filters, watch_set, now);
     }
 
     pub(super) fn peer_left(&mut self, peer: PeerId, has_lied: bool) {

@@ -6,6 +6,7 @@ use bloomlight_node::ScanMode;
 use bloomlight_node::bitcoin::p2p::ServiceFlags;
 use bloomlight_node::bitcoin::{OutPoint, Txid};
 use bloomlight_node::wallet::EventKind::{Replaced, Seen};
+use bloomlight_node::wallet::{Page, Scope};
 
 use crate::line::Line;
 use crate::network::{Network, Remote};
@@ -87,6 +88,45 @@ fn blocks_never_come_whole_just_because_a_node_is_close() {
     let mut network = network.crash(false);
     sync(&mut network);
     assert_eq!(network.blocks_asked[0], 0);
+}
+
+/// A machine with five addresses, each in a Bloom filter of its own, on a new chain that pays each
+/// once. Also those coins.
+fn with_a_filter_for_each_address() -> (Network, Vec<OutPoint>) {
+    let mut network =
+        unstarted(Conduct::Honest, ServiceFlags::BLOOM | ServiceFlags::COMPACT_FILTERS);
+    network.machine.set_filter_capacity(1);
+    (1..5).for_each(|address| watch(&mut network, address, 0));
+    network.world.best.truncate(1);
+    let pay = |address| {
+        let payment = network.world.submit(&[], Some(address));
+        mine(&mut network, 20);
+        OutPoint::new(payment.compute_txid(), 0)
+    };
+    let coins = (0..5).map(pay).collect();
+    (network, coins)
+}
+
+#[test]
+fn a_block_is_not_asked_for_through_bloom_filters_whose_scripts_it_lacks() {
+    let (mut network, _) = with_a_filter_for_each_address();
+    sync(&mut network);
+    // Each block goes through its script's filter, and at most through the five that the coins fill.
+    assert!(network.blocks_asked[1] <= 5 * (1 + 5), "{:?}", network.blocks_asked);
+}
+
+#[test]
+fn a_spend_is_found_through_another_bloom_filter_than_that_of_its_script() {
+    let (mut network, coins) = with_a_filter_for_each_address();
+    // In one pass with the payment, the peer would add the coin to the script's filter by itself.
+    sync(&mut network);
+    for coin in coins {
+        network.world.submit(&[coin], None);
+        mine(&mut network, 20);
+    }
+    sync(&mut network);
+    let history = network.machine.store().history(&Scope::All, Page::default()).unwrap();
+    assert_eq!(history.len(), 10);
 }
 
 /// A distant peer with Bloom filters and one with compact filters, 700 blocks ahead of the machine.

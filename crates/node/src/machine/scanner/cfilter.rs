@@ -1,6 +1,7 @@
 //! Compact filters (BIP157 and BIP158), as a stage in front of fetching blocks.
 //!
-//! A block whose filter holds none of a scan's scripts is *cleared*, and is never asked for.
+//! A block whose filter holds none of a scan's scripts is *cleared*, and is never asked for. With
+//! several Bloom filters, any other block is cleared for those that hold none of the scripts that matched.
 //!
 //! Compact filters cost the link, and filtered blocks cost the node's processor, so both work at
 //! once. Before each batch of filters, as many blocks are let through untested as it takes to keep
@@ -25,7 +26,7 @@ use super::Context;
 use super::coverage::Form;
 use super::running::RunningScan;
 use crate::Error;
-use crate::machine::{Now, Peer, PeerId, Peers, PerPeer};
+use crate::machine::{Filters, Now, Peer, PeerId, Peers, PerPeer};
 
 #[derive(Default)]
 pub(super) struct CompactFilters {
@@ -102,23 +103,25 @@ impl CompactFilters {
         peer: &mut Peer,
         filter: CFilter,
         scans: &[RunningScan],
+        filters: &Filters,
         watch_set: &WatchSet,
         now: Now,
     ) {
         let id = peer.id;
-        let is_hit = |batch: Option<u64>, height, filter: CFilter| {
+        let test = |batch: Option<u64>, height, filter: CFilter| {
             let Some(batch) = batch else {
                 if let Some(dispute) = self.dispute.as_mut().filter(|it| it.height() == height) {
                     dispute.note_filter(id, filter.filter);
                 }
-                return Ok(false);
+                return Ok(None);
             };
-            scans.iter().find(|scan| scan.clearance().has_batch(batch)).map_or(Ok(false), |scan| {
+            scans.iter().find(|scan| scan.clearance().has_batch(batch)).map_or(Ok(None), |scan| {
                 let scripts = watch_set.scripts(scan.id()).map(Script::as_bytes);
-                self.matcher.matches_any(filter.block_hash, &filter.filter, scripts)
+                let matched = self.matcher.matching(filter.block_hash, &filter.filter, scripts)?;
+                Ok(filters.hit(matched.map(Script::from_bytes), watch_set.generation()))
             })
         };
-        self.exchanges[id].receive_filter(peer, filter, is_hit, now);
+        self.exchanges[id].receive_filter(peer, filter, test, now);
     }
 
     /// Ends the peer's oldest request.

@@ -91,7 +91,7 @@ impl Fetcher {
                 *session = loaded;
             }
             let (scan, mut blocks) = (&mut scans[index], VecDeque::new());
-            for heights in scan.to_fetch(heights, size) {
+            for heights in scan.to_fetch(heights, size, form, cx.filters) {
                 let count = blocks.len() + heights.len();
                 blocks.extend(read_blocks(heights, cx.chain)?);
                 if blocks.len() < count {
@@ -192,13 +192,14 @@ fn next_gap(scan: &RunningScan, peer: &Peer, cx: &Context<'_>) -> Option<(Range<
     }
     let (start, end) = (scan.next().max(held.start), scan.horizon(cx.filters).min(held.end));
     let whole_end = whole_until(scan, peer, cx).min(end);
-    let whole_gap = |shard| scan.first_gap(shard, start..whole_end, Stage::Asked, None);
+    let whole_gap = |shard| scan.first_gap(cx.filters, shard, start..whole_end, Stage::Asked, None);
     if let Some(heights) = cx.filters.shards().filter_map(whole_gap).min_by_key(|gap| gap.start) {
         return Some((heights, Form::Whole));
     }
     let loaded = cx.filters.shards().filter(|&shard| Some(shard) == cx.filters.shard_at(peer.id));
     loaded.chain(cx.filters.shards()).filter(|_| peer.uses_bloom).find_map(|shard| {
-        let heights = scan.first_gap(shard, start..end, Stage::Asked, Some(peer.trust))?;
+        let heights =
+            scan.first_gap(cx.filters, shard, start..end, Stage::Asked, Some(peer.trust))?;
         Some((heights, Form::Filtered { shard, session: 0 }))
     })
 }

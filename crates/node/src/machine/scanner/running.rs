@@ -199,9 +199,10 @@ impl RunningScan {
         end.min(self.limit).min(self.clearance.decided_until())
     }
 
-    /// Like [`Coverage::first_gap`], but starting at a block that compact filters have not cleared.
+    /// Like [`Coverage::first_gap`], but starting at a block that compact filters have not cleared for `shard`.
     pub(super) fn first_gap(
         &self,
+        filters: &Filters,
         shard: Shard,
         mut within: Range<u32>,
         stage: Stage,
@@ -209,20 +210,30 @@ impl RunningScan {
     ) -> Option<Range<u32>> {
         loop {
             let gap = self.coverage.first_gap(shard, within.clone(), stage, asker)?;
-            within.start = self.clearance.first_uncleared(gap.start);
+            within.start =
+                self.clearance.first_uncleared(gap.start, |hit| filters.could_match(shard, hit));
             if within.start < gap.end {
                 return Some(within.start..gap.end);
             }
         }
     }
 
-    /// The first `count` blocks of `heights` that are not cleared, or else the first block alone if
+    /// The first `count` blocks of `heights` that are not cleared for `form`, or else the first block alone if
     /// it is needed whole: that must come even if it was cleared afterwards.
-    pub(super) fn to_fetch(&self, heights: Range<u32>, count: u32) -> Vec<Range<u32>> {
+    pub(super) fn to_fetch(
+        &self,
+        heights: Range<u32>,
+        count: u32,
+        form: Form,
+        filters: &Filters,
+    ) -> Vec<Range<u32>> {
         if self.needs_whole(heights.start) {
             std::iter::once(heights.start..heights.start + 1).collect()
         } else {
-            self.clearance.uncleared(heights, count)
+            self.clearance.uncleared(heights, count, |hit| match form {
+                Form::Filtered { shard, .. } => filters.could_match(shard, hit),
+                Form::Whole | Form::Witnessed => true,
+            })
         }
     }
 
@@ -272,7 +283,7 @@ impl RunningScan {
             self.first_needed_whole(Stage::Answered).map_or(u32::MAX, |(height, _)| height);
         let mut until = lacking.min(self.limit).min(self.clearance.decided_until());
         for shard in filters.shards() {
-            let gap = self.first_gap(shard, self.next..until, Stage::Answered, None);
+            let gap = self.first_gap(filters, shard, self.next..until, Stage::Answered, None);
             until = gap.map_or(until, |gap| gap.start);
         }
         let mut liars = Vec::new();

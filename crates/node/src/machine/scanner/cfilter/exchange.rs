@@ -13,6 +13,7 @@ use bloomlight_filter::compact::MalformedFilter;
 use bloomlight_p2p::Outgoing;
 
 use crate::Error;
+use crate::machine::filters::Hit;
 use crate::machine::{Fault, Now, Peer, Topic};
 
 /// How long a peer's filter index is taken to end where it fell silent. It trails a new block
@@ -40,7 +41,7 @@ impl Span {
 pub(super) struct Reply {
     pub(super) hashes: Vec<FilterHash>,
     /// If it sent the filters themselves: the heights that matched.
-    pub(super) hits: Vec<u32>,
+    pub(super) hits: Vec<(u32, Hit)>,
 }
 
 struct Request {
@@ -127,12 +128,12 @@ impl Exchange {
         peer.note_progress(now);
     }
 
-    /// Takes the next filter. `is_hit` is given its batch and height, and says whether it matches.
+    /// Takes the next filter. `test` is given its batch and height, and says whether it matches.
     pub(super) fn receive_filter(
         &mut self,
         peer: &mut Peer,
         filter: CFilter,
-        is_hit: impl FnOnce(Option<u64>, u32, CFilter) -> Result<bool, MalformedFilter>,
+        test: impl FnOnce(Option<u64>, u32, CFilter) -> Result<Option<Hit>, MalformedFilter>,
         now: Now,
     ) {
         let request =
@@ -150,8 +151,8 @@ impl Exchange {
         if reply.hashes.len() == span.blocks.len() && header_after(before, &reply.hashes) != last {
             return peer.dismiss(Fault::WrongFilter);
         }
-        match is_hit(*batch, height, filter) {
-            Ok(is_hit) => reply.hits.extend(is_hit.then_some(height)),
+        match test(*batch, height, filter) {
+            Ok(hit) => reply.hits.extend(hit.map(|hit| (height, hit))),
             Err(MalformedFilter) => return peer.dismiss(Fault::WrongFilter),
         }
         peer.note_answer(now);

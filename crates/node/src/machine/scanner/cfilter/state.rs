@@ -7,6 +7,7 @@ use bloomlight_wallet::Generation;
 
 use super::exchange::Reply;
 use crate::machine::PeerId;
+use crate::machine::filters::Hit;
 
 /// Consecutive blocks whose filters one peer sends, and among strangers a second vouches for.
 struct Batch {
@@ -41,6 +42,8 @@ pub(in crate::machine::scanner) struct Clearance {
     batches: VecDeque<Batch>,
     /// By their first heights.
     cleared: BTreeMap<u32, Cleared>,
+    /// The blocks that were tested and not cleared.
+    hits: BTreeMap<u32, Hit>,
     /// Holds all the blocks that were let through untested, until the scan has passed them.
     untested: Range<u32>,
     first: u32,
@@ -73,7 +76,7 @@ impl Clearance {
 
     /// How many blocks from `next` on are known to need fetching, counting up to about `most`.
     pub(super) fn backlog(&self, next: u32, most: u32) -> u32 {
-        let decided = self.uncleared(next..self.decided_until, most).into_iter();
+        let decided = self.uncleared(next..self.decided_until, most, |_| true).into_iter();
         let pairs = self.batches.iter().zip(self.batches.iter().skip(1));
         let between = pairs.map(|(lower, upper)| lower.heights.end..upper.heights.start);
         decided.chain(between).map(|heights| heights.len() as u32).sum()
@@ -164,9 +167,10 @@ impl Clearance {
         while let Some(batch) = self.batches.pop_front_if(is_answered) {
             let disagreement = batch.disagreement();
             let end = disagreement.map_or(batch.heights.end, |(height, _)| height);
-            let hits = batch.replies.iter().flat_map(|(_, it)| it).flat_map(|reply| &reply.hits);
+            let replies = batch.replies.into_iter().flat_map(|(_, reply)| reply);
+            self.hits.extend(replies.flat_map(|reply| reply.hits).filter(|hit| hit.0 < end));
             let mut start = batch.heights.start;
-            for &stop in hits.take_while(|&&hit| hit < end).chain([&end]) {
+            for &stop in self.hits.range(start..end).map(|hit| hit.0).chain([&end]) {
                 if start < stop {
                     self.cleared.insert(start, Cleared { end: stop, generation: batch.generation });
                 }
@@ -188,25 +192,34 @@ impl Clearance {
         self.cleared.range(..=height).next_back().filter(|(_, cleared)| cleared.end > height)
     }
 
-    /// The first height from `height` on that is not cleared.
-    pub(crate) fn first_uncleared(&self, mut height: u32) -> u32 {
-        while let Some((_, cleared)) = self.holding(height) {
-            height = cleared.end;
+    /// The first height from `height` on that is not cleared. A hit counts only if it `matters`.
+    pub(crate) fn first_uncleared(&self, mut height: u32, matters: impl Fn(&Hit) -> bool) -> u32 {
+        loop {
+            height = match self.holding(height) {
+                Some((_, cleared)) => cleared.end,
+                None if self.hits.get(&height).is_none_or(&matters) => return height,
+                None => height + 1,
+            }
         }
-        height
     }
 
-    /// The first `count` blocks of `heights` that are not cleared.
-    pub(crate) fn uncleared(&self, heights: Range<u32>, mut count: u32) -> Vec<Range<u32>> {
+    /// The first `count` blocks of `heights` that are not cleared, in the same sense.
+    pub(crate) fn uncleared(
+        &self,
+        heights: Range<u32>,
+        mut count: u32,
+        matters: impl Fn(&Hit) -> bool,
+    ) -> Vec<Range<u32>> {
         let mut ranges = Vec::new();
-        let mut start = self.first_uncleared(heights.start);
+        let mut start = self.first_uncleared(heights.start, &matters);
         while start < heights.end && count > 0 {
-            let next_cleared =
-                self.cleared.range(start..).next().map_or(u32::MAX, |(start, _)| *start);
-            let end = heights.end.min(next_cleared).min(start + count);
+            let next_cleared = self.cleared.range(start..).next().map(|(&start, _)| start);
+            let next_hit = self.hits.range(start + 1..).next().map(|(&height, _)| height);
+            let end = next_cleared.into_iter().chain(next_hit).fold(heights.end, u32::min);
+            let end = end.min(start + count);
             ranges.push(start..end);
             count -= end - start;
-            start = self.first_uncleared(end);
+            start = self.first_uncleared(end, &matters);
         }
         ranges
     }
@@ -236,11 +249,12 @@ impl Clearance {
     /// Takes back all that is cleared from `next` on, as a liar may have had a part in it.
     /// Returns the height from which blocks are undecided again, if any are.
     pub(crate) fn distrust(&mut self, next: u32) -> Option<u32> {
-        if self.cleared.is_empty() { None } else { self.undecide(next) }
+        if self.cleared.is_empty() && self.hits.is_empty() { None } else { self.undecide(next) }
     }
 
     fn undecide(&mut self, height: u32) -> Option<u32> {
         self.batches.clear();
+        self.hits.split_off(&height);
         self.cleared.retain(|&start, cleared| {
             cleared.end = cleared.end.min(height);
             start < height
@@ -254,6 +268,7 @@ impl Clearance {
 
     pub(crate) fn prune(&mut self, height: u32) {
         self.untested.start = self.untested.start.max(height);
+        self.hits = self.hits.split_off(&height);
         while let Some(passed) =
             self.cleared.first_entry().filter(|first| first.get().end <= height)
         {
