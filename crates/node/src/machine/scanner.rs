@@ -20,7 +20,7 @@ use bitcoin::p2p::ServiceFlags;
 use bitcoin::p2p::message_filter::{CFHeaders, CFilter};
 use bloomlight_chain::Chain;
 use bloomlight_p2p::{FilteredBlock, RawBlock};
-use bloomlight_wallet::{Merge, ProofError, ProvenBlock, Scan, ScanBatch, ScanId, WatchSet};
+use bloomlight_wallet::{Match, Merge, ProofError, ProvenBlock, Scan, ScanBatch, ScanId, WatchSet};
 
 use self::cfilter::CompactFilters;
 use self::coverage::Form;
@@ -290,6 +290,7 @@ impl Scanner {
             self.others_tested += u64::from(block.total_transactions()) - ours;
             self.others_matched += block.filtered_transactions().len() as u64 - ours;
         }
+        self.scheduler.match_bytes.observe(sighting.matches.iter().map(Match::size).sum());
         if !sighting.matches.is_empty() {
             filters.follow(watch_set);
             for coin in &sighting.coins {

@@ -27,10 +27,25 @@ const MEMPOOL_EXPIRY: u32 = 2_016;
 /// With several filters, the blocks that each goes through before the next is loaded. Its 36 kB
 /// are then 3% of what their answers take.
 pub(super) const PASS: u32 = REACH / 4;
-/// The matches at which requests stop reaching further: a quarter of the 48 MB that we may take.
-const MAX_FOUND_BYTES: usize = 12 << 20;
+/// A bound on memory: no block is asked for beyond those whose matches take so much. As much again may
+/// be in flight, and the two make a quarter of the 48 MB that we may take.
+pub(super) const MAX_FOUND_BYTES: usize = 6 << 20;
 /// The same for runs, which every search for a gap sorts. Four peers' windows make about 16.
 const MAX_RUNS: usize = 256;
+
+/// The matches in a block that is not covered yet.
+#[derive(Default)]
+struct FoundBlock {
+    /// Boxed, since the map takes room for eleven entries at a time.
+    matches: BTreeMap<Txid, Box<Found>>,
+    bytes: usize,
+}
+
+struct Found {
+    matched: Match,
+    /// The runs that delivered it.
+    runs: Vec<RunId>,
+}
 
 pub(super) struct RunningScan {
     id: ScanId,
@@ -47,9 +62,8 @@ pub(super) struct RunningScan {
     clearance: Clearance,
     /// Blocks about which filtered answers do not tell enough, and how each must come instead.
     needed_whole: BTreeMap<u32, Form>,
-    /// The matches from `next` on by height, each with the runs that delivered it, and their size.
-    found: BTreeMap<u32, BTreeMap<Txid, (Match, Vec<RunId>)>>,
-    found_bytes: usize,
+    /// The matches from `next` on, by height.
+    found: BTreeMap<u32, FoundBlock>,
     /// The matches from `committed` to `next`, in order.
     ready: Vec<Match>,
 }
@@ -68,7 +82,6 @@ impl RunningScan {
             clearance: Clearance::new(next),
             needed_whole: BTreeMap::new(),
             found: BTreeMap::new(),
-            found_bytes: 0,
             ready: Vec::new(),
         }
     }
@@ -191,12 +204,19 @@ impl RunningScan {
         if filters.is_split() && self.clearance.is_deciding_below(reach) {
             return self.next;
         }
-        // Each further filter will add about as much as the first has found.
-        let is_full = self.found_bytes * filters.shards().count() > MAX_FOUND_BYTES
-            || self.coverage.run_count() > MAX_RUNS;
-        let furthest = self.coverage.asked_until().filter(|_| is_full);
+        let furthest = self.coverage.asked_until().filter(|_| self.coverage.run_count() > MAX_RUNS);
         let end = furthest.map_or(reach, |end| end.clamp(self.next + 1, reach));
-        end.min(self.limit).min(self.clearance.decided_until())
+        end.min(self.memory_end()).min(self.limit).min(self.clearance.decided_until())
+    }
+
+    /// The height after the block with which the matches pass [`MAX_FOUND_BYTES`].
+    fn memory_end(&self) -> u32 {
+        let mut bytes = 0;
+        let last = self.found.iter().find(|(_, block)| {
+            bytes += block.bytes;
+            bytes > MAX_FOUND_BYTES
+        });
+        last.map_or(u32::MAX, |(height, _)| height + 1)
     }
 
     /// Like [`Coverage::first_gap`], but starting at a block that compact filters have not cleared for `shard`.
@@ -239,16 +259,16 @@ impl RunningScan {
 
     /// Adds one answer's matches to the union for its block.
     pub(super) fn keep(&mut self, height: u32, run: RunId, matches: Vec<Match>) {
-        for mut found in matches {
+        for mut matched in matches {
             let block = self.found.entry(height).or_default();
             let mut runs = vec![run];
-            self.found_bytes += found.size();
-            if let Some((earlier, earlier_runs)) = block.remove(&found.txid()) {
-                self.found_bytes -= earlier.size();
-                found.inherit(earlier);
-                runs.extend(earlier_runs);
+            block.bytes += matched.size();
+            if let Some(earlier) = block.matches.remove(&matched.txid()) {
+                block.bytes -= earlier.matched.size();
+                matched.inherit(earlier.matched);
+                runs.extend(earlier.runs);
             }
-            block.insert(found.txid(), (found, runs));
+            block.matches.insert(matched.txid(), Box::new(Found { matched, runs }));
         }
     }
 
@@ -289,17 +309,16 @@ impl RunningScan {
         let mut liars = Vec::new();
         while let Some(entry) = self.found.first_entry().filter(|entry| *entry.key() < until) {
             let (height, block) = entry.remove_entry();
-            let mut block: Vec<_> = block.into_values().collect();
-            block.sort_by_key(|(found, _)| found.position());
-            for (found, runs) in block {
+            let mut block: Vec<_> = block.matches.into_values().map(|found| *found).collect();
+            block.sort_by_key(|found| found.matched.position());
+            for Found { matched, runs } in block {
                 // Whoever had a filter that must have matched it, and did not send it, has lied.
-                let reason = found.evidence().filter(|_| !self.needs_whole(height));
+                let reason = matched.evidence().filter(|_| !self.needs_whole(height));
                 if let Some((shard, since)) = reason.and_then(|it| filters.shard_matching(it)) {
                     let bound = self.coverage.answerers(height, shard, since);
                     liars.extend(bound.filter(|(_, run)| !runs.contains(run)).map(|it| it.0));
                 }
-                self.found_bytes -= found.size();
-                self.ready.push(found);
+                self.ready.push(matched);
             }
             if !liars.is_empty() {
                 until = height + 1;

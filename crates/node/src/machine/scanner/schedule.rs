@@ -10,7 +10,7 @@ use std::f64::consts::LN_2;
 
 use super::Context;
 use super::fetch::Fetcher;
-use super::running::RunningScan;
+use super::running::{MAX_FOUND_BYTES, RunningScan};
 use crate::machine::pace::Speed;
 use crate::machine::{Now, Peer, PeerId, Peers, Topic, Trust};
 
@@ -40,6 +40,8 @@ pub(super) struct Scheduler {
     pub(super) coins: Frequency,
     /// Outputs that peers may add to their filters.
     pub(super) outputs: Frequency,
+    /// The memory that matches take until their block is covered.
+    pub(super) match_bytes: Frequency,
 }
 
 /// Whether what `peer` owes had better be asked of another, who takes `elsewhere` seconds an answer.
@@ -149,9 +151,13 @@ impl Scheduler {
         }));
         let is_shared = asked.len() > self.leads.len()
             || able.iter().any(|former_helper| former_helper.owes(Topic::Blocks));
+        // Answers in flight cannot be stopped, so no more are asked for than there is memory to keep.
+        let block_bytes = self.match_bytes.per_block() * cx.filters.shards().count() as f64;
+        let fitting = (MAX_FOUND_BYTES as f64 / block_bytes) as u32;
         let with_window = |peer: &Peer| {
             let endurance = cx.filters.endurance(peer.id, self.outputs.per_block());
-            (peer.id, window(peer, is_shared).min(endurance.unwrap_or(u32::MAX).max(2)))
+            let most = endurance.unwrap_or(u32::MAX).min(fitting).max(2);
+            (peer.id, window(peer, is_shared).min(most))
         };
         asked.into_iter().map(with_window).collect()
     }
