@@ -10,14 +10,9 @@ use super::{Fence, Topic};
 /// A pace is that of the last so many seconds of work, so that empty blocks are soon forgotten
 /// among full ones. With ten times as much, `long`, far takes 12% longer.
 const MEMORY_SECONDS: f64 = 0.05;
-/// But it is of so many answers at least, or one delay makes a peer late: `full`, far then fetches
-/// 5% more with `--scan compact`.
-const MEMORY_ANSWERS: f64 = 16.0;
-/// The most seconds that one block counts for, or four times the pace if that is more. Blocks that queue
-/// behind compact filters would otherwise make the lead late, and `full`, far a quarter slower with real nodes.
-const LONGEST_DELAY: f64 = 0.01;
-/// But so many seconds are more than a window of filters takes, and show a large block or a slow peer.
-const SLOW_BLOCK: f64 = 1.0;
+/// But it is of so many answers at least, however long they take. Otherwise one delay behind compact
+/// filters makes the lead late, and `full`, far takes a quarter longer with real nodes.
+const MEMORY_ANSWERS: f64 = 32.0;
 
 /// The pace of one kind of answer.
 #[derive(Debug, Default)]
@@ -36,6 +31,13 @@ impl Speed {
     /// The same, but no fewer than `seconds`.
     pub(super) fn at_least(&self, seconds: f64) -> f64 {
         self.per_block().map_or(seconds, |shown| shown.max(seconds))
+    }
+
+    fn observe(&mut self, seconds: f64) {
+        let kept = (-seconds / MEMORY_SECONDS).exp().max(1.0 - MEMORY_ANSWERS.recip());
+        self.seconds = self.seconds * kept + seconds;
+        self.blocks = self.blocks * kept + 1.0;
+        self.answered = self.answered.saturating_add(1);
     }
 
     /// The blocks that make `seconds` of work. The next may be far fuller than the last, so they
@@ -72,13 +74,25 @@ impl Pace {
         self.last_answer = now;
         let speed =
             if fence.topic == Topic::Blocks { &mut self.blocks } else { &mut self.compact_filters };
-        let mut seconds = now.saturating_sub(started).as_secs_f64();
-        if fence.topic == Topic::Blocks && speed.answered > 0 && seconds < SLOW_BLOCK {
-            seconds = seconds.min(LONGEST_DELAY.max(4.0 * speed.at_least(0.0)));
-        }
-        let weight = (-seconds / MEMORY_SECONDS.max(MEMORY_ANSWERS * speed.at_least(0.0))).exp();
-        speed.seconds = speed.seconds * weight + seconds;
-        speed.blocks = speed.blocks * weight + 1.0;
-        speed.answered = speed.answered.saturating_add(1);
+        speed.observe(now.saturating_sub(started).as_secs_f64());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The pace after `answers` that took `seconds` each, from a peer that took 2 ms before.
+    fn pace_after(answers: usize, seconds: f64) -> f64 {
+        let mut speed = Speed::default();
+        (0..500).for_each(|_| speed.observe(0.002));
+        (0..answers).for_each(|_| speed.observe(seconds));
+        speed.per_block().unwrap()
+    }
+
+    #[test]
+    fn one_delay_is_spread_over_many_answers_and_lasting_slowness_is_not() {
+        assert!(pace_after(1, 0.3) < 0.015);
+        assert!(pace_after(100, 0.3) > 0.25);
     }
 }
