@@ -76,7 +76,7 @@ fn per_block(peer: &Peer) -> f64 {
 fn window(peer: &Peer, is_shared: bool) -> u32 {
     let (cushion, growth) = if is_shared { (SHARED_CUSHION, 1.0) } else { (CUSHION, GROWTH) };
     let round_trip = peer.pace().round_trip();
-    peer.pace().blocks.window(round_trip + cushion, round_trip / usual(peer) + 2.0, growth)
+    peer.pace().blocks.window(round_trip + cushion, 2.0 * round_trip / usual(peer) + 2.0, growth)
 }
 
 /// The peers that could answer for the block at `height`.
