@@ -25,12 +25,17 @@ struct Shape {
     full: usize,
     transactions: usize,
     paid_every: u32,
+    /// Whether the watches are a list that takes several Bloom filters.
+    is_list: bool,
 }
 
-const FULL: Shape = Shape { empty: 102, full: 1_000, transactions: 2_000, paid_every: 50 };
-const MAINNET: Shape = Shape { empty: 3_102, full: 250, transactions: 4_000, paid_every: 325 };
-const LONG: Shape = Shape { empty: 15_000, full: 0, transactions: 0, paid_every: 1_000 };
-const STEADY: Shape = Shape { empty: 102, full: 500, transactions: 100, paid_every: 1 };
+const FULL: Shape =
+    Shape { empty: 102, full: 1_000, transactions: 2_000, paid_every: 50, is_list: false };
+const MAINNET: Shape =
+    Shape { empty: 3_102, full: 250, transactions: 4_000, paid_every: 325, ..FULL };
+const LONG: Shape = Shape { empty: 15_000, full: 0, transactions: 0, paid_every: 1_000, ..FULL };
+const STEADY: Shape = Shape { empty: 102, full: 500, transactions: 100, paid_every: 1, ..FULL };
+const LIST: Shape = Shape { is_list: true, paid_every: 5_000, ..LONG };
 
 /// The bits a second, and each node's round trip in microseconds with its conduct.
 type Route = (f64, &'static [(u64, Conduct)]);
@@ -83,10 +88,11 @@ impl Bench {
         let storage = (store, Chain::in_memory(Params::new(Bitcoin::Regtest)));
         let world = self.world.take().unwrap();
         let line = Line::new(speed, &world.best[self.shape.empty + 1..], self.shape.transactions);
+        let (addresses, capacity) = if self.shape.is_list { (5, Some(3)) } else { (1, None) };
         let mut network =
-            Network::new(config, None, storage, world, remotes, StdRng::seed_from_u64(0));
+            Network::new(config, capacity, storage, world, remotes, StdRng::seed_from_u64(0));
         network.line = Some(line);
-        watch(&mut network, 0, 0);
+        (0..addresses).for_each(|address| watch(&mut network, address, 0));
         assert!(network.run(PATIENCE, Network::is_at_tip));
 
         let balance = network.machine.store().balance(&Scope::All).unwrap().confirmed;
@@ -131,8 +137,9 @@ fn print() {
         ("slow first", SLOW_FIRST),
     ];
     println!("Seconds and megabytes by default, with --scan bloom and with --scan compact");
-    for (chain, shape) in [("full", FULL), ("mainnet", MAINNET), ("long", LONG), ("steady", STEADY)]
-    {
+    let chains =
+        [("full", FULL), ("mainnet", MAINNET), ("long", LONG), ("steady", STEADY), ("list", LIST)];
+    for (chain, shape) in chains {
         let mut bench = Bench::new(shape);
         for (link, route) in routes {
             let modes = [ScanMode::Auto, ScanMode::Bloom, ScanMode::Compact];

@@ -150,6 +150,18 @@ fn a_coin_freed_by_a_reorg_is_watched_by_a_scan_that_starts_after_it() {
 }
 
 #[test]
+fn a_node_that_passes_over_a_new_block_for_some_seconds_is_kept() {
+    let mut network = synced_with(Conduct::Honest, ServiceFlags::BLOOM);
+    network.world.mine();
+    network.world.unserved.extend(network.world.best.last());
+    network.announce_tip();
+    let is_dropped = |network: &Network| network.machine.status(network.now()).peers == 0;
+    assert!(!network.run(Duration::from_secs(5), is_dropped));
+    network.world.unserved.clear();
+    assert!(network.run(Duration::from_secs(5), Network::is_at_tip));
+}
+
+#[test]
 fn a_link_that_falls_silent_soon_stops_counting_as_synced() {
     let mut network = synced();
     assert!(!network.run(PATIENCE, |network| !network.machine.is_synced()));
