@@ -1,17 +1,18 @@
 //! How fast a peer answers, and so how much to ask of it at once.
 //!
-//! The scanner's constants name cells of the benchmark, such as `full`, home. The figures beside
-//! them are from the simulation of those cells, `tests/simulation/cells.rs`.
+//! Here and in the scanner, a tuned constant says what another value costs in one cell: a chain and a
+//! link, such as "`full`, home", in the default scan mode unless another is named. The figures are
+//! from `tests/simulation/cells.rs`, unless they say that they are from real nodes.
 
 use std::time::Duration;
 
 use super::{Fence, Topic};
 
-/// A pace is that of the last so many seconds of work, so that empty blocks are soon forgotten
-/// among full ones. With ten times as much, `long`, far takes 12% longer.
+/// A pace averages the last so many seconds of work, so that empty blocks are soon forgotten among
+/// full ones. With ten times as much, `long`, far takes 11% longer with `--scan compact`.
 const MEMORY_SECONDS: f64 = 0.05;
-/// But it is of so many answers at least, however long they take. Otherwise one delay behind compact
-/// filters makes the lead late, and `full`, far takes a quarter longer with real nodes.
+/// It also averages at least so many answers, however long they take. If one delay could wipe it,
+/// `full`, far would take a quarter longer with real nodes. With 256, `steady`, slow first takes 83% longer.
 const MEMORY_ANSWERS: f64 = 32.0;
 
 /// The pace of one kind of answer.
@@ -28,7 +29,7 @@ impl Speed {
         (self.answered > 0).then(|| self.seconds / self.blocks)
     }
 
-    /// The same, but no fewer than `seconds`.
+    /// [`Self::per_block`], or `seconds` if that is more or the pace is unknown.
     pub(super) fn at_least(&self, seconds: f64) -> f64 {
         self.per_block().map_or(seconds, |shown| shown.max(seconds))
     }

@@ -31,11 +31,11 @@ use self::turns::{Candidate, Turns};
 use super::{Fault, Fence, Filters, Now, Peer, PeerChains, PeerId, Peers, Topic, lowest_held};
 use crate::{Error, ScanMode};
 
-/// How long scanned blocks may go uncommitted: too briefly to be noticed if they hold something to
-/// tell, and otherwise so that a disk which takes 10 ms for a commit costs the scan 1%.
+/// How long scanned blocks with matches may go uncommitted. With no delay, `full`, pair takes twice as long.
 const NEWS_DELAY: Duration = Duration::from_millis(100);
+/// The same without matches. It bounds the work that a crash loses.
 const QUIET_DELAY: Duration = Duration::from_secs(1);
-/// The matches at which a commit is due anyway. They take 50 ms in the large wallet's first sync.
+/// The matches at which a commit is due at once. It bounds their memory, to about 1 MB.
 const COMMIT_MATCHES: usize = 1_000;
 
 /// What the machine lends the scanner for one round.
@@ -57,7 +57,7 @@ pub(super) struct Scanner {
     scheduler: Scheduler,
     fetcher: Fetcher,
     last_commit: Duration,
-    /// The blocks covered. Several filters cover none until their pass ends, so then answers count too.
+    /// Counts the blocks covered. With several filters none is until the last has seen it, so answers count too.
     progress: u64,
     /// Other people's transactions in filtered blocks, and how many of them matched.
     others_tested: u64,
@@ -118,7 +118,7 @@ impl Scanner {
         scans.iter().filter_map(candidate).collect()
     }
 
-    /// The scans that are better joined.
+    /// The merges of scans that are due.
     pub(super) fn merges(&self, scans: &[Scan], end: u32, floor: Option<u32>) -> Vec<Merge> {
         self.turns.merges(&self.candidates(scans, end, floor))
     }

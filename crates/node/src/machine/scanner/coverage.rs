@@ -178,7 +178,8 @@ impl Coverage {
         self.runs.iter().filter(has_answered).map(|run| (run.peer, run.id))
     }
 
-    /// The first heights in `within` that lack coverage for `shard` and that `asker` could add to.
+    /// The first heights in `within` that lack coverage for `shard`. With an `asker`, those are passed
+    /// over for which a peer of that same trust counts already.
     pub(super) fn first_gap(
         &self,
         shard: Shard,
@@ -209,7 +210,8 @@ impl Coverage {
     }
 
     /// Cuts the runs that may miss the spend of a coin made at `height`, and returns the sessions
-    /// that add it themselves. They do so only if its script is in the same `shard`: since `script_since`.
+    /// that add it themselves. They do so only if `shard` also holds the coin's script, in which case
+    /// `script_since` is the generation that brought the script.
     pub(super) fn cut_for_coin(
         &mut self,
         height: u32,
@@ -257,8 +259,8 @@ impl Coverage {
         self.runs.iter_mut().filter(is_outdated).for_each(|run| run.cut(height));
     }
 
-    /// Cuts every run at `height`. Runs span the blocks that compact filters had cleared, and from
-    /// there on those are no longer cleared.
+    /// Cuts every run at `height`, for when the blocks from there on are no longer cleared. A run's
+    /// range includes the cleared blocks within it, although they were never asked for.
     pub(super) fn cut_all(&mut self, height: u32) {
         for run in &mut self.runs {
             run.cut(height);
@@ -266,7 +268,7 @@ impl Coverage {
         }
     }
 
-    /// Stops counting on what `peer` has not answered yet, and if it `has_lied` on its filtered answers.
+    /// Stops counting on what `peer` has not answered yet. If it `has_lied`, its filtered answers go too.
     pub(super) fn release(&mut self, peer: PeerId, has_lied: bool) {
         for run in self.runs.iter_mut().filter(|run| run.peer == peer) {
             run.cut(if has_lied && !run.form.is_whole() { 0 } else { run.answered_until });

@@ -18,15 +18,16 @@ use crate::machine::{Fault, Fence, Now, Peer, PeerId, PerPeer, Topic, read_block
 
 /// The most blocks in one `getdata`. From 506 on, btcd counts each towards a ban.
 const MAX_ASK: u32 = 500;
-/// Within two hours' blocks of the tip, a long list fetches them whole. Loading each filter in
-/// turn would end the relay of transactions, and have the mempool listed again.
+/// Bounds the newest blocks that a long list fetches whole: two hours' worth. Loading each filter in
+/// turn for them would end the relay of transactions, and have the mempool listed again.
 const WHOLE_NEAR_TIP: u32 = 12;
-/// A peer that passes over a block may have just reorganised it away. It is asked again after a
-/// pause that doubles, up to so many times: 8 s in all, as a new block takes a few to spread.
+/// A peer that passes over a block may have just reorganised it away. It is asked again after a pause
+/// that doubles, and dropped at the last skip, after 8 s. With 0.1 s, the simulation drops an honest
+/// node that lacks a new block for 5 s.
 const SKIP_PAUSE: Duration = Duration::from_millis(250);
 const MAX_SKIPS: u32 = 6;
-/// Blocks that a peer may make us fetch whole, beyond one in a thousand. An honest proof has
-/// one such node in 2^30, unless a miner contrives it.
+/// Bounds the blocks that a peer can make us fetch whole with proofs that prove nothing, beyond one in
+/// a thousand. By chance, one node of a tree in 2^30 also reads as a transaction.
 const UNPROVEN_ALLOWED: u64 = 16;
 
 struct Request {
@@ -204,8 +205,8 @@ fn next_gap(scan: &RunningScan, peer: &Peer, cx: &Context<'_>) -> Option<(Range<
     })
 }
 
-/// The end of the blocks that `peer` is to send whole. Without Bloom filters, those are the ones that
-/// compact filters have picked out, except near the tip or after a pending payment.
+/// The end of the blocks that `peer` is to send whole. Without Bloom filters, a block must first have
+/// matched a compact filter, unless it is near the tip or may hold a pending payment's rival.
 fn whole_until(scan: &RunningScan, peer: &Peer, cx: &Context<'_>) -> u32 {
     let is_at_tip = cx.chain.tip().is_some_and(|tip| tip.height < scan.next() + WHOLE_NEAR_TIP);
     match peer.uses_bloom {

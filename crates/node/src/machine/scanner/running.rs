@@ -17,20 +17,21 @@ use super::coverage::{Coverage, Form, RunId, Stage};
 use crate::machine::filters::Shard;
 use crate::machine::{Filters, PeerId, Trust};
 
-/// How far ahead of the first uncovered block requests may go: twice what a node filters of
-/// `long` in a round trip of the far link, about.
+/// How far ahead of the first uncovered block requests may go. It bounds the memory for them. With an
+/// eighth of it, `long`, home takes 11% longer.
 pub(super) const REACH: u32 = 32_768;
 /// The blocks that even a pruned node has (BIP159).
 const NEAR_TIP: u32 = 288;
 /// Two weeks of blocks, after which nodes have let go of what was pending (Core's `-mempoolexpiry`).
 const MEMPOOL_EXPIRY: u32 = 2_016;
-/// With several filters, the blocks that each goes through before the next is loaded. Its 36 kB
-/// are then 3% of what their answers take.
+/// With several filters, the blocks that each goes through before the next is loaded. With an eighth
+/// of it, `list`, far takes 85% longer with `--scan bloom`.
 pub(super) const PASS: u32 = REACH / 4;
 /// A bound on memory: no block is asked for beyond those whose matches take so much. As much again may
 /// be in flight, and the two make a quarter of the 48 MB that we may take.
 pub(super) const MAX_FOUND_BYTES: usize = 6 << 20;
-/// The same for runs, which every search for a gap sorts. Four peers' windows make about 16.
+/// A bound on the runs that pile up behind a stalled peer, which every search for a gap sorts.
+/// No cell changes with 32, or without it.
 const MAX_RUNS: usize = 256;
 
 /// The matches in a block that is not covered yet.
@@ -56,7 +57,7 @@ pub(super) struct RunningScan {
     meeting: Option<u32>,
     /// The first height for which nothing has been asked.
     unasked: u32,
-    /// Greater than that of each scan whose last request is older.
+    /// Orders the scans by their last requests: the newest has the greatest.
     turn: u64,
     coverage: Coverage,
     clearance: Clearance,
@@ -142,6 +143,7 @@ impl RunningScan {
         self.committed < self.next
     }
 
+    /// Whether it has reached the last header, or the scan above it.
     pub(super) fn is_done(&self, have_headers_ended: bool) -> bool {
         self.next == self.limit && have_headers_ended || Some(self.next) == self.meeting
     }
@@ -181,8 +183,8 @@ impl RunningScan {
         needed.find(|&(height, form)| !self.coverage.has_whole(height, form, stage))
     }
 
-    /// The next heights that may hold the rival of a pending payment, which pays none of our scripts
-    /// and so is in no compact filter. Without Bloom filters they must come whole, so they are limited.
+    /// The next heights that may hold the rival of a pending payment. No compact filter shows a rival that
+    /// pays none of our scripts. Without Bloom filters such blocks must come whole, so only two weeks' count.
     pub(super) fn contested(&self, has_bloom: bool, cx: &Context<'_>) -> Option<Range<u32>> {
         cx.watch_set.next_contested(self.next, if has_bloom { u32::MAX } else { MEMPOOL_EXPIRY })
     }
@@ -200,7 +202,7 @@ impl RunningScan {
         } else {
             self.next.saturating_add(REACH)
         };
-        // A pass begins once all its blocks are known, or each few would have every filter loaded.
+        // A pass waits for all its compact filters, or every Bloom filter would be loaded for each batch.
         if filters.is_split() && self.clearance.is_deciding_below(reach) {
             return self.next;
         }
@@ -288,7 +290,7 @@ impl RunningScan {
         }
     }
 
-    /// Stops counting on what `peer` has not answered, and if it `has_lied` on its word altogether.
+    /// Stops counting on what `peer` has not answered. If it `has_lied`, its answers go too.
     pub(super) fn release(&mut self, peer: PeerId, has_lied: bool) {
         self.coverage.release(peer, has_lied);
         self.clearance.release(peer, has_lied);

@@ -14,22 +14,38 @@ use super::running::{MAX_FOUND_BYTES, RunningScan};
 use crate::machine::pace::Speed;
 use crate::machine::{Now, Peer, PeerId, Peers, Topic, Trust};
 
-/// The seconds that a node takes to filter a block, as the wire limit of `full` shows.
+/// The seconds that a real node takes to filter a block of `full`. With 0.01, `full`, far takes 16% longer.
 pub(super) const FILTERED_BLOCK: f64 = 0.0025;
-/// The same for a whole block of 1.25 MB on the home link, or a full compact filter at 1.5 Mbit/s.
+/// The seconds that a whole block of 1.25 MB takes on the home link. With [`FILTERED_BLOCK`] in its
+/// place, `steady`, far takes 31% longer with `--scan compact`.
 pub(super) const BULKY_ANSWER: f64 = 0.2;
-/// A window is asked in so many parts, so that it never runs empty. With two, `full`, far takes 3 to 5% longer.
+/// A window is asked for in so many parts, so that it never runs empty. With two, `full`, home takes
+/// 17% longer with `--scan bloom`.
 pub(super) const REQUESTS_PER_WINDOW: u32 = 4;
-/// How many times slower than the leads a peer may be. Beyond that it adds under a quarter, and holds up the end.
+/// How many times slower than the leads a helper may be. With `--scan bloom`, `full`, far takes 21%
+/// longer at 1.5, and `full`, slow first 13% longer without a limit.
 pub(super) const SLOWNESS: f64 = 4.0;
-/// The seconds of work queued at a lead beyond a round trip. With 0.06, `full`, home takes 11% longer.
+/// The seconds of work queued at a lead beyond a round trip. With 0.06, `full`, slow first takes 10% longer.
 const CUSHION: f64 = 0.15;
-/// The same beside helpers, where a coin cuts it. With 0.06, `full`, pair takes 24% longer.
+/// The same while helpers work, when each new coin wastes what is queued. With 0.06, `full`, pair takes
+/// 25% longer with `--scan bloom`.
 const SHARED_CUSHION: f64 = 0.004;
-/// How a lone lead's window grows with each answer. If it only doubled, `long`, home would take 18% longer.
+/// The round trips' worth of blocks that a peer is asked for before its pace is known. With one,
+/// `mainnet`, far takes 9% longer with `--scan bloom`, and `full`, slow first 58%.
+const FIRST_ROUND_TRIPS: f64 = 2.0;
+/// The blocks that each answer adds to a window, without helpers. With one, `long`, home takes 11%
+/// longer with `--scan bloom`.
 const GROWTH: f64 = 8.0;
-/// The seconds that a peer may cost us: TCP takes as long to send a lost packet again (RFC 6298).
+/// The seconds that a peer may lose us before another is asked. With four, `full`, slow first takes 63% longer.
 const PATIENCE: f64 = 1.0;
+/// The time of so many answers is added to that. With none, `full`, far fetches 11% more with `--scan compact`.
+const ANSWERS_OF_GRACE: f64 = 3.0;
+/// Peers are compared by the time that so many answers take. With four, `steady`, slow first takes
+/// nearly three times as long.
+const ANSWERS_COMPARED: f64 = 32.0;
+/// A lead stays until another peer is so many times as fast, since a change wastes what is in flight.
+/// With one, `long`, slow first takes four times as long.
+const LEAD_ADVANTAGE: f64 = 2.0;
 
 #[derive(Default)]
 pub(super) struct Scheduler {
@@ -44,7 +60,7 @@ pub(super) struct Scheduler {
     pub(super) match_bytes: Frequency,
 }
 
-/// Whether what `peer` owes had better be asked of another, who takes `elsewhere` seconds an answer.
+/// Whether what `peer` owes would come much sooner from another, who takes `elsewhere` seconds an answer.
 /// A window that fits the peer's pace is never late, however slow that is.
 pub(super) fn is_late(peer: &Peer, elsewhere: f64, now: Now) -> bool {
     let pace = peer.pace();
@@ -54,12 +70,12 @@ pub(super) fn is_late(peer: &Peer, elsewhere: f64, now: Now) -> bool {
     let loss =
         loss(Topic::Blocks, &pace.blocks) + loss(Topic::CompactFilters, &pace.compact_filters);
     let one_answer = pace.round_trip() + pace.blocks.at_least(pace.compact_filters.at_least(0.0));
-    peer.silence(now).as_secs_f64() + loss > PATIENCE + 3.0 * one_answer
+    peer.silence(now).as_secs_f64() + loss > PATIENCE + ANSWERS_OF_GRACE * one_answer
 }
 
-/// How slow `peer` is, at `each` an answer: the seconds for a few dozen, or that it now keeps us waiting.
+/// The seconds by which peers are compared, if each answer of `peer` takes `each`. A longer silence counts instead.
 pub(super) fn delay(peer: &Peer, each: f64, now: Now) -> f64 {
-    (peer.pace().round_trip() + 32.0 * each).max(peer.silence(now).as_secs_f64())
+    (peer.pace().round_trip() + ANSWERS_COMPARED * each).max(peer.silence(now).as_secs_f64())
 }
 
 /// The seconds that a full block can be expected to take from `peer`.
@@ -67,16 +83,20 @@ fn usual(peer: &Peer) -> f64 {
     if peer.uses_bloom { FILTERED_BLOCK } else { BULKY_ANSWER }
 }
 
-/// The same by its record, which may be of empty blocks and so only counts against it.
+/// The same, or its measured pace if that is slower. A faster one may be that of empty blocks.
 fn per_block(peer: &Peer) -> f64 {
     peer.pace().blocks.at_least(usual(peer))
 }
 
-/// The blocks for `peer` to have in flight, if helpers work on the scan or if none do.
+/// The blocks for `peer` to have in flight. The scan `is_shared` while helpers work on it.
 fn window(peer: &Peer, is_shared: bool) -> u32 {
     let (cushion, growth) = if is_shared { (SHARED_CUSHION, 1.0) } else { (CUSHION, GROWTH) };
     let round_trip = peer.pace().round_trip();
-    peer.pace().blocks.window(round_trip + cushion, 2.0 * round_trip / usual(peer) + 2.0, growth)
+    peer.pace().blocks.window(
+        round_trip + cushion,
+        FIRST_ROUND_TRIPS * round_trip / usual(peer) + 2.0,
+        growth,
+    )
 }
 
 /// The peers that could answer for the block at `height`.
@@ -117,8 +137,9 @@ impl Scheduler {
             able = able_peers(lowest.next(), peers, fetcher, cx);
         }
         let cost = |peer: &Peer| delay(peer, per_block(peer), cx.now);
-        // A lead stays unless another is twice as fast, since a change outdates what is in flight.
-        let rank = |peer: &Peer| cost(peer) / if self.leads.contains(&peer.id) { 2.0 } else { 1.0 };
+        let rank = |peer: &Peer| {
+            cost(peer) / if self.leads.contains(&peer.id) { LEAD_ADVANTAGE } else { 1.0 }
+        };
         able.sort_by(|a, b| rank(a).total_cmp(&rank(b)));
         let mut asked = fewest_that_suffice(&able);
         self.leads = asked.iter().map(|lead| lead.id).collect();
@@ -146,7 +167,8 @@ impl Scheduler {
         let mut coins = 0.0;
         asked.extend(able.iter().take_while(|helper| {
             coins += self.coins.per_block() * f64::from(window(helper, true));
-            // With more, over half of the windows hold a coin, and two peers do less than one.
+            // With more, over half of the windows hold a coin and are wasted. Without this limit,
+            // `mainnet`, home takes 68% longer with `--scan bloom`.
             coins < LN_2
         }));
         let is_shared = asked.len() > self.leads.len()
@@ -174,7 +196,7 @@ fn fewest_that_suffice<'a>(peers: &[&'a Peer]) -> Vec<&'a Peer> {
     }
 }
 
-/// How often something happens, per block.
+/// How much of something each block brings.
 #[derive(Debug, Default)]
 pub(super) struct Frequency {
     events: f64,
@@ -182,7 +204,7 @@ pub(super) struct Frequency {
 }
 
 impl Frequency {
-    /// It goes by the last 16 times or so, which gives it to within a quarter.
+    /// It averages the last 16 times or so. With two, `mainnet`, home takes 35% longer with `--scan bloom`.
     const MEMORY: f64 = 15.0 / 16.0;
 
     /// Notes a block with so many `events`.

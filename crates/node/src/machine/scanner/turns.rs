@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 
 use bloomlight_wallet::{Merge, Scan, ScanId};
 
-/// Scans that run side by side then take a third longer than the longest alone: 1/4 + 1/16 + ...
+/// Bounds what scans that run side by side add to the longest: 1/4 + 1/16 + ..., or a third.
 const ALIKE_FACTOR: u32 = 4;
 
 /// A scan that has started, and whose next block the peers have.

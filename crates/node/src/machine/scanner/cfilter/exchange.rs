@@ -16,8 +16,8 @@ use crate::Error;
 use crate::machine::filters::Hit;
 use crate::machine::{Fault, Now, Peer, Topic};
 
-/// How long a peer's filter index is taken to end where it fell silent. It trails a new block
-/// briefly, but may also be building for hours, when each new try costs a few hundred bytes.
+/// How long a peer is not asked again for filters that it lacked. Its index trails a new block briefly,
+/// but may also be building for hours, and this bounds the tries to a few hundred bytes a second.
 const INDEX_MEMORY: Duration = Duration::from_secs(2);
 
 /// Consecutive blocks, with the one before them.
@@ -40,7 +40,7 @@ impl Span {
 #[derive(Default)]
 pub(super) struct Reply {
     pub(super) hashes: Vec<FilterHash>,
-    /// If it sent the filters themselves: the heights that matched.
+    /// If it sent the filters themselves: those that matched, by height.
     pub(super) hits: Vec<(u32, Hit)>,
 }
 

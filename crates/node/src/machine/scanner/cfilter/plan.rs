@@ -14,13 +14,14 @@ use crate::machine::{Peer, PeerId, Peers, PerPeer, Topic, Trust};
 
 /// The most filters in one request (BIP157).
 const MAX_BATCH: u32 = 1_000;
-/// The filters asked for before the pace is known. With twice as many, `full`, far takes 9% longer.
+/// The filters asked for before the pace is known. With twice as many, `full`, home fetches 13% more;
+/// with half, `long`, home takes 8% longer with `--scan compact`.
 /// Fewer blocks than this are not worth the round trip that testing them adds.
 const FIRST_WINDOW: u32 = 16;
-/// The seconds of work that each kind of filter has ahead. With 0.15, `full`, home takes 31% longer.
+/// The seconds of work that each kind of filter has ahead. With 0.15, `full`, home takes 28% longer.
 const CUSHION: f64 = 0.06;
-/// Compact filters that will be done in fewer seconds are left to it alone. Otherwise `full`, local
-/// takes 85% longer.
+/// A scan that compact filters would finish in fewer seconds leaves no share to Bloom filters.
+/// Otherwise `full`, local takes 85% longer.
 const SHORT_SCAN: f64 = 1.0;
 
 /// What to do about a scan's next blocks.
@@ -79,7 +80,7 @@ impl Planner<'_> {
         self.peers.suffice(|it| it.uses_bloom && self.cx.peer_chains[it.id].held.contains(&height))
     }
 
-    /// Gives up what `scan` had better not wait for, and says how it goes on.
+    /// Gives up the batches of `scan` that are late, and says what to do about its next blocks.
     pub(super) fn next_step(&self, scan: &mut RunningScan, is_disputing: bool) -> Step {
         let Self { peers, cx, .. } = *self;
         let (next, limit) = (scan.next(), scan.limit());
@@ -152,7 +153,7 @@ impl Planner<'_> {
         }
         let share = |peer: &Peer| {
             let (speed, seconds) = (&peer.pace().blocks, 2.0 * peer.pace().round_trip() + CUSHION);
-            // Stray requests that queue behind filters on a slow link make a node seem slow.
+            // A few blocks that queue behind compact filters make a node seem slow, so only a fast pace counts.
             let rate = speed.per_block().unwrap_or(FILTERED_BLOCK).min(FILTERED_BLOCK).recip();
             let least = seconds / FILTERED_BLOCK;
             match self.cx.filters.shards().count() {
@@ -176,7 +177,7 @@ impl Planner<'_> {
         until: u32,
     ) -> Option<(Range<u32>, Vec<PeerId>)> {
         let asked_until = scan.clearance().asked_until();
-        // A batch must follow the share, or nothing would let that through.
+        // Blocks are let through only as the gap before a batch, so the share must leave room for one.
         let room = until.saturating_sub(asked_until + 1);
         let start = asked_until + self.bloom_share(scan).min(room);
         let start = if self.has_bloom(start) && self.can_test(start) { start } else { asked_until };

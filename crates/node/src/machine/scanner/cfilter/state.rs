@@ -35,6 +35,7 @@ struct Cleared {
     generation: Generation,
 }
 
+/// What compact filters have decided about one scan's blocks, and the batches that will decide more.
 #[derive(Default)]
 pub(in crate::machine::scanner) struct Clearance {
     decided_until: u32,
@@ -44,7 +45,7 @@ pub(in crate::machine::scanner) struct Clearance {
     cleared: BTreeMap<u32, Cleared>,
     /// The blocks that were tested and not cleared.
     hits: BTreeMap<u32, Hit>,
-    /// Holds all the blocks that were let through untested, until the scan has passed them.
+    /// Spans all the blocks that were let through untested and that the scan has not passed.
     untested: Range<u32>,
     first: u32,
 }
@@ -105,7 +106,7 @@ impl Clearance {
         }
     }
 
-    /// Has tested after all what was let through from `next` on.
+    /// Makes the blocks that were let through untested, from `next` on, due for testing after all.
     /// Returns the height from which blocks are undecided again, if any are.
     pub(crate) fn take_back_untested(&mut self, next: u32) -> Option<u32> {
         let untested = std::mem::take(&mut self.untested);
@@ -224,7 +225,7 @@ impl Clearance {
         ranges
     }
 
-    /// Has tested again, from `height` on, what was not tested for the scripts of the generation `due`.
+    /// Makes blocks from `height` on due for testing again, if their test lacked the scripts of `due`.
     /// Returns the height from which blocks are undecided again, if any are.
     pub(crate) fn require_scripts(&mut self, due: Generation, height: u32) -> Option<u32> {
         // Generations only grow along the chain, so the first range that reaches `height` is the oldest.
@@ -236,7 +237,7 @@ impl Clearance {
         None
     }
 
-    /// Gives up the batches that `peer` has not answered, and if it `has_lied` the others too.
+    /// Gives up the batches that `peer` has not answered. If it `has_lied`, those that it has answered go too.
     pub(crate) fn release(&mut self, peer: PeerId, has_lied: bool) {
         self.give_up(|batch| {
             batch
