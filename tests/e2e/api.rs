@@ -109,6 +109,18 @@ fn coins_addresses_and_labels_come_in_pages() {
         }
     }
 
+    // An empty page would pass for the end of the list.
+    let (txid, address) = ("0".repeat(64), Key::stranger().address());
+    let pages = [("coins", format!("{txid}:0")), ("history", txid), ("addresses", address.clone())];
+    let answers = pages.map(|(list, after)| {
+        let (status, text) = api.call(&format!("GET /{list}?after={after}"), "");
+        (status, text.contains("store_unknown_cursor"))
+    });
+    assert_eq!(answers, [(404, true); 3]);
+    // Labels are sorted by their cursor, so one that is gone still has its place.
+    let rest = api.json(&format!("GET /labels?limit=1000&after=addr:{address}"), "");
+    assert_eq!(rest.as_array().unwrap().last().unwrap()["ref"], coin(1));
+
     light.wait_for_tip(node.mine_only([keys[0].coin(&payment).sweep()]));
     let after_spent = api.json(&format!("GET /coins?limit=1&after={}", coin(0)), "");
     assert_eq!(after_spent[0]["address"], coins[1]["address"]);

@@ -3,11 +3,12 @@
 use bitcoin::p2p::message::NetworkMessage;
 use bitcoin::p2p::message_blockdata::Inventory;
 use bitcoin::{Transaction, Txid};
-use bloomlight_tests::{Bitcoind, Bloomlight, Output, Port, ScriptedPeer, TxStatus, wait_until};
+use bloomlight_tests::{Bitcoind, Bloomlight, Output, ScriptedPeer, TxStatus, wait_until};
 use serde_json::{Value, json};
 
 use crate::support::embedded::{Dns, Embedded, discovering};
 use crate::support::hot_wallet::{HotWallet, Sent, accepted, confirm, inputs, queued, receive};
+use crate::support::nowhere;
 
 /// A peer with the node's blocks, which asks for every transaction that it hears of and drops it.
 fn black_hole(node: &Bitcoind) -> ScriptedPeer {
@@ -39,8 +40,7 @@ fn abandon(light: &Bloomlight, txid: Txid) -> Output {
 fn a_payment_made_without_peers_is_queued_and_goes_out_with_the_next_sync() {
     let node = Bitcoind::start();
     let (mut wallet, _) = HotWallet::holding(&node, [500_000]);
-    let nobody = Port::reserve();
-    wallet.switch_to(&nobody);
+    wallet.switch_to(&nowhere());
     let parent = queued(wallet.send("20000sat --fee-rate 2"));
     let child = queued(wallet.send("30000sat --fee-rate 2"));
 
@@ -56,7 +56,7 @@ fn a_payment_made_without_peers_is_queued_and_goes_out_with_the_next_sync() {
 fn a_named_node_is_handed_payments_unasked_and_parents_first() {
     let node = Bitcoind::start();
     let (mut wallet, _) = HotWallet::holding(&node, [500_000]);
-    wallet.switch_to(&Port::reserve());
+    wallet.switch_to(&nowhere());
     let made =
         ["20000sat", "30000sat"].map(|it| queued(wallet.send(&format!("{it} --fee-rate 2"))));
 
@@ -77,7 +77,7 @@ fn a_named_node_is_handed_payments_unasked_and_parents_first() {
 fn a_stranger_is_sent_a_payment_once_it_asks() {
     let node = Bitcoind::start();
     let (mut wallet, _) = HotWallet::holding(&node, [500_000]);
-    wallet.switch_to(&Port::reserve());
+    wallet.switch_to(&nowhere());
     let txid = queued(wallet.send("20000sat --fee-rate 2"));
 
     // One stranger could hide that the payment has been made from elsewhere meanwhile.
@@ -104,9 +104,10 @@ fn a_send_waits_for_a_listing_that_btcd_does_not_allow_yet() {
     let _watch = wallet.watch();
     let listings = || btcd.received().iter().filter(|it| **it == NetworkMessage::MemPool).count();
     wait_until("the first listing", || listings() > 0);
-    while listings() < 3 {
+    wait_until("the three listings that btcd allows", || {
         wallet.run(&["sync", "--mempool-wait", "0s"]).ok();
-    }
+        listings() >= 3
+    });
 
     let mut send = wallet.start_sending("20000sat --fee-rate 2 --mempool-wait 1s");
     send.wait_until_it_says("for the peers' mempools");
@@ -120,7 +121,7 @@ fn a_rate_below_the_relay_fee_is_refused_or_else_queued_until_it_is_bumped() {
     wallet.send("20000sat --fee-rate 2").exits_with(2).says("below 5 sat/vB");
     assert_eq!(wallet.history().len(), 1);
 
-    wallet.switch_to(&Port::reserve());
+    wallet.switch_to(&nowhere());
     let txid = queued(wallet.send("20000sat --fee-rate 2"));
     wallet.switch_to(&node);
     accepted(&node, wallet.bump(txid, &["--fee-rate", "6"]), 6.0);
@@ -218,6 +219,7 @@ fn peers_that_cannot_give_a_verdict_are_not_asked_for_one() {
         newest.connect(&first);
         newest.catch_up_with(&first);
         wait_until("the third to connect", || wallet.status().peers == 3);
+        // Shorter than the 15 s after which a peer that gives no verdict is passed over anyway.
         accepted(&first, wallet.send("20000sat --fee-rate 2 --timeout 12s"), 2.0);
     }
 }

@@ -251,10 +251,10 @@ fn a_peer_whose_filter_hides_a_payment_is_dropped() {
 }
 
 #[test]
-fn a_descriptor_beside_a_local_node_fetches_only_blocks_that_can_matter() {
+fn a_descriptor_beside_a_local_node_is_scanned_without_whole_blocks() {
     let node = Bitcoind::builder().compact_filters().start();
-    let account = bloomlight_tests::Account::new(1);
-    let kind = bloomlight_tests::Kind::P2wpkh;
+    let account = Account::new(1);
+    let kind = Kind::P2wpkh;
     let mut chain = node.chain();
     for _ in 0..60 {
         // Blocks are judged by their number of transactions, so each has a long chain of them.
@@ -273,5 +273,6 @@ fn a_descriptor_beside_a_local_node_fetches_only_blocks_that_can_matter() {
     light.run(&["add", &account.descriptor(kind)]).ok();
     let _watch = light.watch();
     assert_eq!(light.balance().confirmed_sat, 50_000);
-    assert_eq!(node.peers()[0]["bytessent_per_msg"]["block"], serde_json::Value::Null);
+    let sent = &node.peers()[0]["bytessent_per_msg"];
+    assert!(sent["headers"].is_u64() && sent["block"].is_null(), "{sent}");
 }

@@ -1,13 +1,13 @@
 //! Watching descriptors and extended keys.
 
 use bitcoin::base58;
-use bloomlight_tests::{Account, Bitcoind, Bloomlight, Key, Kind, Payee, Port, Spend};
+use bloomlight_tests::{Account, Bitcoind, Bloomlight, Key, Kind, Payee, Spend};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 use serde_json::{Value, json};
 
-use crate::support::{watches, watching_one_key};
+use crate::support::{nowhere, watches, watching_one_key};
 
 const GAP: u32 = 5;
 
@@ -129,8 +129,7 @@ fn a_bare_tpub_watches_every_single_key_type_and_says_so() {
 #[test]
 fn an_unusable_descriptor_is_refused_with_its_cause() {
     const MAINNET_XPUB_VERSION: [u8; 4] = [0x04, 0x88, 0xb2, 0x1e];
-    let nowhere = Port::reserve();
-    let (light, _) = watching_one_key(&nowhere);
+    let (light, _) = watching_one_key(&nowhere());
     let before = watches(&light);
     let account = Account::new(1);
     let (tpub, tprv) = (account.tpub(), account.tprv().to_string());

@@ -8,13 +8,13 @@ use bitcoin::p2p::message::NetworkMessage;
 use bitcoin::p2p::{Address, ServiceFlags};
 use bloomlight_node::machine::AddressBook;
 use bloomlight_tests::{
-    Bitcoind, Bloomlight, Chain, Peer, Port, ScriptedPeer, full_node, unix_time, wait_until,
+    Bitcoind, Bloomlight, Chain, Peer, ScriptedPeer, full_node, unix_time, wait_until,
 };
 use serde_json::{Value, json};
 
 use crate::support::embedded::{Dns, Embedded, discovering};
 use crate::support::gossip::{addrv2, gossip};
-use crate::support::{our_key, watching_one_key};
+use crate::support::{nowhere, our_key, watching_one_key};
 
 fn paying_chain() -> Chain {
     let mut chain = Chain::funded();
@@ -23,7 +23,7 @@ fn paying_chain() -> Chain {
 }
 
 fn user() -> Bloomlight {
-    watching_one_key(&Port::reserve()).0
+    watching_one_key(&nowhere()).0
 }
 
 fn discover(light: &Bloomlight, dns: &Dns) -> Embedded {

@@ -109,7 +109,7 @@ fn the_version_decides_the_form_of_headers_and_a_batch_is_answered_as_one() {
     new.assert_fails("blockchain.block.header", json!([103]), "does not reach");
     new.assert_fails("blockchain.block.header", json!([5, 8]), "cannot prove");
 
-    // An answer that has to wait comes last in its batch.
+    // Wait for the scan first, since an answer that has to wait would come last in its batch.
     history(new, &key);
     new.send(&json!([
         ElectrumClient::request(1, HISTORY, about(&key)),
@@ -161,7 +161,7 @@ fn a_history_that_is_unwatched_or_unfinished_is_never_given() {
     assert_eq!(patient.receive().unwrap()["result"], expected);
 
     let awaited = Key::segwit(9);
-    light.run(&["wait", &awaited.address(), "--timeout", "1ms"]);
+    light.run(&["wait", &awaited.address(), "--timeout", "1ms"]).exits_with(124);
     patient.assert_fails(HISTORY, about(&awaited), "only waited for a payment");
 }
 

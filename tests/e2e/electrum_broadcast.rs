@@ -66,7 +66,9 @@ fn a_wallet_may_repeat_and_cancel_what_it_sees_and_hears_what_the_node_refuses()
     }
     assert_eq!(light.status_of(ours.compute_txid()), Some(TxStatus::Replaced));
     // Bloomlight's own payments are guarded against the wallet's.
-    import(&light, &Spend::of(&coins[1]).fee(9_000).sign(), "60s").says("spends coins");
+    import(&light, &Spend::of(&coins[1]).fee(9_000).sign(), "60s")
+        .exits_with(2)
+        .says("spends coins");
 
     let cheap_rival = pay(&coins[1], 900);
     ready(&embedded.electrum(brief())).assert_fails(BROADCAST, hex(&cheap_rival), "no peer showed");

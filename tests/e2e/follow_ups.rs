@@ -1,21 +1,10 @@
 //! Cancelling a pending payment, lifting one by a child, and fees that the recipient pays.
 
-use std::ops::Range;
-
-use bitcoin::Txid;
 use bloomlight_tests::{Bitcoind, Bloomlight, Key, Spend, TxStatus};
-use serde_json::json;
 
-use crate::support::hot_wallet::{HotWallet, Sent, accepted, confirm, inputs, paid, receive};
-
-/// Checks what `txid` pays together with its unconfirmed ancestors, in sat/vB.
-#[track_caller]
-fn assert_package_rate(node: &Bitcoind, txid: Txid, expected: Range<f64>) {
-    let entry = node.call("getmempoolentry", json!([txid]));
-    let sat = entry["fees"]["ancestor"].as_f64().unwrap() * 1e8;
-    let rate = sat / entry["ancestorsize"].as_f64().unwrap();
-    assert!(expected.contains(&rate), "{rate}");
-}
+use crate::support::hot_wallet::{
+    HotWallet, Sent, accepted, assert_package_rate, confirm, inputs, paid, receive,
+};
 
 #[test]
 fn a_cancelled_payment_comes_back_and_is_not_made_again_before_that_is_certain() {

@@ -5,7 +5,7 @@ use std::fs;
 use bloomlight_tests::{Bitcoind, Key, Payee};
 
 use crate::support::api::Api;
-use crate::support::{watches, watching_one_key};
+use crate::support::{nowhere, watches, watching_one_key};
 
 #[test]
 fn a_killed_watch_does_not_leave_synced_behind() {
@@ -35,7 +35,7 @@ fn nothing_is_stored_beside_a_watch_that_lacks_a_safeguard() {
     let _watch = light.watch();
     let secret = Key::segwit(2).address();
     for command in ["add", "wait"] {
-        for [option, value] in [["--proxy", "127.0.0.1:9"], ["--scan", "compact"]] {
+        for [option, value] in [["--proxy", &nowhere().to_string()], ["--scan", "compact"]] {
             light.run(&[command, &secret, option, value]).exits_with(1).says(option);
         }
     }

@@ -4,7 +4,7 @@ use bloomlight_tests::{Bitcoind, Spend, unix_time, wait_until};
 use serde_json::{Value, json};
 
 use crate::support::api::Api;
-use crate::support::shop::{script, shop};
+use crate::support::shop::{script, send, shop};
 
 fn outline(invoice: &Value) -> String {
     let fields =
@@ -55,7 +55,7 @@ fn invoices_follow_parts_bumps_cancellations_reorgs_and_the_clock() {
 
     let third = create(json!({ "amount_sat": 10_000, "order": 3, "expires": 1 }));
     expect(&["3 new 0 0", "3 expired 0 0"]);
-    node.send(&Spend::of(&node.faucet()).pay(&script(&third), 10_000).sign());
+    send(&node, &third, 10_000);
     expect(&["3 expired 0 10000 late"]);
 }
 

@@ -1,20 +1,19 @@
 //! Watch lists: as people save them, and larger than one filter holds.
 
-use bloomlight_tests::{Bitcoind, Bloomlight, Coin, Key, Kind, Payee, Port};
+use bloomlight_tests::{Bitcoind, Bloomlight, Coin, Key, Kind, Payee};
 use serde_json::json;
 
-use crate::support::{keyless_script, watches, watching_one_key};
+use crate::support::{keyless_script, nowhere, watches, watching_one_key};
 
 #[test]
 fn a_list_as_people_save_it_gives_the_same_watches_as_a_clean_one() {
-    let nowhere = Port::reserve();
     let [a, b, c] = [Kind::P2wpkh, Kind::P2pkh, Kind::P2tr].map(|kind| Key::new(kind, 1).address());
     let clean = format!("{a}\n{b} rent\n{c}\n");
     let upper = c.to_uppercase();
     let messy = format!("\u{feff}# shop\r\n\r\n  {a}  \r\n{b}\trent\r\n{upper}\r\n{a}\r\n{c}");
 
     let [clean, messy] = [clean, messy].map(|text| {
-        let light = Bloomlight::new(&nowhere);
+        let light = Bloomlight::new(&nowhere());
         let file = light.file("list.txt", text);
         for _ in 0..2 {
             light.run(&["add", "--file", &file]).ok();
@@ -27,8 +26,7 @@ fn a_list_as_people_save_it_gives_the_same_watches_as_a_clean_one() {
 
 #[test]
 fn a_bad_line_is_named_and_nothing_is_stored() {
-    let nowhere = Port::reserve();
-    let (light, _) = watching_one_key(&nowhere);
+    let (light, _) = watching_one_key(&nowhere());
     let before = watches(&light);
     let [a, b] = [2, 3].map(|seed| Key::segwit(seed).address());
     let file = light.file("list.txt", format!("{a}\n\n# next\n{b}x\n{b}\n"));

@@ -5,7 +5,8 @@ use std::slice;
 use bitcoin::{Transaction, Witness};
 use bloomlight_tests::EventType::{Confirmed, Dropped, Replaced, Seen};
 use bloomlight_tests::{
-    Bitcoind, Bloomlight, Chain, Key, Payee, ScriptedPeer, Spend, TxStatus, wait_until,
+    Bitcoind, Bloomlight, Chain, Key, Output, Payee, ScriptedPeer, Spend, TxStatus, wait_for,
+    wait_until,
 };
 
 use crate::support::{invented, keyless_script, our_key, watching_one_key};
@@ -225,7 +226,10 @@ fn short_commands_alone_notice_an_eviction() {
     wait("80s").ok();
 
     node.restart();
-    wait("1s").exits_with(124).says("0.00000000 BTC has arrived");
+    // On a busy machine, a second may pass before it has heard the node.
+    let has_heard = |output: &Output| output.stderr.contains("waiting for a payment");
+    wait_for("a wait that hears the node", || Some(wait("1s").exits_with(124)).filter(has_heard))
+        .says("0.00000000 BTC has arrived");
     wait_until("the payment to be dropped", || {
         light.sync();
         light.story(txid) == [Seen, Dropped]

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::psbts::{sign, watching};
 use crate::support::api::Api;
 use crate::support::schema::validate;
+use crate::support::shop::script;
 
 /// A client that holds each request and answer to the document.
 struct Checked {
@@ -81,11 +82,9 @@ fn a_payment_goes_out_by_psbt_and_every_route_answers_as_documented() {
 
     let address = text(&api.post("POST /receive", &json!({ "label": "a" }))["address"]);
     let invoice = api.post("POST /invoices", &json!({ "amount_sat": 9_000, "expires": "5m" }));
-    let script = text(&invoice["address"]).parse::<bitcoin::Address<_>>().unwrap().assume_checked();
     let payer = node.faucet();
     for fee in [500, 1_500] {
-        let txid =
-            node.send(&Spend::of(&payer).pay(&script.script_pubkey(), 9_000).fee(fee).sign());
+        let txid = node.send(&Spend::of(&payer).pay(&script(&invoice), 9_000).fee(fee).sign());
         api.api.watch.event(bloomlight_tests::EventType::Seen, txid);
     }
     assert_eq!(api.ask("GET /invoices/{id}", &text(&invoice["id"]))["status"], "processing");

@@ -1,10 +1,10 @@
 //! A node of the user's own that cannot serve: the cause and the setting are named.
 
 use bitcoin::{Address, Network};
-use bloomlight_tests::{Bitcoind, Bloomlight, EventType, Payee, Peer, Port, TxStatus};
+use bloomlight_tests::{Bitcoind, Bloomlight, EventType, Payee, Peer, TxStatus};
 use serde_json::{Value, json};
 
-use crate::support::{our_key, watches, watching_one_key};
+use crate::support::{nowhere, our_key, watches, watching_one_key};
 
 /// Requires `sync` to fail with `words`, and nothing to call itself synced afterwards.
 #[track_caller]
@@ -27,8 +27,7 @@ fn assert_serves_nothing(peer: &impl Peer, words: &[&str]) {
 
 #[test]
 fn an_unreachable_peer_is_named() {
-    let nowhere = Port::reserve();
-    assert_serves_nothing(&nowhere, &[&nowhere.address().to_string(), "refused"]);
+    assert_serves_nothing(&nowhere(), &[&nowhere().to_string(), "refused"]);
 }
 
 #[test]

@@ -135,6 +135,7 @@ fn send_waits_for_a_slow_dial_through_the_proxy() {
     let peer = ScriptedPeer::serve(&chain);
     peer.on(|exchange| {
         if let NetworkMessage::Version(_) = exchange.request {
+            // Longer than a payment waits for a peer that is dialled directly.
             thread::sleep(Duration::from_secs(12));
         }
     });

@@ -1,11 +1,9 @@
 //! Reading the store: narrowing, paging, exporting and following.
 
 use bloomlight_tests::EventType::{Confirmed, Seen};
-use bloomlight_tests::{
-    Balance, Bitcoind, Bloomlight, CoinRow, HistoryRow, Key, Payee, Port, Spend,
-};
+use bloomlight_tests::{Balance, Bitcoind, Bloomlight, CoinRow, HistoryRow, Key, Payee, Spend};
 
-use crate::support::{watches, watching_one_key};
+use crate::support::{nowhere, watches, watching_one_key};
 
 /// Two watches, labelled as given, that were paid 10,000 and then 20,000 satoshis.
 fn two_paid_watches(node: &Bitcoind, labels: [&str; 2]) -> Bloomlight {
@@ -117,8 +115,7 @@ fn events_can_be_resumed_and_followed() {
 
 #[test]
 fn a_query_before_any_scan_says_so() {
-    let nowhere = Port::reserve();
-    let (light, _) = watching_one_key(&nowhere);
+    let (light, _) = watching_one_key(&nowhere());
     let balance: serde_json::Value = light.run(&["--json", "balance"]).says("sync").json();
     assert_eq!((&balance["confirmed_sat"], &balance["synced"]), (&0.into(), &false.into()));
 }

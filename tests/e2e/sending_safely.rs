@@ -4,15 +4,13 @@ use std::collections::BTreeSet;
 use std::process::Command;
 
 use bitcoin::{OutPoint, Txid};
-use bloomlight_tests::{
-    Account, Bitcoind, Bloomlight, Key, Kind, Payee, Port, Process, Spend, TxStatus,
-};
+use bloomlight_tests::{Account, Bitcoind, Bloomlight, Key, Kind, Payee, Process, Spend, TxStatus};
 use serde_json::{Value, json};
 
-use crate::support::copy_directory;
 use crate::support::hot_wallet::{
-    HotWallet, PASSPHRASE, Sent, accepted, confirm, paid, queued, receive,
+    HotWallet, PASSPHRASE, Sent, accepted, assert_package_rate, confirm, paid, queued, receive,
 };
+use crate::support::{copy_directory, nowhere};
 
 fn twin_of(node: &Bitcoind, wallet: &HotWallet) -> HotWallet {
     HotWallet::restore(Bloomlight::new(node), &wallet.words, &["--since", "100"]).0
@@ -81,7 +79,7 @@ fn a_restored_wallet_or_copy_waits_for_the_mempool_of_a_node_that_takes_its_time
 fn a_repeated_command_pays_once_and_queued_shows() {
     let node = Bitcoind::start();
     let (mut wallet, _) = HotWallet::holding(&node, [500_000, 500_000]);
-    wallet.switch_to(&Port::reserve());
+    wallet.switch_to(&nowhere());
     let txid = queued(wallet.send("20000sat --fee-rate 2"));
     wallet.send("20000sat --fee-rate 3").exits_with(2).says(&txid.to_string()).says("--again");
     assert_eq!(wallet.json::<Value>(&["status"])["queued"], json!([txid]));
@@ -114,7 +112,7 @@ fn a_queued_payment_does_not_cancel_one_made_elsewhere_meanwhile() {
     let (wallet, _) = HotWallet::holding(&node, [500_000]);
     let mut restored = twin_of(&node, &wallet);
     restored.sync();
-    restored.switch_to(&Port::reserve());
+    restored.switch_to(&nowhere());
     let ours = queued(restored.send("30000sat --fee-rate 9"));
     let theirs = accepted(&node, wallet.send("20000sat --fee-rate 2"), 2.0).compute_txid();
     restored.switch_to(&node);
@@ -129,7 +127,7 @@ fn a_payment_that_the_network_lacks_is_withheld_once_it_is_made_elsewhere() {
     let (mut wallet, [a, b, c, d]) = HotWallet::holding(&node, [500_000; 4]);
     let evicted = accepted(&node, wallet.send(&format!("20000sat --fee-rate 2 --coin {a}")), 2.0);
     node.restart();
-    wallet.switch_to(&Port::reserve());
+    wallet.switch_to(&nowhere());
     let unsent = queued(wallet.send(&format!("30000sat --fee-rate 2 --coin {b}")));
 
     let twin = twin_of(&node, &wallet);
@@ -161,10 +159,7 @@ fn a_payment_from_cheap_change_lifts_its_parent_to_the_rate() {
     let (wallet, _) = HotWallet::holding(&node, [500_000]);
     accepted(&node, wallet.send("20000sat --fee-rate 1"), 1.0);
     let child: Sent = wallet.send("30000sat --fee-rate 20").says("20 sat/vB with its").json();
-    let entry = node.call("getmempoolentry", json!([child.txid]));
-    let rate =
-        entry["fees"]["ancestor"].as_f64().unwrap() * 1e8 / entry["ancestorsize"].as_f64().unwrap();
-    assert!((19.999..20.4).contains(&rate), "{rate}");
+    assert_package_rate(&node, child.txid, 19.999..20.4);
 }
 
 /// A payment that the stranger has spent on at once, with `fee`, and with a further coin if `extra`.

@@ -8,12 +8,12 @@ use bitcoin::{Address, CompactTarget, Network, Txid};
 use bloomlight_node::chain::Params;
 use bloomlight_node::{Config, ScanMode};
 use bloomlight_tests::{
-    Bitcoind, Bloomlight, Chain, EventType, Key, Kind, Payee, Peer, Port, ScriptedPeer, wait_until,
+    Bitcoind, Bloomlight, Chain, EventType, Key, Kind, Payee, Peer, ScriptedPeer, wait_until,
 };
 use serde_json::{Value, json};
 
 use crate::support::embedded::{Embedded, naming};
-use crate::support::{invented, our_key};
+use crate::support::{invented, nowhere, our_key};
 
 /// Regtest's difficulty, since a block at signet's takes seconds to mine.
 const EASY: u32 = 0x207f_ffff;
@@ -172,7 +172,7 @@ fn a_long_chain_is_followed_even_from_a_pruned_peer() {
 
 #[test]
 fn a_new_wallet_does_not_start_at_the_public_signets_checkpoint() {
-    let light = user(&Port::reserve(), signer(), "0");
+    let light = user(&nowhere(), signer(), "0");
     let passphrase = light.file("passphrase", "correct horse");
     light.run(&["wallet", "create", "--passphrase-file", &passphrase]).ok();
     let receipt: Value = light.json(&["receive"]);
@@ -189,8 +189,7 @@ fn a_new_wallet_does_not_start_at_the_public_signets_checkpoint() {
 
 #[test]
 fn a_challenge_is_fixed_with_the_data_directory_and_must_be_checkable() {
-    let nowhere = Port::reserve();
-    let light = user(&nowhere, signer(), "0");
+    let light = user(&nowhere(), signer(), "0");
     light.run(&["--signet-challenge", "51", "list"]).exits_with(2).says("another challenge");
     let file = light.file("other.toml", "signet-challenge = '51'");
     light.run(&["--config", &file, "list"]).exits_with(2).says("another challenge");
@@ -203,6 +202,6 @@ fn a_challenge_is_fixed_with_the_data_directory_and_must_be_checkable() {
     {
         light.run(&["--signet-challenge", text, "list"]).exits_with(2).says(cause);
     }
-    let regtest = Bloomlight::new(&nowhere);
+    let regtest = Bloomlight::new(&nowhere());
     regtest.run(&["--signet-challenge", "51", "list"]).exits_with(2).says("signet alone");
 }

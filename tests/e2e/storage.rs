@@ -1,13 +1,10 @@
 //! A full disk and damaged files.
 
 use std::fs;
-use std::process::Command;
 
-use bloomlight_tests::{
-    Bitcoind, Bloomlight, Chain, EventType, Output, Payee, Process, ScriptedPeer,
-};
+use bloomlight_tests::{Bitcoind, Bloomlight, Chain, EventType, Output, Payee, ScriptedPeer};
 
-use crate::support::{invented, our_key, watches, watching_one_key};
+use crate::support::{invented, our_key, run_limited, watches, watching_one_key};
 
 /// A way to spoil a file's bytes.
 type Damage = (&'static str, fn(&mut Vec<u8>));
@@ -21,11 +18,7 @@ const DAMAGE: [Damage; 4] = [
 
 /// Runs `sync` where no file can grow past `kib`, so that writes fail as on a full disk.
 fn sync_with_room(light: &Bloomlight, kib: u32) -> Output {
-    let sync = light.command(&["sync"]);
-    let script = format!("trap '' XFSZ; ulimit -f {}; exec \"$@\"", 2 * kib);
-    let mut shell = Command::new("/bin/sh");
-    shell.env_clear().args(["-c", &script, "sh"]).arg(sync.get_program()).args(sync.get_args());
-    Process::spawn(shell, b"").finish()
+    run_limited(&format!("trap '' XFSZ; ulimit -f {}", 2 * kib), &light.command(&["sync"]))
 }
 
 #[test]

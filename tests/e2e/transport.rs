@@ -66,6 +66,7 @@ fn a_sync_waits_while_the_bytes_of_one_block_keep_coming() {
             let mut bytes = [0; 10_000];
             while let Ok(count @ 1..) = (&node).read(&mut bytes) {
                 (&client).write_all(&bytes[..count]).ok();
+                // At 100 kB/s the block takes six seconds, which is longer than the timeout.
                 thread::sleep(Duration::from_micros(10 * count as u64));
             }
             client.shutdown(Shutdown::Both).ok();

@@ -3,15 +3,14 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 
 use bitcoin::consensus::encode::deserialize_hex;
-use bloomlight_tests::{Bitcoind, Bloomlight, Event, Peer, Port, Process, Receiver, wait_for};
+use bloomlight_tests::{Bitcoind, Bloomlight, Event, Peer, Port, Receiver, wait_for};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::support::copy_directory;
 use crate::support::hot_wallet::{PASSPHRASE, accepted};
+use crate::support::{copy_directory, nowhere, run_limited};
 
 const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/v0.1.0");
 
@@ -73,6 +72,7 @@ fn it_gives_the_same_answers_delivers_its_backlog_and_spends() {
     let (old_events, status) = (light.events(), light.json::<Value>(&["status"]));
     let undelivered =
         &old_events[old_events.len() - status["webhook_backlog"].as_u64().unwrap() as usize..];
+    assert!(!undelivered.is_empty(), "the backlog was lost");
     let port = Port::reserve();
     let receiver = Receiver::start(&port, []);
     let _watch = light.spawn(&["watch", "--webhook", &format!("http://{}", port.address())]);
@@ -103,15 +103,12 @@ fn it_gives_the_same_answers_delivers_its_backlog_and_spends() {
 
 #[test]
 fn a_kill_at_any_write_leaves_a_directory_that_upgrades() {
-    let (nowhere, mut kills) = (Port::reserve(), 0);
+    let mut kills = 0;
     // The system kills a process that writes beyond this many blocks of a file.
     for blocks in (64..).step_by(96) {
-        let light = released_directory(&nowhere);
-        let list = light.command(&["list"]);
-        let mut shell = Command::new("/bin/sh");
-        let script = format!("ulimit -c 0; ulimit -f {blocks}; exec \"$@\"");
-        shell.env_clear().args(["-c", &script, "sh"]).arg(list.get_program()).args(list.get_args());
-        let is_killed = Process::spawn(shell, b"").finish().code.is_none();
+        let light = released_directory(&nowhere());
+        let limits = format!("ulimit -c 0; ulimit -f {blocks}");
+        let is_killed = run_limited(&limits, &light.command(&["list"])).code.is_none();
         assert_same_answers(&light);
         if !is_killed {
             break;

@@ -87,8 +87,7 @@ fn it_does_not_wait_for_another_watchs_history() {
     light.add(&Key::segwit(2));
     let txid = node.mine_payment(&key, 50_000).txid;
     let since = node.height().to_string();
-    let paid: Payment =
-        light.json(&["wait", &key.address(), "--since", &since, "--timeout", "20s"]);
+    let paid: Payment = light.json(&["wait", &key.address(), "--since", &since]);
     assert_eq!(paid.txid, txid);
 }
 
@@ -100,7 +99,7 @@ fn what_is_new_goes_by_the_height_at_its_start_however_blocks_are_stamped() {
     let peer = ScriptedPeer::serve(&chain);
     let headers = peer.hold_headers();
     let light = Bloomlight::new(&peer);
-    let wait = light.spawn(&["--json", "wait", &key.address(), "--timeout", "20s"]);
+    let wait = light.spawn(&["--json", "wait", &key.address()]);
     headers.wait_until_reached();
     chain.set_time(unix_time() - 60);
     let new = chain.pay(&key, 700).txid();

@@ -212,7 +212,7 @@ impl Error {
             Self::Lookup(LookupError::AmbiguousTransaction(_) | LookupError::Watch(_)) => {
                 ErrorKind::BadInput
             }
-            Self::Lookup(_) => ErrorKind::NotFound,
+            Self::Lookup(_) | Self::Store(StoreError::UnknownCursor) => ErrorKind::NotFound,
             Self::EventIdAhead => ErrorKind::NotReady,
             Self::Watch(WatchError::Store(_)) => ErrorKind::Other,
             Self::Spend(error) => kind_of_payment(error),

@@ -1,6 +1,6 @@
 //! A Bloomlight that holds keys, and the checks that tests of spending share.
 
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 
 use bitcoin::{Address, Amount, OutPoint, ScriptBuf, Transaction, Txid};
 use bloomlight_tests::{Bitcoind, Bloomlight, Key, Output, Payee, Process};
@@ -114,6 +114,15 @@ pub(crate) fn accepted(node: &Bitcoind, output: Output, sat_per_vb: f64) -> Tran
     let paid = fee as f64 / entry["vsize"].as_f64().unwrap();
     assert!((sat_per_vb..=sat_per_vb * 1.02).contains(&paid), "{paid} sat/vB for {sat_per_vb}");
     node.mempool().into_iter().find(|tx| tx.compute_txid() == sent.txid).unwrap()
+}
+
+/// Checks what `txid` pays together with its unconfirmed ancestors, in sat/vB.
+#[track_caller]
+pub(crate) fn assert_package_rate(node: &Bitcoind, txid: Txid, expected: Range<f64>) {
+    let entry = node.call("getmempoolentry", json!([txid]));
+    let sat = entry["fees"]["ancestor"].as_f64().unwrap() * 1e8;
+    let rate = sat / entry["ancestorsize"].as_f64().unwrap();
+    assert!(expected.contains(&rate), "{rate}");
 }
 
 /// Requires the verdict `queued`, with its exit code and its warning.

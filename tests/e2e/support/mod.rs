@@ -10,13 +10,16 @@ pub(crate) mod schema;
 pub(crate) mod shop;
 
 use std::fs;
+use std::net::SocketAddr;
 use std::path::Path;
+use std::process::Command;
+use std::sync::LazyLock;
 
 use bitcoin::absolute::LockTime;
 use bitcoin::hashes::Hash;
 use bitcoin::transaction::Version;
 use bitcoin::{Amount, OutPoint, ScriptBuf, Transaction, TxIn, TxOut, Txid, WPubkeyHash};
-use bloomlight_tests::{Bloomlight, Key, Peer, ScriptedPeer};
+use bloomlight_tests::{Bloomlight, Key, Output, Peer, Port, Process, ScriptedPeer};
 use serde_json::Value;
 
 /// A new Bloomlight that talks to `peer`, and the one key that it watches.
@@ -29,6 +32,21 @@ pub(crate) fn watching_one_key(peer: &impl Peer) -> (Bloomlight, Key) {
 /// The key of [`watching_one_key`], for paying it beforehand.
 pub(crate) fn our_key() -> Key {
     Key::segwit(1)
+}
+
+/// Where nothing listens. The port stays reserved, so that no other test's node turns up there.
+pub(crate) fn nowhere() -> SocketAddr {
+    static PORT: LazyLock<Port> = LazyLock::new(Port::reserve);
+    PORT.address()
+}
+
+/// Runs `command` to its end under the `limits` that these shell commands set.
+pub(crate) fn run_limited(limits: &str, command: &Command) -> Output {
+    let script = format!("{limits}; exec \"$@\"");
+    let mut shell = Command::new("/bin/sh");
+    shell.env_clear().args(["-c", &script, "sh"]);
+    shell.arg(command.get_program()).args(command.get_args());
+    Process::spawn(shell, b"").finish()
 }
 
 /// The output of `list`.

@@ -1,8 +1,10 @@
 //! A shop's data directory, and its invoices.
 
-use bitcoin::{Address, ScriptBuf};
+use bitcoin::ScriptBuf;
 use bloomlight_tests::{Account, Bitcoind, Bloomlight, Kind, Spend};
 use serde_json::Value;
+
+use super::hot_wallet::script_of;
 
 /// Watches one descriptor, added with `options`, and settles at two confirmations.
 pub(crate) fn shop(node: &Bitcoind, options: &[&str]) -> Bloomlight {
@@ -14,8 +16,7 @@ pub(crate) fn shop(node: &Bitcoind, options: &[&str]) -> Bloomlight {
 
 /// Where `invoice` is to be paid.
 pub(crate) fn script(invoice: &Value) -> ScriptBuf {
-    let address: Address<_> = invoice["address"].as_str().unwrap().parse().unwrap();
-    address.assume_checked().script_pubkey()
+    script_of(invoice["address"].as_str().unwrap())
 }
 
 /// Puts a payment to `invoice` in the mempool.

@@ -41,6 +41,7 @@ fn random_networks_end_with_the_exact_ledger() {
     let range = std::env::var("BLOOMLIGHT_SIMULATION_SEEDS").unwrap_or("0..60".into());
     let (first, end) = range.split_once("..").expect("a range such as 0..100");
     let seeds = first.parse::<u64>().unwrap()..end.parse().unwrap();
+    assert!(!seeds.is_empty(), "{range} holds no seed");
     let failed: Vec<_> =
         seeds.filter(|&seed| std::panic::catch_unwind(|| simulate(seed)).is_err()).collect();
     assert!(failed.is_empty(), "failed seeds: {failed:?}");

@@ -4,7 +4,7 @@ use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use bloomlight_node::wallet::spend::SpendError;
-use bloomlight_node::wallet::{InvoiceError, LookupError, WatchError};
+use bloomlight_node::wallet::{InvoiceError, LookupError, StoreError, WatchError};
 use bloomlight_node::{Error, ErrorKind, describe};
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -69,6 +69,7 @@ fn remedy(error: &Error) -> Option<&'static str> {
         }
         Error::Invoice(InvoiceError::OrderConflict { .. }) => "a new amount needs a new `order`",
         Error::Invoice(InvoiceError::UnknownInvoice) => "GET /invoices?order= finds an order's",
+        Error::Store(StoreError::UnknownCursor) => "start again without `after`",
         Error::StaleCoins(_) => "try again once GET /status says `synced`",
         Error::NoFeeEstimate => "give `fee_rate`",
         Error::Spend(NoWallet) => "add a descriptor with POST /watches",

@@ -8,7 +8,7 @@ use super::coins::receipts;
 use super::labels::label_of;
 use super::scope::outputs_in;
 use super::sql::{Columns, Sql};
-use crate::{Page, Receipt, Result, Scope, Store};
+use crate::{Page, Receipt, Result, Scope, Store, StoreError};
 
 /// A watched address.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
@@ -51,7 +51,7 @@ pub(crate) fn used(
         let scripts = store.all(sql, [watches], |row| row.script(0))?;
         let mut rest = scripts.iter();
         if let Some(last) = page.after.as_ref().map(Address::script_pubkey) {
-            rest.find(|script| **script == last);
+            rest.find(|script| **script == last).ok_or(StoreError::UnknownCursor)?;
         }
         rest.filter_map(|script| report(store, script).transpose()).take(page.size()).collect()
     })

@@ -12,7 +12,7 @@ use super::sql::{Columns, Json, Sql, Wire};
 use crate::events::address_of;
 use crate::ledger::confirmations;
 use crate::spend::{CoinFacts, Hindrance, hindrance};
-use crate::{Page, Presence, Result, Scope, Store, WatchId};
+use crate::{Page, Presence, Result, Scope, Store, StoreError, WatchId};
 
 /// An unspent output.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
@@ -109,6 +109,9 @@ pub(crate) fn coins(store: &Store, scope: &Scope, page: Page<OutPoint>) -> Resul
                ORDER BY t.place, t.position, t.id, o.vout"
     );
     store.snapshot(|| {
+        if let Some(last) = page.after {
+            store.status(last.txid)?.ok_or(StoreError::UnknownCursor)?;
+        }
         let (tip_height, open) = (store.tip_height()?, funds::open_payments(store)?);
         let timelocked = funds::timelocked(store)?;
         let read = |row: &rusqlite::Row<'_>| {

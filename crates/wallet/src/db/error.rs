@@ -48,6 +48,9 @@ pub enum StoreError {
         "this data directory is for a signet with another challenge; use another data directory"
     )]
     WrongSignet,
+    /// The entry that a [`Page`](crate::Page) is to follow is gone, or was never there.
+    #[error("the entry that the page should follow is not in the list")]
+    UnknownCursor,
     /// The disk refused a read or a write.
     #[error(
         "cannot use {FILE_NAME} ({0}); nothing was lost: check the disk's free space and permissions"

@@ -6,7 +6,7 @@ use super::entries::{EntryReader, StoredRow};
 use super::scope::WITH_MINE;
 use super::sql::{Sql, Wire, clamped, json_array};
 use crate::input::Period;
-use crate::{HistoryEntry, Page, Result, Scope, Store, TxDetails};
+use crate::{HistoryEntry, Page, Result, Scope, Store, StoreError, TxDetails};
 
 /// Up to this many outputs, a scope's transactions are gathered and sorted. Beyond, a page is
 /// found sooner by walking down the whole history.
@@ -33,7 +33,8 @@ pub(crate) fn read<T>(
             None => (i64::MAX, 0, 0),
             Some(txid) => {
                 let sql = "SELECT place, position, id FROM transactions WHERE txid = ?";
-                store.first(sql, [Wire(txid)], |row| row.try_into())?.unwrap_or((-1, 0, 0))
+                let found = store.first(sql, [Wire(txid)], |row| row.try_into())?;
+                found.ok_or(StoreError::UnknownCursor)?
             }
         };
 

@@ -6,7 +6,7 @@ use bitcoin::Txid;
 #[derive(Clone, Copy, Debug)]
 pub struct Page<K = Txid> {
     /// Start after this entry, the last of the page before. One that has no place in the list gives
-    /// an empty page.
+    /// [`StoreError::UnknownCursor`](crate::StoreError::UnknownCursor), so an empty page is the end.
     pub after: Option<K>,
     /// The most entries to return.
     pub limit: Option<u32>,

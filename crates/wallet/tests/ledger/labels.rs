@@ -84,7 +84,7 @@ fn a_frozen_coin_is_not_spent_even_by_name_or_by_a_bump() {
     let prepared = dear(&rig).unwrap();
     // A freeze also stops what was planned before it.
     freeze(&rig, &[large], true).unwrap();
-    assert!(rig.payer().commit_signed(&prepared, &seed(""), 0).is_err());
+    assert_refused!(rig.payer().commit_signed(&prepared, &seed(""), 0), SpendError::Changed);
 }
 
 #[test]

@@ -1,9 +1,10 @@
 //! What events and queries say: settling, history against news, labels and pages.
 
 use bloomlight_wallet::EventKind::{Confirmed, Reorged, Settled};
-use bloomlight_wallet::{AddOptions, Dating, Page, Scope};
+use bloomlight_wallet::{AddOptions, Dating, Page, Scope, StoreError};
 
 use crate::rig::{DEPTH, Rig, START, STRANGER, address, foreign, output, pay, script};
+use crate::spending::assert_refused;
 
 #[test]
 fn a_payment_settles_once_and_again_only_after_a_reorg() {
@@ -99,9 +100,22 @@ fn pages_cover_the_history_once_newest_first() {
         let amounts: Vec<_> =
             pages.map(|page| Vec::from_iter(page.iter().map(|it| it.net.to_sat()))).collect();
         assert_eq!(amounts, [&[9, 8][..], &[7, 6], &[5, 4], &[3, 2], &[1], &[]]);
-        assert_eq!(page(Some(foreign(0).txid)), []);
+        let unknown = Page { after: Some(foreign(0).txid), limit: None };
+        assert_refused!(rig.store().history(&scope, unknown), StoreError::UnknownCursor);
     }
     assert_eq!(Vec::from_iter(rig.store().events(3, 2).unwrap().iter().map(|it| it.id)), [4, 5]);
+}
+
+#[test]
+fn a_page_of_coins_after_a_forgotten_transaction_is_not_the_end() {
+    let mut rig = Rig::watching(&[1, 2]);
+    let [forgotten, kept] = [2, 1].map(|owner| pay(&[foreign(owner.into())], &[(owner, 500)]));
+    rig.mine(&[&forgotten, &kept]);
+    let page = Page { after: Some(output(&forgotten, 0)), limit: None };
+    assert_eq!(rig.store().page_of_coins(&Scope::All, page).unwrap()[0].txid, kept.compute_txid());
+
+    rig.remove(rig.store().newest_watch().unwrap());
+    assert_refused!(rig.store().page_of_coins(&Scope::All, page), StoreError::UnknownCursor);
 }
 
 #[test]

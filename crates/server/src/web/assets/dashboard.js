@@ -15,7 +15,7 @@ async function get(path) {
   const response = await fetch(path, { headers, cache: "no-store" });
   if (response.status === 401) throw new Refused();
   const body = await response.json();
-  if (!response.ok) throw new Error(body.error);
+  if (!response.ok) throw Object.assign(new Error(body.error), { code: body.code });
   return body;
 }
 
@@ -46,7 +46,14 @@ function paged(id, path, keyOf, cellsOf) {
   let next;
   async function load() {
     const after = starts.length ? `&after=${starts.at(-1)}` : "";
-    const items = await get(`${path}limit=${PAGE + 1}${after}`);
+    let items;
+    try {
+      items = await get(`${path}limit=${PAGE + 1}${after}`);
+    } catch (error) {
+      // The entry before this page is gone, so show the page that it was on.
+      if (error.code === "store_unknown_cursor" && starts.pop()) return load();
+      throw error;
+    }
     next = items.length > PAGE ? keyOf(items[PAGE - 1]) : null;
     fill(id, items.slice(0, PAGE), cellsOf);
     // Unlike `disabled`, this lets a button keep the focus.
