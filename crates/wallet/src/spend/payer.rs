@@ -114,7 +114,7 @@ impl<'a> Payer<'a> {
 
     /// Signs a prepared payment and stores it for broadcast.
     ///
-    /// Fails with [`SpendError::Changed`] if it would no longer be planned just so.
+    /// Fails with [`SpendError::Changed`] if it would now be planned otherwise, or with what now stops it.
     pub fn commit_signed(
         &self,
         prepared: &Prepared,
@@ -133,7 +133,7 @@ impl<'a> Payer<'a> {
 
     /// Hands a prepared payment to `deliver` as a PSBT and, if that succeeds, reserves its inputs.
     ///
-    /// Fails with [`SpendError::Changed`] if it would no longer be planned just so.
+    /// Fails with [`SpendError::Changed`] if it would now be planned otherwise, or with what now stops it.
     pub fn commit_psbt(
         &self,
         prepared: &Prepared,

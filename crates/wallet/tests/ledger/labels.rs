@@ -84,7 +84,8 @@ fn a_frozen_coin_is_not_spent_even_by_name_or_by_a_bump() {
     let prepared = dear(&rig).unwrap();
     // A freeze also stops what was planned before it.
     freeze(&rig, &[large], true).unwrap();
-    assert_refused!(rig.payer().commit_signed(&prepared, &seed(""), 0), SpendError::Changed);
+    let commit = rig.payer().commit_signed(&prepared, &seed(""), 0);
+    assert_refused!(commit, SpendError::InsufficientFunds { .. });
 }
 
 #[test]
