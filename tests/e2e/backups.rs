@@ -7,13 +7,12 @@ use std::os::unix::fs::PermissionsExt as _;
 use std::path::Path;
 
 use bitcoin::Transaction;
-use bloomlight_tests::{
-    Bitcoind, Bloomlight, Coin, Key, Port, Spend, TxStatus, unix_time, wait_until,
-};
+use bloomlight_tests::{Bitcoind, Bloomlight, Coin, Key, Spend, TxStatus, unix_time, wait_until};
 use serde_json::{Value, json};
 
 use crate::support::api::Api;
 use crate::support::hot_wallet::{HotWallet, Sent, queued, receive};
+use crate::support::nowhere;
 use crate::support::shop::{script, send, shop};
 
 fn beside(light: &Bloomlight, name: &str) -> String {
@@ -94,7 +93,7 @@ fn paid_just_in_time(node: &Bitcoind, api: &Api, order: &str) -> (Value, Coin) {
 
 #[test]
 fn a_log_of_events_brings_back_later_orders_and_when_they_were_paid() {
-    let node = Bitcoind::start();
+    let node = Bitcoind::builder().compact_filters().start();
     let light = shop(&node, &["--gap", "20"]);
     let api = Api::start(&light);
     let (saved, file) = (invoice(&api, "saved"), beside(&light, "shop.backup"));
@@ -131,7 +130,15 @@ fn a_log_of_events_brings_back_later_orders_and_when_they_were_paid() {
     let orders = [&saved, &unpaid[0], &unpaid[59], &slow, &stuck, &brief];
     let due = ["new", "new", "settled", "settled", "processing", "expired"];
     assert_eq!(orders.map(|it| now(it)["status"].clone()), due);
-    let _watch = light.watch();
+    // Compact filters show no mempool, and a node that has just started may still be loading its own.
+    let compact = light.spawn(&["watch", "--scan", "compact", "--drop-after", "0s"]);
+    wait_until("the watch", || light.status().peers > 0);
+    light.wait_for_tip(node.mine_only([]));
+    assert_eq!(now(&cancelled)["status"], "processing");
+    compact.kill();
+    light.run(&["sync", "--scan", "auto", "--mempool-wait", "0s"]).ok();
+    assert_eq!(now(&cancelled)["status"], "processing");
+    let _watch = light.spawn(&["watch", "--drop-after", "1s"]);
     wait_until("the mempool", || now(&cancelled)["status"] == "expired");
     assert_eq!(now(&stuck), stuck);
     let told = light.events().into_iter().filter_map(|event| event.invoice);
@@ -151,7 +158,7 @@ fn a_restore_sends_no_payment_that_the_network_lacks() {
     let mut node = Bitcoind::builder().arg("-persistmempool=0").start();
     let (mut wallet, _) = HotWallet::holding(&node, [500_000, 500_000]);
     let evicted = wallet.send("20000sat --fee-rate 2").json::<Sent>().txid;
-    wallet.switch_to(&Port::reserve());
+    wallet.switch_to(&nowhere());
     let unsent = queued(wallet.send("30000sat --fee-rate 2"));
     let file = beside(&wallet, "backup");
     wallet.run(&["backup", &file]).ok();

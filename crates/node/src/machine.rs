@@ -257,7 +257,7 @@ impl Machine {
                 scanner.receive_whole(peer, block, filters, watch_set, now)?;
             }
             Incoming::Filter(filter) => {
-                scanner.receive_cfilter(peer, filter, filters, watch_set, now)
+                scanner.receive_cfilter(peer, filter, filters, watch_set, now);
             }
             Incoming::FilterHeaders(headers) => scanner.receive_cfheaders(peer, headers, now),
             Incoming::Headers(received) => {
@@ -580,7 +580,8 @@ impl Machine {
             self.mempool_read = ScannedScripts::default();
         } else if has_asked && relay.is_known(peers, self.config.mempool_wait, now) {
             self.mempool_read.follow(syncer)?;
-            if relay.is_on() {
+            // A node that has just started may still be loading its mempool.
+            if relay.has_listened_for(self.config.drop_after, peers, now) {
                 syncer.forget_logged_payments(&self.mempool_read, now.unix)?;
             }
         }

@@ -182,8 +182,10 @@ pub enum InvoiceError {
         /// That invoice.
         id: String,
     },
-    /// The order is blank, or passes [`MAX_ORDER_BYTES`].
-    #[error("an order must not be blank, or longer than {MAX_ORDER_BYTES} bytes")]
+    /// The order is blank, has a character that could not be decoded, or passes [`MAX_ORDER_BYTES`].
+    #[error(
+        "an order must not be blank, garbled by a wrong encoding, or longer than {MAX_ORDER_BYTES} bytes"
+    )]
     BadOrder,
     /// Nodes would not relay the payment, or there are not so many bitcoins.
     #[error("an invoice's amount must be between {} sat and 21 million bitcoins", least.to_sat())]

@@ -49,6 +49,8 @@ const STRANGER_BACKLOG_LIMIT: Duration = Duration::from_secs(180);
 struct Feed {
     /// Whether it has been set up to relay what concerns us.
     is_active: bool,
+    /// When it last became active.
+    active_since: Duration,
     /// Whether its mempool may hold something that it will not announce by itself.
     must_list: bool,
     ration: Ration,
@@ -195,6 +197,14 @@ impl Relay {
     pub(super) fn is_known(&self, peers: &Peers, wait: Duration, now: Now) -> bool {
         let is_over = |since| now.unix > u64::saturating_add(since, wait.as_secs());
         self.awaited_since(peers, now).is_none_or(is_over) && !self.is_unread(peers)
+    }
+
+    /// Whether enough peers have been relaying to us for `time`.
+    pub(super) fn has_listened_for(&self, time: Duration, peers: &Peers, now: Now) -> bool {
+        peers.suffice(|peer| {
+            let feed = &self.feeds[peer.id];
+            feed.is_active && now.uptime.saturating_sub(feed.active_since) >= time
+        })
     }
 
     /// Whether a peer has announced more than we have fetched, and the others are too few to go by.
@@ -365,7 +375,9 @@ impl Relay {
         let has_passed_over = self.unrelated.check(watched);
         for Subscription { peer, is_active, has_gap } in subscriptions {
             let feed = &mut self.feeds[peer];
-            feed.is_active = is_active;
+            if !std::mem::replace(&mut feed.is_active, is_active) {
+                feed.active_since = now.uptime;
+            }
             feed.must_list |= has_passed_over;
             if has_gap {
                 (feed.list_round, feed.widenings) = (0, 0);

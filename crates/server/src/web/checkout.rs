@@ -23,7 +23,8 @@ use super::news::{self, News};
 use super::view::View;
 use super::{HEADERS, asset, not_found, page};
 
-/// How often a page that may ask for money looks whether its watch was removed, which is no event.
+/// How often a page that may ask for money looks whether its watch was removed or has caught up,
+/// which is no event.
 const RECHECK: Duration = Duration::from_secs(5);
 
 /// Call this inside the runtime that will serve it.

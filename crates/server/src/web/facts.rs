@@ -19,7 +19,8 @@ impl Facts {
         // These matter only while money is asked for, so elsewhere they must make no news.
         let is_new = invoice.status == InvoiceStatus::New;
         let loss = if is_new { store.payment_loss(&script)? } else { None };
-        Ok(Self { invoice, loss, is_followed: is_new && follows_tip && store.is_watched(&script)? })
+        let is_followed = is_new && follows_tip && store.is_scanned_for(&invoice)?;
+        Ok(Self { invoice, loss, is_followed })
     }
 
     /// Whether there is still time to pay it.

@@ -108,21 +108,32 @@ pub(crate) fn is_of_watch(store: &Store, script: &Script, watch: WatchId) -> Res
     store.value(sql, (script.as_bytes(), watch))
 }
 
-/// Those whose deadline is before `now`, unless a block that could pay one has yet to be scanned for it.
+/// Whether every block up to the height `?2` that could pay the invoice `i` has been scanned for it,
+/// or null if no watch holds its address.
 ///
 /// Its watch's own scan may be far behind, as in a rescan, if the scans above have bridged the rest.
 /// What was scanned before a rescan does not count for an imported invoice, whose address may be new to it.
+const IS_SCANNED: &str = "(
+    SELECT max(max(coalesce(height, 0), first_height - 1, coalesce(max(resume_height, created_height), 0)) >= iif(
+        is_live AND live_from IS NOT NULL AND NOT EXISTS (
+            SELECT 1 FROM scans bridge
+            WHERE bridge.id != own.id AND bridge.height BETWEEN own.live_from - 1 AND ?2 - 1),
+        live_from - 1, ?2))
+    FROM scripts s JOIN watches w ON w.id = s.watch JOIN scans own ON own.id = w.scan
+    WHERE s.script = i.script)";
+
+/// Those whose deadline is before `now`, unless a block that could pay one has yet to be scanned for it.
 pub(crate) fn newly_overdue(store: &Store, now: u64, tip_height: u32) -> Result<Vec<InvoiceRow>> {
-    let sql = "SELECT number FROM invoices i INDEXED BY invoices_open
-               WHERE NOT is_overdue AND expires_at < ?1 AND coalesce((
-                   SELECT max(max(coalesce(height, 0), first_height - 1, coalesce(max(resume_height, created_height), 0)) >= iif(
-                       is_live AND live_from IS NOT NULL AND NOT EXISTS (
-                           SELECT 1 FROM scans bridge
-                           WHERE bridge.id != own.id AND bridge.height BETWEEN own.live_from - 1 AND ?2 - 1),
-                       live_from - 1, ?2))
-                   FROM scripts s JOIN watches w ON w.id = s.watch JOIN scans own ON own.id = w.scan
-                   WHERE s.script = i.script), TRUE)";
-    store.values(sql, (now.cast_signed(), tip_height))
+    let sql = format!(
+        "SELECT number FROM invoices i INDEXED BY invoices_open
+         WHERE NOT is_overdue AND expires_at < ?1 AND coalesce({IS_SCANNED}, TRUE)"
+    );
+    store.values(&sql, (now.cast_signed(), tip_height))
+}
+
+pub(crate) fn is_scanned_for(store: &Store, id: &str) -> Result<bool> {
+    let sql = format!("SELECT EXISTS (SELECT 1 FROM invoices i WHERE id = ?1 AND {IS_SCANNED})");
+    store.snapshot(|| store.value(&sql, (id, store.tip_height()?)))
 }
 
 pub(crate) fn insert(store: &Store, invoice: &StoredInvoice) -> Result<()> {
@@ -157,9 +168,10 @@ pub(crate) fn newest_watch_at(store: &Store, time: u64) -> Result<WatchId> {
     store.value(sql, [time.cast_signed()])
 }
 
-/// Those with a payment that only an imported log shows, and their addresses.
+/// Those with a payment that only an imported log shows, and their addresses, if those are watched.
 pub(crate) fn with_logged_payments(store: &Store) -> Result<Vec<(InvoiceRow, ScriptBuf)>> {
-    let sql = "SELECT number, script FROM invoices WHERE has_logged";
+    let sql = "SELECT number, script FROM invoices i
+               WHERE has_logged AND EXISTS (SELECT 1 FROM scripts WHERE script = i.script)";
     store.all(sql, [], |row| Ok((row.get(0)?, row.script(1)?)))
 }
 

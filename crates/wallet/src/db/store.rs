@@ -572,6 +572,11 @@ impl Store {
         db::invoices::find(self, key)?.ok_or(InvoiceError::UnknownInvoice)
     }
 
+    /// Whether a watch holds the address of `invoice`, and has scanned every block that could pay it.
+    pub fn is_scanned_for(&self, invoice: &crate::Invoice) -> Result<bool> {
+        db::invoices::is_scanned_for(self, &invoice.id)
+    }
+
     /// Why a payment to `script` no longer counts, if there is one. A drop comes before a cancellation.
     pub fn payment_loss(&self, script: &Script) -> Result<Option<crate::PaymentLoss>> {
         db::invoices::loss(self, script)

@@ -15,6 +15,8 @@ pub(crate) struct Credit {
     pub(crate) inherited: Amount,
     /// It spends a coin of ours, or was mined before the invoice was made, and so never counts.
     pub(crate) is_excluded: bool,
+    /// An imported log names it.
+    pub(crate) is_in_log: bool,
 }
 
 /// Where a credit's transaction stands.
@@ -59,6 +61,23 @@ impl Credit {
 
     pub(crate) fn is_late(&self, deadline: u64) -> bool {
         self.timely(deadline) < self.value
+    }
+}
+
+/// Lets the `payments` that a log does not name take the place, and the time, of those that only it shows.
+///
+/// A log lacks the inputs of its payments, so any later one may be their fee bump.
+pub(crate) fn supersede_logged(payments: &mut [Credit], deadline: u64) {
+    let (mut logged, others): (Vec<_>, Vec<_>) =
+        payments.iter_mut().partition(|it| it.standing == Standing::Logged);
+    for heir in others.into_iter().filter(|it| !it.is_in_log) {
+        let mut unexplained = heir.value.checked_sub(heir.inherited).unwrap_or_default();
+        for original in &mut logged {
+            let share = unexplained.min(original.value);
+            heir.inherited += share.min(original.timely(deadline));
+            original.value -= share;
+            unexplained -= share;
+        }
     }
 }
 

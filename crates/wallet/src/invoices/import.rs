@@ -7,6 +7,7 @@ use bitcoin::{Address, Amount};
 use serde::Serialize;
 
 use super::log::LoggedInvoice;
+use super::request::is_valid_order;
 use super::stored::{Progress, StoredInvoice};
 use super::{CHECKOUT_PREFIX, Invoice, InvoiceLog, MAX_EXPIRY};
 use crate::input::{BLOCK_TIME_MARGIN, Birthday};
@@ -86,9 +87,6 @@ impl<'a, 'b> Importer<'a, 'b> {
     fn take(&mut self, all: &LoggedInvoice) -> Result<Outcome, InvoiceError> {
         let (store, logged) = (self.ledger.store, &all.last);
         let script = logged.address.script_pubkey();
-        let Some(token) = checked_token(logged) else {
-            return Ok(Outcome::Refused(ImportRefusal::Malformed));
-        };
         if let Some(row) = db::invoices::same_as(store, &logged.id, &script)? {
             invoicing::recall(self.ledger, row, all)?;
             return Ok(Outcome::Known);
@@ -103,6 +101,9 @@ impl<'a, 'b> Importer<'a, 'b> {
         receive::hand_out(store, &lookahead.at(index), None, &mut self.derived)?;
         let unpaid_run = (index + 1).saturating_sub(lookahead.paid);
         db::address_use::note_given_elsewhere(store, branch, unpaid_run)?;
+        let Some(token) = checked_token(logged) else {
+            return Ok(Outcome::Refused(ImportRefusal::Malformed));
+        };
         // It may have been beyond the look-ahead. The oldest invoice comes first, so once is enough.
         if self.rescanned.insert(watch) {
             let since = logged.created_at.saturating_add_signed(-BLOCK_TIME_MARGIN);
@@ -145,9 +146,8 @@ fn checked_token(logged: &Invoice) -> Option<&str> {
     let time_to_pay = logged.expires_at.checked_sub(logged.created_at)?;
     let is_sound = <[u8; 8]>::from_hex(&logged.id).is_ok()
         && <[u8; 16]>::from_hex(token).is_ok()
-        && logged.order.iter().chain(&logged.label).all(|text| text.len() <= MAX_LABEL_BYTES)
-        // A garbled order would get a second invoice.
-        && logged.order.iter().all(|order| !order.contains(char::REPLACEMENT_CHARACTER))
+        && logged.order.as_deref().is_none_or(is_valid_order)
+        && logged.label.as_ref().is_none_or(|label| label.len() <= MAX_LABEL_BYTES)
         && (Amount::ONE_SAT..=Amount::MAX_MONEY).contains(&logged.amount)
         && time_to_pay <= MAX_EXPIRY.as_secs()
         && i64::try_from(logged.expires_at).is_ok();

@@ -18,10 +18,18 @@ pub struct InvoiceLog {
 /// All that a log says of one invoice.
 #[derive(Debug)]
 pub(crate) struct LoggedInvoice {
-    /// Its last state that has its newest payment.
     pub(super) last: Invoice,
+    last_moment: Moment,
     /// The payments of its other states.
     pub(super) earlier_payments: Vec<InvoicePayment>,
+}
+
+/// Orders the states of an invoice, since logs may have been joined in any order.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Moment {
+    /// The time of its event or, without one, that of its newest payment.
+    time: Option<u64>,
+    event_id: Option<u64>,
 }
 
 /// A part of a log that was left out.
@@ -80,21 +88,26 @@ impl InvoiceLog {
         }
         let is_bare = value.get("checkout_path").is_some();
         match Option::<Invoice>::deserialize(if is_bare { value } else { &value["invoice"] }) {
-            Ok(Some(invoice)) => self.merge(invoice),
+            Ok(Some(invoice)) => {
+                let newest_payment = invoice.payments.iter().map(|it| it.first_seen).max();
+                let time = value["time"].as_u64().max(newest_payment);
+                self.merge(invoice, Moment { time, event_id: value["id"].as_u64() });
+            }
             Ok(None) => {}
             Err(cause) => self.flaws.push(LogFlaw::BadInvoice(line, cause)),
         }
     }
 
-    fn merge(&mut self, mut state: Invoice) {
+    fn merge(&mut self, mut state: Invoice, moment: Moment) {
         let next = self.invoices.len();
         let place = *self.places.entry(state.id.clone()).or_insert(next);
         let Some(known) = self.invoices.get_mut(place) else {
-            return self.invoices.push(LoggedInvoice { last: state, earlier_payments: Vec::new() });
+            let earlier_payments = Vec::new();
+            let first = LoggedInvoice { last: state, last_moment: moment, earlier_payments };
+            return self.invoices.push(first);
         };
-        // Logs may have been joined in any order.
-        let newest = |state: &Invoice| state.payments.iter().map(|it| it.first_seen).max();
-        if newest(&state) >= newest(&known.last) {
+        if moment >= known.last_moment {
+            known.last_moment = moment;
             std::mem::swap(&mut known.last, &mut state);
         }
         known.earlier_payments.extend(state.payments);

@@ -20,6 +20,13 @@ pub const MAX_EXPIRY: Duration = Duration::from_hours(24 * 366);
 /// The longest order, which must also do as a label.
 pub const MAX_ORDER_BYTES: usize = MAX_LABEL_BYTES;
 
+/// An order that a wrong encoding has garbled would not be recognised, and so get a second invoice.
+pub(super) fn is_valid_order(order: &str) -> bool {
+    !order.trim().is_empty()
+        && order.len() <= MAX_ORDER_BYTES
+        && !order.contains(char::REPLACEMENT_CHARACTER)
+}
+
 /// What an invoice is to ask for.
 #[derive(Clone, Debug, Default)]
 pub struct InvoiceRequest {
@@ -43,7 +50,7 @@ impl InvoiceRequest {
         if expires.as_secs() == 0 || expires > MAX_EXPIRY {
             return Err(InvoiceError::BadExpiry);
         }
-        if order.as_ref().is_some_and(|it| it.trim().is_empty() || it.len() > MAX_ORDER_BYTES) {
+        if !order.as_deref().is_none_or(is_valid_order) {
             return Err(InvoiceError::BadOrder);
         }
         if let Some(earlier) = self.earlier(store)? {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use bitcoin::{Address, Amount, Txid};
 
-use super::credit::{Credit, Standing, total};
+use super::credit::{Credit, Standing, supersede_logged, total};
 use super::log::LoggedInvoice;
 use super::{CHECKOUT_PREFIX, Invoice, InvoicePayment, InvoiceStatus};
 use crate::WatchId;
@@ -76,6 +76,7 @@ impl StoredInvoice {
                     first_seen: paying.first_seen.unwrap_or(occasion.now),
                     inherited: Amount::ZERO,
                     is_excluded: self.is_newer_than(paying, occasion),
+                    is_in_log: false,
                 });
                 credits.len() - 1
             });
@@ -95,7 +96,7 @@ impl StoredInvoice {
         let new = credits.split_off(known);
         self.progress.credits = credits;
         self.admit(new);
-        let has_late = self.payments().any(|credit| credit.first_seen > self.expires_at);
+        let has_late = self.counted().any(|credit| credit.first_seen > self.expires_at);
         self.progress.is_overdue |= has_late;
     }
 
@@ -108,18 +109,19 @@ impl StoredInvoice {
         for (payment, standing) in last.chain(earlier) {
             let &InvoicePayment { txid, value, first_seen, late, .. } = payment;
             let place = *places.entry(txid).or_insert_with(|| {
-                let inherited = Amount::ZERO;
                 credits.push(Credit {
                     txid,
                     value,
                     standing,
                     first_seen,
-                    inherited,
+                    inherited: Amount::ZERO,
                     is_excluded: false,
+                    is_in_log: true,
                 });
                 credits.len() - 1
             });
             let credit = &mut credits[place];
+            credit.is_in_log = true;
             credit.first_seen = credit.first_seen.min(first_seen);
             if !late {
                 // It may be a fee bump, of a payment that the ledger will never find.
@@ -128,19 +130,15 @@ impl StoredInvoice {
         }
     }
 
-    /// Stops counting the payments that only a log shows.
-    ///
-    /// A log lacks their inputs, so any late payment is taken for their fee bump.
+    /// Stops counting the payments that only a log shows. Those that took their place keep their time.
     pub(crate) fn forget_logged(&mut self) {
-        let (credits, mut bequest) = (&mut self.progress.credits, Amount::ZERO);
-        for credit in credits.iter_mut().filter(|it| it.standing == Standing::Logged) {
-            credit.standing = Standing::Void;
-            bequest = total([bequest, credit.timely(self.expires_at)]);
-        }
-        for heir in credits.iter_mut().filter(|it| it.counts() && it.is_late(self.expires_at)) {
-            let share = bequest.min(heir.value - heir.inherited);
-            heir.inherited += share;
-            bequest -= share;
+        let inherited: HashMap<_, _> =
+            self.payments().iter().map(|it| (it.txid, it.inherited)).collect();
+        for credit in &mut self.progress.credits {
+            credit.inherited = inherited.get(&credit.txid).copied().unwrap_or(credit.inherited);
+            if credit.standing == Standing::Logged {
+                credit.standing = Standing::Void;
+            }
         }
     }
 
@@ -172,20 +170,30 @@ impl StoredInvoice {
         }
     }
 
-    fn payments(&self) -> impl Iterator<Item = &Credit> {
+    fn counted(&self) -> impl Iterator<Item = &Credit> {
         self.progress.credits.iter().filter(|credit| credit.counts())
     }
 
+    /// The credits that count, with no payment beside what may be its fee bump.
+    fn payments(&self) -> Vec<Credit> {
+        let mut payments = Vec::from_iter(self.counted().cloned());
+        supersede_logged(&mut payments, self.expires_at);
+        payments.retain(|it| it.standing != Standing::Logged || it.value > Amount::ZERO);
+        payments
+    }
+
+    fn is_covered_by<'a>(&self, payments: impl IntoIterator<Item = &'a Credit>) -> bool {
+        total(payments.into_iter().map(|it| it.timely(self.expires_at))) >= self.amount
+    }
+
     pub(crate) fn status(&self) -> InvoiceStatus {
-        let is_covered_by = |which: fn(&Credit) -> bool| {
-            let payments = self.payments().filter(|credit| which(credit));
-            total(payments.map(|credit| credit.timely(self.expires_at))) >= self.amount
-        };
-        if is_covered_by(Credit::is_settled) {
+        let payments = self.payments();
+        if self.is_covered_by(payments.iter().filter(|it| it.is_settled())) {
             InvoiceStatus::Settled
-        } else if is_covered_by(|_| true) {
+        } else if self.is_covered_by(&payments) {
             InvoiceStatus::Processing
-        } else if self.progress.is_overdue {
+        // What passes for the bump of a logged payment may yet turn out to be a second part.
+        } else if self.progress.is_overdue && !self.is_covered_by(self.counted()) {
             InvoiceStatus::Expired
         } else {
             InvoiceStatus::New
@@ -194,8 +202,9 @@ impl StoredInvoice {
 
     /// Its public form, with the chain at `tip_height`.
     pub(crate) fn shown(&self, tip_height: u32) -> Invoice {
+        let payments = self.payments();
         let sum = |is_mined| {
-            let payments = self.payments().filter(|credit| credit.height().is_some() == is_mined);
+            let payments = payments.iter().filter(|credit| credit.height().is_some() == is_mined);
             total(payments.map(|credit| credit.value))
         };
         let payment = |credit: &Credit| InvoicePayment {
@@ -220,10 +229,10 @@ impl StoredInvoice {
             pending: sum(false),
             status,
             late: status == InvoiceStatus::Expired
-                && self.payments().any(|credit| credit.is_late(self.expires_at)),
+                && payments.iter().any(|credit| credit.is_late(self.expires_at)),
             created_at: self.created_at,
             expires_at: self.expires_at,
-            payments: self.payments().take(MAX_PAYMENTS_SHOWN).map(payment).collect(),
+            payments: payments.iter().take(MAX_PAYMENTS_SHOWN).map(payment).collect(),
             checkout_path: [CHECKOUT_PREFIX, &self.token].concat(),
         }
     }

@@ -86,6 +86,7 @@ fn an_order_has_one_invoice_which_every_key_finds() {
     let instant = InvoiceRequest { expires: Some(Duration::ZERO), ..request("2") };
     assert_refused!(refusal(instant), InvoiceError::BadExpiry);
     assert_refused!(refusal(request(" ")), InvoiceError::BadOrder);
+    assert_refused!(refusal(request("Gr\u{fffd}n")), InvoiceError::BadOrder);
     assert_eq!(rig.store().receive(None, None, None, 0).unwrap().index, 1);
 
     let (second, store) = (create(&mut rig, "2"), rig.store());
@@ -221,7 +222,7 @@ fn an_invoice_outlives_its_watch_and_a_dropped_payment_keeps_its_time() {
     let before = rig.store().invoices(&InvoicePage::default()).unwrap();
     rig.remove(rig.store().find_watch("1").unwrap());
     let after = rig.store().invoices(&InvoicePage::default()).unwrap();
-    after.iter().zip(&before).for_each(|(after, before)| assert_eq!(after, before));
+    assert_eq!(after, before);
 
     rig.add_one(&target(&account("shop", AccountKind::Bip84)), &since(rig.tip()));
     rig.catch_up();
@@ -481,9 +482,10 @@ fn a_log_in_pieces_expires_nothing_that_was_paid_beyond_the_look_ahead() {
         import(&mut rig, &piece.join("\n"));
         pass_deadline(&mut rig);
     }
-    assert_eq!(statuses(&rig)[59], New);
+    let stand = |rig: &Rig| (statuses(rig)[59], rig.store().is_scanned_for(&later[59]).unwrap());
+    assert_eq!(stand(&rig), (New, false));
     rig.catch_up();
-    assert_eq!(statuses(&rig)[59], Processing);
+    assert_eq!(stand(&rig), (Processing, true));
 }
 
 #[test]
@@ -508,15 +510,91 @@ fn an_import_cancels_no_order_that_was_paid_or_bumped_in_time() {
     assert!(told(&mut rig).iter().all(|(status, _)| matches!(status, Processing | Settled)));
 }
 
+/// Restores a backup from before an invoice was made, and imports the log of `before` it was lost.
+/// What happens `meanwhile` is in no log.
+fn recovered(
+    before: impl FnOnce(&mut Rig, &Invoice),
+    meanwhile: impl FnOnce(&mut Rig, &Invoice),
+) -> (Rig, Invoice) {
+    let mut rig = Rig::on_disk();
+    open_shop(&mut rig);
+    let (backup, height) = (rig.backup(), rig.tip());
+    let invoice = create(&mut rig, "1");
+    before(&mut rig, &invoice);
+    let log = log(&mut rig);
+    meanwhile(&mut rig, &invoice);
+    rig.restore(Some(&backup), height);
+    import(&mut rig, &log);
+    (rig, invoice)
+}
+
+#[test]
+fn a_payment_that_the_log_shows_as_cancelled_stays_so() {
+    let pay_and_cancel = |rig: &mut Rig, invoice: &Invoice| {
+        rig.relay(&payment(invoice, 1, PRICE));
+        rig.relay(&pay(&[foreign(1)], &[(STRANGER, PRICE - 500)]));
+        assert_eq!(stands(rig, invoice).status, New);
+    };
+    let (rig, _) = recovered(pay_and_cancel, |_, _| {});
+    assert_eq!(statuses(&rig), [New]);
+}
+
+#[test]
+fn a_bump_that_the_log_lacks_takes_the_place_of_its_payment_without_a_mempool() {
+    for (paid, status) in [(PRICE, Settled), (PRICE / 2, Expired)] {
+        let (mut rig, invoice) = recovered(
+            |rig, invoice| assert!(rig.relay(&payment(invoice, 1, paid))),
+            |rig, invoice| {
+                pass_deadline(rig);
+                rig.mine_empty(1);
+                rig.mine(&[&bumped(&payment(invoice, 1, paid))]);
+                rig.mine_empty(DEPTH);
+            },
+        );
+        rig.catch_up();
+        pass_deadline(&mut rig);
+        let now = stands(&rig, &invoice);
+        assert_eq!((now.status, now.received.to_sat(), now.pending.to_sat()), (status, paid, 0));
+        forget_logged(&mut rig);
+        assert_eq!(statuses(&rig), [status]);
+    }
+}
+
+#[test]
+fn a_second_half_that_passes_for_a_bump_of_the_first_cancels_no_order() {
+    let half = |invoice: &Invoice, coin| payment(invoice, coin, PRICE / 2);
+    let (mut rig, invoice) = recovered(
+        |rig, invoice| assert!(rig.relay(&half(invoice, 1))),
+        |rig, invoice| rig.mine(&[&half(invoice, 2)]),
+    );
+    rig.catch_up();
+    pass_deadline(&mut rig);
+    rig.relay(&half(&invoice, 1));
+    assert_eq!(statuses(&rig), [Processing]);
+    assert!(told(&mut rig).iter().all(|(status, _)| *status != Expired));
+}
+
+#[test]
+fn a_logged_payment_lasts_while_no_watch_looks_for_it() {
+    let (mut rig, invoice) =
+        recovered(|rig, invoice| assert!(rig.relay(&payment(invoice, 1, PRICE))), |_, _| {});
+    rig.remove(rig.store().newest_watch().unwrap());
+    forget_logged(&mut rig);
+    assert_eq!(stands(&rig, &invoice).status, Processing);
+}
+
 #[test]
 fn the_address_of_a_refused_invoice_is_not_given_again() {
-    let (mut lost, _) = shop();
-    let second = create(&mut lost, "2");
-    let mut rig = Rig::new();
-    open_shop(&mut rig);
-    create(&mut rig, "2");
-    assert_eq!(import(&mut rig, &log(&mut lost)).refused.len(), 1);
-    rig.catch_up();
-    rig.syncer.note_synced().unwrap();
-    assert_ne!(create(&mut rig, "3").address, second.address);
+    for logged_order in ["taken", "g\u{fffd}rbled"] {
+        let (mut lost, _) = shop();
+        let second = create(&mut lost, "second");
+        let mut rig = Rig::new();
+        open_shop(&mut rig);
+        create(&mut rig, "taken");
+        let log = log(&mut lost).replace("second", logged_order);
+        assert_eq!(import(&mut rig, &log).refused.len(), 1);
+        rig.catch_up();
+        rig.syncer.note_synced().unwrap();
+        assert_ne!(create(&mut rig, "3").address, second.address);
+    }
 }
