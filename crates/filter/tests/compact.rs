@@ -28,7 +28,8 @@ fn every_member_matches_and_strangers_do_not() {
         assert_eq!(matcher.matches_any(block.block_hash(), &filter, query()), Ok(false));
         for member in (0..size).rev().step_by(1 + size as usize / 300).map(script) {
             let query = query().take(3).chain([&member[..]]);
-            assert_eq!(matcher.matches_any(block.block_hash(), &filter, query), Ok(true));
+            let matched = matcher.matching(block.block_hash(), &filter, query).unwrap();
+            assert_eq!(Vec::from_iter(matched), [&member]);
         }
     }
 }

@@ -8,6 +8,7 @@ use bitcoin::p2p::Magic;
 use bloomlight_p2p::{Config, Connection, Dialer, Error, PeerAddress};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::time::timeout;
 
 use crate::node::{MAGIC, Node, Transport, read, respond, v1_frame};
 
@@ -34,7 +35,7 @@ fn closed_port() -> (TcpSocket, PeerAddress) {
 }
 
 async fn accept(listener: &TcpListener) -> TcpStream {
-    listener.accept().await.unwrap().0
+    timeout(Duration::from_mins(1), listener.accept()).await.expect("a dial").unwrap().0
 }
 
 /// Dials a server, and returns whether the connection is encrypted.

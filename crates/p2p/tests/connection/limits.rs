@@ -38,6 +38,7 @@ async fn an_oversized_length_is_refused_before_the_payload_arrives() {
         let (mut reader, _writer, mut node) = connect(transport).await;
         let frame = node.frame(command, &vec![0; length]);
         node.write(&frame[..sent]).await;
+        drop(node);
         assert!(matches!(reader.recv().await, Err(Error::Oversized { .. })));
     }
 }
