@@ -111,8 +111,24 @@ fn with_a_filter_for_each_address() -> (Network, Vec<OutPoint>) {
 fn a_block_is_not_asked_for_through_bloom_filters_whose_scripts_it_lacks() {
     let (mut network, _) = with_a_filter_for_each_address();
     sync(&mut network);
+    assert_eq!(network.machine.store().coins(&Scope::All).unwrap().len(), 5);
     // Each block goes through its script's filter, and at most through the five that the coins fill.
     assert!(network.blocks_asked[1] <= 5 * (1 + 5), "{:?}", network.blocks_asked);
+}
+
+#[test]
+fn a_peer_is_not_blamed_for_a_block_that_a_bad_compact_filter_kept_from_it() {
+    let (mut network, _) = with_a_filter_for_each_address();
+    let payment = network.world.transaction(None, network.world.addresses[..2].to_vec());
+    network.world.mempool.push(payment.clone());
+    network.world.half_hidden = Some(payment);
+    // From afar, one request spans the blocks on both sides of it.
+    network.remotes[0].latency = Duration::from_millis(50);
+    mine(&mut network, 20);
+    network.world.submit(&[], Some(0));
+    mine(&mut network, 20);
+    sync(&mut network);
+    assert!(network.dismissed.is_empty());
 }
 
 #[test]

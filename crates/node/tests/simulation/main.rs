@@ -251,6 +251,14 @@ fn check(network: &Network, about: &str) {
     });
     assert_eq!(told.sum::<i64>(), total.cast_signed(), "the events do not add up; {about}");
 
+    // A named node is never banned, only dialled again.
+    let is_wronged =
+        |remote: &Remote| remote.conduct == Conduct::Honest && !network.config.discover;
+    assert!(
+        !network.dismissed.iter().any(is_wronged),
+        "{:?} were dropped; {about}",
+        network.dismissed
+    );
     for remote in network.remotes.iter().filter(|remote| !remote.conduct.is_lying()) {
         assert!(
             !network.machine.address_book().is_banned(&remote.address(), network.now().unix),

@@ -67,6 +67,8 @@ pub(crate) struct Network {
     pub(crate) config: Config,
     /// How many blocks the machine has asked for, whole and filtered.
     pub(crate) blocks_asked: [usize; 2],
+    /// The nodes on which the machine has hung up.
+    pub(crate) dismissed: Vec<Remote>,
     /// Every request that has reached a node, with its time.
     pub(crate) requests: Vec<(Duration, Outgoing)>,
     /// The bytes of the blocks that nodes have sent, and how many of them a link carries in a second.
@@ -130,6 +132,7 @@ impl Network {
             is_calm: false,
             blocks_asked: [0; 2],
             requests: Vec::new(),
+            dismissed: Vec::new(),
             block_bytes: 0,
             speed: None,
             line: None,
@@ -286,7 +289,9 @@ impl Network {
                     .into_iter()
                     .for_each(|message| self.schedule(arrival, peer, Happening::Request(message)));
             }
-            Action::Disconnect(peer) => drop(self.links.remove(&peer)),
+            Action::Disconnect(peer) => {
+                self.dismissed.extend(self.links.remove(&peer).map(|it| it.remote));
+            }
             Action::Resolve { name, port } => {
                 let addresses: Vec<_> =
                     self.remotes.iter().map(|remote| SocketAddr::from((remote.ip, port))).collect();

@@ -203,6 +203,11 @@ impl Server {
         for hash in new.into_iter().rev() {
             let mut shown = world.blocks[&hash].clone();
             shown.txdata.truncate(if is_false { 1 } else { usize::MAX });
+            if let Some(it) =
+                shown.txdata.iter_mut().find(|it| world.half_hidden.as_ref() == Some(it))
+            {
+                it.output.remove(0);
+            }
             let spent = |outpoint: &_| Ok(world.scripts_of[outpoint].clone());
             let filter = BlockFilter::new_script_filter(&shown, spent).unwrap().content;
             let parent = cache.get(&(shown.header.prev_blockhash, is_false));

@@ -51,7 +51,9 @@ pub(crate) struct World {
     pub(crate) scripts_of: BTreeMap<OutPoint, ScriptBuf>,
     /// Each block's BIP158 filter once it has been built, and the filter header before it, by whether it is a false one.
     pub(crate) compact_filters: RefCell<BTreeMap<(BlockHash, bool), (CFilter, FilterHeader)>>,
-    addresses: Vec<ScriptBuf>,
+    /// A transaction whose first output every node leaves out of its compact filters.
+    pub(crate) half_hidden: Option<Transaction>,
+    pub(crate) addresses: Vec<ScriptBuf>,
     children: Vec<ScriptBuf>,
     /// The chance that a block has something for the wallet.
     pub(crate) busyness: f64,
@@ -99,6 +101,7 @@ impl World {
             reward: None,
             scripts_of: BTreeMap::new(),
             compact_filters: RefCell::default(),
+            half_hidden: None,
             addresses,
             children: children.clone(),
             busyness: *[0.03, 0.2, 0.8].choose(&mut rng).unwrap(),

@@ -28,7 +28,8 @@ const MEMPOOL_EXPIRY: u32 = 2_016;
 /// of it, `list`, far takes 85% longer with `--scan bloom`.
 pub(super) const PASS: u32 = REACH / 4;
 /// A bound on memory: no block is asked for beyond those whose matches take so much. As much again may
-/// be in flight, and the two make a quarter of the 48 MB that we may take.
+/// be in flight, and the two make a quarter of the 48 MB that we may take. With several filters it holds
+/// for the matches of each, so it grows with the list.
 pub(super) const MAX_FOUND_BYTES: usize = 6 << 20;
 /// A bound on the runs that pile up behind a stalled peer, which every search for a gap sorts.
 /// No cell changes with 32, or without it.
@@ -221,6 +222,10 @@ impl RunningScan {
         last.map_or(u32::MAX, |(height, _)| height + 1)
     }
 
+    fn first_uncleared(&self, heights: Range<u32>, shard: Shard, filters: &Filters) -> Option<u32> {
+        self.clearance.first_uncleared(heights, |hit| filters.could_match(shard, hit))
+    }
+
     /// Like [`Coverage::first_gap`], but starting at a block that compact filters have not cleared for `shard`.
     pub(super) fn first_gap(
         &self,
@@ -232,11 +237,10 @@ impl RunningScan {
     ) -> Option<Range<u32>> {
         loop {
             let gap = self.coverage.first_gap(shard, within.clone(), stage, asker)?;
-            within.start =
-                self.clearance.first_uncleared(gap.start, |hit| filters.could_match(shard, hit));
-            if within.start < gap.end {
-                return Some(within.start..gap.end);
+            if let Some(start) = self.first_uncleared(gap.clone(), shard, filters) {
+                return Some(start..gap.end);
             }
+            within.start = gap.end;
         }
     }
 
@@ -314,9 +318,11 @@ impl RunningScan {
             let mut block: Vec<_> = block.matches.into_values().map(|found| *found).collect();
             block.sort_by_key(|found| found.matched.position());
             for Found { matched, runs } in block {
-                // Whoever had a filter that must have matched it, and did not send it, has lied.
+                // Whoever was asked with a filter that must have matched it, and did not send it, has lied.
                 let reason = matched.evidence().filter(|_| !self.needs_whole(height));
-                if let Some((shard, since)) = reason.and_then(|it| filters.shard_matching(it)) {
+                if let Some((shard, since)) = reason.and_then(|it| filters.shard_matching(it))
+                    && self.first_uncleared(height..height + 1, shard, filters).is_some()
+                {
                     let bound = self.coverage.answerers(height, shard, since);
                     liars.extend(bound.filter(|(_, run)| !runs.contains(run)).map(|it| it.0));
                 }

@@ -193,34 +193,41 @@ impl Clearance {
         self.cleared.range(..=height).next_back().filter(|(_, cleared)| cleared.end > height)
     }
 
-    /// The first height from `height` on that is not cleared. A hit counts only if it `matters`.
-    pub(crate) fn first_uncleared(&self, mut height: u32, matters: impl Fn(&Hit) -> bool) -> u32 {
-        loop {
+    /// The first of `heights` that is not cleared. A hit counts only if it `matters`.
+    pub(crate) fn first_uncleared(
+        &self,
+        heights: Range<u32>,
+        matters: impl Fn(&Hit) -> bool,
+    ) -> Option<u32> {
+        let mut height = heights.start;
+        while height < heights.end {
             height = match self.holding(height) {
                 Some((_, cleared)) => cleared.end,
-                None if self.hits.get(&height).is_none_or(&matters) => return height,
+                None if self.hits.get(&height).is_none_or(&matters) => return Some(height),
                 None => height + 1,
             }
         }
+        None
     }
 
     /// The first `count` blocks of `heights` that are not cleared, in the same sense.
     pub(crate) fn uncleared(
         &self,
-        heights: Range<u32>,
+        mut heights: Range<u32>,
         mut count: u32,
         matters: impl Fn(&Hit) -> bool,
     ) -> Vec<Range<u32>> {
         let mut ranges = Vec::new();
-        let mut start = self.first_uncleared(heights.start, &matters);
-        while start < heights.end && count > 0 {
+        while count > 0
+            && let Some(start) = self.first_uncleared(heights.clone(), &matters)
+        {
             let next_cleared = self.cleared.range(start..).next().map(|(&start, _)| start);
             let next_hit = self.hits.range(start + 1..).next().map(|(&height, _)| height);
             let end = next_cleared.into_iter().chain(next_hit).fold(heights.end, u32::min);
             let end = end.min(start + count);
             ranges.push(start..end);
             count -= end - start;
-            start = self.first_uncleared(end, &matters);
+            heights.start = end;
         }
         ranges
     }
