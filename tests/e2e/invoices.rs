@@ -81,3 +81,13 @@ fn payments_made_while_nothing_ran_are_judged_by_their_blocks() {
     let told = light.events().into_iter().filter_map(|event| event.invoice);
     assert!(told.filter(|it| it["order"] == "timely").all(|it| it["status"] != "expired"));
 }
+
+#[test]
+fn a_sync_that_listens_to_a_silent_mempool_expires_an_invoice() {
+    let node = Bitcoind::start();
+    let light = shop(&node, &["--gap", "20"]);
+    let made: Value = light.json(&["invoice", "create", "--amount=9000sat", "--expires=1s"]);
+    wait_until("the deadline", || made["expires_at"].as_u64() < Some(unix_time().into()));
+    light.run(&["sync", "--mempool-wait", "2s"]).ok();
+    assert_eq!(light.json::<Value>(&["invoice", "list"])[0]["status"], "expired");
+}

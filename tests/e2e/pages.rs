@@ -4,7 +4,9 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
-use bloomlight_tests::{Account, Bitcoind, Key, Kind, Payee, Peer, Spend};
+use bloomlight_tests::{
+    Account, Bitcoind, Chain, Key, Kind, Payee, Peer, ScriptedPeer, Spend, unix_time, wait_until,
+};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Value, json};
 
@@ -92,7 +94,7 @@ fn a_visitor_sees_one_invoice_and_nothing_else() {
 fn a_page_asks_for_money_only_while_a_payment_would_be_seen_and_says_why_one_is_gone() {
     let mut node = Bitcoind::builder().arg("-persistmempool=0").start();
     let light = shop(&node, &["--gap", "20"]).with(&["--drop-after", "1s"]);
-    let api = Api::start(&light);
+    let api = Api::start_with(&light, &["--mempool-wait", "0s"]);
     let invoice = api.json("POST /invoices", r#"{"amount_sat": 20000}"#);
     let path = invoice["checkout_path"].as_str().unwrap();
     let mut views = ask(&api, &format!("{path}/events"), "");
@@ -121,6 +123,27 @@ fn a_page_asks_for_money_only_while_a_payment_would_be_seen_and_says_why_one_is_
     while next() != json!([20_000, "dropped"]) {}
     light.run(&["remove", "1"]).ok().says("will see no payment");
     assert_eq!(next()[0], Value::Null);
+}
+
+#[test]
+fn after_a_restart_nothing_is_asked_for_or_expired_before_the_mempool_is_read() {
+    let mut chain = Chain::funded();
+    let peer = ScriptedPeer::serve(&chain);
+    let light = shop(&peer, &["--gap", "20"]);
+    let create =
+        |time| light.json::<Value>(&["invoice", "create", "--amount=9000sat", "--expires", time]);
+    let [open, brief] = ["1h", "1s"].map(create);
+    wait_until("the deadline", || brief["expires_at"].as_u64() < Some(unix_time().into()));
+
+    // The peer is silent about its mempool so far.
+    let api = Api::start_with(&light, &["--mempool-wait", "1h"]);
+    light.sync();
+    let mut views = ask(&api, &format!("{}/events", open["checkout_path"].as_str().unwrap()), "");
+    assert_eq!(next_data(&mut views)["request"], Value::Null);
+    peer.relay(&[Spend::of(&chain.faucet()).pay(&script(&brief), 9_000).sign()]);
+    assert_eq!(next_data(&mut views)["request"]["amount_sat"], 9_000);
+    let mut told = api.events("?after=0", None).filter_map(|event| event.invoice);
+    assert_eq!(told.find(|it| it["status"] == "expired").unwrap()["late"], true);
 }
 
 #[test]

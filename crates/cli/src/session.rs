@@ -20,6 +20,8 @@ const LOOK_AGAIN: Duration = Duration::from_millis(200);
 pub(crate) enum Follow {
     Blocks,
     BlocksAndMempool,
+    /// The same, in a session that ends after listening so long.
+    MempoolFor(Duration),
 }
 
 pub(crate) struct Session {
@@ -34,7 +36,11 @@ impl Session {
     /// Starts a node that talks to the peers whenever no other process does.
     pub(crate) fn start(context: &Context, client: &Client, follow: Follow) -> Result<Self> {
         let mut options = context.peer_options()?;
-        options.base.mempool = follow == Follow::BlocksAndMempool;
+        options.base.mempool = follow != Follow::Blocks;
+        if let Follow::MempoolFor(length) = follow {
+            // Invoices expire only once the node has stopped waiting, and it counts whole seconds.
+            options.base.mempool_wait = length.saturating_sub(Duration::from_secs(2));
+        }
         Ok(Self::around(
             client,
             Stop::listen()?,

@@ -75,6 +75,8 @@ pub struct Machine {
     is_store_gone: bool,
     is_synced: bool,
     mempool_read: ScannedScripts,
+    /// When the peers began to relay to us, in Unix seconds, or zero once they have shown what came before.
+    hears_since: Option<u64>,
     /// When we asked for headers in order to expire invoices, in Unix seconds.
     expiry_asked_at: Option<u64>,
     /// Counts the times that a slow block or a fee estimate has come a step further.
@@ -110,6 +112,7 @@ impl Machine {
             is_store_gone: false,
             is_synced: false,
             mempool_read: ScannedScripts::default(),
+            hears_since: None,
             expiry_asked_at: None,
             steps: 0,
             last_worked: now.uptime,
@@ -577,13 +580,16 @@ impl Machine {
             }
         }
         if peers.is_empty() {
-            self.mempool_read = ScannedScripts::default();
+            (self.mempool_read, self.hears_since) = (ScannedScripts::default(), None);
         } else if has_asked && relay.is_known(peers, self.config.mempool_wait, now) {
+            self.hears_since = Some(0);
             self.mempool_read.follow(syncer)?;
             // A node that has just started may still be loading its mempool.
             if relay.has_listened_for(self.config.drop_after, peers, now) {
                 syncer.forget_logged_payments(&self.mempool_read, now.unix)?;
             }
+        } else if has_asked {
+            self.hears_since.get_or_insert(now.unix);
         }
         Ok(())
     }
@@ -602,9 +608,12 @@ impl Machine {
         let Some(tip) = tip.filter(|_| self.headers.is_fresh(&self.peers)) else { return Ok(()) };
         self.tickets.note_headers(tip.height, &self.peers);
         if self.syncer.is_at_tip(&self.chain) {
-            if let Some(asked_at) = self.expiry_asked_at.take() {
+            // An order whose payment waits in a mempool must not be told as unpaid.
+            if let Some(asked_at) = self.expiry_asked_at.take_if(|_| self.hears_since == Some(0)) {
                 self.syncer.expire_invoices(asked_at, now.unix)?;
-            } else if self.syncer.has_overdue_invoices(now.unix)? {
+            } else if self.expiry_asked_at.is_none()
+                && self.syncer.has_overdue_invoices(now.unix)?
+            {
                 // We may have slept through the block that pays one.
                 self.expiry_asked_at = Some(now.unix);
                 self.headers.ask_afresh();
@@ -657,7 +666,7 @@ impl Machine {
     /// The machine's state, for people and programs.
     pub fn status(&self, now: Now) -> Status {
         let Self { config, dialer, relay, fees, tickets, mempool_read, .. } = self;
-        let Self { is_synced, steps, last_worked, .. } = *self;
+        let Self { hears_since, is_synced, steps, last_worked, .. } = *self;
         let check = self.sync_check(now);
         Report {
             check,
@@ -667,6 +676,7 @@ impl Machine {
             fees,
             tickets,
             mempool_read,
+            hears_since,
             is_synced,
             steps,
             last_worked,

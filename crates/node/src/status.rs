@@ -114,10 +114,10 @@ pub struct Status {
     /// while they are listed again for others. Only the node's own process is told.
     #[serde(skip)]
     pub mempool_read: ScannedScripts,
-    /// Whether new blocks are scanned up to that tip, whatever history is still missing. Only the
-    /// node's own process is told.
+    /// While new blocks are scanned up to that tip: the Unix time since which no payment has gone
+    /// unheard, or zero once the mempools have been read. Only the node's own process is told.
     #[serde(skip)]
-    pub follows_tip: bool,
+    pub hears_since: Option<u64>,
 }
 
 /// Where the network stood when a request was made.

@@ -18,8 +18,15 @@ pub(crate) struct Api {
 
 impl Api {
     pub(crate) fn start(light: &Bloomlight) -> Self {
+        Self::start_with(light, &[])
+    }
+
+    /// The same, with further `options` for `watch`.
+    pub(crate) fn start_with(light: &Bloomlight, options: &[&str]) -> Self {
         let port = Port::reserve();
-        let mut watch = light.spawn(&["--json", "watch", "--listen", &port.address().to_string()]);
+        let address = port.address().to_string();
+        let mut watch =
+            light.spawn(&[&["--json", "watch", "--listen", &address], options].concat());
         let path = light.datadir().join("api.token");
         watch.wait_until_it_says("listening on");
         let token = fs::read_to_string(path).unwrap();

@@ -1,13 +1,13 @@
 //! A shop's data directory, and its invoices.
 
 use bitcoin::ScriptBuf;
-use bloomlight_tests::{Account, Bitcoind, Bloomlight, Kind, Spend};
+use bloomlight_tests::{Account, Bitcoind, Bloomlight, Kind, Peer, Spend};
 use serde_json::Value;
 
 use super::hot_wallet::script_of;
 
 /// Watches one descriptor, added with `options`, and settles at two confirmations.
-pub(crate) fn shop(node: &Bitcoind, options: &[&str]) -> Bloomlight {
+pub(crate) fn shop(node: &impl Peer, options: &[&str]) -> Bloomlight {
     let light = Bloomlight::new(node).with(&["--confirmations", "2"]);
     light.run(&[&["add", &Account::new(1).descriptor(Kind::P2wpkh)], options].concat()).ok();
     light.sync();

@@ -41,7 +41,7 @@ pub(crate) fn restore(context: &Context, file: &Path) -> Result<()> {
         );
     }
     tracing::info!(
-        "restored into {}; take back any later invoices with `invoice import LOG`, run `watch` or `sync`, and back up again after the next address",
+        "restored into {}; take back any later invoices with `invoice import LOG`, then run `watch` with the options that it had, and back up again after the next address",
         context.datadir.display()
     );
     context.print(&restored)

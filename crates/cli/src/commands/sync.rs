@@ -52,7 +52,7 @@ async fn sync(
     listen: Option<Duration>,
     Patience { timeout }: Patience,
 ) -> Result<()> {
-    let follow = if listen.is_some() { Follow::BlocksAndMempool } else { Follow::Blocks };
+    let follow = listen.map_or(Follow::Blocks, Follow::MempoolFor);
     let client = context.created()?;
     scan_cost::announce(client).await?;
     let work = async {

@@ -32,7 +32,7 @@ pub(crate) struct Watch {
     add: Add,
     #[command(flatten)]
     serving: Serving,
-    /// How long Electrum's clients wait for a peer that lists nothing from its mempool [default: 20s]
+    /// How long invoices and Electrum's clients wait for a peer that lists nothing from its mempool [default: 20s]
     #[arg(long, value_name = "DURATION", value_parser = values::duration)]
     mempool_wait: Option<Duration>,
 }

@@ -100,7 +100,7 @@ impl Publisher {
         self.status.send_replace(Status {
             synced: false,
             has_network_tip: false,
-            follows_tip: false,
+            hears_since: None,
             ..last
         });
         Ok(())

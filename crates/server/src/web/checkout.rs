@@ -31,7 +31,7 @@ const RECHECK: Duration = Duration::from_secs(5);
 pub(crate) fn router(client: Client) -> Router {
     let checkout = Checkout {
         news: News::follow(&client),
-        follows_tip: news::follows_tip(&client),
+        hears_since: news::hears_since(&client),
         client,
         reading: Mutex::default(),
     };
@@ -47,7 +47,7 @@ pub(crate) fn router(client: Client) -> Router {
 struct Checkout {
     client: Client,
     news: broadcast::Sender<News>,
-    follows_tip: watch::Receiver<bool>,
+    hears_since: watch::Receiver<Option<u64>>,
     /// Visitors take turns, which leaves the store's other connections to the API.
     reading: Mutex<()>,
 }
@@ -55,9 +55,9 @@ struct Checkout {
 impl Checkout {
     async fn facts(&self, token: &str) -> Result<Facts, Failure> {
         let _turn = self.reading.lock().await;
-        let (key, follows_tip) =
-            (InvoiceKey::CheckoutToken(token.into()), *self.follows_tip.borrow());
-        self.client.with_store(move |store| Facts::read(store, &key, follows_tip)).await.map_err(
+        let (key, hears_since) =
+            (InvoiceKey::CheckoutToken(token.into()), *self.hears_since.borrow());
+        self.client.with_store(move |store| Facts::read(store, &key, hears_since)).await.map_err(
             |error| {
                 if error.kind() == ErrorKind::NotFound {
                     return Failure::Unknown;
@@ -129,9 +129,9 @@ async fn follow(
 ) -> Result<Response, Failure> {
     // Listening starts first, so that no change falls between the two.
     let news = checkout.news.subscribe();
-    let follows_tip = checkout.follows_tip.clone();
+    let hears_since = checkout.hears_since.clone();
     let facts = checkout.facts(&token).await?;
-    let page = OpenPage { checkout, token, news, follows_tip, facts, is_shown: false };
+    let page = OpenPage { checkout, token, news, hears_since, facts, is_shown: false };
     let views = Sse::new(stream::try_unfold(page, OpenPage::next)).keep_alive(KeepAlive::default());
     // Without this header, nginx holds the events back.
     Ok((HEADERS, [("x-accel-buffering", "no")], views).into_response())
@@ -141,7 +141,7 @@ struct OpenPage {
     checkout: Arc<Checkout>,
     token: String,
     news: broadcast::Receiver<News>,
-    follows_tip: watch::Receiver<bool>,
+    hears_since: watch::Receiver<Option<u64>>,
     facts: Facts,
     is_shown: bool,
 }
@@ -157,7 +157,7 @@ impl OpenPage {
                     Ok(_) | Err(RecvError::Lagged(_)) => {}
                     Err(RecvError::Closed) => return Ok(None),
                 },
-                Ok(()) = self.follows_tip.changed(), if is_new => {}
+                Ok(()) = self.hears_since.changed(), if is_new => {}
                 () = &mut recheck, if is_new => recheck.set(sleep(RECHECK)),
             }
             let facts = self.checkout.facts(&self.token).await?;

@@ -13,13 +13,18 @@ pub(super) struct Facts {
 }
 
 impl Facts {
-    pub(super) fn read(store: &Store, key: &InvoiceKey, follows_tip: bool) -> Result<Self, Error> {
+    pub(super) fn read(
+        store: &Store,
+        key: &InvoiceKey,
+        hears_since: Option<u64>,
+    ) -> Result<Self, Error> {
         let invoice = store.invoice(key)?;
         let script = invoice.address.script_pubkey();
         // These matter only while money is asked for, so elsewhere they must make no news.
         let is_new = invoice.status == InvoiceStatus::New;
         let loss = if is_new { store.payment_loss(&script)? } else { None };
-        let is_followed = is_new && follows_tip && store.is_scanned_for(&invoice)?;
+        let is_heard = hears_since.is_some_and(|since| since <= invoice.created_at);
+        let is_followed = is_new && is_heard && store.is_searched_for(&invoice)?;
         Ok(Self { invoice, loss, is_followed })
     }
 

@@ -70,17 +70,17 @@ impl News {
     }
 }
 
-/// Starts telling whether the node follows the network's tip, on the current runtime.
-pub(super) fn follows_tip(client: &Client) -> watch::Receiver<bool> {
+/// Starts telling [`Status::hears_since`](bloomlight_node::Status::hears_since), on the current runtime.
+pub(super) fn hears_since(client: &Client) -> watch::Receiver<Option<u64>> {
     let mut statuses = client.statuses();
-    let (sender, receiver) = watch::channel(statuses.borrow().follows_tip);
+    let (sender, receiver) = watch::channel(statuses.borrow().hears_since);
     tokio::spawn(async move {
         loop {
-            let caught_up = timeout(LAG_ALLOWED, statuses.wait_for(|it| it.follows_tip));
-            let follows = caught_up.await.is_ok_and(|status| status.is_ok());
-            sender.send_if_modified(|it| std::mem::replace(it, follows) != follows);
-            if statuses.wait_for(|it| it.follows_tip != follows).await.is_err() {
-                sender.send_replace(false);
+            let caught_up = timeout(LAG_ALLOWED, statuses.wait_for(|it| it.hears_since.is_some()));
+            let since = caught_up.await.ok().and_then(|status| status.ok()?.hears_since);
+            sender.send_if_modified(|it| std::mem::replace(it, since) != since);
+            if statuses.wait_for(|it| it.hears_since != since).await.is_err() {
+                sender.send_replace(None);
                 return;
             }
         }

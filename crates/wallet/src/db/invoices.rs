@@ -131,8 +131,10 @@ pub(crate) fn newly_overdue(store: &Store, now: u64, tip_height: u32) -> Result<
     store.values(&sql, (now.cast_signed(), tip_height))
 }
 
-pub(crate) fn is_scanned_for(store: &Store, id: &str) -> Result<bool> {
-    let sql = format!("SELECT EXISTS (SELECT 1 FROM invoices i WHERE id = ?1 AND {IS_SCANNED})");
+pub(crate) fn is_searched_for(store: &Store, id: &str) -> Result<bool> {
+    let sql = format!(
+        "SELECT EXISTS (SELECT 1 FROM invoices i WHERE id = ?1 AND NOT has_logged AND {IS_SCANNED})"
+    );
     store.snapshot(|| store.value(&sql, (id, store.tip_height()?)))
 }
 
@@ -254,6 +256,11 @@ pub(crate) fn list(store: &Store, page: &InvoicePage) -> Result<Vec<Invoice>, In
 }
 
 pub(crate) fn loss(store: &Store, script: &Script) -> Result<Option<PaymentLoss>> {
+    let invoice = select(store, "script = ?", [script.as_bytes()])?;
+    if invoice.iter().flat_map(|it| &it.progress.credits).any(|it| it.standing == Standing::Unfound)
+    {
+        return Ok(Some(PaymentLoss::Dropped));
+    }
     let sql = "SELECT max(status = 'dropped')
                FROM outputs o INDEXED BY outputs_by_script CROSS JOIN transactions t ON t.id = o.tx
                WHERE o.script = ?1 AND (status = 'dropped' OR status = 'replaced' AND NOT EXISTS (

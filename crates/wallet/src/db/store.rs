@@ -572,9 +572,10 @@ impl Store {
         db::invoices::find(self, key)?.ok_or(InvoiceError::UnknownInvoice)
     }
 
-    /// Whether a watch holds the address of `invoice`, and has scanned every block that could pay it.
-    pub fn is_scanned_for(&self, invoice: &crate::Invoice) -> Result<bool> {
-        db::invoices::is_scanned_for(self, &invoice.id)
+    /// Whether a watch holds the address of `invoice`, has scanned every block that could pay it, and
+    /// has found or given up the payments that an imported log shows.
+    pub fn is_searched_for(&self, invoice: &crate::Invoice) -> Result<bool> {
+        db::invoices::is_searched_for(self, &invoice.id)
     }
 
     /// Why a payment to `script` no longer counts, if there is one. A drop comes before a cancellation.

@@ -15,7 +15,7 @@ pub(crate) struct Credit {
     pub(crate) inherited: Amount,
     /// It spends a coin of ours, or was mined before the invoice was made, and so never counts.
     pub(crate) is_excluded: bool,
-    /// An imported log names it.
+    /// The last state in an imported log lists it, so it is no rival of the others there.
     pub(crate) is_in_log: bool,
 }
 
@@ -27,6 +27,8 @@ pub(crate) enum Standing {
     Void,
     /// An imported log shows it. It counts as pending until the network has been searched for it.
     Logged,
+    /// That search found neither it nor what may be its fee bump. Other nodes may still have it.
+    Unfound,
     Pending,
     Confirmed(u32),
     Settled(u32),
@@ -34,13 +36,13 @@ pub(crate) enum Standing {
 
 impl Credit {
     pub(crate) fn counts(&self) -> bool {
-        !self.is_excluded && self.standing != Standing::Void
+        !self.is_excluded && !matches!(self.standing, Standing::Void | Standing::Unfound)
     }
 
     pub(crate) fn height(&self) -> Option<u32> {
         match self.standing {
             Standing::Confirmed(height) | Standing::Settled(height) => Some(height),
-            Standing::Void | Standing::Logged | Standing::Pending => None,
+            Standing::Void | Standing::Logged | Standing::Unfound | Standing::Pending => None,
         }
     }
 
@@ -64,20 +66,21 @@ impl Credit {
     }
 }
 
-/// Lets the `payments` that a log does not name take the place, and the time, of those that only it shows.
+/// Lets the `payments` that a log does not list take the place, and the time, of those that only it shows.
 ///
-/// A log lacks the inputs of its payments, so any later one may be their fee bump.
+/// A log lacks the inputs of its payments, so any other may be a version of one of them.
 pub(crate) fn supersede_logged(payments: &mut [Credit], deadline: u64) {
     let (mut logged, others): (Vec<_>, Vec<_>) =
         payments.iter_mut().partition(|it| it.standing == Standing::Logged);
     for heir in others.into_iter().filter(|it| !it.is_in_log) {
-        let mut unexplained = heir.value.checked_sub(heir.inherited).unwrap_or_default();
+        let (mut rest, mut bequest) = (heir.value, Amount::ZERO);
         for original in &mut logged {
-            let share = unexplained.min(original.value);
-            heir.inherited += share.min(original.timely(deadline));
+            let share = rest.min(original.value);
+            bequest += share.min(original.timely(deadline));
             original.value -= share;
-            unexplained -= share;
+            rest -= share;
         }
+        heir.inherited = heir.inherited.max(bequest);
     }
 }
 

@@ -71,12 +71,13 @@ impl<'a, 'b> Importer<'a, 'b> {
         let mut importer =
             Self { ledger, derived: DerivedScripts::default(), rescanned: BTreeSet::new() };
         let mut done = InvoiceImport::default();
-        for logged in log.into_oldest_first() {
+        for mut logged in log.into_oldest_first() {
+            importer.drop_own_states(&mut logged)?;
             match importer.take(&logged)? {
                 Outcome::Added => done.added += 1,
                 Outcome::Known => done.known += 1,
                 Outcome::Refused(reason) => {
-                    let Invoice { id, order, address, .. } = logged.last;
+                    let Invoice { id, order, address, .. } = logged.terms;
                     done.refused.push(RefusedInvoice { id, order, address, reason });
                 }
             }
@@ -84,8 +85,20 @@ impl<'a, 'b> Importer<'a, 'b> {
         Ok(done)
     }
 
+    /// What this directory has told is no news to it and, if told since the restore, rests on less than the log.
+    fn drop_own_states(&self, logged: &mut LoggedInvoice) -> Result<(), InvoiceError> {
+        for state in std::mem::take(&mut logged.states) {
+            let last_own =
+                db::event_log::last_up_to(self.ledger.store, state.event_id.unwrap_or(0))?;
+            if state.event_id != Some(last_own.id) {
+                logged.states.push(state);
+            }
+        }
+        Ok(())
+    }
+
     fn take(&mut self, all: &LoggedInvoice) -> Result<Outcome, InvoiceError> {
-        let (store, logged) = (self.ledger.store, &all.last);
+        let (store, logged) = (self.ledger.store, &all.terms);
         let script = logged.address.script_pubkey();
         if let Some(row) = db::invoices::same_as(store, &logged.id, &script)? {
             invoicing::recall(self.ledger, row, all)?;

@@ -18,18 +18,18 @@ pub struct InvoiceLog {
 /// All that a log says of one invoice.
 #[derive(Debug)]
 pub(crate) struct LoggedInvoice {
-    pub(super) last: Invoice,
-    last_moment: Moment,
-    /// The payments of its other states.
-    pub(super) earlier_payments: Vec<InvoicePayment>,
+    /// Any of its states, for what they all share.
+    pub(super) terms: Invoice,
+    /// Newest first, once the log has been taken apart.
+    pub(super) states: Vec<LoggedState>,
 }
 
-/// Orders the states of an invoice, since logs may have been joined in any order.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Moment {
+#[derive(Debug)]
+pub(super) struct LoggedState {
     /// The time of its event or, without one, that of its newest payment.
     time: Option<u64>,
-    event_id: Option<u64>,
+    pub(super) event_id: Option<u64>,
+    pub(super) payments: Vec<InvoicePayment>,
 }
 
 /// A part of a log that was left out.
@@ -78,7 +78,12 @@ impl InvoiceLog {
     }
 
     pub(super) fn into_oldest_first(mut self) -> Vec<LoggedInvoice> {
-        self.invoices.sort_by_key(|invoice| invoice.last.created_at);
+        self.invoices.sort_by_key(|invoice| invoice.terms.created_at);
+        for LoggedInvoice { states, .. } in &mut self.invoices {
+            // Logs may have been joined in any order.
+            states.sort_by_key(|state| (state.time, state.event_id));
+            states.reverse();
+        }
         self.invoices
     }
 
@@ -88,28 +93,20 @@ impl InvoiceLog {
         }
         let is_bare = value.get("checkout_path").is_some();
         match Option::<Invoice>::deserialize(if is_bare { value } else { &value["invoice"] }) {
-            Ok(Some(invoice)) => {
-                let newest_payment = invoice.payments.iter().map(|it| it.first_seen).max();
-                let time = value["time"].as_u64().max(newest_payment);
-                self.merge(invoice, Moment { time, event_id: value["id"].as_u64() });
-            }
+            Ok(Some(invoice)) => self.add(invoice, value),
             Ok(None) => {}
             Err(cause) => self.flaws.push(LogFlaw::BadInvoice(line, cause)),
         }
     }
 
-    fn merge(&mut self, mut state: Invoice, moment: Moment) {
-        let next = self.invoices.len();
-        let place = *self.places.entry(state.id.clone()).or_insert(next);
-        let Some(known) = self.invoices.get_mut(place) else {
-            let earlier_payments = Vec::new();
-            let first = LoggedInvoice { last: state, last_moment: moment, earlier_payments };
-            return self.invoices.push(first);
-        };
-        if moment >= known.last_moment {
-            known.last_moment = moment;
-            std::mem::swap(&mut known.last, &mut state);
-        }
-        known.earlier_payments.extend(state.payments);
+    fn add(&mut self, mut invoice: Invoice, event: &Value) {
+        let payments = std::mem::take(&mut invoice.payments);
+        let time = event["time"].as_u64().max(payments.iter().map(|it| it.first_seen).max());
+        let place = *self.places.entry(invoice.id.clone()).or_insert_with(|| {
+            self.invoices.push(LoggedInvoice { terms: invoice, states: Vec::new() });
+            self.invoices.len() - 1
+        });
+        let state = LoggedState { time, event_id: event["id"].as_u64(), payments };
+        self.invoices[place].states.push(state);
     }
 }

@@ -60,7 +60,7 @@ impl StoredInvoice {
         // A payment is missing from the ledger if its watch was removed. It then lasts as long as its block.
         for credit in &mut credits {
             let has_lost_block = |height| occasion.fork.is_some_and(|fork| height > fork);
-            if credit.standing != Standing::Logged && credit.height().is_none_or(has_lost_block) {
+            if credit.standing == Standing::Pending || credit.height().is_some_and(has_lost_block) {
                 credit.standing = Standing::Void;
             }
         }
@@ -104,24 +104,25 @@ impl StoredInvoice {
     pub(crate) fn recall(&mut self, logged: &LoggedInvoice) {
         let credits = &mut self.progress.credits;
         let mut places: HashMap<_, _> = credits.iter().map(|it| it.txid).zip(0..).collect();
-        let last = logged.last.payments.iter().map(|it| (it, Standing::Logged));
-        let earlier = logged.earlier_payments.iter().map(|it| (it, Standing::Void));
-        for (payment, standing) in last.chain(earlier) {
+        let states = logged.states.iter().enumerate();
+        for (payment, is_last) in
+            states.flat_map(|(age, state)| state.payments.iter().map(move |it| (it, age == 0)))
+        {
             let &InvoicePayment { txid, value, first_seen, late, .. } = payment;
             let place = *places.entry(txid).or_insert_with(|| {
                 credits.push(Credit {
                     txid,
                     value,
-                    standing,
+                    standing: if is_last { Standing::Logged } else { Standing::Void },
                     first_seen,
                     inherited: Amount::ZERO,
                     is_excluded: false,
-                    is_in_log: true,
+                    is_in_log: false,
                 });
                 credits.len() - 1
             });
             let credit = &mut credits[place];
-            credit.is_in_log = true;
+            credit.is_in_log |= is_last;
             credit.first_seen = credit.first_seen.min(first_seen);
             if !late {
                 // It may be a fee bump, of a payment that the ledger will never find.
@@ -132,12 +133,13 @@ impl StoredInvoice {
 
     /// Stops counting the payments that only a log shows. Those that took their place keep their time.
     pub(crate) fn forget_logged(&mut self) {
-        let inherited: HashMap<_, _> =
+        let shown: HashMap<_, _> =
             self.payments().iter().map(|it| (it.txid, it.inherited)).collect();
         for credit in &mut self.progress.credits {
-            credit.inherited = inherited.get(&credit.txid).copied().unwrap_or(credit.inherited);
+            let inherited = shown.get(&credit.txid);
+            credit.inherited = *inherited.unwrap_or(&credit.inherited);
             if credit.standing == Standing::Logged {
-                credit.standing = Standing::Void;
+                credit.standing = inherited.map_or(Standing::Void, |_| Standing::Unfound);
             }
         }
     }

@@ -9,7 +9,8 @@ use bloomlight_wallet::keys::AccountKind;
 use bloomlight_wallet::spend::SpendError;
 use bloomlight_wallet::{
     AddOptions, ImportRefusal, Invoice, InvoiceError, InvoiceImport, InvoiceKey, InvoiceLog,
-    InvoicePage, InvoiceRequest, InvoiceStatus, PendingUpdate, ScannedScripts, WatchId,
+    InvoicePage, InvoiceRequest, InvoiceStatus, PaymentLoss, PendingUpdate, ScannedScripts,
+    WatchId,
 };
 
 use crate::rig::{
@@ -482,7 +483,7 @@ fn a_log_in_pieces_expires_nothing_that_was_paid_beyond_the_look_ahead() {
         import(&mut rig, &piece.join("\n"));
         pass_deadline(&mut rig);
     }
-    let stand = |rig: &Rig| (statuses(rig)[59], rig.store().is_scanned_for(&later[59]).unwrap());
+    let stand = |rig: &Rig| (statuses(rig)[59], rig.store().is_searched_for(&later[59]).unwrap());
     assert_eq!(stand(&rig), (New, false));
     rig.catch_up();
     assert_eq!(stand(&rig), (Processing, true));
@@ -508,6 +509,13 @@ fn an_import_cancels_no_order_that_was_paid_or_bumped_in_time() {
     rig.mine_empty(DEPTH);
     assert_eq!(statuses(&rig), [Settled; 2]);
     assert!(told(&mut rig).iter().all(|(status, _)| matches!(status, Processing | Settled)));
+}
+
+fn shop_on_disk() -> (Rig, Invoice) {
+    let mut rig = Rig::on_disk();
+    open_shop(&mut rig);
+    let invoice = create(&mut rig, "1");
+    (rig, invoice)
 }
 
 /// Restores a backup from before an invoice was made, and imports the log of `before` it was lost.
@@ -568,6 +576,7 @@ fn a_second_half_that_passes_for_a_bump_of_the_first_cancels_no_order() {
         |rig, invoice| rig.mine(&[&half(invoice, 2)]),
     );
     rig.catch_up();
+    assert!(!rig.store().is_searched_for(&invoice).unwrap());
     pass_deadline(&mut rig);
     rig.relay(&half(&invoice, 1));
     assert_eq!(statuses(&rig), [Processing]);
@@ -581,6 +590,46 @@ fn a_logged_payment_lasts_while_no_watch_looks_for_it() {
     rig.remove(rig.store().newest_watch().unwrap());
     forget_logged(&mut rig);
     assert_eq!(stands(&rig, &invoice).status, Processing);
+
+    open_shop(&mut rig);
+    forget_logged(&mut rig);
+    let loss = rig.store().payment_loss(&invoice.address.script_pubkey()).unwrap();
+    assert_eq!((stands(&rig, &invoice).status, loss), (New, Some(PaymentLoss::Dropped)));
+}
+
+#[test]
+fn what_a_restored_directory_told_before_the_import_does_not_outrank_the_log() {
+    let (mut rig, invoice) = shop_on_disk();
+    let (backup, height, first) = (rig.backup(), rig.tip(), payment(&invoice, 1, PRICE));
+    rig.relay(&first);
+    let before = log(&mut rig);
+    pass_deadline(&mut rig);
+    rig.mine_empty(1);
+    rig.mine(&[&bumped(&first)]);
+
+    rig.restore(Some(&backup), height);
+    rig.catch_up();
+    assert_eq!(statuses(&rig), [Expired]);
+    let log = before + &log(&mut rig);
+    import(&mut rig, &log);
+    assert_eq!(statuses(&rig), [Processing]);
+}
+
+#[test]
+fn a_payment_in_the_backup_and_its_bump_in_the_log_count_once() {
+    let (mut rig, invoice) = shop_on_disk();
+    let first = payment(&invoice, 1, PRICE / 2);
+    rig.relay(&first);
+    let (backup, height) = (rig.backup(), rig.tip());
+    rig.relay(&bumped(&first));
+    let log = log(&mut rig);
+
+    rig.restore(Some(&backup), height);
+    import(&mut rig, &log);
+    assert_eq!(stands(&rig, &invoice).pending.to_sat(), PRICE / 2);
+    rig.catch_up();
+    rig.relay(&bumped(&bumped(&first)));
+    assert_eq!(stands(&rig, &invoice).pending.to_sat(), PRICE / 2);
 }
 
 #[test]
