@@ -1,6 +1,6 @@
 //! Invoices, paid through a real node.
 
-use bloomlight_tests::{Bitcoind, Spend, unix_time, wait_until};
+use bloomlight_tests::{Bitcoind, Key, Payee, Spend, unix_time, wait_until};
 use serde_json::{Value, json};
 
 use crate::support::api::Api;
@@ -90,4 +90,18 @@ fn a_sync_that_listens_to_a_silent_mempool_expires_an_invoice() {
     wait_until("the deadline", || made["expires_at"].as_u64() < Some(unix_time().into()));
     light.run(&["sync", "--mempool-wait", "2s"]).ok();
     assert_eq!(light.json::<Value>(&["invoice", "list"])[0]["status"], "expired");
+}
+
+#[test]
+fn new_watches_do_not_put_off_an_expiry() {
+    let node = Bitcoind::start();
+    let light = shop(&node, &["--gap", "20"]);
+    light.run(&["invoice", "create", "--amount=9000sat", "--expires=1s"]).ok();
+    let api = Api::start_with(&light, &["--mempool-wait", "3s"]);
+    let mut keys = (1..).map(Key::segwit);
+    wait_until("the first to expire", || {
+        // The mempool is listed again for each, and the node stays silent.
+        light.run(&["add", &keys.next().unwrap().address(), "--since", "now"]).ok();
+        api.json("GET /invoices?status=expired", "") != json!([])
+    });
 }

@@ -579,17 +579,31 @@ impl Machine {
                 broadcast.release();
             }
         }
+        self.note_mempools(has_asked, now)
+    }
+
+    /// Follows how much of the peers' mempools is known, if we have asked for them.
+    fn note_mempools(&mut self, has_asked: bool, now: Now) -> Result<(), Error> {
+        let Self { syncer, peers, relay, config, .. } = self;
         if peers.is_empty() {
             (self.mempool_read, self.hears_since) = (ScannedScripts::default(), None);
-        } else if has_asked && relay.is_known(peers, self.config.mempool_wait, now) {
-            self.hears_since = Some(0);
+        }
+        if peers.is_empty() || !has_asked {
+            return Ok(());
+        }
+        let is_known = relay.is_known(peers, config.mempool_wait, now);
+        let since = self.hears_since.get_or_insert(now.unix);
+        // Each new script has them listed again, so only the first silence is waited out.
+        let has_waited = now.unix.saturating_sub(*since) > config.mempool_wait.as_secs();
+        if is_known || has_waited && !relay.has_backlog(peers, now) {
+            *since = 0;
+        }
+        if is_known {
             self.mempool_read.follow(syncer)?;
             // A node that has just started may still be loading its mempool.
-            if relay.has_listened_for(self.config.drop_after, peers, now) {
+            if relay.has_listened_for(config.drop_after, peers, now) {
                 syncer.forget_logged_payments(&self.mempool_read, now.unix)?;
             }
-        } else if has_asked {
-            self.hears_since.get_or_insert(now.unix);
         }
         Ok(())
     }
