@@ -1,7 +1,10 @@
 //! Unconfirmed payments: noticed at once, never trusted, and followed until they settle or fall.
 
-use std::slice;
+use std::time::Duration;
+use std::{slice, thread};
 
+use bitcoin::p2p::message::NetworkMessage;
+use bitcoin::p2p::message_blockdata::Inventory;
 use bitcoin::{Transaction, Witness};
 use bloomlight_tests::EventType::{Confirmed, Dropped, Replaced, Seen};
 use bloomlight_tests::{
@@ -276,4 +279,23 @@ fn replacing_the_payers_unconfirmed_parent_takes_back_the_payment() {
     let rival = node.send(&Spend::of(&funds).fee(20_000).rest_to(&Key::stranger()));
     assert_eq!(watch.event(Replaced, payment).replaced_by, Some(rival));
     light.wait_until_matches(&node);
+}
+
+#[test]
+fn a_sync_listens_for_as_long_as_a_mempool_keeps_arriving() {
+    let peer = ScriptedPeer::serve(&Chain::funded());
+    let (light, key) = watching_one_key(&peer);
+    let payee = |n| if n < 4_000 { keyless_script(n) } else { key.script() };
+    let mempool = Vec::from_iter((0..=4_000).map(|n| invented(n, [payee(n)])));
+    let listing =
+        Vec::from_iter(mempool.iter().map(|it| Inventory::Transaction(it.compute_txid())));
+    peer.relay(&mempool);
+    // A link on which the whole takes 16 s, as if the filter matched everything.
+    peer.on(move |exchange| match &exchange.request {
+        NetworkMessage::MemPool => exchange.replies = vec![NetworkMessage::Inv(listing.clone())],
+        NetworkMessage::GetData(_) => thread::sleep(Duration::from_millis(4)),
+        _ => {}
+    });
+    light.run(&["sync", "--mempool-wait", "1s"]).ok();
+    assert_eq!(light.balance().pending_sat, 1_000);
 }

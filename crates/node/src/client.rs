@@ -190,12 +190,17 @@ impl Client {
         Ok(status)
     }
 
-    /// Catches up, and then listens to the peers' mempools for `length` from when they may be asked.
+    /// Catches up, and then listens to the peers' mempools for `length` from when they may be asked,
+    /// or longer while a large one keeps arriving.
     pub async fn listen(&self, length: Duration, patience: Duration) -> Result<(), Error> {
         let delay = self.link.serve(Request::Mempool, patience).await?.mempool_delay();
         let length = length.saturating_add(delay);
         tracing::info!("listening {length:?} for unconfirmed transactions");
         tokio::time::sleep(length).await;
+        let mut statuses = self.link.statuses();
+        while statuses.borrow_and_update().mempool_backlog {
+            link::next_status(&mut statuses).await?;
+        }
         Ok(())
     }
 
