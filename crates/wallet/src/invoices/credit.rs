@@ -15,7 +15,7 @@ pub(crate) struct Credit {
     pub(crate) inherited: Amount,
     /// It spends a coin of ours, or was mined before the invoice was made, and so never counts.
     pub(crate) is_excluded: bool,
-    /// The last state in an imported log lists it, so it is no rival of the others there.
+    /// The last state in an imported log lists it or what it replaced, so it is no rival of the others there.
     pub(crate) is_in_log: bool,
 }
 

@@ -1,6 +1,6 @@
 //! An invoice as it is stored, and the rules that give its status.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use bitcoin::{Address, Amount, Txid};
 
@@ -67,6 +67,7 @@ impl StoredInvoice {
         let known = credits.len();
         let mut places: HashMap<_, _> = credits.iter().map(|it| it.txid).zip(0..).collect();
         let mut bequests = HashMap::<Txid, Amount>::new();
+        let mut heirs_in_log = HashSet::new();
         for paying in transactions {
             let place = *places.entry(paying.txid).or_insert_with(|| {
                 credits.push(Credit {
@@ -86,11 +87,13 @@ impl StoredInvoice {
             credit.inherited =
                 credit.inherited.max(bequests.remove(&paying.txid).unwrap_or_default());
             credit.is_excluded |= paying.is_ours;
+            credit.is_in_log |= heirs_in_log.contains(&paying.txid);
             credit.value = paying.value;
             credit.standing = paying.standing();
             if let Some(heir) = paying.heir {
                 let bequest = bequests.entry(heir).or_default();
                 *bequest = total([*bequest, credit.bequest(self.expires_at)]);
+                heirs_in_log.extend(credit.is_in_log.then_some(heir));
             }
         }
         let new = credits.split_off(known);
@@ -102,9 +105,16 @@ impl StoredInvoice {
 
     /// Takes in the payments that a log shows, and when they arrived.
     pub(crate) fn recall(&mut self, logged: &LoggedInvoice) {
+        // A state that says only what we know may be one that we gave out after the restore.
+        let facts = |it: &Credit| (it.txid, it.first_seen, it.is_late(self.expires_at));
+        let known = HashSet::<_>::from_iter(self.payments().iter().map(facts));
+        let is_news = |it: &InvoicePayment| !known.contains(&(it.txid, it.first_seen, it.late));
+        let states = logged.states.iter();
+        let states = states
+            .filter(|it| it.event_id.is_some() || it.payments.iter().any(is_news))
+            .enumerate();
         let credits = &mut self.progress.credits;
         let mut places: HashMap<_, _> = credits.iter().map(|it| it.txid).zip(0..).collect();
-        let states = logged.states.iter().enumerate();
         for (payment, is_last) in
             states.flat_map(|(age, state)| state.payments.iter().map(move |it| (it, age == 0)))
         {

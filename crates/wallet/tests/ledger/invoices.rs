@@ -610,8 +610,26 @@ fn what_a_restored_directory_told_before_the_import_does_not_outrank_the_log() {
     rig.restore(Some(&backup), height);
     rig.catch_up();
     assert_eq!(statuses(&rig), [Expired]);
-    let log = before + &log(&mut rig);
+    let log = before + &log(&mut rig) + &serde_json::to_string(&stands(&rig, &invoice)).unwrap();
     import(&mut rig, &log);
+    assert_eq!(statuses(&rig), [Processing]);
+}
+
+#[test]
+fn the_bump_of_a_part_in_the_backup_leaves_a_logged_part_to_its_own_bump() {
+    let (mut rig, invoice) = shop_on_disk();
+    let [saved, logged] = [1, 2].map(|coin| payment(&invoice, coin, PRICE / 2));
+    rig.relay(&saved);
+    let (backup, height) = (rig.backup(), rig.tip());
+    rig.relay(&logged);
+    let log = log(&mut rig);
+    pass_deadline(&mut rig);
+    rig.mine_empty(1);
+    rig.mine(&[&bumped(&saved), &bumped(&logged)]);
+
+    rig.restore(Some(&backup), height);
+    import(&mut rig, &log);
+    forget_logged(&mut rig);
     assert_eq!(statuses(&rig), [Processing]);
 }
 
