@@ -15,8 +15,8 @@ pub(crate) struct Credit {
     pub(crate) inherited: Amount,
     /// It spends a coin of ours, or was mined before the invoice was made, and so never counts.
     pub(crate) is_excluded: bool,
-    /// The last state in an imported log lists it or what it replaced, so it is no rival of the others there.
-    pub(crate) is_in_log: bool,
+    /// What it, or what it replaced, paid beside the logged payments. That much takes the place of none.
+    pub(crate) beside_logged: Amount,
 }
 
 /// Where a credit's transaction stands.
@@ -66,14 +66,15 @@ impl Credit {
     }
 }
 
-/// Lets the `payments` that a log does not list take the place, and the time, of those that only it shows.
+/// Lets what `payments` pay beyond a log take the place, and the time, of those that only it shows.
 ///
 /// A log lacks the inputs of its payments, so any other may be a version of one of them.
 pub(crate) fn supersede_logged(payments: &mut [Credit], deadline: u64) {
     let (mut logged, others): (Vec<_>, Vec<_>) =
         payments.iter_mut().partition(|it| it.standing == Standing::Logged);
-    for heir in others.into_iter().filter(|it| !it.is_in_log) {
-        let (mut rest, mut bequest) = (heir.value, Amount::ZERO);
+    for heir in others {
+        let mut rest = heir.value.checked_sub(heir.beside_logged).unwrap_or_default();
+        let mut bequest = heir.inherited.min(heir.beside_logged);
         for original in &mut logged {
             let share = rest.min(original.value);
             bequest += share.min(original.timely(deadline));

@@ -1,11 +1,11 @@
 //! An invoice as it is stored, and the rules that give its status.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use bitcoin::{Address, Amount, Txid};
 
 use super::credit::{Credit, Standing, supersede_logged, total};
-use super::log::LoggedInvoice;
+use super::log::{LoggedInvoice, LoggedState};
 use super::{CHECKOUT_PREFIX, Invoice, InvoicePayment, InvoiceStatus};
 use crate::WatchId;
 use crate::db::invoices::Paying;
@@ -66,8 +66,7 @@ impl StoredInvoice {
         }
         let known = credits.len();
         let mut places: HashMap<_, _> = credits.iter().map(|it| it.txid).zip(0..).collect();
-        let mut bequests = HashMap::<Txid, Amount>::new();
-        let mut heirs_in_log = HashSet::new();
+        let mut bequests = HashMap::<Txid, (Amount, Amount)>::new();
         for paying in transactions {
             let place = *places.entry(paying.txid).or_insert_with(|| {
                 credits.push(Credit {
@@ -77,23 +76,23 @@ impl StoredInvoice {
                     first_seen: paying.first_seen.unwrap_or(occasion.now),
                     inherited: Amount::ZERO,
                     is_excluded: self.is_newer_than(paying, occasion),
-                    is_in_log: false,
+                    beside_logged: Amount::ZERO,
                 });
                 credits.len() - 1
             });
             let credit = &mut credits[place];
             let mined_at = paying.block_time.map_or(u64::MAX, |it| self.created_at.max(it.into()));
             credit.first_seen = credit.first_seen.min(mined_at);
-            credit.inherited =
-                credit.inherited.max(bequests.remove(&paying.txid).unwrap_or_default());
+            let (timely, beside_logged) = bequests.remove(&paying.txid).unwrap_or_default();
+            credit.inherited = credit.inherited.max(timely);
+            credit.beside_logged = credit.beside_logged.max(beside_logged);
             credit.is_excluded |= paying.is_ours;
-            credit.is_in_log |= heirs_in_log.contains(&paying.txid);
             credit.value = paying.value;
             credit.standing = paying.standing();
             if let Some(heir) = paying.heir {
-                let bequest = bequests.entry(heir).or_default();
-                *bequest = total([*bequest, credit.bequest(self.expires_at)]);
-                heirs_in_log.extend(credit.is_in_log.then_some(heir));
+                let (timely, beside_logged) = bequests.entry(heir).or_default();
+                *timely = total([*timely, credit.bequest(self.expires_at)]);
+                *beside_logged = total([*beside_logged, credit.beside_logged]);
             }
         }
         let new = credits.split_off(known);
@@ -105,39 +104,40 @@ impl StoredInvoice {
 
     /// Takes in the payments that a log shows, and when they arrived.
     pub(crate) fn recall(&mut self, logged: &LoggedInvoice) {
-        // A state that says only what we know may be one that we gave out after the restore.
-        let facts = |it: &Credit| (it.txid, it.first_seen, it.is_late(self.expires_at));
-        let known = HashSet::<_>::from_iter(self.payments().iter().map(facts));
-        let is_news = |it: &InvoicePayment| !known.contains(&(it.txid, it.first_seen, it.late));
-        let states = logged.states.iter();
-        let states = states
-            .filter(|it| it.event_id.is_some() || it.payments.iter().any(is_news))
-            .enumerate();
         let credits = &mut self.progress.credits;
         let mut places: HashMap<_, _> = credits.iter().map(|it| it.txid).zip(0..).collect();
-        for (payment, is_last) in
-            states.flat_map(|(age, state)| state.payments.iter().map(move |it| (it, age == 0)))
+        // A state with no event and no unknown payment may be one that we gave out after the restore.
+        let is_news = |state: &&LoggedState| {
+            let is_unknown = |it: &InvoicePayment| !places.contains_key(&it.txid);
+            state.event_id.is_some() || state.payments.iter().any(is_unknown)
+        };
+        let last = logged.states.iter().find(is_news).map_or(&[][..], |state| &state.payments);
+        let current = last.iter().map(|it| (it, Standing::Logged));
+        let all = logged.states.iter().flat_map(|it| &it.payments).map(|it| (it, Standing::Void));
+        for (&InvoicePayment { txid, value, first_seen, late, .. }, standing) in current.chain(all)
         {
-            let &InvoicePayment { txid, value, first_seen, late, .. } = payment;
             let place = *places.entry(txid).or_insert_with(|| {
                 credits.push(Credit {
                     txid,
                     value,
-                    standing: if is_last { Standing::Logged } else { Standing::Void },
+                    standing,
                     first_seen,
                     inherited: Amount::ZERO,
                     is_excluded: false,
-                    is_in_log: false,
+                    beside_logged: Amount::ZERO,
                 });
                 credits.len() - 1
             });
             let credit = &mut credits[place];
-            credit.is_in_log |= is_last;
             credit.first_seen = credit.first_seen.min(first_seen);
             if !late {
                 // It may be a fee bump, of a payment that the ledger will never find.
                 credit.inherited = credit.inherited.max(value);
             }
+        }
+        let listed = last.iter().map(|it| places[&it.txid]);
+        if listed.clone().any(|place| credits[place].standing == Standing::Logged) {
+            listed.for_each(|place| credits[place].beside_logged = credits[place].value);
         }
     }
 

@@ -611,8 +611,71 @@ fn what_a_restored_directory_told_before_the_import_does_not_outrank_the_log() {
     rig.catch_up();
     assert_eq!(statuses(&rig), [Expired]);
     let log = before + &log(&mut rig) + &serde_json::to_string(&stands(&rig, &invoice)).unwrap();
-    import(&mut rig, &log);
+    for _ in 0..2 {
+        import(&mut rig, &log);
+        let now = stands(&rig, &invoice);
+        assert_eq!((now.status, now.pending), (Processing, Amount::ZERO));
+    }
+    forget_logged(&mut rig);
     assert_eq!(statuses(&rig), [Processing]);
+}
+
+#[test]
+fn an_invoice_fetched_between_two_bumps_after_a_restore_does_not_outrank_the_log() {
+    let (mut rig, invoice) = shop_on_disk();
+    let (backup, height, first) = (rig.backup(), rig.tip(), payment(&invoice, 1, PRICE));
+    rig.relay(&first);
+    let before = log(&mut rig);
+
+    rig.restore(Some(&backup), height);
+    rig.catch_up();
+    pass_deadline(&mut rig);
+    rig.relay(&bumped(&first));
+    let log = before + &serde_json::to_string(&stands(&rig, &invoice)).unwrap();
+    rig.relay(&bumped(&bumped(&first)));
+    import(&mut rig, &log);
+    forget_logged(&mut rig);
+    assert_eq!(statuses(&rig), [Processing]);
+}
+
+#[test]
+fn a_repeated_import_counts_no_payment_beside_its_fetched_bump() {
+    let (mut rig, invoice) = shop_on_disk();
+    let (backup, height, first) = (rig.backup(), rig.tip(), payment(&invoice, 1, PRICE / 2));
+    rig.relay(&first);
+    let before = log(&mut rig);
+    rig.now += 1;
+    rig.relay(&bumped(&first));
+    let log = before + &serde_json::to_string(&stands(&rig, &invoice)).unwrap();
+
+    rig.restore(Some(&backup), height);
+    import(&mut rig, &log);
+    import(&mut rig, &log);
+    rig.mine(&[&first]);
+    let now = stands(&rig, &invoice);
+    assert_eq!((now.status, now.pending), (New, Amount::ZERO));
+}
+
+#[test]
+fn a_bump_that_merges_a_part_in_the_backup_with_a_logged_one_takes_the_place_of_both() {
+    for (part, status) in [(PRICE * 2 / 5, Expired), (PRICE / 2, Processing)] {
+        let (mut rig, invoice) = shop_on_disk();
+        rig.relay(&payment(&invoice, 1, part));
+        let (backup, height) = (rig.backup(), rig.tip());
+        rig.relay(&payment(&invoice, 2, part));
+        let log = log(&mut rig);
+        pass_deadline(&mut rig);
+        rig.mine_empty(1);
+        let both = [(invoice.address.script_pubkey(), 2 * part)];
+        rig.mine(&[&pay_scripts(&[foreign(1), foreign(2)], both)]);
+
+        rig.restore(Some(&backup), height);
+        import(&mut rig, &log);
+        rig.catch_up();
+        assert_eq!(stands(&rig, &invoice).pending, Amount::ZERO);
+        forget_logged(&mut rig);
+        assert_eq!(statuses(&rig), [status]);
+    }
 }
 
 #[test]
