@@ -198,6 +198,9 @@ impl Client {
         tracing::info!("listening {length:?} for unconfirmed transactions");
         tokio::time::sleep(length).await;
         let mut statuses = self.link.statuses();
+        if statuses.borrow().mempool_backlog {
+            tracing::info!("listening on while a large mempool keeps arriving");
+        }
         while statuses.borrow_and_update().mempool_backlog {
             link::next_status(&mut statuses).await?;
         }

@@ -595,7 +595,7 @@ impl Machine {
         let since = self.hears_since.get_or_insert(now.unix);
         // Each new script has them listed again, so only the first silence is waited out.
         let has_waited = now.unix.saturating_sub(*since) > config.mempool_wait.as_secs();
-        if is_known || has_waited && !relay.has_backlog(peers, now) {
+        if is_known || has_waited && relay.has_fetched(peers, now) {
             *since = 0;
         }
         if is_known {

@@ -23,7 +23,7 @@ use self::ration::Ration;
 use self::unrelated::Unrelated;
 use super::filters::{Fingerprints, Subscription};
 use super::{Now, Peer, PeerId, Peers, PerPeer, Topic};
-use crate::{Config, Error, ScanMode};
+use crate::{Config, Error, MEMPOOL_WAIT, ScanMode};
 
 /// The announcements kept for one peer, which is as many as one `inv` can hold, twice.
 const MAX_ANNOUNCED: usize = 100_000;
@@ -87,6 +87,11 @@ impl Feed {
         self.backlog_since.is_some_and(is_allowed)
             && self.has_work(peer.owes(Topic::Transactions))
             && (now.uptime < self.delivered_at + LIST_PATIENCE || peer.is_in_mid_answer())
+    }
+
+    /// Whether it is heard out, however many listings that takes.
+    fn is_heard_out(&self, peer: &Peer) -> bool {
+        peer.is_named && self.backlog_since.is_some()
     }
 
     fn has_work(&self, is_fetching: bool) -> bool {
@@ -188,7 +193,9 @@ impl Relay {
     pub(super) fn has_backlog(&self, peers: &Peers, now: Now) -> bool {
         peers.iter().any(|peer| {
             let feed = &self.feeds[peer.id];
-            let has_rest = peer.is_named && feed.must_list && feed.backlog_since.is_some();
+            let may_reply = |since| now.unix <= since + MEMPOOL_WAIT.as_secs();
+            let is_listing = feed.must_list || feed.unanswered_since.is_some_and(may_reply);
+            let has_rest = feed.is_heard_out(peer) && is_listing;
             feed.is_active && (has_rest || feed.is_delivering(peer, now))
         })
     }
@@ -209,11 +216,18 @@ impl Relay {
 
     /// Whether a peer has announced more than we have fetched, and the others are too few to go by.
     pub(super) fn is_unread(&self, peers: &Peers) -> bool {
+        self.are_too_few(peers, |feed| feed.is_drained && feed.widenings == self.widenings)
+    }
+
+    /// Whether the listings that came have been fetched, though others may be due for newer scripts.
+    pub(super) fn has_fetched(&self, peers: &Peers, now: Now) -> bool {
+        !self.has_backlog(peers, now) && !self.are_too_few(peers, |feed| feed.is_drained)
+    }
+
+    /// Whether a feed fails `test`, and those that pass it are too few to go by.
+    fn are_too_few(&self, peers: &Peers, test: impl Fn(&Feed) -> bool) -> bool {
         let is_active = |peer: &Peer| self.feeds[peer.id].is_active;
-        let is_read = |peer: &Peer| {
-            let feed = &self.feeds[peer.id];
-            feed.is_active && feed.is_drained && feed.widenings == self.widenings
-        };
+        let is_read = |peer: &Peer| is_active(peer) && test(&self.feeds[peer.id]);
         peers.iter().any(|peer| is_active(peer) && !is_read(peer)) && !peers.suffice(is_read)
     }
 
@@ -405,7 +419,7 @@ impl Relay {
             if feed.widenings != self.widenings {
                 (feed.widenings, feed.unanswered_since) = (self.widenings, Some(now.unix));
             }
-            if feed.has_overflowed {
+            if feed.has_overflowed || feed.must_list && feed.is_heard_out(peer) {
                 feed.unanswered_since = Some(now.unix);
             }
             feed.must_list = false;

@@ -126,6 +126,36 @@ fn a_mempool_is_awaited_while_it_is_being_fetched_and_is_unread_if_strangers_tak
     assert!(!is_seen_once_known(synced_among(2, ServiceFlags::BLOOM), very_far));
 }
 
+#[test]
+fn a_mempool_is_not_heard_while_a_short_listing_is_being_fetched() {
+    let mut network = unstarted(Conduct::Honest, ServiceFlags::BLOOM);
+    // The listing comes after 8 s, and its payment after 16.
+    network.remotes[0].latency = Duration::from_secs(4);
+    network.config.mempool_wait = Duration::from_secs(10);
+    let mut network = network.crash(false);
+    watch_list(&mut network, 0..1);
+    let payment = network.world.transaction(None, vec![numbered(0)]);
+    network.world.mempool.push(payment.clone());
+    assert!(network.run(PATIENCE, |it| it.machine.status(it.now()).hears_since == Some(0)));
+    assert_eq!(story(&network, payment.compute_txid()), [EventKind::Seen]);
+}
+
+#[test]
+fn a_backlog_lasts_until_the_listing_of_what_was_passed_over_is_answered() {
+    let mut network = unstarted(Conduct::Honest, ServiceFlags::BLOOM);
+    network.remotes[0].latency = Duration::from_secs(1);
+    watch_list(&mut network, 1..90_000);
+    fill_mempool(&mut network, 15_000);
+    let payment = network.world.transaction(None, vec![numbered(0)]);
+    network.world.mempool.push(payment.clone());
+    let has_backlog = |it: &Network| it.machine.status(it.now()).mempool_backlog;
+    assert!(network.run(PATIENCE, has_backlog) && network.run(PATIENCE, |it| !has_backlog(it)));
+
+    watch_list(&mut network, 0..1);
+    assert!(network.run(PATIENCE, has_backlog) && network.run(PATIENCE, |it| !has_backlog(it)));
+    assert_eq!(story(&network, payment.compute_txid()), [EventKind::Seen]);
+}
+
 /// The times of the listings, if a watch is added every five seconds, for five minutes.
 fn listings_while_adding(user_agent: &'static str) -> Vec<Duration> {
     let mut network = unstarted(Conduct::Honest, ServiceFlags::BLOOM);
