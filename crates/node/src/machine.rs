@@ -594,8 +594,8 @@ impl Machine {
         let is_known = relay.is_known(peers, config.mempool_wait, now);
         let since = self.hears_since.get_or_insert(now.unix);
         // Each new script has them listed again, so only the first silence is waited out.
-        let has_waited = now.unix.saturating_sub(*since) > config.mempool_wait.as_secs();
-        if is_known || has_waited && relay.has_fetched(peers, now) {
+        let waited = Duration::from_secs(now.unix.saturating_sub(*since));
+        if is_known || waited > config.mempool_wait && relay.has_fetched(peers, waited, now) {
             *since = 0;
         }
         if is_known {

@@ -67,6 +67,8 @@ struct Feed {
     has_overflowed: bool,
     /// When it first had a backlog: more announced than one request fetches.
     backlog_since: Option<Duration>,
+    /// Until when its reply is awaited, if it has been asked for the rest of that.
+    rest_due_by: Duration,
     /// When it last replied to a listing, or sent a transaction that we were fetching.
     delivered_at: Duration,
     /// Announced and not asked for yet; and received and not recorded yet.
@@ -89,9 +91,9 @@ impl Feed {
             && (now.uptime < self.delivered_at + LIST_PATIENCE || peer.is_in_mid_answer())
     }
 
-    /// Whether it is heard out, however many listings that takes.
-    fn is_heard_out(&self, peer: &Peer) -> bool {
-        peer.is_named && self.backlog_since.is_some()
+    /// Whether a named peer's backlog needs another listing.
+    fn has_rest(&self, peer: &Peer) -> bool {
+        peer.is_named && self.must_list && self.backlog_since.is_some()
     }
 
     fn has_work(&self, is_fetching: bool) -> bool {
@@ -193,9 +195,7 @@ impl Relay {
     pub(super) fn has_backlog(&self, peers: &Peers, now: Now) -> bool {
         peers.iter().any(|peer| {
             let feed = &self.feeds[peer.id];
-            let may_reply = |since| now.unix <= since + MEMPOOL_WAIT.as_secs();
-            let is_listing = feed.must_list || feed.unanswered_since.is_some_and(may_reply);
-            let has_rest = feed.is_heard_out(peer) && is_listing;
+            let has_rest = feed.has_rest(peer) || now.uptime < feed.rest_due_by;
             feed.is_active && (has_rest || feed.is_delivering(peer, now))
         })
     }
@@ -219,9 +219,11 @@ impl Relay {
         self.are_too_few(peers, |feed| feed.is_drained && feed.widenings == self.widenings)
     }
 
-    /// Whether the listings that came have been fetched, though others may be due for newer scripts.
-    pub(super) fn has_fetched(&self, peers: &Peers, now: Now) -> bool {
-        !self.has_backlog(peers, now) && !self.are_too_few(peers, |feed| feed.is_drained)
+    /// Whether the listings that came in the time `waited` have been fetched, as far as that is awaited.
+    /// Others may be due, for newer scripts.
+    pub(super) fn has_fetched(&self, peers: &Peers, waited: Duration, now: Now) -> bool {
+        let is_drained = !self.are_too_few(peers, |feed| feed.is_drained);
+        !self.has_backlog(peers, now) && (is_drained || waited > STRANGER_BACKLOG_LIMIT)
     }
 
     /// Whether a feed fails `test`, and those that pass it are too few to go by.
@@ -251,6 +253,7 @@ impl Relay {
         // A node sends its reply to a listing together with its next announcements.
         if feed.unanswered_since.take_if(|_| !txids.is_empty()).is_some() {
             (feed.delivered_at, feed.is_drained, feed.has_overflowed) = (now.uptime, false, false);
+            feed.rest_due_by = Duration::ZERO;
         }
         feed.ration.note_announced(txids.len());
         let is_new = |txid: &Txid| !self.examined.contains(txid) && !self.unrelated.contains(txid);
@@ -419,7 +422,10 @@ impl Relay {
             if feed.widenings != self.widenings {
                 (feed.widenings, feed.unanswered_since) = (self.widenings, Some(now.unix));
             }
-            if feed.has_overflowed || feed.must_list && feed.is_heard_out(peer) {
+            if feed.has_rest(peer) {
+                feed.rest_due_by = now.uptime + MEMPOOL_WAIT;
+            }
+            if feed.has_overflowed || feed.has_rest(peer) {
                 feed.unanswered_since = Some(now.unix);
             }
             feed.must_list = false;

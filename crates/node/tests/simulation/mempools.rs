@@ -156,6 +156,29 @@ fn a_backlog_lasts_until_the_listing_of_what_was_passed_over_is_answered() {
     assert_eq!(story(&network, payment.compute_txid()), [EventKind::Seen]);
 }
 
+#[test]
+fn new_watches_bring_back_no_backlog_once_a_mempool_is_empty() {
+    let mut network = with_backlog();
+    let has_backlog = |it: &Network| it.machine.status(it.now()).mempool_backlog;
+    assert!(network.run(PATIENCE, |it| !has_backlog(it)));
+    network.run(Duration::from_secs(60), |_| false);
+    watch_list(&mut network, 4..5);
+    assert!(!network.run(MEMPOOL_WAIT, has_backlog));
+}
+
+#[test]
+fn strangers_who_never_stop_announcing_put_off_no_expiry_for_good() {
+    let mut network = synced_among(2, ServiceFlags::BLOOM);
+    network.remotes.iter_mut().for_each(|remote| remote.latency = Duration::from_secs(1));
+    let mut network = network.crash(false);
+    let hears_since = |it: &Network| it.machine.status(it.now()).hears_since;
+    assert!(network.run(PATIENCE, |it| hears_since(it).is_some()));
+    assert!((0..200).any(|_| {
+        network.announce_unknown(1);
+        network.run(Duration::from_secs(1), |it| hears_since(it) == Some(0))
+    }));
+}
+
 /// The times of the listings, if a watch is added every five seconds, for five minutes.
 fn listings_while_adding(user_agent: &'static str) -> Vec<Duration> {
     let mut network = unstarted(Conduct::Honest, ServiceFlags::BLOOM);
