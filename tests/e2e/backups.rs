@@ -91,6 +91,14 @@ fn paid_just_in_time(node: &Bitcoind, api: &Api, order: &str) -> (Value, Coin) {
     [2, 8, 32].into_iter().find_map(attempt).expect("a payment in time")
 }
 
+/// Asserts that `now` is the same invoice as `then`, under a newer event.
+#[track_caller]
+fn assert_told_again(mut now: Value, then: &Value) {
+    assert!(now["event_id"].as_u64() > then["event_id"].as_u64());
+    now["event_id"] = then["event_id"].clone();
+    assert_eq!(&now, then);
+}
+
 #[test]
 fn a_log_of_events_brings_back_later_orders_and_when_they_were_paid() {
     let node = Bitcoind::builder().compact_filters().start();
@@ -140,7 +148,7 @@ fn a_log_of_events_brings_back_later_orders_and_when_they_were_paid() {
     assert_eq!(now(&cancelled)["status"], "processing");
     let _watch = light.spawn(&["watch", "--drop-after", "1s"]);
     wait_until("the mempool", || now(&cancelled)["status"] == "expired");
-    assert_eq!(now(&stuck), stuck);
+    assert_told_again(now(&stuck), &stuck);
     let told = light.events().into_iter().filter_map(|event| event.invoice);
     let mut told = told.filter(|it| it["id"] == slow["id"] || it["id"] == stuck["id"]);
     assert!(told.all(|it| it["status"] == "processing" || it["status"] == "settled"));
@@ -148,7 +156,7 @@ fn a_log_of_events_brings_back_later_orders_and_when_they_were_paid() {
     let create = |order| {
         light.json::<Value>(&["invoice", "create", "--amount", "10000sat", "--order", order])
     };
-    assert_eq!(create("0"), unpaid[0]);
+    assert_told_again(create("0"), &unpaid[0]);
     let next = script(&create("next"));
     assert!(unpaid.iter().chain(orders).all(|it| script(it) != next));
 }

@@ -59,6 +59,8 @@ pub struct Invoice {
     pub payments: Vec<InvoicePayment>,
     /// The path of its checkout page, which cannot be guessed.
     pub checkout_path: String,
+    /// The event that told its last change. Of two copies, the newer has the higher id.
+    pub event_id: u64,
 }
 
 impl Invoice {

@@ -185,15 +185,13 @@ pub(crate) fn count_stranded(store: &Store) -> Result<u32> {
 }
 
 pub(crate) fn save_progress(store: &Store, row: InvoiceRow, invoice: &StoredInvoice) -> Result<()> {
-    let Progress { is_overdue, credits } = &invoice.progress;
+    let Progress { is_overdue, credits, event_id } = &invoice.progress;
     let paid_height = credits.iter().filter_map(Credit::height).max();
     let has_logged = credits.iter().any(|credit| credit.standing == Standing::Logged);
-    let sql = "UPDATE invoices SET is_overdue = ?, credits = ?, status = ?, paid_height = ?, has_logged = ?
-               WHERE number = ?";
-    store.run(
-        sql,
-        (is_overdue, Json(credits), invoice.status().name(), paid_height, has_logged, row),
-    )
+    let sql = "UPDATE invoices SET is_overdue = ?, credits = ?, status = ?, paid_height = ?, has_logged = ?,
+               event_id = ? WHERE number = ?";
+    let (status, event_id) = (invoice.status().name(), event_id.cast_signed());
+    store.run(sql, (is_overdue, Json(credits), status, paid_height, has_logged, event_id, row))
 }
 
 /// The blocks above `height` are gone, and those that replace them are newer than every invoice.
@@ -203,7 +201,7 @@ pub(crate) fn lower_created_heights(store: &Store, height: u32) -> Result<()> {
 
 fn select(store: &Store, clause: &str, params: impl Params) -> Result<Vec<StoredInvoice>> {
     let select = "SELECT id, token, order_id, label, script, amount_sat, created_at, expires_at,
-                      created_height, is_overdue, credits, newest_watch FROM invoices WHERE ";
+                      created_height, is_overdue, credits, newest_watch, event_id FROM invoices WHERE ";
     store.all(&[select, clause].concat(), params, |row| {
         let address = Address::from_script(&row.script(4)?, store.network());
         let Json(credits) = row.get(10)?;
@@ -218,7 +216,7 @@ fn select(store: &Store, clause: &str, params: impl Params) -> Result<Vec<Stored
             expires_at: row.unsigned(7)?,
             created_height: row.get(8)?,
             newest_watch: row.get(11)?,
-            progress: Progress { is_overdue: row.get(9)?, credits },
+            progress: Progress { is_overdue: row.get(9)?, credits, event_id: row.unsigned(12)? },
         })
     })
 }

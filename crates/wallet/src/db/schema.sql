@@ -289,6 +289,8 @@ CREATE TABLE invoices (
     created_height INTEGER,
     -- The watches up to this one were ours when it was made.
     newest_watch   INTEGER NOT NULL,
+    -- The event that told its last change.
+    event_id       INTEGER NOT NULL DEFAULT 0,
     -- Whether the network has been followed past `expires_at`.
     is_overdue     INTEGER NOT NULL DEFAULT 0,
     -- The transactions that pay or paid its address, as JSON; see `Credit`.

@@ -88,9 +88,8 @@ impl<'a, 'b> Importer<'a, 'b> {
     /// What this directory has told is no news to it and, if told since the restore, rests on less than the log.
     fn drop_own_states(&self, logged: &mut LoggedInvoice) -> Result<(), InvoiceError> {
         for state in std::mem::take(&mut logged.states) {
-            let last_own =
-                db::event_log::last_up_to(self.ledger.store, state.event_id.unwrap_or(0))?;
-            if state.event_id != Some(last_own.id) {
+            let last_own = db::event_log::last_up_to(self.ledger.store, state.event_id)?;
+            if state.event_id != last_own.id {
                 logged.states.push(state);
             }
         }

@@ -1,5 +1,6 @@
 //! Reading back the invoices that were told to a shop, which may be newer than any backup.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use serde::Deserialize as _;
@@ -26,9 +27,7 @@ pub(crate) struct LoggedInvoice {
 
 #[derive(Debug)]
 pub(super) struct LoggedState {
-    /// The time of its event or, without one, that of its newest payment.
-    time: Option<u64>,
-    pub(super) event_id: Option<u64>,
+    pub(super) event_id: u64,
     pub(super) payments: Vec<InvoicePayment>,
 }
 
@@ -81,8 +80,7 @@ impl InvoiceLog {
         self.invoices.sort_by_key(|invoice| invoice.terms.created_at);
         for LoggedInvoice { states, .. } in &mut self.invoices {
             // Logs may have been joined in any order.
-            states.sort_by_key(|state| (state.time, state.event_id));
-            states.reverse();
+            states.sort_by_key(|state| Reverse(state.event_id));
         }
         self.invoices
     }
@@ -93,20 +91,19 @@ impl InvoiceLog {
         }
         let is_bare = value.get("checkout_path").is_some();
         match Option::<Invoice>::deserialize(if is_bare { value } else { &value["invoice"] }) {
-            Ok(Some(invoice)) => self.add(invoice, value),
+            Ok(Some(invoice)) => self.add(invoice),
             Ok(None) => {}
             Err(cause) => self.flaws.push(LogFlaw::BadInvoice(line, cause)),
         }
     }
 
-    fn add(&mut self, mut invoice: Invoice, event: &Value) {
+    fn add(&mut self, mut invoice: Invoice) {
         let payments = std::mem::take(&mut invoice.payments);
-        let time = event["time"].as_u64().max(payments.iter().map(|it| it.first_seen).max());
+        let state = LoggedState { event_id: invoice.event_id, payments };
         let place = *self.places.entry(invoice.id.clone()).or_insert_with(|| {
             self.invoices.push(LoggedInvoice { terms: invoice, states: Vec::new() });
             self.invoices.len() - 1
         });
-        let state = LoggedState { time, event_id: event["id"].as_u64(), payments };
         self.invoices[place].states.push(state);
     }
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use bitcoin::{Address, Amount, Txid};
 
 use super::credit::{Credit, Standing, supersede_logged, total};
-use super::log::{LoggedInvoice, LoggedState};
+use super::log::LoggedInvoice;
 use super::{CHECKOUT_PREFIX, Invoice, InvoicePayment, InvoiceStatus};
 use crate::WatchId;
 use crate::db::invoices::Paying;
@@ -51,6 +51,8 @@ pub(crate) struct Progress {
     pub(crate) is_overdue: bool,
     /// Oldest first.
     pub(crate) credits: Vec<Credit>,
+    /// The event that told its last change.
+    pub(crate) event_id: u64,
 }
 
 impl StoredInvoice {
@@ -106,21 +108,16 @@ impl StoredInvoice {
     pub(crate) fn recall(&mut self, logged: &LoggedInvoice) {
         let credits = &mut self.progress.credits;
         let mut places: HashMap<_, _> = credits.iter().map(|it| it.txid).zip(0..).collect();
-        // A state with no event and no unknown payment may be one that we gave out after the restore.
-        let is_news = |state: &&LoggedState| {
-            let is_unknown = |it: &InvoicePayment| !places.contains_key(&it.txid);
-            state.event_id.is_some() || state.payments.iter().any(is_unknown)
-        };
-        let last = logged.states.iter().find(is_news).map_or(&[][..], |state| &state.payments);
-        let current = last.iter().map(|it| (it, Standing::Logged));
-        let all = logged.states.iter().flat_map(|it| &it.payments).map(|it| (it, Standing::Void));
-        for (&InvoicePayment { txid, value, first_seen, late, .. }, standing) in current.chain(all)
+        let states = logged.states.iter().enumerate();
+        for (payment, is_last) in
+            states.flat_map(|(age, state)| state.payments.iter().map(move |it| (it, age == 0)))
         {
+            let &InvoicePayment { txid, value, first_seen, late, .. } = payment;
             let place = *places.entry(txid).or_insert_with(|| {
                 credits.push(Credit {
                     txid,
                     value,
-                    standing,
+                    standing: if is_last { Standing::Logged } else { Standing::Void },
                     first_seen,
                     inherited: Amount::ZERO,
                     is_excluded: false,
@@ -130,14 +127,13 @@ impl StoredInvoice {
             });
             let credit = &mut credits[place];
             credit.first_seen = credit.first_seen.min(first_seen);
+            if is_last {
+                credit.beside_logged = value;
+            }
             if !late {
                 // It may be a fee bump, of a payment that the ledger will never find.
                 credit.inherited = credit.inherited.max(value);
             }
-        }
-        let listed = last.iter().map(|it| places[&it.txid]);
-        if listed.clone().any(|place| credits[place].standing == Standing::Logged) {
-            listed.for_each(|place| credits[place].beside_logged = credits[place].value);
         }
     }
 
@@ -246,6 +242,7 @@ impl StoredInvoice {
             expires_at: self.expires_at,
             payments: payments.iter().take(MAX_PAYMENTS_SHOWN).map(payment).collect(),
             checkout_path: [CHECKOUT_PREFIX, &self.token].concat(),
+            event_id: self.progress.event_id,
         }
     }
 }

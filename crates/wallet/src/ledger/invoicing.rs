@@ -15,6 +15,7 @@ use crate::{Event, EventKind, Invoice, Result, db};
 /// Stores a new invoice, as it stands with the transactions that pay it.
 pub(crate) fn add(ledger: &mut Ledger<'_>, mut invoice: StoredInvoice) -> Result<Invoice> {
     work_out(ledger, &mut invoice)?;
+    invoice.progress.event_id = ledger.next_event.id;
     invoices::insert(ledger.store, &invoice)?;
     let shown = invoice.shown(ledger.tip_height);
     announce(ledger, shown.clone())?;
@@ -69,9 +70,13 @@ fn update(
     let mut invoice = invoices::at(ledger.store, row)?;
     let before = invoice.shown(ledger.tip_height);
     change(ledger, &mut invoice)?;
-    invoices::save_progress(ledger.store, row, &invoice)?;
     let after = invoice.shown(ledger.tip_height);
-    if after == before { Ok(()) } else { announce(ledger, after) }
+    if after != before {
+        let event_id = ledger.next_event.id;
+        invoice.progress.event_id = event_id;
+        announce(ledger, Invoice { event_id, ..after })?;
+    }
+    invoices::save_progress(ledger.store, row, &invoice)
 }
 
 /// The event has every field of a transaction's, empty, so that a consumer which knows no

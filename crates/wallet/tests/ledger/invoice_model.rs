@@ -247,6 +247,7 @@ impl World {
             status,
             late,
             payments,
+            event_id: self.told[&invoice.id].event_id,
             ..invoice.clone()
         }
     }
@@ -254,10 +255,15 @@ impl World {
     /// Returns the changes of status that the events told of.
     fn check(&mut self) -> Vec<(InvoiceStatus, InvoiceStatus, bool)> {
         let mut changes = Vec::new();
-        for invoice in self.rig.news().into_iter().filter_map(|event| event.invoice) {
-            let now = without_confirmations(*invoice);
+        for event in self.rig.news() {
+            let Some(now) = event.invoice.map(|it| without_confirmations(*it)) else { continue };
+            assert_eq!(now.event_id, event.id);
             if let Some(before) = self.told.insert(now.id.clone(), now.clone()) {
-                assert_ne!(before, now, "an event told nothing new");
+                assert_ne!(
+                    Invoice { event_id: event.id, ..before.clone() },
+                    now,
+                    "an event told nothing new"
+                );
                 changes.push((before.status, now.status, now.late));
             }
         }

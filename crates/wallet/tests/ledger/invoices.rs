@@ -403,6 +403,10 @@ fn log(rig: &mut Rig) -> String {
     rig.news().iter().map(|event| serde_json::to_string(event).unwrap() + "\n").collect()
 }
 
+fn fetched(rig: &Rig, invoice: &Invoice) -> String {
+    serde_json::to_string(&stands(rig, invoice)).unwrap()
+}
+
 fn forget_logged(rig: &mut Rig) {
     rig.catch_up();
     let mut searched = ScannedScripts::default();
@@ -430,7 +434,11 @@ fn a_log_mends_what_a_restore_has_already_judged_or_missed() {
     rig.mine_empty(1);
     rig.mine(&[&far]);
     rig.mine(&[&bump, &late]);
-    let (log, before) = (log(&mut rig), rig.store().invoices(&InvoicePage::default()).unwrap());
+    let states = |rig: &Rig| {
+        let invoices = rig.store().invoices(&InvoicePage::default()).unwrap();
+        Vec::from_iter(invoices.into_iter().map(|it| Invoice { event_id: 0, ..it }))
+    };
+    let (log, before) = (log(&mut rig), states(&rig));
 
     rig.restore(Some(&backup), height);
     rig.come_back();
@@ -439,7 +447,7 @@ fn a_log_mends_what_a_restore_has_already_judged_or_missed() {
     assert_eq!(import(&mut rig, &log), InvoiceImport { added: 60, known: 1, refused: vec![] });
     rig.catch_up();
     pass_deadline(&mut rig);
-    assert_eq!(rig.store().invoices(&InvoicePage::default()).unwrap(), before);
+    assert_eq!(states(&rig), before);
 
     rig.news();
     assert_eq!((import(&mut rig, &log).known, told(&mut rig)), (61, vec![]));
@@ -610,7 +618,7 @@ fn what_a_restored_directory_told_before_the_import_does_not_outrank_the_log() {
     rig.restore(Some(&backup), height);
     rig.catch_up();
     assert_eq!(statuses(&rig), [Expired]);
-    let log = before + &log(&mut rig) + &serde_json::to_string(&stands(&rig, &invoice)).unwrap();
+    let log = before + &log(&mut rig) + &fetched(&rig, &invoice);
     for _ in 0..2 {
         import(&mut rig, &log);
         let now = stands(&rig, &invoice);
@@ -631,7 +639,7 @@ fn an_invoice_fetched_between_two_bumps_after_a_restore_does_not_outrank_the_log
     rig.catch_up();
     pass_deadline(&mut rig);
     rig.relay(&bumped(&first));
-    let log = before + &serde_json::to_string(&stands(&rig, &invoice)).unwrap();
+    let log = before + &fetched(&rig, &invoice);
     rig.relay(&bumped(&bumped(&first)));
     import(&mut rig, &log);
     forget_logged(&mut rig);
@@ -641,19 +649,52 @@ fn an_invoice_fetched_between_two_bumps_after_a_restore_does_not_outrank_the_log
 #[test]
 fn a_repeated_import_counts_no_payment_beside_its_fetched_bump() {
     let (mut rig, invoice) = shop_on_disk();
-    let (backup, height, first) = (rig.backup(), rig.tip(), payment(&invoice, 1, PRICE / 2));
-    rig.relay(&first);
+    let [saved, logged] = [1, 2].map(|coin| payment(&invoice, coin, PRICE * 2 / 5));
+    rig.relay(&saved);
+    let (backup, height) = (rig.backup(), rig.tip());
+    rig.relay(&logged);
     let before = log(&mut rig);
     rig.now += 1;
-    rig.relay(&bumped(&first));
-    let log = before + &serde_json::to_string(&stands(&rig, &invoice)).unwrap();
+    rig.relay(&bumped(&saved));
+    let log = before + &fetched(&rig, &invoice);
 
     rig.restore(Some(&backup), height);
+    for _ in 0..2 {
+        import(&mut rig, &log);
+        assert_eq!(stands(&rig, &invoice).pending.to_sat(), PRICE * 4 / 5);
+    }
+}
+
+#[test]
+fn importing_what_passed_for_a_bump_does_not_make_a_late_part_timely() {
+    let half = |invoice: &Invoice, coin| payment(invoice, coin, PRICE / 2);
+    let (mut rig, invoice) =
+        recovered(|rig, invoice| assert!(rig.relay(&half(invoice, 1))), |_, _| {});
+    rig.catch_up();
+    pass_deadline(&mut rig);
+    rig.relay(&half(&invoice, 2));
+    let log = fetched(&rig, &invoice);
     import(&mut rig, &log);
+    rig.relay(&half(&invoice, 1));
+    assert_eq!(statuses(&rig), [Expired]);
+}
+
+#[test]
+fn the_newest_fetched_state_counts_though_the_ledger_has_found_its_payment() {
+    let (mut rig, invoice) = shop_on_disk();
+    let (backup, height, late) = (rig.backup(), rig.tip(), payment(&invoice, 2, PRICE));
+    rig.relay(&payment(&invoice, 1, PRICE));
+    let older = fetched(&rig, &invoice);
+    rig.relay(&pay(&[foreign(1)], &[(STRANGER, PRICE - 500)]));
+    pass_deadline(&mut rig);
+    rig.mine_empty(1);
+    rig.mine(&[&late]);
+    let log = fetched(&rig, &invoice) + &older;
+
+    rig.restore(Some(&backup), height);
+    rig.catch_up();
     import(&mut rig, &log);
-    rig.mine(&[&first]);
-    let now = stands(&rig, &invoice);
-    assert_eq!((now.status, now.pending), (New, Amount::ZERO));
+    assert_eq!(statuses(&rig), [Expired]);
 }
 
 #[test]
