@@ -13,9 +13,9 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
-use crate::invoices::open_shop;
 use crate::model::inputs;
 use crate::rig::{DEPTH, Rig, STRANGER, foreign, output, pay_scripts, script};
+use crate::shop::open_shop;
 
 const SEEDS: u64 = 20;
 const STEPS: u32 = 90;

@@ -2,6 +2,7 @@
 
 mod conflicts;
 mod history;
+mod invoice_import;
 mod invoice_model;
 mod invoices;
 mod labels;
@@ -13,6 +14,7 @@ mod random_histories;
 mod reports;
 mod rig;
 mod script_paths;
+mod shop;
 mod spending;
 mod spending_guards;
 mod spending_model;
